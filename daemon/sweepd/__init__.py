@@ -1,0 +1,1 @@
+"""Run one command over many parameters. Only `plugin` and `testing` are public."""

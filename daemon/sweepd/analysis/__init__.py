@@ -1,0 +1,1 @@
+"""Pure statistics: summaries, ranking, comparison, change points and searches."""

@@ -1,0 +1,1 @@
+"""The reconciling pass, and the workers that do its waiting."""

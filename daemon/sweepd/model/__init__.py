@@ -1,0 +1,1 @@
+"""Pure rules: schemas, expansion, the cache key, records, verdicts and units."""

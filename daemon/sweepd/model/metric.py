@@ -1,0 +1,30 @@
+"""One figure that an attempt produced."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sweepd.model.values import Better, Json
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """A finite value in a base unit: seconds, bytes, bytes/s, bits/s, 1/s, count or ratio."""
+
+    name: str
+    value: float
+    unit: str
+    better: Better | None
+    """None for a figure that only informs."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Tells apart the benchmarks of one log."""
+    primary: bool = False
+
+    def to_json(self) -> Json:
+        return {
+            "name": self.name,
+            "labels": dict(self.labels),
+            "value": self.value,
+            "unit": self.unit,
+            "better": self.better,
+            "primary": self.primary,
+        }

@@ -1,0 +1,63 @@
+"""The small vocabulary that every layer shares."""
+
+import datetime
+from typing import Any, Literal, TypeAlias, get_args
+
+Json: TypeAlias = dict[str, Any]
+Value: TypeAlias = str | int | float | bool
+Params: TypeAlias = dict[str, Value]
+Better: TypeAlias = Literal["higher", "lower"]
+Phase: TypeAlias = Literal["queued", "initializing", "running", "succeeded", "failed", "cancelled"]
+Outcome: TypeAlias = Literal[
+    "succeeded",
+    "failed",
+    "invalid",
+    "timed_out",
+    "out_of_memory",
+    "infra_failed",
+    "expired",
+    "lost",
+    "rejected",
+    "malformed",
+    "cancelled",
+]
+
+PHASES: tuple[Phase, ...] = get_args(Phase)
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+FINAL_PHASES: tuple[Phase, ...] = ("succeeded", "failed", "cancelled")
+
+
+class WrittenFloat(float):
+    """A TOML float that remembers its spelling, so that `3.10` can reach an item as written."""
+
+    text: str
+
+    def __new__(cls, text: str) -> "WrittenFloat":
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+def as_value(raw: object) -> Value:
+    """A TOML scalar as a parameter. A float that would print differently stays text."""
+    if isinstance(raw, WrittenFloat):
+        plain = float(raw)
+        return plain if repr(plain) == raw.text and raw.text[-1].isdigit() else raw.text
+    if isinstance(raw, datetime.date | datetime.time):
+        return raw.isoformat()
+    if isinstance(raw, str) and "\0" in raw:
+        raise ValueError("holds a NUL character, which no process can receive; remove it")
+    if isinstance(raw, str | int | float):
+        return raw
+    raise ValueError("must be text, a number, true or false")
+
+
+def as_text(value: Value) -> str:
+    """What an item receives for a parameter."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value)
+
+
+def label(params: Params) -> str:
+    return " ".join(f"{name}={as_text(value)}" for name, value in params.items())

@@ -1,0 +1,191 @@
+"""The executor's side of the bargain: it translates, and the engine decides."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from sweepd.model.errors import Refused
+from sweepd.model.values import Json, Outcome
+from sweepd.plugin._storage import Storage
+from sweepd.plugin._work import Batch, Shape
+
+Handle: TypeAlias = Json
+"""An executor's own notes on a batch. Keep it small, and put a `version` in it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """How the engine must cut up work of one shape."""
+
+    max_jobs: int = 1000
+    """In one batch."""
+    max_tasks_per_job: int = 1000
+    max_bytes: int = 8 * 2**20
+    """Of arguments, environment and input names in one batch. One job is always let through."""
+    throttles: bool = False
+    """The backend keeps to `Batch.width` by itself, so a batch may hold more jobs than that."""
+    isolates: bool = False
+    """The backend gives `exclusive` jobs a machine each, so they need not take turns."""
+    locks: Sequence[str] = ()
+    """Names that a batch holds against all others until it is released."""
+    fingerprint: str = ""
+    """What else can change a result and so belongs in the cache key: a queue, a file's hash."""
+    pin_key: str | None = None
+    """If set, `pin` is called once a run for each distinct key, before the cache is asked."""
+    learns_pins: bool = False
+    """Repetitions wait for the first result with their parameters, to receive its pins."""
+    needs_command: bool = True
+    """False if the settings say what to run, so the sweep may have no command or script."""
+
+
+@dataclass(frozen=True)
+class Pins:
+    """What movable names, such as an image tag, stand for during one run."""
+
+    values: Json
+    unpinned: str = ""
+    """Why something could not be resolved. If set, the cache is not used and the user is told."""
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    uri: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Observation:
+    """How one task stands."""
+
+    position: int
+    state: Literal["queued", "running", "ended", "skipped"]
+    """`queued` starts the `queue_timeout` clock, so say nothing of a task that only awaits its
+    turn in the batch or job. `skipped`: it never began and never will; it is requeued free."""
+    reason: str = ""
+    external_id: str = ""
+    host: str = ""
+    links: Sequence[Link] = ()
+
+    outcome: Outcome | None = None
+    """This and the rest are for `ended`. Exit 0 is `succeeded`: the engine judges validity."""
+    exit_code: int | None = None
+    wall_time: float | None = None
+    """Seconds of the measured execution alone. None if unknown; never a guess."""
+    cpu_time: float | None = None
+    max_rss: int | None = None
+    log: bytes | Path = b""
+    """Both streams, with secrets masked, cut at `log_limit`. Files must last until `release`."""
+    log_incomplete: bool = False
+    """Part of the log is missing, and a line in it says so. No metric is read from such a log."""
+    measured: tuple[int, int] | None = None
+    """The log's byte range that the measured execution printed. None means all of it."""
+    outputs: Path | None = None
+    """A folder on the daemon's host with the content of `$SWEEPD_OUT`."""
+    pins: Json | None = None
+
+
+@dataclass(frozen=True)
+class ProgressChannel:
+    """Lets a running task POST `reason`, `logs` and `custom_info` about itself, and no more."""
+
+    url: str
+    token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorContext:
+    """What the daemon lends to an executor."""
+
+    name: str
+    scratch: Path
+    """A private folder that outlives restarts. It may not exist yet."""
+    storage: Storage
+    wake: Callable[[str | None], None] = field(default=lambda batch_name: None)
+    """Asks for an early poll of the named batch, or of all. Safe from any thread."""
+    progress: Callable[[str, int], ProgressChannel | None] = field(default=lambda name, at: None)
+    """For a batch name and position. None if the daemon has no `http.public_url`."""
+
+
+class Executor(ABC):
+    """Runs batches on one backend.
+
+    Every call can be repeated, also by a new process that has only the batch and the last handle
+    that was returned. Calls for one batch come one at a time, `log` aside; different batches use
+    different threads. Put a timeout on all network calls. Raise `TryLater` when you cannot tell,
+    and `Refused` when trying again cannot help. Constructing an executor must touch nothing.
+    """
+
+    remote: bool = True
+    """False if tasks run on the daemon's host."""
+    slots: int | None = None
+    """Most jobs at once over all runs, if there is such a limit."""
+    poll_interval: float = 5.0
+
+    @abstractmethod
+    def check(self, shape: Shape) -> Limits:
+        """Offline and quick: refuse a shape that cannot run here, naming the key and the mend."""
+
+    @abstractmethod
+    def prepare(self, batch: Batch) -> Handle:
+        """Change nothing. Return enough to find, cancel and undo whatever `submit` will do."""
+
+    @abstractmethod
+    def submit(self, batch: Batch, handle: Handle) -> Handle:
+        """Create the jobs, or adopt those of an earlier call.
+
+        `Refused` ends every task as `rejected`, and `release` follows.
+        """
+
+    @abstractmethod
+    def poll(
+        self, batch: Batch, handle: Handle, pending: Set[int]
+    ) -> tuple[Sequence[Observation], Handle]:
+        """Report on the `pending` positions, fetching the logs and outputs of those that ended.
+
+        An end must be reported again for as long as its position is pending: the daemon may have
+        died before recording it. Other states may be repeated or left out. Bound the work of one
+        call to some hundreds of ends, and `wake` if there is more.
+        """
+
+    @abstractmethod
+    def log(self, batch: Batch, handle: Handle, position: int, offset: int) -> Iterator[bytes]:
+        """What a running task has printed so far, from `offset`: a prefix of its final log."""
+
+    @abstractmethod
+    def cancel(self, batch: Batch, handle: Handle, jobs: Collection[int]) -> Handle:
+        """Begin to stop the jobs with these numbers; `poll` then reports each of their tasks.
+
+        This may come though `submit` never returned, or was never called. It is then not called
+        again, and `poll` must find and stop whatever an unclear call may have started.
+        """
+
+    @abstractmethod
+    def release(self, batch: Batch, handle: Handle) -> None:
+        """Every task is recorded: delete what is left, here and on the backend, and undo."""
+
+    def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
+        """Resolve movable names. May block, until `stop` is set, and must tidy up after itself.
+
+        `name` is formed like a batch's, and is the same when the call is repeated.
+        """
+        return Pins({})
+
+    def secret_values(self, shape: Shape) -> Sequence[bytes]:
+        """The shape's secrets, where the daemon can know them, to be masked in outputs."""
+        return ()
+
+    def watch(self, stop: threading.Event) -> None:  # noqa: B027
+        """Runs on a thread of its own while batches are live, to call `wake` sooner than polls.
+
+        It is started again, after a pause, if it raises.
+        """
+
+    def notify(self, headers: Mapping[str, str], body: bytes) -> None:
+        """Take a message pushed to `/api/v1/executors/NAME/notify`. Header names are lower case.
+
+        The daemon does not authenticate it: raise `Refused` for a sender you do not trust.
+        """
+        raise Refused("this executor takes no notifications")

@@ -1,0 +1,46 @@
+"""Secrets that are read on the daemon's host."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+
+from sweepd.model.errors import Refused, suggestion
+from sweepd.model.tables import Table
+
+
+class HostSecret(Table):
+    file: str | None = None
+    """The path of a file that holds the value."""
+    credential: str | None = None
+    """The name of a systemd credential that holds it."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.file is None) == (self.credential is None):
+            raise ValueError("give either `file` or `credential`")
+        return self
+
+    def read(self) -> bytes:
+        """The value as it is now, less the line ending that editors add."""
+        credentials = os.environ.get("CREDENTIALS_DIRECTORY", "/run/credentials/sweepd.service")
+        path = Path(self.file).expanduser() if self.file else Path(credentials, self.credential or "")
+        try:
+            value = path.read_bytes()
+        except OSError as error:
+            raise Refused(f"cannot read the secret in {path}: {error.strerror}") from None
+        return value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+
+
+def check_secret_names(wanted: Mapping[str, str], known: Iterable[str], executor: str) -> None:
+    """Refuse a shape's `secrets` if the executor's config lacks one."""
+    names = set(known)
+    for variable, name in wanted.items():
+        if name not in names:
+            raise Refused(
+                f"secrets.{variable}: executor {executor!r} has no secret {name!r}; add "
+                f"`secrets.{name}` to [executors.{executor}] in the config"
+                + (f", or {suggestion(name, names)}" if names else "")
+            )

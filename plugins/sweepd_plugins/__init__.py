@@ -1,0 +1,1 @@
+"""The built-in plugins. They arrive by entry point and import only `sweepd.plugin`."""

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("sweepd.testing", "tests.support")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# No test may find real cloud credentials, or go looking for them.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testkey",
+    AWS_SECRET_ACCESS_KEY="testsecret123",
+    AWS_DEFAULT_REGION="us-east-1",
+)
