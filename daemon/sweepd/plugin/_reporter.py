@@ -1,10 +1,66 @@
-"""The reporter hook's types."""
+"""Reporters carry news out of the daemon. The engine stores each report until it is delivered."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
 
-__all__ = ["ReporterType"]
+from sweepd.model.tables import Table
+from sweepd.model.values import Json
+
+__all__ = ["Gauge", "Report", "ReportEvent", "Reporter", "ReporterType"]
+
+ReportEvent: TypeAlias = Literal["succeeded", "failed", "cancelled", "worse", "better", "removed"]
+"""How a run ended; which way a sweep's results changed; that a sweep is gone."""
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """One Prometheus sample, with a legal name and legal label names."""
+
+    name: str
+    help: str
+    labels: Mapping[str, str]
+    value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    id: str
+    """Unique for ever, and the same each time this report is sent."""
+    event: ReportEvent
+    sweep: str
+    time: datetime
+    host: str
+    """Names the daemon that sends it."""
+    text: str
+    """A summary for people, in plain text."""
+    details: Json = field(default_factory=dict)
+    """`run` and `results`, or `change`, as the API shows them."""
+    gauges: Sequence[Gauge] = ()
+    """If not empty, all of the sweep's latest results, which replace any earlier ones."""
+
+
+class Reporter(ABC):
+    """Delivers reports to one place. Constructing a reporter must touch nothing."""
+
+    def wants(self, event: ReportEvent) -> bool:
+        """Other reports are never queued. Give False for an event that you do not know."""
+        return True
+
+    @abstractmethod
+    def send(self, report: Report) -> None:
+        """Reports come one at a time, in order, and at least once. Put a timeout on the call.
+
+        After `TryLater` the same report comes again; after `Refused` it is dropped.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReporterType:
     name: str
+    config: type[Table]
+    """The keys of `[reporters.NAME]` in the config, less `type`."""
+    create: Callable[[Any], Reporter]
+    """Takes a `config` instance. Import a heavy library no sooner than here."""
