@@ -85,6 +85,8 @@ class Observation:
     outputs: Path | None = None
     """A folder on the daemon's host with the content of `$SWEEPD_OUT`."""
     pins: Json | None = None
+    expires_at: float | None = None
+    """Unix time after which the result must not be reused."""
 
 
 @dataclass(frozen=True)

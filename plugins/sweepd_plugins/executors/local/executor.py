@@ -1,0 +1,225 @@
+"""Starts a detached supervisor for each batch, and reads its journal."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence, Set
+from pathlib import Path
+
+import sweepd_plugins
+from sweepd.plugin import (
+    Batch,
+    Executor,
+    ExecutorContext,
+    Handle,
+    Json,
+    Limits,
+    Observation,
+    Refused,
+    Shape,
+    TryLater,
+    check_secret_names,
+)
+from sweepd_plugins.executors.local.journal import Journal
+from sweepd_plugins.executors.local.settings import LocalConfig
+from sweepd_plugins.executors.local.spec import write_spec
+from sweepd_plugins.executors.supervisor.folders import remove_tree
+from sweepd_plugins.executors.supervisor.main import claim_journal
+
+_START_SUPERVISOR = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from sweepd_plugins.executors.supervisor.main import main; main()"
+)
+
+
+class LocalExecutor(Executor):
+    remote = False
+    poll_interval = 0.25
+
+    def __init__(self, config: LocalConfig, context: ExecutorContext) -> None:
+        self._config, self._context = config, context
+        self.slots = config.slots or len(os.sched_getaffinity(0))
+        self._host = socket.gethostname()
+        self._journals: dict[str, Journal] = {}
+
+    def check(self, shape: Shape) -> Limits:
+        check_secret_names(shape.secrets, self._config.secrets, self._context.name)
+        shape.settings.cpu_numbers()
+        return Limits(max_jobs=2000, throttles=True)
+
+    def prepare(self, batch: Batch) -> Handle:
+        return {"version": 1}
+
+    def submit(self, batch: Batch, handle: Handle) -> Handle:
+        folder = self._folder(batch)
+        if self._was_claimed(batch):
+            return handle
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            spec = write_spec(batch, folder, self._secrets(batch.shape), self._context.storage)
+            self._start_supervisor(batch, spec)
+        except OSError as error:
+            raise TryLater(f"cannot start a supervisor: {error}") from None
+        if not self._was_claimed(batch):
+            complaint = (folder / "errors").read_text(errors="replace").strip()[-300:]
+            raise TryLater(f"the supervisor did not start: {complaint}")
+        return handle
+
+    def _start_supervisor(self, batch: Batch, spec: bytes) -> None:
+        root = Path(sweepd_plugins.__file__).parent.parent
+        with (self._folder(batch) / "errors").open("ab") as errors:
+            process = subprocess.Popen(
+                [sys.executable, "-ISX", "utf8", "-c", _START_SUPERVISOR, root, batch.name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                cwd="/",
+                env={},
+                start_new_session=True,
+            )
+
+        def wake_at_exit() -> None:
+            process.wait()
+            self._context.wake(batch.name)
+
+        threading.Thread(target=wake_at_exit, daemon=True).start()
+        assert process.stdin and process.stdout
+        with process.stdout:
+            with contextlib.suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(spec)
+            process.stdout.read()
+
+    def poll(
+        self, batch: Batch, handle: Handle, pending: Set[int]
+    ) -> tuple[Sequence[Observation], Handle]:
+        journal = self._journal(batch)
+        alive = journal.catch_up()
+        if not alive and not pending <= journal.ended.keys():
+            journal.kill_survivors()
+        observations = []
+        for position in pending:
+            if position in journal.ended:
+                result = journal.ended[position]
+                observations.append(self._ended(batch, position, result))
+            elif not alive:
+                observations.append(self._orphaned(batch, handle, position, journal))
+            elif position in journal.started:
+                observations.append(self._observation(batch, position, state="running"))
+        return observations, handle
+
+    def _observation(self, batch: Batch, position: int, **fields: object) -> Observation:
+        return Observation(
+            position=position,
+            external_id=f"{batch.name}/{position}",
+            host=self._host,
+            **fields,  # type: ignore[arg-type]
+        )
+
+    def _ended(self, batch: Batch, position: int, result: Json | None) -> Observation:
+        if result is None:
+            return Observation(position=position, state="skipped")
+        fields = dict(result)
+        if size := fields.pop("log_size", 0):
+            log = fields["log"] = self._folder(batch) / f"{position}.log"
+            # The journal can reach the disk before the log does.
+            if not log.exists() or log.stat().st_size < size:
+                return self._crashed(batch, position, "the host went down before the log was saved")
+        if fields.pop("outputs", False):
+            fields["outputs"] = self._folder(batch) / f"{position}.out"
+        if "measured" in fields:
+            fields["measured"] = tuple(fields["measured"])
+        return self._observation(batch, position, state="ended", **fields)
+
+    def _orphaned(
+        self, batch: Batch, handle: Handle, position: int, journal: Journal
+    ) -> Observation:
+        if not journal.supervisor_pid:
+            reason = f"{self._folder(batch)} is gone"
+            return self._observation(batch, position, state="ended", outcome="lost", reason=reason)
+        # If nothing began, all are charged, or a supervisor that always dies would loop for ever.
+        nothing_began = not (journal.started or journal.ended or handle.get("cancelled"))
+        if position in journal.started or nothing_began:
+            return self._crashed(batch, position, "its supervisor died, or the host went down")
+        return Observation(position=position, state="skipped")
+
+    def _crashed(self, batch: Batch, position: int, reason: str) -> Observation:
+        log = self._folder(batch) / f"{position}.log"
+        with log.open("ab") as file:
+            file.write(f"\n[sweepd: log incomplete: {reason}]\n".encode())
+        return self._observation(
+            batch,
+            position,
+            state="ended",
+            outcome="infra_failed",
+            reason=reason,
+            log=log,
+            log_incomplete=True,
+        )
+
+    def log(self, batch: Batch, handle: Handle, position: int, offset: int) -> Iterator[bytes]:
+        path = self._folder(batch) / f"{position}.log"
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            file.seek(offset)
+            while chunk := file.read(2**20):
+                yield chunk
+
+    def cancel(self, batch: Batch, handle: Handle, jobs: Collection[int]) -> Handle:
+        folder = self._folder(batch)
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # If no supervisor has claimed the journal yet, this makes sure that none will.
+            if (journal := claim_journal(str(folder))) is not None:
+                os.close(journal)
+            self._ask_to_stop(batch, " ".join(map(str, jobs)))
+        except OSError as error:
+            raise TryLater(f"cannot cancel: {error}") from None
+        return {**handle, "cancelled": True}
+
+    def _ask_to_stop(self, batch: Batch, words: str) -> None:
+        with (self._folder(batch) / "cancel").open("a") as file:
+            file.write(words + "\n")
+
+    def release(self, batch: Batch, handle: Handle) -> None:
+        journal = self._journal(batch)
+        if journal.catch_up():
+            self._ask_to_stop(batch, "all")
+            deadline = time.monotonic() + 5
+            while journal.catch_up():
+                if time.monotonic() > deadline:
+                    raise TryLater("the supervisor has not ended yet")
+                time.sleep(0.005)
+        elif batch.shape.linger:
+            journal.kill_survivors()
+        try:
+            remove_tree(str(self._folder(batch)))
+        except OSError as error:
+            raise TryLater(f"cannot remove {error.filename}: {error.strerror}") from None
+        del self._journals[batch.name]
+
+    def secret_values(self, shape: Shape) -> Sequence[bytes]:
+        return list(self._secrets(shape).values())
+
+    def _secrets(self, shape: Shape) -> dict[str, bytes]:
+        check_secret_names(shape.secrets, self._config.secrets, self._context.name)
+        values = {name: self._config.secrets[key].read() for name, key in shape.secrets.items()}
+        for name, value in values.items():
+            if b"\0" in value:
+                raise Refused(f"secrets.{name}: a variable cannot hold NUL bytes; use base64")
+        return values
+
+    def _was_claimed(self, batch: Batch) -> bool:
+        journal = self._journal(batch)
+        journal.catch_up()
+        return bool(journal.supervisor_pid)
+
+    def _journal(self, batch: Batch) -> Journal:
+        if batch.name not in self._journals:
+            self._journals[batch.name] = Journal(self._folder(batch))
+        return self._journals[batch.name]
+
+    def _folder(self, batch: Batch) -> Path:
+        return self._context.scratch / batch.name

@@ -1,0 +1,83 @@
+"""Turns a batch into what a supervisor needs: files in its folder, and one JSON value."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Storage, Task
+
+# Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
+LEASE_SECONDS = 2.0
+
+
+def write_spec(batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage: Storage) -> bytes:
+    shape = batch.shape
+    path = shape.host_env.get("PATH", os.defpath)
+
+    def script_argv(name: str, text: str | None, shell: Sequence[str] = ()) -> list[str] | None:
+        if text is None:
+            return None
+        # Replaced, not rewritten: after a crash, a first supervisor may already be running it.
+        (folder / f"{name}.new").write_text(text, encoding="utf-8")
+        (folder / f"{name}.new").replace(folder / name)
+        return [*(shell or _default_shell(path)), str(folder / name)]
+
+    spec = {
+        "name": batch.name,
+        "folder": str(folder),
+        "width": min(batch.width, len(batch.jobs)),
+        "lease": LEASE_SECONDS,
+        "script": script_argv("script", shape.script, shape.shell),
+        "before": script_argv("before", shape.before),
+        "after": script_argv("after", shape.after),
+        "warmup": shape.warmup,
+        "timeout": shape.timeout,
+        "idle_timeout": shape.idle_timeout,
+        "grace": shape.grace,
+        "log_limit": shape.log_limit,
+        "linger": shape.linger,
+        "cpus": shape.settings.cpu_numbers(),
+        "env": {
+            "PATH": path,
+            **shape.host_env,
+            **{name: os.fsdecode(value) for name, value in secrets.items()},
+        },
+        "secret_names": list(secrets),
+        "jobs": [[_stage(task, folder, storage) for task in job] for job in batch.jobs],
+    }
+    return json.dumps(spec).encode()
+
+
+def _stage(task: Task, folder: Path, storage: Storage) -> Json:
+    env = task.env
+    if task.previous is not None:
+        previous = folder / f"{task.position}.previous.json"
+        if not previous.exists():
+            previous.with_suffix(".new").write_text(json.dumps(task.previous))
+            previous.with_suffix(".new").replace(previous)
+        env = {**env, "SWEEPD_PREVIOUS": str(previous)}
+    for item in task.inputs:
+        if item.uri and isinstance(storage, ObjectStore):
+            objects = folder / f"{task.position}.in"
+            env = {**env, "SWEEPD_IN": str(objects)}
+            target = objects / item.name
+            if not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    storage.download(item.uri, folder / "download", item.digest)
+                except NotFound as error:
+                    return {"position": task.position, "refused": str(error)}
+                (folder / "download").replace(target)
+    return {"position": task.position, "argv": task.argv, "env": env, "workdir": str(task.workdir)}
+
+
+@cache
+def _default_shell(path: str) -> list[str]:
+    if bash := shutil.which("bash", path=path):
+        return [bash, "-euo", "pipefail"]
+    probe = subprocess.run(["/bin/sh", "-c", "set -o pipefail"], capture_output=True, check=False)
+    return ["/bin/sh", "-eu"] if probe.returncode else ["/bin/sh", "-euo", "pipefail"]

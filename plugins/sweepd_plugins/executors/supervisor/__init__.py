@@ -1,0 +1,14 @@
+"""The detached process that runs one local batch, so that the daemon can die or be upgraded.
+
+It starts once for each batch and its size is the floor of every `max_rss`, so it uses a few
+modules of the standard library and nothing else. It shares a folder with the daemon:
+
+    journal    JSON lines, appended by the supervisor, which holds a lock on it for life
+    cancel     job numbers, appended by the daemon; `all` also ends a lingering supervisor
+    N.log      the masked log of the task at position N, if it printed anything
+    N.out/     its outputs, if it left any
+"""
+
+JOURNAL_VERSION = 1
+MARK = "SWEEPD_JOB"
+"""Every process of a task inherits `BATCH/POSITION/STAGE` in this variable."""

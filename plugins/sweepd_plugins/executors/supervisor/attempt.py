@@ -1,0 +1,270 @@
+"""One task's stages: `before`, warm-ups, the command, `after`."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+import signal
+import time
+from collections import deque
+
+from sweepd_plugins.executors.supervisor import MARK, processes
+from sweepd_plugins.executors.supervisor.log import Log, Masker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from resource import struct_rusage
+    from typing import Any
+
+    from sweepd_plugins.executors.supervisor.folders import Folders
+    from sweepd_plugins.executors.supervisor.main import Supervisor
+
+# Time for a straggler, such as the `tee` of a process substitution, to finish printing.
+SETTLE_SECONDS = 0.5
+# Searching /proc costs more than a short item. What those leave behind dies with the batch.
+SEARCH_AFTER_SECONDS = 0.1
+MOST_DEFERRED_BYTES = 16 * 2**20
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+
+class Attempt:
+    def __init__(self, supervisor: Supervisor, task: dict[str, Any], folders: Folders) -> None:
+        self.supervisor, self.task, self.folders = supervisor, task, folders
+        self.spec = spec = supervisor.spec
+        self.position: int = task["position"]
+        self.mark = f"{spec['name']}/{self.position}/"
+        self.log = Log(f"{spec['folder']}/{self.position}.log", spec["log_limit"])
+        self.result: dict[str, Any] = {"outcome": "succeeded"}
+        self.stages = deque(
+            ["before"] * bool(spec["before"])
+            + ["warm-up"] * spec["warmup"]
+            + ["command"]
+            + ["after"] * bool(spec["after"])
+        )
+        self.stage = ""
+        self.pid = self.pipe = 0
+        self.running = False
+        self.sessions: list[int] = []
+        self.pipes: dict[int, Masker | None] = {}
+        self.deferred = bytearray()
+        self.stage_began = self.heard = time.monotonic()
+        self.measured_from = 0
+        self.kill_at = self.settle_until = math.inf
+        self.stopping = False
+        self.doomed: set[int] = set()
+
+    def advance(self) -> None:
+        """Start the next stage, or finish."""
+        while self.stages:
+            self.stage = self.stages.popleft()
+            if self.stage == "after" or self.result["outcome"] == "succeeded":
+                try:
+                    return self._spawn()
+                except OSError as error:
+                    self._failed_to_start(error)
+        return self._finish()
+
+    def _spawn(self) -> None:
+        spec, task = self.spec, self.task
+        is_step = self.stage in ("before", "after")
+        argv = spec[self.stage] if is_step else spec["script"] or task["argv"]
+        env = {
+            **spec["env"],
+            **task["env"],
+            "SWEEPD_OUT": self.folders.out,
+            "TMPDIR": self.folders.tmp,
+            MARK: self.mark + self.stage,
+        }
+        self.measured_from = self.log.size
+        self.stopping = False
+        self.kill_at = self.settle_until = math.inf
+        os.chdir(task["workdir"])
+        program = self.supervisor.locate(argv[0], env.get("PATH", os.defpath))
+        reader, writer = os.pipe()
+        try:
+            self.supervisor.pin_cpus(True)
+            self.stage_began = self.heard = time.monotonic()
+            self.pid = os.posix_spawn(
+                program,
+                argv,
+                env,
+                file_actions=((os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)),
+                setsid=True,
+                setsigdef=IGNORED_BY_PYTHON,
+            )
+        except OSError:
+            os.close(reader)
+            raise
+        finally:
+            os.close(writer)
+            self.supervisor.pin_cpus(False)
+        os.set_blocking(reader, False)
+        self.running, self.pipe = True, reader
+        self.sessions.append(self.pid)
+        self.pipes[reader] = Masker(self.supervisor.secrets) if self.supervisor.secrets else None
+        self.supervisor.spawned(self)
+
+    def _failed_to_start(self, error: OSError) -> None:
+        reason = f"cannot run {error.filename or 'the command'}: {error.strerror}"
+        if error.errno == errno.ENOEXEC:
+            reason += "; does it start with a #! line?"
+        self.log.write(f"sweepd: {reason}\n".encode(errors="replace"))
+        if error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE):
+            self._fail("infra_failed", reason)
+        else:
+            self._fail("failed", reason, 127 if error.errno == errno.ENOENT else 126)
+
+    def _fail(self, outcome: str, reason: str, exit_code: int | None = None) -> None:
+        """The first fault is the one reported."""
+        if self.result["outcome"] == "succeeded":
+            where = "" if self.stage == "command" else f"{self.stage}: "
+            self.result.update(outcome=outcome, reason=where + reason)
+            if exit_code is not None:
+                self.result["exit_code"] = exit_code
+
+    def read(self, pipe: int) -> bool:
+        """Take what one pipe holds. True if there may be more."""
+        try:
+            data = os.read(pipe, 2**16)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._close(pipe)
+            if pipe == self.pipe:
+                self.pipe = 0
+                self.settle_until = 0
+            return False
+        if pipe == self.pipe:
+            self.heard = time.monotonic()
+        masker = self.pipes[pipe]
+        self._record(pipe, masker.feed(data) if masker else data)
+        return True
+
+    def _record(self, pipe: int, data: bytes) -> None:
+        if pipe == self.pipe or self.stage != "command":
+            self.log.write(data)
+        elif len(self.deferred) < MOST_DEFERRED_BYTES:
+            # What a server from `before` prints must not be parsed as the command's result.
+            self.deferred += data
+            if len(self.deferred) >= MOST_DEFERRED_BYTES:
+                self.deferred += b"\n[sweepd: further background output was dropped]\n"
+
+    def _drain(self, pipe: int) -> None:
+        for _ in range(64):  # more than a pipe holds, and an end if a survivor keeps writing
+            if pipe not in self.pipes or not self.read(pipe):
+                return
+
+    def _close(self, pipe: int) -> None:
+        if masker := self.pipes.pop(pipe):
+            self._record(pipe, masker.feed(b""))
+        self.supervisor.close_pipe(pipe)
+
+    def exited(self, status: int, usage: struct_rusage, now: float) -> None:
+        self.running = False
+        code = os.waitstatus_to_exitcode(status)
+        exit_code = 128 - code if code < 0 else code
+        if self.stage == "command":
+            self.result.update(
+                exit_code=exit_code,
+                wall_time=now - self.stage_began,
+                cpu_time=usage.ru_utime + usage.ru_stime,
+                max_rss=usage.ru_maxrss * 1024,
+            )
+        if exit_code == 137 and not self.stopping and self.supervisor.saw_oom_kill():
+            self._fail("out_of_memory", "the kernel killed it: out of memory", exit_code)
+        elif code < 0:
+            self._fail("failed", f"killed by signal {-code} ({signal.strsignal(-code)})", exit_code)
+        elif code:
+            self._fail("failed", f"exit code {code}", exit_code)
+        self._drain(self.pipe)
+        if self.stopping:
+            return
+        if self.pipe and not self._leaves_servers():
+            self.settle_until = now + SETTLE_SECONDS
+        else:
+            self._end_stage()
+
+    def _leaves_servers(self) -> bool:
+        return not self.stopping and (self.stage == "before" or self.spec["linger"])
+
+    def stop(self, outcome: str, reason: str) -> None:
+        """TERM now, and KILL after the grace period."""
+        if self.stopping or not self.running:
+            if outcome == "cancelled":
+                self._fail(outcome, reason)
+            return
+        self._fail(outcome, reason)
+        self.stopping = True
+        self.kill_at = time.monotonic() + self.spec["grace"]
+        self.doomed = processes.family(self.mark + self.stage, [self.pid])
+        processes.send(self.doomed, signal.SIGTERM)
+
+    def cancel(self) -> None:
+        if self.stage != "after":  # clean-up runs to its end
+            self.stop("cancelled", "cancelled")
+
+    def deadline(self) -> float:
+        if self.stopping:
+            return self.kill_at if self.running else time.monotonic() + 0.05
+        if not self.running:
+            return self.settle_until
+        timeout, idle = self.spec["timeout"] or math.inf, self.spec["idle_timeout"] or math.inf
+        return min(self.stage_began + timeout, self.heard + idle)
+
+    def tick(self, now: float) -> None:
+        if self.stopping and not self.running:
+            if now >= self.kill_at or not processes.family(self.mark + self.stage, self._doomed()):
+                self._end_stage()
+        elif now < self.deadline():
+            return
+        elif self.stopping:
+            processes.kill_family(self.mark + self.stage, self._doomed())
+        elif not self.running:
+            self._end_stage()
+        elif self.spec["timeout"] and now >= self.stage_began + self.spec["timeout"]:
+            self.stop("timed_out", f"still running after {self.spec['timeout']:g} s (timeout)")
+        else:
+            self.stop("timed_out", f"silent for {self.spec['idle_timeout']:g} s (idle_timeout)")
+
+    def _doomed(self) -> set[int]:
+        """Sessions to end. One that was started below the stage outlives its link to it."""
+        return {self.pid, *self.doomed}
+
+    def _end_stage(self) -> None:
+        if not self._leaves_servers():
+            if self.stopping or self.pipe or self._is_worth_a_search():
+                processes.kill_family(self.mark + self.stage, self._doomed())
+            else:
+                processes.send([-self.pid], signal.SIGKILL)
+            self._drain(self.pipe)
+            if self.pipe:
+                self._close(self.pipe)
+        self.pipe, self.doomed = 0, set()
+        if self.stage == "command":
+            self.result["measured"] = (self.measured_from, self.log.size)
+            self.result["log_incomplete"] = self.log.cut
+            self.log.write(bytes(self.deferred))
+        elif self.stage == "warm-up":
+            self.folders.clear_outputs()
+        self.advance()
+
+    def _is_worth_a_search(self) -> bool:
+        took = time.monotonic() - self.stage_began
+        return took > SEARCH_AFTER_SECONDS and self.supervisor.has_children()
+
+    def _finish(self) -> None:
+        if not self.spec["linger"]:
+            if self.spec["before"]:
+                processes.kill_family(self.mark, self.sessions)
+            for pipe in list(self.pipes):
+                self._drain(pipe)
+                if pipe in self.pipes:
+                    self._close(pipe)
+            outputs = f"{self.spec['folder']}/{self.position}.out"
+            self.result["outputs"] = self.folders.hand_over_outputs(outputs)
+            self.folders.clear_tmp()
+        self.result["log_size"] = self.log.size
+        self.log.close()
+        self.log.cut = True  # a lingering server's pipe is still emptied, but into nothing
+        self.supervisor.finished(self)

@@ -1,0 +1,57 @@
+"""A slot's `$SWEEPD_OUT` and `$TMPDIR`."""
+
+import os
+
+
+class Folders:
+    """Folders that a task left untouched serve the next one: making them costs more than `true`."""
+
+    def __init__(self, prefix: str) -> None:
+        self.out, self.tmp = f"{prefix}.out", f"{prefix}.tmp"
+        os.mkdir(self.out, 0o700)
+        os.mkdir(self.tmp, 0o700)
+
+    def hand_over_outputs(self, target: str) -> bool:
+        """Move the outputs, if there are any, and leave a fresh folder."""
+        if _is_fresh(self.out):
+            return False
+        found = os.path.isdir(self.out) and not os.path.islink(self.out)
+        if found:
+            os.chmod(self.out, 0o700)
+            os.rename(self.out, target)
+        _renew(self.out)
+        return found
+
+    def clear_outputs(self) -> None:
+        _renew(self.out)
+
+    def clear_tmp(self) -> None:
+        if not _is_fresh(self.tmp):
+            _renew(self.tmp)
+
+
+def _is_fresh(path: str) -> bool:
+    try:
+        return os.lstat(path).st_mode & 0o170777 == 0o040700 and not os.listdir(path)
+    except OSError:
+        return False
+
+
+def _renew(path: str) -> None:
+    remove_tree(path)
+    os.mkdir(path, 0o700)
+
+
+def remove_tree(path: str) -> None:
+    """Like `rm -rf`, but read-only folders, as Go's module cache makes, go too."""
+    if os.path.islink(path) or os.path.isfile(path):
+        os.unlink(path)
+    elif os.path.isdir(path):
+        import shutil
+
+        os.chmod(path, 0o700)
+        for folder, names, _ in os.walk(path):
+            for name in names:
+                if not os.path.islink(inner := os.path.join(folder, name)):
+                    os.chmod(inner, 0o700)
+        shutil.rmtree(path)

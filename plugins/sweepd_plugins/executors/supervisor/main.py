@@ -1,0 +1,249 @@
+"""The supervisor's loop: start jobs as slots free up, wait, and write the journal."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import json
+import os
+import select
+import signal
+import sys
+import time
+from collections import deque
+
+from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
+from sweepd_plugins.executors.supervisor.attempt import Attempt
+from sweepd_plugins.executors.supervisor.folders import Folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+CANCEL_CHECK_SECONDS = 0.1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class Slot:
+    """Runs one job's tasks in turn."""
+
+    def __init__(self, folders: Folders) -> None:
+        self.folders = folders
+        self.job = -1
+        self.tasks: deque[dict[str, Any]] = deque()
+        self.attempt: Attempt | None = None
+
+
+class Supervisor:
+    def __init__(self, spec: dict[str, Any], journal: int) -> None:
+        self.spec, self.journal = spec, journal
+        self.secrets = [os.fsencode(spec["env"][name]) for name in spec["secret_names"]]
+        self.waiting = deque(enumerate(spec["jobs"]))
+        self.slots = [Slot(Folders(f"{spec['folder']}/slot{n}")) for n in range(spec["width"])]
+        self.by_pid: dict[int, Attempt] = {}
+        self.by_pipe: dict[int, Attempt] = {}
+        self.programs: dict[tuple[str, str], str] = {}
+        self.cancelled: set[int] = set()
+        self.released = False
+        self.cancel_size = 0
+        self.cancel_due = 0.0
+        self.lease_ends = time.monotonic() + spec["lease"]
+        self.oom_kills = processes.oom_kills()
+        self.all_cpus = os.sched_getaffinity(0)
+        self.poller = select.epoll()
+        self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+        self.poller.register(self.wakeup, select.EPOLLIN)
+
+    def run(self) -> None:
+        while True:
+            now = time.monotonic()
+            if now >= self.cancel_due:
+                self._look_for_cancels()
+                self.cancel_due = now + CANCEL_CHECK_SECONDS
+            for slot in self.slots:
+                if slot.attempt:
+                    slot.attempt.tick(now)
+                self._fill(slot)
+            if now > self.lease_ends:
+                # The engine shares slots between runs only when it cuts a batch.
+                while self.waiting:
+                    self._skip(self.waiting.popleft()[1])
+            deadlines = [slot.attempt.deadline() for slot in self.slots if slot.attempt]
+            if not deadlines and not self._lingers():
+                break
+            self._wait(min([self.cancel_due, *deadlines]) - time.monotonic())
+        if self.has_children():
+            processes.kill_family(self.spec["name"] + "/", (), parent=os.getpid())
+
+    def _lingers(self) -> bool:
+        return self.spec["linger"] and not self.released and self.has_children()
+
+    def _wait(self, seconds: float) -> None:
+        ready = self.poller.poll(max(seconds, 0))
+        now = time.monotonic()
+        exits = []
+        for descriptor, _ in ready:
+            if descriptor == self.wakeup:
+                os.read(self.wakeup, 4096)
+                exits = self._reap()
+            elif attempt := self.by_pipe.get(descriptor):
+                attempt.read(descriptor)
+        for pid, status, usage in exits:
+            if attempt := self.by_pid.pop(pid, None):
+                attempt.exited(status, usage, now)
+
+    def _reap(self) -> list[tuple[int, int, Any]]:
+        exits = []
+        try:
+            while (exited := os.wait4(-1, os.WNOHANG))[0]:
+                exits.append(exited)
+        except ChildProcessError:
+            pass
+        return exits
+
+    def _fill(self, slot: Slot) -> None:
+        while slot.attempt is None and (slot.tasks or self.waiting):
+            if not slot.tasks:
+                slot.job, tasks = self.waiting.popleft()
+                slot.tasks.extend(tasks)
+            task = slot.tasks.popleft()
+            if slot.job in self.cancelled:
+                self._skip([task])
+            elif "refused" in task:
+                result = {"outcome": "rejected", "reason": task["refused"]}
+                self._write(json.dumps(["end", task["position"], result]))
+            else:
+                self._write(f'["start",{task["position"]}]')
+                slot.attempt = Attempt(self, task, slot.folders)
+                slot.attempt.advance()
+
+    def _look_for_cancels(self) -> None:
+        folder_is_gone = os.fstat(self.journal).st_nlink == 0
+        words = ["all"] if folder_is_gone else self._new_cancel_words()
+        if not words:
+            return
+        self.released = "all" in words
+        self.cancelled.update(range(len(self.spec["jobs"])) if self.released else map(int, words))
+        for number, tasks in self.waiting:
+            if number in self.cancelled:
+                self._skip(tasks)
+        self.waiting = deque(job for job in self.waiting if job[0] not in self.cancelled)
+        for slot in self.slots:
+            if slot.attempt and slot.job in self.cancelled:
+                slot.attempt.cancel()
+
+    def _new_cancel_words(self) -> list[str]:
+        try:
+            with open(f"{self.spec['folder']}/cancel", "rb") as file:
+                file.seek(self.cancel_size)
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+        except FileNotFoundError:
+            return []
+        self.cancel_size += len(whole_lines + newline)
+        return whole_lines.decode().split()
+
+    def _skip(self, tasks: list[dict[str, Any]]) -> None:
+        for task in tasks:
+            self._write(f'["skip",{task["position"]}]')
+
+    def _write(self, line: str) -> None:
+        data = line.encode() + b"\n"
+        while data:
+            try:
+                data = data[os.write(self.journal, data) :]
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                time.sleep(1)  # giving up would lose a finished result
+
+    def locate(self, program: str, path: str) -> str:
+        """Search the task's PATH. `posix_spawnp` would search the supervisor's."""
+        if "/" in program:
+            return program
+        if known := self.programs.get((program, path)):
+            return known
+        for folder in path.split(":"):
+            candidate = os.path.join(folder or ".", program)
+            if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+                if os.path.isabs(candidate):
+                    self.programs[program, path] = candidate
+                return candidate
+        raise FileNotFoundError(errno.ENOENT, "not found in PATH", program)
+
+    def pin_cpus(self, pinned: bool) -> None:
+        """A child inherits the affinity; the supervisor itself keeps out of its way."""
+        if cpus := self.spec["cpus"]:
+            os.sched_setaffinity(0, cpus if pinned else self.all_cpus - set(cpus) or cpus)
+
+    def spawned(self, attempt: Attempt) -> None:
+        self.by_pid[attempt.pid] = self.by_pipe[attempt.pipe] = attempt
+        self.poller.register(attempt.pipe, select.EPOLLIN)
+        uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
+        self._write(f'["pid",{attempt.position},{attempt.pid},{uptime:.3f}]')
+
+    def close_pipe(self, pipe: int) -> None:
+        del self.by_pipe[pipe]
+        self.poller.unregister(pipe)
+        os.close(pipe)
+
+    def finished(self, attempt: Attempt) -> None:
+        self._write(json.dumps(["end", attempt.position, attempt.result]))
+        for slot in self.slots:
+            if slot.attempt is attempt:
+                slot.attempt = None
+
+    def saw_oom_kill(self) -> bool:
+        before, self.oom_kills = self.oom_kills, processes.oom_kills()
+        return self.oom_kills > before
+
+    def has_children(self) -> bool:
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+        return True
+
+
+def claim_journal(folder: str) -> int | None:
+    """Lock the journal and write its header, unless someone has: a batch runs at most once."""
+    journal = os.open(f"{folder}/journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    while not os.fstat(journal).st_size:
+        try:
+            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # a rival, or the daemon testing for life
+            time.sleep(0.005)
+            continue
+        if os.fstat(journal).st_size:
+            break
+        header = ["header", JOURNAL_VERSION, processes.boot_id(), os.getpid()]
+        os.write(journal, json.dumps(header).encode() + b"\n")
+        return journal
+    os.close(journal)
+    return None
+
+
+def _adopt_orphans() -> None:
+    try:
+        import ctypes
+    except ImportError:  # some builds of Python lack it; the mark still finds most orphans
+        return
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def main() -> None:
+    """The batch arrives on standard input, so that secrets touch no disk."""
+    _adopt_orphans()
+    try:
+        spec = json.loads(sys.stdin.buffer.read())
+    except ValueError:  # the daemon died while writing; its successor submits again
+        return
+    journal = claim_journal(spec["folder"])
+    if journal is None:
+        return
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)  # the daemon waits for this
+    Supervisor(spec, journal).run()
+    os._exit(0)
