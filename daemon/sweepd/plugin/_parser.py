@@ -1,10 +1,65 @@
 """Parsers turn a log into metrics."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-__all__ = ["Parser"]
+from sweepd.model.errors import ParseError
+from sweepd.model.log import Log
+from sweepd.model.metric import Metric
+from sweepd.model.numbers import excerpt, json_number, read_quantity
+from sweepd.model.units import parse_unit
+from sweepd.model.values import Better
+
+__all__ = ["Figure", "Log", "Parser", "quantity"]
+
+
+def quantity(printed: str | float, unit: str = "") -> tuple[float, str]:
+    """The value and base unit of `"950 us"`, of `"0,95", "ms"`, or of `0.95, "ms"`.
+
+    A lone comma is a decimal mark, so take out thousands separators first. A unit that sweepd does
+    not know comes back as it is. Anything but one whole number is a `ParseError`.
+    """
+    if isinstance(printed, str):
+        comma_is_decimal = printed.count(",") == 1 and "." not in printed
+        value, suffix = read_quantity(printed, "," if comma_is_decimal else None)
+    else:
+        value, suffix = json_number(printed), ""
+    found = parse_unit(suffix + unit)
+    return found.to_base(value), found.base
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A metric that a parser can give: its documentation, and the way to make one."""
+
+    name: str
+    unit: str
+    """A base unit, where one fits."""
+    better: Better | None
+    meaning: str
+
+    def of(
+        self,
+        printed: str | float,
+        unit: str = "",
+        labels: Mapping[str, str] | None = None,
+        *,
+        primary: bool = False,
+    ) -> Metric:
+        """Read as `quantity` does. A number with no unit is taken to be in this figure's."""
+        value, base = quantity(printed, unit)
+        if base not in (self.unit, "count"):
+            raise ParseError(f"{self.name} is {excerpt(f'{printed}{unit}')}, not {self.unit}")
+        return Metric(self.name, value, self.unit, self.better, labels or {}, primary)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Parser:
     name: str
+    """What a sweep's `parser` key says."""
+    parse: Callable[[Log], Iterable[Metric]]
+    """Raises `ParseError` if the log holds no trustworthy result. Of the metrics that it marks
+    primary, the first is. It runs in a process of its own, under a time limit."""
+    description: str = ""
+    """Which output it reads, its labels and its primary metric."""
+    figures: Sequence[Figure] = ()

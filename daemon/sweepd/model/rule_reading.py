@@ -1,0 +1,162 @@
+"""Reading the metric that a `regex` or `json` rule describes."""
+
+import collections
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from sweepd.model.errors import ParseError
+from sweepd.model.log import Log
+from sweepd.model.metric import Metric
+from sweepd.model.metric_rules import MetricRule
+from sweepd.model.numbers import excerpt, json_number, read_quantity
+from sweepd.model.units import parse_unit, usual_direction
+
+T = TypeVar("T")
+
+LONGEST_MATCH = 1 << 20
+_CONTEXT = 256
+
+_NUMBER_GOES_ON = re.compile(r"[\d\ufffd]|[.:'’_\u00a0\u202f]\d|[eE][-+]?\d|x[\da-fA-F]")
+_NUMBER_BEGAN = re.compile(r"(?:[\d\ufffd]|(?<![^\W\d])(?<!\.)\.|\d[eE][-+]?|(?<![\w-])[-−])\Z")
+_NEXT_WORD = re.compile(r" ?((?:[^\W\d]|[%/])+)")
+
+
+def read_rule(name: str, rule: MetricRule, log: Log) -> Metric:
+    where = rule.file or "the log"
+    try:
+        if rule.regex is not None:
+            matches = _matches(re.compile(rule.regex, re.MULTILINE), log)
+            picked = pick(rule.pick, matches, lambda match: _captured(match, rule))
+            absent = f"nothing in {where} matches '{rule.regex}'"
+        else:
+            picked = pick(rule.pick, _selected(rule, log), lambda found: _in_base(found, rule))
+            absent = f"no JSON in {where} has a value at '{rule.json_path}'"
+        if picked is None:
+            raise ParseError(absent)
+    except ParseError as error:
+        raise ParseError(f"metric {name}: {error}") from None
+    value, unit = picked
+    return Metric(name, value, unit, usual_direction(unit))
+
+
+def pick(
+    how: str, found: Iterable[T], read: Callable[[T], tuple[float, str]]
+) -> tuple[float, str] | None:
+    """One value and its unit. Occurrences that are not picked need not be numbers."""
+    if how == "first":
+        found = itertools.islice(found, 1)
+    elif how == "last":
+        found = collections.deque(found, maxlen=1)
+    count, total, least, most, units = 0, 0.0, math.inf, -math.inf, set()
+    for value, unit in map(read, found):
+        count, total, least, most = count + 1, total + value, min(least, value), max(most, value)
+        units.add(unit)
+        if not math.isfinite(total):
+            raise ParseError(f"{total} is not a finite number")
+        if len(units) > 1:
+            raise ParseError(f"its values are in {' and '.join(sorted(units))}; set unit")
+    if not count:
+        return None
+    return {"min": least, "max": most}.get(how, total / count), units.pop()
+
+
+def _matches(pattern: re.Pattern[str], log: Log) -> Iterator[re.Match[str]]:
+    """Search a sliding window, so that a match may span lines and the log may be any size."""
+    window, start = "", 0
+    for chunk in log.chunks(timestamps=True):
+        window += chunk
+        if len(window) < 4 * LONGEST_MATCH:
+            continue
+        settled = len(window) - LONGEST_MATCH
+        for match in pattern.finditer(window, start):
+            if match.start() >= settled:
+                break
+            if match.end() > len(window) - _CONTEXT:
+                raise ParseError("the regex matches over 1 MiB of text; make it narrower")
+            start = match.end()
+            yield match
+        window, start = window[max(start, settled) - _CONTEXT :], _CONTEXT
+    yield from pattern.finditer(window, start)
+
+
+def _captured(match: re.Match[str], rule: MetricRule) -> tuple[float, str]:
+    group = match.re.groupindex.get("value", match.re.groups)
+    text = match[group] or ""
+    try:
+        quantity = _in_base(text, rule)
+        _check_whole(match, group, rule)
+    except ParseError as error:
+        before = match.string[max(0, match.start() - 40) : match.start()].rpartition("\n")[2]
+        after = match.string[match.end() : match.end() + 40].partition("\n")[0]
+        raise ParseError(f"{error} (in {excerpt(before + match[0] + after)})") from None
+    return quantity
+
+
+def _check_whole(match: re.Match[str], group: int, rule: MetricRule) -> None:
+    """Refuse `12` out of `12.5`, `1` out of `-1`, and `950` ms out of `950 us`."""
+    text, (start, end) = match[group], match.span(group)
+    before, after = match.string[max(0, start - 3) : start], match.string[end : end + 24]
+    # A comma or unit that the regex itself steps over is one that its author has seen.
+    open_start, open_end = start == match.start(), end == match.end()
+    ends_in_digit = text.rstrip(".,")[-1:].isdigit()
+    if (
+        (text[0].isdigit() and _NUMBER_BEGAN.search(before))
+        or (text[0] in ".," and before[-1:].isdigit())
+        or (text[0].isdigit() and open_start and re.search(r"\d[,:]\Z", before))
+        or (ends_in_digit and after[:1].isdigit())
+        or (ends_in_digit and after[:1] == "." and after[1:2].isdigit())
+        or (
+            ends_in_digit and open_end and (_NUMBER_GOES_ON.match(after) or re.match(r",\d", after))
+        )
+    ):
+        raise ParseError(
+            f"{excerpt(text)} is only part of a number; capture all of it, as (\\S+) does, "
+            "or put the separator in the regex"
+        )
+    if ends_in_digit and open_end and (word := _NEXT_WORD.match(after)):
+        printed, declared = parse_unit(word[1]), parse_unit(rule.unit or "count")
+        is_prefix = printed.base == "count" and printed.scale != 1 and word[0] == word[1]
+        if is_prefix or (printed.base == declared.base and printed != declared):
+            raise ParseError(f"{excerpt(text)} is followed by {word[1]!r}; capture the unit too")
+
+
+def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
+    import jmespath
+
+    expression = jmespath.compile(rule.json_path or "")
+    found, fault = False, None
+    for document in log.json():
+        try:
+            result = expression.search(document)
+        except (jmespath.exceptions.JMESPathError, TypeError) as error:
+            # A function such as sum() fails on the log's other documents, which lack its input.
+            fault = error
+            continue
+        for value in result if isinstance(result, list) else [result]:
+            if value is not None:
+                found = True
+                yield value
+    if fault and not found:
+        raise ParseError(f"'{rule.json_path}' failed: {excerpt(str(fault))}")
+
+
+def _in_base(found: object, rule: MetricRule) -> tuple[float, str]:
+    if isinstance(found, str):
+        value, spelling = read_quantity(found, rule.decimal)
+    else:
+        value, spelling = json_number(found), ""
+    declared = parse_unit(rule.unit or "count")
+    printed = parse_unit(spelling) if spelling else declared
+    if printed.base == declared.base or (rule.unit is None and printed.is_known):
+        return printed.to_base(value), printed.base
+    if spelling in ("k", "K", "M", "G", "T") and declared.base == "1/s" and declared.scale == 1:
+        return printed.to_base(value), declared.base
+    if (printed.base, declared.base) == ("bytes/s", "bits/s"):
+        return printed.to_base(value) * 8, declared.base
+    if (printed.base, declared.base) == ("bits/s", "bytes/s"):
+        return printed.to_base(value) / 8, declared.base
+    wanted = f"cannot be converted to {rule.unit}" if rule.unit else "is not a known unit"
+    raise ParseError(f"{excerpt(spelling)} {wanted}; capture the number alone, or set unit")
