@@ -1,0 +1,35 @@
+"""One HTTP request, with its failures sorted for the outbox."""
+
+from collections.abc import Mapping
+
+from sweepd.plugin import Refused, TryLater
+
+TIMEOUT = 15.0
+# These blame the report itself. Any other answer may change once someone mends the receiver.
+_UNACCEPTABLE = {400, 409, 410, 413, 415, 422}
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+
+
+def deliver(method: str, url: str, body: bytes, headers: Mapping[str, str]) -> None:
+    """Errors name the host alone: a webhook's path is often its password."""
+    import httpx
+
+    host = httpx.URL(url).host
+    try:
+        with httpx.stream(
+            method,
+            url,
+            content=body,
+            headers=headers,
+            timeout=TIMEOUT,
+            trust_env=host not in _LOOPBACK,
+        ) as reply:
+            if reply.is_success:
+                return
+            said = " ".join(next(reply.iter_text(200), "").split())
+    except httpx.HTTPError as error:
+        raise TryLater(f"cannot reach {host}: {error or type(error).__name__}") from None
+    failure = Refused if reply.status_code in _UNACCEPTABLE else TryLater
+    if reply.is_redirect:
+        said = "redirects are not followed; set `url` to the final address"
+    raise failure(f"{host} answered {reply.status_code}" + (f": {said}" if said else ""))
