@@ -1,0 +1,95 @@
+"""Which candidate leads, and which others the data cannot tell from it."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from sweepd.analysis.summary import deviation, mean, median, robust_deviation
+
+Costs: TypeAlias = Sequence[float]
+"""One candidate's measurements, signed so that lower is better."""
+
+# 5% is shared between two directions and two tests, and then between the leader's rivals.
+_LEVEL = 0.05 / 4
+_FEWEST_FOR_OWN_NOISE = 3
+_CLIP_AT_SIGMAS = 3.0
+
+
+def tied_with(leader: int, candidates: Sequence[Costs]) -> list[int]:
+    """The positions of the candidates that are not shown to be behind the leader."""
+    if len(candidates) == 1:
+        return []
+    level, pooled = _LEVEL / (len(candidates) - 1), pooled_noise(candidates)
+    ahead = candidates[leader]
+    return [
+        position
+        for position, costs in enumerate(candidates)
+        if position != leader
+        and _rank_sum_p(ahead, costs) > level
+        and _welch_p(ahead, costs, pooled) > level
+    ]
+
+
+def pooled_noise(candidates: Sequence[Costs]) -> tuple[float, int]:
+    """The relative standard deviation over all candidates, and its degrees of freedom."""
+    squares, freedom = 0.0, 0
+    for costs in candidates:
+        if len(costs) > 1:
+            squares += (len(costs) - 1) * (deviation(costs) / (magnitude(costs) or 1)) ** 2
+            freedom += len(costs) - 1
+    return (math.sqrt(squares / freedom) if freedom else 0.0), freedom
+
+
+def magnitude(costs: Costs) -> float:
+    return mean([abs(cost) for cost in costs])
+
+
+def without_spikes(candidates: Sequence[Costs]) -> list[Costs]:
+    """Pull far-out values in towards their median, so that a mean is both precise and safe."""
+    steps = [
+        (after - before) / (abs(after) + abs(before) or 1) * math.sqrt(2)
+        for costs in candidates
+        for before, after in itertools.pairwise(costs)
+    ]
+    reach = _CLIP_AT_SIGMAS * robust_deviation(steps) if steps else 0.0
+
+    def clipped(costs: Costs) -> Costs:
+        centre = median(costs)
+        margin = reach * abs(centre)
+        if len(costs) < _FEWEST_FOR_OWN_NOISE or not margin:
+            return costs
+        return [min(max(cost, centre - margin), centre + margin) for cost in costs]
+
+    return [clipped(costs) for costs in candidates]
+
+
+def _welch_p(ahead: Costs, behind: Costs, pooled: tuple[float, int]) -> float:
+    """One-sided. A candidate with few samples borrows the noise of the whole workload."""
+    if not pooled[1]:
+        return 1.0
+    errors = []
+    for costs in (ahead, behind):
+        if len(costs) < _FEWEST_FOR_OWN_NOISE:
+            errors.append((pooled[0] * magnitude(costs) / math.sqrt(len(costs)), pooled[1]))
+        else:
+            errors.append((deviation(costs) / math.sqrt(len(costs)), len(costs) - 1))
+    gap, error = mean(behind) - mean(ahead), math.hypot(errors[0][0], errors[1][0])
+    if not error:
+        return 0.0 if gap > 0 else 1.0
+    from scipy.special import stdtr  # Heavy, and only noisy rankings need it.
+
+    freedom = 1 / sum((part / error) ** 4 / degrees for part, degrees in errors)
+    return float(stdtr(min(freedom, pooled[1]), -gap / error))
+
+
+def _rank_sum_p(ahead: Costs, behind: Costs) -> float:
+    """One-sided Mann-Whitney, which sees past a spike. The normal tail errs on the safe side."""
+    ordered = sorted(ahead)
+    wins = sum(
+        bisect.bisect_left(ordered, cost) + bisect.bisect_right(ordered, cost) for cost in behind
+    )
+    pairs = len(ahead) * len(behind)
+    spread = math.sqrt(pairs * (len(ahead) + len(behind) + 1) / 12)
+    return math.erfc(((wins - pairs) / 2 - 0.5) / spread / math.sqrt(2)) / 2

@@ -1,0 +1,141 @@
+"""Gathering a stream of samples by workload and candidate."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from sweepd.analysis.objective import MetricKey, cost, metric_key, not_measured
+from sweepd.analysis.summary import median
+from sweepd.model.metric import Metric
+from sweepd.model.metric_rules import Selector
+from sweepd.model.sample import Sample
+from sweepd.model.search import Bounds
+from sweepd.model.values import Params
+
+RACE, TRIAL, LEADER = "race", "trial", "leader"
+BASE, HEAD, PROBE = "base", "head", "probe"
+"""The marks that strategies leave in `Sample.role`."""
+
+
+@dataclass(slots=True)
+class Tally:
+    """Everything measured at one point."""
+
+    params: Params
+    build: str | None = None
+    role: str = ""
+    succeeded: int = 0
+    failed: int = 0
+    unfinished: int = 0
+    cached: int = 0
+    reason: str = ""
+    """Why its first failed item failed."""
+    values: dict[MetricKey, list[float]] = field(default_factory=dict)
+
+    def add(self, sample: Sample, seen: dict[MetricKey, Metric]) -> None:
+        """Count the sample, and leave an example of each of its metrics in `seen`."""
+        if sample.phase == "succeeded":
+            self.succeeded += 1
+            self.cached += sample.cached
+            for metric in sample.metrics:
+                key = metric_key(metric)
+                if key in self.values:
+                    self.values[key].append(metric.value)
+                else:
+                    self.values[key] = [metric.value]
+                    seen.setdefault(key, metric)
+        elif sample.phase == "failed":
+            self.failed += 1
+            self.reason = self.reason or sample.reason
+        else:
+            self.unfinished += 1
+
+    def of(self, metric: Metric) -> list[float]:
+        return self.values.get(metric_key(metric), [])
+
+    def costs(self, metric: Metric) -> list[float]:
+        return [cost(metric, value) for value in self.of(metric)]
+
+    def can_win(self, objective: Metric) -> bool:
+        return not self.failed and 0 < self.succeeded <= len(self.of(objective))
+
+
+@dataclass(slots=True)
+class Workload:
+    params: Params
+    tallies: dict[tuple[str, str | None, str], Tally] = field(default_factory=dict)
+
+    def with_role(self, role: str) -> list[Tally]:
+        return [tally for tally in self.tallies.values() if tally.role == role]
+
+    def metrics(self, seen: Mapping[MetricKey, Metric]) -> list[Metric]:
+        keys = dict.fromkeys(key for tally in self.tallies.values() for key in tally.values)
+        return [seen[key] for key in keys]
+
+
+class Tallies:
+    """Workloads and their candidates, in order of first appearance."""
+
+    def __init__(self, workload_names: Collection[str], max_points: int | None = None) -> None:
+        self.seen: dict[MetricKey, Metric] = {}
+        self.omitted = 0
+        """Samples of the workloads that came after `max_points` was reached."""
+        self._names = frozenset(workload_names)
+        self._max_points = max_points
+        self._points = 0
+        self._workloads: dict[str, Workload] = {}
+
+    def __iter__(self) -> Iterator[Workload]:
+        return iter(self._workloads.values())
+
+    def get(self, params: Params) -> Workload:
+        return self._workloads.get(point_key(params)) or Workload(params)
+
+    def add(self, sample: Sample) -> None:
+        shared: Params = {}
+        own: Params = {}
+        for name, value in sample.params.items():
+            (shared if name in self._names else own)[name] = value
+        workload = self._workloads.get(name := point_key(shared))
+        if workload is None:
+            if self._max_points is not None and self._points >= self._max_points:
+                self.omitted += 1
+                return
+            workload = self._workloads[name] = Workload(shared)
+        tally = workload.tallies.get(key := (point_key(own), sample.build, sample.role))
+        if tally is None:
+            tally = workload.tallies[key] = Tally(own, sample.build, sample.role)
+            self._points += 1
+        tally.add(sample, self.seen)
+
+
+def point_key(params: Params) -> str:
+    """Unlike the values themselves, this keeps 1, 1.0 and true apart."""
+    return repr(sorted(params.items())) if params else ""
+
+
+def constraint_excess(
+    tally: Tally, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
+) -> dict[str, float]:
+    """How far each constraint's worst median is out of bounds; zero or less means it is kept.
+
+    A constraint that this point did not measure is left out.
+    """
+    excess = {}
+    for name, bounds in constraints.items():
+        selector = Selector.parse(name)
+        matches = [metric for metric in metrics if selector.matches(metric)]
+        if metrics and not matches:
+            raise not_measured(f"tune.constraints.{name}", name, metrics)
+        if measured := [values for metric in matches if (values := tally.of(metric))]:
+            excess[name] = max(bounds.excess(median(values)) for values in measured)
+    return excess
+
+
+def broken_constraints(
+    tally: Tally, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
+) -> list[str]:
+    """Those that a measured point is not shown to keep."""
+    if not constraints or not tally.succeeded:
+        return []
+    excess = constraint_excess(tally, constraints, metrics)
+    return [name for name in constraints if excess.get(name, 1) > 0]

@@ -1,0 +1,69 @@
+"""Rows of text as a terminal table, Markdown or CSV, with users' text made harmless in each."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that none can steer a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def markdown_text(text: str) -> str:
+    # A backslash does not stop a forge from notifying @someone; a zero-width joiner does.
+    return _MARKUP.sub(lambda m: "@&zwj;" if m[0] == "@" else "\\" + m[0], printable(text))
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int]) -> str:
+    """Columns whose positions are in `right` are aligned to the right."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(position: int, cell: str) -> str:
+        padding = " " * (widths[position] - _width(cell))
+        return padding + cell if position in right else cell + padding
+
+    return "\n".join("  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in cells)
+
+
+def markdown_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int]
+) -> str:
+    rule = ["---:" if position in right else "---" for position in range(len(header))]
+    head, *body = [[markdown_text(cell) for cell in row] for row in (header, *rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
+
+
+def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerows([_csv_cell(cell) for cell in row] for row in (header, *rows))
+    return out.getvalue().removesuffix("\n")
+
+
+def _csv_cell(cell: object) -> object:
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    if not isinstance(cell, str):
+        return cell
+    is_formula = _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell)
+    text = "\n".join(map(printable, cell.split("\n")))
+    return "'" + text if is_formula else text
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        2 if unicodedata.east_asian_width(each) in "WF" else not unicodedata.combining(each)
+        for each in text
+    )
