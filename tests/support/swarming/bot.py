@@ -109,13 +109,13 @@ class Bot:
 
     def _supervise(self, task, process):
         """Copy the output until the process ends, stopping it when Swarming would."""
-        properties, second = task.properties, self.server.second
+        properties = task.properties
         began = heard = time.monotonic()
         state, kill_at, pipe = "COMPLETED", None, process.stdout.fileno()
         while True:
             ended = process.poll() is not None
             chunk = os.read(pipe, 2**16) if select.select([pipe], [], [], 0.02)[0] else None
-            now = time.monotonic()
+            now, second = time.monotonic(), self.server.second
             if chunk:
                 task.stdout += chunk
                 heard = now

@@ -1,0 +1,87 @@
+"""What an item's first task resolved, which then binds its later tasks.
+
+Each pin is kept with the request that it answered. Pins can come from an earlier run, and must
+not override a version or dimension that the sweep has changed since.
+"""
+
+import re
+
+from sweepd.plugin import Json
+from sweepd_plugins.executors.swarming.messages import Package, TaskResult
+from sweepd_plugins.executors.swarming.rules import is_ref
+from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSettings
+
+
+def learns_pins(settings: SwarmingSettings) -> bool:
+    return bool(settings.cipd_packages or settings.snapshot_dimensions)
+
+
+def refs(settings: SwarmingSettings) -> str:
+    """The packages, if any, whose version can come to name another instance."""
+    return ", ".join(
+        f"{each.name} {each.version}" for each in settings.cipd_packages if is_ref(each.version)
+    )
+
+
+def learn(settings: SwarmingSettings, pool: str, result: TaskResult) -> Json | None:
+    """None unless the result settles everything, so that a later one gets the chance."""
+    # Retries that were bound to a dead bot could never run.
+    bot_is_gone = result.state == "BOT_DIED" and "id" in settings.snapshot_dimensions
+    if not learns_pins(settings) or not result.bot_dimensions or bot_is_gone:
+        return None
+    if (packages := _installed(settings.cipd_packages, result)) is None:
+        return None
+    # The bot's values come sorted as text, so none is known to be the most specific: keep all.
+    dimensions = {
+        dimension.key: [value for value in dimension.value if "|" not in value]
+        for dimension in result.bot_dimensions
+        if dimension.key in settings.snapshot_dimensions
+    }
+    return {"asked": _bots_asked(settings, pool), "dimensions": dimensions, "packages": packages}
+
+
+def bound_dimensions(settings: SwarmingSettings, pool: str, pins: Json) -> dict[str, list[str]]:
+    dimensions = _bots_asked(settings, pool)
+    if pins.get("asked") != dimensions:
+        return dimensions
+    snapshot = {key: pins["dimensions"].get(key) for key in settings.snapshot_dimensions}
+    return dimensions | {key: values for key, values in snapshot.items() if values}
+
+
+def bound_packages(settings: SwarmingSettings, pool: str, pins: Json) -> list[CipdPackage]:
+    # A name like tool/${platform} was resolved for the bots that were asked for then.
+    same_bots = pins.get("asked") == _bots_asked(settings, pool)
+    resolved = pins.get("packages", {})
+    return [
+        package.model_copy(update=resolved.get(_key(package)))
+        if same_bots or "${" not in package.name
+        else package
+        for package in settings.cipd_packages
+    ]
+
+
+def _bots_asked(settings: SwarmingSettings, pool: str) -> dict[str, list[str]]:
+    return {"pool": [pool], **settings.dimension_lists()}
+
+
+def _key(package: CipdPackage) -> str:
+    return f"{package.path}:{package.name}@{package.version}"
+
+
+def _installed(asked: list[CipdPackage], result: TaskResult) -> Json | None:
+    """Only what was asked for: the pins of the pool's own packages would clash if sent back."""
+    unclaimed = list(result.cipd_pins.packages)
+    resolved = {}
+    # Exact names go first, so that a pattern does not take their pins.
+    for package in sorted(asked, key=lambda package: "${" in package.name):
+        pin = next((pin for pin in unclaimed if _answers(pin, package)), None)
+        if pin is None:
+            return None
+        unclaimed.remove(pin)
+        resolved[_key(package)] = {"name": pin.package_name, "version": pin.version}
+    return resolved
+
+
+def _answers(pin: Package, package: CipdPackage) -> bool:
+    pattern = "[^/]+".join(map(re.escape, re.split(r"\$\{\w+\}", package.name)))
+    return (pin.path or ".") == package.path and bool(re.fullmatch(pattern, pin.package_name))
