@@ -4,11 +4,11 @@ import hashlib
 import json
 import re
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 from sweepd.plugin import Json, NotFound, Refused, TryLater
+from sweepd_plugins.executors.swarming import host_commands
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.messages import CasReference
 
@@ -60,17 +60,10 @@ class Cas:
         with tempfile.NamedTemporaryFile() as dump:
             command = [*self._config.command, verb, *self._config.flags, *arguments]
             command += ["-cas-instance", instance, "-dump-json", dump.name]
-            try:
-                done = subprocess.run(
-                    command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
-                )
-            except OSError as error:
-                raise TryLater(f"cannot run {command[0]}: {error.strerror}") from None
-            except subprocess.TimeoutExpired:
-                raise TryLater(f"`cas {verb}` did not finish in time") from None
+            done = host_commands.run("cas.command", command, _TIMEOUT_SECONDS)
             failure = _failure_class(Path(dump.name))
         if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+            said = host_commands.complaint(done)
             kinds = {"digest_invalid": NotFound, "arguments_invalid": Refused}
             raise kinds.get(failure, TryLater)(f"`cas {verb}` failed ({failure}): {said}")
 

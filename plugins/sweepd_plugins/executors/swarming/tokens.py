@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from sweepd.plugin import TryLater
+from sweepd_plugins.executors.swarming import host_commands
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.connections import TIMEOUT_SECONDS, Connections
 
@@ -114,18 +114,11 @@ def _authorization(token: _Token) -> dict[str, str]:
 
 
 def _output_of(command: list[str]) -> str:
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS
-        )
-    except OSError as error:
-        raise TryLater(f"cannot run token_command {command[0]}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise TryLater(f"token_command {command[0]} gave no answer in time") from None
+    done = host_commands.run("token_command", command, TIMEOUT_SECONDS)
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip()[-300:]
+        complaint = host_commands.complaint(done)
         raise TryLater(f"token_command exited with {done.returncode}: {complaint}")
-    return done.stdout.decode(errors="replace").strip()
+    return done.stdout.strip()
 
 
 def _content_of(path: str, source: str) -> str:
