@@ -1,0 +1,183 @@
+"""Writes the script that a job runs: the launcher, then the batch's settings and tasks."""
+
+import base64
+import hashlib
+import json
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib import resources
+from pathlib import PurePosixPath
+
+from sweepd.plugin import Batch, Input, Refused, Shape, Task
+from sweepd_plugins.executors.launcher.frames import stream_tag
+from sweepd_plugins.executors.launcher.transport import Transport
+
+# Linux refuses an argument of 128 KiB.
+ARGUMENT_SIZE = 100_000
+_OOM_FILES = "/sys/fs/cgroup/memory/memory.oom_control /sys/fs/cgroup/memory.events"
+# Room for what the launcher holds back while it looks for the end of a secret.
+_CAPTURE_SLACK = 2**20
+
+
+def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None) -> bytes:
+    """A file to run as `sh FILE JOB [OUTBOX]`, for the jobs with these numbers, or for all."""
+    chosen = {job: batch.jobs[job] for job in (range(len(batch.jobs)) if jobs is None else jobs)}
+    shared_env = _shared_env([task for tasks in chosen.values() for task in tasks])
+    lines = [
+        _launcher(),
+        'sw_job="$1" sw_outbox="${2-}"',
+        *_settings(batch, transport),
+        *_shared_functions(batch.shape, transport, shared_env),
+        transport.prelude,
+        "sw_begin_job",
+        "case $sw_job in",
+    ]
+    for job, tasks in chosen.items():
+        readers = Counter(_content_key(file) for task in tasks for file in task.inputs)
+        lines.append(f"{job})")
+        for task in tasks:
+            lines += _task(batch.shape, task, transport, shared_env, readers)
+        lines.append(";;")
+    lines += ['*) sw_fatal "this script has no job $sw_job" ;;', "esac", "sw_end_job", ""]
+    return "\n".join(lines).encode(errors="surrogateescape")
+
+
+def inline_command(text: bytes, job: int, outbox: str = "") -> list[str]:
+    """Arguments that run a script with no file. Only `outbox` is open to a backend's expansion."""
+    encoded = base64.b64encode(text).decode()
+    pieces = [encoded[at : at + ARGUMENT_SIZE] for at in range(0, len(encoded), ARGUMENT_SIZE)]
+    run = 'sw_text=$(shift 2; printf %s "$@" | base64 -d) || exit 125; eval "$sw_text"'
+    return ["sh", "-c", run, "sweepd", str(job), outbox or ".", *pieces]
+
+
+@cache
+def _launcher() -> str:
+    folder = resources.files(__package__) / "sh"
+    text = "".join((folder / f"{x}.sh").read_text() for x in ("job", "step", "frames", "files"))
+    lines = map(str.strip, text.splitlines())
+    return "\n".join(line for line in lines if line and not line.startswith("#"))
+
+
+def _settings(batch: Batch, transport: Transport) -> Iterator[str]:
+    shape = batch.shape
+    shortest = min(shape.timeout or math.inf, shape.idle_timeout or math.inf)
+    values = {
+        "tag": stream_tag(batch.name),
+        "tick": f"{min(max(shortest / 20, 0.05), 1):.2f}",
+        "timeout": _hundredths(shape.timeout),
+        "idle_timeout": _hundredths(shape.idle_timeout),
+        "grace": _hundredths(shape.grace),
+        "warmup": shape.warmup,
+        "log_limit": shape.log_limit,
+        "log_blocks": (shape.log_limit + _CAPTURE_SLACK) // 512,
+        "inline_limit": transport.inline_limit,
+        "wants_outputs": "1" if shape.outputs else "",
+        "masked": " ".join([*shape.secrets, *transport.masked]),
+        # Outside a container the counter would tell of other people's processes.
+        "oom_files": _OOM_FILES if shape.image else "",
+    }
+    for name, value in values.items():
+        yield f"sw_{name}={shlex.quote(str(value))}"
+    tools = ["awk", "od", "tr"] if values["masked"] else []
+    tools += ["tar"] if shape.outputs else []
+    tools += ["dd"] if shape.idle_timeout else []
+    yield shlex.join(["sw_require", *tools])
+
+
+def _hundredths(seconds: float | None) -> int:
+    return math.ceil((seconds or 0) * 100)
+
+
+def _shared_env(tasks: Sequence[Task]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in tasks[0].env.items()
+        if all(task.env.get(name) == value for task in tasks)
+    }
+
+
+def _shared_functions(shape: Shape, transport: Transport, env: Mapping[str, str]) -> Iterator[str]:
+    scripts = {"script": shape.script, "before": shape.before, "after": shape.after}
+    writes = [_write(f'"$sw_root/{x}"', text) for x, text in scripts.items() if text is not None]
+    yield _function("sw_write_scripts", writes)
+    # `env` takes any name, where `export` refuses those that are special to the shell.
+    paths = 'SWEEPD_OUT="$sw_dir/out" TMPDIR="$sw_dir/tmp" SWEEPD_STEP="$sw_base/"'
+    yield f'sw_env() {{ exec $sw_setsid env {paths} {_assignments(env)} "$@"; }}'
+    if transport.keep:
+        yield f'sw_keep() {{ {shlex.join(transport.keep)} "$1"; }}'
+
+
+def _task(
+    shape: Shape,
+    task: Task,
+    transport: Transport,
+    shared_env: Mapping[str, str],
+    readers: Mapping[str, int],
+) -> Iterator[str]:
+    stage = [line for file in task.inputs for line in _fetch(task, file, transport, readers)]
+    env = _assignments({name: x for name, x in task.env.items() if name not in shared_env})
+    if any(file.uri for file in task.inputs):
+        env += ' SWEEPD_IN="$sw_dir/in"'
+    files = dict(transport.files(task)) if transport.files else {}
+    if task.previous is not None:
+        files["SWEEPD_PREVIOUS"] = json.dumps(task.previous)
+    for name, text in files.items():
+        path = f'"$sw_dir/{name}.json"'
+        stage.append(_write(path, text))
+        env += f" {name}={path}"
+    if transport.on_task:
+        stage.append(f"{{ :\n{transport.on_task(task)}\n}}")
+    yield _function("sw_stage", stage)
+    yield f'sw_exec() {{ sw_env {env} "$@"; }}'
+    if transport.send and shape.outputs:
+        yield f'sw_send() {{ {shlex.join(transport.send(task))} "$1"; }}'
+    yield f"sw_task {task.position} {_command(shape, task)}"
+
+
+def _command(shape: Shape, task: Task) -> str:
+    words = task.argv if shape.script is None else shape.shell
+    # `env` would take such a program for one more variable.
+    if words and "=" in words[0]:
+        words = ["sh", "-c", 'exec "$0" "$@"', *words]
+    if shape.script is None:
+        return shlex.join(words)
+    return f'{shlex.join(words) or "$sw_shell"} "$sw_root/script"'
+
+
+def _fetch(
+    task: Task, file: Input, transport: Transport, readers: Mapping[str, int]
+) -> Iterator[str]:
+    assert transport.fetch, "a transport for tasks with inputs must say how to fetch them"
+    name = PurePosixPath(file.name)
+    if name.is_absolute() or ".." in name.parts:
+        raise Refused(
+            f"inputs: {file.uri or file.name} has no place in a remote job's folder; "
+            "use a relative path without `..`"
+        )
+    path = f'"$sw_dir"/{"in" if file.uri else "work"}/{shlex.quote(file.name)}'
+    key = _content_key(file)
+    how = f"sw_fetch_once {key}" if readers[key] > 1 else "sw_fetch"
+    source = [str(file.size), "" if file.uri else file.digest, *transport.fetch(task, file)]
+    yield f"{how} {path} {shlex.join(source)}"
+    if file.executable:
+        yield f"chmod +x {path}"
+
+
+def _content_key(file: Input) -> str:
+    return hashlib.sha256(repr((file.uri, file.digest)).encode()).hexdigest()[:24]
+
+
+def _assignments(env: Mapping[str, str]) -> str:
+    return shlex.join(f"{name}={value}" for name, value in env.items())
+
+
+def _write(path: str, text: str) -> str:
+    return f"printf %s {shlex.quote(text)} >{path}"
+
+
+def _function(name: str, commands: Sequence[str]) -> str:
+    """It stops at the first failure. A long `&&` chain would overflow the stack of some shells."""
+    return f"{name}() {{ " + "".join(f"{command} || return\n" for command in commands) + ":; }"

@@ -1,0 +1,144 @@
+# Writing the stream. frames.py describes it, and reads it.
+
+sw_frame() {
+    sw_line="@$sw_tag $1 | $1"
+    printf '%s\n' "$sw_line"
+}
+
+# sw_data PART NUMBER ENCODING FILE SIZE
+sw_data() {
+    sw_sum=$(md5sum <"$4")
+    sw_frame "$sw_position data $1 $2 $3 $5 ${sw_sum%% *}"
+    # shellcheck disable=SC2086
+    base64 $sw_wrap <"$4"
+}
+
+sw_measure() {
+    sw_size=0
+    [ ! -s "$1" ] || sw_size=$(($(wc -c <"$1")))
+}
+
+# sw_flush PART FILE OFFSET: send the rest of a file that is no longer written.
+sw_flush() {
+    sw_offset=$3
+    sw_pump "$1" "$2" final
+    [ ! -e "$2.cut" ] || sw_cut=limit
+}
+
+# sw_pump PART FILE FINAL: send from sw_offset on, and move it.
+sw_pump() {
+    sw_measure "$2"
+    sw_total=$sw_size sw_turns=0
+    [ "$sw_total" -gt "$sw_offset" ] || return 0
+    sw_list_secrets
+    while [ "$sw_offset" -lt "$sw_total" ]; do
+        # A step that prints fast must not keep the launcher from its clock.
+        sw_turns=$((sw_turns + 1))
+        [ -n "$3" ] || [ "$sw_turns" -le 8 ] || return 0
+        case $1 in log | measured) [ "$sw_room" -gt 0 ] || { sw_cut=limit && return 0; } ;; esac
+        sw_length=$((sw_total - sw_offset)) sw_last=$3 sw_chunk=$2 sw_encoding=raw
+        [ ! -e "$2.cut" ] || sw_last=''
+        [ "$sw_length" -le "$sw_chunk_size" ] || sw_length=$sw_chunk_size sw_last=''
+        [ "$sw_offset" = 0 ] && [ -n "$sw_last" ] || sw_slice "$2"
+        sw_size=$sw_length
+        [ "$1" = tar ] || [ -z "$sw_secrets" ] || sw_mask "$2"
+        [ "$sw_length" -gt 0 ] || return 0
+        sw_offset=$((sw_offset + sw_length))
+        case $1 in
+        tar) sw_number=$((sw_tar_frames += 1)) ;;
+        json) sw_number=$((sw_json_frames += 1)) ;;
+        *) sw_number=$((sw_log_frames += 1)) sw_room=$((sw_room - sw_length)) ;;
+        esac
+        sw_data "$1" "$sw_number" "$sw_encoding" "$sw_chunk" "$sw_size"
+    done
+}
+
+sw_slice() {
+    sw_chunk=$sw_root/chunk
+    tail -c "+$((sw_offset + 1))" "$1" 2>/dev/null | head -c "$sw_length" >"$sw_chunk"
+}
+
+# sw_secrets: the values, one after another on lines of their own.
+sw_list_secrets() {
+    sw_secrets='' sw_chunk_size=1048576
+    for sw_key in $sw_masked; do
+        eval "sw_value=\${$sw_key-}"
+        [ -z "$sw_value" ] || sw_secrets="${sw_secrets:+$sw_secrets
+}$sw_value"
+    done
+    # A character can be four bytes.
+    sw_reach=$((${#sw_secrets} * 4))
+    [ -z "$sw_secrets" ] || sw_chunk_size=$((262144 + 2 * sw_reach))
+}
+
+# Make the chunk safe to send, and shorten sw_length by what could be the start of a secret.
+sw_mask() {
+    printf '%s\n' "$sw_secrets" |
+        { LC_ALL=C tr '\0' '\n' <"$sw_chunk" | LC_ALL=C grep -qFf /dev/fd/4; } 4<&0 2>/dev/null
+    if [ $? = 1 ]; then
+        [ -z "$sw_last" ] || return 0
+        if [ "$sw_length" = "$sw_chunk_size" ]; then
+            sw_length=$((sw_length - sw_reach)) sw_size=$sw_length
+            sw_slice "$1"
+            return 0
+        fi
+    fi
+    # Few awks can read NUL bytes, so this one reads and writes hex. Secrets stay out of argv.
+    sw_length=$({
+        for sw_key in $sw_masked; do
+            eval "printf %s \"\${$sw_key-}\"" | od -An -v -tx1 | tr -d '\n' && echo
+        done
+        od -An -v -tx1 <"$sw_chunk" | tr -d '\n' && echo
+    } | tr -s ' ' | awk -v last="$sw_last" -v out="$sw_root/masked" "$sw_mask_program")
+    [ -n "$sw_length" ] || sw_length=0 sw_cut=unmasked
+    sw_chunk=$sw_root/masked sw_encoding=hex
+    sw_measure "$sw_chunk"
+}
+
+# Input: a line for each secret, then one for the text; each byte is a space and two digits.
+sw_mask_program='
+{ sub(/ $/, ""); lines[NR] = $0 }
+END {
+    text = lines[NR]; size = length(text); limit = size
+    for (n = 1; n < NR; n++) {
+        while (sub(/ 0[ad]$/, "", lines[n])) {}
+        secret = lines[n]
+        first = size - length(secret) + 4
+        for (at = first < 1 ? 1 : first; last == "" && at <= limit; at += 3)
+            if (index(secret, substr(text, at)) == 1) limit = at - 1
+    }
+    printf "" > out
+    for (;;) {
+        found = 0
+        for (n = 1; n < NR; n++) {
+            at = lines[n] == "" ? 0 : index(text, lines[n])
+            if (at && (!found || at < found || (at == found && length(lines[n]) > span))) {
+                found = at; span = length(lines[n])
+            }
+        }
+        if (!found || found > limit) break
+        printf "%s 2a 2a 2a", substr(text, 1, found - 1) > out
+        text = substr(text, found + span); limit -= found + span - 1
+    }
+    if (limit < 0) limit = 0
+    printf "%s", substr(text, 1, limit) > out
+    printf "%d\n", (size - length(text) + limit) / 3
+}'
+
+# With a `keep` command, the stream also goes to a file that is sent away at the job's end.
+sw_copy_stream() {
+    sw_tee=''
+    sw_has sw_keep || return 0
+    sw_require tee
+    mkfifo "$sw_root/pipe"
+    (trap '' TERM INT HUP && exec tee "$sw_root/stream" <"$sw_root/pipe") &
+    sw_tee=$!
+    exec >"$sw_root/pipe"
+}
+
+sw_keep_stream() {
+    [ -n "$sw_tee" ] || return 0
+    exec >&2
+    wait "$sw_tee" || wait "$sw_tee"
+    sw_keep "$sw_root/stream"
+}

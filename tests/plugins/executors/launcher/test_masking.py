@@ -1,0 +1,46 @@
+import random
+
+from sweepd.plugin import mask
+from sweepd_plugins.executors import launcher
+from tests.support.launcher import log_of, make_batch, wait_until
+
+SECRETS = {"SHORT": "hunter2", "LONG": "hunter2.*[µ]\\", "LINES": "top\nbottom"}
+NAMES = dict.fromkeys(SECRETS, "name")
+
+
+def test_the_launcher_masks_as_the_daemon_would(image):
+    chance = random.Random(1)
+    words = [*map(str.encode, SECRETS.values()), b"hunter", b"top\n", b"\0", b"\xff", b"\n", b"x"]
+    texts = [b"".join(chance.choices(words, k=40)) for _ in range(4)]
+    texts += [b"\0hunter2", b"\xffhunter2\0", b"nothing to hide: hunter"]
+    # A secret on each side of the end of the first chunk, and across it.
+    texts += [b"x" * (262144 + shift) + b"hunter2" + b"y" * 300_000 for shift in (124, 252, 259)]
+    for number, text in enumerate(texts):
+        (image.folder / f"{number}.txt").write_bytes(text)
+    tasks = [["cat", f"{image.folder}/{number}.txt"] for number in range(len(texts))]
+    results = image.run(make_batch(*tasks, secrets=NAMES), env=SECRETS)
+    hidden = [value.encode() for value in SECRETS.values()]
+    assert [log_of(x) for x in results] == [b"".join(mask([text], hidden)) for text in texts]
+
+
+def test_a_secret_printed_in_two_goes_never_shows_in_the_live_log(image):
+    gate = image.folder / "gate"
+    script = f"printf 'key: hun'; until [ -e {gate} ]; do sleep 0.05; done; echo ter2"
+    batch = make_batch(script=script, secrets={"SHORT": "name"})
+    process = image.start(batch, env=SECRETS)
+    assert wait_until(lambda: b"".join(image.read(batch).log(0, 0))) == b"key: "
+    gate.touch()
+    process.wait(60)
+    [result] = image.results(batch, launcher.JobEnd("succeeded"))
+    assert log_of(result) == b"key: ***\n"
+
+
+def test_output_json_and_a_transports_own_token_are_masked(image):
+    batch = make_batch(
+        script='printf "[%s]" $KEY $TOKEN | tee "$SWEEPD_OUT/output.json"',
+        secrets={"KEY": "name"},
+        outputs=["*"],
+    )
+    transport = launcher.Transport(on_task=lambda task: "export TOKEN=t0ken", masked=["TOKEN"])
+    [result] = image.run(batch, transport, env={"KEY": "saved-with-newline\n"})
+    assert log_of(result) == (result.outputs / "output.json").read_bytes() == b"[***][***]"
