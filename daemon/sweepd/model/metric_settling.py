@@ -7,7 +7,7 @@ from dataclasses import replace
 from sweepd.model.errors import ParseError, suggestion
 from sweepd.model.metric import Metric
 from sweepd.model.metric_rules import BUILT_IN_METRICS, MetricRule, Selector
-from sweepd.model.rule_reading import pick
+from sweepd.model.picking import Pick
 from sweepd.model.units import parse_unit, usual_direction
 
 MOST_METRICS = 100_000
@@ -15,31 +15,26 @@ MOST_METRICS = 100_000
 
 def settle_parsed(found: Iterable[Metric], rules: Mapping[str, MetricRule]) -> list[Metric]:
     """A parser's metrics, each once, finite, with one primary and no built-in's name."""
-    occurrences: dict[Selector, list[Metric]] = {}
-    for count, metric in enumerate(map(_checked, found)):
-        if count == MOST_METRICS:
-            raise ParseError(f"there are over {MOST_METRICS:,} figures; run fewer benchmarks")
-        occurrences.setdefault(Selector(metric.name, metric.labels), []).append(metric)
-    if not occurrences:
-        raise ParseError("there is no result in the log")
-    marked = (key for key, same in occurrences.items() if any(each.primary for each in same))
-    primary = next(marked, None)
+    occurrences: dict[Selector, tuple[Metric, Pick]] = {}
+    primary = None
+    for metric in map(_checked, found):
+        key = Selector(metric.name, metric.labels)
+        if key not in occurrences:
+            if len(occurrences) == MOST_METRICS:
+                raise ParseError(f"there are over {MOST_METRICS:,} figures; run fewer benchmarks")
+            occurrences[key] = metric, Pick(rules[key.name].pick if key.name in rules else "last")
+        occurrences[key][1].add(metric.value, metric.unit)
+        primary = primary or (key if metric.primary else None)
     settled = []
-    for key, same in occurrences.items():
-        rule = rules.get(key.name)
-        if rule and rule.extracts:
-            continue
+    for key, (metric, picked) in occurrences.items():
         try:
-            picked = pick(rule.pick if rule else "last", same, lambda one: (one.value, one.unit))
+            value, unit = picked.result()
         except ParseError as error:
             # A spread of one sample is often NaN, which is no reason to lose the run.
-            if rule or key == primary or len(occurrences) == 1:
+            if key.name in rules or key == primary:
                 raise ParseError(f"metric {key}: {error}") from None
-            continue
-        assert picked
-        settled.append(replace(same[-1], value=picked[0], unit=picked[1], primary=key == primary))
-    if not settled and not any(rule.extracts for rule in rules.values()):
-        raise ParseError("none of the figures is a finite number")
+        else:
+            settled.append(replace(metric, value=value, unit=unit, primary=key == primary))
     return settled
 
 

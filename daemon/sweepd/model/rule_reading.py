@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -12,7 +11,8 @@ from sweepd.model.log import Log
 from sweepd.model.metric import Metric
 from sweepd.model.metric_rules import MetricRule
 from sweepd.model.numbers import excerpt, json_number, read_quantity
-from sweepd.model.units import parse_unit, usual_direction
+from sweepd.model.picking import Pick
+from sweepd.model.units import convert, parse_unit, usual_direction
 
 T = TypeVar("T")
 
@@ -29,38 +29,29 @@ def read_rule(name: str, rule: MetricRule, log: Log) -> Metric:
     try:
         if rule.regex is not None:
             matches = _matches(re.compile(rule.regex, re.MULTILINE), log)
-            picked = pick(rule.pick, matches, lambda match: _captured(match, rule))
+            picked = _pick(rule.pick, matches, lambda match: _captured(match, rule))
             absent = f"nothing in {where} matches '{rule.regex}'"
         else:
-            picked = pick(rule.pick, _selected(rule, log), lambda found: _in_base(found, rule))
+            picked = _pick(rule.pick, _selected(rule, log), lambda found: _in_base(found, rule))
             absent = f"no JSON in {where} has a value at '{rule.json_path}'"
-        if picked is None:
+        if not picked.count:
             raise ParseError(absent)
+        value, unit = picked.result()
     except ParseError as error:
         raise ParseError(f"metric {name}: {error}") from None
-    value, unit = picked
     return Metric(name, value, unit, usual_direction(unit))
 
 
-def pick(
-    how: str, found: Iterable[T], read: Callable[[T], tuple[float, str]]
-) -> tuple[float, str] | None:
-    """One value and its unit. Occurrences that are not picked need not be numbers."""
+def _pick(how: str, found: Iterable[T], read: Callable[[T], tuple[float, str]]) -> Pick:
+    """Occurrences that cannot be picked are not read, so they need not be numbers."""
     if how == "first":
         found = itertools.islice(found, 1)
     elif how == "last":
         found = collections.deque(found, maxlen=1)
-    count, total, least, most, units = 0, 0.0, math.inf, -math.inf, set()
-    for value, unit in map(read, found):
-        count, total, least, most = count + 1, total + value, min(least, value), max(most, value)
-        units.add(unit)
-        if not math.isfinite(total):
-            raise ParseError(f"{total} is not a finite number")
-        if len(units) > 1:
-            raise ParseError(f"its values are in {' and '.join(sorted(units))}; set unit")
-    if not count:
-        return None
-    return {"min": least, "max": most}.get(how, total / count), units.pop()
+    picked = Pick(how)
+    for occurrence in found:
+        picked.add(*read(occurrence))
+    return picked
 
 
 def _matches(pattern: re.Pattern[str], log: Log) -> Iterator[re.Match[str]]:
@@ -150,13 +141,11 @@ def _in_base(found: object, rule: MetricRule) -> tuple[float, str]:
         value, spelling = json_number(found), ""
     declared = parse_unit(rule.unit or "count")
     printed = parse_unit(spelling) if spelling else declared
-    if printed.base == declared.base or (rule.unit is None and printed.is_known):
+    if rule.unit is None and printed.is_known:
         return printed.to_base(value), printed.base
-    if spelling in ("k", "K", "M", "G", "T") and declared.base == "1/s" and declared.scale == 1:
+    if (converted := convert(printed.to_base(value), printed.base, declared.base)) is not None:
+        return converted, declared.base
+    if spelling in ("k", "K", "M", "G", "T") and declared == parse_unit("1/s"):
         return printed.to_base(value), declared.base
-    if (printed.base, declared.base) == ("bytes/s", "bits/s"):
-        return printed.to_base(value) * 8, declared.base
-    if (printed.base, declared.base) == ("bits/s", "bytes/s"):
-        return printed.to_base(value) / 8, declared.base
     wanted = f"cannot be converted to {rule.unit}" if rule.unit else "is not a known unit"
     raise ParseError(f"{excerpt(spelling)} {wanted}; capture the number alone, or set unit")

@@ -91,6 +91,14 @@ def _prefix_scale(match: re.Match[str]) -> Fraction:
     return Fraction(1024 if match["binary"] else 1000) ** power
 
 
+def convert(value: float, base: str, wanted: str) -> float | None:
+    """From one base unit to another, which only rates of bits and of bytes allow."""
+    if base == wanted:
+        return value
+    factor = {("bytes/s", "bits/s"): 8, ("bits/s", "bytes/s"): 1 / 8}.get((base, wanted))
+    return value * factor if factor else None
+
+
 def usual_direction(base: str) -> Better | None:
     """Less time and more throughput are better. Sizes and counts could go either way."""
     if base == "seconds":

@@ -7,7 +7,7 @@ from sweepd.model.errors import ParseError
 from sweepd.model.log import Log
 from sweepd.model.metric import Metric
 from sweepd.model.numbers import excerpt, json_number, read_quantity
-from sweepd.model.units import parse_unit
+from sweepd.model.units import convert, parse_unit
 from sweepd.model.values import Better
 
 __all__ = ["Figure", "Log", "Parser", "quantity"]
@@ -33,6 +33,7 @@ class Figure:
     """A metric that a parser can give: its documentation, and the way to make one."""
 
     name: str
+    """With a `*` in it, this stands for a family of metrics."""
     unit: str
     """A base unit, where one fits."""
     better: Better | None
@@ -48,9 +49,10 @@ class Figure:
     ) -> Metric:
         """Read as `quantity` does. A number with no unit is taken to be in this figure's."""
         value, base = quantity(printed, unit)
-        if base not in (self.unit, "count"):
+        converted = value if base == "count" else convert(value, base, self.unit)
+        if converted is None:
             raise ParseError(f"{self.name} is {excerpt(f'{printed}{unit}')}, not {self.unit}")
-        return Metric(self.name, value, self.unit, self.better, labels or {}, primary)
+        return Metric(self.name, converted, self.unit, self.better, labels or {}, primary)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from sweepd.model.log import Log
 from sweepd.model.metric import Metric
 from sweepd.model.metric_rules import MetricRule, ParsingRules
 from sweepd.model.metric_settling import settle_parsed
+from sweepd.model.numbers import excerpt
 from sweepd.model.rule_reading import read_rule
 from sweepd.plugin import Parser
 
@@ -27,14 +28,14 @@ class Request:
 
 def read_metrics(request: Request) -> list[Metric]:
     rules, metrics = request.rules, []
+    own = {name: rule for name, rule in rules.metrics.items() if rule.extracts}
     try:
         if rules.parser:
             parser = installed_plugins().parsers.get(rules.parser)
-            metrics = run_parser(parser, request.source(rules.parser_file), rules.metrics)
-        return metrics + [
-            read_rule(name, rule, request.source(rule.file))
-            for name, rule in rules.metrics.items()
-            if rule.extracts
+            settings = {name: rule for name, rule in rules.metrics.items() if name not in own}
+            metrics = run_parser(parser, request.source(rules.parser_file), settings)
+        return [metric for metric in metrics if metric.name not in own] + [
+            read_rule(name, rule, request.source(rule.file)) for name, rule in own.items()
         ]
     except Refused as error:
         raise ParseError(str(error)) from None
@@ -44,9 +45,23 @@ def read_metrics(request: Request) -> list[Metric]:
 
 def run_parser(parser: Parser, log: Log, rules: Mapping[str, MetricRule]) -> list[Metric]:
     try:
-        return settle_parsed(parser.parse(log), rules)
+        if metrics := settle_parsed(parser.parse(log), rules):
+            return metrics
+        raise ParseError(_nothing_found(log))
     except ParseError as error:
         raise ParseError(f"{parser.name}: {error}") from None
     except (Exception, SystemExit) as error:
         fault = f"{type(error).__name__}: {error}"
         raise ParseError(f"the parser {parser.name} crashed: {fault:.300}") from error
+
+
+def _nothing_found(log: Log) -> str:
+    tail = ""
+    for chunk in log.chunks():
+        tail = chunk.strip() or tail
+    if not tail:
+        return "the log is empty"
+    last_line = excerpt(tail.rpartition("\n")[2])
+    return (
+        f"there is no result in the log, which ends with {last_line}; is it this tool's, and whole?"
+    )

@@ -1,0 +1,156 @@
+"""Picking a tool's lines and JSON out of a log, and noticing a run that failed or was cut off.
+
+Patterns are text, compiled on first use, and match from the start of a line. They capture
+numbers loosely, with `\\S+`, so that a damaged number is an error and not a skipped line.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweepd.plugin import Figure, Log, Metric, ParseError
+from sweepd_plugins.parsers._figures import percentile
+
+_NEVER = "(?!)"
+_LONGEST_ROW = 2000
+
+
+def quoted(line: str) -> str:
+    line = " ".join(line.split())
+    return repr(line if len(line) <= 200 else line[:200] + "…")
+
+
+def any_of(*patterns: str) -> str:
+    """Without their groups' names, which may not recur."""
+    return re.sub(r"\(\?P<\w+>", "(?:", "|".join(patterns))
+
+
+@dataclass
+class Scan:
+    """The lines of a log that match one of `lines`, each with the name of its pattern."""
+
+    log: Log
+    lines: Mapping[str, str]
+    start: str = _NEVER
+    """Opens a report. It also comes out, as `start`, before any other match of that line."""
+    end: str = _NEVER
+    """Closes it, and comes out as `end`. A report that is still open at the last is cut off."""
+    fails: str = _NEVER
+    """Says that the run failed."""
+    open_ended: bool = False
+    """No closing line follows the results, so half a line after them means a cut."""
+    above: str = field(default="", init=False)
+    """The last line before the current one that is not blank."""
+    is_open: bool = field(default=False, init=False)
+
+    def __iter__(self) -> Iterator[tuple[str, re.Match[str]]]:
+        patterns = {kind: re.compile(pattern) for kind, pattern in self.lines.items()}
+        start, end, fails = map(re.compile, (self.start, self.end, self.fails))
+        # Nearly all of a long log is chatter, which then costs one call for each line.
+        wanted = re.compile(any_of(self.start, self.end, self.fails, *self.lines.values())).match
+
+        def events(line: str) -> list[tuple[str, re.Match[str]]]:
+            kinds = (
+                (kind, match) for kind, each in patterns.items() if (match := each.match(line))
+            )
+            own = next(kinds, ("", None))
+            found = [("start", start.match(line)), own, ("end", end.match(line))]
+            return [(kind, match) for kind, match in found if match]
+
+        lines, last_wanted = filter(None, self.log.lines()), None
+        for line in lines:
+            if wanted(line):
+                if fails.match(line):
+                    detail = next(lines, "") if line.endswith(":") else ""
+                    raise ParseError(f"the run failed: {quoted(f'{line} {detail}')}")
+                yield from self._tracking(events(line))
+                last_wanted = line
+            self.above = line
+
+        rest = self.log.unfinished_line
+        if fails.match(rest):
+            raise ParseError(f"the run failed: {quoted(rest)}")
+        final = events(rest)
+        if final and all(_is_whole(kind, match) for kind, match in final):
+            yield from self._tracking(final)
+        elif final or (self.open_ended and self.above == last_wanted and _could_be_row(rest)):
+            raise ParseError(f"the log is cut off in the middle of a line: {quoted(rest)}")
+        if self.is_open:
+            raise ParseError(f"the log is cut off before the report ends, at {self.last_line}")
+
+    def _tracking(
+        self, events: list[tuple[str, re.Match[str]]]
+    ) -> Iterator[tuple[str, re.Match[str]]]:
+        for kind, match in events:
+            if kind in ("start", "end"):
+                self.is_open = kind == "start"
+            yield kind, match
+
+    @property
+    def last_line(self) -> str:
+        return quoted(self.log.unfinished_line.strip() or self.above)
+
+
+def _is_whole(kind: str, match: re.Match[str]) -> bool:
+    """With no newline after it, a line counts only if other text follows all that is read of it."""
+    read = match.regs[1:] or (() if kind in ("start", "end") else match.regs)
+    return all(stop < len(match.string) for _, stop in read)
+
+
+def _could_be_row(text: str) -> bool:
+    return 0 < len(text) < _LONGEST_ROW
+
+
+def reports(
+    log: Log,
+    figures: Mapping[str, Figure],
+    fields: Mapping[str, str],
+    *,
+    start: str,
+    end: str,
+    fails: str = _NEVER,
+    respell: Callable[[str], str] = str,
+) -> Iterator[dict[str, Metric]]:
+    """Each finished report of a tool that prints a fixed set of figures, by their names.
+
+    `fields` maps a pattern, whose groups are named after figures, to the unit that it leaves
+    unprinted. A group named `percentile` fills the `*` of the figure beside it.
+    """
+    report: dict[str, Metric] = {}
+    scan = Scan(log, {pattern: pattern for pattern in fields}, start, end, fails)
+    for kind, match in scan:
+        if kind in ("start", "end"):
+            if kind == "end" and report:
+                yield report
+            report = {}
+        elif scan.is_open:
+            groups = {name: text for name, text in match.groupdict().items() if text is not None}
+            rank = groups.pop("percentile", None)
+            for name, printed in groups.items():
+                figure = percentile(figures[f"{name}*"], rank) if rank else figures[name]
+                report.setdefault(figure.name, figure.of(respell(printed), fields[kind]))
+
+
+def json_or_text(
+    marker: str,
+    from_json: Callable[[Iterator[Any]], Iterable[Metric]],
+    from_text: Callable[[Log], Iterable[Metric]],
+    fails: str = "",
+) -> Callable[[Log], Iterable[Metric]]:
+    """Read the JSON documents that hold `marker`, which are the more exact, or else the text.
+
+    `fails` matches a line beside the JSON that says that the run failed.
+    """
+
+    def parse(log: Log) -> Iterable[Metric]:
+        try:
+            metrics = list(from_json(log.json(marker)))
+        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+            what = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ParseError(f"the JSON is not laid out as this tool's is: {what}") from None
+        if metrics and fails:
+            list(Scan(log, {}, fails=fails))
+        return metrics or from_text(log)
+
+    return parse
