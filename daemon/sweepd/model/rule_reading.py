@@ -19,7 +19,7 @@ T = TypeVar("T")
 LONGEST_MATCH = 1 << 20
 _CONTEXT = 256
 
-_NUMBER_GOES_ON = re.compile(r"[\d\ufffd]|[.:'’_\u00a0\u202f]\d|[eE][-+]?\d|x[\da-fA-F]")
+_NUMBER_GOES_ON = re.compile(r"[\d\ufffd]|[.,:'’_\u00a0\u202f]\d|[eE][-+]?\d|x[\da-fA-F]")
 _NUMBER_BEGAN = re.compile(r"(?:[\d\ufffd]|(?<![^\W\d])(?<!\.)\.|\d[eE][-+]?|(?<![\w-])[-−])\Z")
 _NEXT_WORD = re.compile(r" ?((?:[^\W\d]|[%/])+)")
 
@@ -77,7 +77,8 @@ def _captured(match: re.Match[str], rule: MetricRule) -> tuple[float, str]:
     group = match.re.groupindex.get("value", match.re.groups)
     text = match[group] or ""
     try:
-        quantity = _in_base(text, rule)
+        # (\S+) takes in the punctuation of the sentence around the number.
+        quantity = _in_base(re.sub(r"(?<=[\w%])[.,;]\Z", "", text), rule)
         _check_whole(match, group, rule)
     except ParseError as error:
         before = match.string[max(0, match.start() - 40) : match.start()].rpartition("\n")[2]
@@ -91,27 +92,31 @@ def _check_whole(match: re.Match[str], group: int, rule: MetricRule) -> None:
     text, (start, end) = match[group], match.span(group)
     before, after = match.string[max(0, start - 3) : start], match.string[end : end + 24]
     # A comma or unit that the regex itself steps over is one that its author has seen.
-    open_start, open_end = start == match.start(), end == match.end()
-    ends_in_digit = text.rstrip(".,")[-1:].isdigit()
-    if (
-        (text[0].isdigit() and _NUMBER_BEGAN.search(before))
-        or (text[0] in ".," and before[-1:].isdigit())
-        or (text[0].isdigit() and open_start and re.search(r"\d[,:]\Z", before))
-        or (ends_in_digit and after[:1].isdigit())
-        or (ends_in_digit and after[:1] == "." and after[1:2].isdigit())
-        or (
-            ends_in_digit and open_end and (_NUMBER_GOES_ON.match(after) or re.match(r",\d", after))
-        )
-    ):
+    sees_before, sees_after = start > match.start(), end < match.end()
+    if _began_earlier(before, text, sees_before) or _goes_on(text, after, sees_after):
         raise ParseError(
             f"{excerpt(text)} is only part of a number; capture all of it, as (\\S+) does, "
             "or put the separator in the regex"
         )
-    if ends_in_digit and open_end and (word := _NEXT_WORD.match(after)):
+    if text[-1].isdigit() and not sees_after and (word := _NEXT_WORD.match(after)):
         printed, declared = parse_unit(word[1]), parse_unit(rule.unit or "count")
-        is_prefix = printed.base == "count" and printed.scale != 1 and word[0] == word[1]
-        if is_prefix or (printed.base == declared.base and printed != declared):
+        is_multiplier = printed.base == "count" and printed.scale != 1 and word[0] == word[1]
+        if printed != declared and (is_multiplier or printed.base == declared.base):
             raise ParseError(f"{excerpt(text)} is followed by {word[1]!r}; capture the unit too")
+
+
+def _began_earlier(before: str, text: str, is_seen: bool) -> bool:
+    if not text[0].isdigit():
+        return text[0] in ".," and before[-1:].isdigit()
+    return bool(_NUMBER_BEGAN.search(before) or (not is_seen and re.search(r"\d[,:]\Z", before)))
+
+
+def _goes_on(text: str, after: str, is_seen: bool) -> bool:
+    if text[-1].isalpha():
+        return not is_seen and after[:1].isalnum()
+    if not text[-1].isdigit():
+        return text[-1] in ".," and after[:1].isdigit()
+    return bool(re.match(r"\.?\d", after) or (not is_seen and _NUMBER_GOES_ON.match(after)))
 
 
 def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
