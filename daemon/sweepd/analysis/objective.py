@@ -1,11 +1,12 @@
 """Telling metrics apart, and finding the one that ranks."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from sweepd.model.errors import Refused, suggestion
 from sweepd.model.metric import Metric
-from sweepd.model.metric_rules import Selector
+from sweepd.model.metric_rules import MetricRule, Selector
 
 MetricKey: TypeAlias = str | tuple[str, tuple[tuple[str, str], ...]]
 
@@ -45,6 +46,38 @@ def the_objective(
             f"name one, as in objective = '{metric_title(matches[0])}'"
         )
     return matches[0]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a sweep says about which metrics matter, and by how much."""
+
+    objective: str | None = None
+    rules: Mapping[str, MetricRule] = field(default_factory=dict)
+
+    def ranked(self, metrics: Collection[Metric]) -> Metric:
+        return with_direction(the_objective(metrics, self.objective, list(self.rules)))
+
+    def judged(self, metrics: Collection[Metric], *, gates: bool = True) -> list[Metric]:
+        """The objective, under every label that it leaves open, and the gated metrics."""
+        names = {name for name, rule in self.rules.items() if rule.gate}
+        if self.objective is not None:
+            selector = Selector.parse(self.objective)
+            return [m for m in metrics if selector.matches(m) or (gates and m.name in names)]
+        if len(self.rules) < 2:
+            names |= {each.name for each in objective_matches(metrics, None, list(self.rules))}
+        return [metric for metric in metrics if metric.name in names]
+
+    def check_can_judge(self) -> None:
+        gated = any(rule.gate for rule in self.rules.values())
+        if self.objective is None and len(self.rules) > 1 and not gated:
+            raise Refused(
+                f"objective: several metrics could be judged ({_some(self.rules)}); "
+                "name one as `objective`, or set `gate = true` on those that matter"
+            )
+
+    def min_effect(self, metric: Metric) -> float:
+        return (self.rules.get(metric.name) or MetricRule()).min_effect
 
 
 def with_direction(metric: Metric) -> Metric:

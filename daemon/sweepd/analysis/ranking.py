@@ -17,11 +17,11 @@ _FEWEST_FOR_OWN_NOISE = 3
 _CLIP_AT_SIGMAS = 3.0
 
 
-def tied_with(leader: int, candidates: Sequence[Costs]) -> list[int]:
+def tied_with(leader: int, candidates: Sequence[Costs], strictness: float = 1) -> list[int]:
     """The positions of the candidates that are not shown to be behind the leader."""
     if len(candidates) == 1:
         return []
-    level, pooled = _LEVEL / (len(candidates) - 1), pooled_noise(candidates)
+    level, pooled = _LEVEL / strictness / (len(candidates) - 1), pooled_noise(candidates)
     ahead = candidates[leader]
     return [
         position

@@ -99,7 +99,13 @@ def _describe(
         for tally, entry in zip(tallies, entries, strict=True):
             entry["violates"] = broken_constraints(tally, constraints, metrics)
             entry["baseline"] = tally.params == baseline
-    described: Json = {"params": workload.params, "best": None, "tied": [], "candidates": entries}
+    described: Json = {
+        "params": workload.params,
+        "objective": metric_title(objective) if objective else None,
+        "best": None,
+        "tied": [],
+        "candidates": entries,
+    }
     if objective:
         contenders = [
             (tally, entry)

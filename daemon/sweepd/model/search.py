@@ -1,6 +1,7 @@
 """The sweep's tables for adaptive work: `[race]`, `[tune]`, `[compare]` and `[history]`."""
 
 import math
+from fractions import Fraction
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
@@ -11,6 +12,7 @@ from sweepd.model.tables import Scalar, Table, Text
 from sweepd.model.values import Value, as_text, as_value
 
 DEFAULT_TUNER = "gaussian-process"
+_DIGITS = 5
 
 
 def _number(raw: object) -> int | float:
@@ -62,13 +64,45 @@ class Interval(Table):
             return int((self.max - self.min) // (self.step or 1)) + 1
         return math.floor((self.max - self.min) / self.step + 1e-9) + 1 if self.step else None
 
+    def at(self, share: float) -> int | float:
+        """The value that lies this share, from 0 to 1, of the way along."""
+        low, high = self._span()
+        place = low + share * (high - low)
+        return self.nearest(math.exp(place) if self.log else place)
+
+    def share(self, value: float) -> float:
+        """The inverse of `at`."""
+        low, high = self._span()
+        place = math.log(value) if self.log else value
+        return (place - low) / (high - low) if high > low else 0.5
+
+    def nearest(self, value: float) -> int | float:
+        """The closest value that can be tried, without digits that only rounding put there."""
+        if self.size is not None:
+            steps = round((Fraction(value) - Fraction(self.min)) / Fraction(self.step or 1))
+            return self.nth(min(max(steps, 0), self.size - 1))
+        scale = min(self.max - self.min, max(value, self.min) if self.log else math.inf)
+        rounded = round(float(value), _DIGITS - math.floor(math.log10(scale)))
+        return float(min(max(rounded, self.min), self.max))
+
+    def nth(self, steps: int) -> int | float:
+        value = Fraction(repr(self.min)) + steps * Fraction(repr(self.step or 1))
+        return int(value) if self.whole else float(min(value, self.max))
+
+    def _span(self) -> tuple[float, float]:
+        # Half a step beyond each end gives the ends as much room as the values between them.
+        margin = (self.step or 1) / 2 if self.size else 0
+        if self.log:
+            return math.log(max(self.min - margin, self.min / 2)), math.log(self.max + margin)
+        return self.min - margin, self.max + margin
+
     def __contains__(self, value: Value) -> bool:
         if isinstance(value, bool | str) or not self.min <= value <= self.max:
             return False
         if self.size is None:
             return True
-        steps = (value - self.min) / (self.step or 1)
-        return math.isclose(steps, round(steps), rel_tol=0, abs_tol=1e-6)
+        slack = 0 if self.whole else 1e-6 * (self.step or 0) + 1e-15 * abs(value)
+        return abs(value - self.nearest(value)) <= slack
 
 
 def _dimension(raw: object) -> object:
@@ -160,7 +194,7 @@ class Tune(Table):
                 if as_text(choice) == text:
                     return choice
         elif (number := _parsed(text)) in dimension:
-            return int(number) if dimension.whole else number
+            return number if dimension.size is None else dimension.nearest(number)
         raise ValueError(f"baseline.{name} is outside the space; widen space.{name}")
 
 
@@ -172,10 +206,10 @@ def _parsed(text: str) -> float:
 
 
 class Compare(Table):
-    max_pairs: int = Field(default=50, ge=1, le=10_000)
+    max_pairs: int = Field(default=100, ge=1, le=10_000)
     """`compare` gives up, undecided, after this many pairs for each workload and candidate."""
     max_bisect_runs: int = Field(default=400, ge=2, le=100_000)
-    """`bisect` gives up, naming no culprit, after this many items."""
+    """`bisect` gives up, naming no culprit, after this many items beyond its two ends."""
 
 
 class History(Table):

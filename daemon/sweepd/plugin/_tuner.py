@@ -1,10 +1,21 @@
 """The tuner hook's types."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-__all__ = ["TunerType"]
+from sweepd.model.search import Interval
+from sweepd.model.study import Study, Trial
+from sweepd.model.values import Params
+
+__all__ = ["Interval", "Study", "Trial", "TunerType"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TunerType:
     name: str
+    suggest: Callable[[Study], Params]
+    """The next point to try, which must lie in the space. Import heavy libraries no sooner.
+
+    Keep no state: after a restart the same study must give the same point. It is never called on
+    a space that is used up, and a point that was already tried is replaced by a random new one.
+    """

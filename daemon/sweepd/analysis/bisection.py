@@ -1,0 +1,183 @@
+"""`bisect`: show that the ends differ, close in on the step, and confirm it against its parent."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sweepd.analysis.comparison import CompareStrategy, Contrast, Evidence, is_unbuildable
+from sweepd.analysis.objective import metric_key
+from sweepd.analysis.paired import ALPHA, PairedTest, log_ratio
+from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.step_location import Array, Pair, culprit_chances
+from sweepd.analysis.tally import PROBE
+from sweepd.model.sample import Conclusion, Round, Sample
+from sweepd.model.values import Json
+
+_SURE = 0.99
+# A pair's earlier commit is the one nearest this chance of being past the step; its later one
+# mirrors it. A commit that is already built is preferred while it is within the slack.
+_AIM, _SLACK = 0.3, 0.2
+_MOST_SUSPECTS_SHOWN = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class BisectStrategy:
+    ends: CompareStrategy
+    """Compares the first commit with the last."""
+    commits: Sequence[str]
+    """Oldest first, both ends included."""
+    max_runs: int
+
+    tolerates_failures: bool = True
+    uses_cache: bool = False
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        every = list(samples)
+        probes = [sample for sample in every if sample.role == PROBE]
+        evidence = Evidence((s for s in every if s.role != PROBE), self.ends.goal, self.ends.gates)
+        changed = [each for each in evidence.judged if each.verdict in ("worse", "better")]
+        if not changed:
+            plan = self.ends.plan(number, evidence)
+            return plan if isinstance(plan, Round) else _without_a_step(plan)
+        search = _Search(self.commits, max(changed, key=_strength), probes)
+        earlier, later = search.bracket()
+        if confirmed := search.confirmation(earlier, later):
+            return search.conclude(earlier, later, confirmed, self.ends.answer(evidence))
+        if len(probes) + 2 > self.max_runs:
+            return search.give_up(self.ends.answer(evidence))
+        repetition = 1 + max(sample.repetition for sample in every)
+        pair = [
+            Wanted(search.step.params, repetition, self.commits[at], PROBE)
+            for at in (earlier, later)
+        ]
+        return shuffled_blocks([pair], shuffler(self.ends.seed, number), together=2)
+
+
+def _direction(contrast: Contrast) -> int:
+    return 1 if contrast.test.centre() > 0 else -1
+
+
+def _strength(contrast: Contrast) -> tuple[bool, float]:
+    return contrast.verdict == "worse", abs(contrast.test.centre())
+
+
+def _without_a_step(compared: Conclusion) -> Conclusion:
+    verdict = compared.answer["verdict"]
+    reason = "do not differ" if verdict == "same" else "were not shown to differ"
+    answer = _NO_CULPRIT | {"verdict": verdict, "ends": compared.answer}
+    return Conclusion(answer, compared.failure, f"no culprit: the two ends {reason}")
+
+
+_NO_CULPRIT: Json = {
+    **dict.fromkeys(["culprit", "change", "low", "high", "metric", "params"]),
+    **{key: [] for key in ("suspects", "skipped", "probes")},
+}
+
+
+class _Search:
+    """The hunt for one metric's step at one point, rebuilt from the samples in every round."""
+
+    def __init__(self, commits: Sequence[str], step: Contrast, probes: Sequence[Sample]) -> None:
+        self.commits, self.step = commits, step
+        self.direction = _direction(step)
+        last, key = len(commits) - 1, metric_key(step.metric)
+        position = {commit: at for at, commit in enumerate(commits)}
+        self.measured = [Pair(0, last, base, head) for base, head in step.pairs]
+        self.values: dict[int, list[float]] = {
+            0: [*step.base.values()],
+            last: [*step.head.values()],
+        }
+        strikes: Counter[int] = Counter()
+        for _, pair in itertools.groupby(probes, key=lambda sample: sample.repetition):
+            levels = {}
+            for sample in pair:
+                at = position[sample.build or ""]
+                for metric in sample.metrics:
+                    if metric_key(metric) == key:
+                        levels[at] = metric.value
+                        self.values.setdefault(at, []).append(metric.value)
+                if at not in levels:
+                    strikes[at] += 2 if is_unbuildable(sample) else 1
+            if len(levels) == 2:
+                earlier, later = sorted(levels)
+                self.measured.append(Pair(earlier, later, levels[earlier], levels[later]))
+        # One failure may be a flake, so a commit that did build gets a second chance.
+        self.skipped = {at for at, count in strikes.items() if count > 1 and at not in self.values}
+        self.chances = culprit_chances([self._on_log_scale(pair) for pair in self.measured], last)
+
+    def _on_log_scale(self, pair: Pair) -> Pair:
+        origin = next(filter(None, itertools.chain(*self.step.pairs)))
+        return pair._replace(
+            earlier_level=self.direction * log_ratio(origin, pair.earlier_level),
+            later_level=self.direction * log_ratio(origin, pair.later_level),
+        )
+
+    def bracket(self) -> tuple[int, int]:
+        """The pair to run next. It closes in on the likeliest commit and its parent."""
+        usable = np.setdiff1d(np.arange(len(self.commits)), list(self.skipped))
+        past = np.cumsum(self.chances)[usable]
+        middle = int(np.searchsorted(past, 0.5))
+        if past[middle] - past[middle - 1] > 0.5:
+            return int(usable[middle - 1]), int(usable[middle])
+        # Of equally good commits, the one nearest the middle makes the tightest bracket.
+        earlier = _nearest(usable[:middle][::-1].tolist(), past[:middle][::-1], self.values)
+        return earlier, _nearest(usable[middle:].tolist(), 1 - past[middle:], self.values)
+
+    def confirmation(self, earlier: int, later: int) -> PairedTest | None:
+        """The direct test between neighbours, once it and the rest of the evidence agree."""
+        neighbours = self.skipped.issuperset(range(earlier + 1, later))
+        if not neighbours or self.chances[earlier + 1 : later + 1].sum() < _SURE:
+            return None
+        ratios = [
+            log_ratio(pair.earlier_level, pair.later_level)
+            for pair in self.measured
+            if (pair.earlier, pair.later) == (earlier, later)
+        ]
+        test = PairedTest(ratios, ALPHA)
+        least = min(math.log1p(self.step.min_effect), abs(self.step.test.centre()) / 2)
+        stands = ratios and test.shows(self.direction) and self.direction * test.centre() >= least
+        return test if stands else None
+
+    def conclude(self, earlier: int, later: int, test: PairedTest, ends: Json) -> Conclusion:
+        answer = self._answer(ends) | dict(
+            zip(("change", "low", "high"), test.estimate(), strict=True)
+        )
+        suspects = list(self.commits[earlier + 1 : later + 1])
+        if len(suspects) == 1:
+            return Conclusion(answer | {"culprit": suspects[0]}, reason=f"culprit: {suspects[0]}")
+        reason = f"no culprit: it is one of {len(suspects)} commits, of which only the last runs"
+        return Conclusion(answer | {"suspects": suspects}, reason=reason)
+
+    def give_up(self, ends: Json) -> Conclusion:
+        likeliest = np.argsort(-self.chances, kind="stable")
+        needed = 1 + int(np.searchsorted(np.cumsum(self.chances[likeliest]), _SURE))
+        suspects = [
+            self.commits[at] for at in sorted(likeliest[: min(needed, _MOST_SUSPECTS_SHOWN)])
+        ]
+        reason = (
+            "no culprit: the ends differ, but no one commit was shown to be the cause within "
+            "compare.max_bisect_runs; the change may be gradual"
+        )
+        return Conclusion(self._answer(ends) | {"suspects": suspects}, reason=reason)
+
+    def _answer(self, ends: Json) -> Json:
+        step = self.step.to_json()
+        return _NO_CULPRIT | {
+            **{key: step[key] for key in ("verdict", "metric", "params")},
+            "skipped": [self.commits[at] for at in sorted(self.skipped)],
+            "probes": [
+                {"build": self.commits[at], "position": at, "values": self.values[at]}
+                for at in sorted(self.values)
+            ],
+            "ends": ends,
+        }
+
+
+def _nearest(positions: Sequence[int], chances: Array, built: Collection[int]) -> int:
+    misses = np.abs(chances - _AIM)
+    is_built = np.array([at in built for at in positions])
+    return positions[int(np.argmin(misses - (is_built & (misses < _SLACK))))]

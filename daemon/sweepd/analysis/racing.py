@@ -1,0 +1,105 @@
+"""`[race]`: repetitions go to the candidates that could still win."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sweepd.analysis.objective import Goal
+from sweepd.analysis.ranking import Costs, magnitude, pooled_noise, tied_with, without_spikes
+from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.summary import mean
+from sweepd.analysis.tally import RACE, Tallies
+from sweepd.model.sample import Conclusion, Round, Sample
+from sweepd.model.values import Params
+
+_FEWEST_FOR_A_WINNER = 3
+# Looking after every round gives luck many chances, so stopping early takes more than the
+# evidence that would be enough at the end.
+_STRICTNESS = 10
+_ROUNDS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaceStrategy:
+    fields: Sequence[tuple[Params, Sequence[Params]]]
+    """Each workload, with its candidates."""
+    workload_names: Collection[str]
+    build: str | None
+    goal: Goal
+    seed: int
+    max_runs: int | None
+    repetitions: int = 1
+    """For every candidate, before any is dropped."""
+
+    tolerates_failures: bool = False
+    uses_cache: bool = True
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        tallies = Tallies(self.workload_names)
+        for sample in samples:
+            tallies.add(sample)
+        blocks = [
+            block
+            for workload, candidates in self.fields
+            for block in self._blocks(workload, candidates, tallies)
+        ]
+        return shuffled_blocks(blocks, shuffler(self.seed, number)) if blocks else Conclusion()
+
+    def _blocks(
+        self, params: Params, candidates: Sequence[Params], tallies: Tallies
+    ) -> Iterator[list[Wanted]]:
+        budget = self.max_runs or max(10, 2 * self.repetitions) * len(candidates)
+        workload = tallies.get(params)
+        if not (field := workload.with_role(RACE)):
+            for repetition in range(min(self.repetitions, budget // len(candidates))):
+                yield [Wanted(params | each, repetition, self.build, RACE) for each in candidates]
+            return
+        if not any(tally.succeeded for tally in field):
+            return
+        objective = self.goal.ranked(workload.metrics(tallies.seen))
+        left = budget - sum(tally.succeeded + tally.failed + tally.unfinished for tally in field)
+        running = [tally for tally in field if tally.can_win(objective)]
+        size = min(left, max(2, (budget - len(candidates)) // _ROUNDS))
+        extra = allocate([tally.costs(objective) for tally in running], size, left)
+        for turn in range(max(extra, default=0)):
+            yield [
+                Wanted(params | tally.params, tally.succeeded + turn, self.build, RACE)
+                for tally, count in zip(running, extra, strict=True)
+                if turn < count
+            ]
+
+
+def allocate(candidates: Sequence[Costs], size: int, left: int) -> list[int]:
+    """Share about `size` more runs, and at most `left`, where they tell most about the winner."""
+    extra = [0] * len(candidates)
+    if not candidates or left <= 0:
+        return extra
+    steady = without_spikes(candidates)
+    order = sorted(range(len(candidates)), key=lambda at: mean(steady[at]))
+    leader, (noise, freedom) = order[0], pooled_noise(candidates)
+    if not freedom:
+        # Nothing is known of the noise yet; the front of the field would be rerun in any case.
+        for at in order[: min(left, max(size, len(order) // 4))]:
+            extra[at] = 1
+        return extra
+    rivals = tied_with(leader, candidates, _STRICTNESS)
+    if not rivals or not noise:
+        for at in [leader, *rivals][:left]:
+            extra[at] = int(len(candidates[at]) < _FEWEST_FOR_A_WINNER)
+        return extra
+    means, scale = [mean(costs) for costs in steady], magnitude(candidates[leader]) or 1
+
+    def runs(at: int) -> int:
+        return len(candidates[at]) + extra[at]
+
+    def lag(at: int) -> tuple[float, int]:
+        gap = (means[at] - means[leader]) / scale
+        # The allowance keeps one unlucky run from putting a candidate out for good.
+        hope = noise / runs(at)
+        return (gap - hope) / math.sqrt(1 / runs(at) + 1 / runs(leader)), runs(at)
+
+    for _ in range(size):
+        closest = min(rivals, key=lag)
+        # Every comparison involves the leader, so it deserves a little more than any rival.
+        extra[leader if runs(leader) <= 1.2 * runs(closest) else closest] += 1
+    return extra

@@ -1,0 +1,32 @@
+"""Building the rounds that strategies return."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sweepd.model.sample import Planned, Round
+from sweepd.model.values import Params
+
+
+class Wanted(NamedTuple):
+    params: Params
+    repetition: int
+    build: str | None
+    role: str
+
+
+def shuffler(seed: int, round_number: int) -> random.Random:
+    """The same after a restart, and different in each round."""
+    return random.Random(f"{seed}/{round_number}")
+
+
+def shuffled_blocks(
+    blocks: Iterable[Sequence[Wanted]], rng: random.Random, together: int = 1
+) -> Round:
+    """The blocks run in turn, each in random order, so that drift favours none of its members."""
+    items: list[Planned] = []
+    for block in blocks:
+        planned = [Planned(len(items) + place, *wanted) for place, wanted in enumerate(block)]
+        rng.shuffle(planned)
+        items += planned
+    return Round(len(items), items, together)

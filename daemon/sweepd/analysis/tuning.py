@@ -1,0 +1,160 @@
+"""`[tune]`: a tuner proposes trials, and then the leaders are measured afresh."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from sweepd.analysis.objective import Goal
+from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.summary import median
+from sweepd.analysis.tally import (
+    LEADER,
+    TRIAL,
+    Tallies,
+    Tally,
+    broken_constraints,
+    constraint_excess,
+    point_key,
+)
+from sweepd.model.errors import Refused
+from sweepd.model.metric import Metric
+from sweepd.model.sample import Conclusion, Round, Sample
+from sweepd.model.search import Interval, Tune
+from sweepd.model.study import Study, Trial
+from sweepd.model.values import Params, label
+
+_MOST_BATCHES_OF_LEADERS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneStrategy:
+    workloads: Sequence[Params]
+    workload_names: Collection[str]
+    build: str | None
+    goal: Goal
+    tune: Tune
+    suggest: Callable[[Study], Params]
+    repetitions: int = 1
+    width: int = 1
+    """Trials proposed at once for each workload."""
+    allows: Callable[[Params], bool] = lambda params: True
+    """False for a point that the sweep excludes."""
+
+    tolerates_failures: bool = True
+    uses_cache: bool = True
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        tallies = Tallies(self.workload_names)
+        for sample in samples:
+            tallies.add(sample)
+        searches = [_Search(self, workload, tallies) for workload in self.workloads]
+        if blocks := [block for search in searches for block in search.blocks()]:
+            return shuffled_blocks(blocks, shuffler(self.tune.seed, number))
+        trials = sum(len(search.trials) for search in searches)
+        failure = "; ".join(filter(None, (search.failure() for search in searches)))
+        return Conclusion({"trials": trials}, failure, f"{trials} trials")
+
+
+class _Search:
+    """One workload's study, rebuilt from the samples in every round."""
+
+    def __init__(self, strategy: TuneStrategy, params: Params, tallies: Tallies) -> None:
+        self.strategy, self.tune, self.params = strategy, strategy.tune, params
+        workload = tallies.get(params)
+        self.tried, self.leaders = workload.with_role(TRIAL), workload.with_role(LEADER)
+        self.metrics = workload.metrics(tallies.seen)
+        measured = any(tally.succeeded for tally in self.tried)
+        self.objective: Metric | None = strategy.goal.ranked(self.metrics) if measured else None
+        self.trials = [self._as_trial(tally) for tally in self.tried]
+
+    def _as_trial(self, tally: Tally) -> Trial:
+        if self.objective and tally.can_win(self.objective):
+            excess = constraint_excess(tally, self.tune.constraints, self.metrics)
+            if len(excess) == len(self.tune.constraints):
+                return Trial(tally.params, "succeeded", median(tally.costs(self.objective)), excess)
+        return Trial(tally.params, "failed")
+
+    def blocks(self) -> Iterator[list[Wanted]]:
+        strategy = self.strategy
+        if not self.leaders and (points := self._new_points()):
+            role, repetitions = TRIAL, range(strategy.repetitions)
+        else:
+            # Repetition numbers of their own keep these runs from being the trial's cache hits.
+            first, runs = strategy.repetitions, max(self.tune.leader_runs, strategy.repetitions)
+            points, role, repetitions = self._new_leaders(), LEADER, range(first, first + runs)
+        for repetition in repetitions if points else ():
+            yield [Wanted(self.params | each, repetition, strategy.build, role) for each in points]
+
+    def _new_points(self) -> list[Params]:
+        points: list[Params] = []
+        trials = list(self.trials)
+        wanted = min(self.strategy.width, self.tune.trials - len(trials))
+        while len(points) < wanted and (point := self._next_point(trials)):
+            points.append(point)
+            trials.append(Trial(point, "pending"))
+        return points
+
+    def _next_point(self, trials: list[Trial]) -> Params | None:
+        """Excluded points join `trials` as failures, so that the tuner steers away from them."""
+        point = None if trials else self.tune.baseline_point()
+        for attempt in range(1000):
+            study = Study(self.tune.space, tuple(trials), self.tune.seed)
+            if point is None and attempt < 5 and len(trials) < study.size:
+                point = self._suggestion(study)
+            if point is None or not study.is_new(point):
+                point = study.random_new_point()
+            if point is None or self.strategy.allows(self.params | point):
+                return point
+            trials.append(Trial(point, "failed"))
+            point = None
+        return None
+
+    def _suggestion(self, study: Study) -> Params:
+        tuner = f"tune.tuner: {self.tune.tuner!r}"
+        try:
+            point = dict(self.strategy.suggest(study))
+            inside = study.holds(point)
+        except Exception as error:
+            raise Refused(f"{tuner} failed with {type(error).__name__}: {error}") from error
+        if not inside:
+            raise Refused(f"{tuner} proposed {label(point)}, which is outside the space")
+        return {
+            name: dimension.nearest(cast(float, point[name]))
+            if isinstance(dimension, Interval)
+            else point[name]
+            for name, dimension in study.space.items()
+        }
+
+    def _new_leaders(self) -> list[Params]:
+        """The best trials; and the next best, if none of those holds up when measured afresh."""
+        if self._has_winner() or len(self.leaders) >= _MOST_BATCHES_OF_LEADERS * self.tune.leaders:
+            return []
+        measured = {point_key(tally.params) for tally in self.leaders}
+        feasible = [t for t in self.trials if t.is_feasible and point_key(t.params) not in measured]
+        feasible.sort(key=lambda trial: math.inf if trial.cost is None else trial.cost)
+        points = [trial.params for trial in feasible[: self.tune.leaders]]
+        baseline = self.tune.baseline_point()
+        was_tried = {point_key(trial.params) for trial in self.trials}
+        if points and baseline and point_key(baseline) in was_tried - measured:
+            points = [each for each in points if point_key(each) != point_key(baseline)]
+            points.append(baseline)
+        return points
+
+    def _has_winner(self) -> bool:
+        return self.objective is not None and any(
+            tally.can_win(self.objective)
+            and not broken_constraints(tally, self.tune.constraints, self.metrics)
+            for tally in self.leaders
+        )
+
+    def failure(self) -> str:
+        if self._has_winner():
+            return ""
+        where = f" for {label(self.params)}" if self.params else ""
+        if self.leaders:
+            return f"no leader{where} succeeded and kept the constraints when measured afresh"
+        if any(trial.state == "succeeded" for trial in self.trials):
+            return f"none of {len(self.trials)} trials{where} kept the constraints"
+        reason = next((f": {tally.reason}" for tally in self.tried if tally.reason), "")
+        return f"none of {len(self.trials)} trials{where} succeeded{reason}"

@@ -1,0 +1,105 @@
+"""What `compare` and `bisect` found, for a terminal, a pull request or a spreadsheet."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from sweepd.cli.result_formats import (
+    Style,
+    page,
+    param_cells,
+    param_headings,
+    param_names,
+    percent,
+    quantity,
+)
+from sweepd.cli.sheets import csv_table, markdown_text, printable
+from sweepd.model.values import Json, label
+
+# A forge refuses a comment of more than about 65,000 characters.
+_MOST_ROWS = 200
+_ORDER = ["worse", "better", "missing", "added", "undecided", "same", "not judged"]
+_FIGURES = ["metric", "verdict", "unit", "base", "head", "change", "low", "high", "pairs"]
+
+
+def short(build: str) -> str:
+    return build[:12] if re.fullmatch(r"[0-9a-f]{40,64}", build) else build
+
+
+def format_comparison(answer: Json, style: Style) -> str:
+    if style == "json":
+        return json.dumps(answer, indent=2)
+    entries = [
+        *answer["comparisons"],
+        *(each | {"verdict": "not judged"} for each in answer["others"]),
+        *(each | {"verdict": kind} for kind in ("added", "missing") for each in answer[kind]),
+    ]
+    entries.sort(key=lambda entry: _ORDER.index(entry["verdict"]))
+    names = param_names(entry["params"] for entry in entries)
+    if style == "csv":
+        cells = ([*map(e["params"].get, names), *map(e.get, _FIGURES)] for e in entries)
+        return csv_table([*param_headings(names, _FIGURES), *_FIGURES], cells)
+    header = [*names, "metric", "base", "head", "change", "95% interval", "pairs", "verdict"]
+    rows = [
+        [
+            *param_cells(entry["params"], names),
+            entry["metric"],
+            *(quantity(entry[side], entry["unit"]) for side in ("base", "head")),
+            percent(entry["change"]),
+            _interval(entry),
+            str(entry["pairs"]),
+            entry["verdict"],
+        ]
+        for entry in entries[:_MOST_ROWS]
+    ]
+    notes = list(_comparison_notes(answer, len(entries) - len(rows)))
+    body = page(style, header, rows, range(len(names) + 1, len(header) - 1), notes)
+    verdict = "failed" if answer.get("failure") else answer["verdict"]
+    title = f"{short(answer['head'])} against {short(answer['base'])}: {verdict}"
+    heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
+    return f"{heading}\n\n{body}".rstrip()
+
+
+def _interval(entry: Json) -> str:
+    if entry["high"] is None:
+        return "-"
+    return f"{percent(entry['low'])} to {percent(entry['high'])}"
+
+
+def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:
+    if hidden:
+        yield f"{hidden} more rows are not shown; --format csv or json has them."
+    if answer.get("failure"):
+        yield answer["failure"]
+        return
+    if answer["failed_items"]:
+        yield f"{answer['failed_items']} items failed, and their pairs are left out."
+    if any(each["verdict"] == "undecided" for each in answer["comparisons"]):
+        yield (
+            "Undecided: the pairs ran out before the noise allowed a verdict. Raise "
+            "compare.max_pairs or the metric's min_effect, or use a quieter machine."
+        )
+    elif answer["verdict"] == "undecided":
+        yield "Undecided: the head no longer gives a metric that is judged."
+
+
+def format_bisection(answer: Json) -> str:
+    lines = [f"{answer['culprit']} is the culprit" if answer["culprit"] else answer["reason"]]
+    ends = answer["ends"]["comparisons"]
+    if answer["metric"]:
+        ends = [
+            e for e in ends if (e["metric"], e["params"]) == (answer["metric"], answer["params"])
+        ]
+    if answer["culprit"] or answer["change"] is not None:
+        lines.append(f"At the step: {_change_line(answer)}")
+    lines += [f"End to end: {_change_line(entry)}" for entry in ends[:10]]
+    if answer["suspects"]:
+        lines += ["Suspects, oldest first:", *(f"  {commit}" for commit in answer["suspects"])]
+    if answer["skipped"]:
+        lines.append(f"Skipped, as they fail: {' '.join(map(short, answer['skipped']))}")
+    return "\n".join(map(printable, lines))
+
+
+def _change_line(entry: Json) -> str:
+    subject = " ".join(filter(None, [entry["metric"], label(entry["params"])]))
+    return f"{subject} {percent(entry['change'])} ({_interval(entry)}), {entry['verdict']}"

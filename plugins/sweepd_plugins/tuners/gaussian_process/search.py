@@ -1,0 +1,182 @@
+"""Choosing the next trial: the most expected improvement, if it runs and keeps the constraints."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from sweepd.plugin import Interval, Params, Study, Trial
+from sweepd_plugins.tuners.gaussian_process.regression import Array, Process
+
+_OPENING_TRIALS = 10
+_FEWEST_TO_MODEL = 3
+# Fitting costs the cube of this.
+_MOST_TO_MODEL = 150
+_LAST_RESORT = 1e6
+# A fitted process is too sure of itself, and would settle before it has reached the bottom.
+_CURIOSITY = 2.0
+_SPREADS = (0.1, 0.03, 0.01, 0.002)
+
+
+def suggest(study: Study) -> Params:
+    rng = np.random.default_rng([study.seed, len(study.trials)])
+    succeeded = [trial for trial in study.trials if trial.state == "succeeded"]
+    opening = min(_OPENING_TRIALS, 3 + 3 * len(study.space))
+    cube = _Cube(study)
+    if len(study.trials) < opening or len(succeeded) < _FEWEST_TO_MODEL:
+        # In many dimensions most uniform points lie near an edge, where they teach least.
+        # Once the opening has failed to find what works, the edges get their turn.
+        inward = 2 if len(study.trials) < opening else 1
+        points = cube.snap(rng.beta(inward, inward, (30, len(study.space))))
+        scores = _clearance(points, cube.of(study.trials))
+    else:
+        points, scores = _climb(_Promise(study, cube), cube, rng)
+    ranked = (study.point_at(points[at].tolist()) for at in np.argsort(-scores, kind="stable"))
+    return next(filter(study.is_new, ranked), None) or study.random_new_point() or {}
+
+
+def _clearance(points: Array, tried: Array) -> Array:
+    """Opening trials keep apart. A cap on the reward stops them from seeking out the corners."""
+    distances = np.linalg.norm(points[:, None] - tried[None], axis=2).min(axis=1, initial=np.inf)
+    return np.asarray(np.minimum(distances, np.sort(distances)[len(distances) // 2]))
+
+
+def _climb(promise: "_Promise", cube: "_Cube", rng: np.random.Generator) -> tuple[Array, Array]:
+    """Random points, then ever smaller moves from the best. This suits mixed spaces too."""
+    width = len(cube.categorical)
+    points = np.r_[cube.snap(rng.random((600, width))), promise.leaders]
+    scores = promise(points)
+    for spread in _SPREADS:
+        starts = np.r_[points[np.argsort(-scores)[:4]], promise.leaders[:2]].repeat(50, axis=0)
+        moved = starts + spread * rng.standard_normal(starts.shape)
+        jumps = rng.random(starts.shape) < np.where(cube.discrete, 0.5, 0.1) / width
+        moved = cube.snap(np.where(jumps, rng.random(starts.shape), moved.clip(0, 1)))
+        points, scores = np.r_[points, moved], np.r_[scores, promise(moved)]
+    return points, scores
+
+
+class _Cube:
+    """The space as a unit cube. A list of numbers keeps its order; other lists are categories."""
+
+    def __init__(self, study: Study) -> None:
+        self._space = study.space
+        dimensions = study.space.values()
+        self.categorical = np.array([not _is_ordered(each) for each in dimensions])
+        self.discrete = np.array([not isinstance(d, Interval) or bool(d.size) for d in dimensions])
+
+    def of(self, trials: Sequence[Trial]) -> Array:
+        rows = [
+            [
+                dimension.share(cast(float, trial.params[name]))
+                if isinstance(dimension, Interval)
+                else ([*map(repr, dimension)].index(repr(trial.params[name])) + 0.5)
+                / len(dimension)
+                for name, dimension in self._space.items()
+            ]
+            for trial in trials
+        ]
+        return np.array(rows).reshape(len(rows), len(self._space))
+
+    def snap(self, points: Array) -> Array:
+        """Move points onto values that can be tried, so that the model judges what would run."""
+        for column, dimension in enumerate(self._space.values()):
+            if not isinstance(dimension, Interval):
+                count = len(dimension)
+                points[:, column] = (
+                    (points[:, column] * count // 1).clip(0, count - 1) + 0.5
+                ) / count
+            elif dimension.size:
+                shares, back = np.unique(points[:, column].round(3), return_inverse=True)
+                snapped = [dimension.share(dimension.at(share)) for share in shares.tolist()]
+                points[:, column] = np.array(snapped)[back]
+        return points
+
+
+def _is_ordered(dimension: Interval | Sequence[object]) -> bool:
+    if isinstance(dimension, Interval):
+        return True
+    numbers = [each for each in dimension if type(each) in (int, float)]
+    ascending = sorted(cast(list[float], numbers))
+    return len(dimension) > 2 and list(dimension) in (ascending, ascending[::-1])
+
+
+class _Promise:
+    """The log of the expected improvement times the chance of a usable result."""
+
+    def __init__(self, study: Study, cube: _Cube) -> None:
+        ended = _worth_modelling([trial for trial in study.trials if trial.state != "pending"])
+        succeeded = [trial for trial in ended if trial.state == "succeeded"]
+        points, costs = cube.of(succeeded), _evened(np.array([t.cost for t in succeeded]))
+        # Expecting the worst of the unknown keeps the search out of far corners.
+        self._cost = Process(points, costs, cube.categorical, far_away=costs.max())
+        self._limits = [
+            Process(
+                points, _softened(np.array([t.excess[name] for t in succeeded])), cube.categorical
+            )
+            for name in succeeded[0].excess
+        ]
+        if len(succeeded) < len(ended):
+            failures = np.array([1.0 if trial.state == "failed" else -1.0 for trial in ended])
+            self._limits.append(Process(cube.of(ended), failures, cube.categorical))
+        # The model's view of the best trial, since the best measurement was partly luck.
+        believed = self._cost.predict(points)[0]
+        feasible = np.array([trial.is_feasible for trial in succeeded])
+        self._to_beat = believed[feasible].min() if feasible.any() else None
+        self.leaders = points[np.lexsort((believed, ~feasible))[:5]]
+        # Failed and pending points are taken to hold no gain, or they would stay tempting.
+        others = [t for t in ended if t.state == "failed"]
+        others += [t for t in study.trials if t.state == "pending"]
+        if others:
+            unknown = cube.of(others)
+            floor = -np.inf if self._to_beat is None else self._to_beat
+            self._cost.suppose(unknown, self._cost.predict(unknown)[0].clip(floor))
+
+    def __call__(self, points: Array) -> Array:
+        mean, deviation = self._cost.predict(points)
+        deviation *= _CURIOSITY
+        if self._to_beat is None:
+            score = np.log(deviation)
+        else:
+            score = np.log(deviation) + _log_improvement((self._to_beat - mean) / deviation)
+        for limit in self._limits:
+            excess, doubt = limit.predict(points)
+            score += log_ndtr(-excess / doubt)
+            if self._to_beat is not None:
+                # Forbidden ground is never measured, so its promise would never fade.
+                score -= _LAST_RESORT * (excess > -doubt / 2)
+        return score
+
+
+def _log_improvement(lead: Array) -> Array:
+    """log E[max(0, lead + Z)] for a standard normal Z; far behind, its asymptote."""
+    near = lead.clip(-6)
+    exact = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi))
+    return np.asarray(exact - (lead**2 - near**2) / 2)
+
+
+def _worth_modelling(trials: Sequence[Trial]) -> list[Trial]:
+    """Of a long study: the best trials, and an even sample of all."""
+    if len(trials) <= _MOST_TO_MODEL:
+        return list(trials)
+    order = sorted(
+        range(len(trials)),
+        key=lambda at: (not trials[at].is_feasible, trials[at].cost is None, trials[at].cost or 0),
+    )
+    even = np.linspace(0, len(trials) - 1, _MOST_TO_MODEL // 2).astype(int)
+    return [trials[at] for at in sorted({*order[: _MOST_TO_MODEL // 2], *even.tolist()})]
+
+
+def _evened(costs: Array) -> Array:
+    """Times span orders of magnitude and their noise is relative, so they go by their logs.
+
+    Rates come negated. Their logs would magnify the worst results, so they go by their roots.
+    """
+    if costs.min() > 0:
+        return np.log(costs)
+    return -np.sqrt(-costs) if costs.max() <= 0 else costs / np.abs(costs).max()
+
+
+def _softened(excess: Array) -> Array:
+    """Keep the sign, and stop a wild miss from drowning the near ones."""
+    return np.asarray(np.arcsinh(excess / (np.median(np.abs(excess)) or 1)))

@@ -1,0 +1,179 @@
+import itertools
+import json
+import random
+import statistics
+
+import pytest
+
+from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.objective import Goal
+from sweepd.analysis.paired import PairedTest
+from sweepd.model.errors import Refused
+from sweepd.model.metric import Metric
+from sweepd.model.metric_rules import MetricRule
+from tests.support.samples import play, seconds
+
+
+def compare(measure, **keys):
+    keys = {"points": [{}], "goal": Goal(), "seed": 1, "max_pairs": 50} | keys
+    conclusion, _ = play(lambda: CompareStrategy(base="old", head="new", **keys), measure)
+    json.dumps(conclusion.answer, allow_nan=False)
+    return conclusion.answer | {"failure": conclusion.failure}
+
+
+def builds(base, head, noise=0.0, seed=0):
+    rng = random.Random(seed)
+    return lambda item: (head if item.build == "new" else base) * rng.gauss(1, noise)
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdict", "change"),
+    [
+        (100, 105, "worse", 0.05),
+        (100, 102, "worse", 0.02),
+        (100, 50, "better", -0.5),
+        (100, 101, "same", 0.01),
+        (100, 100, "same", 0),
+        (0, 0, "same", 0),
+        (0, 3, "worse", None),
+        (3, 0, "better", -1),
+    ],
+)
+def test_exact_measurements_get_a_quick_verdict(base, head, verdict, change):
+    answer = compare(builds(base, head))
+    (found,) = answer["comparisons"]
+    assert (answer["verdict"], found["base"], found["head"], found["pairs"]) == (
+        verdict,
+        base,
+        head,
+        6,
+    )
+    assert [found[key] for key in ("change", "low", "high")] == pytest.approx(
+        [change] * 3, abs=1e-6
+    )
+
+
+def test_less_is_worse_when_higher_is_better():
+    measure = builds(100, 90)
+    answer = compare(
+        lambda item: [Metric("rate", measure(item), "1/s", "higher")], goal=Goal("rate")
+    )
+    assert (answer["verdict"], answer["comparisons"][0]["change"]) == ("worse", pytest.approx(-0.1))
+
+
+def test_a_five_percent_change_is_found_soon_with_an_interval_that_holds_it():
+    found = [compare(builds(1, 1.05, 0.03, seed))["comparisons"][0] for seed in range(60)]
+    assert {each["verdict"] for each in found} == {"worse"}
+    assert statistics.median(each["pairs"] for each in found) <= 12
+    assert all(0 < each["low"] <= each["change"] for each in found)
+    assert sum(each["low"] <= 0.05 <= each["high"] for each in found) >= 57
+
+
+@pytest.mark.parametrize("tail", [random.Random.normalvariate, random.Random.lognormvariate])
+def test_looking_after_every_pair_raises_few_false_alarms(tail):
+    rng, alarms = random.Random(0), 0
+    for _ in range(200):
+        ratios = [tail(rng, 0, 2) - tail(rng, 0, 2) for _ in range(40)]
+        tests = (PairedTest(ratios[:count]) for count in range(1, 41))
+        alarms += any(test.shows(1) or test.shows(-1) for test in tests)
+    assert alarms <= 10
+
+
+def test_a_machine_that_slows_with_each_call_is_not_blamed_on_the_head():
+    def verdict(seed):
+        calls = itertools.count()
+        return compare(lambda item: 1.03 ** next(calls), seed=seed, max_pairs=20)["verdict"]
+
+    assert sum(verdict(seed) in ("worse", "better") for seed in range(40)) <= 2
+
+
+def test_among_200_noisy_metrics_only_the_steady_one_that_worsened_is_flagged():
+    rng, steady = random.Random(0), builds(1, 1.05, 0.005)
+
+    def measure(item):
+        noisy = [seconds(rng.gauss(1, 0.1), "t", bench=str(n)) for n in range(200)]
+        return [*noisy, seconds(steady(item), "t", bench="steady")]
+
+    answer = compare(measure, goal=Goal("t"), max_pairs=25)
+    flagged = [c["metric"] for c in answer["comparisons"] if c["verdict"] in ("worse", "better")]
+    assert (answer["verdict"], flagged) == ("worse", ["t{bench=steady}"])
+
+
+def test_only_undecided_points_get_more_pairs():
+    noisy = builds(1, 1, 0.2)
+    answer = compare(
+        lambda item: noisy(item) if item.params["noisy"] else 1,
+        points=[{"noisy": False}, {"noisy": True}],
+        max_pairs=20,
+    )
+    found = [(each["verdict"], each["pairs"]) for each in answer["comparisons"]]
+    assert (answer["verdict"], found) == ("undecided", [("same", 8), ("undecided", 20)])
+
+
+def test_gates_and_min_effect_decide_what_counts():
+    grown = builds(1, 1.1)
+
+    def verdict(**rule):
+        goal = Goal("wall_time", {"p99": MetricRule(**rule)})
+        answer = compare(lambda item: [seconds(1), seconds(grown(item), "p99")], goal=goal)
+        return answer["verdict"], [each["metric"] for each in answer["others"]]
+
+    assert verdict() == ("same", ["p99"])
+    assert verdict(gate=True) == ("worse", [])
+    assert verdict(gate=True, min_effect=0.2) == ("same", [])
+
+
+def test_every_benchmark_of_the_primary_metric_is_judged_and_changes_of_cast_are_listed():
+    def measure(item):
+        new = item.build == "new"
+        first = Metric("t", 1, "seconds", "lower", {"b": "first"}, primary=True)
+        return [first, seconds(1 + new, "t", b="second"), seconds(1, "t", b=item.build)]
+
+    answer = compare(measure)
+    assert answer["verdict"] == "worse"
+    assert [(m["metric"], m["base"], m["head"]) for m in answer["added"]] == [("t{b=new}", None, 1)]
+    assert [each["metric"] for each in answer["missing"]] == ["t{b=old}"]
+
+
+def test_a_gated_metric_that_vanishes_is_no_pass():
+    answer = compare(
+        lambda item: [seconds(1), *([seconds(1, "p99")] if item.build == "old" else [])],
+        goal=Goal("wall_time", {"p99": MetricRule(gate=True)}),
+    )
+    assert answer["verdict"] == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("measure", "keys", "failure"),
+    [
+        (
+            lambda item: "exit 1" if item.build == "new" else 1,
+            {},
+            "head new: item 1 failed: exit 1",
+        ),
+        (lambda item: "exit 1", {"allows_failures": True}, "nothing was measured"),
+        (lambda item: "setup failed", {"allows_failures": True}, "base old: item 0 failed"),
+        (lambda item: [], {}, "nothing was measured"),
+        (lambda item: 1, {"goal": Goal("absent")}, "no pair gave absent"),
+        (lambda item: 1, {"points": []}, "nothing was measured"),
+    ],
+)
+def test_nothing_measured_is_never_a_pass(measure, keys, failure):
+    answer = compare(measure, **keys)
+    assert failure in answer["failure"]
+    assert answer["verdict"] == "undecided"
+
+
+def test_allowed_failures_only_cost_their_pairs():
+    answer = compare(lambda item: "exit 1" if item.repetition == 0 else 1, allows_failures=True)
+    assert (answer["verdict"], answer["failure"], answer["failed_items"]) == ("same", "", 2)
+
+
+def test_too_small_a_budget_is_undecided_with_no_interval():
+    (found,) = compare(builds(1, 2), max_pairs=3)["comparisons"]
+    assert (found["verdict"], found["change"], found["high"]) == ("undecided", 1, None)
+
+
+def test_a_judged_metric_needs_a_direction():
+    with pytest.raises(Refused, match=r"metrics\.size\.better"):
+        compare(lambda item: [Metric("size", 1, "bytes", None)], goal=Goal("size"))
