@@ -1,0 +1,40 @@
+import random
+
+import pytest
+
+from sweepd.testing.executor import ExecutorContract
+from sweepd.testing.executor_driver import MemoryStorage
+from sweepd_plugins.executors.swarming.config import SwarmingConfig
+from sweepd_plugins.executors.swarming.executor import SwarmingExecutor
+from sweepd_plugins.executors.swarming.settings import SwarmingSettings
+from tests.support.minio import Minio
+
+
+class TestSwarming(ExecutorContract):
+    """One call in ten meets a fault, which the contract must not notice."""
+
+    @pytest.fixture
+    def storage(self, request, tmp_path):
+        """Only one test needs an S3 server, and the rest should run where there is none."""
+        if "an_object" not in request.node.name:
+            yield MemoryStorage()
+            return
+        with Minio(tmp_path / "minio") as minio:
+            yield minio.storage()
+
+    @pytest.fixture
+    def secret(self):
+        return "password", "correct horse $battery"
+
+    @pytest.fixture
+    def shape_defaults(self):
+        return {"settings": SwarmingSettings(), "image": "ignored:latest"}
+
+    @pytest.fixture
+    def make_executor(self, server, secret, tmp_path):
+        name, value = secret
+        (tmp_path / name).write_text(value)
+        choose = random.Random(1).choice
+        server.pick_fault = lambda method: choose(["lost reply", "bare 404", 13, *[None] * 27])
+        keys = server.config(poll_interval=0.05, secrets={name: {"file": str(tmp_path / name)}})
+        return lambda context: SwarmingExecutor(SwarmingConfig.model_validate(keys), context)
