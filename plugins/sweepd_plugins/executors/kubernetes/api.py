@@ -1,0 +1,178 @@
+"""Calls to the API server, on plain JSON, with each failure sorted into "later" or "never"."""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+
+from sweepd.plugin import Json, Refused, TryLater
+from sweepd_plugins.executors.kubernetes.connection import Connection
+
+CALL_SECONDS = 30
+"""The server is told this too, so a call that has not landed by then never will."""
+_PAGE = 500
+_RELOAD_SECONDS = 10
+
+
+class ApiRefusal(Refused):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"Kubernetes refused: {message}")
+        self.status = status
+
+
+def path_of(plural: str, namespace: str | None, api_version: str = "v1") -> str:
+    root = "/apis" if "/" in api_version else "/api"
+    return f"{root}/{api_version}{f'/namespaces/{namespace}' if namespace else ''}/{plural}"
+
+
+class Stream:
+    """A response that is read as it comes, and that another thread can break off."""
+
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        self._response = response
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            yield from self._response.stream(2**16)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise TryLater(f"a stream from Kubernetes broke: {error}") from None
+        finally:
+            self._response.close()
+            self._response.release_conn()
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError, ValueError, RuntimeError):  # it has ended by itself
+            self._response.shutdown()
+
+
+class Api:
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect = connect
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._loaded_at = 0.0
+        self._clock_offset = 0.0
+
+    @property
+    def namespace(self) -> str:
+        return self._connected().namespace
+
+    def now(self) -> float:
+        """The cluster's time, to within a second or so, for comparing with its timestamps."""
+        return time.time() + self._clock_offset
+
+    def get(self, path: str, **query: Any) -> Json | None:
+        return self._if_present("GET", path, query)
+
+    def items(self, path: str, **query: Any) -> Iterator[Json]:
+        for page in self.pages(path, **query):
+            yield from page["items"]
+
+    def pages(self, path: str, **query: Any) -> Iterator[Json]:
+        query["limit"] = _PAGE
+        while True:
+            page = self._call("GET", path, query)
+            yield page
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def create(self, path: str, body: Json) -> Json:
+        """Strict, or a misspelt field would be dropped and the wrong thing measured."""
+        return self._call("POST", path, {"fieldValidation": "Strict"}, body)
+
+    def patch(self, path: str, body: Json) -> Json | None:
+        return self._if_present("PATCH", path, {}, body)
+
+    def delete(self, path: str, propagation: str = "Background", **query: Any) -> None:
+        """One object, or with `labelSelector` all that match."""
+        self._if_present("DELETE", path, {"propagationPolicy": propagation, **query})
+
+    def stream(self, path: str, silence: float, **query: Any) -> Stream:
+        """Reading raises `TryLater` after `silence` seconds without a byte."""
+        return Stream(self._request("GET", path, query, None, silence, preload=False))
+
+    def _if_present(
+        self, method: str, path: str, query: Json, body: Json | None = None
+    ) -> Json | None:
+        try:
+            return self._call(method, path, query, body)
+        except ApiRefusal as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    def _call(self, method: str, path: str, query: Json, body: Json | None = None) -> Json:
+        query = {**query, "timeout": f"{CALL_SECONDS}s"}
+        response = self._request(method, path, query, body, CALL_SECONDS + 2, preload=True)
+        with contextlib.suppress(ValueError):
+            if isinstance(answer := json.loads(response.data), dict):
+                return answer
+        raise TryLater(f"the answer to {method} {path} is not from a Kubernetes API server")
+
+    def _request(
+        self, method: str, path: str, query: Json, body: Json | None, silence: float, preload: bool
+    ) -> urllib3.BaseHTTPResponse:
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Content-Type": f"application/{kind}", "User-Agent": "sweepd"}
+
+        def send(connection: Connection) -> urllib3.BaseHTTPResponse:
+            return connection.pool.request(
+                method,
+                f"{connection.host}{path}?{urlencode(query)}",
+                body=None if body is None else json.dumps(body),
+                headers=headers | connection.credentials(),
+                timeout=urllib3.Timeout(connect=10, read=silence),
+                retries=False,
+                preload_content=preload,
+            )
+
+        connection = self._connected()
+        try:
+            response = send(connection)
+            if response.status == 401:
+                response.drain_conn()
+                response = send(self._connected(stale=connection))
+            if response.status >= 300:
+                raise _failure(response)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            # A renewed certificate or a new address looks just like an outage.
+            if time.monotonic() - self._loaded_at > _RELOAD_SECONDS:
+                self._connected(stale=connection)
+            raise TryLater(f"cannot reach Kubernetes at {connection.host}: {error}") from None
+        if date := response.headers.get("Date"):
+            with contextlib.suppress(ValueError):
+                self._clock_offset = parsedate_to_datetime(date).timestamp() - time.time()
+        return response
+
+    def _connected(self, stale: Connection | None = None) -> Connection:
+        with self._lock:
+            if self._connection is None or self._connection is stale:
+                self._loaded_at = time.monotonic()
+                try:
+                    self._connection = self._connect()
+                except Refused as refusal:
+                    if stale is None:
+                        raise
+                    # It has worked before, so the file is probably just being rewritten.
+                    raise TryLater(str(refusal)) from None
+            return self._connection
+
+
+def _failure(response: urllib3.BaseHTTPResponse) -> Exception:
+    status = response.status
+    try:
+        message = json.loads(response.data)["message"]
+    except (ValueError, KeyError, TypeError):
+        message = f"HTTP {status} {response.data[:200].decode(errors='replace')}".strip()
+    if status == 401:
+        return TryLater("Kubernetes does not accept the credentials; renew them in the kubeconfig")
+    if status in (408, 410, 429) or (status >= 500 and "too large" not in message):
+        return TryLater(f"Kubernetes cannot answer now: {message}")
+    return ApiRefusal(status, message)

@@ -1,0 +1,94 @@
+"""What a pod's state means for its item, in words that a person can act on."""
+
+import re
+import time
+
+from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.launcher import JobEnd
+
+PULL_PATIENCE_SECONDS = 120.0
+"""The kubelet retries a failing pull by itself. After this long the attempt is charged."""
+
+_NO_SUCH_IMAGE = re.compile(
+    r"^(InvalidImageName|ErrImageNeverPull)|not found|manifest unknown|name unknown"
+    r"|does not exist|access denied|unauthorized|forbidden|no match for platform",
+    re.IGNORECASE,
+)
+_IMAGE_TROUBLE = ("ErrImage", "ImagePull", "InvalidImageName")
+_OWN_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral")
+_NO_SUCH_PROGRAM = re.compile(
+    r"^(StartError|ContainerCannotRun|CreateContainerError).*(exec: |executable file)"
+)
+
+
+def lacks_program(pod: Pod) -> bool:
+    """containerd reports this as an exit, and CRI-O as a wait."""
+    return bool(_NO_SUCH_PROGRAM.search(pod.exit_reason or pod.waiting))
+
+
+def has_image_trouble(pod: Pod) -> bool:
+    return pod.waiting.startswith(_IMAGE_TROUBLE)
+
+
+def why_waiting(pod: Pod) -> str:
+    return pod.unschedulable or pod.waiting or "waiting for a node to start the pod"
+
+
+def ending(pod: Pod) -> JobEnd:
+    """How a pod that is `over` ended."""
+    code = pod.exit_code
+    trouble = "" if pod.stopped else pod.trouble
+    if trouble.startswith("DeadlineExceeded"):
+        return JobEnd("timed_out" if pod.started_at else "expired", trouble, code)
+    if _OWN_STORAGE_LIMIT.search(trouble):
+        return JobEnd("failed", f"{trouble} Write less, or raise the limit", code)
+    if _was_interrupted(pod):
+        cause = f"evicted ({pod.disruption})" if pod.disruption else "deleted by someone else"
+        return JobEnd("infra_failed", f"pod {pod.name} was {cause}")
+    if trouble:
+        return JobEnd("infra_failed", f"pod {pod.name} failed on {pod.node}: {trouble}")
+    if pod.exit_reason.startswith("OOMKilled"):
+        return JobEnd("out_of_memory", "OOMKilled: raise `resources.memory`", code)
+    if lacks_program(pod):
+        return JobEnd("failed", pod.exit_reason or pod.waiting, 127)
+    if code is None and pod.failed_init:
+        return JobEnd("failed", f"init container {pod.failed_init!r} failed")
+    if code is None:
+        return JobEnd("lost", f"pod {pod.name} vanished, and how it ended is not known")
+    if not pod.started_at:
+        return JobEnd("infra_failed", pod.exit_reason)
+    return plain_exit(pod)
+
+
+def plain_exit(pod: Pod) -> JobEnd:
+    code = pod.exit_code
+    return JobEnd("failed", f"exit code {code}", code) if code else JobEnd("succeeded", "", 0)
+
+
+def _was_interrupted(pod: Pod) -> bool:
+    """Exit 0 proves nothing then: many programs answer TERM with it."""
+    if pod.deleted_at:
+        return pod.finished_at is None or pod.finished_at >= pod.deleted_at
+    return bool(pod.disruption)
+
+
+class StartWatch:
+    """Tells when a waiting pod is never going to start."""
+
+    def __init__(self) -> None:
+        self._pull_failing_since: dict[str, float] = {}
+
+    def dead_end(self, pod: Pod) -> JobEnd | None:
+        if lacks_program(pod):
+            return ending(pod)
+        if pod.waiting.startswith("CreateContainerConfigError") and "timed out" not in pod.waiting:
+            return JobEnd("rejected", pod.waiting)
+        if not has_image_trouble(pod):
+            return None
+        if _NO_SUCH_IMAGE.search(pod.waiting):
+            mend = "check `image`, `image_pull_policy` and the pull secrets"
+            return JobEnd("rejected", f"{pod.waiting}; {mend}")
+        since = self._pull_failing_since.setdefault(pod.uid, time.monotonic())
+        if time.monotonic() - since >= PULL_PATIENCE_SECONDS:
+            return JobEnd("infra_failed", pod.waiting)
+        return None

@@ -1,0 +1,233 @@
+"""A batch as one Indexed Job, whose pods run the launcher."""
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
+
+from sweepd.plugin import Json, Observation
+from sweepd_plugins.executors import launcher
+from sweepd_plugins.executors.kubernetes import names, payload, podspec
+from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, lacks_program
+from sweepd_plugins.executors.kubernetes.events import is_refused_pod
+from sweepd_plugins.executors.kubernetes.launched import LaunchedJob, no_shell
+from sweepd_plugins.executors.kubernetes.pods import Pod, condition, discard, explain
+from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
+from sweepd_plugins.executors.launcher import JobEnd
+
+_VOLUME = "sweepd-payload"
+_ENDS_PER_POLL = 1000
+_PULL_SECONDS = 1800
+"""A pod's deadline runs while its image is pulled."""
+
+
+class IndexedJob:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._batch = batch = site.batch
+        self._jobs = site.path("jobs", JOB_API)
+        self._path = f"{self._jobs}/{batch.name}"
+        self._number_of = {task.position: at for at, job in enumerate(batch.jobs) for task in job}
+        self._staging = payload.staging_for(batch, site.context.storage, site.folder)
+        self._lock = threading.Lock()
+        self._launched: dict[int, LaunchedJob] = {}
+        self._starts = StartWatch()
+        self._absences = launcher.Absences(grace_seconds=1, polls=2)
+        self._job: Json | None = None
+        """As it stood just before its pods were last listed."""
+
+    def launch(self, cancelled: Set[int]) -> None:
+        site = self._site
+        job = site.api.get(self._path)
+        if job is None:
+            content = payload.build(self._batch, self._staging, site.folder)
+            for at, data in enumerate(content.config_maps):
+                config_map = {
+                    "apiVersion": "v1",
+                    "kind": "ConfigMap",
+                    "metadata": {
+                        "name": f"{self._batch.name}-{at}",
+                        "labels": podspec.own_labels(self._batch),
+                    },
+                    "immutable": True,
+                    "binaryData": data,
+                }
+                site.create(site.path("configmaps"), config_map)
+            job = site.create(self._jobs, self._body(content))
+        # Owned by the Job, they go with it if its time to live runs out.
+        owner = {"apiVersion": JOB_API, "kind": "Job", "name": self._batch.name}
+        change = {"metadata": {"ownerReferences": [owner | {"uid": job["metadata"]["uid"]}]}}
+        for volume in job["spec"]["template"]["spec"]["volumes"]:
+            for source in volume["projected"]["sources"] if volume["name"] == _VOLUME else ():
+                site.api.patch(f"{site.path('configmaps')}/{source['configMap']['name']}", change)
+
+    def poll(self, pending: Set[int], cancelled: Set[int]) -> Sequence[Observation]:
+        site = self._site
+        waiting = sorted({self._number_of[position] for position in pending})
+        stopping = not cancelled.isdisjoint(waiting)
+        listed = stopping or site.watch.listing_is_due(self._batch.name)
+        if listed:
+            self._job = site.api.get(self._path)
+            if self._job and stopping and cancelled >= set(waiting):
+                # No more pods are made, and those that run stay until their logs are read.
+                site.api.delete(self._path, propagation="Orphan")
+            site.watch.list(self._batch.name, site.namespace)
+        pods: dict[int, list[Pod]] = defaultdict(list)
+        for pod in site.watch.pods(self._batch.name):
+            if pod.index is not None and pod.index < len(self._batch.jobs):
+                pods[pod.index].append(pod)
+
+        found: list[Observation] = []
+        podless = []
+        for number in waiting:
+            if len(found) >= _ENDS_PER_POLL + self._batch.width:
+                site.wake()
+                break
+            known = number in pods or (listed and self._is_remembered(number))
+            chosen = self._open(number).choose(pods.get(number, ())) if known else None
+            if chosen is None:
+                podless.append(number)
+            elif chosen.started_at or chosen.over or number in cancelled:
+                found += self._open(number).observe(chosen, pending, number in cancelled)
+            elif end := self._starts.dead_end(chosen):
+                end = no_shell(chosen) if lacks_program(chosen) else end
+                if end.outcome == "rejected" and not _any_started(pods):
+                    # All its pods are alike, so the rest would only fail in turn.
+                    return [one for at in waiting for one in self._end(at, pending, end, pods)]
+                found += self._end(number, pending, end, pods)
+            else:
+                found.append(self._queued(number, site.warnings.why_waiting(chosen), chosen))
+        if listed:
+            found += self._without_pods(podless, pending, cancelled, pods)
+        self._tidy(pods, set(waiting), cancelled)
+        return [observation for observation in found if observation.position in pending]
+
+    def log(self, position: int, offset: int) -> Iterator[bytes]:
+        return self._open(self._number_of[position]).reader.log(position, offset)
+
+    def remove(self) -> bool:
+        site = self._site
+        for launched in list(self._launched.values()):
+            launched.follower.close()
+        site.api.delete(self._jobs, labelSelector=site.selector)
+        site.api.delete(site.path("configmaps"), labelSelector=site.selector)
+        if self._staging:
+            self._staging.delete()
+        return site.api.get(self._path) is None
+
+    def _body(self, content: payload.Payload) -> Json:
+        batch, shape = self._batch, self._batch.shape
+        template = podspec.own_template(batch, content.command, launcher.stop_time(shape))
+        sources = [
+            {"configMap": {"name": f"{batch.name}-{at}"}} for at in range(len(content.config_maps))
+        ]
+        container = {
+            "name": names.MAIN,
+            "env": podspec.variables({"TMPDIR": podspec.WORK}),
+            "volumeMounts": [{"name": _VOLUME, "mountPath": payload.MOUNT, "readOnly": True}],
+        }
+        spec: Json = {
+            "containers": [container],
+            "volumes": [{"name": _VOLUME, "projected": {"sources": sources}}],
+        }
+        if deadline := launcher.job_deadline(shape, max(map(len, batch.jobs))):
+            spec["activeDeadlineSeconds"] = min(math.ceil(deadline) + _PULL_SECONDS, 2**31 - 1)
+        template = podspec.merged(template, {"spec": spec})
+        return {
+            "apiVersion": JOB_API,
+            "kind": "Job",
+            "metadata": {"name": batch.name, **podspec.metadata(batch)},
+            "spec": {
+                "completionMode": "Indexed",
+                "completions": len(batch.jobs),
+                "parallelism": min(batch.width, len(batch.jobs)),
+                # Retries are the engine's. A limit for each index keeps the others going.
+                "backoffLimitPerIndex": 0,
+                "podReplacementPolicy": "Failed",
+                "ttlSecondsAfterFinished": JOB_TTL_SECONDS,
+                "template": podspec.customised(template, batch, self._site.secrets),
+            },
+        }
+
+    def _is_remembered(self, number: int) -> bool:
+        return (self._site.folder / f"{number}.pod").exists()
+
+    def _open(self, number: int) -> LaunchedJob:
+        with self._lock:
+            if number not in self._launched:
+                retrieve = self._staging.retrieve if self._staging else None
+                self._launched[number] = LaunchedJob(self._site, number, retrieve)
+            return self._launched[number]
+
+    def _queued(self, number: int, reason: str, pod: Pod | None = None) -> Observation:
+        return Observation(
+            position=self._batch.jobs[number][0].position,
+            state="queued",
+            reason=reason,
+            external_id=pod.name if pod else self._batch.name,
+        )
+
+    def _end(
+        self, number: int, pending: Set[int], end: JobEnd, pods: Mapping[int, list[Pod]]
+    ) -> list[Observation]:
+        name = pods[number][0].name if number in pods else self._batch.name
+        self._site.wake()  # the next poll frees its place
+        return self._open(number).reader.observe(pending, end, external_id=name)
+
+    def _without_pods(
+        self,
+        numbers: Sequence[int],
+        pending: Set[int],
+        cancelled: Set[int],
+        pods: Mapping[int, list[Pod]],
+    ) -> Iterator[Observation]:
+        job = self._job
+        room = self._batch.width - sum(pod.alive for same in pods.values() for pod in same)
+        for number in numbers:
+            end = None
+            if number in cancelled:
+                if job or pods or not self._site.doubt.remains:
+                    end = JobEnd("cancelled")
+            elif loss := _why_never(job, number):
+                if self._absences.missing(number):
+                    end = JobEnd("lost", loss)
+            elif job:
+                warning = self._site.warnings.about(job["metadata"]["uid"]) if room > 0 else ""
+                if is_refused_pod(warning) and not pods:
+                    end = JobEnd("rejected", warning)
+                elif room > 0:
+                    room -= 1
+                    idle = "its Job is suspended" if job["spec"].get("suspend") else warning
+                    yield self._queued(number, idle or "waiting for its pod to be created")
+            if end:
+                yield from self._end(number, pending, end, pods)
+
+    def _tidy(self, pods: Mapping[int, list[Pod]], waiting: Set[int], cancelled: Set[int]) -> None:
+        """Remove twins, and pods that outlive their recorded results: stuck, or with a sidecar."""
+        for number, same in pods.items():
+            for pod in (pod for pod in same if pod.alive):
+                chosen = self._open(number).pod
+                is_twin = chosen is not None and chosen.uid != pod.uid
+                is_ending = chosen is not None and not pod.over and number not in cancelled
+                if is_twin or (number not in waiting and not is_ending):
+                    discard(self._site.api, pod)
+        with self._lock:
+            for number in self._launched.keys() - waiting:
+                self._launched.pop(number).follower.close()
+
+
+def _any_started(pods: Mapping[int, list[Pod]]) -> bool:
+    return any(pod.started_at for same in pods.values() for pod in same)
+
+
+def _why_never(job: Json | None, number: int) -> str:
+    """Why an index that has no pod will not get one."""
+    if job is None or job["metadata"].get("deletionTimestamp"):
+        return "its Job was deleted by someone else"
+    for indexes in ("completedIndexes", "failedIndexes"):
+        for span in filter(None, job.get("status", {}).get(indexes, "").split(",")):
+            first, _, last = span.partition("-")
+            if int(first) <= number <= int(last or first):
+                return "its pod ended and was deleted before its log was read"
+    failed = condition(job, "Failed")
+    return f"its Job ended early: {explain(failed)}" if failed.get("status") == "True" else ""

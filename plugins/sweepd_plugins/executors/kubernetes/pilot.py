@@ -1,0 +1,159 @@
+"""Learning what an image's tag stands for, and whether it has a shell, by running it once.
+
+Only the cluster knows its registries, mirrors and pull secrets, so only a pod can tell.
+"""
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass
+
+from sweepd.plugin import Json, Pins, Refused, Shape, TryLater
+from sweepd_plugins.executors.kubernetes import manifests, names, podspec
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, lacks_program
+from sweepd_plugins.executors.kubernetes.events import Warnings, is_refused_pod
+from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes.site import JOB_API
+
+UNPLACED_SECONDS = 20.0
+"""After this long without a node the run goes on unpinned, and its items show the reason."""
+_PATIENCE_SECONDS = 900
+"""For a large image, or for a node that an autoscaler has promised."""
+_SCALE_UP_EVENTS = ("TriggeredScaleUp", "Nominated")
+_RESOURCES = {
+    "requests": {"cpu": "100m", "memory": "64Mi"},
+    "limits": {"cpu": "500m", "memory": "64Mi"},
+}
+_NOT_FOR_A_PILOT = ("initContainers", "volumes", "resourceClaims", "activeDeadlineSeconds")
+
+
+@dataclass(frozen=True)
+class _Finding:
+    pinned: str = ""
+    has_shell: bool = True
+    obstacle: str = ""
+
+
+def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
+    settings = shape.settings
+    values: Json = {"images": {}}
+    obstacles = []
+    images = {shape.image: settings.image_pull_policy}
+    if settings.manifest:
+        values["manifest"] = manifests.read_text(shape)
+        template = manifests.parse(values["manifest"], settings.manifest)
+        images = {}
+        for holder in manifests.image_holders(template):
+            image = holder["image"]
+            if shape.image and "".join(image.split()) == "${{image}}":
+                image = shape.image
+            images[image] = settings.image_pull_policy or holder.get("imagePullPolicy")
+        if not images:
+            obstacles.append("the manifest names no image")
+    for at, (image, policy) in enumerate(images.items()):
+        assert image, "check() refuses a sweep with neither image nor manifest"
+        if "${{" in image:
+            obstacles.append(f"give {image} as the sweep's `image`, and use `${{{{ image }}}}`")
+        elif not (settings.manifest and "@sha256:" in image):
+            finding = _Pilot(api, shape, names.resource_name(name, f"pilot{at}")).fly(
+                image, policy, stop
+            )
+            if "@sha256:" in image or finding.pinned:
+                values["images"][image] = image if "@sha256:" in image else finding.pinned
+            else:
+                obstacles.append(f"{image}: {finding.obstacle}")
+            if not settings.manifest:
+                values["shell"] = finding.has_shell
+    return Pins(values, "; ".join(obstacles))
+
+
+class _Pilot:
+    """It is a Job, so that it cleans itself up even if the daemon never returns."""
+
+    def __init__(self, api: Api, shape: Shape, name: str) -> None:
+        self._api = api
+        self._shape = shape
+        self._name = name
+        self._namespace = api.namespace
+
+    def fly(self, image: str, policy: str | None, stop: threading.Event) -> _Finding:
+        jobs = path_of("jobs", self._namespace, JOB_API)
+        try:
+            job = self._api.get(f"{jobs}/{self._name}") or self._api.create(
+                jobs, self._body(image, policy)
+            )
+        except ApiRefusal as refusal:
+            if refusal.status == 409:
+                raise TryLater(str(refusal)) from None
+            return _Finding(obstacle=str(refusal))
+        try:
+            return self._await(job["metadata"]["uid"], stop)
+        finally:
+            with contextlib.suppress(Refused):
+                self._api.delete(f"{jobs}/{self._name}")
+
+    def _await(self, uid: str, stop: threading.Event) -> _Finding:
+        api, began = self._api, time.monotonic()
+        starts, warnings = StartWatch(), Warnings(api, self._namespace)
+        pods = path_of("pods", self._namespace)
+        selector = f"batch.kubernetes.io/controller-uid={uid}"
+        while not stop.is_set():
+            waited = time.monotonic() - began
+            pod = next(map(Pod.read, api.items(pods, labelSelector=selector)), None)
+            if pod and (pod.over or pod.started_at or lacks_program(pod)):
+                # A bare id names an image that was loaded onto the nodes, and works as it is.
+                pinned = pod.image.rpartition("://")[2]
+                obstacle = pod.trouble or "the node did not report its digest"
+                return _Finding(pinned, not lacks_program(pod), obstacle)
+            if pod and (end := starts.dead_end(pod)):
+                return _Finding(obstacle=end.reason)
+            obstacle = warnings.why_waiting(pod) if pod else warnings.about(uid)
+            patience = min(self._shape.queue_timeout or _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+            if pod and pod.node:
+                patience = _PATIENCE_SECONDS
+            elif waited > UNPLACED_SECONDS and not (pod and self._awaits_new_node(pod)):
+                patience = UNPLACED_SECONDS
+            if is_refused_pod(obstacle) or (waited > patience and (obstacle or waited > 60)):
+                return _Finding(obstacle=obstacle or "no pod was created to look at it")
+            stop.wait(min(0.1 + waited / 20, 3))
+        raise TryLater("stopped before the image was pinned")
+
+    def _awaits_new_node(self, pod: Pod) -> bool:
+        events = self._api.items(
+            path_of("events", self._namespace), fieldSelector=f"involvedObject.uid={pod.uid}"
+        )
+        return any(event.get("reason") in _SCALE_UP_EVENTS for event in events)
+
+    def _body(self, image: str, policy: str | None) -> Json:
+        settings = self._shape.settings
+        spec = podspec.placement(settings) | settings.pod
+        mains = [each for each in spec.get("containers", ()) if each.get("name") == names.MAIN]
+        container = {
+            "name": names.MAIN,
+            "image": image,
+            "imagePullPolicy": policy,
+            "command": ["sh", "-c", ":"],
+            "resources": _RESOURCES,
+            "securityContext": mains[0].get("securityContext") if mains else None,
+        }
+        spec = {key: value for key, value in spec.items() if key not in _NOT_FOR_A_PILOT} | {
+            "containers": [container],
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+        }
+        metadata = {
+            "labels": settings.labels | {names.PILOT: self._name},
+            "annotations": settings.annotations | {names.DEFAULT_CONTAINER: names.MAIN},
+        }
+        return {
+            "apiVersion": JOB_API,
+            "kind": "Job",
+            "metadata": {"name": self._name, **metadata},
+            "spec": {
+                "backoffLimit": 0,
+                "activeDeadlineSeconds": 2 * _PATIENCE_SECONDS,
+                "ttlSecondsAfterFinished": 600,
+                "template": {"metadata": metadata, "spec": spec},
+            },
+        }

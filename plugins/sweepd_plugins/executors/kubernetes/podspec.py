@@ -1,0 +1,156 @@
+"""Putting a sweep's settings into pod templates, both sweepd's own and a manifest's."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sweepd.plugin import Batch, Json, Shape
+from sweepd_plugins.executors.kubernetes import names
+from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings, SecretKey
+
+WORK = "/sweepd/work"
+_MOUNT_KEYS = ("mountPath", "readOnly", "subPath", "mountPropagation")
+
+
+def literal(text: str) -> str:
+    """Kubernetes expands `$(NAME)` and halves `$$` in commands, arguments and variables."""
+    return text.replace("$", "$$")
+
+
+def variables(values: Mapping[str, str]) -> list[Json]:
+    return [{"name": name, "value": literal(value)} for name, value in values.items()]
+
+
+def merged(base: Any, over: Any) -> Any:
+    """Tables merge, and so do lists of tables, by `name`. Anything else is replaced."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: merged(base.get(key), value) for key, value in over.items()}
+    if _is_tables(base) and _is_tables(over):
+        result = list(base)
+        for table in over:
+            places = (at for at, old in enumerate(base) if _identity(old) == _identity(table))
+            if (at := next(places, None)) is None:
+                result.append(copy.deepcopy(table))
+            else:
+                result[at] = merged(base[at], table)
+        return result
+    return copy.deepcopy(over)
+
+
+def _is_tables(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
+
+
+def _identity(table: Json) -> Any:
+    return table.get("mountPath") or table.get("name") or table
+
+
+def own_labels(batch: Batch) -> dict[str, str]:
+    return {names.BATCH: batch.name, names.RUN: str(batch.run)}
+
+
+def metadata(batch: Batch) -> Json:
+    settings: KubernetesSettings = batch.shape.settings
+    return {
+        "labels": settings.labels | own_labels(batch),
+        "annotations": settings.annotations | {"sweepd/sweep": batch.shape.sweep},
+    }
+
+
+def placement(settings: KubernetesSettings) -> Json:
+    """The part of a pod spec that says where, and as whom, it runs."""
+    spec = {
+        "nodeSelector": settings.node_selector,
+        "tolerations": settings.tolerations,
+        "serviceAccountName": settings.service_account,
+    }
+    return {key: value for key, value in spec.items() if value}
+
+
+def own_template(batch: Batch, command: Sequence[str], grace: float) -> Json:
+    """A pod with one container, and a folder that it can write to whoever it runs as."""
+    container = {
+        "name": names.MAIN,
+        "image": batch.pins.get("images", {}).get(batch.shape.image, batch.shape.image),
+        "command": list(command),
+        "volumeMounts": [{"name": "sweepd-work", "mountPath": WORK}],
+    }
+    return {
+        # Injected sidecars may come first in the list.
+        "metadata": {"annotations": {names.DEFAULT_CONTAINER: names.MAIN}},
+        "spec": {
+            "restartPolicy": "Never",
+            # Each Service would add variables, which could shadow a parameter.
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": math.ceil(grace),
+            "containers": [container],
+            "volumes": [{"name": "sweepd-work", "emptyDir": {}}],
+        },
+    }
+
+
+def customised(template: Json, batch: Batch, secrets: Mapping[str, SecretKey]) -> Json:
+    """The template with the sweep's settings. Its first container counts as the main one."""
+    shape = batch.shape
+    settings: KubernetesSettings = shape.settings
+    container: Json = {
+        "name": template["spec"]["containers"][0].get("name"),
+        "imagePullPolicy": settings.image_pull_policy,
+        "resources": _resources(shape),
+        "env": [
+            {"name": variable, "valueFrom": {"secretKeyRef": secrets[name].model_dump()}}
+            for variable, name in shape.secrets.items()
+        ],
+        "volumeMounts": [
+            {key: value for key, value in volume.items() if key in ("name", *_MOUNT_KEYS)}
+            for volume in settings.volumes
+            if "mountPath" in volume
+        ],
+    }
+    spec = placement(settings)
+    spec["containers"] = [{key: value for key, value in container.items() if value}]
+    if settings.volumes:
+        spec["volumes"] = [
+            {key: value for key, value in volume.items() if key not in _MOUNT_KEYS}
+            for volume in settings.volumes
+        ]
+    result: Json = merged(template, {"metadata": metadata(batch), "spec": spec})
+    result["metadata"]["labels"][names.ITEM] = "true"
+    result["spec"] = _kept_apart(merged(result["spec"], settings.pod), batch)
+    return result
+
+
+def _resources(shape: Shape) -> Json:
+    """Requests equal limits, so that what is measured does not depend on the neighbours."""
+    amounts = {
+        "cpu": shape.cpu and f"{math.ceil(round(shape.cpu * 1000, 6))}m",
+        "memory": shape.memory,
+        "nvidia.com/gpu": shape.gpu,
+    }
+    wanted = {name: str(amount) for name, amount in amounts.items() if amount}
+    return {"requests": wanted, "limits": wanted} if wanted else {}
+
+
+def _kept_apart(spec: Json, batch: Batch) -> Json:
+    """Off nodes that are tuned for another batch and, if exclusive, away from all other items."""
+    spec = copy.deepcopy(spec)
+    affinity = spec.setdefault("affinity", {})
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    if batch.shape.settings.tuning:
+        spec.setdefault("nodeSelector", {})[names.TUNED_BY] = batch.name
+    else:
+        nodes = affinity.setdefault("nodeAffinity", {}).setdefault(required, {})
+        for term in nodes.setdefault("nodeSelectorTerms", [{}]):
+            untuned = {"key": names.TUNED_BY, "operator": "DoesNotExist"}
+            term.setdefault("matchExpressions", []).append(untuned)
+    if batch.shape.exclusive:
+        others: list[Json] = [{"key": names.ITEM, "operator": "Exists"}]
+        affinity.setdefault("podAntiAffinity", {}).setdefault(required, []).append(
+            {
+                "labelSelector": {"matchExpressions": others},
+                "namespaceSelector": {},
+                "topologyKey": "kubernetes.io/hostname",
+            }
+        )
+    return spec

@@ -1,0 +1,103 @@
+"""What the two ways of running a batch share: where it runs, and creating things there once."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused
+from sweepd_plugins.executors.kubernetes import api as calls
+from sweepd_plugins.executors.kubernetes import names
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.events import Warnings
+from sweepd_plugins.executors.kubernetes.settings import SecretKey
+from sweepd_plugins.executors.kubernetes.watch import PodWatch
+
+JOB_API = "batch/v1"
+JOB_TTL_SECONDS = 7 * 86400
+"""A backstop for a daemon that never comes back."""
+
+
+class Driver(Protocol):
+    def launch(self, cancelled: Set[int]) -> None:
+        """Create the work, or adopt it."""
+
+    def poll(self, pending: Set[int], cancelled: Set[int]) -> Sequence[Observation]:
+        """`pending` holds positions, and `cancelled` the numbers of jobs."""
+
+    def log(self, position: int, offset: int) -> Iterator[bytes]: ...
+
+    def remove(self) -> bool:
+        """Delete what was created. True once it is gone."""
+
+
+class Doubt:
+    """Whether a call whose answer never came may yet take effect. It survives a crash."""
+
+    def __init__(self, mark: Path) -> None:
+        self._mark = mark
+        self._since = time.monotonic() if mark.exists() else None
+
+    @property
+    def remains(self) -> bool:
+        return self._since is not None and time.monotonic() < self._since + calls.CALL_SECONDS
+
+    @contextlib.contextmanager
+    def during(self) -> Iterator[None]:
+        self._mark.parent.mkdir(parents=True, exist_ok=True)
+        self._mark.touch()
+        try:
+            yield
+        except Refused:
+            self._clear()
+            raise
+        except BaseException:
+            self._since = time.monotonic()
+            raise
+        self._clear()
+
+    def _clear(self) -> None:
+        if not self.remains:
+            self._mark.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    batch: Batch
+    api: Api
+    namespace: str
+    context: ExecutorContext
+    secrets: Mapping[str, SecretKey]
+    watch: PodWatch
+    warnings: Warnings
+    folder: Path
+    doubt: Doubt
+
+    @property
+    def selector(self) -> str:
+        return f"{names.BATCH}={self.batch.name}"
+
+    def path(self, plural: str, api_version: str = "v1") -> str:
+        return path_of(plural, self.namespace, api_version)
+
+    def wake(self) -> None:
+        self.context.wake(self.batch.name)
+
+    def create(self, path: str, body: Json) -> Json:
+        """The name is fixed, so an earlier call's object is found and taken over."""
+        name = body["metadata"]["name"]
+        # Looking first matters: a full quota is reported even for a name that exists.
+        found = self.api.get(f"{path}/{name}")
+        if found is None:
+            try:
+                with self.doubt.during():
+                    return self.api.create(path, body)
+            except ApiRefusal as refusal:
+                found = self.api.get(f"{path}/{name}") if refusal.status == 409 else None
+                if found is None:
+                    raise
+        if found["metadata"].get("labels", {}).get(names.BATCH) != self.batch.name:
+            raise Refused(f"{body['kind']} {name} exists, and is not this batch's")
+        return found

@@ -1,0 +1,164 @@
+"""Holding nodes under a TuneD profile, through OpenShift's Node Tuning Operator.
+
+A batch takes a node by labelling it, and the label comes off last, once the node is back to its
+own profile. So the label is a lock that other daemons respect too, and it is all that is needed
+to find and undo the work after a crash.
+"""
+
+import re
+
+from sweepd.plugin import Batch, Json, Refused
+from sweepd_plugins.executors.kubernetes import names
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.pods import Pod, condition, explain
+from sweepd_plugins.executors.kubernetes.podspec import own_labels
+from sweepd_plugins.executors.kubernetes.settings import Tuning
+
+OPERATOR_NAMESPACE = "openshift-cluster-node-tuning-operator"
+_API_VERSION = "tuned.openshift.io/v1"
+_TUNEDS = path_of("tuneds", OPERATOR_NAMESPACE, _API_VERSION)
+_PROFILES = path_of("profiles", OPERATOR_NAMESPACE, _API_VERSION)
+_NODES = path_of("nodes", None)
+_UNTUNED = "default"
+_BASE_PROFILE = "openshift-node"
+_NAME = re.compile(r"[\w.-]+")
+_SETTING = re.compile(r"[\w./*:@-]+")
+
+
+def profile_text(tuning: Tuning) -> str | None:
+    """None if there is nothing to apply. Parameters must not add lines or call TuneD functions."""
+    base = _BASE_PROFILE if tuning.profile in (None, _UNTUNED) else str(tuning.profile)
+    if not _NAME.fullmatch(base):
+        raise Refused(f"kubernetes.tuning.profile: {base!r} is not the name of a profile")
+    if tuning.profile == _UNTUNED and not tuning.settings:
+        return None
+    lines = ["[main]", "summary=Applied by sweepd while a batch runs", f"include={base}"]
+    for plugin, settings in tuning.settings.items():
+        if plugin == "main" or not _NAME.fullmatch(plugin):
+            raise Refused(f"kubernetes.tuning.settings: {plugin!r} is not a TuneD plugin")
+        lines.append(f"[{plugin}]")
+        for key, value in settings.items():
+            if not _SETTING.fullmatch(key) or not value.isprintable() or "${" in value:
+                raise Refused(
+                    f"kubernetes.tuning.settings.{plugin}: {key!r} must be a setting's name, with "
+                    "a value on one line and without `${`; put anything more in a named profile"
+                )
+            lines.append(f"{key}={value}")
+    return "\n".join(lines) + "\n"
+
+
+def held_nodes(api: Api, batch: Batch) -> list[str]:
+    held = api.items(_NODES, labelSelector=f"{names.TUNED_BY}={batch.name}")
+    return [node["metadata"]["name"] for node in held]
+
+
+class NodeTuning:
+    """Each call does what can be done at once, and gives what it waits for, or nothing."""
+
+    def __init__(self, api: Api, batch: Batch, namespace: str) -> None:
+        self._api = api
+        self._batch = batch
+        self._namespace = namespace
+        self._profile = profile_text(batch.shape.settings.tuning)
+        # No other batch uses the name, so a node that reports it cannot be reporting old news.
+        self._name = names.resource_name(batch.name, "tuning")
+
+    def apply(self) -> str:
+        if self._profile and self._api.get(_PROFILES, limit=1) is None:
+            raise Refused("kubernetes.tuning: this cluster has no Node Tuning Operator")
+        selector = names.selector(self._batch.shape.settings.node_selector)
+        nodes = [node["metadata"] for node in self._api.items(_NODES, labelSelector=selector)]
+        if not nodes:
+            return f"no node to tune has the labels {selector}"
+        # All take nodes in the same order, so no two can each hold what the other waits for.
+        nodes.sort(key=lambda node: node["name"])
+        node_names = [node["name"] for node in nodes]
+        waiting = next(filter(None, map(self._take, nodes)), "") or self._other_items(node_names)
+        if waiting or not self._profile:
+            return waiting
+        if self._api.get(f"{_TUNEDS}/{self._name}") is None:
+            self._api.create(_TUNEDS, self._tuned())
+        return next(filter(None, map(self._unapplied, node_names)), "")
+
+    def restore(self) -> str:
+        if self._profile:
+            self._api.delete(f"{_TUNEDS}/{self._name}")
+        waiting = ""
+        for node in held_nodes(self._api, self._batch):
+            if self._profile and self._still_tuned(node):
+                waiting = f"waiting for node {node} to go back to its own profile"
+            else:
+                self._api.patch(
+                    f"{_NODES}/{node}", {"metadata": {"labels": {names.TUNED_BY: None}}}
+                )
+        return waiting
+
+    def _take(self, node: Json) -> str:
+        holder = node.get("labels", {}).get(names.TUNED_BY)
+        if holder not in (None, self._batch.name):
+            return f"node {node['name']} is tuned for batch {holder}"
+        if holder is None:
+            # With the version, the patch fails if anyone has changed the node since it was read.
+            change = {
+                "resourceVersion": node["resourceVersion"],
+                "labels": {names.TUNED_BY: self._batch.name},
+            }
+            try:
+                self._api.patch(f"{_NODES}/{node['name']}", {"metadata": change})
+            except ApiRefusal as refusal:
+                if refusal.status != 409:
+                    raise
+                return f"waiting for node {node['name']}"
+        return ""
+
+    def _other_items(self, nodes: list[str]) -> str:
+        """They began on an untuned node, and must end on one."""
+        others = self._api.items(
+            path_of("pods", self._namespace),
+            labelSelector=f"{names.ITEM},{names.BATCH}!={self._batch.name}",
+            fieldSelector="status.phase!=Succeeded,status.phase!=Failed",
+        )
+        for pod in map(Pod.read, others):
+            if pod.node in nodes and not pod.as_of(self._api.now()).over:
+                return f"waiting for pod {pod.name} to end before tuning node {pod.node}"
+        return ""
+
+    def _tuned(self) -> Json:
+        match = {"label": names.TUNED_BY, "value": self._batch.name}
+        return {
+            "apiVersion": _API_VERSION,
+            "kind": "Tuned",
+            "metadata": {"name": self._name, "labels": own_labels(self._batch)},
+            "spec": {
+                "profile": [{"name": self._name, "data": self._profile}],
+                "recommend": [{"profile": self._name, "priority": 0, "match": [match]}],
+            },
+        }
+
+    def _unapplied(self, node: str) -> str:
+        profile = self._api.get(f"{_PROFILES}/{node}") or {}
+        if _active(profile) == self._name and _is_current(profile):
+            degraded = condition(profile, "Degraded")
+            if degraded.get("status") == "True":
+                raise Refused(
+                    f"kubernetes.tuning: node {node} could not apply it: {explain(degraded)}"
+                )
+            if condition(profile, "Applied").get("status") == "True":
+                return ""
+        return f"waiting for node {node} to apply the tuning profile"
+
+    def _still_tuned(self, node: str) -> bool:
+        profile = self._api.get(f"{_PROFILES}/{node}") or {}
+        wanted = profile.get("spec", {}).get("config", {}).get("tunedProfile")
+        return self._name in (wanted, _active(profile)) or not _is_current(profile)
+
+
+def _active(profile: Json) -> str | None:
+    active: str | None = profile.get("status", {}).get("tunedProfile")
+    return active
+
+
+def _is_current(profile: Json) -> bool:
+    """Older operators do not say which generation they report on."""
+    observed = profile.get("status", {}).get("observedGeneration")
+    return observed is None or observed == profile["metadata"]["generation"]

@@ -1,0 +1,43 @@
+"""For a conftest.py: `from tests.support.kube.fixtures import cluster, kube`.
+
+However many folders import them, one cluster serves the whole test run.
+"""
+
+import contextlib
+
+import pytest
+
+from tests.support.kube.cluster import Cluster, running_cluster
+from tests.support.kube.namespace import Namespace
+from tests.support.kube_cluster.commands import Failure
+from tests.support.needs import unavailable
+
+__all__ = ["cluster", "kube", "own_cluster"]
+
+_CLUSTER = pytest.StashKey[Cluster]()
+
+
+@pytest.fixture(scope="session")
+def cluster(pytestconfig):
+    if _CLUSTER not in pytestconfig.stash:
+        stack = contextlib.ExitStack()
+        pytestconfig.add_cleanup(stack.close)
+        try:
+            pytestconfig.stash[_CLUSTER] = stack.enter_context(running_cluster())
+        except (Failure, FileNotFoundError) as error:
+            unavailable(f"no Kubernetes cluster ({error}); or set SWEEPD_TEST_KUBECONFIG")
+    return pytestconfig.stash[_CLUSTER]
+
+
+@pytest.fixture(scope="session")
+def own_cluster(cluster):
+    """For tests that restart the API server, let pods reach the host, or count on one node."""
+    if cluster.folder is None:
+        pytest.skip("needs the tests' own cluster")
+    return cluster
+
+
+@pytest.fixture
+def kube(cluster, tmp_path):
+    with Namespace(cluster, tmp_path / "kube") as namespace:
+        yield namespace
