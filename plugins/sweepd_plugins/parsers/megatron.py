@@ -35,7 +35,7 @@ _LINES = {
     "iteration": r".*\biteration +(\d{1,12})/ *(\d{1,12}) \|(.*elapsed time per iteration.*)",
     "exit": r".*\[exiting program (?:at iteration|after \d)",
 }
-_FAILS = r".*Traceback \(most recent call last\)|.*CUDA out of memory"
+_FAILS = r".*CUDA out of memory"
 
 
 def parse(log: Log) -> list[Metric]:

@@ -27,7 +27,9 @@ _SHELL_TIME = r"\d\S*(?: \d\S*){0,2}"
 _REAL = rf"real\s+(?P<elapsed>{_SHELL_TIME})$"
 _SYS = rf"sys\s+(?P<system_time>{_SHELL_TIME})$"
 _GNU = (
-    r"(?P<user_time>\S+)user (?P<system_time>\S+)system (?P<elapsed>\S+)elapsed "
+    # This starts on the command's own last line, if no newline ended that.
+    r"(?=.*maxresident)(?:.*[^\d.,\ufffd])?"
+    r"(?P<user_time>\d\S*)user (?P<system_time>\S+)system (?P<elapsed>\S+)elapsed "
     r".*data (?P<peak_memory>\S+)maxresident"
 )
 _GNU_END = (

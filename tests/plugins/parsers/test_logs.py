@@ -119,3 +119,8 @@ def test_fio_totals_a_group_of_different_jobs_and_tells_equal_names_apart():
 def test_a_primary_that_is_not_finite_is_an_error():
     with pytest.raises(ParseError, match="inf is not a finite number"):
         parse("redis-benchmark", b"GET: inf requests per second, p50=0.1 msec\n")
+
+
+def test_gnu_time_after_output_that_no_newline_ends():
+    log = (LOGS / "time/gnu-default.log").read_bytes()
+    assert parse("time", log.replace(b"\n", b" in all", 1)) == parse("time", log)
