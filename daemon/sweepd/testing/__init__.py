@@ -1,1 +1,18 @@
-"""Contract suites."""
+"""Contract suites for plugin authors: subclass one as `Test...` and give it its fixtures."""
+
+from sweepd.testing.executor import ExecutorContract
+from sweepd.testing.parser import ParserContract
+from sweepd.testing.reporter import ReporterContract
+from sweepd.testing.storage import ObjectStoreContract, StorageContract
+from sweepd.testing.trigger import TriggerContract
+from sweepd.testing.tuner import TunerContract
+
+__all__ = [
+    "ExecutorContract",
+    "ObjectStoreContract",
+    "ParserContract",
+    "ReporterContract",
+    "StorageContract",
+    "TriggerContract",
+    "TunerContract",
+]

@@ -1,0 +1,34 @@
+import pytest
+
+from sweepd.plugin import HostSecret
+from sweepd.testing import ExecutorContract
+from sweepd_plugins.executors.local.executor import LocalExecutor
+from sweepd_plugins.executors.local.settings import LocalConfig, LocalSettings
+from tests.support.minio import Minio
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+class TestLocal(ExecutorContract):
+    @pytest.fixture
+    def storage(self, minio):
+        return minio.storage()
+
+    @pytest.fixture
+    def secret(self):
+        return "db", "hunter2 it's"
+
+    @pytest.fixture
+    def make_executor(self, secret, tmp_path):
+        name, value = secret
+        (tmp_path / "secret").write_text(value)
+        config = LocalConfig(secrets={name: HostSecret(file=str(tmp_path / "secret"))})
+        return lambda context: LocalExecutor(config, context)
+
+    @pytest.fixture
+    def shape_defaults(self):
+        return {"settings": LocalSettings(), "host_env": {"PATH": "/usr/bin:/bin"}}
