@@ -75,6 +75,11 @@ def test_damage_inside_a_document_is_pointed_at():
         list(Log(raw).json())
 
 
+def test_a_damaged_last_line_does_not_leave_an_earlier_one_to_be_the_result():
+    with pytest.raises(ParseError, match="damaged on line 2"):
+        list(Log(b'{"rate": 900}\n{"rate": -nan}\ndone\n').json())
+
+
 def test_json_nested_without_end_is_an_error():
     with pytest.raises(ParseError):
         list(Log(b'{"a":' * 100_000).json())

@@ -47,6 +47,10 @@ class _Cursor:
                 return False
             self._at = len(self._text) - _LOOKAHEAD
 
+    @property
+    def starts_line(self) -> bool:
+        return self._text[self._at - 1] == "\n"
+
     def line(self, offset: int) -> int:
         return self._lines_dropped + self._text.count("\n", 0, self._at + offset)
 
@@ -80,7 +84,7 @@ def json_documents(chunks: Iterator[str], containing: str) -> Iterator[Any]:
         if containing in sound and '"' in text:
             if _ran_out(outcome):
                 raise ParseError(f"the JSON that starts on line {cursor.line(0)} is cut off")
-            if containing or sound.count("\n") > 1:
+            if containing or sound.count("\n") > 1 or (cursor.starts_line and '":' in sound):
                 raise _damaged(cursor, outcome)
             first_fault = first_fault or _damaged(cursor, outcome)
         cursor.advance(max(1, len(sound.rstrip())))

@@ -39,7 +39,7 @@ _COLUMNS = {
 _LINES = {
     "title": r"# OSU (.+?)(?: v\d\S*)?$",
     "datatype": r"# Datatype: (\w+)",
-    "heading": r"# ((?:Size|Avg Latency|Overall\().*)",
+    "heading": r"[# ] +((?:Size|Avg Latency|Overall\().*)",
     "row": r" *\d\S*(?: +(?:\d\S*|Pass|-?nan|inf))*$",
 }
 _FAILS = (

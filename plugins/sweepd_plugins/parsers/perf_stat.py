@@ -28,8 +28,8 @@ _TIMES = {"time elapsed": "elapsed", "user": "user_time", "sys": "system_time"}
 _LINES = {
     "time": r" +(\S+)(?: \+- \S+)? seconds (time elapsed|user|sys)\b",
     "counter": r" +(\d[^ ]*) +(?:(\w+) +)?([a-zA-Z]\S*)(?: +[#(].*)?$",
-    "csv": r"(\d+(?:[.,]\d+)?)[,;|\t]([a-zA-Z]*)[,;|\t]([a-zA-Z][^ ;|\t]*?)"
-    r"(?:[,;|\t][\d.,]+%)?[,;|\t]\d+[,;|\t]\d+[.,]\d\d(?:[,;|\t]|$)",
+    "csv": r"(\d+(?:[.,]\d+)?)[,;|\t]([a-zA-Z]*)[,;|\t]([a-zA-Z][^ ;|\t]{0,200}?)"
+    r"(?:[,;|\t][\d.,]{1,9}%)?[,;|\t]\d+[,;|\t]\d+[.,]\d\d(?:[,;|\t]|$)",
     "uncounted": r"<not \w+>",
 }
 

@@ -48,10 +48,10 @@ _FIELDS = {
     r" +reconnects: +(?P<reconnects>\S+) ": "",
     r" +(?:total time|time elapsed): +(?P<total_time>\S+)": "",
     r" +total number of events: +(?P<events>\S+)": "",
-    r" +min: +(?P<latency_min>\S+)": "ms",
-    r" +avg: +(?P<latency_mean>\S+)": "ms",
-    r" +max: +(?P<latency_max>\S+)": "ms",
-    r" +(?P<percentile>\d+)th percentile: +(?P<latency_p>\S+)": "ms",
+    r" +min: +(?P<latency_min>\S+?)(?:ms)?$": "ms",
+    r" +avg: +(?P<latency_mean>\S+?)(?:ms)?$": "ms",
+    r" +max: +(?P<latency_max>\S+?)(?:ms)?$": "ms",
+    r" +(?P<percentile>\d+)th percentile: +(?P<latency_p>\S+?)(?:ms)?$": "ms",
 }
 _HEADLINES = ("memory_bandwidth", "read_bandwidth", "write_bandwidth", "tps", "events_per_second")
 

@@ -121,6 +121,16 @@ def test_a_primary_that_is_not_finite_is_an_error():
         parse("redis-benchmark", b"GET: inf requests per second, p50=0.1 msec\n")
 
 
+def test_older_sysbench_prints_a_unit_after_each_latency():
+    log = (LOGS / "sysbench/cpu.log").read_bytes()
+    assert parse("sysbench", log.replace(b" 1.78\n", b" 1.78ms\n")) == parse("sysbench", log)
+
+
+def test_the_heading_of_osu_ibarrier_has_no_hash():
+    log = b"# OSU MPI Non-blocking Barrier\n\n   Overall(us)   Overlap(%)\n   89.5   50.0\n"
+    assert [metric.value for metric in parse("osu", log)] == [89.5e-6, 0.5]
+
+
 def test_gnu_time_after_output_that_no_newline_ends():
     log = (LOGS / "time/gnu-default.log").read_bytes()
     assert parse("time", log.replace(b"\n", b" in all", 1)) == parse("time", log)
