@@ -114,7 +114,7 @@ def test_gates_and_min_effect_decide_what_counts():
     grown = builds(1, 1.1)
 
     def verdict(**rule):
-        goal = Goal("wall_time", {"p99": MetricRule(**rule)})
+        goal = Goal("wall_time", rules={"p99": MetricRule(**rule)})
         answer = compare(lambda item: [seconds(1), seconds(grown(item), "p99")], goal=goal)
         return answer["verdict"], [each["metric"] for each in answer["others"]]
 
@@ -138,7 +138,7 @@ def test_every_benchmark_of_the_primary_metric_is_judged_and_changes_of_cast_are
 def test_a_gated_metric_that_vanishes_is_no_pass():
     answer = compare(
         lambda item: [seconds(1), *([seconds(1, "p99")] if item.build == "old" else [])],
-        goal=Goal("wall_time", {"p99": MetricRule(gate=True)}),
+        goal=Goal("wall_time", rules={"p99": MetricRule(gate=True)}),
     )
     assert answer["verdict"] == "undecided"
 

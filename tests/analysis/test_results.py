@@ -116,6 +116,15 @@ def test_an_unclear_objective_is_refused_only_when_needed(options, message):
     assert results(samples, needs_objective=False, **options)["workloads"][0]["candidates"]
 
 
+def test_candidates_may_label_their_objective_differently_but_not_name_it_differently():
+    def run(c, name):
+        return sample({"c": c}, [Metric(name, c, "seconds", "lower", {"command": f"x {c}"}, True)])
+
+    assert results([run(2, "mean"), run(1, "mean")])["workloads"][0]["best"] == {"c": 1}
+    with pytest.raises(Refused, match="several metrics could rank"):
+        results([run(2, "read"), run(1, "write")])
+
+
 def test_a_lone_metric_needs_no_direction_to_be_summarised():
     samples = [sample({}, [Metric("rows", 7, "count", None)])]
     found = results(samples, declared=["rows"], needs_objective=False)

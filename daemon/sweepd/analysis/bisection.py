@@ -24,7 +24,7 @@ _AIM, _SLACK = 0.3, 0.2
 _MOST_SUSPECTS_SHOWN = 50
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class BisectStrategy:
     ends: CompareStrategy
     """Compares the first commit with the last."""
@@ -32,8 +32,8 @@ class BisectStrategy:
     """Oldest first, both ends included."""
     max_runs: int
 
-    tolerates_failures: bool = True
-    uses_cache: bool = False
+    tolerates_failures = True
+    uses_cache = False
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         every = list(samples)

@@ -110,7 +110,7 @@ class Evidence:
         return list(lost)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class CompareStrategy:
     points: Sequence[Params]
     base: str
@@ -123,8 +123,8 @@ class CompareStrategy:
     """Carry on past failed items, because the sweep has its own minimum of successes."""
     gates: bool = True
 
-    tolerates_failures: bool = True
-    uses_cache: bool = False
+    tolerates_failures = True
+    uses_cache = False
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         return self.plan(number, Evidence(samples, self.goal, self.gates))

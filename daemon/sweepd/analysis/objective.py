@@ -1,12 +1,14 @@
 """Telling metrics apart, and finding the one that ranks."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from sweepd.model.errors import Refused, suggestion
 from sweepd.model.metric import Metric
 from sweepd.model.metric_rules import MetricRule, Selector
+from sweepd.model.sweep import Sweep
 
 MetricKey: TypeAlias = str | tuple[str, tuple[tuple[str, str], ...]]
 
@@ -20,43 +22,44 @@ def metric_title(metric: Metric) -> str:
     return str(Selector(metric.name, metric.labels)) if metric.labels else metric.name
 
 
-def objective_matches(
-    metrics: Collection[Metric], objective: str | None, declared: Sequence[str]
-) -> list[Metric]:
-    """Those of `metrics` that the objective, or its default, can mean."""
-    if objective is not None:
-        selector = Selector.parse(objective)
-        return [metric for metric in metrics if selector.matches(metric)]
-    if declared:
-        return [metric for metric in metrics if metric.name in declared]
-    primary = [metric for metric in metrics if metric.primary]
-    return primary or [metric for metric in metrics if metric.name == "wall_time"]
-
-
-def the_objective(
-    metrics: Collection[Metric], objective: str | None, declared: Sequence[str]
-) -> Metric:
-    """The one metric that is meant, or a refusal that says how to name it."""
-    matches = objective_matches(metrics, objective, declared)
-    if not matches:
-        raise not_measured("objective", objective or next(iter(declared), "wall_time"), metrics)
-    if len(matches) > 1:
-        raise Refused(
-            f"objective: several metrics could rank ({_some(map(metric_title, matches))}); "
-            f"name one, as in objective = '{metric_title(matches[0])}'"
-        )
-    return matches[0]
-
-
 @dataclass(frozen=True)
 class Goal:
     """What a sweep says about which metrics matter, and by how much."""
 
     objective: str | None = None
+    declared: Sequence[str] = ()
+    """The names under `[metrics]`."""
     rules: Mapping[str, MetricRule] = field(default_factory=dict)
 
-    def ranked(self, metrics: Collection[Metric]) -> Metric:
-        return with_direction(the_objective(metrics, self.objective, list(self.rules)))
+    @classmethod
+    def of(cls, sweep: Sweep) -> Self:
+        return cls(sweep.objective, list(sweep.metrics), sweep.metrics)
+
+    def matches(self, metrics: Collection[Metric]) -> list[Metric]:
+        """Those of `metrics` that the objective, or its default, can mean."""
+        if self.objective is not None:
+            return list(filter(Selector.parse(self.objective).matches, metrics))
+        if self.declared:
+            return [metric for metric in metrics if metric.name in self.declared]
+        primary = [metric for metric in metrics if metric.primary]
+        return primary or [metric for metric in metrics if metric.name == "wall_time"]
+
+    def pick(self, candidates: Sequence[Collection[Metric]]) -> list[Metric | None]:
+        """From each candidate's metrics, the one that ranks it, or a refusal that says how.
+
+        Labels may differ between candidates, as when they hold the command. Names may not.
+        """
+        matches = [self.matches(metrics) for metrics in candidates]
+        kinds = list({(m.name, m.unit): m for each in matches for m in each}.values())
+        if not kinds:
+            wanted = self.objective or next(iter(self.declared), "wall_time")
+            raise not_measured("objective", wanted, itertools.chain(*candidates))
+        if len(rivals := max([*matches, kinds], key=len)) > 1:
+            raise Refused(
+                f"objective: several metrics could rank ({_some(map(metric_title, rivals))}); "
+                f"name one, as in objective = '{metric_title(rivals[0])}'"
+            )
+        return [each[0] if each else None for each in matches]
 
     def judged(self, metrics: Collection[Metric], *, gates: bool = True) -> list[Metric]:
         """The objective, under every label that it leaves open, and the gated metrics."""
@@ -64,15 +67,15 @@ class Goal:
         if self.objective is not None:
             selector = Selector.parse(self.objective)
             return [m for m in metrics if selector.matches(m) or (gates and m.name in names)]
-        if len(self.rules) < 2:
-            names |= {each.name for each in objective_matches(metrics, None, list(self.rules))}
+        if len(self.declared) < 2:
+            names |= {metric.name for metric in self.matches(metrics)}
         return [metric for metric in metrics if metric.name in names]
 
     def check_can_judge(self) -> None:
         gated = any(rule.gate for rule in self.rules.values())
-        if self.objective is None and len(self.rules) > 1 and not gated:
+        if self.objective is None and len(self.declared) > 1 and not gated:
             raise Refused(
-                f"objective: several metrics could be judged ({_some(self.rules)}); "
+                f"objective: several metrics could be judged ({_some(self.declared)}); "
                 "name one as `objective`, or set `gate = true` on those that matter"
             )
 
@@ -91,13 +94,8 @@ def with_direction(metric: Metric) -> Metric:
 
 def not_measured(key: str, name: str, metrics: Iterable[Metric]) -> Refused:
     return Refused(
-        f"{key}: no item measured {name!r}; {suggestion(name, map(metric_title, metrics))}"
+        f"{key}: no item measured {name!r}; {suggestion(name, set(map(metric_title, metrics)))}"
     )
-
-
-def cost(metric: Metric, value: float) -> float:
-    """A value of this metric, signed so that lower is better."""
-    return -value if metric.better == "higher" else value
 
 
 def _some(names: Iterable[str], most: int = 5) -> str:

@@ -19,7 +19,7 @@ _STRICTNESS = 10
 _ROUNDS = 12
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class RaceStrategy:
     fields: Sequence[tuple[Params, Sequence[Params]]]
     """Each workload, with its candidates."""
@@ -31,13 +31,11 @@ class RaceStrategy:
     repetitions: int = 1
     """For every candidate, before any is dropped."""
 
-    tolerates_failures: bool = False
-    uses_cache: bool = True
+    tolerates_failures = False
+    uses_cache = True
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        tallies = Tallies(self.workload_names)
-        for sample in samples:
-            tallies.add(sample)
+        tallies = Tallies(samples, self.workload_names, self.goal)
         blocks = [
             block
             for workload, candidates in self.fields
@@ -54,13 +52,11 @@ class RaceStrategy:
             for repetition in range(min(self.repetitions, budget // len(candidates))):
                 yield [Wanted(params | each, repetition, self.build, RACE) for each in candidates]
             return
-        if not any(tally.succeeded for tally in field):
-            return
-        objective = self.goal.ranked(workload.metrics(tallies.seen))
+        tallies.find_objective(workload)
         left = budget - sum(tally.succeeded + tally.failed + tally.unfinished for tally in field)
-        running = [tally for tally in field if tally.can_win(objective)]
+        running = [tally for tally in field if tally.can_win]
         size = min(left, max(2, (budget - len(candidates)) // _ROUNDS))
-        extra = allocate([tally.costs(objective) for tally in running], size, left)
+        extra = allocate([tally.costs for tally in running], size, left)
         for turn in range(max(extra, default=0)):
             yield [
                 Wanted(params | tally.params, tally.succeeded + turn, self.build, RACE)

@@ -1,10 +1,11 @@
 """Gathering a stream of samples by workload and candidate."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from sweepd.analysis.objective import MetricKey, cost, metric_key, not_measured
+from sweepd.analysis.objective import Goal, MetricKey, metric_key, not_measured, with_direction
 from sweepd.analysis.summary import median
+from sweepd.model.errors import Refused
 from sweepd.model.metric import Metric
 from sweepd.model.metric_rules import Selector
 from sweepd.model.sample import Sample
@@ -30,6 +31,8 @@ class Tally:
     reason: str = ""
     """Why its first failed item failed."""
     values: dict[MetricKey, list[float]] = field(default_factory=dict)
+    objective: Metric | None = None
+    """Set by `Tallies.find_objective`."""
 
     def add(self, sample: Sample, seen: dict[MetricKey, Metric]) -> None:
         """Count the sample, and leave an example of each of its metrics in `seen`."""
@@ -52,11 +55,19 @@ class Tally:
     def of(self, metric: Metric) -> list[float]:
         return self.values.get(metric_key(metric), [])
 
-    def costs(self, metric: Metric) -> list[float]:
-        return [cost(metric, value) for value in self.of(metric)]
+    @property
+    def scores(self) -> list[float]:
+        return self.of(self.objective) if self.objective else []
 
-    def can_win(self, objective: Metric) -> bool:
-        return not self.failed and 0 < self.succeeded <= len(self.of(objective))
+    @property
+    def costs(self) -> list[float]:
+        """The scores, signed so that lower is better."""
+        higher = self.objective and self.objective.better == "higher"
+        return [-score for score in self.scores] if higher else self.scores
+
+    @property
+    def can_win(self) -> bool:
+        return not self.failed and 0 < self.succeeded <= len(self.scores)
 
 
 @dataclass(slots=True)
@@ -75,7 +86,13 @@ class Workload:
 class Tallies:
     """Workloads and their candidates, in order of first appearance."""
 
-    def __init__(self, workload_names: Collection[str], max_points: int | None = None) -> None:
+    def __init__(
+        self,
+        samples: Iterable[Sample],
+        workload_names: Collection[str],
+        goal: Goal,
+        max_points: int | None = None,
+    ) -> None:
         self.seen: dict[MetricKey, Metric] = {}
         self.omitted = 0
         """Samples of the workloads that came after `max_points` was reached."""
@@ -83,6 +100,10 @@ class Tallies:
         self._max_points = max_points
         self._points = 0
         self._workloads: dict[str, Workload] = {}
+        self._goal = goal
+        self._picks: dict[tuple[tuple[MetricKey, ...], ...], list[Metric | None]] = {}
+        for sample in samples:
+            self._add(sample)
 
     def __iter__(self) -> Iterator[Workload]:
         return iter(self._workloads.values())
@@ -90,7 +111,24 @@ class Tallies:
     def get(self, params: Params) -> Workload:
         return self._workloads.get(point_key(params)) or Workload(params)
 
-    def add(self, sample: Sample) -> None:
+    def find_objective(self, workload: Workload, *, needed: bool = True) -> Metric | None:
+        """Mark the objective in each of the workload's tallies, and return an example of it."""
+        measured = [tally for tally in workload.tallies.values() if tally.succeeded]
+        keys = tuple(tuple(tally.values) for tally in measured)
+        if measured and keys not in self._picks:
+            try:
+                self._picks[keys] = self._goal.pick([[self.seen[k] for k in each] for each in keys])
+            except Refused:
+                if needed:
+                    raise
+                self._picks[keys] = [None] * len(keys)
+        picks = self._picks.get(keys, [])
+        for tally, metric in zip(measured, picks, strict=True):
+            tally.objective = metric
+        example = next(filter(None, picks), None)
+        return with_direction(example) if example and needed else example
+
+    def _add(self, sample: Sample) -> None:
         shared: Params = {}
         own: Params = {}
         for name, value in sample.params.items():

@@ -18,7 +18,6 @@ from sweepd.analysis.tally import (
     point_key,
 )
 from sweepd.model.errors import Refused
-from sweepd.model.metric import Metric
 from sweepd.model.sample import Conclusion, Round, Sample
 from sweepd.model.search import Interval, Tune
 from sweepd.model.study import Study, Trial
@@ -27,7 +26,7 @@ from sweepd.model.values import Params, label
 _MOST_BATCHES_OF_LEADERS = 3
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class TuneStrategy:
     workloads: Sequence[Params]
     workload_names: Collection[str]
@@ -41,13 +40,11 @@ class TuneStrategy:
     allows: Callable[[Params], bool] = lambda params: True
     """False for a point that the sweep excludes."""
 
-    tolerates_failures: bool = True
-    uses_cache: bool = True
+    tolerates_failures = True
+    uses_cache = True
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        tallies = Tallies(self.workload_names)
-        for sample in samples:
-            tallies.add(sample)
+        tallies = Tallies(samples, self.workload_names, self.goal)
         searches = [_Search(self, workload, tallies) for workload in self.workloads]
         if blocks := [block for search in searches for block in search.blocks()]:
             return shuffled_blocks(blocks, shuffler(self.tune.seed, number))
@@ -64,15 +61,14 @@ class _Search:
         workload = tallies.get(params)
         self.tried, self.leaders = workload.with_role(TRIAL), workload.with_role(LEADER)
         self.metrics = workload.metrics(tallies.seen)
-        measured = any(tally.succeeded for tally in self.tried)
-        self.objective: Metric | None = strategy.goal.ranked(self.metrics) if measured else None
+        tallies.find_objective(workload)
         self.trials = [self._as_trial(tally) for tally in self.tried]
 
     def _as_trial(self, tally: Tally) -> Trial:
-        if self.objective and tally.can_win(self.objective):
+        if tally.can_win:
             excess = constraint_excess(tally, self.tune.constraints, self.metrics)
             if len(excess) == len(self.tune.constraints):
-                return Trial(tally.params, "succeeded", median(tally.costs(self.objective)), excess)
+                return Trial(tally.params, "succeeded", median(tally.costs), excess)
         return Trial(tally.params, "failed")
 
     def blocks(self) -> Iterator[list[Wanted]]:
@@ -142,9 +138,8 @@ class _Search:
         return points
 
     def _has_winner(self) -> bool:
-        return self.objective is not None and any(
-            tally.can_win(self.objective)
-            and not broken_constraints(tally, self.tune.constraints, self.metrics)
+        return any(
+            tally.can_win and not broken_constraints(tally, self.tune.constraints, self.metrics)
             for tally in self.leaders
         )
 

@@ -30,8 +30,8 @@ class Process:
         self._points, self._values = points, (values - self._offset) / self._scale
         count = points.shape[1]
         # Normal priors on the logs of the length scales, the signal's and the noise's variance.
-        self._expected = np.r_[np.full(count, np.log(0.2 * np.sqrt(count))), 0.0, -5.0]
-        self._doubt = np.r_[np.full(count, 0.7), 1.0, 2.5]
+        self._expected = np.r_[np.full(count, np.log(0.25 * np.sqrt(count))), 0.0, -5.0]
+        self._doubt = np.r_[np.full(count, 0.8), 1.0, 2.5]
         fitted = minimize(
             self._misfit,
             self._expected,

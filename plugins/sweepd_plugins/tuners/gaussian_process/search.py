@@ -1,5 +1,6 @@
 """Choosing the next trial: the most expected improvement, if it runs and keeps the constraints."""
 
+import functools
 from collections.abc import Sequence
 from typing import cast
 
@@ -14,8 +15,7 @@ _FEWEST_TO_MODEL = 3
 # Fitting costs the cube of this.
 _MOST_TO_MODEL = 150
 _LAST_RESORT = 1e6
-# A fitted process is too sure of itself, and would settle before it has reached the bottom.
-_CURIOSITY = 2.0
+_NOTCHES = 2000
 _SPREADS = (0.1, 0.03, 0.01, 0.002)
 
 
@@ -87,10 +87,15 @@ class _Cube:
                     (points[:, column] * count // 1).clip(0, count - 1) + 0.5
                 ) / count
             elif dimension.size:
-                shares, back = np.unique(points[:, column].round(3), return_inverse=True)
-                snapped = [dimension.share(dimension.at(share)) for share in shares.tolist()]
-                points[:, column] = np.array(snapped)[back]
+                nearest = (points[:, column] * _NOTCHES).round().astype(int)
+                points[:, column] = _notches(dimension)[nearest]
         return points
+
+
+@functools.lru_cache(maxsize=256)
+def _notches(interval: Interval) -> Array:
+    """For evenly spaced shares, the share of the nearest value that can be tried."""
+    return np.array([interval.share(interval.at(n / _NOTCHES)) for n in range(_NOTCHES + 1)])
 
 
 def _is_ordered(dimension: Interval | Sequence[object]) -> bool:
@@ -119,6 +124,9 @@ class _Promise:
         if len(succeeded) < len(ended):
             failures = np.array([1.0 if trial.state == "failed" else -1.0 for trial in ended])
             self._limits.append(Process(cube.of(ended), failures, cube.categorical))
+        # With many parameters a fitted process is too sure of itself, and settles too soon; with
+        # few, it roams when it should polish.
+        self._curiosity = float(np.clip(0.4 * len(study.space) - 0.3, 0.5, 2))
         # The model's view of the best trial, since the best measurement was partly luck.
         believed = self._cost.predict(points)[0]
         feasible = np.array([trial.is_feasible for trial in succeeded])
@@ -134,7 +142,7 @@ class _Promise:
 
     def __call__(self, points: Array) -> Array:
         mean, deviation = self._cost.predict(points)
-        deviation *= _CURIOSITY
+        deviation *= self._curiosity
         if self._to_beat is None:
             score = np.log(deviation)
         else:
