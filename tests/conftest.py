@@ -6,7 +6,11 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("sweepd.testing", "tests.support")
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -17,3 +21,12 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testsecret123",
     AWS_DEFAULT_REGION="us-east-1",
 )
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """A running daemon with two slots."""
+    from tests.support.daemon import Daemon
+
+    with Daemon(tmp_path, "[executors.local]\nslots = 2").start() as started:
+        yield started

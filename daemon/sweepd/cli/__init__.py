@@ -1,1 +1,1 @@
-"""Commands and terminal output."""
+"""Commands and terminal output. Every command but `serve` and the offline ones is a client."""

@@ -28,3 +28,7 @@ class Metric:
             "better": self.better,
             "primary": self.primary,
         }
+
+    def packed(self) -> list[object]:
+        """The form in which it is stored: `Metric(*packed)` reads it back."""
+        return [self.name, self.value, self.unit, self.better, self.labels, self.primary]

@@ -17,14 +17,13 @@ from sweepd.plugin._executor import (
     ProgressChannel,
 )
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
-from sweepd.plugin._parser import *
-from sweepd.plugin._reporter import *
-from sweepd.plugin._trigger import *
-from sweepd.plugin._tuner import *
+from sweepd.plugin._parser import Figure, Log, Parser, quantity
+from sweepd.plugin._reporter import Gauge, Report, Reporter, ReporterType, ReportEvent
 from sweepd.plugin._secrets import HostSecret, check_secret_names
 from sweepd.plugin._storage import ObjectInfo, ObjectStore, Storage
+from sweepd.plugin._trigger import Firing, Trigger, TriggerContext, TriggerPoll, TriggerType
+from sweepd.plugin._tuner import Interval, Study, Trial, TunerType
 from sweepd.plugin._work import Batch, Input, Shape, Task
-from sweepd.plugin import _parser, _reporter, _trigger, _tuner
 
 __all__ = [
     "Batch",
@@ -33,12 +32,17 @@ __all__ = [
     "Executor",
     "ExecutorContext",
     "ExecutorType",
+    "Figure",
+    "Firing",
+    "Gauge",
     "Handle",
     "HostSecret",
     "Input",
+    "Interval",
     "Json",
     "Limits",
     "Link",
+    "Log",
     "Metric",
     "NotFound",
     "ObjectInfo",
@@ -47,23 +51,32 @@ __all__ = [
     "Outcome",
     "Params",
     "ParseError",
+    "Parser",
     "Pins",
     "ProgressChannel",
     "Refused",
+    "Report",
+    "ReportEvent",
+    "Reporter",
+    "ReporterType",
     "Shape",
     "Size",
     "Storage",
     "StorageType",
+    "Study",
     "Table",
     "Task",
     "Text",
+    "Trial",
+    "Trigger",
+    "TriggerContext",
+    "TriggerPoll",
+    "TriggerType",
     "TryLater",
+    "TunerType",
     "check_secret_names",
     "hookimpl",
     "mask",
+    "quantity",
     "render",
 ]
-__all__ += _parser.__all__
-__all__ += _reporter.__all__
-__all__ += _trigger.__all__
-__all__ += _tuner.__all__

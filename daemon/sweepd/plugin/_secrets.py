@@ -26,7 +26,9 @@ class HostSecret(Table):
     def read(self) -> bytes:
         """The value as it is now, less the line ending that editors add."""
         credentials = os.environ.get("CREDENTIALS_DIRECTORY", "/run/credentials/sweepd.service")
-        path = Path(self.file).expanduser() if self.file else Path(credentials, self.credential or "")
+        path = (
+            Path(self.file).expanduser() if self.file else Path(credentials, self.credential or "")
+        )
         try:
             value = path.read_bytes()
         except OSError as error:

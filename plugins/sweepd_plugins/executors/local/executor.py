@@ -59,7 +59,7 @@ class LocalExecutor(Executor):
         if self._was_claimed(batch):
             return handle
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / "cancel").mkdir(parents=True, exist_ok=True)
             spec = write_spec(batch, folder, self._secrets(batch.shape), self._context.storage)
             self._start_supervisor(batch, spec)
         except OSError as error:
@@ -170,23 +170,20 @@ class LocalExecutor(Executor):
     def cancel(self, batch: Batch, handle: Handle, jobs: Collection[int]) -> Handle:
         folder = self._folder(batch)
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / "cancel").mkdir(parents=True, exist_ok=True)
             # If no supervisor has claimed the journal yet, this makes sure that none will.
             if (journal := claim_journal(str(folder))) is not None:
                 os.close(journal)
-            self._ask_to_stop(batch, " ".join(map(str, jobs)))
+            for name in ["all"] if len(jobs) == len(batch.jobs) else map(str, jobs):
+                (folder / "cancel" / name).touch()
         except OSError as error:
             raise TryLater(f"cannot cancel: {error}") from None
         return {**handle, "cancelled": True}
 
-    def _ask_to_stop(self, batch: Batch, words: str) -> None:
-        with (self._folder(batch) / "cancel").open("a") as file:
-            file.write(words + "\n")
-
     def release(self, batch: Batch, handle: Handle) -> None:
         journal = self._journal(batch)
         if journal.catch_up():
-            self._ask_to_stop(batch, "all")
+            (self._folder(batch) / "cancel" / "all").touch()
             deadline = time.monotonic() + 5
             while journal.catch_up():
                 if time.monotonic() > deadline:

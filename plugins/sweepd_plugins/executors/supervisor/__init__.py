@@ -4,7 +4,7 @@ It starts once for each batch and its size is the floor of every `max_rss`, so i
 modules of the standard library and nothing else. It shares a folder with the daemon:
 
     journal    JSON lines, appended by the supervisor, which holds a lock on it for life
-    cancel     job numbers, appended by the daemon; `all` also ends a lingering supervisor
+    cancel/    an empty file, which a full disk can still take, named by job number or `all`
     N.log      the masked log of the task at position N, if it printed anything
     N.out/     its outputs, if it left any
 """

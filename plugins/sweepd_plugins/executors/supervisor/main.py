@@ -45,7 +45,6 @@ class Supervisor:
         self.programs: dict[tuple[str, str], str] = {}
         self.cancelled: set[int] = set()
         self.released = False
-        self.cancel_size = 0
         self.cancel_due = 0.0
         self.lease_ends = time.monotonic() + spec["lease"]
         self.oom_kills = processes.oom_kills()
@@ -120,12 +119,15 @@ class Supervisor:
                 slot.attempt.advance()
 
     def _look_for_cancels(self) -> None:
-        folder_is_gone = os.fstat(self.journal).st_nlink == 0
-        words = ["all"] if folder_is_gone else self._new_cancel_words()
-        if not words:
-            return
+        try:
+            words = os.listdir(f"{self.spec['folder']}/cancel")
+        except FileNotFoundError:  # the state folder was removed, so no one is listening
+            words = ["all"]
         self.released = "all" in words
-        self.cancelled.update(range(len(self.spec["jobs"])) if self.released else map(int, words))
+        cancelled = set(range(len(self.spec["jobs"])) if self.released else map(int, words))
+        if cancelled == self.cancelled:
+            return
+        self.cancelled = cancelled
         for number, tasks in self.waiting:
             if number in self.cancelled:
                 self._skip(tasks)
@@ -133,16 +135,6 @@ class Supervisor:
         for slot in self.slots:
             if slot.attempt and slot.job in self.cancelled:
                 slot.attempt.cancel()
-
-    def _new_cancel_words(self) -> list[str]:
-        try:
-            with open(f"{self.spec['folder']}/cancel", "rb") as file:
-                file.seek(self.cancel_size)
-                whole_lines, newline, _ = file.read().rpartition(b"\n")
-        except FileNotFoundError:
-            return []
-        self.cancel_size += len(whole_lines + newline)
-        return whole_lines.decode().split()
 
     def _skip(self, tasks: list[dict[str, Any]]) -> None:
         for task in tasks:

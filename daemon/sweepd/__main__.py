@@ -1,0 +1,3 @@
+from sweepd.cli.main import main
+
+main()

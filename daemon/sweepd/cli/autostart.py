@@ -1,0 +1,62 @@
+"""Starts a daemon for a command that finds none, or finds one that has fallen behind."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sweepd.model.errors import Refused, TryLater
+from sweepd.model.places import ConfigFile, make_state_dir
+from sweepd.model.values import Json
+
+START_SECONDS = 90
+LOG_NAME = "daemon.log"
+MOST_LOG_BYTES = 10 * 2**20
+
+
+def is_outdated(daemon: Json, config: ConfigFile, version: str) -> bool:
+    follows = daemon["autostarted"] and config.data.get("autostart") is not False
+    return bool(
+        follows and (daemon["version"], daemon["config_digest"]) != (version, config.digest)
+    )
+
+
+def start(config: ConfigFile, ask: Callable[[tuple[str, str]], Any], old: Json | None) -> None:
+    """The new daemon checks the config before it asks the old one to leave."""
+    import subprocess
+
+    make_state_dir(config.state_dir)
+    path = config.state_dir / LOG_NAME
+    try:
+        if path.exists() and path.stat().st_size > MOST_LOG_BYTES:
+            path.replace(path.with_suffix(".log.old"))
+        log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError as error:
+        raise Refused(f"cannot write {path}: {error.strerror}; set $SWEEPD_STATE_DIR") from None
+    log_start = os.fstat(log).st_size
+    named = ["--config", str(config.path)] if config.path else []
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "sweepd", "serve", "--autostarted", *named],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        cwd="/",
+        env=os.environ | {"SWEEPD_STATE_DIR": str(config.state_dir)},
+        start_new_session=True,
+    )
+    os.close(log)
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline:
+        status = process.poll()
+        daemon = ask(("GET", "/daemon"))
+        if daemon and (old is None or daemon["pid"] != old["pid"]):
+            return
+        if status is not None:
+            if not status:
+                raise ConnectionError("it left as soon as it had started")
+            said = path.read_bytes()[log_start:].decode(errors="replace").strip()
+            complaint = said.rpartition("error: ")[2] or f"the daemon did not start; see {path}"
+            raise Refused(complaint) if status == 2 else TryLater(complaint)
+        time.sleep(0.02)
+    raise TryLater(f"the daemon did not start in {START_SECONDS} s; see {path}")

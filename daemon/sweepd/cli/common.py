@@ -1,0 +1,139 @@
+"""What commands share: options, exit statuses, and how to print."""
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from sweepd.cli.client import Client
+from sweepd.cli.sheets import printable
+from sweepd.model.errors import Refused
+from sweepd.model.files import read_text
+from sweepd.model.host_env import host_env
+from sweepd.model.values import Json
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    WORSE = 3
+    UNDECIDED = 4
+    UNREACHABLE = 5
+    INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Session:
+    client: Client
+    wants_json: bool
+
+    def show(self, value: Any, as_text: Callable[[Any], str]) -> None:
+        """Print a result, as JSON or for people."""
+        if text := json.dumps(value, indent=2) if self.wants_json else as_text(value):
+            click.echo(text)
+
+    def show_each(
+        self, entries: Iterable[Json], as_text: Callable[[Iterable[Json]], Iterable[str]]
+    ) -> None:
+        """Print a list that may be too long to hold."""
+        for piece in _json_array(entries) if self.wants_json else as_text(entries):
+            click.echo(piece)
+
+
+def _json_array(entries: Iterable[Json]) -> Iterable[str]:
+    yield "["
+    held = None
+    for entry in entries:
+        if held:
+            yield held + ","
+        held = json.dumps(entry)
+    yield f"{held}\n]" if held else "]"
+
+
+def common_options(function: F) -> F:
+    options = (
+        click.option("--json", "wants_json", is_flag=True, help="Print JSON."),
+        click.option("--url", metavar="URL", help="Another host's daemon; needs $SWEEPD_TOKEN."),
+        click.option("--config", type=click.Path(path_type=Path), help="The config file."),
+    )
+    return functools.reduce(lambda wrapped, option: option(wrapped), options, function)
+
+
+def command(name: str) -> Callable[[Callable[..., Status | None]], click.Command]:
+    """A command whose function takes a `Session` first, and may return its exit status.
+
+    Put it above the function's own click options. The common ones may also precede its name.
+    """
+
+    def make(function: Callable[..., Status | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(
+            wants_json: bool, url: str | None, config: Path | None, **own: Any
+        ) -> Status | None:
+            outer = click.get_current_context().find_root().params
+            url = url or outer.get("url") or os.environ.get("SWEEPD_URL")
+            client = Client(config or outer.get("config"), url)
+            return function(Session(client, wants_json or outer.get("wants_json", False)), **own)
+
+        return click.command(name)(common_options(run))
+
+    return make
+
+
+def note(text: str) -> None:
+    """To standard error. Users' text in it cannot steer the terminal."""
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def _pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise Refused(f"{flag} {pair}: write {flag} name=value")
+        yield name, value
+
+
+def submission_options(function: F) -> F:
+    """`--set`, `--only` and `--executor`. Pass them on to `submission` as keywords."""
+    options = (
+        click.option("--executor", metavar="NAME", help="Instead of the sweep's."),
+        click.option("--only", multiple=True, metavar="NAME=VALUE", help="Keep these points."),
+        click.option("--set", "set_", multiple=True, metavar="NAME=VALUE", help="Override a var."),
+    )
+    return functools.reduce(lambda wrapped, option: option(wrapped), options, function)
+
+
+def sweep_text(session: Session, sweep: str) -> Json:
+    """A file's text and path. Another host's daemon is told only its name."""
+    path = Path(sweep)
+    return {
+        "text": read_text(path),
+        "path": path.name if session.client.url else str(path.absolute()),
+    }
+
+
+def submission(
+    session: Session, sweep: str, set_: Iterable[str], only: Iterable[str], **options: object
+) -> Json:
+    """The body of a request to run or plan a file, or a name from `sweeps_dir`."""
+    is_file = os.path.isfile(sweep) or "/" in sweep or sweep.endswith(".toml")
+    wanted: dict[str, list[str]] = {}
+    for name, value in _pairs("--only", only):
+        wanted.setdefault(name, []).append(value)
+    return {
+        **(sweep_text(session, sweep) if is_file else {"sweep": sweep}),
+        "set": dict(_pairs("--set", set_)),
+        "only": wanted,
+        "env": {} if session.client.url else host_env(os.environ),
+        **{name: value for name, value in options.items() if value is not None},
+    }

@@ -1,0 +1,147 @@
+"""Follows a run to its end: a bar on a terminal, plain lines elsewhere."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from sweepd.cli.client import Client, Unreachable
+from sweepd.cli.common import Status, note
+from sweepd.cli.sheets import printable
+from sweepd.model.errors import SweepdError
+from sweepd.model.values import FINAL_PHASES, Json, label
+
+LINE_EVERY_SECONDS = 5
+# Long enough to sit out a restart of the service.
+PATIENCE_SECONDS = 30
+TAIL_LINES = 15
+TAIL_BYTES = 4096
+
+
+def tally(run: Json) -> str:
+    counts = run["counts"]
+    words = [f"{counts['succeeded']} of {counts['total']} succeeded"]
+    words[0] += f" ({counts['cached']} cached)" * bool(counts["cached"])
+    words += [
+        f"{counts[name]} {name}" for name in ("failed", "cancelled", "running") if counts[name]
+    ]
+    return ", ".join(words)
+
+
+def follow(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:
+    """Wait, showing progress, and then say how it ended. Returns the final record."""
+    try:
+        run = _until_ended(client, run)
+    except KeyboardInterrupt:
+        client.disconnect()
+        if not cancel_on_interrupt:
+            note(f"run {run['id']} goes on; `sweepd cancel {run['id']}` stops it")
+            raise
+        client.post(f"/runs/{run['id']}/cancel")
+        note(f"cancelling run {run['id']}; press Ctrl-C again to stop waiting for that")
+        _report(client, _until_ended(client, run))
+        raise
+    _report(client, run)
+    return run
+
+
+def status_of(run: Json) -> Status:
+    return Status.DONE if run["phase"] == "succeeded" else Status.FAILED
+
+
+def _until_ended(client: Client, run: Json) -> Json:
+    with _bar(run) if sys.stderr.isatty() else _lines() as show:
+        heard = time.monotonic()
+        while run["phase"] not in FINAL_PHASES:
+            try:
+                run = client.get(f"/runs/{run['id']}", wait_ms=300)
+            except Unreachable:
+                if time.monotonic() - heard > PATIENCE_SECONDS:
+                    raise
+                time.sleep(0.2)
+                continue
+            heard = time.monotonic()
+            show(run)
+    return run
+
+
+@contextlib.contextmanager
+def _lines() -> Iterator[Callable[[Json], None]]:
+    last_line, last_reason, last_time = "", "", time.monotonic()
+
+    def show(run: Json) -> None:
+        nonlocal last_line, last_reason, last_time
+        line = "; ".join(filter(None, [f"run {run['id']}: {tally(run)}", run["reason"]]))
+        is_due = run["reason"] != last_reason or time.monotonic() - last_time > LINE_EVERY_SECONDS
+        if is_due and line != last_line and run["phase"] not in FINAL_PHASES:
+            note(line)
+            last_line, last_reason, last_time = line, run["reason"], time.monotonic()
+
+    yield show
+
+
+@contextlib.contextmanager
+def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn(f"run {first['id']}"),
+        progress.BarColumn(bar_width=20),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("ETA {task.fields[eta]}"),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None, eta="-:--:--")
+        began: tuple[float, int] | None = None
+
+        def show(run: Json) -> None:
+            nonlocal began
+            counts, now = run["counts"], time.monotonic()
+            left = counts["queued"] + counts["running"]
+            # Cache hits cost nothing, so they say nothing of the pace.
+            worked = counts["total"] - left - counts["cached"]
+            began = began or ((now, worked) if run["phase"] == "running" else None)
+            eta = "-:--:--"
+            if began and worked > began[1]:
+                seconds = round(left * (now - began[0]) / (worked - began[1]))
+                eta = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+            text = printable("; ".join(filter(None, [tally(run), run["reason"]])))
+            total = counts["total"] or None
+            bar.update(
+                task, total=total, completed=counts["total"] - left, description=text, eta=eta
+            )
+
+        yield show
+
+
+def _report(client: Client, run: Json) -> None:
+    for warning in run["warnings"]:
+        note(f"warning: {warning}")
+    if run["phase"] != "cancelled" and run["kind"] != "external":
+        with contextlib.suppress(SweepdError):  # the verdict matters more than the tail
+            _show_failing_log(client, run)
+    note(f"run {run['id']} {run['phase']}: {tally(run)}")
+    if run["reason"] and run["reason"] != run["phase"]:
+        note(run["reason"].replace("; [", "\n  [").replace(": [", ":\n  [", 1))
+
+
+def _show_failing_log(client: Client, run: Json) -> None:
+    route = f"/runs/{run['id']}"
+    if step := next(
+        (s for s in ("setup", "teardown") if run["reason"].startswith(f"{s} failed")), ""
+    ):
+        title, log, how = step, f"{route}/steps/{step}/log", f"--step {step}"
+    elif run["counts"]["failed"]:
+        item = client.get(f"{route}/items", phase="failed", limit=1)[0]
+        title = f"item {item['index']} {label(item['params'])}".strip()
+        log, how = f"{route}/items/{item['index']}/log", item["index"]
+    else:
+        return
+    tail = b""
+    for chunk in client.chunks(client.open("GET", log, {})):
+        tail = (tail + chunk)[-TAIL_BYTES:]
+    if lines := tail.decode(errors="replace").expandtabs().splitlines()[-TAIL_LINES:]:
+        note(f"the log of {title} ends (`sweepd logs {run['id']} {how}` has it all):")
+        note("\n".join(f"  | {line}" for line in lines))

@@ -1,0 +1,137 @@
+"""Commands that show runs, items, events and results."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import click
+
+from sweepd.cli.client import segment
+from sweepd.cli.common import Session, command, note
+from sweepd.cli.following import tally
+from sweepd.cli.result_formats import STYLES, format_results
+from sweepd.cli.sheets import printable, text_table
+from sweepd.model.units import format_quantity
+from sweepd.model.values import FINAL_PHASES, PHASES, Json, label
+
+ROWS_TO_ALIGN = 5000
+_phase = click.option("--phase", type=click.Choice(PHASES), help="Only those in this phase.")
+
+
+def _table(
+    header: list[str], row: Callable[[Json], list[object]], right: set[int]
+) -> Callable[[Iterable[Json]], Iterator[str]]:
+    def pieces(entries: Iterable[Json]) -> Iterator[str]:
+        rest = iter(entries)
+        while some := list(itertools.islice(rest, ROWS_TO_ALIGN)):
+            yield text_table(header, [[str(cell) for cell in row(entry)] for entry in some], right)
+
+    return pieces
+
+
+def _moment(text: str | None) -> str:
+    return text[:19].replace("T", " ") + "Z" if text else "-"
+
+
+def _took(run: Json) -> str:
+    return "-" if run["duration_s"] is None else format_quantity(run["duration_s"], "seconds")
+
+
+@command("list")
+@click.option("--sweep", metavar="NAME", help="Only this sweep's runs.")
+@_phase
+@click.option("--limit", type=click.IntRange(1), default=100, help="Most runs; 100 by default.")
+def list_runs(session: Session, sweep: str | None, phase: str | None, limit: int) -> None:
+    """List runs, newest first."""
+
+    def row(run: Json) -> list[object]:
+        when = [_moment(run["created_at"]), _took(run)]
+        return [
+            run["id"],
+            run["sweep"],
+            (run["build"] or "-")[:12],
+            run["phase"],
+            *when,
+            tally(run),
+        ]
+
+    pages = session.client.pages("/runs", sweep=sweep, phase=phase, limit=min(limit, 1000))
+    found = list(itertools.islice(pages, limit))
+    if not found and not session.wants_json:
+        note("no runs; start one with `sweepd run SWEEP`")
+    session.show_each(
+        found, _table(["id", "sweep", "build", "phase", "created", "took", "items"], row, {0})
+    )
+
+
+@command("show")
+@click.argument("run")
+def show(session: Session, run: str) -> None:
+    """Show a run's record."""
+    session.show(session.client.get(f"/runs/{segment(run)}"), _record_text)
+
+
+def _record_text(run: Json) -> str:
+    facts = {
+        "run": run["id"],
+        **{name: run[name] for name in ("sweep", "build", "kind", "executor", "origin", "parent")},
+        **{name: run[name] for name in ("phase", "reason")},
+        "items": run["counts"]["total"] and tally(run),
+        "created": _moment(run["created_at"]),
+        "took": _took(run),
+        "output": run["output_uri"],
+        "warnings": "; ".join(run["warnings"]),
+    }
+    return "\n".join(f"{name:9}{printable(str(value))}" for name, value in facts.items() if value)
+
+
+@command("items")
+@click.argument("run")
+@_phase
+def items(session: Session, run: str, phase: str | None) -> None:
+    """List a run's items, in index order."""
+
+    def row(item: Json) -> list[object]:
+        wall = next((m["value"] for m in item["metrics"] if m["name"] == "wall_time"), None)
+        tries = item["attempts"]
+        reason = (
+            tries[-1]["reason"] if item["phase"] not in FINAL_PHASES and tries else ""
+        ) or item["reason"]
+        return [
+            *(item["index"], label(item["params"]), item["repetition"]),
+            *("cached" if item["cached"] else item["phase"], len(tries)),
+            *("-" if wall is None else format_quantity(wall, "seconds"), reason),
+        ]
+
+    header = ["index", "parameters", "repetition", "phase", "attempts", "wall_time", "reason"]
+    found = session.client.pages(f"/runs/{segment(run)}/items", phase=phase)
+    session.show_each(found, _table(header, row, {0, 2, 4, 5}))
+
+
+@command("events")
+@click.argument("run")
+def events(session: Session, run: str) -> None:
+    """List a run's history, oldest first."""
+
+    def row(event: Json) -> list[object]:
+        reason = event["reason"] or event.get("custom_info", {}).get("status") or ""
+        return [_moment(event["occurred_at"]), event["phase"], reason]
+
+    found = session.client.pages(f"/runs/{segment(run)}/events")
+    session.show_each(found, _table(["time", "phase", "reason"], row, set()))
+
+
+@command("results")
+@click.argument("run")
+@click.option(
+    "--format", "style", type=click.Choice(STYLES), default="table", help="Default: table."
+)
+@click.option(
+    "--limit", type=click.IntRange(1, 10**6), metavar="N", help="Most points to describe."
+)
+def results(session: Session, run: str, style: str, limit: int | None) -> None:
+    """Show statistics, and the best candidate for each workload."""
+    record = session.client.get(f"/runs/{segment(run)}")
+    found = session.client.get(f"/runs/{record['id']}/results", limit=limit)
+    if record["phase"] != "succeeded":
+        note(f"run {record['id']} is {record['phase']}: {tally(record)}")
+    click.echo(format_results(found, "json" if session.wants_json else style))  # type: ignore[arg-type]

@@ -1,0 +1,128 @@
+"""Commands that start, await and stop runs."""
+
+from typing import Any
+
+import click
+
+from sweepd.cli.client import segment
+from sweepd.cli.common import Session, Status, command, note, submission, submission_options
+from sweepd.cli.following import follow, status_of
+from sweepd.cli.result_formats import format_results
+from sweepd.cli.sheets import text_table
+from sweepd.model.values import FINAL_PHASES, Json, label
+
+ITEMS_TO_PRINT = 1000
+
+_build = click.option("--build", metavar="BUILD", help="The version under test.")
+_limit = click.option(
+    "--limit", type=click.IntRange(1), metavar="N", help="Only the first N items."
+)
+_fresh = click.option("--fresh", is_flag=True, help="Ignore and replace cached results.")
+_detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
+
+
+@command("run")
+@click.argument("sweep", type=click.Path())
+@_build
+@submission_options
+@_limit
+@_fresh
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="For the order of items.")
+@_detach
+def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
+    """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels."""
+    started = session.client.post("/runs", submission(session, sweep, **options))
+    return _detached(session, started) if detach else _see_out(session, started, is_mine=True)
+
+
+@command("retry")
+@click.argument("run")
+@_detach
+def retry(session: Session, run: str, detach: bool) -> Status:
+    """Run the same stored sweep again, keeping its successes."""
+    started = session.client.post(f"/runs/{segment(run)}/retry")
+    return _detached(session, started) if detach else _see_out(session, started, is_mine=True)
+
+
+@command("wait")
+@click.argument("run")
+def wait(session: Session, run: str) -> Status:
+    """Wait for a run, and print its results. Ctrl-C cancels nothing."""
+    return _see_out(session, session.client.get(f"/runs/{segment(run)}"), is_mine=False)
+
+
+def _detached(session: Session, started: Json) -> Status:
+    session.show(started, lambda run: str(run["id"]))
+    return Status.DONE
+
+
+def _see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
+    ended = follow(session.client, started, cancel_on_interrupt=is_mine)
+    if ended["kind"] in ("compare", "bisect"):
+        from sweepd.cli.answers import report_answer
+
+        return report_answer(session, ended)
+    if session.wants_json:
+        session.show(ended, str)
+    counts = ended["counts"]
+    if not counts["succeeded"]:
+        return Status.FAILED if counts["total"] else status_of(ended)
+    if ended["ranks"] or not session.wants_json:
+        return _report_results(session, ended) or status_of(ended)
+    return status_of(ended)
+
+
+def _report_results(session: Session, run: Json) -> Status:
+    if not run["ranks"] and run["counts"]["total"] > ITEMS_TO_PRINT:
+        note(f"`sweepd results {run['id']}` shows the figures")
+        return Status.DONE
+    results = session.client.get(f"/runs/{run['id']}/results")
+    if not session.wants_json:
+        click.echo(format_results(results, "table"))
+    if run["ranks"] and not any(workload["best"] is not None for workload in results["workloads"]):
+        note("no candidate can be named the best")
+        return Status.FAILED
+    return Status.DONE
+
+
+@command("cancel")
+@click.argument("run")
+@click.option("--detach", is_flag=True, help="Do not wait for the backend to confirm.")
+def cancel(session: Session, run: str, detach: bool) -> None:
+    """Stop a run. Finished results stay, and teardown still runs."""
+    record = session.client.post(f"/runs/{segment(run)}/cancel")
+    for _ in range(0 if detach else 30):
+        if record["phase"] in FINAL_PHASES:
+            break
+        record = session.client.get(f"/runs/{record['id']}", wait_ms=1000)
+    state = record["phase"] if record["phase"] in FINAL_PHASES else record["reason"]
+    session.show(record, lambda _: f"run {record['id']}: {state}")
+
+
+@command("plan")
+@click.argument("sweep", type=click.Path())
+@_build
+@submission_options
+@_limit
+@_fresh
+def plan(session: Session, sweep: str, **options: Any) -> None:
+    """List what a run would do: cache hits, and what changed for each miss. Runs nothing."""
+    listed = None if session.wants_json else ITEMS_TO_PRINT
+    planned = session.client.post("/plan", submission(session, sweep, **options), limit=listed)
+    session.show(planned, _plan_text)
+    for line in planned["notes"]:
+        note(f"note: {line}")
+
+
+def _plan_text(planned: Json) -> str:
+    counts = planned["counts"]
+    rows = [
+        [str(item["index"]), label(item["params"]), str(item["repetition"])]
+        + ["hit" if item["cached"] else "run", item["reason"]]
+        for item in planned["items"]
+    ]
+    lines = [text_table(["index", "parameters", "repetition", "plan", "why"], rows, {0, 2})]
+    if unlisted := counts["total"] - len(rows):
+        lines.append(f"... and {unlisted} more")
+    lines.append(f"{counts['total']} items: {counts['cached']} cached, {counts['to_run']} to run")
+    return "\n".join(lines)

@@ -1,0 +1,151 @@
+"""Commands about the daemon and its setup."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sweepd.cli.client import Unreachable, ask_daemon
+from sweepd.cli.common import Session, Status, command, note
+from sweepd.cli.sheets import printable, text_table
+from sweepd.model.errors import Refused
+from sweepd.model.files import read_text
+from sweepd.model.values import Json
+
+if TYPE_CHECKING:
+    from sweepd.engine.settings import Settings
+
+STOP_SECONDS = 60
+
+
+@command("serve")
+@click.option("--autostarted", is_flag=True, hidden=True)
+def serve(session: Session, autostarted: bool) -> None:
+    """Run the daemon in the foreground."""
+    from sweepd.cli import daemon
+
+    daemon.serve(session.client.config.path, autostarted)
+
+
+@command("stop")
+def stop(session: Session) -> None:
+    """End the daemon. Jobs keep running, and the next daemon adopts them."""
+    client = session.client
+    if client.url:
+        stopped = client.post("/daemon/stop")
+    elif stopped := ask_daemon(client.config.state_dir, "POST", "/daemon/stop"):
+        deadline = time.monotonic() + STOP_SECONDS
+        while _is_alive(stopped["pid"]):
+            if time.monotonic() > deadline:
+                raise Unreachable(f"the daemon (pid {stopped['pid']}) has not ended")
+            time.sleep(0.01)
+    session.show(
+        {"stopped": bool(stopped)}, lambda _: "stopped" if stopped else "no daemon is running"
+    )
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@command("check")
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path))
+def check(session: Session, files: tuple[Path, ...]) -> Status:
+    """Validate the config, and these sweeps or else those in sweeps_dir. Needs no daemon."""
+    from sweepd.engine.plugins import installed_plugins
+    from sweepd.engine.settings import load_settings
+
+    settings = load_settings(session.client.config)
+    for name, error in installed_plugins().broken.items():
+        note(f"warning: the plugin {name} did not load: {error}")
+    if not files and settings.sweeps_dir:
+        if not settings.sweeps_dir.is_dir():
+            raise Refused(
+                f"{settings.file.path}: sweeps_dir: {settings.sweeps_dir} is no folder; make it"
+            )
+        paths = sorted(p for p in settings.sweeps_dir.glob("*.toml") if not p.name.startswith("."))
+    else:
+        paths = [path for path in files if path.absolute() != settings.file.path]
+    verdicts = [{"file": str(settings.file.path), "error": None}] * bool(settings.file.path)
+    verdicts += [_check_one(settings, path) for path in paths]
+    if not files:
+        _note_clashes(verdicts)
+    for verdict in verdicts:
+        if verdict["error"]:
+            note(f"error: {verdict['error']}")
+    good = [printable(f"{verdict['file']}: ok") for verdict in verdicts if not verdict["error"]]
+    session.show(verdicts, lambda _: "\n".join(good) if verdicts else "no config and no sweeps: ok")
+    return Status.DONE if len(good) == len(verdicts) else Status.BAD_INPUT
+
+
+def _check_one(settings: "Settings", path: Path) -> Json:
+    from sweepd.engine.checking import unmatched_excludes
+    from sweepd.engine.offline import check_sweep
+
+    try:
+        definition = check_sweep(settings, read_text(path), path)
+    except Refused as error:
+        return {"file": str(path), "error": str(error)}
+    for warning in (
+        unmatched_excludes(definition) if definition and not definition.sweep.source else ()
+    ):
+        note(f"warning: {path}: {warning}")
+    return {"file": str(path), "error": None, "sweep": definition and definition.file.name}
+
+
+def _note_clashes(verdicts: list[Json]) -> None:
+    first: dict[str, str] = {}
+    for verdict in verdicts:
+        if (name := verdict.get("sweep")) and first.setdefault(name, verdict["file"]) != verdict[
+            "file"
+        ]:
+            verdict["error"] = (
+                f"{verdict['file']}: name: {first[name]} is called {name!r} too; rename one"
+            )
+
+
+@command("plugins")
+def plugins(session: Session) -> None:
+    """List what is installed, and what did not load."""
+    if session.client.url:
+        listing = session.client.get("/plugins")
+    else:
+        from sweepd.engine.plugins import installed_plugins
+
+        listing = installed_plugins().listing
+
+    def row(plugin: Json) -> list[str]:
+        offers = "; ".join(
+            f"{kind}: {', '.join(names)}" for kind, names in plugin["provides"].items()
+        )
+        what = f"BROKEN: {plugin['error']}" if plugin["error"] else offers
+        return [plugin["name"], f"{plugin['package']} {plugin['version']}", what]
+
+    session.show(
+        listing, lambda _: text_table(["plugin", "package", "provides"], map(row, listing), ())
+    )
+
+
+@command("schema")
+def schema(session: Session) -> None:
+    """Print the JSON Schema of sweep files, with the installed plugins' tables."""
+    import json
+
+    from sweepd.engine.schema import sweep_schema
+
+    click.echo(json.dumps(sweep_schema(), indent=2))
+
+
+@command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(session: Session, shell: str) -> None:
+    """Print the script that makes a shell complete sweepd's commands."""
+    from click.shell_completion import get_completion_class
+
+    root, kind = click.get_current_context().find_root().command, get_completion_class(shell)
+    assert kind
+    click.echo(kind(root, {}, "sweepd", "_SWEEPD_COMPLETE").source())

@@ -1,0 +1,27 @@
+"""The JSON Schema of sweep files, for editors."""
+
+from typing import Any, Literal
+
+from pydantic import create_model
+
+from sweepd.engine.plugins import installed_plugins
+from sweepd.model.sweep import Sweep
+from sweepd.model.values import Json
+
+
+def sweep_schema() -> Json:
+    plugins, literal = installed_plugins(), Literal
+    fields: dict[str, Any] = {
+        name: (kind.settings, None) for name, kind in sorted(plugins.executors.items.items())
+    }
+    triggers = [
+        create_model(f"{name.title()}Trigger", __base__=kind.config, type=(literal[name], ...))
+        for name, kind in sorted(plugins.triggers.items.items())
+    ]
+    if triggers:
+        union: Any = triggers[0]
+        for trigger in triggers[1:]:
+            union |= trigger
+        fields["triggers"] = (list[union], [])
+    schema = create_model("Sweep", __base__=Sweep, **fields).model_json_schema()
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

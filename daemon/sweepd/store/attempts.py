@@ -1,0 +1,106 @@
+"""Attempts, one row each from the time that the backend first speaks of them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sweepd.model.record import timestamp
+from sweepd.model.values import Json
+from sweepd.store.database import Database, Row, marks, to_json
+
+
+class Attempt(NamedTuple):
+    run: int
+    idx: int
+    number: int
+    batch: str
+    position: int
+    outcome: str | None
+    exit_code: int | None
+    reason: str
+    external_id: str
+    host: str
+    links: str
+    queued: float | None
+    started: float | None
+    ended: float | None
+    wall_time: float | None
+    cpu_time: float | None
+    max_rss: int | None
+    measured_from: int | None
+    measured_to: int | None
+    log_incomplete: bool
+
+
+# What an observation leaves out is not forgotten, and the first sighting gives the time.
+_MERGE = {
+    "external_id": "coalesce(nullif(excluded.external_id, ''), external_id)",
+    "host": "coalesce(nullif(excluded.host, ''), host)",
+    "links": "coalesce(nullif(excluded.links, '[]'), links)",
+    "queued": "coalesce(queued, excluded.queued)",
+    "started": "coalesce(started, excluded.started)",
+}
+_UPSERT = (
+    f"INSERT INTO attempts ({', '.join(Attempt._fields)}) VALUES ({marks(Attempt._fields)}) "
+    "ON CONFLICT DO UPDATE SET "
+    + ", ".join(f"{name} = {_MERGE.get(name, f'excluded.{name}')}" for name in Attempt._fields[3:])
+)
+_ONE = "run = ? AND idx = ? AND number = ?"
+
+
+def save(db: Database, rows: Iterable[Attempt]) -> None:
+    db.many(_UPSERT, rows)
+
+
+def forget(db: Database, keys: Iterable[tuple[int, int, int]]) -> None:
+    """For attempts that never began, and so do not count."""
+    db.many(f"DELETE FROM attempts WHERE {_ONE}", keys)
+
+
+def get(db: Database, run: int, index: int, number: int) -> Row | None:
+    return db.one(f"SELECT * FROM attempts WHERE {_ONE}", (run, index, number))
+
+
+def latest(db: Database, run: int, index: int) -> Row | None:
+    sql = "SELECT * FROM attempts WHERE run = ? AND idx = ? ORDER BY number DESC LIMIT 1"
+    return db.one(sql, (run, index))
+
+
+def save_report(
+    db: Database, key: tuple[int, int, int], batch: str, position: int, reported: Json
+) -> None:
+    """A task may speak before any poll has seen it."""
+    db.execute(
+        "INSERT INTO attempts (run, idx, number, batch, position, reported, reason, external_id, "
+        "host, links, log_incomplete) VALUES (?, ?, ?, ?, ?, ?, '', '', '', '[]', 0) "
+        "ON CONFLICT DO UPDATE SET reported = excluded.reported",
+        (*key, batch, position, to_json(reported)),
+    )
+
+
+def views(db: Database, run: int, indexes: Sequence[int]) -> dict[int, list[Json]]:
+    sql = f"SELECT * FROM attempts WHERE run = ? AND idx IN ({marks(indexes)}) ORDER BY idx, number"
+    found: dict[int, list[Json]] = {}
+    for row in db.all(sql, (run, *indexes)):
+        found.setdefault(row["idx"], []).append(_view(row))
+    return found
+
+
+def _view(row: Row) -> Json:
+    reported = json.loads(row["reported"] or "{}")
+    own_reason = "" if row["outcome"] else reported.get("reason", "")
+    return {
+        **{name: row[name] for name in ("number", "outcome", "exit_code")},
+        "reason": own_reason or row["reason"],
+        **{name: row[name] for name in ("external_id", "host")},
+        "logs": json.loads(row["links"]) + reported.get("logs", []),
+        "log_incomplete": bool(row["log_incomplete"]),
+        "custom_info": reported.get("custom_info", {}),
+        "started_at": _time(row["started"]),
+        "ended_at": _time(row["ended"]),
+    }
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else timestamp(datetime.fromtimestamp(seconds, UTC))

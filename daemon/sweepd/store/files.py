@@ -1,0 +1,70 @@
+"""Logs and outputs: small ones whole, and where to find the large ones."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from sweepd.store.database import Database, marks
+
+LOG = "log"
+OUTPUTS = "outputs/"
+
+
+class File(NamedTuple):
+    run: int
+    idx: int
+    attempt: int
+    name: str
+    size: int
+    sha256: str
+    executable: bool
+    key: str | None
+    spooled: bool
+    data: bytes | None
+
+
+_SELECT = f"SELECT {', '.join(File._fields)} FROM files"
+
+
+def insert(db: Database, files: Iterable[File]) -> None:
+    db.many(f"INSERT INTO files ({', '.join(File._fields)}) VALUES ({marks(File._fields)})", files)
+
+
+def of_attempt(db: Database, run: int, index: int, attempt: int) -> dict[str, File]:
+    rows = db.all(f"{_SELECT} WHERE run = ? AND idx = ? AND attempt = ?", (run, index, attempt))
+    return {row["name"]: File(*row) for row in rows}
+
+
+def named(db: Database, run: int, index: int, attempt: int, name: str) -> File | None:
+    sql = f"{_SELECT} WHERE run = ? AND idx = ? AND attempt = ? AND name = ?"
+    row = db.one(sql, (run, index, attempt, name))
+    return File(*row) if row else None
+
+
+def outputs_of_run(db: Database, run: int, after_index: int = -1) -> Iterator[tuple[int, File]]:
+    """Each item's output files, with its index. Those of a cache hit belong to another run."""
+    columns = ", ".join(f"files.{column}" for column in File._fields)
+    sql = (
+        f"SELECT items.idx, {columns} FROM items JOIN files ON (files.run, files.idx, attempt) = "
+        "(result_run, result_idx, result_attempt) WHERE items.run = ? AND name != 'log' "
+        "AND (items.idx, name) > (?, ?) AND items.idx >= ?2 ORDER BY items.idx, name LIMIT 200"
+    )
+    after = (after_index + 1, "")
+    while rows := db.all(sql, (run, *after)):
+        yield from ((row[0], File(*row[1:])) for row in rows)
+        after = rows[-1][0], rows[-1]["name"]
+
+
+def spooled(db: Database, limit: int) -> list[File]:
+    sql = f"{_SELECT} INDEXED BY files_spooled WHERE spooled LIMIT ?"
+    return [File(*row) for row in db.all(sql, (limit,))]
+
+
+def any_spooled(db: Database, run: int) -> bool:
+    return bool(
+        db.one("SELECT 1 FROM files INDEXED BY files_spooled WHERE spooled AND run = ?", (run,))
+    )
+
+
+def mark_uploaded(db: Database, files: Iterable[File]) -> None:
+    sql = "UPDATE files SET spooled = 0 WHERE run = ? AND idx = ? AND attempt = ? AND name = ?"
+    db.many(sql, [file[:4] for file in files])

@@ -1,0 +1,145 @@
+"""Runs, their definitions and their events."""
+
+import json
+import secrets
+import time
+from dataclasses import asdict
+
+from sweepd.model.errors import NotFound
+from sweepd.model.progress import Counts, Progress
+from sweepd.model.record import Event, fold
+from sweepd.model.submission import Definition
+from sweepd.model.values import FINAL_PHASES, Json
+from sweepd.store.database import Database, Row, marks, to_json
+
+MOST_ID = 2**63 - 1
+
+
+def insert(db: Database, first_event: Event, **columns: object) -> int:
+    record = fold(None, first_event)
+    values = {
+        "nonce": secrets.token_hex(4),
+        "created": time.time(),
+        "ended": time.time() if first_event.phase in FINAL_PHASES else None,
+        "phase": first_event.phase,
+        "record": to_json(record),
+        "counts": to_json(asdict(Counts())),
+        "progress": Progress().model_dump_json(),
+        **columns,
+    }
+    sql = f"INSERT INTO runs ({', '.join(values)}) VALUES ({marks(list(values))})"
+    run = db.execute(sql, list(values.values())).lastrowid
+    assert run
+    _keep_event(db, run, first_event)
+    return run
+
+
+def apply_event(db: Database, run: int, event: Event) -> Json:
+    """Fold the event into the run's record, and return that. May raise `Conflict`."""
+    record = fold(json.loads(get(db, run)["record"]), event)
+    db.execute(
+        "UPDATE runs SET record = ?, phase = ?, ended = ? WHERE id = ?",
+        (to_json(record), event.phase, time.time() if event.phase in FINAL_PHASES else None, run),
+    )
+    _keep_event(db, run, event)
+    return record
+
+
+def _keep_event(db: Database, run: int, event: Event) -> None:
+    said = event.model_dump(exclude_defaults=True) | {"phase_version": event.phase_version}
+    db.execute("INSERT INTO events (run, json) VALUES (?, ?)", (run, to_json(said)))
+
+
+def events(db: Database, run: int, after: int, limit: int) -> list[Json]:
+    sql = "SELECT * FROM events WHERE run = ? AND sequence > ? ORDER BY sequence LIMIT ?"
+    rows = db.all(sql, (run, after, limit))
+    return [{"sequence": row["sequence"], "reason": "", **json.loads(row["json"])} for row in rows]
+
+
+def save_progress(db: Database, run: int, counts: str, progress: str) -> None:
+    db.execute("UPDATE runs SET counts = ?, progress = ? WHERE id = ?", (counts, progress, run))
+
+
+def settle(db: Database, run: int) -> None:
+    db.execute("UPDATE runs SET live = 0 WHERE id = ?", (run,))
+
+
+def save_definition(db: Database, run: int, definition: Definition) -> None:
+    text = to_json(definition.to_json())
+    db.execute("INSERT OR REPLACE INTO definitions VALUES (?, ?)", (run, text))
+
+
+def definition(db: Database, run: int) -> Definition:
+    text = db.value("SELECT json FROM definitions WHERE run = ?", (run,))
+    if text is None:
+        raise NotFound(f"run {run} was reported from elsewhere, so it has no sweep and no items")
+    return Definition.from_json(json.loads(text))
+
+
+_SELECT = (
+    "SELECT *, EXISTS (SELECT 1 FROM runs AS child WHERE child.parent = runs.id) AS is_parent "
+    "FROM runs"
+)
+
+
+def get(db: Database, run: int) -> Row:
+    if not 0 < run <= MOST_ID or not (row := db.one(f"{_SELECT} WHERE id = ?", (run,))):
+        raise NotFound(f"there is no run {run}; `sweepd list` shows them")
+    return row
+
+
+def newest(
+    db: Database,
+    limit: int,
+    before: int = MOST_ID,
+    sweep: str | None = None,
+    parent: int | None = None,
+    phase: str | None = None,
+) -> list[Row]:
+    filters = {"sweep": sweep, "parent": parent, "phase": phase}
+    wanted = {column: value for column, value in filters.items() if value is not None}
+    where = "".join(f" AND {column} = ?" for column in wanted)
+    sql = f"{_SELECT} WHERE id < ?{where} ORDER BY id DESC LIMIT ?"
+    return db.all(sql, (before, *wanted.values(), limit))
+
+
+def live(db: Database) -> list[Row]:
+    return db.all(f"{_SELECT} WHERE live ORDER BY id")
+
+
+def with_idempotency_key(db: Database, key: str) -> int | None:
+    run: int | None = db.value("SELECT id FROM runs WHERE idempotency_key = ?", (key,))
+    return run
+
+
+def external(db: Database, sweep: str, key: str, attempt: int) -> int | None:
+    sql = "SELECT id FROM runs WHERE sweep = ? AND external_key = ? AND external_attempt = ?"
+    run: int | None = db.value(sql, (sweep, key, attempt))
+    return run
+
+
+def view(row: Row) -> Json:
+    """The run as users see it."""
+    record = json.loads(row["record"])
+    progress = json.loads(row["progress"])
+    shown = {
+        "id": row["id"],
+        "sweep": row["sweep"],
+        "build": row["build"],
+        "phase": row["phase"],
+        "reason": record["reason"],
+        "counts": Counts(**json.loads(row["counts"])).to_json(),
+        **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
+        "is_parent": bool(row["is_parent"]),
+        "ranks": progress["ranks"],
+        "warnings": progress["warnings"],
+        "answer": progress["answer"],
+        **record,
+    }
+    if row["kind"] == "external":
+        shown |= {"key": row["external_key"], "attempt": row["external_attempt"]}
+        shown |= {name: row[name] for name in ("task_type", "input_uri")}
+    else:
+        # No event can empty `reason`, so a passing wait is kept apart from it.
+        shown["reason"] = record["custom_info"].get("status", record["reason"])
+    return shown

@@ -1,0 +1,109 @@
+"""The ASGI application: guards each request, bounds its body, and turns errors into replies."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from sweepd.engine.core import Engine
+from sweepd.engine.workers import describe
+from sweepd.model.errors import Conflict, NotFound, SweepdError, TryLater
+from sweepd.model.values import Json
+from sweepd.web import history, inbound, maintenance, metrics, openapi, pages, runs, status
+from sweepd.web.endpoints import API, Call, Endpoint, json_response
+from sweepd.web.guard import Denied, Guard
+
+log = logging.getLogger(__name__)
+
+_STATUS = ((NotFound, 404), (Conflict, 409), (TryLater, 503), (SweepdError, 422))
+
+
+def describe_api(call: Call) -> Json:
+    """This document."""
+    return openapi.document(API_ENDPOINTS)
+
+
+API_ENDPOINTS: list[Endpoint] = [
+    *runs.ENDPOINTS,
+    *history.ENDPOINTS,
+    *maintenance.ENDPOINTS,
+    *inbound.ENDPOINTS,
+    *status.ENDPOINTS,
+    *metrics.ENDPOINTS,
+    Endpoint("GET", f"{API}/openapi.json", describe_api),
+]
+
+
+class Web:
+    def __init__(self, engine: Engine, guard: Guard) -> None:
+        self._engine, self.guard = engine, guard
+        self.last_request = time.monotonic()
+        self.requests_under_way = 0
+        routes = [
+            Route(endpoint.path, self._serving(endpoint), methods=[endpoint.method])
+            for endpoint in [*API_ENDPOINTS, *pages.ENDPOINTS]
+        ]
+        self.app = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted})
+
+    def _serving(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
+        access = endpoint.access or ("read" if endpoint.method == "GET" else "write")
+
+        def handle(call: Call) -> Response:
+            answer = endpoint.handler(call)
+            return answer if isinstance(answer, Response) else json_response(answer)
+
+        async def serve(request: Request) -> Response:
+            self.requests_under_way += 1
+            try:
+                self.guard.admit(request, access)
+                content = await _body(request, endpoint.most_bytes)
+                response = await run_in_threadpool(handle, Call(self._engine, request, content))
+            except Exception as error:
+                response = _error_response(request, error)
+            finally:
+                self.requests_under_way -= 1
+                self.last_request = time.monotonic()
+            response.headers["X-Content-Type-Options"] = "nosniff"
+            return response
+
+        return serve
+
+
+async def _body(request: Request, most_bytes: int) -> bytes:
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > most_bytes:
+            raise Denied(413, f"the request is larger than the limit of {most_bytes} bytes")
+    return bytes(content)
+
+
+def _unrouted(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return _error_response(
+        request, Denied(error.status_code, f"{error.detail}: {request.url.path}")
+    )
+
+
+def _error_response(request: Request, error: Exception) -> Response:
+    code = next((code for kind, code in _STATUS if isinstance(error, kind)), 500)
+    code = error.status if isinstance(error, Denied) else code
+    if code == 500 and not isinstance(error, ClientDisconnect):
+        log.error("%s %s failed", request.method, request.url.path, exc_info=error)
+    is_page = not request.url.path.startswith(API) and "text/html" in request.headers.get(
+        "accept", ""
+    )
+    response = (
+        pages.error_page(code, describe(error))
+        if is_page
+        else json_response({"error": describe(error)}, code)
+    )
+    if code == 401:
+        response.headers["WWW-Authenticate"] = 'Basic realm="sweepd"' if is_page else "Bearer"
+    return response

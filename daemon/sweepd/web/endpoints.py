@@ -1,0 +1,114 @@
+"""How a route is declared: once, for the router, the guard and the OpenAPI document."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from sweepd.engine.core import Engine
+from sweepd.model.errors import NotFound, Refused
+from sweepd.model.files import is_too_deep
+from sweepd.model.tables import validate
+from sweepd.store import runs
+from sweepd.store.database import Database
+
+M = TypeVar("M", bound=BaseModel)
+API = "/api/v1"
+
+Access = Literal["open", "read", "write", "report", "own"]
+"""open: anyone. report: the report token will do. own: the handler checks the sender itself."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request. Handlers run on worker threads, so they may block."""
+
+    engine: Engine
+    request: Request
+    content: bytes
+
+    @property
+    def db(self) -> Database:
+        return self.engine.reader()
+
+    def path(self, name: str) -> str:
+        return str(self.request.path_params[name])
+
+    def text(self, name: str) -> str | None:
+        return self.request.query_params.get(name)
+
+    def number(self, name: str, default: int = 0, least: int = 0, most: int = 2**62) -> int:
+        """From the path or the query."""
+        raw = self.request.path_params.get(name) or self.text(name)
+        if raw is None:
+            return default
+        if not re.fullmatch(r"-?[0-9]{1,19}", raw) or not least <= int(raw) <= most:
+            limits = f"from {least}" + (f" to {most}" if most < 2**62 else " up")
+            raise Refused(f"{name}: must be a whole number, {limits}")
+        return int(raw)
+
+    def run(self) -> int:
+        """The path's run, which exists. A request that only reads may say `last`."""
+        if self.path("id") != "last":
+            if not re.fullmatch(r"[0-9]{1,19}", self.path("id")):
+                raise NotFound(f"{self.path('id')!r} is not a run's id; `sweepd list` shows them")
+            return int(runs.get(self.db, int(self.path("id")))["id"])
+        if self.request.method not in ("GET", "HEAD"):
+            raise Refused("`last` may be someone else's run by now; give the run's id")
+        if not (newest := runs.newest(self.db, 1)):
+            raise NotFound("there are no runs yet; start one with `sweepd run`")
+        return int(newest[0]["id"])
+
+    def body(self, model: type[M]) -> M:
+        try:
+            data = json.loads(self.content or b"{}")
+            # This refuses NaN, infinity and lone surrogates, none of which could be sent back.
+            json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
+        except (ValueError, RecursionError) as error:
+            raise Refused(f"the request is not valid JSON in UTF-8: {error}") from None
+        if is_too_deep(data):
+            raise Refused("the request is nested too deeply")
+        return validate(model, data, "the request")
+
+    def page(self, entries: list[Any], limit: int, **next_query: object) -> Response:
+        """A full page links to the next."""
+        link = self.request.url.include_query_params(**next_query)
+        more = {"Link": f'<{link.path}?{link.query}>; rel="next"'} if len(entries) >= limit else {}
+        return json_response(entries, headers=more)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: Literal["GET", "POST"]
+    path: str
+    handler: Callable[[Call], Any]
+    """Returns a `Response`, or a value to send as JSON. Its docstring describes the route."""
+    body: type[BaseModel] | None = None
+    query: Mapping[str, str] = field(default_factory=dict)
+    """Each parameter's description."""
+    access: Access | None = None
+    """Default: read for GET, write for POST."""
+    media_type: str = "application/json"
+    most_bytes: int = 8 * 2**20
+
+
+def json_response(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+def byte_response(content: Iterator[bytes], headers: Mapping[str, str] | None = None) -> Response:
+    """The start is read at once, so that a missing or small damaged file is an error reply."""
+    start = list(itertools.islice(content, 2))
+    if len(start) < 2:
+        return Response(b"".join(start), 200, headers, "application/octet-stream")
+    return StreamingResponse(
+        itertools.chain(start, content), 200, headers, "application/octet-stream"
+    )

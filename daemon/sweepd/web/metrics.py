@@ -1,0 +1,5 @@
+"""Routes."""
+
+from sweepd.web.endpoints import Endpoint
+
+ENDPOINTS: list[Endpoint] = []

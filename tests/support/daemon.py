@@ -1,0 +1,162 @@
+"""A real daemon and its CLI, in a folder of their own."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import httpx
+
+from sweepd.cli.client import ask_daemon
+
+PATIENCE_SECONDS = 120
+
+
+def wait_for(condition, what="the condition", seconds=PATIENCE_SECONDS):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.03)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Daemon:
+    """`start` runs `serve`. Without it, the first command starts a daemon, as for a new user."""
+
+    def __init__(self, folder, config="", env=None):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.state, self.config = self.folder / "state", self.folder / "config.toml"
+        self.configure(config)
+        own = {"SWEEPD_STATE_DIR": str(self.state), "SWEEPD_CONFIG": str(self.config)}
+        self.env = os.environ | own | (env or {})
+        self.process = None
+        self.http = httpx.Client(
+            transport=httpx.HTTPTransport(uds=str(self.state / "sweepd.sock")),
+            base_url="http://localhost/api/v1",
+            timeout=PATIENCE_SECONDS,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with contextlib.suppress(httpx.HTTPError):
+            for run in self.http.get("/runs").json():
+                if (
+                    run["phase"] in ("queued", "initializing", "running")
+                    and run["kind"] != "external"
+                ):
+                    self.http.post(f"/runs/{run['id']}/cancel")
+                    self.http.get(f"/runs/{run['id']}", params={"wait_ms": 10_000})
+        self.kill()
+        self.http.close()
+
+    def configure(self, text):
+        self.config.write_text(textwrap.dedent(text))
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def spawn(self, *arguments, **options):
+        argv = [sys.executable, "-m", "sweepd", *map(str, arguments)]
+        return subprocess.Popen(argv, **{"cwd": self.folder, "env": self.env} | options)
+
+    def start(self, wait=True):
+        with (self.folder / "serve.log").open("ab") as log:
+            self.process = self.spawn("serve", stdout=log, stderr=log, start_new_session=True)
+        if wait:
+            wait_for(self._is_serving, "the daemon")
+        return self
+
+    def _is_serving(self):
+        assert self.process.poll() is None, self.log()
+        return self.pid() == self.process.pid
+
+    def pid(self):
+        return (ask_daemon(self.state, "GET", "/daemon") or {}).get("pid")
+
+    def kill(self):
+        """SIGKILL, as in a crash."""
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+        if pid := self.pid():
+            os.kill(pid, signal.SIGKILL)
+            wait_for(lambda: not is_alive(pid), "the daemon to die")
+
+    def restart(self):
+        self.kill()
+        return self.start()
+
+    def log(self):
+        paths = (self.folder / "serve.log", self.state / "daemon.log")
+        return "".join(path.read_text() for path in paths if path.exists())
+
+    def cli(self, *arguments, status=0, **options):
+        """Run a command, and check its exit status unless that is None."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with self.spawn(*arguments, **pipes | options) as process:
+            try:
+                out, err = process.communicate(timeout=2 * PATIENCE_SECONDS)
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), f"{process.returncode}\n{out}{err}{self.log()}"
+        assert "Traceback" not in str(err)
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.cli(*arguments, "--json", status=status).stdout)
+
+    def get(self, route, **query):
+        response = self.http.get(route, params=query)
+        assert response.is_success, response.text
+        is_json = response.headers["content-type"] == "application/json"
+        return response.json() if is_json else response.content
+
+    def post(self, route, body=None):
+        response = self.http.post(route, json=body or {})
+        assert response.is_success, response.text
+        return response.json()
+
+    def submit(self, text, name="sweep", **options):
+        """Over HTTP, which is quicker than a command. The daemon must be up. Returns the id."""
+        path = self.write(f"{name}.toml", text)
+        return self.post("/runs", {"text": path.read_text(), "path": str(path), **options})["id"]
+
+    def wait(self, run, seconds=2 * PATIENCE_SECONDS):
+        deadline = time.monotonic() + seconds
+        while True:
+            record = self.get(f"/runs/{run}", wait_ms=1000)
+            if record["phase"] in ("succeeded", "failed", "cancelled"):
+                return record
+            assert time.monotonic() < deadline, f"{record}\n{self.log()}"
+
+    def run(self, text, name="sweep", **options):
+        return self.wait(self.submit(text, name, **options))
+
+    def items(self, run):
+        found = []
+        while page := self.get(f"/runs/{run}/items", after=found[-1]["index"] if found else -1):
+            found += page
+        return found
+
+    def item_log(self, run, index=0, **query):
+        return self.get(f"/runs/{run}/items/{index}/log", **query)
