@@ -137,7 +137,7 @@ class _Daemon:
             (signal.SIGINT, engine.stop),
             (signal.SIGHUP, self._reload),
         ):
-            signal.signal(number, lambda *_, act=action: threading.Thread(target=act).start())  # type: ignore[misc]
+            signal.signal(number, lambda *_, act=action: threading.Thread(target=act).start())
         log.info("sweepd %s serves %s", VERSION, engine.state_dir)
         engine.run_until_stopped(lambda: self._after_pass(web))
         self._systemd.say("STOPPING=1")

@@ -107,7 +107,7 @@ def outputs(session: Session, run: str, folder: Path) -> Status:
 
 
 def _download(client: Client, route: str, file: Json, folder: Path) -> Path:
-    target = folder / str(file["index"]) / file["name"]
+    target: Path = folder / str(file["index"]) / file["name"]
     if not target.parent.resolve().is_relative_to(folder.resolve()):
         raise Refused(f"{target} leads out of {folder}; choose an empty folder")
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -117,8 +117,13 @@ def plan(session: Session, sweep: str, **options: Any) -> None:
 def _plan_text(planned: Json) -> str:
     counts = planned["counts"]
     rows = [
-        [str(item["index"]), label(item["params"]), str(item["repetition"])]
-        + ["hit" if item["cached"] else "run", item["reason"]]
+        [
+            str(item["index"]),
+            label(item["params"]),
+            str(item["repetition"]),
+            "hit" if item["cached"] else "run",
+            item["reason"],
+        ]
         for item in planned["items"]
     ]
     lines = [text_table(["index", "parameters", "repetition", "plan", "why"], rows, {0, 2})]

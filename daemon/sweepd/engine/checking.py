@@ -39,14 +39,14 @@ def read_sweep(text: str, path: str) -> SweepFile:
         trigger = choose(plugins.triggers, table, path, f"triggers[{number}]").type
         if trigger.needs_source and not sweep.source:
             file.refuse([f"triggers[{number}]: a {trigger.name} trigger needs [source]; add it"])
-    named = [("parser", plugins.parsers.get, sweep.parser)]
-    for key, find, name in [
-        *named,
-        ("tune.tuner", plugins.tuners.get, sweep.tune and sweep.tune.tuner),
-    ]:
+    tuner = sweep.tune.tuner if sweep.tune else None
+    for key, catalog, wanted in (
+        ("parser", plugins.parsers, sweep.parser),
+        ("tune.tuner", plugins.tuners, tuner),
+    ):
         try:
-            if name:
-                find(name)
+            if wanted is not None:
+                catalog.get(wanted)
         except Refused as error:
             file.refuse([f"{key}: {error}"])
     file.refuse(_metric_faults(file))
@@ -171,6 +171,6 @@ def unmatched_excludes(definition: Definition) -> Iterator[str]:
     """Warnings: a typing slip here would silently run what was meant to be dropped."""
     axes = definition.matrix + definition.candidates
     for number, rule in enumerate(definition.sweep.exclude):
-        for axis, name in ((axis, name) for axis in axes for name in axis.names if name in rule):
-            if not axis.has(name, text := as_text(rule[name])):
+        for axis, (name, value) in itertools.product(axes, rule.items()):
+            if name in axis.names and not axis.has(name, text := as_text(value)):
                 yield f"exclude[{number}] drops nothing: {axis.key} has no value {text!r}"

@@ -97,7 +97,7 @@ class Collector:
         for pattern in self._sweep.outputs:
             if not any(covers(pattern, name) for name in outputs):
                 raise ParseError(f"outputs: {pattern!r} matches no file in $SWEEPD_OUT")
-        output = _read_output(outputs[OUTPUT_JSON]) if OUTPUT_JSON in outputs else None
+        output = read_output(outputs[OUTPUT_JSON]) if OUTPUT_JSON in outputs else None
         metrics = self._engine.extractor.extract(
             self._rules,
             log=log,
@@ -135,7 +135,7 @@ def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:
                 yield str(Path(parent, name).relative_to(root)), real
 
 
-def _read_output(content: bytes | Path) -> str:
+def read_output(content: bytes | Path) -> str:
     size = len(content) if isinstance(content, bytes) else content.stat().st_size
     if size > MOST_OUTPUT_JSON_BYTES:
         raise ParseError(f"{OUTPUT_JSON} is over 1 MiB; write another file, listed in `outputs`")

@@ -18,8 +18,9 @@ CANCELS_AT_ONCE = 5000
 def advance(engine: Engine, run: LiveRun, ending: Ending, is_published: bool) -> None:
     workers = engine.workers
     if run.counts.unfinished and not run.forming:
-        if cancelled := items.cancel_unlaunched(engine.db, run.id, CANCELS_AT_ONCE):
-            run.counts.cancelled += cancelled
+        cancelled = items.cancel_unlaunched(engine.db, run.id, CANCELS_AT_ONCE)
+        run.counts.cancelled += cancelled
+        if cancelled:
             engine.wake()
     if run.counts.unfinished or rounds.is_expanding(run) or workers.is_busy(("pin", run.id)):
         return

@@ -120,7 +120,8 @@ def _make_tasks(
     made: list[list[Task]] = []
     size = 0
     for job in jobs:
-        tasks, rows = [], []
+        tasks: list[Task] = []
+        rows: list[Row] = []
         for row in job:
             params = json.loads(row["params"])
             try:

@@ -152,10 +152,19 @@ class Recorder:
         run, key = self._run, self._live.claim.keys[task.position]
         assert result.metrics is not None
         if key and result.is_reusable:
-            times = (self._now, seen.expires_at)
-            is_stored = any(file.key for file in result.files)
-            found = (run.recipe.parsing.fingerprint, is_stored, result.metrics, result.output)
-            self._entries.append(cache.Entry(key, run.id, task.index, task.attempt, *times, *found))
+            entry = cache.Entry(
+                key=key,
+                run=run.id,
+                idx=task.index,
+                attempt=task.attempt,
+                created=self._now,
+                expires=seen.expires_at,
+                parsing=run.recipe.parsing.fingerprint,
+                has_stored_files=any(file.key for file in result.files),
+                metrics=result.metrics,
+                output=result.output,
+            )
+            self._entries.append(entry)
         elif key:
             run.warn("inputs changed while items ran, so their results were not cached")
         if run.sweep.previous:

@@ -3,6 +3,7 @@
 import json
 
 from sweepd.engine.checking import read_sweep
+from sweepd.engine.collect import OUTPUT_JSON, read_output
 from sweepd.engine.core import Engine
 from sweepd.engine.lookup import parse_again
 from sweepd.model.errors import Conflict, ParseError, Refused
@@ -10,7 +11,7 @@ from sweepd.model.metric_rules import ParsingRules
 from sweepd.model.progress import Counts
 from sweepd.model.values import FINAL_PHASES, Json
 from sweepd.model.verdict import describe_failures, group_failures
-from sweepd.store import attempts, items, runs
+from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import Standing
 
@@ -79,4 +80,6 @@ def _judge(engine: Engine, rules: ParsingRules, row: Row) -> Standing:
         metrics = parse_again(engine, rules, *items.result_attempt(row))
     except ParseError as error:
         return was._replace(state="failed", reason=f"invalid: {error}", metrics=None)
-    return was._replace(state="succeeded", reason="", metrics=metrics)
+    file = files.named(engine.reader(), *items.result_attempt(row), files.OUTPUTS + OUTPUT_JSON)
+    output = was.output or (read_output(b"".join(engine.blobs.read(file))) if file else None)
+    return was._replace(state="succeeded", reason="", metrics=metrics, output=output)

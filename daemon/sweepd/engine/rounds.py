@@ -17,8 +17,8 @@ from sweepd.model.progress import Ending
 from sweepd.model.sample import Conclusion, Planned, Round
 from sweepd.model.verdict import minimum_successes
 from sweepd.plugin import Pins
-from sweepd.store import cache, items, publications
-from sweepd.store.database import to_json
+from sweepd.store import cache, files, items, publications, retention
+from sweepd.store.database import Row, to_json
 from sweepd.store.items import NewItem, Standing
 
 CHUNK_ITEMS = 2000
@@ -227,9 +227,14 @@ def _keep_successes(
         row = old.get(first + item.offset)
         if row and row["state"] == "succeeded":
             was = (json.loads(row["params"]), row["repetition"], row["build"], row["role"])
-            if was == item[1:]:
+            if was == item[1:] and _still_has_files(engine, row):
                 kept = (row[column] for column in Standing._fields[4:])
                 standings[at] = Standing("succeeded", "", None, True, *kept)
+
+
+def _still_has_files(engine: Engine, row: Row) -> bool:
+    kept = files.of_attempt(engine.reader(), *items.result_attempt(row))
+    return all(engine.blobs.is_whole(file) for file in kept.values())
 
 
 def count_standings(engine: Engine, run: LiveRun, standings: list[tuple[int, Standing]]) -> None:
@@ -246,6 +251,8 @@ def count_standings(engine: Engine, run: LiveRun, standings: list[tuple[int, Sta
     counts.succeeded += len(successes)
     counts.cached += hits
     engine.meter.cache_hits.inc(hits)
+    if hits:
+        retention.note_loans(engine.db, run.id, (each.result_run for _, each in standings))
     if run.sweep.publish:
         publications.owe(engine.db, run.id, successes)
 

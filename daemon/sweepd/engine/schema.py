@@ -10,7 +10,8 @@ from sweepd.model.values import Json
 
 
 def sweep_schema() -> Json:
-    plugins, literal = installed_plugins(), Literal
+    plugins = installed_plugins()
+    literal: Any = Literal
     fields: dict[str, Any] = {
         name: (kind.settings, None) for name, kind in sorted(plugins.executors.items.items())
     }
@@ -23,5 +24,5 @@ def sweep_schema() -> Json:
         for trigger in triggers[1:]:
             union |= trigger
         fields["triggers"] = (list[union], [])
-    schema = create_model("Sweep", __base__=Sweep, **fields).model_json_schema()
+    schema: Json = create_model("Sweep", __base__=Sweep, **fields).model_json_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

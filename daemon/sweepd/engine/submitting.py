@@ -34,7 +34,7 @@ def prepare(engine: Engine, text: str, path: str, options: Options) -> Definitio
         "seed": secrets.randbits(48) if options.seed is None else options.seed,
         "env": host_env(options.env or os.environ),
     }
-    options = Options(**{key: getattr(options, key) for key in Options.model_fields} | chosen)
+    options = Options.model_validate(options.model_dump(include={*Options.model_fields}) | chosen)
     if options.mode != "run" and not (options.base and options.build):
         raise Refused(f"{options.mode} needs two builds; give `base` and `build`")
     try:

@@ -34,7 +34,8 @@ class Uploads(Duty):
         return self.engine.workers.is_busy(KEY)
 
     def _upload(self, due: list[File]) -> list[File]:
-        blobs, done = self.engine.blobs, []
+        blobs = self.engine.blobs
+        done: list[File] = []
         for file in due:
             assert file.key
             source = blobs.spool_path(file.key)

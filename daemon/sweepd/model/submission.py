@@ -24,6 +24,8 @@ class Options(Table):
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
     mode: Literal["run", "compare", "bisect"] = "run"
+    metric: str | None = None
+    """For compare and bisect: judge this metric instead of the objective."""
     set: dict[str, Text] = Field(default_factory=dict)
     """New values for vars."""
     only: dict[str, list[Text]] = Field(default_factory=dict)

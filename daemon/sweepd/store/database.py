@@ -100,6 +100,7 @@ def _migrate(database: Database) -> None:
                 f"{database.path}: was written by a newer sweepd (format {max(unknown)}); "
                 "upgrade sweepd, or restore a backup made by this version"
             )
+    database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # only takes effect on a new file
     database.execute("PRAGMA journal_mode = WAL")
     migrations = sqlite_utils.Migrations("sweepd")
     for name, script in scripts.items():

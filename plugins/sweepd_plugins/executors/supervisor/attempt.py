@@ -25,7 +25,15 @@ SETTLE_SECONDS = 0.5
 # Searching /proc costs more than a short item. What those leave behind dies with the batch.
 SEARCH_AFTER_SECONDS = 0.1
 MOST_DEFERRED_BYTES = 16 * 2**20
-IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+# Python ignores some of these, and nohup or a background shell job others.
+INHERITABLY_IGNORED = (
+    signal.SIGTERM,
+    signal.SIGPIPE,
+    signal.SIGXFSZ,
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+)
 
 
 class Attempt:
@@ -91,7 +99,7 @@ class Attempt:
                 env,
                 file_actions=((os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)),
                 setsid=True,
-                setsigdef=IGNORED_BY_PYTHON,
+                setsigdef=INHERITABLY_IGNORED,
             )
         except OSError:
             os.close(reader)

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+DEMO := SWEEPD_STATE_DIR=$(CURDIR)/.demo SWEEPD_CONFIG=/dev/null $(BIN)/sweepd
+
+.PHONY: setup demo test lint schema pins
+setup: $(READY)
+
+$(READY): pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.txt --editable .
+	touch $@
+
+demo: $(READY)
+	$(DEMO) run contrib/examples/compress/compress.toml; status=$$?; $(DEMO) stop >/dev/null; exit $$status
+
+# The Kubernetes tests share one cluster, so they stay together on one worker.
+test: $(READY)
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schema: $(READY)
+	$(BIN)/sweepd schema > contrib/sweep.schema.json
+
+pins: $(READY)
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
+		--extra dev pyproject.toml --output-file requirements.txt
