@@ -95,7 +95,7 @@ def note(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
-def _pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
+def pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
     for pair in given:
         name, equals, value = pair.partition("=")
         if not (name and equals):
@@ -128,11 +128,11 @@ def submission(
     """The body of a request to run or plan a file, or a name from `sweeps_dir`."""
     is_file = os.path.isfile(sweep) or "/" in sweep or sweep.endswith(".toml")
     wanted: dict[str, list[str]] = {}
-    for name, value in _pairs("--only", only):
+    for name, value in pairs("--only", only):
         wanted.setdefault(name, []).append(value)
     return {
         **(sweep_text(session, sweep) if is_file else {"sweep": sweep}),
-        "set": dict(_pairs("--set", set_)),
+        "set": dict(pairs("--set", set_)),
         "only": wanted,
         "env": {} if session.client.url else host_env(os.environ),
         **{name: value for name, value in options.items() if value is not None},

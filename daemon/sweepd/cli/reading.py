@@ -131,6 +131,11 @@ def events(session: Session, run: str) -> None:
 def results(session: Session, run: str, style: str, limit: int | None) -> None:
     """Show statistics, and the best candidate for each workload."""
     record = session.client.get(f"/runs/{segment(run)}")
+    if record["kind"] in ("compare", "bisect") and record["answer"]:
+        from sweepd.cli.answers import report_answer
+
+        report_answer(session, record, style)
+        return
     found = session.client.get(f"/runs/{record['id']}/results", limit=limit)
     if record["phase"] != "succeeded":
         note(f"run {record['id']} is {record['phase']}: {tally(record)}")

@@ -40,7 +40,8 @@ def _phase(call: Call) -> str | None:
 def _definition(call: Call) -> Definition:
     asked = call.body(Submission)
     if asked.sweep is not None and asked.text is None:
-        text, path = sweep_named(call.engine, asked.sweep)
+        file = sweep_named(call.engine, asked.sweep)
+        text, path = file.text, file.path
     elif asked.text is not None and asked.sweep is None:
         text, path = asked.text, asked.path
     else:
