@@ -53,12 +53,17 @@ def inline_command(text: bytes, job: int, outbox: str = "") -> list[str]:
     return ["sh", "-c", run, "sweepd", str(job), outbox or ".", *pieces]
 
 
+def compact(sh: str) -> str:
+    """Without comments and indents, because backends limit the size of what they carry."""
+    lines = map(str.strip, sh.splitlines())
+    return "\n".join(line for line in lines if line and not line.startswith("#"))
+
+
 @cache
 def _launcher() -> str:
     folder = resources.files(__package__) / "sh"
-    text = "".join((folder / f"{x}.sh").read_text() for x in ("job", "step", "frames", "files"))
-    lines = map(str.strip, text.splitlines())
-    return "\n".join(line for line in lines if line and not line.startswith("#"))
+    parts = ("job", "step", "frames", "files")
+    return compact("".join((folder / f"{part}.sh").read_text() for part in parts))
 
 
 def _settings(batch: Batch, transport: Transport) -> Iterator[str]:

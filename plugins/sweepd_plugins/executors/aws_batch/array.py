@@ -1,0 +1,181 @@
+"""Watching one submitted job: an array, or a plain job that stands for an array of one."""
+
+import time
+from collections.abc import Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from sweepd.plugin import Batch, Json, NotFound, Observation, Refused
+from sweepd_plugins.executors.aws_batch.api import Aws
+from sweepd_plugins.executors.aws_batch.cloudwatch import Tail, console_links, log_stream
+from sweepd_plugins.executors.aws_batch.endings import FINAL_STATES, job_end
+from sweepd_plugins.executors.aws_batch.files import BatchFiles
+from sweepd_plugins.executors.launcher import Absences, JobEnd, JobReader
+
+# In the order that a job passes through them, so that one which moves on is met again.
+_STATES = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", *FINAL_STATES)
+_LIST_PAGE = 1000
+# Up to here, describing every child takes fewer calls than listing every state.
+_FEW_JOBS = 500
+_JOBS_PER_POLL = 300
+_LOG_DELAY_SECONDS = 30
+_TERMINATE_AGAIN_SECONDS = 60
+_LOST = JobEnd("lost", "AWS Batch no longer knows the job")
+
+
+class Array:
+    def __init__(
+        self, aws: Aws, batch: Batch, job_id: str, files: BatchFiles, folder: Path, patience: float
+    ) -> None:
+        self._aws, self._batch, self._files, self._folder = aws, batch, files, folder
+        self.job_id = job_id
+        self._job_of = {task.position: n for n, job in enumerate(batch.jobs) for task in job}
+        self._absences = Absences(patience)
+        self._late_logs = Absences(min(patience, _LOG_DELAY_SECONDS), polls=2)
+        self._terminated: dict[str, float] = {}
+        self._tails: dict[int, Tail] = {}
+        self._awaiting_logs: set[int] = set()
+
+    def poll(self, pending: Set[int], cancelled: Set[int]) -> tuple[list[Observation], bool]:
+        """Also says whether it left work for the next call."""
+        firsts: dict[int, int] = {}
+        for position in sorted(pending):
+            firsts.setdefault(self._job_of[position], position)
+        parent, jobs, lost = self._survey(list(firsts))
+        live = {n: job for n, job in jobs.items() if job["status"] not in FINAL_STATES}
+        unsettled = self._stop(firsts.keys(), live.keys(), cancelled)
+        found = [self._waiting(firsts[n], job, parent) for n, job in live.items()]
+
+        ended = sorted((jobs.keys() - live.keys()) | lost, key=self._awaiting_logs.__contains__)
+        chosen = ended[:_JOBS_PER_POLL]
+        # A listing has neither the log stream nor all of the reason.
+        jobs |= self._describe([n for n in chosen if n in jobs and "jobQueue" not in jobs[n]])
+        with ThreadPoolExecutor(8) as pool:
+            collect = partial(self._collect, pending=pending, cancelled=cancelled)
+            for observations in pool.map(collect, chosen, map(jobs.get, chosen)):
+                found += observations
+        # One that has ended is out of the queue, even if its turn to be collected has not come.
+        reported = {self._job_of[observation.position] for observation in found}
+        found += [
+            Observation(position=firsts[n], state="running")
+            for n in ended
+            if n not in reported and jobs.get(n, {}).get("startedAt")
+        ]
+        return found, unsettled or not self._awaiting_logs.issuperset(ended[_JOBS_PER_POLL:])
+
+    def log(self, position: int, offset: int) -> Iterator[bytes]:
+        number = self._job_of[position]
+        tail = self._tail(number)
+        tail.stream = tail.stream or log_stream(self._describe([number]).get(number, {}))
+        tail.catch_up()
+        return tail.reader.log(position, offset)
+
+    def _survey(self, numbers: Sequence[int]) -> tuple[Json, dict[int, Json], set[int]]:
+        """The parent, the children that Batch knows, and those that it has surely forgotten."""
+        parent = self._aws.describe([self.job_id]).get(self.job_id)
+        if parent is None:
+            return {}, {}, set(numbers) if self._absences.missing(self.job_id) else set()
+        self._absences.found(self.job_id)
+        if len(self._batch.jobs) == 1:
+            return parent, dict.fromkeys(numbers, parent), set()
+        listed = self._list() if len(numbers) > _FEW_JOBS else {}
+        jobs = {n: listed[n] for n in numbers if n in listed}
+        # A listing can miss a child, so only DescribeJobs may say that one is gone.
+        asked = [n for n in numbers if n not in jobs][:_FEW_JOBS]
+        jobs |= self._describe(asked)
+        for number in jobs:
+            self._absences.found(number)
+        # A large array takes a while to spawn its children.
+        absent = [n for n in asked if n not in jobs and parent["status"] != "SUBMITTED"]
+        return parent, jobs, {n for n in absent if self._absences.missing(n)}
+
+    def _list(self) -> dict[int, Json]:
+        request = {"arrayJobId": self.job_id, "maxResults": _LIST_PAGE}
+        return {
+            int(job["jobId"].rpartition(":")[2]): job
+            for state in _STATES
+            for job in self._aws.pages("list_jobs", "jobSummaryList", jobStatus=state, **request)
+        }
+
+    def _describe(self, numbers: Sequence[int]) -> dict[int, Json]:
+        ids = {self._id(number): number for number in numbers}
+        return {ids[key]: job for key, job in self._aws.describe(list(ids)).items() if key in ids}
+
+    def _id(self, number: int) -> str:
+        return self.job_id if len(self._batch.jobs) == 1 else f"{self.job_id}:{number}"
+
+    def _stop(self, unrecorded: Set[int], live: Set[int], cancelled: Set[int]) -> bool:
+        doomed = [self._id(number) for number in live if number in cancelled]
+        if doomed and unrecorded <= cancelled:
+            doomed = [self.job_id]
+        now = time.monotonic()
+        due = [job_id for job_id in doomed if self._terminated.get(job_id, now) <= now]
+        for job_id in due[:_JOBS_PER_POLL]:
+            # CancelJob would report success and leave a running job alone.
+            self._aws.batch("terminate_job", jobId=job_id, reason="Cancelled by sweepd")
+            self._terminated[job_id] = now + _TERMINATE_AGAIN_SECONDS
+        return len(due) > _JOBS_PER_POLL
+
+    def _waiting(self, position: int, job: Json, parent: Json) -> Observation:
+        if job["status"] == "RUNNING":
+            return Observation(position=position, state="running", **self._whereabouts(job))
+        why = job.get("statusReason") or parent.get("statusReason")
+        reason = f"{job['status']} in AWS Batch" + (f": {why}" if why else "")
+        return Observation(
+            position=position, state="queued", reason=reason, **self._whereabouts(job)
+        )
+
+    def _whereabouts(self, job: Json) -> Json:
+        container = job.get("container", {})
+        machine = container.get("containerInstanceArn") or container.get("taskArn", "")
+        return {
+            "external_id": job["jobId"],
+            "host": machine.rpartition("/")[2],
+            "links": console_links(self._aws.region, job),
+        }
+
+    def _collect(
+        self, number: int, job: Json | None, *, pending: Set[int], cancelled: Set[int]
+    ) -> list[Observation]:
+        """Even a job that Batch has forgotten may have left its results in S3."""
+        reader = self._from_s3(number) or self._from_cloudwatch(number, job or {})
+        if reader is None:
+            self._awaiting_logs.add(number)
+            return []
+        end = job_end(job, number in cancelled) if job else _LOST
+        return reader.observe(pending, end, **self._whereabouts(job or {"jobId": self._id(number)}))
+
+    def _from_s3(self, number: int) -> JobReader | None:
+        reader = self._reader(number, "s3")
+        if not reader.complete:
+            try:
+                for chunk in self._files.stream(self.job_id, number):
+                    reader.feed(chunk)
+            except NotFound:
+                return None
+        return reader
+
+    def _from_cloudwatch(self, number: int, job: Json) -> JobReader | None:
+        """None while more of the log may be on its way."""
+        tail = self._tail(number)
+        tail.stream = log_stream(job) if job.get("startedAt") else None
+        try:
+            caught_up = tail.catch_up()
+        except Refused:
+            # Without leave to read CloudWatch, Batch's own account has to do.
+            return tail.reader
+        if not tail.stream or tail.reader.complete:
+            return tail.reader
+        if caught_up and self._late_logs.missing(number):
+            return tail.reader
+        return None
+
+    def _tail(self, number: int) -> Tail:
+        if number not in self._tails:
+            self._tails.setdefault(number, Tail(self._aws, self._reader(number, "cloudwatch")))
+        return self._tails[number]
+
+    def _reader(self, number: int, source: str) -> JobReader:
+        retrieve = partial(self._files.retrieve, self.job_id)
+        return JobReader(self._batch, number, self._folder / f"{number}-{source}", retrieve)
