@@ -1,6 +1,7 @@
 """A batch's large inputs and outputs, passed through an object store by presigned URL."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sweepd.plugin import Batch, Input, NotFound, ObjectStore, Task
@@ -15,20 +16,22 @@ class Staging:
 
     def __init__(self, store: ObjectStore, batch: Batch, scratch: Path) -> None:
         self._store = store
-        self._prefix = f"staging/{batch.name}"
+        self.prefix = f"staging/{batch.name}"
         self._scratch = scratch
-        self._urls: dict[str, str] = {}
+        self._uploaded: set[str] = set()
+
+    def locate(self, task: Task, file: Input) -> str:
+        """The input's `s3://` address. A file is uploaded the first time that it is asked for."""
+        if not file.uri and file.digest not in self._uploaded:
+            self._upload(task, file)
+            self._uploaded.add(file.digest)
+        return file.uri or self._store.uri(self._input_key(file))
 
     def fetch(self, task: Task, file: Input) -> launcher.Command:
-        """A file is uploaded the first time that it is asked for."""
-        uri = file.uri or self._store.uri(self._input_key(file))
-        if uri not in self._urls:
-            if not file.uri:
-                self._upload(task, file)
-            self._urls[uri] = self._store.presign("GET", uri, _URL_SECONDS)
+        url = self._store.presign("GET", self.locate(task, file), _URL_SECONDS)
         # An object that has been replaced since it was keyed must not pass for the old one.
         condition = f'If-Match: "{file.digest}"' if file.uri else ""
-        return launcher.http_get(self._urls[uri], condition)
+        return launcher.http_get(url, condition)
 
     def send(self, task: Task) -> launcher.Command:
         return launcher.http_put(self._store.presign("PUT", self._outputs_uri(task), _URL_SECONDS))
@@ -41,9 +44,10 @@ class Staging:
         return True
 
     def delete(self) -> None:
-        root = f"{self._store.uri(self._prefix)}/"
-        for found in list(self._store.objects(root)):
-            self._store.delete(f"{self._prefix}/{found.uri.removeprefix(root)}")
+        root = f"{self._store.uri(self.prefix)}/"
+        keys = [f"{self.prefix}/{x.uri.removeprefix(root)}" for x in self._store.objects(root)]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self._store.delete, keys))
 
     def _upload(self, task: Task, file: Input) -> None:
         if self._store.size(self._input_key(file)) != file.size:
@@ -53,7 +57,7 @@ class Staging:
                 self._store.put(self._input_key(file), Path(folder, "input"))
 
     def _input_key(self, file: Input) -> str:
-        return f"{self._prefix}/inputs/{file.digest}"
+        return f"{self.prefix}/inputs/{file.digest}"
 
     def _outputs_uri(self, task: Task) -> str:
-        return self._store.uri(f"{self._prefix}/outputs/{task.position}.tar")
+        return self._store.uri(f"{self.prefix}/outputs/{task.position}.tar")

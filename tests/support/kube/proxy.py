@@ -16,6 +16,7 @@ class Trap:
     pattern: str
     passes: bool
     """The API server gets the call first."""
+    body: bytes = b""
     sprung: threading.Event = field(default_factory=threading.Event)
     opened: threading.Event = field(default_factory=threading.Event)
 
@@ -62,6 +63,7 @@ class Proxy(LoopbackServer):
                 response = self._forward(request, body)
                 self.calls.append((call, response.status))
             if trap:
+                trap.body = body
                 trap.sprung.set()
                 trap.opened.wait()
             else:

@@ -122,6 +122,11 @@ class Api:
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Content-Type": f"application/{kind}", "User-Agent": "sweepd"}
 
+        def is_starting(connection: Connection) -> bool:
+            url = f"{connection.host}/readyz"
+            options: Json = {"headers": connection.credentials(), "timeout": 10, "retries": False}
+            return connection.pool.request("GET", url, **options).status >= 500
+
         def send(connection: Connection) -> urllib3.BaseHTTPResponse:
             return connection.pool.request(
                 method,
@@ -139,6 +144,11 @@ class Api:
             if response.status == 401:
                 response.drain_conn()
                 response = send(self._connected(stale=connection))
+            # A server that has just started knows no roles yet, and forbids everything.
+            if response.status == 403 and b" cannot " in response.data:
+                if is_starting(connection):
+                    raise TryLater("the Kubernetes API server is starting")
+                response = send(connection)
             if response.status >= 300:
                 raise _failure(response)
         except (urllib3.exceptions.HTTPError, OSError) as error:

@@ -38,17 +38,18 @@ def body_for(site: Site, template: Json, adaptor: Adaptor, task: Task) -> Json:
         body = _from_manifest(batch, template, task)
     else:
         body = template | {"spec": {"template": _direct_pod(batch, task)}}
+    name = names.resource_name(batch.name, task.position)
     for pod in manifests.pod_templates(body):
         # A manifest's own variables win, and come last, where they can refer to the others.
         main = pod["spec"]["containers"][0]
         main["env"] = podspec.merged(podspec.variables(task.env), main.get("env") or [])
-        pod.update(podspec.customised(pod, batch, site.secrets))
+        pod.update(podspec.customised(pod, batch, site.secrets, name))
     if adaptor is adaptors.JOB and isinstance(spec := body.get("spec"), dict):
         if "backoffLimitPerIndex" not in spec:
             spec.setdefault("backoffLimit", 0)
         # A shorter life would take the logs away before they are read.
         spec["ttlSecondsAfterFinished"] = JOB_TTL_SECONDS
-    own = {"name": names.resource_name(batch.name, task.position), "namespace": site.namespace}
+    own = {"name": name, "namespace": site.namespace}
     body["metadata"] = podspec.merged(body["metadata"], podspec.metadata(batch)) | own
     body["metadata"].pop("generateName", None)
     return body

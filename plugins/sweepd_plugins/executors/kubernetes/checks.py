@@ -4,9 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from sweepd.plugin import Limits, ObjectStore, Refused, Shape, Storage
-from sweepd_plugins.executors.kubernetes import bodies, manifests, names
+from sweepd_plugins.executors.kubernetes import bodies, manifests, names, podspec
 from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for
 from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
 from sweepd_plugins.executors.kubernetes.tuning import profile_text
@@ -72,9 +73,7 @@ def _check_settings(settings: KubernetesSettings) -> None:
     pod = settings.pod
     if pod.get("restartPolicy", "Never") != "Never":
         raise Refused("kubernetes.pod.restartPolicy: must be `Never`; use [retry] for more tries")
-    for key in ("affinity", "nodeSelector"):
-        if not isinstance(pod.get(key, {}), dict):
-            raise Refused(f"kubernetes.pod.{key}: must be a table")
+    _check_layout(pod, podspec.EXTENDED_PARTS, "kubernetes.pod")
     containers = pod.get("containers", [])
     if not isinstance(containers, list) or not all(
         isinstance(each, dict) and "name" in each for each in containers
@@ -90,6 +89,18 @@ def _check_settings(settings: KubernetesSettings) -> None:
                 f"kubernetes.pod.containers: {names.MAIN!r} gets its `{taken[0]}` from the "
                 "sweep's `image` and `command`; remove it here"
             )
+
+
+def _check_layout(part: Any, layout: Any, key: str) -> None:
+    """The cluster judges the rest, but sweepd has to add to these parts first."""
+    if not isinstance(part, type(layout)):
+        raise Refused(f"{key}: must be a {'table' if isinstance(layout, dict) else 'list'}")
+    if isinstance(layout, dict):
+        for name in layout.keys() & part.keys():
+            _check_layout(part[name], layout[name], f"{key}.{name}")
+    elif layout:
+        for at, each in enumerate(part):
+            _check_layout(each, layout[0], f"{key}[{at}]")
 
 
 def _check_labels(key: str, labels: Mapping[str, str]) -> None:
@@ -110,7 +121,11 @@ def _check_manifest(shape: Shape) -> tuple[str, bool]:
     template = manifests.parse(text, str(settings.manifest))
     adaptor_for(template, settings.adaptor)
     bodies.refuse_launcher_features(shape, "with `kubernetes.manifest`; do it in the manifest")
-    steerable = bool(manifests.pod_templates(template))
+    pods = manifests.pod_templates(template)
+    for pod in pods:
+        layout = {"metadata": {}, "spec": podspec.EXTENDED_PARTS}
+        _check_layout(pod, layout, f"kubernetes.manifest: {settings.manifest}: template")
+    steerable = bool(pods)
     for_pods = {
         "secrets": shape.secrets,
         "resources": shape.cpu or shape.memory or shape.gpu,

@@ -1,10 +1,9 @@
 """The Kubernetes executor: tune the nodes, hand the batch to a driver, and undo it all."""
 
-import contextlib
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Sequence, Set
 
 from sweepd.plugin import (
     Batch,
@@ -25,7 +24,6 @@ from sweepd_plugins.executors.kubernetes.api import Api
 from sweepd_plugins.executors.kubernetes.connection import connect
 from sweepd_plugins.executors.kubernetes.events import Warnings, is_full_quota
 from sweepd_plugins.executors.kubernetes.indexed import IndexedJob
-from sweepd_plugins.executors.kubernetes.pods import Pod
 from sweepd_plugins.executors.kubernetes.resources import Resources
 from sweepd_plugins.executors.kubernetes.secrets import read_secrets
 from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
@@ -90,8 +88,12 @@ class KubernetesExecutor(Executor):
                 stopped = [at for number in cancelled for at in jobs.get(number, ())]
                 return found + [_ended(at, "cancelled") for at in stopped], handle
             handle = handle | {"launched": True}
-        with _never_refused():
+        try:
             return self._open(batch, handle)[1].poll(pending, cancelled), handle
+        except Refused as refusal:
+            if handle["launched"]:
+                raise TryLater(str(refusal)) from None  # the work may well be running
+            return [_ended(at, "cancelled") for at in sorted(pending)], handle
 
     def log(self, batch: Batch, handle: Handle, position: int, offset: int) -> Iterator[bytes]:
         return self._open(batch, handle)[1].log(position, offset)
@@ -102,18 +104,20 @@ class KubernetesExecutor(Executor):
 
     def release(self, batch: Batch, handle: Handle) -> None:
         site, driver = self._open(batch, handle)
-        # What sweepd may not delete it mostly could not create, and that must not block for ever.
-        guard = _never_refused if handle["launched"] else lambda: contextlib.suppress(Refused)
         deadline = time.monotonic() + _RELEASE_WAIT_SECONDS
-        steps: list[Callable[[], str]] = [lambda: _remove(site, driver)]
+        steps = [driver.remove]
         if batch.shape.settings.tuning:
             steps.append(NodeTuning(self._api, batch, site.namespace).restore)
         for step in steps:
-            with guard():
+            try:
                 while waiting := step():
                     if time.monotonic() > deadline:
                         raise TryLater(waiting)
                     time.sleep(0.25)
+            except Refused as refusal:
+                # A batch that was itself refused, for want of the same rights, has nothing to undo.
+                if handle["launched"]:
+                    raise TryLater(str(refusal)) from None
         self._watch.forget(batch.name)
         with self._lock:
             self._live.pop(batch.name, None)
@@ -166,22 +170,3 @@ class KubernetesExecutor(Executor):
 
 def _ended(position: int, outcome: Outcome, reason: str = "") -> Observation:
     return Observation(position=position, state="ended", outcome=outcome, reason=reason)
-
-
-def _remove(site: Site, driver: Driver) -> str:
-    removed = driver.remove()
-    api, pods = site.api, site.path("pods")
-    api.delete(pods, labelSelector=site.selector, gracePeriodSeconds=1)
-    left = [Pod.read(pod).as_of(api.now()) for pod in api.items(pods, labelSelector=site.selector)]
-    if removed and all(pod.gone for pod in left):
-        return ""
-    return "waiting for Kubernetes to delete the batch's jobs and pods"
-
-
-@contextlib.contextmanager
-def _never_refused() -> Iterator[None]:
-    """Being forbidden to look says nothing about the work, which may well be running."""
-    try:
-        yield
-    except Refused as refusal:
-        raise TryLater(str(refusal)) from None

@@ -105,15 +105,20 @@ class IndexedJob:
     def log(self, position: int, offset: int) -> Iterator[bytes]:
         return self._open(self._number_of[position]).reader.log(position, offset)
 
-    def remove(self) -> bool:
+    def remove(self) -> str:
         site = self._site
         for launched in list(self._launched.values()):
             launched.follower.close()
         site.api.delete(self._jobs, labelSelector=site.selector)
         site.api.delete(site.path("configmaps"), labelSelector=site.selector)
+        # Their items are over, so there is no call to wait for the nodes to say so.
+        site.api.delete(site.path("pods"), labelSelector=site.selector, gracePeriodSeconds=0)
+        pods = site.api.items(site.path("pods"), labelSelector=site.selector)
+        if site.api.get(self._path) or next(pods, None):
+            return f"waiting for Job {self._batch.name} and its pods to be deleted"
         if self._staging:
             self._staging.delete()
-        return site.api.get(self._path) is None
+        return ""
 
     def _body(self, content: payload.Payload) -> Json:
         batch, shape = self._batch, self._batch.shape

@@ -76,7 +76,8 @@ def fill(template: Json, values: Mapping[str, str]) -> Json:
             return part
         text = str(render(part, values))
         if typed and isinstance(part, _Unquoted) and _NUMBER_OR_BOOLEAN.fullmatch(text):
-            return json.loads(text)
+            value = json.loads(text)
+            return value if json.dumps(value) == text else text
         return text
 
     def below(key: Any, part: Any, values: Mapping[str, str], typed: bool) -> Any:

@@ -10,6 +10,15 @@ from sweepd_plugins.executors.kubernetes import names
 from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings, SecretKey
 
 WORK = "/sweepd/work"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+EXTENDED_PARTS = {
+    "nodeSelector": {},
+    "affinity": {
+        "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": []}]}},
+        "podAntiAffinity": {_REQUIRED: []},
+    },
+}
+"""The layout of the parts of a user's pod spec that sweepd adds to."""
 _MOUNT_KEYS = ("mountPath", "readOnly", "subPath", "mountPropagation")
 
 
@@ -90,8 +99,13 @@ def own_template(batch: Batch, command: Sequence[str], grace: float) -> Json:
     }
 
 
-def customised(template: Json, batch: Batch, secrets: Mapping[str, SecretKey]) -> Json:
-    """The template with the sweep's settings. Its first container counts as the main one."""
+def customised(
+    template: Json, batch: Batch, secrets: Mapping[str, SecretKey], resource: str | None = None
+) -> Json:
+    """The template with the sweep's settings. Its first container counts as the main one.
+
+    Pods of one `resource` belong to one item, and so may share a node.
+    """
     shape = batch.shape
     settings: KubernetesSettings = shape.settings
     container: Json = {
@@ -116,8 +130,11 @@ def customised(template: Json, batch: Batch, secrets: Mapping[str, SecretKey]) -
             for volume in settings.volumes
         ]
     result: Json = merged(template, {"metadata": metadata(batch), "spec": spec})
-    result["metadata"]["labels"][names.ITEM] = "true"
-    result["spec"] = _kept_apart(merged(result["spec"], settings.pod), batch)
+    labels = result["metadata"]["labels"]
+    labels[names.ITEM] = "exclusive" if shape.exclusive else "shared"
+    if resource:
+        labels[names.RESOURCE] = resource
+    result["spec"] = _kept_apart(merged(result["spec"], settings.pod), batch, resource)
     return result
 
 
@@ -132,25 +149,26 @@ def _resources(shape: Shape) -> Json:
     return {"requests": wanted, "limits": wanted} if wanted else {}
 
 
-def _kept_apart(spec: Json, batch: Batch) -> Json:
+def _kept_apart(spec: Json, batch: Batch, resource: str | None) -> Json:
     """Off nodes that are tuned for another batch and, if exclusive, away from all other items."""
     spec = copy.deepcopy(spec)
     affinity = spec.setdefault("affinity", {})
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
     if batch.shape.settings.tuning:
         spec.setdefault("nodeSelector", {})[names.TUNED_BY] = batch.name
     else:
-        nodes = affinity.setdefault("nodeAffinity", {}).setdefault(required, {})
+        nodes = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
         for term in nodes.setdefault("nodeSelectorTerms", [{}]):
             untuned = {"key": names.TUNED_BY, "operator": "DoesNotExist"}
             term.setdefault("matchExpressions", []).append(untuned)
+    apart: Json = {"topologyKey": "kubernetes.io/hostname"}
     if batch.shape.exclusive:
         others: list[Json] = [{"key": names.ITEM, "operator": "Exists"}]
-        affinity.setdefault("podAntiAffinity", {}).setdefault(required, []).append(
-            {
-                "labelSelector": {"matchExpressions": others},
-                "namespaceSelector": {},
-                "topologyKey": "kubernetes.io/hostname",
-            }
-        )
+        if resource:
+            others.append({"key": names.RESOURCE, "operator": "NotIn", "values": [resource]})
+        apart |= {"labelSelector": {"matchExpressions": others}, "namespaceSelector": {}}
+    else:
+        # The exclusive pod's rule already keeps this one away. But without a rule of its own the
+        # scheduler does not look at it again when that pod ends, only five minutes later.
+        apart["labelSelector"] = {"matchLabels": {names.ITEM: "exclusive"}}
+    affinity.setdefault("podAntiAffinity", {}).setdefault(_REQUIRED, []).append(apart)
     return spec

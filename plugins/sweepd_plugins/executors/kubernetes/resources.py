@@ -7,7 +7,7 @@ from functools import cached_property
 from sweepd.plugin import Json, Observation, Refused
 from sweepd_plugins.executors.kubernetes import bodies, names
 from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for
-from sweepd_plugins.executors.kubernetes.api import path_of
+from sweepd_plugins.executors.kubernetes.api import ApiRefusal, path_of
 from sweepd_plugins.executors.kubernetes.events import is_full_quota
 from sweepd_plugins.executors.kubernetes.resource import Resource
 from sweepd_plugins.executors.kubernetes.secrets import read_secrets
@@ -56,16 +56,19 @@ class Resources:
     def log(self, position: int, offset: int) -> Iterator[bytes]:
         return self._open(position).logs.so_far(offset, self._secrets)
 
-    def remove(self) -> bool:
+    def remove(self) -> str:
         for resource in list(self._resources.values()):
             resource.logs.close()
         site = self._site
         try:
             collection = self._collection
         except _UnknownKind:
-            return True
+            return ""
         site.api.delete(collection, propagation="Foreground", labelSelector=site.selector)
-        return not self._list()
+        site.api.delete(site.path("pods"), labelSelector=site.selector, gracePeriodSeconds=1)
+        pods = site.api.items(site.path("pods"), labelSelector=site.selector)
+        left = [*self._list(), *(pod["metadata"]["name"] for pod in pods)]
+        return f"waiting for {left[0]} to be deleted" if left else ""
 
     def _advance(self, position: int, present: Json | None, cancelled: bool) -> Observation | None:
         resource = self._open(position)
@@ -95,7 +98,12 @@ class Resources:
     def _list(self) -> dict[str, Json]:
         listed = self._site.api.items(self._collection, labelSelector=self._site.selector)
         kind = {"kind": self._template["kind"]}  # which lists of built-in kinds leave out
-        return {resource["metadata"]["name"]: resource | kind for resource in listed}
+        try:
+            return {resource["metadata"]["name"]: resource | kind for resource in listed}
+        except ApiRefusal as refusal:
+            if refusal.status != 404:
+                raise
+            return {}  # its CRD has been removed, and all resources with it
 
     @cached_property
     def _template(self) -> Json:

@@ -29,8 +29,8 @@ class Driver(Protocol):
 
     def log(self, position: int, offset: int) -> Iterator[bytes]: ...
 
-    def remove(self) -> bool:
-        """Delete what was created. True once it is gone."""
+    def remove(self) -> str:
+        """Delete what was created. Gives what is still to go, if anything."""
 
 
 class Doubt:

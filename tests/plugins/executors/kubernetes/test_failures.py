@@ -77,6 +77,15 @@ def test_running_out_of_memory_is_named_even_if_the_item_exits_0(rig):
     assert all("resources.memory" in x.reason for x in results)
 
 
+def test_a_pod_that_fills_its_disk_fails_and_is_not_retried_as_an_eviction(rig):
+    main = {"name": "main", "resources": {"limits": {"ephemeral-storage": "1Mi"}}}
+    [result] = rig.run(
+        [sh('head -c 3000000 /dev/zero >/tmp/x; exec sleep 600')],
+        kubernetes={"pod": {"containers": [main]}},
+    )
+    assert result.outcome == "failed" and "ephemeral local storage" in result.reason
+
+
 def test_a_pod_that_is_taken_away_charges_only_the_running_item(kube, rig):
     launch = rig.start(*[[sh("true"), ENDLESS, sh("true")]] * 2)
     deadline = rig.start([ENDLESS], kubernetes={"pod": {"activeDeadlineSeconds": 3000}})

@@ -1,0 +1,80 @@
+"""States that one healthy node cannot be brought to show."""
+
+import pytest
+
+from sweepd_plugins.executors.kubernetes import adaptors, diagnosis, judging
+from sweepd_plugins.executors.kubernetes.pods import Pod, seconds
+
+START, END, LATER = (f"2026-01-01T00:00:{second}Z" for second in (10, 20, 30))
+
+
+def pod(exit_code=None, reason="", deleted=None, waiting=None, **status):
+    state = {"running": {"startedAt": START}}
+    if exit_code is not None:
+        times = {"startedAt": START, "finishedAt": END}
+        state = {"terminated": {"exitCode": exit_code, "reason": reason, **times}}
+    if waiting:
+        state = {"waiting": dict(zip(("reason", "message"), waiting, strict=True))}
+    metadata = {"name": "p", "namespace": "n", "uid": "u", "resourceVersion": "1"}
+    return Pod.read(
+        {
+            "metadata": metadata | {"creationTimestamp": START, "deletionTimestamp": deleted},
+            "spec": {"nodeName": "spot-1", "containers": [{"name": "main"}]},
+            "status": {"containerStatuses": [{"name": "main", "state": state}], **status},
+        }
+    )
+
+
+def disrupted(reason):
+    return [{"type": "DisruptionTarget", "status": "True", "reason": reason}]
+
+
+@pytest.mark.parametrize(
+    ("ended", "outcome", "words"),
+    [
+        (pod(0, deleted=LATER), "succeeded", ""),
+        (pod(0, deleted=START), "infra_failed", "deleted"),
+        (pod(0, conditions=disrupted("PreemptionByScheduler")), "infra_failed", "Preemption"),
+        (pod(137, conditions=disrupted("TerminationByKubelet")), "infra_failed", "evicted"),
+        (pod(137, "ContainerStatusUnknown", phase="Failed"), "lost", "not known"),
+        (pod(phase="Failed", message="Node didn't have enough"), "infra_failed", "spot-1"),
+    ],
+)
+def test_endings(ended, outcome, words):
+    end = diagnosis.ending(ended)
+    assert ended.over and end.outcome == outcome and words in end.reason
+
+
+def test_a_pod_on_a_dead_node_is_given_up_after_a_while():
+    stranded = pod(deleted=END, conditions=disrupted("DeletionByTaintManager"))
+    assert not stranded.as_of(seconds(LATER)).over
+    given_up = stranded.as_of(seconds(LATER) + 60)
+    assert given_up.over and diagnosis.ending(given_up).outcome == "infra_failed"
+
+
+@pytest.mark.parametrize(
+    ("waiting", "outcome"),
+    [
+        (("ErrImagePull", "pull access denied, repository does not exist"), "rejected"),
+        (("ImagePullBackOff", "manifest unknown"), "rejected"),
+        (("ErrImagePull", "pull QPS exceeded"), None),
+        (("CreateContainerConfigError", "failed to sync secret cache: timed out waiting"), None),
+        (("CreateContainerError", "executable file `sh` not found in $PATH"), "failed"),
+    ],
+)
+def test_which_waits_are_hopeless(waiting, outcome):
+    end = diagnosis.StartWatch().dead_end(pod(waiting=waiting))
+    assert (end and end.outcome) == outcome
+
+
+@pytest.mark.parametrize(
+    ("pods", "outcome"),
+    [
+        ([pod(1), pod(143, deleted=START)], "failed"),
+        ([pod(143, conditions=disrupted("PreemptionByScheduler")), pod(1)], "infra_failed"),
+        ([pod(137, "OOMKilled"), pod(1)], "out_of_memory"),
+        ([], "failed"),
+    ],
+)
+def test_a_resources_failure_is_put_down_to_its_first_cause(pods, outcome):
+    assert judging.verdict(adaptors.Reading(False, "MPIJob failed", None), pods).outcome == outcome
