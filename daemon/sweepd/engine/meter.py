@@ -1,10 +1,11 @@
 """What the engine counts as it works, for /metrics. No label grows with runs or builds."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 
 
 class Meter:
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         self.attempts = Counter(
             "sweepd_attempts", "Attempts that ended.", ["executor", "outcome"], registry=registry

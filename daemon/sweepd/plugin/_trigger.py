@@ -54,7 +54,7 @@ class Trigger(ABC):
 
     @abstractmethod
     def poll(self, state: Json | None, now: datetime) -> TriggerPoll:
-        """`state` is None at first, and after the trigger's keys change. May raise `TryLater`."""
+        """`state` is None at first, and outlives a change of keys. May raise `TryLater`."""
 
     def folders(self) -> Sequence[tuple[Path, bool]]:
         """Folders in which a change brings an early poll, each with whether subfolders count."""

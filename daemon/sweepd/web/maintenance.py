@@ -1,5 +1,85 @@
-"""Routes."""
+"""Routes for operators: watched sweeps, retention and backup."""
 
-from sweepd.web.endpoints import Endpoint
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
 
-ENDPOINTS: list[Endpoint] = []
+from starlette.responses import Response, StreamingResponse
+
+from sweepd.engine.backup import open_backup
+from sweepd.engine.blobs import CHUNK_BYTES
+from sweepd.engine.retention import collect_garbage
+from sweepd.engine.sweeps_dir import SweepsDir
+from sweepd.engine.triggers import Armed, Triggers
+from sweepd.model.errors import Conflict
+from sweepd.model.retention import FileLimits
+from sweepd.model.values import Json
+from sweepd.web.endpoints import API, Call, Endpoint
+
+SQLITE = "application/vnd.sqlite3"
+
+
+class Collection(FileLimits):
+    """A limit that is left out is the config's."""
+
+    dry_run: bool = False
+    """Only count what would be deleted."""
+
+
+def list_sweeps(call: Call) -> list[Json]:
+    """The files in sweeps_dir, with their errors and triggers."""
+    folder = call.engine.duty(SweepsDir)
+    folder.catch_up()
+    if folder.error:
+        raise Conflict(folder.error)
+    triggers: dict[str | None, list[Json]] = {}
+    for key, armed in call.engine.duty(Triggers).armed.items():
+        triggers.setdefault(key.sweep, []).append(_trigger_view(armed))
+    return [
+        {
+            "name": entry.name,
+            "file": entry.path,
+            "error": entry.error or None,
+            "triggers": triggers.get(entry.name, []),
+        }
+        for entry in folder.entries
+    ]
+
+
+def _trigger_view(armed: Armed) -> Json:
+    return {
+        "type": armed.key.type,
+        "next_poll": armed.again_at and armed.again_at.isoformat(),
+        "error": armed.error or None,
+    }
+
+
+def gc(call: Call) -> Json:
+    """Delete the logs and outputs that are beyond the limits. Records and measurements stay."""
+    asked = call.body(Collection)
+    given = asked.model_dump(exclude_unset=True, exclude={"dry_run"})
+    limits = call.engine.settings.config.retention.model_copy(update=given)
+    return collect_garbage(call.engine, limits, dry_run=asked.dry_run) | {
+        "limits": limits.model_dump(include={*FileLimits.model_fields})
+    }
+
+
+def backup(call: Call) -> Response:
+    """A consistent copy of the database."""
+    file = open_backup(call.engine)
+    length = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
+    return StreamingResponse(_drained(file), headers=length, media_type=SQLITE)
+
+
+def _drained(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+ENDPOINTS = [
+    Endpoint("GET", f"{API}/sweeps", list_sweeps),
+    Endpoint("POST", f"{API}/gc", gc, body=Collection),
+    # A POST, because the copy holds the key behind progress tokens: reading rights must not do.
+    Endpoint("POST", f"{API}/backup", backup, media_type=SQLITE),
+]

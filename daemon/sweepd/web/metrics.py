@@ -1,5 +1,119 @@
-"""Routes."""
+"""/metrics. It reads running totals and stored summaries, never the runs themselves."""
 
-from sweepd.web.endpoints import Endpoint
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
-ENDPOINTS: list[Endpoint] = []
+from prometheus_client import Metric, generate_latest
+from starlette.responses import Response
+
+from sweepd.engine.core import Engine
+from sweepd.engine.history import wait_until_current
+from sweepd.engine.outbox import Outbox
+from sweepd.engine.result_gauges import HELP
+from sweepd.engine.summaries import wait_for_summaries
+from sweepd.engine.sweeps_dir import SweepsDir
+from sweepd.engine.triggers import Triggers
+from sweepd.model.values import PHASES
+from sweepd.store import history, outbox, summaries
+from sweepd.web.endpoints import Call, Endpoint
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+PATIENCE_SECONDS = 2
+
+
+def _family(name: str, description: str, samples: Iterable[tuple[dict[str, str], float]]) -> Metric:
+    is_counter = name.endswith("_total")
+    family = Metric(name.removesuffix("_total"), description, "counter" if is_counter else "gauge")
+    for labels, value in samples:
+        family.add_sample(name, labels, value)
+    return family
+
+
+def _single(name: str, description: str, value: float) -> Metric:
+    return _family(name, description, [({}, value)])
+
+
+def _by(name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:
+    return _family(name, description, (({label: key}, value) for key, value in values.items()))
+
+
+class _Scrape:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._db = engine, engine.reader()
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._engine.meter.registry.collect()
+        yield from self._work()
+        yield from self._health()
+        yield from self._deliveries()
+        yield from self._results()
+
+    def _work(self) -> Iterator[Metric]:
+        runs = dict.fromkeys(PHASES, 0) | summaries.run_totals(self._db)
+        items = summaries.item_totals(self._db).to_json()
+        yield _by("sweepd_runs", "Stored runs.", "phase", {str(p): n for p, n in runs.items()})
+        by_phase: dict[str, int] = {phase: items[phase] for phase in PHASES if phase in items}
+        yield _by("sweepd_items", "Items of all stored runs.", "phase", by_phase)
+
+    def _health(self) -> Iterator[Metric]:
+        engine, folder = self._engine, self._engine.duty(SweepsDir)
+        is_up = {name: not backend.error for name, backend in engine.backends.items()}
+        yield _by("sweepd_backend_up", "0 if the latest call failed.", "executor", is_up)
+        is_broken = bool(engine.config_error or folder.error)
+        yield _single(
+            "sweepd_config_broken",
+            "1 if the last reload was refused, or sweeps_dir cannot be read.",
+            is_broken,
+        )
+        files = {Path(entry.path).name: bool(entry.error) for entry in folder.entries}
+        yield _by("sweepd_sweep_file_broken", "1 if the file was refused.", "file", files)
+        failing: Counter[tuple[str, str]] = Counter()
+        for key, armed in engine.duty(Triggers).armed.items():
+            failing[key.sweep, key.type] |= bool(armed.error)
+        yield _family(
+            "sweepd_trigger_failing",
+            "1 if the latest poll failed, or its run was refused.",
+            (({"sweep": sweep, "type": kind}, value) for (sweep, kind), value in failing.items()),
+        )
+        is_paused = bool(engine.paused)
+        yield _single("sweepd_dispatch_paused", "1 while the disk is nearly full.", is_paused)
+        free = shutil.disk_usage(engine.state_dir).free
+        yield _single("sweepd_disk_free_bytes", "Room on the state folder's disk.", free)
+
+    def _deliveries(self) -> Iterator[Metric]:
+        none = dict.fromkeys(self._engine.settings.reporters, 0)
+        pending = none | outbox.pending(self._db)
+        yield _by("sweepd_reports_pending", "Reports not yet delivered.", "reporter", pending)
+        dropped = none | self._engine.duty(Outbox).dropped
+        yield _by("sweepd_reports_dropped_total", "Reports given up on.", "reporter", dropped)
+        uploads = summaries.uploads_pending(self._db)
+        yield _single("sweepd_uploads_pending", "Files that wait for storage.", uploads)
+
+    def _results(self) -> Iterator[Metric]:
+        families = {name: Metric(name, description, "gauge") for name, description in HELP.items()}
+        for name, labels, value in summaries.latest_gauges(self._db):
+            families[name].add_sample(name, labels, value)
+        yield from families.values()
+        shown = {latest.sweep for latest in summaries.all_latest(self._db)}
+        changes = Counter(
+            (found.series.sweep, found.verdict)
+            for found in history.open_changes(self._db)
+            if found.series.sweep in shown
+        )
+        yield _family(
+            "sweepd_unaccepted_changes",
+            "Changes in the sweep's history that no one has accepted.",
+            (({"sweep": sweep, "verdict": way}, n) for (sweep, way), n in changes.items()),
+        )
+
+
+def metrics(call: Call) -> Response:
+    """The daemon's health and each sweep's latest results, for Prometheus."""
+    wait_for_summaries(call.engine, PATIENCE_SECONDS)
+    wait_until_current(call.engine, PATIENCE_SECONDS)
+    return Response(generate_latest(_Scrape(call.engine)), media_type=MEDIA_TYPE)
+
+
+ENDPOINTS = [Endpoint("GET", "/metrics", metrics, access="open", media_type="text/plain")]

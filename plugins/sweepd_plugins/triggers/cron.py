@@ -64,7 +64,8 @@ class CronTrigger(Trigger):
         zone = ZoneInfo(self._config.timezone)
         coming = _times_after(self._config.schedule, now.astimezone(zone))
         due, firing = next(coming), None
-        if state:
+        keys = self._config.model_dump()
+        if state and state["keys"] == keys:
             stored = datetime.fromisoformat(state["due"])
             if stored <= now:
                 firing = Firing(f"due at {stored.astimezone(zone):%Y-%m-%d %H:%M %Z}")
@@ -72,7 +73,9 @@ class CronTrigger(Trigger):
             # must not silence the sweep until it catches up.
             elif stored <= next(coming, stored):
                 due = stored
-        return TriggerPoll(state={"due": due.isoformat()}, again_at=due, firing=firing)
+        return TriggerPoll(
+            state={"due": due.isoformat(), "keys": keys}, again_at=due, firing=firing
+        )
 
 
 @hookimpl

@@ -44,6 +44,8 @@ class FilesTrigger(Trigger):
         self._hashes: dict[Stamp, str] = {}
 
     def poll(self, state: Json | None, now: datetime) -> TriggerPoll:
+        if state and state["paths"] != self._config.paths:
+            state = None
         stamps = sorted(set(self._stamps()))
         look = _digest(stamps)
         if state and look != state["look"]:
@@ -56,7 +58,7 @@ class FilesTrigger(Trigger):
                 return TriggerPoll(state=state, again_at=at_rest)
         content = self._content(stamps)
         return TriggerPoll(
-            state={"look": look, "content": content},
+            state={"paths": self._config.paths, "look": look, "content": content},
             again_at=now + RESCAN,
             firing=Firing("files changed") if state and content != state["content"] else None,
         )

@@ -53,7 +53,7 @@ def test_days_count_as_in_cron(schedule, expected):
 def test_clocks_going_back_fire_a_daily_time_once():
     trigger = cron("30 1 * * *", "America/New_York")
     assert firings(trigger, "2027-11-07T00:00Z", 2) == ["Sun 07 05:30", "Mon 08 06:30"]
-    late = trigger.poll({"due": "2027-11-07T05:30Z"}, at("2027-11-07T06:10Z"))
+    late = trigger.poll(trigger.poll(None, at("2027-11-07T00:00Z")).state, at("2027-11-07T06:10Z"))
     assert late.firing and late.again_at == at("2027-11-08T06:30Z")
 
 
@@ -70,9 +70,15 @@ def test_many_missed_times_fire_once():
 
 
 def test_a_clock_that_is_set_back_neither_repeats_nor_silences():
-    trigger, state = cron("@daily"), {"due": "2027-01-03T00:00Z"}
+    trigger = cron("@daily")
+    state = trigger.poll(None, at("2027-01-02T00:00Z")).state
     assert trigger.poll(state, at("2027-01-01T23:59Z")).again_at == at("2027-01-03T00:00Z")
     assert trigger.poll(state, at("2026-01-01T23:59Z")).again_at == at("2026-01-02T00:00Z")
+
+
+def test_a_new_schedule_owes_nothing_to_the_old_one():
+    state = cron("@hourly").poll(None, at("2027-01-01T00:30Z")).state
+    assert cron("@daily").poll(state, at("2027-01-01T05:00Z")).firing is None
 
 
 @pytest.mark.parametrize("schedule", ["", "daily", "@reboot", "61 * * * *", "0 0 30 2 *", "* * *"])

@@ -62,6 +62,12 @@ def test_only_a_change_of_content_or_names_fires(data):
     assert follower.fires()
 
 
+def test_other_paths_are_not_a_change(data):
+    follower = Follower(files(data.parent, "data"))
+    follower.trigger = files(data.parent, "elsewhere")
+    assert not follower.fires()
+
+
 def test_a_file_that_is_still_growing_waits(data):
     follower = Follower(files(data.parent, "data"))
     for size in range(4, 8):

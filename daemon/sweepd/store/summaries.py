@@ -1,0 +1,63 @@
+"""What /metrics shows, kept so that reading it costs the same however many runs are stored."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sweepd.model.progress import Counts
+from sweepd.plugin import Gauge
+from sweepd.store.database import Database, to_json
+
+
+class Latest(NamedTuple):
+    sweep: str
+    ended: float
+    succeeded: float | None
+    watched: bool
+
+
+def due(db: Database, limit: int) -> list[int]:
+    """Ended runs, in the order in which they ended."""
+    rows = db.all("SELECT run FROM summaries_due ORDER BY sequence LIMIT ?", (limit,))
+    return [row["run"] for row in rows]
+
+
+def mark_done(db: Database, run: int) -> None:
+    db.execute("DELETE FROM summaries_due WHERE run = ?", (run,))
+
+
+def last_success(db: Database, sweep: str) -> float | None:
+    succeeded: float | None = db.value("SELECT succeeded FROM latest WHERE sweep = ?", (sweep,))
+    return succeeded
+
+
+def save_latest(db: Database, latest: Latest, gauges: Sequence[Gauge]) -> None:
+    text = to_json([(gauge.name, gauge.labels, gauge.value) for gauge in gauges])
+    db.execute("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?)", (*latest, text))
+
+
+def latest_gauges(db: Database) -> Iterator[tuple[str, dict[str, str], float]]:
+    for row in db.all("SELECT gauges FROM latest ORDER BY sweep"):
+        yield from json.loads(row["gauges"])
+
+
+def all_latest(db: Database) -> list[Latest]:
+    """The most recent first."""
+    rows = db.all(f"SELECT {', '.join(Latest._fields)} FROM latest ORDER BY ended DESC")
+    return [Latest(*row) for row in rows]
+
+
+def forget_latest(db: Database, sweep: str) -> None:
+    db.execute("DELETE FROM latest WHERE sweep = ?", (sweep,))
+
+
+def run_totals(db: Database) -> dict[str, int]:
+    return {row["phase"]: row["runs"] for row in db.all("SELECT * FROM run_totals")}
+
+
+def item_totals(db: Database) -> Counts:
+    return Counts(**{row["name"]: row["items"] for row in db.all("SELECT * FROM item_totals")})
+
+
+def uploads_pending(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM files INDEXED BY files_spooled WHERE spooled"))
