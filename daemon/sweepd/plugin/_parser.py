@@ -10,8 +10,6 @@ from sweepd.model.numbers import excerpt, json_number, read_quantity
 from sweepd.model.units import convert, parse_unit
 from sweepd.model.values import Better
 
-__all__ = ["Figure", "Log", "Parser", "quantity"]
-
 
 def quantity(printed: str | float, unit: str = "") -> tuple[float, str]:
     """The value and base unit of `"950 us"`, of `"0,95", "ms"`, or of `0.95, "ms"`.
