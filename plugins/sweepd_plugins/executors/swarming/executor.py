@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +111,10 @@ class SwarmingExecutor(Executor):
         if in_doubt := jobs.intersection(ledger.in_doubt()):
             live.dispatch.recall(ledger, in_doubt)
         task_ids = {job: task_id for job in sorted(jobs) if (task_id := ledger.task_ids[job])}
+        patience = batch.shape.queue_timeout
+        if patience and time.time() - ledger.prepared_at >= patience:
+            # The engine may now expire a task for being queued, so that news must be fresh.
+            self._polls.outdate_if_queued(batch.name)
         answers = self._polls.poll(batch.name, list(task_ids.values()))
         try:
             found, more = live.tracker.observe(task_ids, answers, pending)

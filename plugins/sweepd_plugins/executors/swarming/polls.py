@@ -48,6 +48,14 @@ class SharedPolls:
         if watched := self._batches.get(batch_name):
             watched.outdated = True
 
+    def outdate_if_queued(self, batch_name: str) -> None:
+        watched = self._batches.get(batch_name)
+        unread = (watched and watched.unread) or {}
+        if any(
+            isinstance(each, TaskResult) and each.state == "PENDING" for each in unread.values()
+        ):
+            self.outdate(batch_name)
+
     def poll(self, batch_name: str, task_ids: Sequence[str]) -> Answers:
         self.watch(batch_name, task_ids)
         own = self._batches[batch_name]

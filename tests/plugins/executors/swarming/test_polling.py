@@ -50,6 +50,15 @@ def test_batches_of_any_size_share_their_calls_and_no_answer_is_given_twice(size
         assert counting.calls - before <= 4
 
 
+def test_a_task_that_could_be_expired_is_not_called_queued_on_an_old_answer(farm, server):
+    farm.hold_tasks()
+    work, other = farm.submit(queue_timeout=60), farm.submit()
+    work.handle["prepared_at"] -= 60
+    other.poll()
+    server.tasks[0].result |= {"state": "RUNNING"}
+    assert [each.state for each in work.poll()] == ["running"]
+
+
 def test_a_poll_takes_a_bounded_number_of_ends_and_asks_for_another(farm, server, monkeypatch):
     monkeypatch.setattr(tracker, "MOST_ENDS", 3)
     farm.hold_tasks()
