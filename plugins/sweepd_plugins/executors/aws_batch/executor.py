@@ -179,7 +179,7 @@ class BatchExecutor(Executor):
         return BatchFiles(self._store(), batch, self._folder(batch))
 
     def _submission(self, batch: Batch, handle: Handle) -> Submission:
-        return Submission(self._aws, handle["queue"], f"sweepd-{batch.name}", self._folder(batch))
+        return Submission(self._aws, handle["queue"], batch.name, self._folder(batch))
 
     def _array(self, batch: Batch, handle: Handle) -> Array:
         array, job_id = self._arrays.get(batch.name), handle["job_id"]

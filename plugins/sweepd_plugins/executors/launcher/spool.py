@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 _CUTS = {
     "limit": "log cut: it reached the size limit",
     "held": "log incomplete: a process that could not be ended still held it open",
-    "unmasked": "log incomplete: secrets could not be masked in the rest",
+    "unsent": "log incomplete: the rest could not be masked and sent; is the job's disk full?",
 }
 
 

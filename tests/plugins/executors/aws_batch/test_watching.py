@@ -171,6 +171,8 @@ def test_large_files_go_through_s3_with_either_program(aws, drive, minio, tmp_pa
     assert result.outcome == "succeeded", log_of(result)
     assert (result.outputs / "copy").read_bytes() == content
     arns = [f"arn:aws:s3:::BUCKET/{key}" for key in minio.keys(f"staging/{launch.batch.name}")]
+    manifest = b"".join(store.read(f"staging/{launch.batch.name}/manifest/0.sh"))
+    assert b"X-Amz-Expires" not in manifest + str(aws.submitted[0].request).encode()
     policy = allowed_by("job-policy.json")
     assert len(fnmatch.filter(arns, policy["s3:GetObject"][0])) == len(arns) == 3
     assert len(fnmatch.filter(arns, policy["s3:PutObject"][0])) == 2

@@ -8,6 +8,8 @@ import pytest
 from sweepd.plugin import Input, Refused
 from sweepd_plugins.executors import launcher
 from tests.support.launcher import log_of, make_batch
+from tests.support.minio import Minio
+from tests.support.needs import need_program
 
 BY_DIGEST = launcher.Transport(fetch=lambda task, file: launcher.copy_from(file.digest))
 
@@ -110,3 +112,26 @@ def test_a_file_that_changed_since_it_was_hashed_is_not_copied(tmp_path):
     with pytest.raises(Refused, match="changed after the run began"):
         launcher.copy_input(task, file, tmp_path / "to/bad")
     assert [(x.name, x.read_bytes()) for x in (tmp_path / "to").iterdir()] == [("good", b"planned")]
+
+
+@pytest.mark.parametrize("image", ["busybox"], indirect=True)
+@pytest.mark.parametrize("program", ["curl", "wget"])
+def test_files_travel_by_presigned_url(image, program):
+    with Minio(image.folder / "minio") as minio:
+        store, path = minio.storage(), need_program(program)
+        file = blob(image.folder, "in", b"content")
+        store.put("in", image.folder / file.digest)
+        transport = launcher.Transport(
+            fetch=lambda task, file: launcher.http_get(store.presign("GET", store.uri("in"), 600)),
+            send=lambda task: launcher.http_put(store.presign("PUT", store.uri("out"), 600)),
+            inline_limit=0,
+            prelude=f'{program}() {{ {path} "$@"; }}',
+        )
+        batch = make_batch({"inputs": [file]}, script='cp in "$SWEEPD_OUT"', outputs=["in"])
+
+        def retrieve(task, target):
+            store.download(store.uri("out"), target)
+            return True
+
+        [result] = image.run(batch, transport, retrieve=retrieve)
+    assert (result.outputs / "in").read_bytes() == b"content"

@@ -44,3 +44,10 @@ def test_output_json_and_a_transports_own_token_are_masked(image):
     transport = launcher.Transport(on_task=lambda task: "export TOKEN=t0ken", masked=["TOKEN"])
     [result] = image.run(batch, transport, env={"KEY": "saved-with-newline\n"})
     assert log_of(result) == (result.outputs / "output.json").read_bytes() == b"[***][***]"
+
+
+def test_if_masking_breaks_nothing_is_sent_and_the_log_says_so(image):
+    batch = make_batch(script='echo "$SHORT" | tee "$SWEEPD_OUT/output.json"', secrets=NAMES)
+    [result] = image.run(batch, launcher.Transport(prelude="awk() { return 2; }"), env=SECRETS)
+    assert (result.outcome, result.log_incomplete, result.outputs) == ("failed", True, None)
+    assert b"hunter" not in log_of(result)

@@ -53,13 +53,12 @@ def test_an_item_inherits_no_ignored_signal_and_no_stray_descriptor(image):
 
 
 def test_wall_time_is_fine_and_leaves_out_the_other_steps(image):
-    batch = make_batch(
-        script='cut -d" " -f1 /proc/uptime; sleep 0.2', before="sleep 0.1", after="cat /proc/uptime"
-    )
+    now = 'cut -d" " -f1 /proc/uptime'
+    batch = make_batch(script="sleep 0.2", before=f"sleep 0.3; {now}", after=f"{now}; sleep 0.3")
     [result] = image.run(batch)
-    began, ended = map(float, log_of(result).split()[:2])
-    assert 0.2 <= result.wall_time < ended - began + 0.5
-    assert result.wall_time != round(result.wall_time, 3) or result.wall_time % 1
+    began, ended = map(float, log_of(result).split())
+    assert 0.2 <= result.wall_time <= ended - began + 0.01
+    assert result.wall_time % 1
     assert result.cpu_time < 0.2
 
 

@@ -22,6 +22,12 @@ sw_measure() {
 sw_flush() {
     sw_offset=$3
     sw_pump "$1" "$2" final
+    if [ "$sw_offset" -lt "$sw_total" ]; then
+        case $1 in
+        json | tar) sw_fail pack outputs ;;
+        *) [ "$sw_cut" != 0 ] || sw_cut=unsent ;;
+        esac
+    fi
     [ ! -e "$2.cut" ] || sw_cut=limit
 }
 
@@ -89,8 +95,8 @@ sw_mask() {
             eval "printf %s \"\${$sw_key-}\"" | od -An -v -tx1 | tr -d '\n' && echo
         done
         od -An -v -tx1 <"$sw_chunk" | tr -d '\n' && echo
-    } | tr -s ' ' | awk -v last="$sw_last" -v out="$sw_root/masked" "$sw_mask_program")
-    [ -n "$sw_length" ] || sw_length=0 sw_cut=unmasked
+    } | tr -s ' ' | awk -v last="$sw_last" -v out="$sw_root/masked" "$sw_mask_program") ||
+        sw_length=0
     sw_chunk=$sw_root/masked sw_encoding=hex
     sw_measure "$sw_chunk"
 }
