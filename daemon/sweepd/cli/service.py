@@ -58,22 +58,18 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
     """Validate the config, and these sweeps or else those in sweeps_dir. Needs no daemon."""
     from sweepd.engine.plugins import installed_plugins
     from sweepd.engine.settings import load_settings
+    from sweepd.engine.sweep_scan import scan
 
     settings = load_settings(session.client.config)
     for name, error in installed_plugins().broken.items():
         note(f"warning: the plugin {name} did not load: {error}")
-    if not files and settings.sweeps_dir:
-        if not settings.sweeps_dir.is_dir():
-            raise Refused(
-                f"{settings.file.path}: sweeps_dir: {settings.sweeps_dir} is no folder; make it"
-            )
-        paths = sorted(p for p in settings.sweeps_dir.glob("*.toml") if not p.name.startswith("."))
+    verdicts: list[Json] = [{"file": str(settings.file.path), "error": None}] * bool(
+        settings.file.path
+    )
+    if files:
+        verdicts += [_check_one(settings, p) for p in files if p.absolute() != settings.file.path]
     else:
-        paths = [path for path in files if path.absolute() != settings.file.path]
-    verdicts = [{"file": str(settings.file.path), "error": None}] * bool(settings.file.path)
-    verdicts += [_check_one(settings, path) for path in paths]
-    if not files:
-        _note_clashes(verdicts)
+        verdicts += [{"file": each.path, "error": each.error or None} for each in scan(settings)]
     for verdict in verdicts:
         if verdict["error"]:
             note(f"error: {verdict['error']}")
@@ -94,18 +90,7 @@ def _check_one(settings: "Settings", path: Path) -> Json:
         unmatched_excludes(definition) if definition and not definition.sweep.source else ()
     ):
         note(f"warning: {path}: {warning}")
-    return {"file": str(path), "error": None, "sweep": definition and definition.file.name}
-
-
-def _note_clashes(verdicts: list[Json]) -> None:
-    first: dict[str, str] = {}
-    for verdict in verdicts:
-        if (name := verdict.get("sweep")) and first.setdefault(name, verdict["file"]) != verdict[
-            "file"
-        ]:
-            verdict["error"] = (
-                f"{verdict['file']}: name: {first[name]} is called {name!r} too; rename one"
-            )
+    return {"file": str(path), "error": None}
 
 
 @command("plugins")

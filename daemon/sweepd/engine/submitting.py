@@ -68,12 +68,16 @@ def _resolve_builds(
     if not file.sweep.source:
         if options.mode == "bisect":
             file.refuse(["source: bisect needs it, to know the commits; add [source]"])
+        if options.merge_base:
+            file.refuse(["source: --merge-base needs it; add [source]"])
         return options, []
     repository = Repository(file.sweep.source, folder, engine.state_dir)
     try:
         repository.fetch()
         head = repository.resolve(options.build)
         base = repository.resolve(options.base) if options.base else None
+        if base and options.merge_base:
+            base = repository.merge_base(base, head)
         commits = []
         if base and options.mode == "bisect":
             if base == head or repository.merge_base(base, head) != base:

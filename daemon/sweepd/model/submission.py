@@ -26,6 +26,8 @@ class Options(Table):
     mode: Literal["run", "compare", "bisect"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
+    merge_base: bool = False
+    """For compare: use the commit at which `build` left `base`."""
     set: dict[str, Text] = Field(default_factory=dict)
     """New values for vars."""
     only: dict[str, list[Text]] = Field(default_factory=dict)
