@@ -11,7 +11,7 @@ NAMES = dict.fromkeys(SECRETS, "name")
 def test_the_launcher_masks_as_the_daemon_would(image):
     chance = random.Random(1)
     words = [*map(str.encode, SECRETS.values()), b"hunter", b"top\n", b"\0", b"\xff", b"\n", b"x"]
-    texts = [b"".join(chance.choices(words, k=40)) for _ in range(4)]
+    texts = [b"".join(chance.choices(words, k=2000)) for _ in range(4)]
     texts += [b"\0hunter2", b"\xffhunter2\0", b"nothing to hide: hunter"]
     # A secret on each side of the end of the first chunk, and across it.
     texts += [b"x" * (262144 + shift) + b"hunter2" + b"y" * 300_000 for shift in (124, 252, 259)]

@@ -109,26 +109,28 @@ END {
     for (n = 1; n < NR; n++) {
         while (sub(/ 0[ad]$/, "", lines[n])) {}
         secret = lines[n]
+        if (length(secret) > longest) longest = length(secret)
         first = size - length(secret) + 4
         for (at = first < 1 ? 1 : first; last == "" && at <= limit; at += 3)
             if (index(secret, substr(text, at)) == 1) limit = at - 1
     }
     printf "" > out
-    for (;;) {
-        found = 0
+    # A window at a time, or each match would copy all the rest of the text.
+    for (done = 0; done < limit; done += step) {
+        step = limit - done < 1500 ? limit - done : 1500
+        window = substr(text, done + 1, step + longest); found = 0
         for (n = 1; n < NR; n++) {
-            at = lines[n] == "" ? 0 : index(text, lines[n])
+            at = lines[n] == "" ? 0 : index(window, lines[n])
             if (at && (!found || at < found || (at == found && length(lines[n]) > span))) {
                 found = at; span = length(lines[n])
             }
         }
-        if (!found || found > limit) break
-        printf "%s 2a 2a 2a", substr(text, 1, found - 1) > out
-        text = substr(text, found + span); limit -= found + span - 1
+        if (found && found <= step) {
+            printf "%s 2a 2a 2a", substr(window, 1, found - 1) > out
+            step = found - 1 + span
+        } else printf "%s", substr(window, 1, step) > out
     }
-    if (limit < 0) limit = 0
-    printf "%s", substr(text, 1, limit) > out
-    printf "%d\n", (size - length(text) + limit) / 3
+    printf "%d\n", done / 3
 }'
 
 # With a `keep` command, the stream also goes to a file that is sent away at the job's end.
