@@ -79,10 +79,10 @@ class Scheduler:
             self.tasks[task.id] = self._pending[task.id] = task
             self.changed.notify_all()
 
-    def let_go(self):
-        """Let bots take the tasks that were held."""
+    def let_go(self, *tasks):
+        """Let bots take these tasks, or all that were held."""
         with self.changed:
-            for task in self._pending.values():
+            for task in tasks or self._pending.values():
                 task.held = False
             self.changed.notify_all()
 

@@ -61,7 +61,7 @@ def bound_packages(settings: SwarmingSettings, pool: str, pins: Json) -> list[Ci
 
 
 def _bots_asked(settings: SwarmingSettings, pool: str) -> dict[str, list[str]]:
-    return {"pool": [pool], **settings.dimension_lists()}
+    return {"pool": [pool], **settings.dimensions}
 
 
 def _key(package: CipdPackage) -> str:

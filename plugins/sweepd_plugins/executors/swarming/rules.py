@@ -24,7 +24,7 @@ _CIPD_SERVER = re.compile(r"https://[^/\s]+\S*|http://(localhost|127\.0\.0\.1)(:
 
 def check_settings(settings: SwarmingSettings) -> None:
     faults = itertools.chain(
-        _dimension_faults(settings.dimension_lists()),
+        _dimension_faults(settings.dimensions),
         _snapshot_faults(settings.snapshot_dimensions),
         _tag_faults(settings.tags),
         _cipd_faults(settings),

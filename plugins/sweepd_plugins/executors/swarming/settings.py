@@ -1,8 +1,19 @@
 """A sweep's `[swarming]` table. Values may hold placeholders, so `rules` judges them later."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 
 from sweepd.plugin import Table, Text
+
+# A union would put the names of its branches into error messages.
+_OneOrMore = Annotated[
+    list[Text],
+    BeforeValidator(
+        lambda raw: raw if isinstance(raw, list) else [raw],
+        json_schema_input_type=list[Text] | Text,
+    ),
+]
 
 
 class CipdPackage(Table):
@@ -15,7 +26,7 @@ class CipdPackage(Table):
 
 
 class SwarmingSettings(Table):
-    dimensions: dict[str, list[Text] | Text] = Field(default={})
+    dimensions: dict[str, _OneOrMore] = Field(default={})
     """What a bot must have: every value of a list, and one of the alternatives in `a|b`."""
     priority: int = Field(default=100, ge=1, le=255)
     """The tasks' priority on the server. Lower runs sooner."""
@@ -33,9 +44,3 @@ class SwarmingSettings(Table):
     """Dimensions in which an item's later bots must match its first."""
     wait_for_capacity: bool = False
     """Keep a task queued even when no live bot matches it."""
-
-    def dimension_lists(self) -> dict[str, list[str]]:
-        return {
-            key: [values] if isinstance(values, str) else values
-            for key, values in self.dimensions.items()
-        }

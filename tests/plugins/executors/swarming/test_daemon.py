@@ -45,7 +45,8 @@ def test_the_first_result_binds_retries_repetitions_and_with_previous_the_next_r
 
     def run(version):
         text = """
-            script = './tool; echo "$SWARMING_BOT_ID"; [ "$SWEEPD_ATTEMPT$SWEEPD_INDEX" != 00 ]'
+            script = '''./tool; echo "$SWARMING_BOT_ID"
+                [ "$SWEEPD_RUN $SWEEPD_INDEX $SWEEPD_ATTEMPT" != "1 0 0" ]'''
             repetitions = 3
             parallelism = 3
             previous = true
@@ -116,12 +117,17 @@ def test_a_result_in_cas_is_a_hit_until_it_expires(start, server):
 
 
 def test_a_short_queue_timeout_expires_only_what_never_began(start, server):
-    def hold_the_second(task):
-        task.held = task.tagged("sweepd_item") == ["1"]
+    def start_one_just_after_a_poll(request):
+        reply = get_results(request)
+        first = next(task for task in server.tasks if task.tagged("sweepd_item") == ["0"])
+        server.scheduler.let_go(first)
+        wait_for(lambda: first.state != "PENDING")
+        return reply
 
-    server.scheduler.on_new_task = hold_the_second
-    daemon = start(poll_interval="5s")
-    record = daemon.run(sweep('script = "sleep 4"\nqueue_timeout = 3\nmatrix.n = [0, 1]'))
+    get_results, server.api.BatchGetResult = server.api.BatchGetResult, start_one_just_after_a_poll
+    server.scheduler.on_new_task = lambda task: setattr(task, "held", True)
+    daemon = start(poll_interval="3s")
+    record = daemon.run(sweep('script = "sleep 2"\nqueue_timeout = 1\nmatrix.n = [0, 1]'))
     outcomes = [item["attempts"][0]["outcome"] for item in daemon.items(record["id"])]
     assert outcomes == ["succeeded", "expired"]
     assert sorted(task.state for task in server.tasks) == ["CANCELED", "COMPLETED"]

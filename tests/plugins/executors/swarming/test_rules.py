@@ -72,6 +72,12 @@ def test_what_the_server_would_refuse_is_refused_first_by_key(table, key, tmp_pa
     assert str(caught.value).startswith(f"swarming.{key}: ")
 
 
+def test_a_dimension_of_the_wrong_type_is_named_plainly():
+    with pytest.raises(Refused) as caught:
+        validate(SwarmingSettings, {"dimensions": {"ssd": 1, "os": ["a", {}]}}, "s.toml")
+    assert str(caught.value) == "s.toml: dimensions.os[1]: must be text, a number, true or false"
+
+
 def test_the_fullest_table_is_taken(tmp_path):
     table = {
         "dimensions": {"os": ["a|b", "c|d", "e|f"], "id": "bot", "x" * 64: "é" * 128},
