@@ -1,0 +1,68 @@
+"""Results put into words, the same in a terminal and on a page."""
+
+import re
+
+from sweepd.model.units import format_quantity
+from sweepd.model.values import Json, label
+
+
+def quantity(value: float | None, unit: str) -> str:
+    return "-" if value is None else format_quantity(value, unit)
+
+
+def percent(change: float | None) -> str:
+    return "-" if change is None else f"{change:+.1%}"
+
+
+def interval(summary: Json, unit: str) -> str:
+    low, high = summary["low"], summary["high"]
+    return "-" if low is None else f"{quantity(low, unit)} to {quantity(high, unit)}"
+
+
+def change_interval(entry: Json) -> str:
+    return "-" if entry["high"] is None else f"{percent(entry['low'])} to {percent(entry['high'])}"
+
+
+def short(build: str) -> str:
+    return build[:12] if re.fullmatch(r"[0-9a-f]{40,64}", build) else build
+
+
+def standing(candidate: Json, workload: Json) -> str:
+    # Ties are told by rank and label, because as parameters 1 and true would compare equal.
+    if candidate["rank"] == 1:
+        return "best"
+    is_tied = candidate["rank"] and label(candidate["params"]) in map(label, workload["tied"])
+    return "tied" if is_tied else ""
+
+
+def remarks(candidate: Json, workload: Json) -> list[str]:
+    said = [standing(candidate, workload) if candidate["params"] else ""]
+    said += ["baseline" if candidate.get("baseline") else ""]
+    said += [f"violates {name}" for name in candidate.get("violates", ())]
+    said += [f"{candidate[kind]} {kind}" for kind in ("failed", "unfinished") if candidate[kind]]
+    return list(filter(None, said))
+
+
+def comparison_entries(answer: Json) -> list[Json]:
+    """Every metric of a comparison, each with a verdict, the gravest first."""
+    entries = [
+        *answer["comparisons"],
+        *(each | {"verdict": "not judged"} for each in answer["others"]),
+        *(each | {"verdict": kind} for kind in ("added", "missing") for each in answer[kind]),
+    ]
+    order = ["worse", "better", "missing", "added", "undecided", "same", "not judged"]
+    return sorted(entries, key=lambda entry: order.index(entry["verdict"]))
+
+
+def comparison_caveats(answer: Json) -> list[str]:
+    caveats = []
+    if answer["failed_items"]:
+        caveats.append(f"{answer['failed_items']} items failed, and their pairs are left out.")
+    if any(each["verdict"] == "undecided" for each in answer["comparisons"]):
+        caveats.append(
+            "Undecided: the pairs ran out before the noise allowed a verdict. Raise "
+            "compare.max_pairs or the metric's min_effect, or use a quieter machine."
+        )
+    elif answer["verdict"] == "undecided":
+        caveats.append("Undecided: the head no longer gives a metric that is judged.")
+    return caveats
