@@ -1,11 +1,30 @@
-"""The pages."""
+"""Read-only pages for a browser. They load nothing from elsewhere."""
 
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 
-from sweepd.web.endpoints import Endpoint
+from sweepd.web import runs
+from sweepd.web.endpoints import API, Endpoint
+from sweepd.web.pages.item import item_page, step_page
+from sweepd.web.pages.overview import overview_page
+from sweepd.web.pages.rendering import render
+from sweepd.web.pages.run import report, run_page
+from sweepd.web.pages.sweep import sweep_page
 
-ENDPOINTS: list[Endpoint] = []
+API_ENDPOINTS = [Endpoint("GET", f"{API}/runs/{{id}}/report", report, media_type="text/html")]
+
+ENDPOINTS = [
+    *API_ENDPOINTS,
+    Endpoint("GET", "/", overview_page),
+    Endpoint("GET", "/sweeps/{name}", sweep_page),
+    Endpoint("GET", "/runs/{id}", run_page),
+    Endpoint("GET", "/runs/{id}/items/{index}", item_page),
+    Endpoint("GET", "/runs/{id}/steps/{step}", step_page),
+    # The API asks for a bearer token, which a browser cannot give, so files are served here too.
+    Endpoint("GET", "/runs/{id}/items/{index}/log", runs.item_log),
+    Endpoint("GET", "/runs/{id}/items/{index}/outputs/{name:path}", runs.output_file),
+    Endpoint("GET", "/runs/{id}/steps/{step}/log", runs.step_log),
+]
 
 
 def error_page(status: int, message: str) -> Response:
-    return PlainTextResponse(message, status)
+    return render("error.html", status=status, code=status, message=message)

@@ -1,0 +1,81 @@
+"""The front page: what is running, each sweep's state, and the executors' health."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from starlette.responses import Response
+
+from sweepd.engine.sweeps_dir import SweepsDir
+from sweepd.engine.triggers import Armed, Triggers
+from sweepd.model.values import FINAL_PHASES, Json
+from sweepd.store import history, pages, runs
+from sweepd.web.endpoints import Call
+from sweepd.web.pages.rendering import render
+from sweepd.web.status import STALL_SECONDS, describe_daemon
+
+RUNS_LISTED = 20
+MOST_SWEEPS = 200
+
+
+@dataclass
+class SweepState:
+    name: str
+    latest: int = 0
+    """Its newest run, if it has one."""
+    is_watched: bool = False
+    has_triggers: bool = False
+    errors: list[str] = field(default_factory=list)
+    triggers: list[Armed] = field(default_factory=list)
+    open_changes: Counter[str] = field(default_factory=Counter)
+    """By verdict."""
+
+
+def sweep_states(call: Call) -> dict[str, SweepState]:
+    """Every sweep that has a run, a history, or a file in `sweeps_dir`."""
+    states = {name: SweepState(name, run) for name, run in pages.latest_runs(call.db).items()}
+
+    def state(name: str) -> SweepState:
+        return states.setdefault(name, SweepState(name))
+
+    for name in history.sweeps(call.db):
+        state(name)
+    for entry in call.engine.duty(SweepsDir).entries:
+        sweep = state(entry.name or Path(entry.path).stem)
+        sweep.is_watched = True
+        sweep.has_triggers |= bool(entry.sweep and entry.sweep.sweep.triggers)
+        sweep.errors += [entry.error] if entry.error else []
+    for armed in call.engine.duty(Triggers).armed.values():
+        state(armed.key.sweep).triggers.append(armed)
+    for found in history.open_changes(call.db):
+        state(found.series.sweep).open_changes[found.verdict] += 1
+    return states
+
+
+def run_listing(call: Call, sweep: str | None = None) -> Json:
+    before = call.number("before", runs.MOST_ID)
+    rows = runs.newest(call.db, RUNS_LISTED + 1, before, sweep)
+    return {
+        "runs": [runs.view(row) for row in rows[:RUNS_LISTED]],
+        "has_more": len(rows) > RUNS_LISTED,
+        "is_continued": before < runs.MOST_ID,
+    }
+
+
+def overview_page(call: Call) -> Response:
+    db, engine = call.db, call.engine
+    states = sorted(sweep_states(call).values(), key=lambda s: (not s.is_watched, -s.latest))
+    shown = sorted(states[:MOST_SWEEPS], key=lambda state: state.name.casefold())
+    listing = run_listing(call)
+    # Runs that report themselves are not the engine's, so only the recent ones are seen.
+    known = {run["id"]: run for run in (*map(runs.view, runs.live(db)), *listing["runs"])}
+    return render(
+        "overview.html",
+        daemon=describe_daemon(call),
+        is_stalled=engine.seconds_since_good_pass() > STALL_SECONDS,
+        folder_error=engine.duty(SweepsDir).error,
+        live=[run for run in known.values() if run["phase"] not in FINAL_PHASES],
+        sweeps=[(s, runs.view(runs.get(db, s.latest)) if s.latest else None) for s in shown],
+        hidden_sweeps=len(states) - len(shown),
+        listing=listing,
+    )

@@ -1,0 +1,114 @@
+"""The geometry of plots. Positions are percentages, so a plot fits any width and its text stays sharp."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sweepd.model.units import format_quantity, parse_unit
+
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
+# Beyond these, a range's width or a tick's step would overflow.
+_SMALLEST, _LARGEST = 1e-290, 1e290
+
+
+class Tick(NamedTuple):
+    at: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: Sequence[Tick]
+
+    def at(self, value: float) -> float:
+        """From 0 to 100. A value off the axis is put at its edge."""
+        within = min(max(value, self.low), self.high)
+        return round(100 * (within - self.low) / (self.high - self.low), 2)
+
+    def down(self, value: float) -> float:
+        """For an upright axis, as SVG counts from the top."""
+        return round(100 - self.at(value), 2)
+
+
+def value_axis(values: Iterable[float | None], unit: str, *, signed: bool = False) -> Axis:
+    """It holds all the values, and ends on round numbers of the unit in which people read them."""
+    known = [min(max(each, -_LARGEST), _LARGEST) for each in values if each is not None] or [0.0]
+    low, high = min(known), max(known)
+    size = max(-low, high)
+    if high - low <= max(size * 1e-9, _SMALLEST):
+        margin = size / 10 if size > _SMALLEST else 1
+        low, high = low - margin * bool(low), high + margin
+    suffix = _NUMBER.sub("", format_quantity(size, unit), count=1)
+    scale = float(parse_unit(suffix).scale) if parse_unit(suffix).base == unit else 1.0
+    step = _round_step((high - low) / scale / 4)
+    counts = range(math.floor(low / scale / step), math.ceil(high / scale / step) + 1)
+    ticks = [
+        Tick(round(100 * place / (len(counts) - 1), 2), _tick_text(n * step, signed) + suffix)
+        for place, n in enumerate(counts)
+    ]
+    return Axis(counts[0] * step * scale, counts[-1] * step * scale, ticks)
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
+
+
+def _tick_text(value: float, signed: bool) -> str:
+    return f"{value:{'+' if signed and value else ''},.12g}"
+
+
+def order_axis(names: Sequence[str], places: Sequence[int] = ()) -> Axis:
+    """For things in a row, by default evenly spaced. A few of them are named."""
+    places = places or range(len(names))
+    margin = max(0.5, (places[-1] - places[0]) / 100)
+    bare = Axis(places[0] - margin, places[-1] + margin, ())
+    gap = 25 if max(map(len, names)) > 4 else 8
+    ticks: list[Tick] = []
+    for name, place in zip(reversed(names), reversed(places), strict=True):
+        if not ticks or ticks[-1].at - bare.at(place) >= gap:
+            ticks.append(Tick(bare.at(place), name if len(name) <= 20 else f"{name[:19]}…"))
+    return Axis(bare.low, bare.high, ticks)
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    y: float | None
+    """None for something that gave no value; it is drawn as a cross at the foot."""
+    tip: str
+    low: float | None = None
+    high: float | None = None
+    hollow: bool = False
+    path: str | None = None
+    """The page that it links to."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    """An upright line with a few words on top."""
+
+    x: float
+    text: str
+    verdict: str
+    tip: str
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    x: Axis
+    x_title: str
+    y: Axis
+    y_title: str
+    marks: Sequence[Mark]
+    line: Sequence[tuple[float, float]] = ()
+    flags: Sequence[Flag] = field(default_factory=list)
+
+
+def metric_caption(metric: str, better: str | None) -> str:
+    return f"{metric}, {better} is better" if better else metric

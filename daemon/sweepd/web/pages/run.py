@@ -1,0 +1,133 @@
+"""A run's page, live or as a file to keep."""
+
+from datetime import UTC, datetime
+
+from starlette.responses import Response
+
+from sweepd.engine.results import results
+from sweepd.model.errors import Refused, SweepdError, suggestion
+from sweepd.model.log import Log
+from sweepd.model.progress import Progress, step_at, step_index
+from sweepd.model.values import FINAL_PHASES, PHASES, Json
+from sweepd.model.verdict import group_failures
+from sweepd.store import attempts, files, items, runs
+from sweepd.store.database import Database, Row
+from sweepd.web.endpoints import Call
+from sweepd.web.pages import findings
+from sweepd.web.pages.item_map import item_map
+from sweepd.web.pages.rendering import render
+
+ITEMS_LISTED, ITEMS_SAVED = 25, 500
+MOST_CHILDREN = MOST_EVENTS = 200
+MOST_POINTS = 5000
+QUICK_ITEMS = 3000
+"""Results read every item, so a larger run's are fetched once the rest of its page is up."""
+TAIL_BYTES, TAIL_LINES = 4096, 12
+
+
+def run_page(call: Call) -> Response:
+    return render("run.html", **_contents(call, saved=False))
+
+
+def report(call: Call) -> Response:
+    """The run's page as one file, which needs no daemon and no network."""
+    site = call.engine.settings.config.http.public_url
+    return render("run.html", site=site, saved=True, **_contents(call, saved=True))
+
+
+def _contents(call: Call, *, saved: bool) -> Json:
+    db = call.db
+    row = runs.get(db, call.run())
+    run = runs.view(row)
+    counts, is_live = run["counts"], run["phase"] not in FINAL_PHASES
+    is_put_off = counts["total"] > QUICK_ITEMS and not saved and not call.text("results")
+    return {
+        "run": run,
+        "is_live": is_live,
+        "now": datetime.now(UTC),
+        "found": _found(db, run, is_put_off),
+        "failures": _failures(call, run["id"], saved) if counts["failed"] else [],
+        "listing": _listing(call, run, saved) if counts["total"] else None,
+        "steps": _steps(db, row),
+        "children": list(map(runs.view, runs.newest(db, MOST_CHILDREN, parent=run["id"]))),
+        "events": runs.events(db, run["id"], 0, MOST_EVENTS),
+        "most": {"children": MOST_CHILDREN, "events": MOST_EVENTS},
+    }
+
+
+def _found(db: Database, run: Json, is_put_off: bool) -> Json:
+    answer = run["answer"] or {}
+    if "comparisons" in answer:
+        return {"comparison": findings.comparison(answer)}
+    if "culprit" in answer:
+        chart = findings.bisection_chart(answer)
+        return {
+            "bisection": answer,
+            "chart": chart,
+            "comparison": findings.comparison(answer["ends"]),
+        }
+    if not run["counts"]["succeeded"]:
+        return {}
+    if is_put_off:
+        return {"put_off": True}
+    try:
+        found = results(db, run["id"], MOST_POINTS if run["ranks"] else findings.MOST_ROWS)
+    except Refused as refusal:
+        return {"error": str(refusal)}
+    panels, hidden = findings.panels(found)
+    return {"panels": panels, "hidden": hidden, "omitted_items": found["omitted_items"]}
+
+
+def _failures(call: Call, run: int, saved: bool) -> list[Json]:
+    causes = sorted(group_failures(items.failures(call.db, run)), key=lambda cause: -cause.count)
+    return [
+        {"cause": cause, "index": (index := cause.ranges[0][0])}
+        | {"tail": _log_tail(call, run, index, saved)}
+        for cause in causes
+    ]
+
+
+def _log_tail(call: Call, run: int, index: int, reaches_storage: bool) -> str:
+    """A live page makes do with the logs in the database, so that slow storage cannot stall it."""
+    attempt = attempts.latest(call.db, run, index)
+    file = attempt and files.named(call.db, run, index, attempt["number"], files.LOG)
+    if not file or (file.key and not reaches_storage):
+        return ""
+    try:
+        content = b"".join(call.engine.blobs.read(file, max(0, file.size - TAIL_BYTES)))
+    except (SweepdError, OSError) as error:
+        return f"(cannot read the log: {error})"
+    text = "".join(Log(content).chunks(timestamps=True))
+    return "\n".join(text.rstrip().split("\n")[-TAIL_LINES:])
+
+
+def _listing(call: Call, run: Json, saved: bool) -> Json:
+    """The map and the table of the items that the address picks."""
+    db, total = call.db, run["counts"]["total"]
+    first = call.number("first", 0, 0, total - 1)
+    span = range(first, call.number("last", total - 1, first, total - 1) + 1)
+    phase = call.text("phase")
+    if phase is not None and phase not in PHASES:
+        raise Refused(f"phase: there is no phase {phase!r}; {suggestion(phase, PHASES)}")
+    after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
+    rows = [r for r in items.page(db, run["id"], after, limit + 1, phase) if r["idx"] in span]
+    unmade = "cancelled" if run["phase"] in FINAL_PHASES else "queued"
+    return {
+        "map": item_map(db, run["id"], span, unmade),
+        "zoom": {"first": span[0], "last": span[-1]} if len(span) < total else {},
+        "phase": phase,
+        "rows": items.views(db, run["id"], rows[:limit]),
+        "has_more": len(rows) > limit,
+        "is_continued": after >= first,
+    }
+
+
+def _steps(db: Database, row: Row) -> list[Json]:
+    builds = Progress.model_validate_json(row["progress"]).builds
+    indexes = [step_index(n, step) for n in range(len(builds)) for step in ("setup", "teardown")]
+    tried = attempts.views(db, row["id"], indexes)
+    return [
+        tried[index][-1] | {"build": builds[step_at(index)[0]].name, "step": step_at(index)[1]}
+        for index in indexes
+        if index in tried
+    ]
