@@ -76,7 +76,9 @@ class Proxy(LoopbackServer):
             request.command,
             self._connection.host + self.rewrite(request.path),
             body=body or None,
-            headers={name: request.headers[name] for name in ("Authorization", "Content-Type")},
+            headers={
+                name: request.headers.get(name, "") for name in ("Authorization", "Content-Type")
+            },
             retries=False,
             preload_content=False,
         )

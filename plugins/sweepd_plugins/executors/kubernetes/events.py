@@ -20,7 +20,8 @@ def is_full_quota(message: str) -> bool:
 
 def is_refused_pod(warning: str) -> bool:
     """A controller is trying to create a pod that the cluster will never admit."""
-    return bool(_REFUSED_POD.search(warning)) and not is_full_quota(warning)
+    is_new_namespace = 'serviceaccount "default" not found' in warning
+    return bool(_REFUSED_POD.search(warning)) and not (is_full_quota(warning) or is_new_namespace)
 
 
 class Warnings:

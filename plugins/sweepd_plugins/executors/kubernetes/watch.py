@@ -13,6 +13,7 @@ from sweepd_plugins.executors.kubernetes.pods import Pod
 
 WATCH_SECONDS = 60
 """The server ends a watch after this long, so a longer silence means a dead connection."""
+_WAITING = (False, False, True)
 _LISTING_SHARE = 1 / 30
 """Of the time, at most, goes to listing a batch while the watch is up."""
 
@@ -30,11 +31,12 @@ class PodWatch:
         self._interval = interval
         self._lock = threading.Lock()
         self._batches: dict[str, _Known] = {}
-        self._stream: Stream | None = None
+        self._streams: dict[threading.Event, Stream] = {}
+        """By their stop events: one watch may begin before the last has quite ended."""
 
     def listing_is_due(self, batch: str) -> bool:
         known = self._batches.get(batch)
-        return not known or not self._stream or time.monotonic() >= known.listing_due
+        return not known or not self._streams or time.monotonic() >= known.listing_due
 
     def list(self, batch: str, namespace: str) -> None:
         began = time.monotonic()
@@ -70,7 +72,7 @@ class PodWatch:
 
         def interrupt_on_stop() -> None:
             while not finished.wait(0.2):
-                if stop.is_set() and (stream := self._stream):
+                if stop.is_set() and (stream := self._streams.get(stop)):
                     stream.interrupt()
 
         threading.Thread(target=interrupt_on_stop, name="kubernetes-watch", daemon=True).start()
@@ -78,21 +80,21 @@ class PodWatch:
         try:
             while not stop.is_set():
                 try:
-                    version = self._follow(version)
+                    version = self._follow(version, stop)
                 except TryLater:
                     version = None
                 stop.wait(0.1 if version else 1)
         finally:
             finished.set()
 
-    def _follow(self, version: str | None) -> str | None:
+    def _follow(self, version: str | None, stop: threading.Event) -> str | None:
         """Watch until the server ends it. Gives the version to go on from, unless that expired."""
         path = path_of("pods", self._api.namespace)
         missed_something = version is None
         if version is None:
             page = self._api.get(path, labelSelector=names.BATCH, limit=1)
             version = page["metadata"]["resourceVersion"] if page else ""
-        self._stream = self._api.stream(
+        self._streams[stop] = stream = self._api.stream(
             path,
             silence=WATCH_SECONDS * 1.25,
             watch="true",
@@ -107,7 +109,7 @@ class PodWatch:
                     for known in self._batches.values():
                         known.listing_due = 0.0
                 self._wake(None)
-            for event in _events(self._stream):
+            for event in _events(stream):
                 if event["type"] == "ERROR":
                     return None
                 metadata = event["object"]["metadata"]
@@ -119,10 +121,10 @@ class PodWatch:
                         self._wake(batch)
             return version
         finally:
-            self._stream = None
+            del self._streams[stop]
 
     def _note(self, batch: str, pod: Pod) -> bool:
-        """Keep the newer state. True if it is news."""
+        """Keep the newer state. True if it is news that cannot wait for the next poll."""
         with self._lock:
             known = self._batches.get(batch)
             if known is None:
@@ -131,7 +133,11 @@ class PodWatch:
             if earlier and earlier.version > pod.version:
                 return False
             known.pods[pod.uid] = replace(pod, gone=True) if earlier and earlier.gone else pod
-            return pod != earlier
+            return _stage(pod) != (_stage(earlier) if earlier else _WAITING)
+
+
+def _stage(pod: Pod) -> tuple[bool, bool, bool]:
+    return bool(pod.started_at), pod.over, pod.alive
 
 
 def _events(stream: Stream) -> Iterator[Json]:

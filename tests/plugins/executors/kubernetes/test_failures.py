@@ -80,7 +80,7 @@ def test_running_out_of_memory_is_named_even_if_the_item_exits_0(rig):
 def test_a_pod_that_fills_its_disk_fails_and_is_not_retried_as_an_eviction(rig):
     main = {"name": "main", "resources": {"limits": {"ephemeral-storage": "1Mi"}}}
     [result] = rig.run(
-        [sh('head -c 3000000 /dev/zero >/tmp/x; exec sleep 600')],
+        [sh("head -c 3000000 /dev/zero >/tmp/x; exec sleep 600")],
         kubernetes={"pod": {"containers": [main]}},
     )
     assert result.outcome == "failed" and "ephemeral local storage" in result.reason

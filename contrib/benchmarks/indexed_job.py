@@ -1,0 +1,100 @@
+"""No-op items on Kubernetes, beside a bare Indexed Job of no-op pods in the same run.
+
+Run it from the repository's root, as `python -m contrib.benchmarks.indexed_job`. It starts the
+tests' cluster, or uses the one in $SWEEPD_TEST_KUBECONFIG.
+
+The bare Job is timed from its creation to `Complete`. sweepd is timed for the whole of
+`sweepd run`, which also pins the image, collects every log and deletes what it made.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sweepd_plugins.executors.kubernetes.pods import condition
+from tests.support.daemon import Daemon, wait_for
+from tests.support.kube.cluster import running_cluster
+from tests.support.kube.namespace import Namespace
+
+COMMAND = ["echo", "done"]
+
+
+def bare_job(kube: Namespace, pods: int) -> float:
+    container = {"name": "main", "image": kube.image, "command": COMMAND}
+    spec = {
+        "completionMode": "Indexed",
+        "completions": pods,
+        "parallelism": pods,
+        "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
+    }
+    path = f"{kube.path('jobs', 'batch/v1')}/bare"
+    start = time.perf_counter()
+    kube.create("Job", "bare", "batch/v1", spec=spec)
+    while not condition(job := kube.api.get(path), "Complete"):
+        assert not condition(job, "Failed"), job["status"]
+        time.sleep(0.25)
+    took = time.perf_counter() - start
+    kube.api.delete(path)
+    return took
+
+
+def sweep(kube: Namespace, daemon: Daemon, items: int, items_per_job: int) -> float:
+    text = f"""
+        executor = "cluster"
+        image = "{kube.image}"
+        command = {COMMAND}
+        items_per_job = {items_per_job}
+        matrix.n = {{ range = [1, {items}] }}
+    """
+    file = daemon.write("noop.toml", text)
+    start = time.perf_counter()
+    record = daemon.json("run", file)
+    took = time.perf_counter() - start
+    assert record["counts"]["succeeded"] == items, record
+    assert all(daemon.item_log(record["id"], index) == b"done\n" for index in range(items))
+    return took
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pods", type=int, default=100)
+    parser.add_argument("--items", type=int, default=2000, help="for the run with items_per_job")
+    parser.add_argument("--items-per-job", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--settle", type=float, default=10, help="seconds for the node to tidy up")
+    options = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running_cluster() as cluster,
+        Namespace(cluster, Path(scratch, "kube")) as kube,
+        Daemon(scratch, kube.config_toml()).start() as daemon,
+    ):
+        contenders: dict[str, Callable[[], float]] = {
+            "bare Job": lambda: bare_job(kube, options.pods),
+            "a pod for each item": lambda: sweep(kube, daemon, options.pods, 1),
+            "items_per_job": lambda: sweep(kube, daemon, options.items, options.items_per_job),
+        }
+        times: dict[str, list[float]] = {name: [] for name in contenders}
+        for number in range(options.rounds):
+            for name in reversed(contenders) if number % 2 else contenders:
+                times[name].append(contenders[name]())
+                print(f"round {number}: {name}: {times[name][-1]:.1f} s", flush=True)
+                wait_for(lambda: not kube.leftovers(), "pods to be deleted")
+                time.sleep(options.settle)
+
+    bare, single, packed = times.values()
+    slowdown = [ours / theirs for ours, theirs in zip(single, bare, strict=True)]
+    speedup = [
+        options.items / ours / (options.pods / theirs)
+        for ours, theirs in zip(packed, bare, strict=True)
+    ]
+    for what, ratios in (("a pod for each item, time", slowdown), ("items_per_job, rate", speedup)):
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{what:28}{statistics.median(ratios):7.2f}x the bare Job's  ({spread})")
+
+
+if __name__ == "__main__":
+    main()
