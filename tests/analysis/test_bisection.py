@@ -73,7 +73,7 @@ def test_one_flake_does_not_rule_a_commit_out():
 
 
 def test_a_broken_end_fails_the_run():
-    assert "failed: setup failed" in bisect(lambda at: "setup failed" if at else 1)["failure"]
+    assert "the head, 32, failed" in bisect(lambda at: "setup failed" if at else 1)["failure"]
 
 
 def test_a_gradual_change_has_no_culprit():

@@ -149,10 +149,10 @@ def test_a_gated_metric_that_vanishes_is_no_pass():
         (
             lambda item: "exit 1" if item.build == "new" else 1,
             {},
-            "head new: item 1 failed: exit 1",
+            "the head, new, failed",
         ),
         (lambda item: "exit 1", {"allows_failures": True}, "nothing was measured"),
-        (lambda item: "setup failed", {"allows_failures": True}, "base old: item 0 failed"),
+        (lambda item: "setup failed", {"allows_failures": True}, "the base, old, failed"),
         (lambda item: [], {}, "nothing was measured"),
         (lambda item: 1, {"goal": Goal("absent")}, "no pair gave absent"),
         (lambda item: 1, {"points": []}, "nothing was measured"),

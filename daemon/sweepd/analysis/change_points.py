@@ -138,13 +138,18 @@ def _plain_cut(series: Array) -> list[int]:
     for cut in sorted(near_an_end):
         if not _SHORTEST_IF_PLAIN <= cut <= count - _SHORTEST_IF_PLAIN:
             continue
-        before, after = (
-            series[max(0, cut - _PLAIN_CONTEXT) : cut],
-            series[cut : cut + _PLAIN_CONTEXT],
-        )
+        before = _without_spikes(series[max(0, cut - _PLAIN_CONTEXT) : cut][::-1])
+        after = _without_spikes(series[cut : cut + _PLAIN_CONTEXT])
         gap = max(after.min() - before.max(), before.min() - after.max())
         if gap > best:
             spread = np.r_[before - before.mean(), after - after.mean()].std(ddof=2)
             if gap > _PLAIN_GAP * spread:
                 best, cuts = gap, [cut]
     return cuts
+
+
+def _without_spikes(side: Array) -> Array:
+    """Drop the farthest tenth, but none next to the cut: those may belong on its other side."""
+    distances = np.abs(side - np.median(side))
+    distances[:2] = 0
+    return side[np.argsort(distances, kind="stable")[: len(side) - len(side) // 10]]

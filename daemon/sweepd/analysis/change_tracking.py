@@ -59,13 +59,17 @@ def _find(
     from sweepd.analysis.change_points import find_creep, find_steps  # These bring numpy.
 
     levels = [median(point.values) for point in points]
-    settled = max([reference, *accepted])
+    settled, last_step = max([reference, *accepted]), None
     for start, end in itertools.pairwise([0, *accepted, len(points)]):
+        last_step = None
         for step in find_steps(levels[start:end], min_effect):
             settled = max(settled, start + step.index)
-            yield Change(
-                build=points[start + step.index].build, before=step.before, after=step.after
-            )
-    if creep := find_creep(levels[settled:], min_effect):
-        build = points[settled + creep.index].build
-        yield Change(build=build, before=creep.before, after=creep.after, kind="creep")
+            build = points[start + step.index].build
+            last_step = Change(build=build, before=step.before, after=step.after)
+            yield last_step
+    if shift := find_creep(levels[settled:], min_effect):
+        build = points[settled + shift.index].build
+        creep = Change(build=build, before=shift.before, after=shift.after, kind="creep")
+        # A long slope shows as a step too, and one open change says enough.
+        if last_step is None or last_step.rises != creep.rises:
+            yield creep

@@ -76,7 +76,10 @@ class Evidence:
         for contrasts in self._points.values():
             for metric in goal.judged([each.metric for each in contrasts.values()], gates=gates):
                 contrast = contrasts[metric_key(metric)]
-                contrast.judged, contrast.min_effect = True, goal.min_effect(with_direction(metric))
+                contrast.judged, contrast.min_effect = (
+                    True,
+                    goal.min_effect(with_direction(metric).name),
+                )
         self.contrasts = [each for point in self._points.values() for each in point.values()]
         self.judged = [each for each in self.contrasts if each.judged and each.base and each.head]
         self.alpha = ALPHA / max(1, len(self.judged))
@@ -157,7 +160,7 @@ class CompareStrategy:
     def _failure(self, evidence: Evidence) -> str:
         for sample in evidence.failed:
             if not self.allows_failures or is_unbuildable(sample):
-                return f"{sample.role} {sample.build}: item {sample.index} failed: {sample.reason}"
+                return f"the {sample.role}, {sample.build}, failed"
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
             may_yet_succeed = evidence.failed and begun < min(fewest_pairs(ALPHA), self.max_pairs)

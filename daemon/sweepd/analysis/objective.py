@@ -72,6 +72,8 @@ class Goal:
         return [metric for metric in metrics if metric.name in names]
 
     def check_can_judge(self) -> None:
+        if self.objective is not None:
+            Selector.parse(self.objective)
         gated = any(rule.gate for rule in self.rules.values())
         if self.objective is None and len(self.declared) > 1 and not gated:
             raise Refused(
@@ -79,8 +81,8 @@ class Goal:
                 "name one as `objective`, or set `gate = true` on those that matter"
             )
 
-    def min_effect(self, metric: Metric) -> float:
-        return (self.rules.get(metric.name) or MetricRule()).min_effect
+    def min_effect(self, name: str) -> float:
+        return (self.rules.get(name) or MetricRule()).min_effect
 
 
 def with_direction(metric: Metric) -> Metric:

@@ -1,6 +1,5 @@
 """What `compare` and `bisect` found, for a terminal, a pull request or a spreadsheet."""
 
-import json
 import re
 from collections.abc import Iterator
 
@@ -27,8 +26,7 @@ def short(build: str) -> str:
 
 
 def format_comparison(answer: Json, style: Style) -> str:
-    if style == "json":
-        return json.dumps(answer, indent=2)
+    """In any style but JSON."""
     entries = [
         *answer["comparisons"],
         *(each | {"verdict": "not judged"} for each in answer["others"]),

@@ -100,7 +100,7 @@ def _ranked_table(results: Json, workloads: Sequence[Json]) -> _Table:
         rows.append(
             [
                 *param_cells(params, names),
-                *_statistic_cells(candidate, unit),
+                *statistic_cells(candidate, unit),
                 *(medians.get(title, "-") for title in others),
                 _remarks(candidate, workload),
             ]
@@ -118,14 +118,14 @@ def _metric_table(results: Json, workloads: Sequence[Json]) -> _Table:
         start, remarks = param_cells(params, names), _remarks(candidate, workload)
         for metric in candidate["metrics"]:
             title = metric["metric"]
-            rows.append([*start, title, *_statistic_cells(metric, metric["unit"]), remarks])
+            rows.append([*start, title, *statistic_cells(metric, metric["unit"]), remarks])
         if not candidate["metrics"]:
-            rows.append([*start, "-", *_statistic_cells(candidate, ""), remarks])
+            rows.append([*start, "-", *statistic_cells(candidate, ""), remarks])
     header = [*names, "metric", "median", "95% interval", "samples", ""]
     return header, rows, range(len(names) + 1, len(names) + 4)
 
 
-def _statistic_cells(summary: Json, unit: str) -> list[str]:
+def statistic_cells(summary: Json, unit: str) -> list[str]:
     low, high = summary["low"], summary["high"]
     interval = "-" if low is None else f"{quantity(low, unit)} to {quantity(high, unit)}"
     return [quantity(summary["median"], unit), interval, str(summary["samples"])]

@@ -1,5 +1,6 @@
 """Which strategy a run follows. Those that need numpy are imported only when they are used."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable
 
@@ -99,7 +100,7 @@ def _two_builds(definition: Definition) -> Strategy:
         if not (baseline := sweep.tune.baseline_point()):
             raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
         points = [point | baseline for point in points]
-    goal = Goal.of(sweep)
+    goal = dataclasses.replace(Goal.of(sweep), objective=options.metric or sweep.objective)
     goal.check_can_judge()
     ends = CompareStrategy(
         points=points,
@@ -110,7 +111,7 @@ def _two_builds(definition: Definition) -> Strategy:
         max_pairs=sweep.compare.max_pairs,
         min_pairs=sweep.repetitions,
         allows_failures=sweep.min_successes is not None or sweep.min_success_ratio is not None,
-        gates=kind == "compare",
+        gates=kind == "compare" and not options.metric,
     )
     if kind == "compare":
         return ends

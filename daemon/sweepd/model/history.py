@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
+from sweepd.model.metric_rules import Selector
 from sweepd.model.values import Better, Params, as_text
 
 
@@ -25,11 +27,23 @@ class Series:
     min_effect: float
 
     @property
+    def metric(self) -> str:
+        return str(Selector(self.name, self.labels))
+
+    @cached_property
     def identity(self) -> str:
         """Parameters count as text, since that is all that a CSV knows of them."""
         params = {name: as_text(value) for name, value in self.params.items()}
         parts = [self.executor, self.settings, params, self.name, self.labels]
         return json.dumps(parts, sort_keys=True)
+
+
+class Measured(NamedTuple):
+    """Values on their way into a series."""
+
+    series: Series
+    build: str
+    values: list[float]
 
 
 class Point(NamedTuple):
@@ -58,3 +72,15 @@ class Change:
     @property
     def rises(self) -> bool:
         return self.after > self.before
+
+
+class Found(NamedTuple):
+    """A change, with where it was found."""
+
+    series_id: int
+    series: Series
+    change: Change
+
+    @property
+    def verdict(self) -> Literal["worse", "better"]:
+        return "better" if self.change.rises == (self.series.better == "higher") else "worse"

@@ -217,5 +217,5 @@ class History(Table):
     """Confirm each new step with `compare`, then `bisect` it. Needs `[source]`."""
     reference: Text | None = None
     """The build against which slow creep is measured. Default: the last accepted, or the first."""
-    max_series: int = Field(default=2000, ge=0, le=1_000_000)
+    max_series: int = Field(default=5000, ge=0, le=1_000_000)
     """A run that would add to more series than this adds to none. 0 turns history off."""

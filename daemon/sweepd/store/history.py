@@ -4,13 +4,14 @@ import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from sweepd.model.history import Change, Point, Series
+from sweepd.model.history import Change, Found, Point, Series
 from sweepd.model.submission import Definition
 from sweepd.store.database import Database, Row, marks, to_json
 
 IMPORT = 0
 """Stands in for the run of imported values."""
 
+_OF_SWEEP = "series IN (SELECT id FROM history_series WHERE sweep = ?1)"
 _CHANGE_COLUMNS = [field.name for field in dataclasses.fields(Change)]
 
 
@@ -27,9 +28,9 @@ def settle(db: Database, run: int) -> None:
     db.execute("DELETE FROM history_due WHERE run = ?", (run,))
 
 
-def save_definition(db: Database, sweep: str, definition: Definition) -> None:
-    text = to_json(definition.to_json())
-    db.execute("INSERT OR REPLACE INTO history_sweeps VALUES (?, ?)", (sweep, text))
+def save_sweep(db: Database, definition: Definition, reference: str | None) -> None:
+    values = (definition.file.name, to_json(definition.to_json()), reference)
+    db.execute("INSERT OR REPLACE INTO history_sweeps VALUES (?, ?, ?)", values)
 
 
 def definition(db: Database, sweep: str) -> Definition | None:
@@ -48,12 +49,35 @@ def all_series(db: Database, sweep: str) -> dict[int, Series]:
 
 def save_series(db: Database, series: Series) -> int:
     """Values in another unit start another series. Those with none take the first that comes."""
-    key, text = (series.sweep, series.identity, series.unit), to_json(vars(series))
-    known = db.value(
-        "SELECT id FROM history_series WHERE sweep = ? AND identity = ? AND unit IN (?, '')", key
+    key = (series.sweep, series.identity, series.unit)
+    known = db.one(
+        "SELECT id, stale FROM history_series WHERE sweep = ? AND identity = ? AND unit IN (?, '')",
+        key,
     )
-    sql = "INSERT OR REPLACE INTO history_series VALUES (?, ?, ?, ?, ?)"
-    return int(db.execute(sql, (known, *key, text)).lastrowid or 0)
+    number, stale = known or (None, 0)
+    values = (number, *key, to_json(dataclasses.asdict(series)), stale + 1)
+    cursor = db.execute("INSERT OR REPLACE INTO history_series VALUES (?, ?, ?, ?, ?, ?)", values)
+    return cursor.lastrowid or 0
+
+
+def stale_series(db: Database, limit: int) -> list[tuple[int, Series, int]]:
+    """Each with its id before it, and after it the mark to give to `mark_searched`."""
+    rows = db.all("SELECT * FROM history_series WHERE stale ORDER BY id LIMIT ?", (limit,))
+    return [(row["id"], _series(row), row["stale"]) for row in rows]
+
+
+def mark_stale(db: Database, series: int) -> None:
+    db.execute("UPDATE history_series SET stale = stale + 1 WHERE id = ?", (series,))
+
+
+def mark_searched(db: Database, series: int, mark: int) -> bool:
+    """False, and still stale, if it was written to during the search."""
+    sql = "UPDATE history_series SET stale = 0 WHERE id = ? AND stale = ?"
+    return bool(db.execute(sql, (series, mark)).rowcount)
+
+
+def is_current(db: Database) -> bool:
+    return first_owed(db) is None and not stale_series(db, 1)
 
 
 def positions(db: Database, sweep: str) -> dict[str, int | None]:
@@ -66,28 +90,53 @@ def save_positions(db: Database, sweep: str, placed: Mapping[str, int | None]) -
     db.many(sql, [(sweep, *each) for each in placed.items()])
 
 
-def save_values(db: Database, series: int, build: str, run: int, values: Sequence[float]) -> None:
+def rename_builds(db: Database, sweep: str, new_names: Mapping[str, str]) -> None:
+    names = [(sweep, *each) for each in new_names.items()]
+    for table in ("history_values", "history_changes"):
+        db.many(f"UPDATE OR REPLACE {table} SET build = ?3 WHERE {_OF_SWEEP} AND build = ?2", names)
+    db.many("DELETE FROM history_builds WHERE sweep = ? AND build = ?", [n[:2] for n in names])
+
+
+def save_values(db: Database, run: int, rows: Iterable[tuple[int, str, Sequence[float]]]) -> None:
+    """Each row is a series, a build and its values."""
     sql = "INSERT OR REPLACE INTO history_values VALUES (?, ?, ?, ?)"
-    db.execute(sql, (series, build, run, to_json(values)))
+    db.many(sql, [(series, build, run, to_json(values)) for series, build, values in rows])
+
+
+def forget_values(db: Database, sweep: str, build: str, run: int) -> None:
+    sql = f"DELETE FROM history_values WHERE {_OF_SWEEP} AND build = ?2 AND run = ?3"
+    db.execute(sql, (sweep, build, run))
+
+
+_POINTS = (
+    "SELECT b.build, group_concat(v.json) AS lists, group_concat(v.run) AS runs "
+    "FROM history_builds AS b CROSS JOIN history_values AS v "
+    "WHERE b.sweep = ?1 AND b.position IS NOT NULL AND v.series = ?2 AND v.build = b.build"
+)
 
 
 def points(db: Database, sweep: str, series: int, limit: int) -> list[Point]:
-    """The latest builds, oldest first. Two names for one commit make one point."""
-    rows = db.all(
-        "SELECT max(b.build) AS build, group_concat(v.json) AS lists, group_concat(v.run) AS runs "
-        "FROM history_builds AS b CROSS JOIN history_values AS v "
-        "WHERE b.sweep = ? AND b.position IS NOT NULL AND v.series = ? AND v.build = b.build "
-        "GROUP BY b.position ORDER BY b.position DESC LIMIT ?",
-        (sweep, series, limit),
+    """The latest builds, oldest first."""
+    sql = f"{_POINTS} GROUP BY b.position ORDER BY b.position DESC LIMIT ?3"
+    return [_point(row) for row in reversed(db.all(sql, (sweep, series, limit)))]
+
+
+def reference_point(db: Database, sweep: str, series: int) -> Point | None:
+    """The series' first, from the pinned build or its last accepted change, whichever is later."""
+    since = db.value(
+        "SELECT max(position) FROM history_builds WHERE sweep = ?1 AND build IN ("
+        "SELECT reference FROM history_sweeps WHERE sweep = ?1 "
+        "UNION SELECT build FROM history_changes WHERE series = ?2 AND accepted)",
+        (sweep, series),
     )
-    return [
-        Point(
-            row["build"],
-            [value for values in json.loads(f"[{row['lists']}]") for value in values],
-            sorted(set(json.loads(f"[{row['runs']}]")) - {IMPORT}),
-        )
-        for row in reversed(rows)
-    ]
+    sql = f"{_POINTS} AND (?3 IS NULL OR b.position >= ?3) GROUP BY b.position ORDER BY b.position"
+    row = db.one(f"{sql} LIMIT 1", (sweep, series, since))
+    return _point(row) if row else None
+
+
+def _point(row: Row) -> Point:
+    values = [value for each in json.loads(f"[{row['lists']}]") for value in each]
+    return Point(row["build"], values, sorted(set(json.loads(f"[{row['runs']}]")) - {IMPORT}))
 
 
 def changes_of_series(db: Database, series: int) -> list[Change]:
@@ -102,30 +151,29 @@ def save_changes(db: Database, series: int, changes: Iterable[Change]) -> None:
     )
 
 
-def _select_changes(
-    db: Database, where: str, *arguments: object
-) -> list[tuple[int, Series, Change]]:
+def _select_changes(db: Database, where: str, *arguments: object) -> list[Found]:
     rows = db.all(
-        "SELECT c.*, s.json FROM history_changes AS c JOIN history_series AS s ON s.id = c.series "
-        "JOIN history_builds AS b ON b.sweep = s.sweep AND b.build = c.build "
+        "SELECT c.*, s.json FROM history_changes AS c "
+        "CROSS JOIN history_series AS s ON s.id = c.series "
+        "CROSS JOIN history_builds AS b ON b.sweep = s.sweep AND b.build = c.build "
         f"WHERE b.position IS NOT NULL AND NOT c.withdrawn AND {where} "
         "ORDER BY s.sweep, b.position, c.id",
         arguments,
     )
-    return [(row["series"], _series(row), _change(row)) for row in rows]
+    return [Found(row["series"], _series(row), _change(row)) for row in rows]
 
 
-def changes(db: Database, sweep: str) -> list[tuple[int, Series, Change]]:
-    """Oldest first, each after its series and that series' id."""
+def changes(db: Database, sweep: str) -> list[Found]:
+    """Oldest first."""
     return _select_changes(db, "s.sweep = ?", sweep)
 
 
-def unannounced(db: Database) -> list[tuple[int, Series, Change]]:
+def unannounced(db: Database) -> list[Found]:
     return _select_changes(db, "NOT c.announced")
 
 
-def open_changes(db: Database) -> list[tuple[int, Series, Change]]:
-    """Of all sweeps, those that were announced, and neither accepted nor refuted."""
+def open_changes(db: Database) -> list[Found]:
+    """Of all sweeps, those that are neither accepted nor refuted, nor still being checked."""
     return _select_changes(db, "c.announced AND NOT c.accepted AND c.confirmed IS NOT 0")
 
 

@@ -1,5 +1,50 @@
-"""Routes."""
+"""The API's routes for a sweep's history and changes."""
 
-from sweepd.web.endpoints import Endpoint
+from sweepd.engine import history
+from sweepd.engine.history_intake import ImportRequest
+from sweepd.engine.history_views import changes_view, history_view
+from sweepd.model.files import MOST_DATA_BYTES
+from sweepd.model.tables import Table, Text
+from sweepd.model.values import Json
+from sweepd.web.endpoints import API, Call, Endpoint
 
-ENDPOINTS: list[Endpoint] = []
+DEFAULT_BUILDS = 1000
+
+
+class Acceptance(Table):
+    build: Text
+    """The build, or the culprit, of the changes to accept."""
+
+
+def show_history(call: Call) -> Json:
+    """Each series of a sweep: its latest builds, its reference and its changes."""
+    limit = call.number("limit", DEFAULT_BUILDS, 1)
+    history.wait_until_current(call.engine)
+    return history_view(call.db, call.path("name"), limit, call.text("metric"))
+
+
+def list_changes(call: Call) -> list[Json]:
+    """The changes found in a sweep's history, oldest first."""
+    history.wait_until_current(call.engine)
+    return changes_view(call.db, call.path("name"))
+
+
+def accept(call: Call) -> list[Json]:
+    """Acknowledge the changes at a build, and return them."""
+    return history.accept(call.engine, call.path("name"), call.body(Acceptance).build)
+
+
+def import_history(call: Call) -> Json:
+    """Load older results from a CSV: all of them, or none."""
+    return history.import_csv(call.engine, call.path("name"), call.body(ImportRequest))
+
+
+_SWEEP = API + "/sweeps/{name}"
+_FILTERS = {"metric": "Only this metric's series.", "limit": "The most builds in each series."}
+
+ENDPOINTS = [
+    Endpoint("GET", f"{_SWEEP}/history", show_history, query=_FILTERS),
+    Endpoint("GET", f"{_SWEEP}/changes", list_changes),
+    Endpoint("POST", f"{_SWEEP}/accept", accept, Acceptance),
+    Endpoint("POST", f"{_SWEEP}/import", import_history, ImportRequest, most_bytes=MOST_DATA_BYTES),
+]

@@ -4,7 +4,8 @@ CREATE TABLE history_due (run INTEGER PRIMARY KEY) STRICT;
 
 CREATE TABLE history_sweeps (
     sweep TEXT PRIMARY KEY,
-    definition TEXT NOT NULL       -- JSON: that of its latest recorded run
+    definition TEXT NOT NULL,      -- JSON: that of its latest recorded run
+    reference TEXT                 -- the build that `history.reference` names
 ) STRICT;
 
 CREATE TABLE history_series (
@@ -13,8 +14,10 @@ CREATE TABLE history_series (
     identity TEXT NOT NULL,
     unit TEXT NOT NULL,
     json TEXT NOT NULL,
+    stale INTEGER NOT NULL,        -- writes since it was last searched for changes
     UNIQUE (sweep, identity, unit)
 ) STRICT;
+CREATE INDEX history_series_stale ON history_series (id) WHERE stale;
 
 CREATE TABLE history_builds (
     sweep TEXT NOT NULL,

@@ -1,0 +1,79 @@
+"""Commands that ask a question about two builds."""
+
+from typing import Any
+
+import click
+
+from sweepd.cli.answer_formats import format_bisection, format_comparison
+from sweepd.cli.common import Session, Status, command, submission, submission_options
+from sweepd.cli.following import follow
+from sweepd.cli.result_formats import STYLES, Style
+from sweepd.model.values import Json
+
+_STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
+# What a script finds when the run ended before its strategy could answer.
+_NO_ANSWER: dict[str, Json] = {
+    "compare": {"verdict": "undecided", "comparisons": []},
+    "bisect": {"culprit": None, "change": None},
+}
+
+_metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
+_detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
+
+
+@command("compare")
+@click.argument("sweep", type=click.Path())
+@click.argument("base")
+@click.argument("build", metavar="HEAD")
+@click.option("--merge-base", is_flag=True, help="Use the commit at which HEAD left BASE.")
+@_metric
+@submission_options
+@click.option("--format", "style", type=click.Choice(STYLES), default="table")
+@_detach
+def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
+    """Run two builds in pairs until there is a verdict.
+
+    Exit status: 0 same or better, 1 failed or nothing measured, 3 worse, 4 undecided.
+    """
+    return _ask(session, style, mode="compare", merge_base=merge_base or None, **options)
+
+
+@command("bisect")
+@click.argument("sweep", type=click.Path())
+@click.argument("base", metavar="GOOD")
+@click.argument("build", metavar="BAD")
+@_metric
+@submission_options
+@_detach
+def bisect(session: Session, **options: Any) -> Status:
+    """Find the commit that changed the objective.
+
+    Exit status: 0 found, 1 failed, 4 no culprit.
+    """
+    return _ask(session, "table", mode="bisect", **options)
+
+
+def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status:
+    started = session.client.post("/runs", submission(session, **options))
+    if detach:
+        session.show(started, lambda run: str(run["id"]))
+        return Status.DONE
+    return report_answer(session, follow(session.client, started, cancel_on_interrupt=True), style)
+
+
+def report_answer(session: Session, run: Json, style: Style = "table") -> Status:
+    """Print what an ended compare or bisect found, and give its exit status."""
+    failure = "" if run["phase"] == "succeeded" else run["reason"] or run["phase"]
+    found = run["answer"] or _NO_ANSWER[run["kind"]]
+    answer = {"run": run["id"], **found, "reason": run["reason"], "failure": failure or None}
+    if session.wants_json or style == "json":
+        Session(session.client, wants_json=True).show(answer, str)
+    elif run["answer"] and run["kind"] == "compare":
+        click.echo(format_comparison(answer, style))
+    elif run["answer"] and not failure:
+        click.echo(format_bisection(answer))
+    if failure:
+        return Status.FAILED
+    if run["kind"] == "bisect":
+        return Status.DONE if answer["culprit"] else Status.UNDECIDED
+    return _STATUS_OF_VERDICT.get(answer["verdict"], Status.DONE)

@@ -1,0 +1,170 @@
+"""Commands for a sweep's results over builds."""
+
+from pathlib import Path
+
+import click
+
+from sweepd.cli.answer_formats import short
+from sweepd.cli.client import segment
+from sweepd.cli.common import Session, command, note, pairs
+from sweepd.cli.result_formats import (
+    STYLES,
+    Style,
+    page,
+    param_headings,
+    param_names,
+    percent,
+    quantity,
+    statistic_cells,
+)
+from sweepd.cli.sheets import csv_table, markdown_text, printable
+from sweepd.model.errors import Refused
+from sweepd.model.files import MOST_DATA_BYTES, read_text
+from sweepd.model.values import Json, label
+
+BUILDS_TO_PRINT = 20
+SERIES_TO_PRINT = 30
+_CSV_COLUMNS = ["build", "metric", "value", "unit", "better"]
+
+
+def _route(name: str, action: str) -> str:
+    if not name or "/" in name or name.endswith(".toml"):
+        raise Refused(f"{name!r} is not a sweep's name; give its `name`, or its file's stem")
+    return f"/sweeps/{segment(name)}/{action}"
+
+
+@command("history")
+@click.argument("name")
+@click.option("--metric", metavar="METRIC", help="Only this metric.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="The latest N builds.")
+@click.option("--format", "style", type=click.Choice(STYLES), default="table")
+def history(
+    session: Session, name: str, metric: str | None, limit: int | None, style: Style
+) -> None:
+    """Show a sweep's results by build."""
+    session = Session(session.client, session.wants_json or style == "json")
+    if not session.wants_json and style != "csv":
+        limit = limit or BUILDS_TO_PRINT
+    found = session.client.get(_route(name, "history"), metric=metric, limit=limit)
+    session.show(found, _as_csv if style == "csv" else lambda each: _as_tables(each, style))
+    if any(len(series["points"]) == found["limit"] for series in found["series"]):
+        note(f"only the latest {found['limit']} builds are shown; see --limit and --metric")
+
+
+def _subject(entry: Json) -> str:
+    executor = f"on {entry['executor']}" if entry["executor"] != "local" else ""
+    parts = [entry["metric"], label(entry["set"] | entry["params"]), executor]
+    return " ".join(filter(None, parts))
+
+
+def _as_tables(found: Json, style: Style) -> str:
+    every = found["series"]
+    shown = ([each for each in every if each["watched"]] or every)[:SERIES_TO_PRINT]
+    tables = [_series_table(series, style) for series in shown]
+    if hidden := len(every) - len(shown):
+        tables.append(f"{hidden} more series are not shown; see --metric, or --format csv.")
+    return "\n\n".join(tables)
+
+
+def _series_table(series: Json, style: Style) -> str:
+    marks = {change["build"]: _mark(change) for change in series["changes"]}
+    rows = [
+        [short(each["build"]), *statistic_cells(each, series["unit"]), marks.get(each["build"], "")]
+        for each in series["points"]
+    ]
+    notes = [] if rows else ["None of its builds is a commit of the sweep's branch."]
+    if (start := series["reference"]) and start["build"] != series["points"][-1]["build"]:
+        level = quantity(start["median"], series["unit"])
+        notes.append(f"{percent(start['change'])} since {short(start['build'])} ({level})")
+    title = _subject(series)
+    heading = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
+    header = ["build", "median", "95% interval", "samples", ""]
+    return f"{heading}\n{page(style, header, rows, range(1, 4), notes)}"
+
+
+def _mark(change: Json) -> str:
+    return ", ".join(
+        filter(None, [f"{percent(change['change'])} {change['verdict']}", _state(change)])
+    )
+
+
+def _state(change: Json) -> str:
+    outcome = {True: "confirmed", False: "not reproduced", None: "unconfirmed"}[change["confirmed"]]
+    outcome = f"culprit {short(change['culprit'])}" if change["culprit"] else outcome
+    remarks = {
+        "creep": change["kind"] == "creep",
+        f"{outcome} (run {change['run']})": change["run"],
+        "accepted": change["accepted"],
+    }
+    return ", ".join(remark for remark, applies in remarks.items() if applies)
+
+
+def _as_csv(found: Json) -> str:
+    """With one executor and no `--set`, this is what `import` reads."""
+    every = found["series"]
+    origins = {(series["executor"], label(series["set"])) for series in every}
+    points = [
+        series["params"]
+        | (
+            {"executor": series["executor"], "set": label(series["set"])}
+            if len(origins) > 1
+            else {}
+        )
+        for series in every
+    ]
+    names = param_names(points)
+    rows = (
+        [point["build"], series["metric"], point["median"], series["unit"], series["better"]]
+        + [params.get(name) for name in names]
+        for series, params in zip(every, points, strict=True)
+        for point in series["points"]
+    )
+    return csv_table([*_CSV_COLUMNS, *param_headings(names, _CSV_COLUMNS)], rows)
+
+
+@command("changes")
+@click.argument("name")
+def changes(session: Session, name: str) -> None:
+    """List the steps and creep found in a sweep's history."""
+    session.show(session.client.get(_route(name, "changes")), _changes_table)
+
+
+def _changes_table(found: list[Json]) -> str:
+    rows = [
+        [
+            short(change["build"]),
+            _subject(change),
+            *(quantity(change[level], change["unit"]) for level in ("before", "after")),
+            percent(change["change"]),
+            change["verdict"],
+            _state(change),
+        ]
+        for change in found
+    ]
+    header = ["build", "series", "before", "after", "change", "verdict", ""]
+    return page("table", header, rows, range(2, 5)) or "No changes."
+
+
+@command("accept")
+@click.argument("name")
+@click.argument("build")
+def accept(session: Session, name: str, build: str) -> None:
+    """Acknowledge the changes at a build. Their new level becomes the reference."""
+    session.show(session.client.post(_route(name, "accept"), {"build": build}), _changes_table)
+
+
+@command("import")
+@click.argument("name")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--executor", metavar="NAME", help="Whose series to join. Default: the sweep's.")
+@click.option("--set", "set_", multiple=True, metavar="NAME=VALUE", help="The series' --set.")
+@click.option("--before", is_flag=True, help="Put new builds before those already there.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="If the file leaves it in doubt.")
+def import_(session: Session, name: str, file: Path, set_: list[str], **options: object) -> None:
+    """Load older results from a CSV with the columns build, metric and value."""
+    body = {"text": read_text(file, MOST_DATA_BYTES), "path": file.name, **options}
+    done = session.client.post(_route(name, "import"), body | {"set": dict(pairs("--set", set_))})
+    summary = "imported {values} values: {series} series, {builds} builds"
+    session.show(done, summary.format_map)
+    if off := done["off_branch"]:
+        note(f"warning: {len(off)} builds are off the branch and do not count, such as {off[0]}")

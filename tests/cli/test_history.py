@@ -1,0 +1,211 @@
+import pytest
+
+from tests.support.commits import SWEEP, Commits
+from tests.support.daemon import Daemon, wait_for
+from tests.support.webhook import Receiver
+
+FROM_FILE = """
+script = 'echo "cost=$(cat cost)"'
+vars.mode = "plain"
+{}
+[metrics.cost]
+regex = 'cost=(\\S+)'
+better = "lower"
+"""
+
+
+@pytest.fixture(scope="module")
+def hook():
+    with Receiver() as receiver:
+        yield receiver
+
+
+def reporting_to(hook):
+    return f'[reporters.hook]\ntype = "webhook"\nurl = "{hook.url}"\nevents = ["worse", "better"]'
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, hook):
+    with Daemon(tmp_path_factory.mktemp("history"), reporting_to(hook)).start() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def own(tmp_path, hook):
+    with Daemon(tmp_path, reporting_to(hook)).start() as daemon:
+        yield daemon
+
+
+def measure(daemon, name, cost, keys="", **options):
+    daemon.write("cost", str(cost))
+    return daemon.run(FROM_FILE.format(keys), name, **options)
+
+
+def load(daemon, name, costs, **options):
+    rows = "".join(f"{build},cost,{cost}\n" for build, cost in costs.items())
+    return daemon.post(f"/sweeps/{name}/import", {"text": f"build,metric,value\n{rows}", **options})
+
+
+def numbered(*costs, first=0):
+    return {f"b{first + at}": cost for at, cost in enumerate(costs)}
+
+
+def points(daemon, name, key="build"):
+    every = daemon.get(f"/sweeps/{name}/history", metric="cost")["series"]
+    return [[point[key] for point in series["points"]] for series in every]
+
+
+def reports(hook, name):
+    return [message for message in hook.messages if message["sweep"] == name]
+
+
+def shown_in_metrics(daemon, name):
+    lines = daemon.get("http://localhost/metrics").decode().splitlines()
+    return [line for line in lines if "change" in line and f'sweep="{name}"' in line]
+
+
+def test_a_step_is_found_as_results_arrive_and_reported_once(own, hook):
+    load(own, "steps", numbered(*[100, 101, 99] * 4))
+    for at, cost in enumerate([300, 100, 100, 120, 121, 119]):
+        assert own.get("/sweeps/steps/changes") == []
+        measure(own, "steps", cost, build=f"r{at}")
+    measure(own, "steps", 120, build="r6")
+    measure(own, "steps", 120, build="r7")
+    wait_for(lambda: reports(hook, "steps"))
+    own.restart()
+    measure(own, "steps", 121, build="r8")
+    (change,) = own.json("changes", "steps")
+    expected = {
+        "build": "r3",
+        "metric": "cost",
+        "params": {},
+        "verdict": "worse",
+        "accepted": False,
+    }
+    assert change.items() >= expected.items()
+    assert change["change"] == pytest.approx(0.2, abs=0.01)
+    assert "+20.0% worse" in own.cli("history", "steps").stdout
+    assert shown_in_metrics(own, "steps")
+
+    assert "the latest are at r3" in own.cli("accept", "steps", "r4", status=2).stderr
+    assert "accepted" in own.cli("accept", "steps", "r3").stdout
+    assert not shown_in_metrics(own, "steps")
+    load(own, "steps", numbered(132, 133, 132, 131, first=20))
+    found = [(each["build"], each["accepted"]) for each in own.get("/sweeps/steps/changes")]
+    assert found == [("r3", True), ("b20", False)]
+    assert own.get("/sweeps/steps/history")["series"][0]["reference"]["build"] == "r3"
+    # Reports come in order, so a repeat of the first would be here before the second.
+    wait_for(lambda: "b20" in reports(hook, "steps")[-1]["text"])
+    assert len({message["id"] for message in reports(hook, "steps")}) == 2
+
+
+def test_only_fresh_measurements_count(shared):
+    def night(**options):
+        measure(shared, "nights", 5, "repetitions = 5\ncache = true", build="v1", **options)
+        return points(shared, "nights", "samples")
+
+    assert [night(), night(), night(fresh=True), night(fresh=True, limit=1)] == [
+        [[5]],
+        [[5]],
+        [[10]],
+        [[11]],
+    ]
+
+
+def test_each_set_has_its_own_series_and_a_run_with_no_build_goes_by_its_time(shared):
+    for options in ({}, {}, {"set": {"mode": "other"}}):
+        measure(shared, "sets", 1, **options)
+    plain, other = points(shared, "sets")
+    assert (len(plain), len(other)) == (2, 1)
+    assert plain[0] < plain[1] < other[0]
+    assert other[0].endswith("Z")
+
+
+def test_a_wide_run_leaves_no_history(shared):
+    measure(shared, "wide", 1, "history.max_series = 3\nmatrix.n = [1, 2]")
+    assert "history.max_series" in shared.cli("history", "wide", status=2).stderr
+
+
+def test_history_follows_a_reparse(shared):
+    run = measure(shared, "reparsed", 2, build="v1")["id"]
+    shared.post(
+        f"/runs/{run}/reparse",
+        {"text": FROM_FILE.format("") + "unit = 'k'", "path": "reparsed.toml"},
+    )
+    assert points(shared, "reparsed", "median") == [[2000]]
+
+
+def test_creep_is_reported_against_the_reference(shared):
+    load(shared, "creep", numbered(*(round(100 * 1.01**n, 2) for n in range(15))))
+    (change,) = shared.get("/sweeps/creep/changes")
+    assert change["verdict"] == "worse"
+    assert "+14.9% since b0" in shared.cli("history", "creep").stdout
+
+
+def test_import_takes_a_spreadsheet_whole_or_not_at_all(shared):
+    file = shared.folder / "old.csv"
+    good = "\ufeffbuild;metric;value;unit;fichier\r\nv1;t;1,5;ms;é\r\n;;;;\r\nv2;t;2,5;ms;é\r\n"
+    file.write_text(good + "v3;t;2;MB;é\r\n")
+    assert "line 5: unit is bytes" in shared.cli("import", "old", file, status=2).stderr
+    assert shared.http.get("/sweeps/old/history").status_code == 404
+    file.write_text(good)
+    for _ in range(2):
+        assert shared.json("import", "old", file)["values"] == 2
+    exported = shared.cli("history", "old", "--format", "csv").stdout
+    assert exported.splitlines() == [
+        "build,metric,value,unit,better,fichier",
+        "v1,t,0.0015,seconds,lower,é",
+        "v2,t,0.0025,seconds,lower,é",
+    ]
+    assert shared.json("history", "old")["series"][0]["points"][0]["samples"] == 1
+
+
+def test_older_results_can_go_before_those_of_runs(shared):
+    measure(shared, "joined", 1, build="now")
+    load(shared, "joined", numbered(1, 1), before=True)
+    assert points(shared, "joined") == [["b0", "b1", "now"]]
+
+
+def test_with_a_source_the_branch_decides_what_counts_and_in_what_order(own):
+    repo = Commits(own.folder)
+    commits = repo.add(1, 2, 3, 4, 5)
+    repo.git("tag", "v1", commits[1])
+    repo.git("checkout", "--quiet", "-b", "change")
+    (proposed,) = repo.add(9)
+    load(own, "ordered", {commits[3][:8]: 4})
+    for build in (commits[4], proposed, commits[0]):
+        own.run(SWEEP + f"[history]\nreference = '{commits[2]}'", "ordered", build=build)
+    assert load(own, "ordered", {"v1": 2, "unknown": 7})["off_branch"] == ["unknown"]
+    assert points(own, "ordered") == [[commits[at] for at in (0, 1, 3, 4)]]
+    assert own.get("/sweeps/ordered/history")["series"][0]["reference"]["build"] == commits[3]
+
+
+def test_a_new_step_is_confirmed_and_bisected_before_it_is_reported(own, hook):
+    costs = [100] * 11 + [150] * 8
+    commits = Commits(own.folder).add(*costs)
+    load(own, "nightly", {commits[at]: costs[at] for at in (0, 2, 4, 6, 8, 13, 16)})
+    own.run(SWEEP + "[history]\nbisect = true", "nightly")
+    wait_for(lambda: any(run["kind"] == "bisect" for run in own.get("/runs")))
+    own.restart()
+    (report,) = wait_for(lambda: reports(hook, "nightly"))
+    assert f"the culprit is {commits[11]}" in report["text"]
+    (change,) = own.get("/sweeps/nightly/changes")
+    assert (change["build"], change["confirmed"], change["culprit"]) == (
+        commits[13],
+        True,
+        commits[11],
+    )
+    assert len(own.get("/runs")) == 2
+    assert own.json("accept", "nightly", commits[11][:12])[0]["accepted"]
+
+
+def test_a_step_that_the_code_did_not_cause_is_not_reported(own, hook):
+    commits = Commits(own.folder).add(*[150] * 8)
+    load(own, "moved", dict(zip(commits, [100] * 5 + [150] * 2, strict=False)))
+    own.run(SWEEP + "[history]\nbisect = true", "moved")
+    wait_for(lambda: own.get("/sweeps/moved/changes")[0]["confirmed"] is False)
+    assert "not reproduced" in own.cli("changes", "moved").stdout
+    assert not shown_in_metrics(own, "moved")
+    load(own, "afterwards", numbered(1, 1, 1, 2, 2, 2))
+    wait_for(lambda: reports(hook, "afterwards"))
+    assert not reports(hook, "moved")
