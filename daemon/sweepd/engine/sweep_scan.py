@@ -1,4 +1,4 @@
-"""One look at `sweeps_dir`."""
+"""One look at `sweeps_dir`. It needs no daemon, so `check` can take it too."""
 
 import os
 import time
@@ -36,8 +36,8 @@ class Entry:
         return self.sweep.name if self.sweep else None
 
 
-def scan(settings: Settings, known: Iterable[Entry]) -> list[Entry]:
-    """`known` is the look before. A file that is changing stays as it was then."""
+def scan(settings: Settings, known: Iterable[Entry] | None = None) -> list[Entry]:
+    """Given `known`, the look before, a file that is changing stays as it was then."""
     if (folder := settings.sweeps_dir) is None:
         return []
     try:
@@ -47,10 +47,10 @@ def scan(settings: Settings, known: Iterable[Entry]) -> list[Entry]:
             f"{settings.file.path}: sweeps_dir: cannot read {folder}: {error.strerror}; "
             "create it, or correct the key"
         ) from None
-    old = {entry.path: entry for entry in known}
+    old = {entry.path: entry for entry in known or ()}
     paths = sorted(str(folder / name) for name in names if name.isprintable())
     before = [old.pop(path, Entry(path)) for path in paths]
-    now = [_look_at(settings, entry) for entry in before]
+    now = [_look_at(settings, entry, waits=known is not None) for entry in before]
     entries = _with_unique_names(now, before)
     taken = {entry.name for entry in entries}
     for entry in old.values():
@@ -65,7 +65,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
-def _look_at(settings: Settings, old: Entry) -> Entry:
+def _look_at(settings: Settings, old: Entry, *, waits: bool) -> Entry:
     path = Path(old.path)
     try:
         if not path.is_file():
@@ -75,7 +75,7 @@ def _look_at(settings: Settings, old: Entry) -> Entry:
             return replace(old, is_changing=False, missing_since=None)
         text = read_text(path)
         is_fresh = abs(time.time() - stamp[0] / 1e9) < STILL_SECONDS
-        if is_fresh or _stamp(path) != stamp:
+        if waits and (is_fresh or _stamp(path) != stamp):
             return replace(old, is_changing=True, missing_since=None)
         sweep = read_sweep(text, old.path)
     except (Refused, OSError) as failure:
