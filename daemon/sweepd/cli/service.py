@@ -69,7 +69,9 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
     if files:
         verdicts += [_check_one(settings, p) for p in files if p.absolute() != settings.file.path]
     else:
-        verdicts += [{"file": each.path, "error": each.error or None} for each in scan(settings)]
+        for entry in scan(settings, ()):  # it passes over a file that was saved a moment ago
+            seen = {"file": entry.path, "error": entry.error}
+            verdicts.append(seen if entry.error else _check_one(settings, Path(entry.path)))
     for verdict in verdicts:
         if verdict["error"]:
             note(f"error: {verdict['error']}")

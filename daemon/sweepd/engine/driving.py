@@ -57,10 +57,12 @@ def _decide_stops(engine: Engine, run: LiveRun, live: LiveBatch) -> None:
         if not live.state.submitted and live.name in engine.workers.troubles:
             waits = dict.fromkeys(live.open_jobs, live.created)
         for job, since in waits.items():
-            if (left := since + limit - time.time()) <= 0:
-                stops.setdefault(job, "expired")
-            else:
+            if (left := since + limit - time.time()) > 0:
                 engine.wake_in(left)
+            elif not live.state.submitted or live.polled_from >= since + limit:
+                stops.setdefault(job, "expired")
+            elif live.poll_at != math.inf:  # it may have begun since it was last seen queued
+                live.poll_at = 0
     if len(stops) > before:
         _save(engine, live)
         if not before:  # a stop should not sit out the back-off of the call that it replaces
@@ -103,7 +105,7 @@ def _cancel(engine: Engine, live: LiveBatch, backend: Backend) -> None:
 
 
 def _poll(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> None:
-    handle, pending = live.state.handle, frozenset(live.pending)
+    handle, pending, began = live.state.handle, frozenset(live.pending), time.time()
     live.poll_at = math.inf  # a wake-up during the poll sets it to 0, and so is not lost
 
     def work() -> tuple[list[Report], Handle]:
@@ -122,6 +124,7 @@ def _poll(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> No
 
     def done(polled: tuple[list[Report], Handle]) -> None:
         reports, live.state.handle = polled
+        live.polled_from = began
         live.poll_at = min(live.poll_at, time.monotonic() + backend.executor.poll_interval)
         Recorder(engine, run, live).record(reports)
         if live.state.handle != handle or len(live.pending) < len(pending):

@@ -75,6 +75,8 @@ class LiveBatch:
         self.sightings: dict[int, Sighting] = {}
         self.created = time.time()
         self.poll_at = 0.0
+        self.polled_from = 0.0
+        """The Unix time at which the latest good poll began."""
         self.jobs_run = 0
 
     @property

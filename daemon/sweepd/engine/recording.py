@@ -179,7 +179,7 @@ class Recorder:
                 "exit_code": seen.exit_code,
                 "output": json.loads(result.output or "null"),
                 "metrics": [metric.to_json() for metric in items.unpack_metrics(result.metrics)],
-                "pins": task.pins or seen.pins or {},
+                "pins": seen.pins or task.pins,
             }
             cache.set_previous(self._db, identity, previous)
 

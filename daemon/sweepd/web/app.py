@@ -31,6 +31,7 @@ def describe_api(call: Call) -> Json:
 
 API_ENDPOINTS: list[Endpoint] = [
     *runs.ENDPOINTS,
+    *pages.API_ENDPOINTS,
     *history.ENDPOINTS,
     *maintenance.ENDPOINTS,
     *inbound.ENDPOINTS,

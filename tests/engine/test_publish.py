@@ -1,0 +1,54 @@
+"""s3:// inputs and `publish`, against a real S3 server."""
+
+import pytest
+
+from tests.support.daemon import Daemon
+from tests.support.minio import Minio
+
+
+@pytest.fixture
+def s3(tmp_path):
+    with Minio(tmp_path / "minio") as minio, Daemon(tmp_path, minio.config()).start() as daemon:
+        yield minio, daemon
+
+
+def test_objects_are_converted_once_for_each_version_and_published(s3):
+    minio, daemon = s3
+    where = {"Bucket": minio.bucket}
+    sweep = f"""
+        script = 'grep -v bad "$SWEEPD_IN/${{file#s3://*/}}" | tr a-z A-Z > "$SWEEPD_OUT/up.txt"'
+        inputs = ["${{{{ file }}}}"]
+        outputs = ["up.txt"]
+        publish = "s3://{minio.bucket}/out/${{{{ file.stem }}}}/"
+        cache = true
+        matrix.file.glob = "s3://{minio.bucket}/in/*.txt"
+    """
+
+    def published():
+        keys = filter(lambda key: key.startswith("out/"), minio.keys())
+        return {key: minio.client.get_object(**where, Key=key)["Body"].read() for key in keys}
+
+    for key, body in (("a b.txt", b"one"), ("c.txt", b"two"), ("d.txt", b"bad"), ("e.bin", b"no")):
+        minio.client.put_object(**where, Key=f"in/{key}", Body=body)
+    daemon.run(sweep)
+    assert published() == {"out/a b/up.txt": b"ONE\n", "out/c/up.txt": b"TWO\n"}
+
+    minio.client.put_object(**where, Key="in/c.txt", Body=b"three")
+    minio.client.delete_object(**where, Key="out/a b/up.txt")
+    assert [item["cached"] for item in daemon.items(daemon.run(sweep)["id"])] == [
+        True,
+        False,
+        False,
+    ]
+    assert published() == {"out/a b/up.txt": b"ONE\n", "out/c/up.txt": b"THREE\n"}
+
+
+def test_colliding_destinations_are_refused_and_a_failed_copy_fails_the_run(s3):
+    minio, daemon = s3
+    sweep = "script = 'touch $SWEEPD_OUT/x'\noutputs = ['x']\n"
+    sweep += "publish = 's3://{}/${{{{ f.stem }}}}'\n"
+    path = daemon.write("s.toml", sweep.format(minio.bucket) + "matrix.f = ['a.png', 'a.jpg']")
+    assert "would collide" in daemon.cli("run", path, status=2).stderr
+    assert daemon.get("/runs") == []
+    run = daemon.run(sweep.format("no-such-bucket") + "matrix.f = ['a.png']")
+    assert (run["phase"], run["reason"].split(":")[0]) == ("failed", "publish failed")

@@ -1,0 +1,88 @@
+"""The local executor under a real daemon: what the contract suite cannot ask of every backend."""
+
+import pytest
+
+from tests.support.daemon import Daemon, is_alive, wait_for
+
+STUBBORN = """
+    script = '''
+    trap "" TERM
+    (setsid sleep 99 & echo $! >> pids)
+    env -i setsid sleep 99 & echo $! >> pids
+    sleep 99 & echo $! $$ >> pids
+    echo started
+    wait
+    '''
+    grace = "200ms"
+"""
+
+
+@pytest.mark.parametrize("limit", ["timeout = 3", "idle_timeout = 3", ""])
+def test_timeouts_and_cancel_end_the_whole_tree(daemon, limit):
+    run = daemon.submit(STUBBORN + limit)
+    if not limit:
+        wait_for(lambda: daemon.items(run) and daemon.item_log(run) == b"started\n")
+        daemon.post(f"/runs/{run}/cancel")
+    daemon.wait(run)
+    assert daemon.items(run)[0]["attempts"][0]["outcome"] == ("timed_out" if limit else "cancelled")
+    assert [is_alive(pid) for pid in (daemon.folder / "pids").read_text().split()] == [False] * 4
+
+
+def test_a_timeout_stands_though_the_item_exits_0_on_term(daemon):
+    run = daemon.run("script = 'trap \"echo bye; exit 0\" TERM; sleep 99 & wait'\ntimeout = 2")
+    assert daemon.items(run["id"])[0]["attempts"][0]["outcome"] == "timed_out"
+    assert daemon.item_log(run["id"]) == b"bye\n"
+
+
+def test_what_an_item_leaves_behind_neither_holds_it_up_nor_survives(daemon):
+    run = daemon.run("script = 'sleep 999 & echo $! > pid; echo hi > >(sleep .05; cat)'")
+    assert daemon.item_log(run["id"]) == b"hi\n"
+    assert not is_alive((daemon.folder / "pid").read_text())
+
+
+def test_endless_output_is_capped_and_marked(daemon):
+    run = daemon.run("command = ['yes']\nlog_limit = '100kB'\ntimeout = 1")
+    log = daemon.item_log(run["id"])
+    assert log[:100_000] == b"y\n" * 50_000
+    assert log[100_000:].startswith(b"\n[sweepd: log truncated") and len(log) < 100_100
+
+
+def test_a_missing_program_is_named(daemon):
+    attempt = daemon.items(daemon.run("command = ['no-such-tool']")["id"])[0]["attempts"][0]
+    assert (attempt["outcome"], attempt["exit_code"]) == ("failed", 127)
+    assert "no-such-tool: not found in PATH" in attempt["reason"]
+
+
+def test_values_arrive_as_written_and_only_a_little_environment_does(tmp_path):
+    with Daemon(tmp_path, env={"PRIVATE": "x", "LANG": "C.UTF-8"}) as daemon:
+        sweep = r"""
+            command = ["sh", "-c", 'echo "$1|$v|${PRIVATE-}|$LANG"', "-", "${{ v }}"]
+            matrix.v = [3.10, "007", true, "it's $5 `x` ${{ v }} é"]
+        """
+        daemon.cli("run", daemon.write("s.toml", sweep))
+        values = ["3.10", "007", "true", "it's $5 `x` ${{ v }} é"]
+        assert daemon.cli("logs", "last").stdout == "".join(f"{v}|{v}||C.UTF-8\n" for v in values)
+
+
+def test_a_secret_reaches_the_item_and_is_stored_nowhere(tmp_path_factory):
+    secret = tmp_path_factory.mktemp("secret") / "db"
+    secret.write_text("hunter2-hunter3\n")
+    config = f"executors.local.secrets.db.file = '{secret}'"
+    with Daemon(tmp_path_factory.mktemp("daemon"), config).start() as daemon:
+        run = daemon.run("""
+            script = '''
+            printf %s "${PW:0:4}"; sleep .1; echo "${PW:4} ${#PW}"
+            echo "\\"$PW\\"" > "$SWEEPD_OUT/output.json"
+            '''
+            secrets.PW = "db"
+            steps.setup = 'echo "$PW"'
+        """)
+        assert (daemon.item_log(run["id"]), run["output_data"]) == (b"*** 15\n", ["***"])
+        assert daemon.get(f"/runs/{run['id']}/steps/setup/log") == b"***\n"
+        stored = [path.read_bytes() for path in daemon.state.rglob("*") if path.is_file()]
+        assert stored and not any(b"hunter2" in content for content in stored)
+
+
+def test_cpus_pins_the_item(daemon):
+    run = daemon.run("command = ['grep', 'Cpus_allowed_list', '/proc/self/status']\nlocal.cpus = 0")
+    assert daemon.item_log(run["id"]).split()[1] == b"0"
