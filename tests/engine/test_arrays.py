@@ -90,6 +90,14 @@ def test_exit_0_without_what_was_promised_is_invalid(daemon, keys, reason):
     assert reason in item["reason"]
 
 
+def test_a_file_that_storage_refuses_blocks_no_other_and_stays_readable(daemon):
+    daemon.write("state/storage/blocked", "a file where the sweep's folder would be")
+    blocked = daemon.run("command = ['seq', '50000']", "blocked")
+    daemon.run("command = ['seq', '50000']", "free")
+    wait_for(lambda: list((daemon.state / "storage/free").rglob("log")))
+    assert daemon.item_log(blocked["id"]).endswith(b"\n50000\n")
+
+
 def test_a_missing_input_fails_its_own_item(daemon):
     daemon.write("a", "")
     for cache in ("true", "false"):

@@ -57,6 +57,7 @@ class Client:
         self.url = url
         self._config_path = config
         self._config: ConfigFile | None = None
+        self._has_connected = False
         self._connection: http.client.HTTPConnection | None = None
 
     @property
@@ -100,7 +101,9 @@ class Client:
         # One key for all tries, so a submission whose reply was lost starts nothing twice.
         headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_hex(16)}
         if self.url and (token := os.environ.get("SWEEPD_TOKEN", "").strip()):
-            headers["Authorization"] = f"Bearer {quote(token, safe=_TOKEN_MARKS)}"
+            if not (token.isascii() and token.isprintable()):
+                raise Refused("$SWEEPD_TOKEN must be one line of ASCII; copy it again")
+            headers["Authorization"] = f"Bearer {token}"
         content = None if method == "GET" else json.dumps(body or {})
         failure = ""
         for tried in range(TRIES):
@@ -148,10 +151,13 @@ class Client:
         raise Refused(f"--url: {url!r} is not an address like http://host:9847")
 
     def _to_own_daemon(self) -> http.client.HTTPConnection:
-        self._config = None  # a long wait must not bring back a config that has since changed
+        # Only a command's first request replaces a daemon, or two that wait under different
+        # configs would take turns doing so. A later one starts it with the config as it is now.
+        is_first, self._has_connected = not self._has_connected, True
+        self._config = self._config if is_first else None
         config = self.config
         daemon = ask_daemon(config.state_dir, "GET", "/daemon")
-        if daemon is None or autostart.is_outdated(daemon, config, VERSION):
+        if daemon is None or (is_first and autostart.is_outdated(daemon, config, VERSION)):
             if daemon is None and config.data.get("autostart") is False:
                 raise Unreachable(
                     f"no daemon is running at {self._address()}, and `autostart` is off; "
@@ -159,9 +165,6 @@ class Client:
                 )
             autostart.start(config, lambda route: ask_daemon(config.state_dir, *route), daemon)
         return _UnixConnection(config.state_dir)
-
-
-_TOKEN_MARKS = "".join(map(chr, range(32, 127)))
 
 
 def ask_daemon(state_dir: Path, method: str, route: str) -> Any:

@@ -1,6 +1,7 @@
 """Follows a run to its end: a bar on a terminal, plain lines elsewhere."""
 
 import contextlib
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,26 @@ def tally(run: Json) -> str:
         f"{counts[name]} {name}" for name in ("failed", "cancelled", "running") if counts[name]
     ]
     return ", ".join(words)
+
+
+def start(client: Client, route: str, body: Json | None = None) -> Json:
+    """Submit. Ctrl-C meanwhile waits for the run's id, so that it can cancel that run."""
+    interrupts = []
+
+    def hold(*_: object) -> None:
+        interrupts.append(True)
+        signal.signal(signal.SIGINT, usual)
+        note("cancelling; press Ctrl-C again to leave at once")
+
+    usual = signal.signal(signal.SIGINT, hold)
+    try:
+        run: Json = client.post(route, body)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if interrupts:
+        client.post(f"/runs/{run['id']}/cancel")
+        raise KeyboardInterrupt
+    return run
 
 
 def follow(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:

@@ -6,7 +6,7 @@ import click
 
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, Status, command, note, submission, submission_options
-from sweepd.cli.following import follow, status_of
+from sweepd.cli.following import follow, start, status_of
 from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
 from sweepd.model.values import FINAL_PHASES, Json, label
@@ -31,7 +31,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @_detach
 def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
     """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels."""
-    started = session.client.post("/runs", submission(session, sweep, **options))
+    started = start(session.client, "/runs", submission(session, sweep, **options))
     return _detached(session, started) if detach else _see_out(session, started, is_mine=True)
 
 
@@ -40,7 +40,7 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
 @_detach
 def retry(session: Session, run: str, detach: bool) -> Status:
     """Run the same stored sweep again, keeping its successes."""
-    started = session.client.post(f"/runs/{segment(run)}/retry")
+    started = start(session.client, f"/runs/{segment(run)}/retry")
     return _detached(session, started) if detach else _see_out(session, started, is_mine=True)
 
 

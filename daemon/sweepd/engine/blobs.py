@@ -66,13 +66,21 @@ class Blobs:
         _, index, number = attempt
         key = f"{prefix}/{_place(index, number)}{name}"
         hasher = hashlib.sha256()
-        with self.spool_path(key).open("wb") as file:
+        with tempfile.NamedTemporaryFile(dir=self.scratch) as file:
             for chunk in itertools.chain([head], rest):
                 hasher.update(chunk)
                 file.write(chunk)
             file.flush()
             os.fsync(file.fileno())
             size = file.tell()
+            # Linked whole, so that a repeated call never cuts short a file that is being read.
+            os.link(file.name, linked := f"{file.name}.whole")
+        os.replace(linked, self.spool_path(key))
+        folder = os.open(self.spool, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
         return File(*attempt, name, size, hasher.hexdigest(), executable, key, True, None)
 
     def fresh_content(self, file: File) -> bytes | Path:

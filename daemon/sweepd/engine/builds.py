@@ -110,12 +110,10 @@ def _host_backend(engine: Engine, run: LiveRun) -> Backend:
 
 def _start_step(engine: Engine, run: LiveRun, number: int, step: str) -> None:
     backend, key = _host_backend(engine, run), ("build", run.id)
-    others = (other for other in engine.runs.values() if other is not run)
     if run.forming or not engine.workers.is_free(key):
         return
-    if any(
-        claim.exclusive and claim.executor == backend.name for r in others for claim in r.claims()
-    ):
+    claims = (claim for other in engine.runs.values() for claim in other.active_claims())
+    if any(claim.exclusive and claim.executor == backend.name for claim in claims):
         return
     build, ending = run.progress.builds[number], run.progress.ending
     batch = _step_batch(engine, run, backend, number, step)

@@ -196,8 +196,8 @@ class LiveRun:
     def has_ended(self) -> bool:
         return self.phase in FINAL_PHASES
 
-    def claims(self) -> Iterator[Claim]:
-        yield from (batch.claim for batch in self.batches.values())
+    def active_claims(self) -> Iterator[Claim]:
+        yield from (batch.claim for batch in self.batches.values() if batch.pending)
         if self.forming:
             yield self.forming
 

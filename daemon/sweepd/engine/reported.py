@@ -9,7 +9,7 @@ from sweepd.engine.blobs import run_prefix
 from sweepd.engine.core import Engine
 from sweepd.model.errors import Conflict, NotFound, Refused
 from sweepd.model.progress import WHOLE_RUN
-from sweepd.model.record import Event, LogLink, Version, merge_links, merge_patch
+from sweepd.model.record import Event, LogLink, Version, fold, merge_links, merge_patch
 from sweepd.model.tables import Table
 from sweepd.model.values import FINAL_PHASES, Json
 from sweepd.store import attempts, files, runs
@@ -43,6 +43,8 @@ def take_event(engine: Engine, reported: ReportedEvent) -> int:
     if event.phase not in FINAL_PHASES or event.output_uri:
         event = event.model_copy(update={"output_data": None})
     elif event.output_data is not None:
+        if known := runs.external(engine.reader(), reported.sweep, reported.key, reported.attempt):
+            fold(json.loads(runs.get(engine.reader(), known)["record"]), event)  # refuse it early
         file = _offload(engine, reported)
     if file and file.key:
         uri = engine.blobs.storage.uri(file.key)

@@ -16,6 +16,8 @@ FILES_AT_ONCE = 32
 class Uploads(Duty):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
+        self._stuck = 0
+        """How many files at the head of the queue to pass over, so that none can block it."""
         blobs = engine.blobs
         shutil.rmtree(blobs.scratch, ignore_errors=True)
         for folder in (blobs.spool, blobs.scratch):
@@ -26,31 +28,39 @@ class Uploads(Duty):
             path.unlink()
 
     def advance(self) -> None:
-        workers = self.engine.workers
-        if workers.is_free(KEY) and (due := files.spooled(self.engine.db, FILES_AT_ONCE)):
-            workers.start(KEY, lambda: self._upload(due), self._uploaded, pool="storage")
+        engine = self.engine
+        if not engine.workers.is_free(KEY):
+            return
+        due = files.spooled(engine.db, FILES_AT_ONCE, skip=self._stuck)
+        if not due and self._stuck:
+            self._stuck = 0
+            due = files.spooled(engine.db, FILES_AT_ONCE)
+        if due:
+            engine.workers.start(KEY, lambda: self._upload(due), self._uploaded, pool="storage")
 
     def is_busy(self) -> bool:
         return self.engine.workers.is_busy(KEY)
 
     def _upload(self, due: list[File]) -> list[File]:
-        blobs = self.engine.blobs
         done: list[File] = []
-        for file in due:
-            assert file.key
-            source = blobs.spool_path(file.key)
-            try:
-                if source.exists():
-                    blobs.storage.put(file.key, source)
-                    source.unlink()
-                elif blobs.storage.size(file.key) is None:
-                    log.error("%s was removed from the spool before its upload", file.key)
-            except Exception:
-                if done:
-                    break
+        try:
+            for file in due:
+                self._move(file.key or "")
+                done.append(file)
+        except Exception:
+            if not done:
+                self._stuck += 1
                 raise
-            done.append(file)
         return done
+
+    def _move(self, key: str) -> None:
+        blobs = self.engine.blobs
+        source = blobs.spool_path(key)
+        if source.exists():
+            blobs.storage.put(key, source)
+            source.unlink()
+        elif blobs.storage.size(key) is None:
+            log.error("%s was removed from the spool before its upload", key)
 
     def _uploaded(self, done: list[File]) -> None:
         files.mark_uploaded(self.engine.db, done)

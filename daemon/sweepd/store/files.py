@@ -54,9 +54,9 @@ def outputs_of_run(db: Database, run: int, after_index: int = -1) -> Iterator[tu
         after = rows[-1][0], rows[-1]["name"]
 
 
-def spooled(db: Database, limit: int) -> list[File]:
-    sql = f"{_SELECT} INDEXED BY files_spooled WHERE spooled LIMIT ?"
-    return [File(*row) for row in db.all(sql, (limit,))]
+def spooled(db: Database, limit: int, skip: int = 0) -> list[File]:
+    sql = f"{_SELECT} INDEXED BY files_spooled WHERE spooled LIMIT ? OFFSET ?"
+    return [File(*row) for row in db.all(sql, (limit, skip))]
 
 
 def any_spooled(db: Database, run: int) -> bool:
