@@ -124,7 +124,7 @@ class Bot:
             elif chunk is not None:
                 time.sleep(0.001)
             if self.server.closing or (task.dies_when and task.dies_when(task)):
-                kill_tree(process.pid)
+                self._kill_own_processes(process)
                 return "BOT_DIED"
             late = now - began > properties["execution_timeout_secs"] * second
             silent = 0 < properties["io_timeout_secs"] * second < now - heard
@@ -133,14 +133,20 @@ class Bot:
                 process.terminate()
                 kill_at = now + (properties["grace_period_secs"] or float("inf"))
             if kill_at and now > kill_at and not ended:
-                kill_tree(process.pid)
+                self._kill_own_processes(process)
+
+    def _kill_own_processes(self, launcher):
+        """Items leave the launcher's family and group, but keep this bot's private HOME."""
+        launcher.kill()
+        mark = b"HOME=" + os.fsencode(self.home)
+        while found := [pid for pid in os.listdir("/proc") if mark in environment_of(pid)]:
+            for pid in found:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
 
 
-def kill_tree(pid):
-    """End a process that this bot started, and its descendants, whatever their groups."""
-    with contextlib.suppress(OSError):
-        os.kill(pid, signal.SIGSTOP)
-        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            kill_tree(int(child))
-    with contextlib.suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
+def environment_of(pid):
+    try:
+        return Path("/proc", pid, "environ").read_bytes().split(b"\0") if pid.isdigit() else []
+    except OSError:
+        return []
