@@ -16,7 +16,7 @@ def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
     if len(leaders) > MOST_WORKLOADS:
         lines.append(f"see the rest with `sweepd results {run['id']}`")
     if public_url:
-        lines.append(f"{public_url}/api/v1/runs/{run['id']}")
+        lines.append(f"{public_url}/runs/{run['id']}")
     return "\n".join(_shortened(line) for line in lines if line)
 
 

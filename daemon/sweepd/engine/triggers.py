@@ -1,9 +1,10 @@
 """Polls the triggers of watched sweeps, and stores each run together with its trigger's state."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +69,12 @@ def _triggers_of(file: SweepFile) -> Iterator[tuple[TriggerKey, Json]]:
         seen[table["type"]] += 1
 
 
+def _storable(polled: TriggerPoll) -> TriggerPoll:
+    """If a plugin's answer is malformed, that must fail here and not inside a pass."""
+    state = json.loads(json.dumps(dict(polled.state)))
+    return replace(polled, state=state, again_at=polled.again_at.astimezone(UTC))
+
+
 class Triggers(Duty):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
@@ -127,7 +134,7 @@ class Triggers(Duty):
             try:
                 wakeups.watch(armed.key, armed.trigger.folders())
                 state = watched.trigger_state(engine.reader(), armed.key)
-                polled = armed.trigger.poll(state, datetime.now(UTC))
+                polled = _storable(armed.trigger.poll(state, datetime.now(UTC)))
                 if not polled.firing:
                     return polled, None
                 options = Options(build=polled.firing.build)

@@ -1,0 +1,42 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 5m
+tests:
+  - name: a healthy daemon raises nothing
+    interval: 5m
+    input_series:
+      - {series: 'up{job="sweepd"}', values: 1x30}
+      - {series: sweepd_dispatch_paused, values: 0x30}
+      - {series: 'sweepd_backend_up{executor="farm"}', values: 1 0 1x28}
+      - {series: sweepd_config_broken, values: 0x30}
+      - {series: 'sweepd_sweep_file_broken{file="a.toml"}', values: 0x30}
+      - {series: 'sweepd_trigger_failing{sweep="a",type="cron"}', values: 0x30}
+      - {series: 'sweepd_sweep_last_run_failed{sweep="a"}', values: 0x30}
+      - {series: 'sweepd_sweep_last_success_timestamp_seconds{sweep="a"}', values: 0x30}
+      - {series: 'sweepd_sweep_last_success_timestamp_seconds{sweep="unscheduled"}', values: -999999x30}
+      - {series: 'sweepd_unaccepted_changes{sweep="a",verdict="better"}', values: 1x30}
+      - {series: 'sweepd_reports_pending{reporter="chat"}', values: 0x30}
+      - {series: sweepd_uploads_pending, values: 0x30}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[2h])
+        eval_time: 2h
+        exp_samples: []
+
+  - name: a sick daemon raises everything
+    interval: 5m
+    input_series:
+      - {series: 'up{job="sweepd"}', values: 0x30}
+      - {series: sweepd_dispatch_paused, values: 1x30}
+      - {series: 'sweepd_backend_up{executor="farm"}', values: 0x30}
+      - {series: sweepd_config_broken, values: 1x30}
+      - {series: 'sweepd_sweep_file_broken{file="a.toml"}', values: 1x30}
+      - {series: 'sweepd_trigger_failing{sweep="a",type="cron"}', values: 1x30}
+      - {series: 'sweepd_sweep_last_run_failed{sweep="a"}', values: 1x30}
+      - {series: 'sweepd_sweep_last_success_timestamp_seconds{sweep="a"}', values: -999999x30}
+      - {series: 'sweepd_unaccepted_changes{sweep="a",verdict="worse"}', values: 1x30}
+      - {series: 'sweepd_reports_pending{reporter="chat"}', values: 4x30}
+      - {series: sweepd_uploads_pending, values: 9x30}
+    promql_expr_test:
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 2h
+        exp_samples: [{labels: "{}", value: 11}]

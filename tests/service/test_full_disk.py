@@ -1,0 +1,99 @@
+import contextlib
+import os
+import shutil
+import sqlite3
+import subprocess
+
+import pytest
+
+from tests.support.daemon import wait_for
+from tests.support.needs import unavailable
+from tests.support.service import Service
+
+MIB = 2**20
+
+
+@pytest.fixture
+def service(tmp_path):
+    """Its state is on a real file system of 64 MiB."""
+    state = tmp_path / "state"
+    state.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs", state]
+    if subprocess.run(mount, capture_output=True).returncode:
+        unavailable("mounting a small file system needs root")
+    config = '[executors.local]\nslots = 2\n[retention]\nmin_free = "16MiB"'
+    try:
+        with Service(tmp_path, config).start() as started:
+            yield started
+    finally:
+        subprocess.run(["umount", "--lazy", state], check=True)
+
+
+def fill(service, leave):
+    filler = service.state / "filler"
+    with filler.open("ab", buffering=0) as file:
+        size = file.tell() + shutil.disk_usage(service.state).free - leave
+        with contextlib.suppress(OSError):
+            os.posix_fallocate(file.fileno(), 0, size)
+        with contextlib.suppress(OSError):
+            while not leave:
+                file.write(bytes(4096))
+    return filler
+
+
+def assert_sound(service):
+    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_dispatch_pauses_with_a_reason_and_resumes(service):
+    filler = fill(service, leave=8 * MIB)
+    waiting, cancelled = (service.submit('command = ["touch", "ran"]') for _ in range(2))
+    wait_for(lambda: "retention.min_free" in service.cli("show", waiting).stdout, "the reason")
+    assert service.value("sweepd_dispatch_paused") == 1
+    service.post(f"/runs/{cancelled}/cancel")
+    assert service.wait(cancelled)["phase"] == "cancelled"
+    assert not (service.folder / "ran").exists()
+    filler.unlink()
+    assert service.wait(waiting)["phase"] == "succeeded"
+    assert service.value("sweepd_dispatch_paused") == 0
+
+
+def test_cancel_and_gc_work_with_no_byte_left(service):
+    service.run('command = ["head", "-c", "9000000", "/dev/zero"]', "old")
+    run = service.submit('command = ["sleep", "300"]\nmatrix.n = [1, 2, 3]')
+    wait_for(lambda: service.get(f"/runs/{run}")["counts"]["running"] == 2)
+    fill(service, leave=0)
+    service.cli("cancel", run)
+    assert service.wait(run)["phase"] == "cancelled"
+    assert service.json("gc", "--max-age", "0", "--keep-runs", "0")["bytes"] >= 9_000_000
+    assert_sound(service)
+
+
+def test_a_disk_that_fills_during_a_run_loses_no_item_and_marks_cut_logs(service):
+    script = 'touch "began-$n"; until [ -e gate ]; do sleep 0.05; done; seq 500000'
+    run = service.submit(f"script = '{script}'\nmatrix.n = [1, 2, 3]")
+    wait_for(lambda: len(list(service.folder.glob("began-*"))) == 2)
+    filler = fill(service, leave=0)
+    service.write("gate", "")
+    wait_for(lambda: service.value("sweepd_dispatch_paused"))
+    filler.unlink()
+    assert service.wait(run)["phase"] == "succeeded"
+    whole = subprocess.check_output(["seq", "500000"])
+    for item in service.items(run):
+        is_whole = service.item_log(run, item["index"]) == whole
+        assert is_whole != item["attempts"][-1]["log_incomplete"]
+    assert_sound(service)
+
+
+def test_an_item_that_prints_without_end_is_capped(service):
+    run = service.run('command = ["yes"]\ntimeout = "1s"\nlog_limit = "1MiB"')
+    assert service.items(run["id"])[0]["attempts"][0]["outcome"] == "timed_out"
+    assert MIB <= len(service.item_log(run["id"])) < 1.01 * MIB
+
+
+def test_a_backup_never_fills_the_disk(service, tmp_path):
+    service.run('command = ["true"]')
+    fill(service, leave=MIB + 100_000)
+    assert "a backup needs" in service.cli("backup", tmp_path / "copy.db", status=2).stderr
+    assert not (tmp_path / "copy.db").exists()

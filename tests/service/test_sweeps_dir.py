@@ -1,0 +1,102 @@
+import shutil
+
+from sweepd.engine.sweeps_dir import RESCAN_SECONDS
+from tests.support.daemon import wait_for
+
+GOOD = 'command = ["echo", "good"]\n'
+
+
+def files(service):
+    """From /metrics, which unlike /sweeps does not make the daemon look."""
+    found = service.series("sweepd_sweep_file_broken")
+    return {labels["file"]: bool(value) for labels, value in found}
+
+
+def until_files(service, expected):
+    wait_for(lambda: files(service) == expected, str(expected), RESCAN_SECONDS - 5)
+
+
+def printed(service, name):
+    return service.item_log(service.run_named(name)["id"])
+
+
+def test_the_watch_sees_files_come_change_move_and_go(service):
+    path = service.sweeps / "a.toml"
+    for ignored in (".hidden.toml", "a.toml~", "notes.txt"):
+        (service.sweeps / ignored).write_text("not a sweep")
+    path.write_text(GOOD)
+    until_files(service, {"a.toml": False})
+    path.write_text("command = [")
+    until_files(service, {"a.toml": True})
+    path.write_text(GOOD)
+    path = path.rename(service.sweeps / "b.toml")
+    until_files(service, {"b.toml": False})
+    path.unlink()
+    until_files(service, {})
+    assert "no sweep 'b'" in service.cli("run", "b", status=2).stderr
+
+
+def test_a_run_just_after_an_edit_has_the_edit(service):
+    for word in ("one", "two"):
+        (service.sweeps / "a.toml").write_text(f'command = ["echo", "{word}"]')
+        assert printed(service, "a") == f"{word}\n".encode()
+
+
+def test_a_broken_file_keeps_its_last_good_version_and_says_so(service):
+    service.drop("a", GOOD)
+    assert service.run_named("a")["warnings"] == []
+    for broken in ('command = ["echo", "ha', "", GOOD + 'executor = "farm"'):
+        service.drop("a", broken)
+        [entry] = service.get("/sweeps")
+        assert entry["name"] == "a" and "a.toml" in entry["error"]
+    assert "no executor 'farm'" in service.cli("check", status=2).stderr
+    service.restart()
+    run = service.run_named("a")
+    assert service.item_log(run["id"]) == b"good\n"
+    assert "last good version" in run["warnings"][0]
+    assert files(service) == {"a.toml": True}
+
+    service.reload('[executors.farm]\ntype = "local"')
+    until_files(service, {"a.toml": False})
+    assert service.run_named("a")["executor"] == "farm"
+
+
+def test_a_file_that_was_never_good_gives_its_error(service):
+    service.drop("a", "comand = []")
+    (service.sweeps / "link.toml").symlink_to("nowhere")
+    assert "did you mean 'command'" in service.cli("run", "a", status=2).stderr
+    assert files(service) == {"a.toml": True, "link.toml": True}
+
+
+def test_a_name_stays_with_the_file_that_had_it(service):
+    first = service.drop("z", 'name = "shared"\n' + GOOD)
+    service.get("/sweeps")
+    service.drop("a", 'name = "shared"\ncommand = ["echo", "late"]')
+    assert printed(service, "shared") == b"good\n"
+    assert "is taken by" in service.get("/sweeps")[0]["error"]
+    first.unlink()
+    assert printed(service, "shared") == b"late\n"
+
+
+def test_a_folder_that_goes_for_a_while_loses_nothing(service):
+    service.drop("a", GOOD)
+    service.get("/sweeps")
+    away = service.sweeps.rename(service.folder / "away")
+    assert "sweeps_dir: cannot read" in service.http.get("/sweeps").json()["error"]
+    assert files(service) == {"a.toml": False}
+    assert service.value("sweepd_config_broken") == 1
+    shutil.copytree(away, service.sweeps)
+    service.get("/sweeps")
+    service.drop("b", GOOD)
+    until_files(service, {"a.toml": False, "b.toml": False})
+
+
+def test_a_swapped_link_as_in_a_config_map(service):
+    for version, text in (("..1", GOOD), ("..2", "broken")):
+        service.write(f"sweeps/{version}/a.toml", text)
+    (service.sweeps / "..data").symlink_to("..1")
+    (service.sweeps / "a.toml").symlink_to("..data/a.toml")
+    until_files(service, {"a.toml": False})
+    (service.sweeps / "..new").symlink_to("..2")
+    (service.sweeps / "..new").replace(service.sweeps / "..data")
+    until_files(service, {"a.toml": True})
