@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import sqlite_utils
-
 from sweepd.model.errors import Refused
 
 Row: TypeAlias = sqlite3.Row
@@ -92,20 +90,25 @@ def open_for_writing(state_dir: Path) -> Database:
 
 def _migrate(database: Database) -> None:
     scripts = {path.stem: path.read_text() for path in sorted(_MIGRATIONS.glob("*.sql"))}
-    library = sqlite_utils.Database(database.connection, execute_plugins=False)
-    if library["_sqlite_migrations"].exists():
+    applied: set[str] = set()
+    if database.one("SELECT 1 FROM sqlite_master WHERE name = '_sqlite_migrations'"):
         applied = {row["name"] for row in database.all("SELECT name FROM _sqlite_migrations")}
-        if unknown := applied - scripts.keys():
-            raise Refused(
-                f"{database.path}: was written by a newer sweepd (format {max(unknown)}); "
-                "upgrade sweepd, or restore a backup made by this version"
-            )
-    database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # only takes effect on a new file
+    if unknown := applied - scripts.keys():
+        raise Refused(
+            f"{database.path}: was written by a newer sweepd (format {max(unknown)}); "
+            "upgrade sweepd, or restore a backup made by this version"
+        )
+    if not applied:
+        database.execute("PRAGMA auto_vacuum = INCREMENTAL")
     database.execute("PRAGMA journal_mode = WAL")
+    if applied == scripts.keys():
+        return
+    import sqlite_utils  # it imports numpy, which an ordinary start can do without
+
     migrations = sqlite_utils.Migrations("sweepd")
     for name, script in scripts.items():
         migrations(name=name)(lambda db, script=script: db.executescript(script))
-    migrations.apply(library)
+    migrations.apply(sqlite_utils.Database(database.connection, execute_plugins=False))
 
 
 def fact(database: Database, name: str, first_value: str) -> str:
