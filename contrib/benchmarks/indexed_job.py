@@ -8,6 +8,7 @@ The bare Job is timed from its creation to `Complete`. sweepd is timed for the w
 """
 
 import argparse
+import signal
 import statistics
 import tempfile
 import time
@@ -66,6 +67,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--settle", type=float, default=10, help="seconds for the node to tidy up")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down
     with (
         tempfile.TemporaryDirectory() as scratch,
         running_cluster() as cluster,

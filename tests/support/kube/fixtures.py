@@ -1,4 +1,4 @@
-"""For a conftest.py: `from tests.support.kube.fixtures import cluster, kube`.
+"""For a conftest.py to import: `cluster`, `kube` and `pytest_collection_modifyitems`.
 
 However many folders import them, one cluster serves the whole test run.
 """
@@ -12,9 +12,15 @@ from tests.support.kube.namespace import Namespace
 from tests.support.kube_cluster.commands import Failure
 from tests.support.needs import unavailable
 
-__all__ = ["cluster", "kube", "own_cluster"]
-
 _CLUSTER = pytest.StashKey[Cluster]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, one worker takes all that use the cluster, so that only one is started."""
+    for item in items:
+        if "cluster" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("kube"))
 
 
 @pytest.fixture(scope="session")

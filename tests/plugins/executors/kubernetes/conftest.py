@@ -1,13 +1,13 @@
 import pytest
 
-from tests.support.kube.fixtures import cluster, kube, own_cluster
+from tests.support.kube.fixtures import cluster, kube, own_cluster, pytest_collection_modifyitems
 from tests.support.kube.proxy import Proxy
 from tests.support.kube.registry import Registry
 from tests.support.kube.rig import Rig
 from tests.support.launcher import wait_until
 from tests.support.minio import Minio
 
-__all__ = ["cluster", "kube", "own_cluster"]
+__all__ = ["cluster", "kube", "own_cluster", "pytest_collection_modifyitems"]
 
 
 @pytest.fixture
