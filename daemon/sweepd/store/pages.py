@@ -42,4 +42,13 @@ def latest_runs(db: Database) -> dict[str, int]:
         WHERE name IS NOT NULL
     )
     SELECT name, (SELECT max(id) FROM runs WHERE sweep = name) FROM names WHERE name IS NOT NULL"""
-    return {name: run for name, run in db.all(sql)}
+    return {row[0]: row[1] for row in db.all(sql)}
+
+
+def unfinished_runs(db: Database, limit: int) -> list[int]:
+    """Newest first. Of those that report themselves, and may never end, only the recent."""
+    sql = """
+    SELECT id FROM runs WHERE live AND ended IS NULL
+    UNION SELECT id FROM runs WHERE id > (SELECT max(id) FROM runs) - 1000 AND ended IS NULL
+    ORDER BY id DESC LIMIT ?"""
+    return [row[0] for row in db.all(sql, (limit,))]

@@ -13,7 +13,6 @@ from sweepd.web.pages.sweep import sweep_page
 API_ENDPOINTS = [Endpoint("GET", f"{API}/runs/{{id}}/report", report, media_type="text/html")]
 
 ENDPOINTS = [
-    *API_ENDPOINTS,
     Endpoint("GET", "/", overview_page),
     Endpoint("GET", "/sweeps/{name}", sweep_page),
     Endpoint("GET", "/runs/{id}", run_page),

@@ -8,9 +8,8 @@ from sweepd.analysis.summary import median
 from sweepd.model.values import Json, label
 from sweepd.web.pages.plots import Axis, Chart, Flag, Mark, metric_caption, order_axis, value_axis
 
-MOST_WORKLOADS = 30
-MOST_ROWS = 50
-MOST_COMPARISONS = 200
+MOST_ROWS = 200
+MOST_WORKLOADS = 40
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,10 @@ def panels(results: Json) -> tuple[list[Panel], int]:
     if not any("trials" in w or any(map(_own_name, w["candidates"])) for w in workloads):
         rows = [_row(label(w["params"]), w["candidates"][0], w) for w in workloads]
         return [_panel(None, rows, None)] if any(row.metrics for row in rows) else [], 0
-    shown = []
+    shown: list[Panel] = []
     for workload in workloads[:MOST_WORKLOADS]:
+        if sum(len(panel.rows) for panel in shown) >= MOST_ROWS:
+            break
         ranked = sorted(workload["candidates"], key=lambda each: each["rank"] or float("inf"))
         rows = [_row(_own_name(each), each, workload) for each in ranked]
         shown.append(_panel(workload, rows, _tuning(workload, results)))
@@ -79,14 +80,14 @@ def _tuning(workload: Json, results: Json) -> Chart | None:
     unit, marks = results["unit"] or "", []
     line: list[tuple[float, float]] = []
     for trial in trials:
-        number, best = trial["trial"] + 1, trial["best_so_far"]
+        number, best = trial["trial"], trial["best_so_far"]
         faults = ["failed"] * bool(trial["failed"]) + [f"violates {n}" for n in trial["violates"]]
         said = ", ".join([phrases.quantity(trial["value"], unit), *faults])
         tip = f"trial {number}, {label(trial['params'])}: {said}"
         marks.append(Mark(number, trial["value"], tip, hollow=bool(faults)))
         if best is not None:
             line += [(number, line[-1][1] if line else best), (number, best)]
-    numbers = range(1, trials[-1]["trial"] + 2)
+    numbers = range(trials[-1]["trial"] + 1)
     return Chart(
         x=order_axis(list(map(str, numbers)), numbers),
         x_title="trial",
@@ -108,7 +109,7 @@ class Comparison:
 
 def comparison(answer: Json) -> Comparison:
     every = phrases.comparison_entries(answer)
-    entries = every[:MOST_COMPARISONS]
+    entries = every[:MOST_ROWS]
     # Metrics that only inform can be wild, and would squash those that decide.
     judged = [each for each in entries if "min_effect" in each]
     ends = [each[key] for each in judged for key in ("low", "change", "high")]

@@ -8,14 +8,14 @@ from starlette.responses import Response
 
 from sweepd.engine.sweeps_dir import SweepsDir
 from sweepd.engine.triggers import Armed, Triggers
-from sweepd.model.values import FINAL_PHASES, Json
+from sweepd.model.values import Json
 from sweepd.store import history, pages, runs
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.rendering import render
 from sweepd.web.status import STALL_SECONDS, describe_daemon
 
 RUNS_LISTED = 20
-MOST_SWEEPS = 200
+MOST_SWEEPS, MOST_LIVE = 200, 100
 
 
 @dataclass
@@ -66,16 +66,15 @@ def overview_page(call: Call) -> Response:
     db, engine = call.db, call.engine
     states = sorted(sweep_states(call).values(), key=lambda s: (not s.is_watched, -s.latest))
     shown = sorted(states[:MOST_SWEEPS], key=lambda state: state.name.casefold())
-    listing = run_listing(call)
-    # Runs that report themselves are not the engine's, so only the recent ones are seen.
-    known = {run["id"]: run for run in (*map(runs.view, runs.live(db)), *listing["runs"])}
+    live = pages.unfinished_runs(db, MOST_LIVE + 1)
     return render(
         "overview.html",
         daemon=describe_daemon(call),
         is_stalled=engine.seconds_since_good_pass() > STALL_SECONDS,
         folder_error=engine.duty(SweepsDir).error,
-        live=[run for run in known.values() if run["phase"] not in FINAL_PHASES],
+        live=[runs.view(runs.get(db, run)) for run in live[:MOST_LIVE]],
+        has_more_live=len(live) > MOST_LIVE,
         sweeps=[(s, runs.view(runs.get(db, s.latest)) if s.latest else None) for s in shown],
         hidden_sweeps=len(states) - len(shown),
-        listing=listing,
+        listing=run_listing(call),
     )

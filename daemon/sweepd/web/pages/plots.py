@@ -1,9 +1,9 @@
-"""The geometry of plots. Positions are percentages, so a plot fits any width and its text stays sharp."""
+"""The geometry of plots. Positions are percentages, so a plot fits any width."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sweepd.model.units import format_quantity, parse_unit
@@ -107,7 +107,7 @@ class Chart:
     y_title: str
     marks: Sequence[Mark]
     line: Sequence[tuple[float, float]] = ()
-    flags: Sequence[Flag] = field(default_factory=list)
+    flags: Sequence[Flag] = ()
 
 
 def metric_caption(metric: str, better: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Templates into replies. Style and script are inline, so a saved page is as whole as a live one."""
+"""Templates into replies. Style and script are inline, so a saved page is whole."""
 
 import base64
 import functools

@@ -8,6 +8,7 @@ from sweepd.engine.results import results
 from sweepd.model.errors import Refused, SweepdError, suggestion
 from sweepd.model.log import Log
 from sweepd.model.progress import Progress, step_at, step_index
+from sweepd.model.submission import Definition
 from sweepd.model.values import FINAL_PHASES, PHASES, Json
 from sweepd.model.verdict import group_failures
 from sweepd.store import attempts, files, items, runs
@@ -48,7 +49,7 @@ def _contents(call: Call, *, saved: bool) -> Json:
         "found": _found(db, run, is_put_off),
         "failures": _failures(call, run["id"], saved) if counts["failed"] else [],
         "listing": _listing(call, run, saved) if counts["total"] else None,
-        "steps": _steps(db, row),
+        "steps": _steps(call, row, saved),
         "children": list(map(runs.view, runs.newest(db, MOST_CHILDREN, parent=run["id"]))),
         "events": runs.events(db, run["id"], 0, MOST_EVENTS),
         "most": {"children": MOST_CHILDREN, "events": MOST_EVENTS},
@@ -66,7 +67,7 @@ def _found(db: Database, run: Json, is_put_off: bool) -> Json:
             "chart": chart,
             "comparison": findings.comparison(answer["ends"]),
         }
-    if not run["counts"]["succeeded"]:
+    if not run["counts"]["succeeded"] or not _measures(runs.definition(db, run["id"])):
         return {}
     if is_put_off:
         return {"put_off": True}
@@ -76,6 +77,12 @@ def _found(db: Database, run: Json, is_put_off: bool) -> Json:
         return {"error": str(refusal)}
     panels, hidden = findings.panels(found)
     return {"panels": panels, "hidden": hidden, "omitted_items": found["omitted_items"]}
+
+
+def _measures(definition: Definition) -> bool:
+    """If not, all that there is to show is each item's time, and the table of items has that."""
+    sweep = definition.sweep
+    return bool(definition.measures or sweep.metrics or sweep.parser or sweep.objective)
 
 
 def _failures(call: Call, run: int, saved: bool) -> list[Json]:
@@ -111,23 +118,28 @@ def _listing(call: Call, run: Json, saved: bool) -> Json:
         raise Refused(f"phase: there is no phase {phase!r}; {suggestion(phase, PHASES)}")
     after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
     rows = [r for r in items.page(db, run["id"], after, limit + 1, phase) if r["idx"] in span]
+    if saved and len(rows) > limit:
+        failed = items.page(db, run["id"], -1, limit, "failed")
+        rows = failed + [row for row in rows if row["state"] != "failed"]
     unmade = "cancelled" if run["phase"] in FINAL_PHASES else "queued"
     return {
         "map": item_map(db, run["id"], span, unmade),
         "zoom": {"first": span[0], "last": span[-1]} if len(span) < total else {},
         "phase": phase,
         "rows": items.views(db, run["id"], rows[:limit]),
-        "has_more": len(rows) > limit,
+        "has_more": total > limit if saved else len(rows) > limit,
         "is_continued": after >= first,
     }
 
 
-def _steps(db: Database, row: Row) -> list[Json]:
+def _steps(call: Call, row: Row, saved: bool) -> list[Json]:
     builds = Progress.model_validate_json(row["progress"]).builds
     indexes = [step_index(n, step) for n in range(len(builds)) for step in ("setup", "teardown")]
-    tried = attempts.views(db, row["id"], indexes)
-    return [
-        tried[index][-1] | {"build": builds[step_at(index)[0]].name, "step": step_at(index)[1]}
-        for index in indexes
-        if index in tried
-    ]
+    tried = attempts.views(call.db, row["id"], indexes)
+    steps = []
+    for index in filter(tried.__contains__, indexes):
+        attempt, (build, step) = tried[index][-1], step_at(index)
+        has_failed = attempt["outcome"] not in (None, "succeeded", "cancelled")
+        tail = _log_tail(call, row["id"], index, saved) if has_failed else ""
+        steps.append(attempt | {"build": builds[build].name, "step": step, "tail": tail})
+    return steps

@@ -46,7 +46,9 @@ function carryOver(old, fresh) {
     ?.focus({ preventScroll: true });
 }
 
-function swapIn(page) {
+const holdsSelection = (part) => !getSelection().isCollapsed && getSelection().containsNode(part, true);
+
+function swapIn(page, moreWillCome) {
   const parts = [...page.querySelector("main").children];
   for (const old of [...main.children]) {
     if (!parts.some((part) => part.id === old.id)) old.remove();
@@ -55,6 +57,8 @@ function swapIn(page) {
     const old = document.getElementById(part.id);
     const served = identity(part);
     if (old && asServed.get(old) === served) return;
+    // Text that someone is about to copy must not vanish under the pointer.
+    if (old && moreWillCome && holdsSelection(old)) return;
     if (old) carryOver(old, part);
     else main.insertBefore(part, main.children[place] ?? null);
     adopt(part, served);
@@ -71,16 +75,14 @@ async function keepCurrent() {
   while ("live" in wants || "putOff" in wants) {
     if ("putOff" in wants) query.set("results", "1");
     // A page that is slow to make is asked for less often, so watching never loads the daemon.
-    if ("live" in wants || !stale.hidden) await sleep(Math.max(Number(wants.live) || 2, cost * 10));
+    if ("live" in wants || !stale.hidden) await sleep(Math.max(Number(wants.live) || 2, cost * 4));
     await inView();
     try {
       const began = performance.now();
       const page = parse(await (await get(`${address}?${query}`)).text());
-      cost = Math.min((performance.now() - began) / 1000, 6);
-      // Text that is being selected must not vanish under the pointer.
-      if (!getSelection().isCollapsed && "live" in wants) continue;
-      swapIn(page);
+      cost = Math.min((performance.now() - began) / 1000, 10);
       wants = page.querySelector("main").dataset;
+      swapIn(page, "live" in wants);
       updated = new Date();
       stale.hidden = true;
     } catch (error) {

@@ -1,0 +1,66 @@
+"""How long a large run's page takes to appear in Chromium, beside a 1,000-item run's.
+
+Both runs are real and measure a metric, and one item in 97 fails.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.support.browser import chromium
+from tests.support.daemon import Daemon
+from tests.support.servers import free_port
+
+BASELINE_ITEMS = 1000
+SWEEP = """
+command = ["sh", "-c", "echo size=$n; exit $((n %% 97 == 0))"]
+min_successes = 1
+matrix.n = { range = [1, %d] }
+metrics.size = { regex = 'size=(.*)', unit = "bytes", better = "lower" }
+"""
+
+
+def load(browser, url: str) -> tuple[float, float, float, int]:
+    """Seconds until the reply, until it is painted and until results show; and its bytes."""
+    with browser.new_page() as page:
+        start = time.perf_counter()
+        reply = page.goto(url)
+        page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+        painted = time.perf_counter() - start
+        assert page.locator(".map a.bad").count()
+        page.wait_for_selector(".whisker", timeout=600_000)
+        whole = time.perf_counter() - start
+        return reply.request.timing["responseEnd"] / 1000, painted, whole, len(reply.body())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--items", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments, address = parser.parse_args(), f"127.0.0.1:{free_port()}"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Daemon(folder, f"http.listen = '{address}'").start() as daemon,
+        chromium() as browser,
+    ):
+        sizes = (BASELINE_ITEMS, arguments.items)
+        runs = [daemon.wait(daemon.submit(SWEEP % size), seconds=7200)["id"] for size in sizes]
+        urls = [f"http://{address}/runs/{run}" for run in runs]
+        load(browser, urls[0])  # the first page compiles the templates
+        rounds = [[load(browser, url) for url in urls] for _ in range(arguments.repeats)]
+    small, large = (
+        [statistics.median(figures) for figures in zip(*loads, strict=True)]
+        for loads in zip(*rounds, strict=True)
+    )
+    print(f"{'':20}{BASELINE_ITEMS:>10,}{arguments.items:>10,} items")
+    names = ("reply, s", "map painted, s", "results shown, s", "page, kB")
+    for name, scale, few, many in zip(names, (1, 1, 1, 1000), small, large, strict=True):
+        print(f"{name:20}{few / scale:10.2f}{many / scale:10.2f}  {many / few:.1f}x")
+
+
+if __name__ == "__main__":
+    main()
