@@ -105,7 +105,7 @@ def test_failures_are_not_cached_and_a_retried_success_is(daemon):
         retry.failed = 1
         matrix.n = [1, 2, 3]
     """
-    daemon.run(sweep)
+    assert daemon.run(sweep)["flaky"] == 1
     assert ran(daemon) == ["1", "2", "2", "3", "3"]
     assert daemon.run(sweep)["counts"]["cached"] == 2
     assert ran(daemon) == ["3", "3"]

@@ -22,7 +22,9 @@ TAIL_BYTES = 4096
 def tally(run: Json) -> str:
     counts = run["counts"]
     words = [f"{counts['succeeded']} of {counts['total']} succeeded"]
-    words[0] += f" ({counts['cached']} cached)" * bool(counts["cached"])
+    kinds = {"cached": counts["cached"], "after a retry": run["flaky"]}
+    if of_them := ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count):
+        words[0] += f" ({of_them})"
     words += [
         f"{counts[name]} {name}" for name in ("failed", "cancelled", "running") if counts[name]
     ]
@@ -50,7 +52,13 @@ def start(client: Client, route: str, body: Json | None = None) -> Json:
 
 
 def follow(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:
-    """Wait, showing progress, and then say how it ended. Returns the final record."""
+    ended = wait_out(client, run, cancel_on_interrupt=cancel_on_interrupt)
+    say_how_it_ended(client, ended)
+    return ended
+
+
+def wait_out(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:
+    """Wait, showing progress. Returns the final record."""
     try:
         run = _until_ended(client, run)
     except KeyboardInterrupt:
@@ -60,9 +68,8 @@ def follow(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:
             raise
         client.post(f"/runs/{run['id']}/cancel")
         note(f"cancelling run {run['id']}; press Ctrl-C again to stop waiting for that")
-        _report(client, _until_ended(client, run))
+        say_how_it_ended(client, _until_ended(client, run))
         raise
-    _report(client, run)
     return run
 
 
@@ -93,7 +100,8 @@ def _lines() -> Iterator[Callable[[Json], None]]:
     def show(run: Json) -> None:
         nonlocal last_line, last_reason, last_time
         line = "; ".join(filter(None, [f"run {run['id']}: {tally(run)}", run["reason"]]))
-        is_due = run["reason"] != last_reason or time.monotonic() - last_time > LINE_EVERY_SECONDS
+        is_news = run["reason"] not in ("", last_reason)
+        is_due = is_news or time.monotonic() - last_time > LINE_EVERY_SECONDS
         if is_due and line != last_line and run["phase"] not in FINAL_PHASES:
             note(line)
             last_line, last_reason, last_time = line, run["reason"], time.monotonic()
@@ -137,7 +145,7 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
         yield show
 
 
-def _report(client: Client, run: Json) -> None:
+def say_how_it_ended(client: Client, run: Json) -> None:
     for warning in run["warnings"]:
         note(f"warning: {warning}")
     if run["phase"] != "cancelled" and run["kind"] != "external":

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
+from sweepd.cli.answers import report_answer
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note
 from sweepd.cli.following import tally
@@ -132,8 +133,6 @@ def results(session: Session, run: str, style: str, limit: int | None) -> None:
     """Show statistics, and the best candidate for each workload."""
     record = session.client.get(f"/runs/{segment(run)}")
     if record["kind"] in ("compare", "bisect") and record["answer"]:
-        from sweepd.cli.answers import report_answer
-
         report_answer(session, record, style)
         return
     found = session.client.get(f"/runs/{record['id']}/results", limit=limit)

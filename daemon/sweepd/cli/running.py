@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
+from sweepd.cli.answers import report_answer
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, Status, command, note, submission, submission_options
-from sweepd.cli.following import follow, start, status_of
+from sweepd.cli.following import follow, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
 from sweepd.model.values import FINAL_PHASES, Json, label
@@ -57,19 +58,20 @@ def _detached(session: Session, started: Json) -> Status:
 
 
 def _see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
-    ended = follow(session.client, started, cancel_on_interrupt=is_mine)
-    if ended["kind"] in ("compare", "bisect"):
-        from sweepd.cli.answers import report_answer
-
-        return report_answer(session, ended)
+    if started["kind"] in ("compare", "bisect"):
+        return report_answer(session, follow(session.client, started, cancel_on_interrupt=is_mine))
+    ended = wait_out(session.client, started, cancel_on_interrupt=is_mine)
     if session.wants_json:
         session.show(ended, str)
     counts = ended["counts"]
-    if not counts["succeeded"]:
-        return Status.FAILED if counts["total"] else status_of(ended)
-    if ended["ranks"] or not session.wants_json:
-        return _report_results(session, ended) or status_of(ended)
-    return status_of(ended)
+    try:
+        if not counts["succeeded"]:
+            return Status.FAILED if counts["total"] else status_of(ended)
+        if ended["ranks"] or not session.wants_json:
+            return _report_results(session, ended) or status_of(ended)
+        return status_of(ended)
+    finally:
+        say_how_it_ended(session.client, ended)  # last, so that no table scrolls a failure away
 
 
 def _report_results(session: Session, run: Json) -> Status:

@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sweepd.engine import forming, rounds
 from sweepd.engine.core import Engine
@@ -32,7 +32,8 @@ class Dispatcher:
         self._by_run: Counter[int] = Counter()
         self._busy: set[str] = set()
         self._closed: set[str] = set()
-        self._locks: set[str] = set()
+        self._locks: dict[str, int] = {}
+        """For each lock that is held, the run that holds it."""
         for run in engine.runs.values():
             for batch in run.batches.values():
                 self._take(run, batch.claim, batch.slots_in_use, is_active=bool(batch.pending))
@@ -42,7 +43,7 @@ class Dispatcher:
     def _take(self, run: LiveRun, claim: Claim, slots: int, *, is_active: bool) -> None:
         self._in_use[claim.executor] += slots
         self._by_run[run.id] += slots
-        self._locks.update(claim.locks)
+        self._locks |= dict.fromkeys(claim.locks, run.id)
         if is_active:
             self._busy.add(claim.executor)
             if claim.exclusive:
@@ -97,8 +98,7 @@ class Dispatcher:
         if exclusive and backend.name in self._busy:
             self._closed.add(backend.name)  # or it would never be empty
             return
-        if held := self._locks.intersection(form.limits.locks):
-            run.held_back = f"waiting for the lock {min(held)}"
+        if self._is_locked_out(run, form.limits.locks):
             return
         alone = exclusive or run.sweep.locks or run.sweep.pause
         share = free if slots is None else math.ceil(free / rivals)
@@ -114,6 +114,12 @@ class Dispatcher:
             self._take(run, claim, claim.width, is_active=True)
             run.last_dispatch = time.monotonic()
             run.paused_until = run.last_dispatch + run.sweep.pause
+
+    def _is_locked_out(self, run: LiveRun, names: Sequence[str]) -> bool:
+        held = next((name for name in names if name in self._locks), None)
+        if held is not None and self._locks[held] != run.id:
+            run.held_back = f"waiting for the lock {held}, which run {self._locks[held]} holds"
+        return held is not None
 
     def _job_count(self, run: LiveRun, form: Form, width: int, is_shared: bool) -> int:
         if not form.limits.throttles or run.sweep.locks or run.sweep.pause:
@@ -187,8 +193,7 @@ class Dispatcher:
             fits = (
                 not run.recipe.varies_in_shape or self._form(run, row).variation == form.variation
             )
-            if held := self._locks.intersection(self._locks_of(run, row)):
-                fits, run.held_back = False, f"waiting for the lock {min(held)}"
+            fits = fits and not self._is_locked_out(run, self._locks_of(run, row))
             if fits and form.limits.learns_pins:
                 point = forming.point_of(row)
                 if point in learning and cache.learnt_pins(self._engine.db, run.id, point) is None:

@@ -43,7 +43,7 @@ def _sum_up(engine: Engine, run: LiveRun, ending: Ending) -> tuple[Ending, Json,
     builds.remove_run_folder(engine, run)
     db, counts, reason = engine.reader(), run.counts, ending.reason
     if counts.failed:
-        reason = reason or f"{counts.succeeded} of {counts.total} items succeeded"
+        reason = reason or f"{counts.failed} of {counts.total} items failed, which is allowed"
         reason += ": " + describe_failures(group_failures(items.failures(db, run.id)))
     fields: Json = {"reason": reason}
     if ending.phase == "failed":

@@ -123,6 +123,7 @@ class Recorder:
                 "succeeded", "", None, False, result.metrics, result.output, *attempt
             )
             self._pass_on(task, seen, result)
+            run.progress.flaky += task.attempt > 0
         elif result.outcome == "cancelled" or (
             stop == "cancelled" and self._may_retry(task, result)
         ):

@@ -131,9 +131,7 @@ def view(row: Row) -> Json:
         "counts": Counts(**json.loads(row["counts"])).to_json(),
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
-        "ranks": progress["ranks"],
-        "warnings": progress["warnings"],
-        "answer": progress["answer"],
+        **{name: progress[name] for name in ("ranks", "flaky", "warnings", "answer")},
         **record,
     }
     if row["kind"] == "external":
