@@ -59,19 +59,19 @@ def main():
     groups = real_noise(arguments.series) if arguments.series else simulated_noise(rng)
     every = groups["quiet"] + groups["noisy"]
 
-    def average(measure, detect, noises, repeats=arguments.repeats):
+    def average(measure, detect, noises, repeats):
         return np.mean([measure(detect, noise, rng) for noise in noises for _ in range(repeats)])
 
     peers = [otava] if importlib.util.find_spec("otava") else []
     for detect in (sweepd, five_percent_worse_than_before, *peers):
-        replays = max(1, arguments.repeats // 10)
+        # Otava takes far longer over a series, so it gets fewer of them.
+        repeats = max(1, arguments.repeats // (10 if detect is otava else 1))
+        once = 1000 * average(false_alarms, detect, every, repeats)
+        rerun = 1000 * average(false_alarms_as_points_arrive, detect, every, repeats // 10 or 1)
+        quiet, noisy = (average(finds_step, detect, noises, repeats) for noises in groups.values())
         print(
-            f"{detect.__name__}: false alarms per 1,000 shuffled points "
-            f"{1000 * average(false_alarms, detect, every):.2f}, or "
-            f"{1000 * average(false_alarms_as_points_arrive, detect, every, replays):.2f} when "
-            f"rerun after each; recall of a 5% step "
-            f"{average(finds_step, detect, groups['quiet']):.2f} quiet, "
-            f"{average(finds_step, detect, groups['noisy']):.2f} noisy"
+            f"{detect.__name__}: false alarms per 1,000 shuffled points {once:.2f}, or {rerun:.2f} "
+            f"when rerun after each; recall of a 5% step {quiet:.2f} quiet, {noisy:.2f} noisy"
         )
 
 

@@ -154,6 +154,30 @@ def test_workloads_beyond_the_limit_are_counted():
     assert found["omitted_items"] == 4
 
 
+def test_a_workload_with_too_many_candidates_names_no_best(monkeypatch):
+    monkeypatch.setattr("sweepd.analysis.tally.MAX_POINTS", 3)
+    found = results([sample({"c": c}, 9 - c) for c in range(5)])
+    assert (found["workloads"][0]["best"], found["omitted_items"]) == (None, 2)
+
+
+def test_one_run_far_behind_a_noisy_leader_is_no_tie():
+    assert ranked(a=[20, 30, 40, 25, 35, 30] * 3, b=[130]) == ("a", [])
+
+
+def test_an_interval_of_times_does_not_reach_below_zero():
+    assert summarise([1, 2])["low"] > 0 > summarise([-1, 2])["low"]
+
+
+def test_a_noisy_candidate_far_behind_is_no_tie():
+    assert ranked(a=[6564, 6815, 7394], b=[128000, 99902, 227556]) == ("a", [])
+
+
+def test_metrics_that_the_sweep_names_come_first():
+    samples = [sample({}, [seconds(1, "a"), seconds(1, "b"), seconds(1, "p99")])]
+    (candidate,) = results(samples, objective="a", declared=["p99"])["workloads"][0]["candidates"]
+    assert [each["name"] for each in candidate["metrics"]] == ["p99", "a", "b"]
+
+
 def test_a_tuned_score_comes_from_fresh_runs_that_keep_the_constraints():
     def run(x, time, p99, role):
         return sample({"x": x}, [seconds(time), seconds(p99, "p99")], role=role)

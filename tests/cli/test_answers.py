@@ -174,6 +174,9 @@ def test_tuning_resumes_after_a_crash_as_if_nothing_had_happened(daemon):
     (workload,) = daemon.get(f"/runs/{run}/results")["workloads"]
     assert (workload["best"], workload["trials"]) == ({"x": 4}, 12)
     assert [(c["median"], c["samples"]) for c in workload["candidates"]] == [(10, 2), (11, 2)]
+    rows = csv.DictReader(io.StringIO(daemon.cli("results", run, "--format", "csv").stdout))
+    trials = {row["x"]: row["cost.median"] for row in rows if row["standing"] == "trial"}
+    assert (len(trials), trials["6"], trials["5"]) == (12, "14.0", "")
     assert "Best after 12 trials: x=4" in daemon.cli("results", run).stdout
 
 

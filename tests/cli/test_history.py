@@ -136,10 +136,10 @@ def test_history_follows_a_reparse(shared):
 
 
 def test_creep_is_reported_against_the_reference(shared):
-    load(shared, "creep", numbered(*(round(100 * 1.01**n, 2) for n in range(15))))
+    load(shared, "creep", numbered(*(100 + n for n in range(15))))
     (change,) = shared.get("/sweeps/creep/changes")
     assert change["verdict"] == "worse"
-    assert "+14.9% since b0" in shared.cli("history", "creep").stdout
+    assert "+14.0% since b0" in shared.cli("history", "creep").stdout
 
 
 def test_import_takes_a_spreadsheet_whole_or_not_at_all(shared):
@@ -149,6 +149,7 @@ def test_import_takes_a_spreadsheet_whole_or_not_at_all(shared):
     assert "line 5: unit is bytes" in shared.cli("import", "old", file, status=2).stderr
     assert shared.http.get("/sweeps/old/history").status_code == 404
     file.write_text(good)
+    assert "name: use 1 to 100" in shared.cli("import", "x" * 101, file, status=2).stderr
     for _ in range(2):
         assert shared.json("import", "old", file)["values"] == 2
     exported = shared.cli("history", "old", "--format", "csv").stdout

@@ -35,8 +35,8 @@ def test_the_table_puts_the_best_first_and_names_it():
     samples = [sample({"file": "a", "level": k}, v) for k, values in runs.items() for v in values]
     assert format_results(results(samples), "table").splitlines() == [
         "file  level  wall_time       95% interval  samples",
-        "a     6         110 ms  85.2 ms to 135 ms        3  best",
-        "a     1         510 ms   485 ms to 535 ms        3",
+        "a     6         110 ms  87.5 ms to 138 ms        3  best",
+        "a     1         510 ms   486 ms to 535 ms        3",
         "a     9         200 ms                  -        1  1 failed",
         "",
         "Best for file=a: level=6 (lower wall_time is better)",

@@ -1,5 +1,6 @@
 """`bisect`: show that the ends differ, close in on the step, and confirm it against its parent."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
@@ -37,6 +38,13 @@ class BisectStrategy:
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         every = list(samples)
+        plan = self._plan(number, every)
+        if isinstance(plan, Conclusion) and any(sample.phase == "failed" for sample in every):
+            # The engine lists failed items after the reason, where they must not seem its subject.
+            return dataclasses.replace(plan, reason=f"{plan.reason}; on the way, some items failed")
+        return plan
+
+    def _plan(self, number: int, every: Sequence[Sample]) -> Round | Conclusion:
         probes = [sample for sample in every if sample.role == PROBE]
         evidence = Evidence((s for s in every if s.role != PROBE), self.ends.goal, self.ends.gates)
         changed = [each for each in evidence.judged if each.verdict in ("worse", "better")]
@@ -148,7 +156,9 @@ class _Search:
         )
         suspects = list(self.commits[earlier + 1 : later + 1])
         if len(suspects) == 1:
-            return Conclusion(answer | {"culprit": suspects[0]}, reason=f"culprit: {suspects[0]}")
+            return Conclusion(
+                answer | {"culprit": suspects[0]}, reason=f"the culprit is {suspects[0]}"
+            )
         reason = f"no culprit: it is one of {len(suspects)} commits, of which only the last runs"
         return Conclusion(answer | {"suspects": suspects}, reason=reason)
 

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.ranking import Costs, magnitude, pooled_noise, tied_with, without_spikes
+from sweepd.analysis.ranking import Costs, on_log_scale, pooled_noise, steady_means, tied_with
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
-from sweepd.analysis.summary import mean
 from sweepd.analysis.tally import RACE, Tallies
 from sweepd.model.sample import Conclusion, Round, Sample
 from sweepd.model.values import Params
@@ -70,8 +69,9 @@ def allocate(candidates: Sequence[Costs], size: int, left: int) -> list[int]:
     extra = [0] * len(candidates)
     if not candidates or left <= 0:
         return extra
-    steady = without_spikes(candidates)
-    order = sorted(range(len(candidates)), key=lambda at: mean(steady[at]))
+    candidates = on_log_scale(candidates)
+    means = steady_means(candidates)
+    order = sorted(range(len(candidates)), key=means.__getitem__)
     leader, (noise, freedom) = order[0], pooled_noise(candidates)
     if not freedom:
         # Nothing is known of the noise yet; the front of the field would be rerun in any case.
@@ -83,13 +83,12 @@ def allocate(candidates: Sequence[Costs], size: int, left: int) -> list[int]:
         for at in [leader, *rivals][:left]:
             extra[at] = int(len(candidates[at]) < _FEWEST_FOR_A_WINNER)
         return extra
-    means, scale = [mean(costs) for costs in steady], magnitude(candidates[leader]) or 1
 
     def runs(at: int) -> int:
         return len(candidates[at]) + extra[at]
 
     def lag(at: int) -> tuple[float, int]:
-        gap = (means[at] - means[leader]) / scale
+        gap = means[at] - means[leader]
         # The allowance keeps one unlucky run from putting a candidate out for good.
         hope = noise / runs(at)
         return (gap - hope) / math.sqrt(1 / runs(at) + 1 / runs(leader)), runs(at)

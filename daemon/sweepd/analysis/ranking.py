@@ -17,6 +17,15 @@ _FEWEST_FOR_OWN_NOISE = 3
 _CLIP_AT_SIGMAS = 3.0
 
 
+def on_log_scale(candidates: Sequence[Costs]) -> Sequence[Costs]:
+    """Noise grows with the level, and logs even that out. Around zero there are none to take."""
+    every = list(itertools.chain(*candidates))
+    sign = 1 if min(every) > 0 else -1 if max(every) < 0 else 0
+    if not sign:
+        return candidates
+    return [[sign * math.log(sign * cost) for cost in costs] for costs in candidates]
+
+
 def tied_with(leader: int, candidates: Sequence[Costs], strictness: float = 1) -> list[int]:
     """The positions of the candidates that are not shown to be behind the leader."""
     if len(candidates) == 1:
@@ -33,36 +42,25 @@ def tied_with(leader: int, candidates: Sequence[Costs], strictness: float = 1) -
 
 
 def pooled_noise(candidates: Sequence[Costs]) -> tuple[float, int]:
-    """The relative standard deviation over all candidates, and its degrees of freedom."""
-    squares, freedom = 0.0, 0
-    for costs in candidates:
-        if len(costs) > 1:
-            squares += (len(costs) - 1) * (deviation(costs) / (magnitude(costs) or 1)) ** 2
-            freedom += len(costs) - 1
-    return (math.sqrt(squares / freedom) if freedom else 0.0), freedom
+    """The standard deviation within candidates, and its degrees of freedom."""
+    repeated = [costs for costs in candidates if len(costs) > 1]
+    freedom = sum(len(costs) - 1 for costs in repeated)
+    shares = (deviation(costs) * math.sqrt((len(costs) - 1) / freedom) for costs in repeated)
+    return math.hypot(*shares), freedom
 
 
-def magnitude(costs: Costs) -> float:
-    return mean([abs(cost) for cost in costs])
+def steady_means(candidates: Sequence[Costs]) -> list[float]:
+    """Far-out values are first pulled in, so that a mean is both precise and safe."""
+    steps = [after - before for costs in candidates for before, after in itertools.pairwise(costs)]
+    reach = _CLIP_AT_SIGMAS * robust_deviation(steps) / math.sqrt(2) if steps else 0.0
 
-
-def without_spikes(candidates: Sequence[Costs]) -> list[Costs]:
-    """Pull far-out values in towards their median, so that a mean is both precise and safe."""
-    steps = [
-        (after - before) / (abs(after) + abs(before) or 1) * math.sqrt(2)
-        for costs in candidates
-        for before, after in itertools.pairwise(costs)
-    ]
-    reach = _CLIP_AT_SIGMAS * robust_deviation(steps) if steps else 0.0
-
-    def clipped(costs: Costs) -> Costs:
+    def steady(costs: Costs) -> float:
+        if len(costs) < _FEWEST_FOR_OWN_NOISE or not reach:
+            return mean(costs)
         centre = median(costs)
-        margin = reach * abs(centre)
-        if len(costs) < _FEWEST_FOR_OWN_NOISE or not margin:
-            return costs
-        return [min(max(cost, centre - margin), centre + margin) for cost in costs]
+        return mean([min(max(cost, centre - reach), centre + reach) for cost in costs])
 
-    return [clipped(costs) for costs in candidates]
+    return [steady(costs) for costs in candidates]
 
 
 def _welch_p(ahead: Costs, behind: Costs, pooled: tuple[float, int]) -> float:
@@ -71,10 +69,9 @@ def _welch_p(ahead: Costs, behind: Costs, pooled: tuple[float, int]) -> float:
         return 1.0
     errors = []
     for costs in (ahead, behind):
-        if len(costs) < _FEWEST_FOR_OWN_NOISE:
-            errors.append((pooled[0] * magnitude(costs) / math.sqrt(len(costs)), pooled[1]))
-        else:
-            errors.append((deviation(costs) / math.sqrt(len(costs)), len(costs) - 1))
+        has_own = len(costs) >= _FEWEST_FOR_OWN_NOISE
+        noise, degrees = (deviation(costs), len(costs) - 1) if has_own else pooled
+        errors.append((noise / math.sqrt(len(costs)), degrees))
     gap, error = mean(behind) - mean(ahead), math.hypot(errors[0][0], errors[1][0])
     if not error:
         return 0.0 if gap > 0 else 1.0

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sweepd.analysis.objective import Goal, MetricKey, metric_title
-from sweepd.analysis.ranking import tied_with, without_spikes
+from sweepd.analysis.ranking import on_log_scale, steady_means, tied_with
 from sweepd.analysis.summary import mean, median, summarise
 from sweepd.analysis.tally import (
     BASE,
     HEAD,
+    MAX_POINTS,
     PROBE,
     RACE,
     TRIAL,
@@ -17,12 +18,12 @@ from sweepd.analysis.tally import (
     broken_constraints,
 )
 from sweepd.model.metric import Metric
+from sweepd.model.metric_rules import Selector
 from sweepd.model.sample import Sample
 from sweepd.model.search import Bounds, Tune
 from sweepd.model.values import Json
 
-MAX_POINTS = 25_000
-"""Beyond this many, further workloads are counted and left out, so that memory stays bounded."""
+__all__ = ["MAX_POINTS", "build_results"]
 
 _BUILD_ROLES = (BASE, HEAD, PROBE)
 
@@ -39,6 +40,7 @@ def build_results(
 ) -> Json:
     """Recompute everything from `samples`. `tune` brings the constraints and the baseline."""
     tallies = Tallies(samples, workload_names, Goal(objective, declared), max_points)
+    named = [Selector.parse(name).name for name in (tune.constraints if tune else ())] + [*declared]
     workloads, kinds = [], {}
     for workload in tallies:
         builds_differ = any(role in _BUILD_ROLES for _, _, role in workload.tallies)
@@ -47,6 +49,8 @@ def build_results(
         ):
             kinds[example.name, example.unit] = example
         workloads.append(_describe(workload, tallies.seen, example, tune))
+        if named:
+            _put_first(named, workloads[-1])
     alike = next(iter(kinds.values())) if len(kinds) == 1 else None
     return {
         "objective": objective or (alike.name if alike else None),
@@ -57,6 +61,12 @@ def build_results(
     }
 
 
+def _put_first(names: Sequence[str], workload: Json) -> None:
+    """A table has room for few metrics, and those that the sweep names matter most."""
+    for candidate in workload["candidates"]:
+        candidate["metrics"].sort(key=lambda each: each["name"] not in names)
+
+
 def _describe(
     workload: Workload,
     seen: Mapping[MetricKey, Metric],
@@ -64,7 +74,7 @@ def _describe(
     tune: Tune | None,
 ) -> Json:
     constraints = tune.constraints if tune else {}
-    metrics = workload.metrics(seen) if constraints else []
+    metrics = workload.metrics(seen) if tune else []
     # A trial was picked for looking good, so its own figure flatters it and never ranks.
     tallies = [tally for tally in workload.tallies.values() if tally.role != TRIAL]
     entries = [_candidate(tally, seen) for tally in tallies]
@@ -80,7 +90,7 @@ def _describe(
         "tied": [],
         "candidates": entries,
     }
-    if objective:
+    if objective and workload.is_whole:
         contenders = [
             (tally, entry)
             for tally, entry in zip(tallies, entries, strict=True)
@@ -128,15 +138,16 @@ def _rank(contenders: Sequence[tuple[Tally, Json]]) -> Json:
         entry["rank"] = 1
         return {"best": tally.params}
     costs = [tally.costs for tally, _ in contenders]
+    logs = on_log_scale(costs)
     if contenders[0][0].role == RACE:
         # A race has no runs to spare, and a median would waste a third of them.
-        scores = [(mean(each), median(each)) for each in without_spikes(costs)]
+        scores = [(each, 0.0) for each in steady_means(logs)]
     else:
         scores = [(median(each), mean(each)) for each in costs]
     order = sorted(range(len(costs)), key=scores.__getitem__)
     for rank, position in enumerate(order, 1):
         contenders[position][1]["rank"] = rank
-    tied = set(tied_with(order[0], costs))
+    tied = set(tied_with(order[0], logs))
     return {
         "best": contenders[order[0]][0].params,
         "tied": [contenders[position][0].params for position in order if position in tied],
@@ -162,6 +173,7 @@ def _progress(
                 "trial": number,
                 "params": trial.params,
                 "value": value,
+                "medians": {metric_title(m): median(trial.of(m)) for m in metrics if trial.of(m)},
                 "failed": trial.failed,
                 "violates": violates,
                 "best_so_far": best,

@@ -9,7 +9,7 @@ from sweepd.model.values import Json
 # Student's t at 97.5% for samples too small to have a distribution-free interval, by size.
 _T_BY_SIZE = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 _MAD_TO_SIGMA = 1.4826
-_LARGEST = sys.float_info.max
+_LARGEST, _LARGEST_LOG = sys.float_info.max, 709.0
 
 
 def median(values: Sequence[float]) -> float:
@@ -57,8 +57,7 @@ def summarise(values: Sequence[float]) -> Json:
         centre, average, spread = _middle(ordered), mean(ordered), deviation(ordered)
         least, most = ordered[0], ordered[-1]
         if count in _T_BY_SIZE:
-            margin = _T_BY_SIZE[count] * spread / math.sqrt(count)
-            low, high = max(average - margin, -_LARGEST), min(average + margin, _LARGEST)
+            low, high = _t_interval(ordered)
         else:
             outside = _points_outside_interval(count)
             low, high = ordered[outside], ordered[-1 - outside]
@@ -72,6 +71,17 @@ def summarise(values: Sequence[float]) -> Json:
         "min": least,
         "max": most,
     }
+
+
+def _t_interval(ordered: Sequence[float]) -> tuple[float, float]:
+    """In logs if all are positive, since a time's noise is relative and none lies below zero."""
+    in_logs = 0 < ordered[0] < ordered[-1]
+    values = [math.log(value) for value in ordered] if in_logs else ordered
+    centre = mean(values)
+    margin = _T_BY_SIZE[len(values)] * deviation(values) / math.sqrt(len(values))
+    if in_logs:
+        return math.exp(centre - margin), math.exp(min(centre + margin, _LARGEST_LOG))
+    return max(centre - margin, -_LARGEST), min(centre + margin, _LARGEST)
 
 
 def _points_outside_interval(count: int) -> int:

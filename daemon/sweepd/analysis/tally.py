@@ -12,6 +12,9 @@ from sweepd.model.sample import Sample
 from sweepd.model.search import Bounds
 from sweepd.model.values import Params
 
+MAX_POINTS = 25_000
+"""Beyond this many, further points are counted and left out, so that memory stays bounded."""
+
 RACE, TRIAL, LEADER = "race", "trial", "leader"
 BASE, HEAD, PROBE = "base", "head", "probe"
 """The marks that strategies leave in `Sample.role`."""
@@ -74,6 +77,8 @@ class Tally:
 class Workload:
     params: Params
     tallies: dict[tuple[str, str | None, str], Tally] = field(default_factory=dict)
+    is_whole: bool = True
+    """False if it has more candidates than could be kept."""
 
     def with_role(self, role: str) -> list[Tally]:
         return [tally for tally in self.tallies.values() if tally.role == role]
@@ -141,6 +146,10 @@ class Tallies:
             workload = self._workloads[name] = Workload(shared)
         tally = workload.tallies.get(key := (point_key(own), sample.build, sample.role))
         if tally is None:
+            if len(workload.tallies) >= MAX_POINTS:
+                self.omitted += 1
+                workload.is_whole = False
+                return
             tally = workload.tallies[key] = Tally(own, sample.build, sample.role)
             self._points += 1
         tally.add(sample, self.seen)

@@ -50,7 +50,9 @@ class TuneStrategy:
             return shuffled_blocks(blocks, shuffler(self.tune.seed, number))
         trials = sum(len(search.trials) for search in searches)
         failure = "; ".join(filter(None, (search.failure() for search in searches)))
-        return Conclusion({"trials": trials}, failure, f"{trials} trials")
+        failed = sum(trial.state == "failed" for search in searches for trial in search.trials)
+        reason = f"{trials} trials" + f", of which {failed} failed" * bool(failed)
+        return Conclusion({"trials": trials}, failure, reason)
 
 
 class _Search:

@@ -1,38 +1,33 @@
 """What `compare` and `bisect` found, for a terminal, a pull request or a spreadsheet."""
 
-import re
 from collections.abc import Iterator
 
+from sweepd.analysis.phrases import (
+    change_interval,
+    comparison_caveats,
+    comparison_entries,
+    percent,
+    quantity,
+    short,
+)
 from sweepd.cli.result_formats import (
     Style,
     page,
     param_cells,
     param_headings,
     param_names,
-    percent,
-    quantity,
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
 from sweepd.model.values import Json, label
 
 # A forge refuses a comment of more than about 65,000 characters.
 _MOST_ROWS = 200
-_ORDER = ["worse", "better", "missing", "added", "undecided", "same", "not judged"]
 _FIGURES = ["metric", "verdict", "unit", "base", "head", "change", "low", "high", "pairs"]
-
-
-def short(build: str) -> str:
-    return build[:12] if re.fullmatch(r"[0-9a-f]{40,64}", build) else build
 
 
 def format_comparison(answer: Json, style: Style) -> str:
     """In any style but JSON."""
-    entries = [
-        *answer["comparisons"],
-        *(each | {"verdict": "not judged"} for each in answer["others"]),
-        *(each | {"verdict": kind} for kind in ("added", "missing") for each in answer[kind]),
-    ]
-    entries.sort(key=lambda entry: _ORDER.index(entry["verdict"]))
+    entries = comparison_entries(answer)
     names = param_names(entry["params"] for entry in entries)
     if style == "csv":
         cells = ([*map(e["params"].get, names), *map(e.get, _FIGURES)] for e in entries)
@@ -44,7 +39,7 @@ def format_comparison(answer: Json, style: Style) -> str:
             entry["metric"],
             *(quantity(entry[side], entry["unit"]) for side in ("base", "head")),
             percent(entry["change"]),
-            _interval(entry),
+            change_interval(entry),
             str(entry["pairs"]),
             entry["verdict"],
         ]
@@ -52,33 +47,16 @@ def format_comparison(answer: Json, style: Style) -> str:
     ]
     notes = list(_comparison_notes(answer, len(entries) - len(rows)))
     body = page(style, header, rows, range(len(names) + 1, len(header) - 1), notes)
-    verdict = "failed" if answer.get("failure") else answer["verdict"]
+    verdict = "failed" if answer["failure"] else answer["verdict"]
     title = f"{short(answer['head'])} against {short(answer['base'])}: {verdict}"
     heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
     return f"{heading}\n\n{body}".rstrip()
 
 
-def _interval(entry: Json) -> str:
-    if entry["high"] is None:
-        return "-"
-    return f"{percent(entry['low'])} to {percent(entry['high'])}"
-
-
 def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:
     if hidden:
         yield f"{hidden} more rows are not shown; --format csv or json has them."
-    if answer.get("failure"):
-        yield answer["failure"]
-        return
-    if answer["failed_items"]:
-        yield f"{answer['failed_items']} items failed, and their pairs are left out."
-    if any(each["verdict"] == "undecided" for each in answer["comparisons"]):
-        yield (
-            "Undecided: the pairs ran out before the noise allowed a verdict. Raise "
-            "compare.max_pairs or the metric's min_effect, or use a quieter machine."
-        )
-    elif answer["verdict"] == "undecided":
-        yield "Undecided: the head no longer gives a metric that is judged."
+    yield from [answer["failure"]] if answer["failure"] else comparison_caveats(answer)
 
 
 def format_bisection(answer: Json) -> str:
@@ -100,4 +78,4 @@ def format_bisection(answer: Json) -> str:
 
 def _change_line(entry: Json) -> str:
     subject = " ".join(filter(None, [entry["metric"], label(entry["params"])]))
-    return f"{subject} {percent(entry['change'])} ({_interval(entry)}), {entry['verdict']}"
+    return f"{subject} {percent(entry['change'])} ({change_interval(entry)}), {entry['verdict']}"

@@ -6,7 +6,7 @@ import click
 
 from sweepd.cli.answer_formats import format_bisection, format_comparison
 from sweepd.cli.common import Session, Status, command, submission, submission_options
-from sweepd.cli.following import follow
+from sweepd.cli.following import follow, start
 from sweepd.cli.result_formats import STYLES, Style
 from sweepd.model.values import Json
 
@@ -54,7 +54,7 @@ def bisect(session: Session, **options: Any) -> Status:
 
 
 def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status:
-    started = session.client.post("/runs", submission(session, **options))
+    started = start(session.client, "/runs", submission(session, **options))
     if detach:
         session.show(started, lambda run: str(run["id"]))
         return Status.DONE

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from sweepd.cli.answer_formats import short
+from sweepd.analysis.phrases import percent, quantity, short
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import (
@@ -13,8 +13,6 @@ from sweepd.cli.result_formats import (
     page,
     param_headings,
     param_names,
-    percent,
-    quantity,
     statistic_cells,
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
@@ -59,7 +57,9 @@ def _subject(entry: Json) -> str:
 
 def _as_tables(found: Json, style: Style) -> str:
     every = found["series"]
-    shown = ([each for each in every if each["watched"]] or every)[:SERIES_TO_PRINT]
+    shown = ([each for each in every if each["judged"] or each["changes"]] or every)[
+        :SERIES_TO_PRINT
+    ]
     tables = [_series_table(series, style) for series in shown]
     if hidden := len(every) - len(shown):
         tables.append(f"{hidden} more series are not shown; see --metric, or --format csv.")

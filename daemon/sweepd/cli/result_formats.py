@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias, get_args
 
+from sweepd.analysis.phrases import interval, quantity, remarks, standing
 from sweepd.cli.sheets import csv_table, markdown_table, markdown_text, printable, text_table
 from sweepd.model.errors import Refused
-from sweepd.model.units import format_quantity
 from sweepd.model.values import Json, Params, as_text, label
 
 Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
@@ -44,14 +44,6 @@ def page(
     else:
         table, below = text_table(header, rows, set(right)), "\n".join(map(printable, notes))
     return "\n\n".join(filter(None, [table if rows else "", below]))
-
-
-def quantity(value: float | None, unit: str) -> str:
-    return "-" if value is None else format_quantity(value, unit)
-
-
-def percent(change: float | None) -> str:
-    return "-" if change is None else f"{change:+.1%}"
 
 
 def param_names(points: Iterable[Params]) -> list[str]:
@@ -102,7 +94,7 @@ def _ranked_table(results: Json, workloads: Sequence[Json]) -> _Table:
                 *param_cells(params, names),
                 *statistic_cells(candidate, unit),
                 *(medians.get(title, "-") for title in others),
-                _remarks(candidate, workload),
+                ", ".join(remarks(candidate, workload)),
             ]
         )
     figures = [results["objective"], "95% interval", "samples", *others]
@@ -115,20 +107,18 @@ def _metric_table(results: Json, workloads: Sequence[Json]) -> _Table:
     names = param_names(params for params, _, _ in points)
     rows = []
     for params, candidate, workload in points:
-        start, remarks = param_cells(params, names), _remarks(candidate, workload)
+        start, said = param_cells(params, names), ", ".join(remarks(candidate, workload))
         for metric in candidate["metrics"]:
             title = metric["metric"]
-            rows.append([*start, title, *statistic_cells(metric, metric["unit"]), remarks])
+            rows.append([*start, title, *statistic_cells(metric, metric["unit"]), said])
         if not candidate["metrics"]:
-            rows.append([*start, "-", *statistic_cells(candidate, ""), remarks])
+            rows.append([*start, "-", *statistic_cells(candidate, ""), said])
     header = [*names, "metric", "median", "95% interval", "samples", ""]
     return header, rows, range(len(names) + 1, len(names) + 4)
 
 
 def statistic_cells(summary: Json, unit: str) -> list[str]:
-    low, high = summary["low"], summary["high"]
-    interval = "-" if low is None else f"{quantity(low, unit)} to {quantity(high, unit)}"
-    return [quantity(summary["median"], unit), interval, str(summary["samples"])]
+    return [quantity(summary["median"], unit), interval(summary, unit), str(summary["samples"])]
 
 
 def _other_metrics(results: Json, candidates: Iterable[Json]) -> list[str]:
@@ -141,22 +131,6 @@ def _other_metrics(results: Json, candidates: Iterable[Json]) -> list[str]:
     built_in = ("wall_time", "cpu_time", "max_rss")
     ordered = sorted(titles, key=lambda title: built_in.index(title) if title in built_in else -1)
     return ordered[:_MOST_OTHER_METRICS]
-
-
-def _standing(candidate: Json, workload: Json) -> str:
-    # Ties are told by rank, because as parameters 1 and true would compare equal.
-    if candidate["rank"] == 1:
-        return "best"
-    is_tied = candidate["rank"] and label(candidate["params"]) in map(label, workload["tied"])
-    return "tied" if is_tied else ""
-
-
-def _remarks(candidate: Json, workload: Json) -> str:
-    remarks = [_standing(candidate, workload) if candidate["params"] else ""]
-    remarks += ["baseline" if candidate.get("baseline") else ""]
-    remarks += [f"violates {name}" for name in candidate.get("violates", ())]
-    remarks += [f"{candidate[kind]} {kind}" for kind in ("failed", "unfinished") if candidate[kind]]
-    return ", ".join(filter(None, remarks))
 
 
 def _notes(results: Json, shown: Sequence[Json]) -> Iterator[str]:
@@ -189,7 +163,7 @@ def _winner(results: Json, workload: Json) -> Iterator[str]:
 
 def _omission(results: Json) -> str:
     return (
-        f"{results['omitted_items']:,} items are left out, as the run has too many workloads "
+        f"{results['omitted_items']:,} items are left out, as the run has too many points "
         "to summarise; `sweepd items RUN --json` has every measurement."
     )
 
@@ -208,14 +182,14 @@ def _as_csv(results: Json) -> str:
     medians = [
         {each["metric"]: each["median"] for each in point["metrics"]} for _, point, _ in points
     ]
-    titles = list(dict.fromkeys(title for each in medians for title in each))
+    titles = param_names([*medians, *(trial["medians"] for _, trial in trials)])
     fixed = ["objective", "unit", *_STATISTICS, "failed", "cached", "rank", "standing"]
     records = [
-        (params, candidate | {"standing": _standing(candidate, workload)}, others)
+        (params, candidate | {"standing": standing(candidate, workload)}, others)
         for (params, candidate, workload), others in zip(points, medians, strict=True)
     ]
     records += [
-        (params, {"median": t["value"], "failed": t["failed"], "standing": "trial"}, {})
+        (params, {"median": t["value"], "failed": t["failed"], "standing": "trial"}, t["medians"])
         for params, t in trials
     ]
     rows = (

@@ -5,6 +5,7 @@ The `gather_` functions block, and so are for any thread but the engine's. `stor
 
 import bisect
 import dataclasses
+import json
 import logging
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -26,6 +27,7 @@ from sweepd.model.metric import Metric
 from sweepd.model.metric_rules import BUILT_IN_METRICS
 from sweepd.model.submission import Definition
 from sweepd.model.sweep import Sweep
+from sweepd.model.sweep_file import load_sweep
 from sweepd.model.tables import Table, Text
 from sweepd.model.units import usual_direction
 from sweepd.store import history, items, runs
@@ -83,6 +85,7 @@ def gather_run(engine: Engine, run: int) -> Intake | None:
                 labels=dict(metric.labels),
                 unit=metric.unit,
                 better=metric.better,
+                judged=metric.name in judged,
                 watched=matters and metric.better is not None,
                 min_effect=goal.min_effect(metric.name),
             )
@@ -114,7 +117,7 @@ def gather_import(
     engine: Engine, name: str, request: ImportRequest, known: tuple[Sweep, Path] | None
 ) -> Intake:
     """`known` is the sweep and its folder, if the daemon has met it."""
-    db, sweep = engine.reader(), known[0] if known else Sweep()
+    db, sweep = engine.reader(), known[0] if known else _blank_sweep(name)
     existing = {each.identity: each for each in history.all_series(db, name).values()}
     values: dict[tuple[str, str], list[float]] = {}
     agreed: dict[str, Series] = {}
@@ -145,6 +148,12 @@ def gather_import(
         repository.fetch()
         _place_on_branch(db, intake, repository)
     return intake
+
+
+def _blank_sweep(name: str) -> Sweep:
+    """This also refuses a name that no sweep could have."""
+    text = f"name = {json.dumps(name, ensure_ascii=False)}\ncommand = ['true']"
+    return load_sweep(text, "import", ()).sweep
 
 
 def _agreed(series: Series, row: Imported, file: str) -> Series:

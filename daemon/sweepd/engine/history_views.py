@@ -39,7 +39,8 @@ def history_view(db: Database, sweep: str, limit: int, metric: str | None = None
         _series_view(db, number, series, limit) | {"changes": changes.get(number, [])}
         for number, series in wanted.items()
     ]
-    return {"sweep": sweep, "limit": limit, "series": sorted(shown, key=lambda s: not s["watched"])}
+    shown.sort(key=lambda series: (not series["judged"], not series["watched"]))
+    return {"sweep": sweep, "limit": limit, "series": shown}
 
 
 def _is_named(series: Series, metric: str) -> bool:
@@ -54,6 +55,7 @@ def _series_view(db: Database, number: int, series: Series, limit: int) -> Json:
         change = relative_change(level, median(points[-1].values))
         reference = {"build": start.build, "median": level, "change": change}
     return _described(series) | {
+        "judged": series.judged,
         "watched": series.watched,
         "points": [{"build": p.build, "runs": p.runs, **summarise(p.values)} for p in points],
         "reference": reference,

@@ -22,6 +22,8 @@ class Series:
     unit: str
     """Empty for imported values that named none."""
     better: Better | None
+    judged: bool = True
+    """Whether it is the objective, or gated."""
     watched: bool
     """Whether changes are looked for."""
     min_effect: float
