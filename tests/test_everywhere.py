@@ -1,0 +1,116 @@
+"""One sweep file gives the same results, logs and outputs on every executor."""
+
+import json
+
+import pytest
+
+from tests.support.aws_batch.server import FakeBatch
+from tests.support.daemon import Daemon, wait_for
+from tests.support.kube.fixtures import cluster, kube
+from tests.support.minio import Minio
+from tests.support.swarming.server import Swarming
+
+__all__ = ["cluster", "kube"]
+
+pytestmark = pytest.mark.xdist_group("kube")
+
+EXECUTORS = ["local", "cluster", "aws", "farm"]
+WORDS = ["Q3 team's $5 (v2)", '-n "é" `id` $(HOME) ${ISOLATED_OUTDIR} Ref::x \\ *\n\tend ', "007"]
+INPUT_NAME = "data/it's a $file.bin"
+INPUT = bytes(range(256)) * 4
+SWEEP = r"""
+script = '''
+printf '[%s] [%s] [%s]\r\n' "$word" "$level" "$CFLAGS"
+echo "item $SWEEPD_INDEX of $SWEEPD_BUILD" | awk '{ print $2, $4 }' >&2
+mkdir "$SWEEPD_OUT/sub folder"
+cat "$file" > "$SWEEPD_OUT/sub folder/copy.bin"
+printf '{"level": "%s"}' "$level" > "$SWEEPD_OUT/output.json"
+[ "$word $level" != "007 3.10" ] || exit 7
+sh tools/score.sh
+'''
+inputs = ["tools", "${{ file }}"]
+outputs = ["sub folder/*.bin"]
+env.CFLAGS = "-O2 -g ${{ level }}"
+items_per_job = 4
+parallelism = 2
+cache = true
+steps = { before = "echo before", after = "echo after" }
+candidates.level = [3.10, 16777216]
+metrics.score = { regex = 'score: (\S+ ms)', better = "lower" }
+"""
+
+
+@pytest.fixture
+def daemon(kube, tmp_path):
+    with (
+        Minio(tmp_path / "minio") as minio,
+        FakeBatch(tmp_path / "aws", minio) as aws,
+        Swarming(tmp_path / "farm") as farm,
+    ):
+        tables = [
+            kube.config_toml("cluster", poll_interval=0.5),
+            aws.config_toml("aws"),
+            farm.config_toml("farm"),
+            minio.config(),
+        ]
+        with Daemon(tmp_path / "daemon", "".join(tables)).start() as daemon:
+            yield daemon
+            wait_for(lambda: not kube.leftovers(), "the cluster to be clean")
+
+
+def expected_item(index, word, level):
+    fails = (word, level) == ("007", "3.10")
+    score = "" if fails else f"score: {len(level)}000 ms\n"
+    log = f"before\n[{word}] [{level}] [-O2 -g {level}]\r\n{index} v1\n{score}after\n"
+    return {
+        "attempts": [("failed", 7) if fails else ("succeeded", 0)],
+        "score": [] if fails else [len(level)],
+        "log": log.encode(),
+        "files": {"sub folder/copy.bin": INPUT, "output.json": b'{"level": "%s"}' % level.encode()},
+    }
+
+
+def seen_items(daemon, run):
+    daemon.cli("outputs", run, f"outputs/{run}")
+    for item in daemon.items(run):
+        folder = daemon.folder / f"outputs/{run}/{item['index']}"
+        files = (path for path in folder.rglob("*") if path.is_file())
+        yield {
+            "attempts": [(each["outcome"], each["exit_code"]) for each in item["attempts"]],
+            "score": [each["value"] for each in item["metrics"] if each["name"] == "score"],
+            "log": daemon.item_log(run, item["index"]),
+            "files": {str(path.relative_to(folder)): path.read_bytes() for path in files},
+        }
+
+
+def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
+    def run(executor):
+        flags = ["--executor", executor, "--build", "v1"]
+        return daemon.json("run", "sweep.toml", *flags, status=1)
+
+    particulars = {"image": kube.image, "vars.file": INPUT_NAME, "matrix.word": WORDS}
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in particulars.items())
+    daemon.write("sweep.toml", SWEEP + "".join(lines))
+    daemon.write("tools/score.sh", 'echo "score: ${#level}000 ms"')
+    daemon.write(INPUT_NAME, "").write_bytes(INPUT)
+    points = [(word, level) for word in WORDS for level in ("3.10", "16777216")]
+    expected = [expected_item(index, *point) for index, point in enumerate(points)]
+
+    for executor in EXECUTORS:
+        record = run(executor)
+        assert (record["executor"], record["counts"]["cached"]) == (executor, 0)
+        assert list(seen_items(daemon, record["id"])) == expected, executor
+        outputs = [item["output"] for item in daemon.items(record["id"])]
+        assert outputs[:2] == [{"level": "3.10"}, {"level": "16777216"}], executor
+        workloads = daemon.get(f"/runs/{record['id']}/results")["workloads"]
+        ranked = {
+            workload["params"]["word"]: [(c["rank"], c["median"]) for c in workload["candidates"]]
+            for workload in workloads
+        }
+        assert ranked == {
+            **{word: [(1, 4), (2, 8)] for word in WORDS},
+            "007": [(None, None), (1, 8)],
+        }, executor
+        # AWS Batch cannot pin a tag outside ECR, so it must reuse nothing.
+        reusable = executor != "aws" or "@sha256:" in kube.image
+        assert run(executor)["counts"]["cached"] == (5 if reusable else 0), executor
