@@ -9,7 +9,7 @@ from sweepd.cli.answers import report_answer
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note
 from sweepd.cli.following import tally
-from sweepd.cli.result_formats import STYLES, format_results
+from sweepd.cli.result_formats import STYLES, Style, format_results
 from sweepd.cli.sheets import printable, text_table
 from sweepd.model.units import format_quantity
 from sweepd.model.values import FINAL_PHASES, PHASES, Json, label
@@ -129,7 +129,7 @@ def events(session: Session, run: str) -> None:
 @click.option(
     "--limit", type=click.IntRange(1, 10**6), metavar="N", help="Most points to describe."
 )
-def results(session: Session, run: str, style: str, limit: int | None) -> None:
+def results(session: Session, run: str, style: Style, limit: int | None) -> None:
     """Show statistics, and the best candidate for each workload."""
     record = session.client.get(f"/runs/{segment(run)}")
     if record["kind"] in ("compare", "bisect") and record["answer"]:
@@ -138,4 +138,4 @@ def results(session: Session, run: str, style: str, limit: int | None) -> None:
     found = session.client.get(f"/runs/{record['id']}/results", limit=limit)
     if record["phase"] != "succeeded":
         note(f"run {record['id']} is {record['phase']}: {tally(record)}")
-    click.echo(format_results(found, "json" if session.wants_json else style))  # type: ignore[arg-type]
+    click.echo(format_results(found, "json" if session.wants_json else style))

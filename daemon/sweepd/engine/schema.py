@@ -24,5 +24,5 @@ def sweep_schema() -> Json:
         for trigger in triggers[1:]:
             union |= trigger
         fields["triggers"] = (list[union], [])
-    schema: Json = create_model("Sweep", __base__=Sweep, **fields).model_json_schema()
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    whole = create_model("Sweep", __base__=Sweep, **fields)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **whole.model_json_schema()}

@@ -1,6 +1,7 @@
 """Everything that a plugin may import. These names keep working in every later release."""
 
 from sweepd.model.errors import NotFound, ParseError, Refused, TryLater
+from sweepd.model.log import Log
 from sweepd.model.masking import mask
 from sweepd.model.metric import Metric
 from sweepd.model.tables import Duration, Size, Table, Text
@@ -17,7 +18,7 @@ from sweepd.plugin._executor import (
     ProgressChannel,
 )
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
-from sweepd.plugin._parser import Figure, Log, Parser, quantity
+from sweepd.plugin._parser import Figure, Parser, quantity
 from sweepd.plugin._reporter import Gauge, Report, Reporter, ReporterType, ReportEvent
 from sweepd.plugin._secrets import HostSecret, check_secret_names
 from sweepd.plugin._storage import ObjectInfo, ObjectStore, Storage
