@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium
@@ -40,3 +42,9 @@ def test_an_unfinished_report_says_so_and_links_to_the_public_url(tmp_path):
     text = (tmp_path / "report.html").read_text()
     assert "saved before the run had ended" in text
     assert 'href="https://sweeps.example.org/sweeps/sweep"' in text
+
+
+def test_a_large_report_lists_the_failed_items_first(daemon):
+    daemon.run("command = ['test', '${{ n }}', '!=', '510']\nmatrix.n = { range = [0, 519] }")
+    listed = re.findall(r"<code>n=(\d+)</code>", daemon.get("/runs/1/report").decode())
+    assert listed == ["510", *map(str, range(499))]

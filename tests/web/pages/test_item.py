@@ -33,6 +33,8 @@ def test_a_log_is_followed_and_a_retry_is_not_spliced_on(page, site):
     assert download.value.path().read_text() == "kept\n"
     page.get_by_role("link", name="log", exact=True).first.click()
     expect(log).to_have_text("try 0 µs")
+    page.get_by_role("link", name=f"run {run}").click()
+    expect(page.locator(".facts div", has_text="Needed a retry")).to_contain_text("1 item")
 
 
 def test_a_long_log_shows_its_end_until_retention_takes_it(page, site):

@@ -15,7 +15,7 @@ from sweepd.web.pages.plots import order_axis, value_axis
         ([12_500, 31_000], "1/s", "10k/s|15k/s|20k/s|25k/s|30k/s|35k/s"),
         ([1e9, 4e9], "bits/s", "1 Gbit/s|2 Gbit/s|3 Gbit/s|4 Gbit/s"),
         ([3000, 7000], "eggs", "3,000 eggs|4,000 eggs|5,000 eggs|6,000 eggs|7,000 eggs"),
-        ([None], "count", "0|0.5|1"),
+        ([None], "count", "0|0.25|0.5|0.75|1"),
     ],
 )
 def test_ticks_are_round_in_the_unit_that_people_read(values, unit, ticks):

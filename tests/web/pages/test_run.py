@@ -39,7 +39,7 @@ def test_candidates_are_ranked_and_drawn_where_the_axis_says(page, site):
     expect(rows.locator("td:first-child")).to_have_text(
         ["ms=20 best", "ms=21 tied", "ms=60", "ms=5 2 failed"]
     )
-    expect(rows.first).to_contain_text("17.0 ms to 27.0 ms")
+    expect(rows.first).to_contain_text("17.5 ms to 27.5 ms")
     expect(page.locator("th.plot")).to_contain_text("cost, lower is better")
     for width in (1200, 360):
         page.set_viewport_size({"width": width, "height": 800})

@@ -3,6 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.servers import free_port
+
 pytestmark = pytest.mark.xdist_group("pages-sweep")
 
 COST = "metrics.cost = { regex = 'cost=(.*)', unit = 'seconds', better = 'lower' }\n"
@@ -60,3 +62,14 @@ def test_the_overview_goes_from_empty_to_busy_by_itself(page, new_site):
         page.get_by_role("link", name="yearly").click()
         expect(page.locator("#history")).to_contain_text("No history yet")
         expect(page.locator("#runs")).to_contain_text("No runs yet")
+
+
+def test_an_executor_that_cannot_be_reached_shows_as_failing(page, new_site):
+    farm = f"type = 'swarming'\npool = 'p'\nserver = 'http://127.0.0.1:{free_port()}'"
+    with new_site() as site:
+        site.configure(f"{site.config.read_text()}\n[executors.farm]\n{farm}")
+        site.start().submit("command = ['true']\nexecutor = 'farm'")
+        page.goto(site.url)
+        expect(page.locator("#executors tr", has_text="farm")).to_contain_text("failing")
+        expect(page.locator("#executors tr", has_text="local")).to_contain_text("no errors")
+        site.kill()  # a cancellation would wait for the backend

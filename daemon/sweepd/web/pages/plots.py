@@ -55,7 +55,7 @@ def value_axis(values: Iterable[float | None], unit: str, *, signed: bool = Fals
 
 def _round_step(least: float) -> float:
     power = 10.0 ** math.floor(math.log10(least))
-    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
+    return next(factor * power for factor in (1, 2, 2.5, 5, 10, 20) if factor * power >= least)
 
 
 def _tick_text(value: float, signed: bool) -> str:
