@@ -13,6 +13,7 @@ from tests.support.daemon import wait_for
 from tests.support.prometheus import Prometheus, promtool, samples
 from tests.support.servers import free_port
 from tests.support.service import Service
+from tests.support.swarming.server import Swarming
 
 ROOT = Path(__file__).parents[2]
 RANKED = """
@@ -78,6 +79,18 @@ def test_counts_follow_the_runs_and_outlive_a_restart(service):
     assert service.value("sweepd_sweep_last_run_failed") == 1
     assert service.value("sweepd_sweep_last_success_timestamp_seconds") == succeeded
     assert service.series("sweepd_result") == []
+
+
+def test_a_backend_that_fails_shows_as_down_until_a_call_succeeds(service, tmp_path):
+    with Swarming(tmp_path / "farm") as farm:
+        service.reload(farm.config_toml("farm"))
+        farm.inject("NewTask", *["bare 401"] * 1000)
+        run = service.submit('command = ["true"]\nexecutor = "farm"')
+        wait_for(lambda: service.value("sweepd_backend_up", executor="farm") == 0)
+        assert set(by("executor", service.series("sweepd_backend_errors_total"))) == {"farm"}
+        service.post(f"/runs/{run}/cancel")
+        service.wait(run)
+        assert service.value("sweepd_backend_up", executor="farm") == 1
 
 
 def test_series_do_not_grow_with_builds_and_go_with_their_sweep(service):

@@ -9,8 +9,6 @@ from typing import Any, Literal, TypeAlias
 from sweepd.model.tables import Table
 from sweepd.model.values import Json
 
-__all__ = ["Gauge", "Report", "ReportEvent", "Reporter", "ReporterType"]
-
 ReportEvent: TypeAlias = Literal["succeeded", "failed", "cancelled", "worse", "better", "removed"]
 """How a run ended; which way a sweep's results changed; that a sweep is gone."""
 

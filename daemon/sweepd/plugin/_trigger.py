@@ -10,8 +10,6 @@ from typing import Any
 from sweepd.model.tables import Table
 from sweepd.model.values import Json
 
-__all__ = ["Firing", "Trigger", "TriggerContext", "TriggerPoll", "TriggerType"]
-
 
 @dataclass(frozen=True)
 class Firing:
