@@ -23,7 +23,7 @@ def item_page(call: Call) -> Response:
     asked = None if call.text("attempt") is None else call.number("attempt")
     attempt = logs.item_log(call.engine, number, item["index"], asked, 0).attempt
     result = items.result_attempt(row)
-    logged = result if item["cached"] else (number, item["index"], attempt)
+    logged = result if item["cached"] else (number, int(item["index"]), attempt)
     log = files.named(db, *logged, files.LOG)
     query = f"attempt={attempt}" if item["attempts"] and not item["cached"] else ""
     outputs = [f for name, f in files.of_attempt(db, *result).items() if name != files.LOG]
