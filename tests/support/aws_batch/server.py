@@ -5,6 +5,7 @@ with Minio(tmp_path / "minio") as minio, FakeBatch(tmp_path / "batch", minio) as
 """
 
 import collections
+import contextlib
 import functools
 import json
 import random
@@ -177,14 +178,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status, reply):
         body = json.dumps(reply).encode()
-        try:
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-        except ConnectionError:  # tests kill both daemons and jobs
-            self.close_connection = True
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def handle(self):
+        # Tests kill both daemons and jobs.
+        with contextlib.suppress(ConnectionError):
+            super().handle()
 
     def log_message(self, *arguments):
         pass
