@@ -42,7 +42,8 @@ def ending(pod: Pod) -> JobEnd:
         return JobEnd("timed_out" if pod.started_at else "expired", trouble, code)
     if _OWN_STORAGE_LIMIT.search(trouble):
         return JobEnd("failed", f"{trouble} Write less, or raise the limit", code)
-    if _was_interrupted(pod):
+    # Exit 0 proves nothing here: many programs answer TERM with it.
+    if pod.deleted_early or pod.disruption:
         cause = f"evicted ({pod.disruption})" if pod.disruption else "deleted by someone else"
         return JobEnd("infra_failed", f"pod {pod.name} was {cause}")
     if trouble:
@@ -63,13 +64,6 @@ def ending(pod: Pod) -> JobEnd:
 def plain_exit(pod: Pod) -> JobEnd:
     code = pod.exit_code
     return JobEnd("failed", f"exit code {code}", code) if code else JobEnd("succeeded", "", 0)
-
-
-def _was_interrupted(pod: Pod) -> bool:
-    """Exit 0 proves nothing then: many programs answer TERM with it."""
-    if pod.deleted_at:
-        return pod.finished_at is None or pod.finished_at >= pod.deleted_at
-    return bool(pod.disruption)
 
 
 class StartWatch:

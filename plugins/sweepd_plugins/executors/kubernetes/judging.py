@@ -38,7 +38,7 @@ def verdict(reading: Reading, pods: Sequence[Pod]) -> JobEnd | None:
         pod, end = failed
         if end.outcome == "out_of_memory" or pod.disruption:
             return 0
-        return 2 if pod.deleted_at or end.outcome == "lost" else 1
+        return 2 if pod.deleted_early or end.outcome == "lost" else 1
 
     failures = [(pod, end) for pod, end in reversed(ends) if end.outcome != "succeeded"]
     if not failures:

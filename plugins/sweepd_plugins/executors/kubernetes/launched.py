@@ -40,7 +40,7 @@ class LaunchedJob:
     def choose(self, pods: Sequence[Pod]) -> Pod | None:
         if self.pod:
             same = (pod for pod in pods if pod.uid == self.pod.uid)
-            pod = next(same, None) or replace(self.pod, gone=True)
+            pod = next((pod.after(self.pod) for pod in same), None) or replace(self.pod, gone=True)
         elif pods:
             pod = min(pods, key=lambda pod: (not pod.started_at, pod.created, pod.name))
         else:

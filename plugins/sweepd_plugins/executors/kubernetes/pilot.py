@@ -108,14 +108,17 @@ class _Pilot:
                 return _Finding(pinned, not lacks_program(pod), obstacle)
             if pod and (end := starts.dead_end(pod)):
                 return _Finding(obstacle=end.reason)
-            obstacle = warnings.why_waiting(pod) if pod else warnings.about(uid)
+            if pod is None:
+                obstacle = warnings.about(uid)
+            else:
+                obstacle = warnings.why_waiting(pod) if pod.node else pod.unschedulable
             patience = min(self._shape.queue_timeout or _PATIENCE_SECONDS, _PATIENCE_SECONDS)
             if pod and pod.node:
                 patience = _PATIENCE_SECONDS
             elif waited > UNPLACED_SECONDS and not (pod and self._awaits_new_node(pod)):
                 patience = UNPLACED_SECONDS
             if is_refused_pod(obstacle) or (waited > patience and (obstacle or waited > 60)):
-                return _Finding(obstacle=obstacle or "no pod was created to look at it")
+                return _Finding(obstacle=obstacle or "no pod was started to look at it")
             stop.wait(min(0.1 + waited / 20, 3))
         raise TryLater("stopped before the image was pinned")
 

@@ -60,6 +60,7 @@ class PodLogs:
         latest |= {_key(pod): pod for pod in present}
         for key, pod in latest.items():
             known = self._sources.get(key)
+            pod = pod.after(known.pod if known else None)
             if known and known.pod.started_at and not pod.started_at:  # awaiting its restart
                 pod = replace(known.pod, gone=True)
             if not known or known.pod != pod:

@@ -11,6 +11,8 @@ from sweepd_plugins.executors.kubernetes import names
 from sweepd_plugins.executors.kubernetes.api import Api, path_of
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_CONFIRMING_SECONDS = 60
+"""The kubelet deletes a pod again once it has stopped it, which moves the time of deletion."""
 _UNCONFIRMED_SECONDS = 60
 """How long past its grace period a deleted pod may stay before its node is taken for dead."""
 
@@ -46,8 +48,10 @@ class Pod:
     waiting: str
     """Why the main container, or one that comes before it, has not started."""
     failed_init: str
-    deleted_at: float | None
     kill_at: float | None
+    """Set once it is being deleted."""
+    deleted_early: bool
+    """The deletion came, or may have come, before the main container's end."""
     stopped: bool
     """`stop` has been called on it."""
     gone: bool = False
@@ -80,6 +84,8 @@ class Pod:
         scheduled = condition(pod, "PodScheduled")
         disruption = condition(pod, "DisruptionTarget")
         kill_at = seconds(metadata.get("deletionTimestamp"))
+        grace = metadata.get("deletionGracePeriodSeconds", 0)
+        finished_at = seconds(ended.get("finishedAt"))
         return cls(
             name=metadata["name"],
             namespace=metadata["namespace"],
@@ -94,15 +100,16 @@ class Pod:
             unschedulable=explain(scheduled) if scheduled.get("status") == "False" else "",
             waiting=next(filter(None, map(explain, waits)), ""),
             failed_init=failed[0]["name"] if failed else "",
-            deleted_at=kill_at and kill_at - metadata.get("deletionGracePeriodSeconds", 0),
             kill_at=kill_at,
+            deleted_early=kill_at is not None
+            and (finished_at or kill_at) > kill_at - grace - _CONFIRMING_SECONDS,
             stopped=spec.get("activeDeadlineSeconds") == 1,
             container=container,
             restarts=main.get("restartCount", 0),
             image=main.get("imageID", ""),
             # A container that could not start is said to have done so in 1970.
             started_at=seconds((ended or state.get("running", {})).get("startedAt")) or None,
-            finished_at=seconds(ended.get("finishedAt")),
+            finished_at=finished_at,
             exit_code=ended.get("exitCode"),
             exit_reason=explain(ended),
         )
@@ -129,6 +136,12 @@ class Pod:
         """The main container will do no more, whatever its sidecars do."""
         return self.exit_code is not None or not self.alive
 
+    def after(self, earlier: "Pod | None") -> Self:
+        """Having seen the end or the deletion come first is surer than their times."""
+        if earlier and self.kill_at and (earlier.kill_at or earlier.exit_code is not None):
+            return replace(self, deleted_early=earlier.deleted_early)
+        return self
+
     def as_of(self, now: float) -> Self:
         """A dead node never confirms that its pods are gone."""
         if self.kill_at and now > self.kill_at + _UNCONFIRMED_SECONDS:
@@ -153,7 +166,7 @@ def save_json(file: Path, content: Json) -> None:
 
 def stop(api: Api, pod: Pod) -> None:
     """End a pod and keep its log: a passed deadline kills as a deletion does, but leaves it."""
-    if pod.stopped or pod.deleted_at or not pod.alive:
+    if pod.stopped or pod.kill_at or not pod.alive:
         return
     if pod.started_at:
         api.patch(pod.path, {"spec": {"activeDeadlineSeconds": 1}})
@@ -163,5 +176,5 @@ def stop(api: Api, pod: Pod) -> None:
 
 def discard(api: Api, pod: Pod) -> None:
     """Free the place of a pod from which nothing more is wanted."""
-    if pod.alive and not pod.deleted_at:
+    if pod.alive and not pod.kill_at:
         api.delete(pod.path, gracePeriodSeconds=1)

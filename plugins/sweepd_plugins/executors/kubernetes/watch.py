@@ -132,6 +132,7 @@ class PodWatch:
             earlier = known.pods.get(pod.uid)
             if earlier and earlier.version > pod.version:
                 return False
+            pod = pod.after(earlier)
             known.pods[pod.uid] = replace(pod, gone=True) if earlier and earlier.gone else pod
             return _stage(pod) != (_stage(earlier) if earlier else _WAITING)
 

@@ -6,6 +6,7 @@ from sweepd_plugins.executors.kubernetes import adaptors, diagnosis, judging
 from sweepd_plugins.executors.kubernetes.pods import Pod, seconds
 
 START, END, LATER = (f"2026-01-01T00:00:{second}Z" for second in (10, 20, 30))
+MUCH_LATER = "2026-01-01T01:00:00Z"
 
 
 def pod(exit_code=None, reason="", deleted=None, waiting=None, **status):
@@ -32,7 +33,10 @@ def disrupted(reason):
 @pytest.mark.parametrize(
     ("ended", "outcome", "words"),
     [
-        (pod(0, deleted=LATER), "succeeded", ""),
+        (pod(0, deleted=MUCH_LATER), "succeeded", ""),
+        (pod(0, deleted=LATER).after(pod(0)), "succeeded", ""),
+        (pod(0, deleted=LATER), "infra_failed", "deleted"),
+        (pod(0, deleted=MUCH_LATER).after(pod(deleted=START)), "infra_failed", "deleted"),
         (pod(0, deleted=START), "infra_failed", "deleted"),
         (pod(0, conditions=disrupted("PreemptionByScheduler")), "infra_failed", "Preemption"),
         (pod(137, conditions=disrupted("TerminationByKubelet")), "infra_failed", "evicted"),
