@@ -15,13 +15,20 @@ __all__ = ["cluster", "kube"]
 pytestmark = pytest.mark.xdist_group("kube")
 
 EXECUTORS = ["local", "cluster", "aws", "farm"]
-WORDS = ["Q3 team's $5 (v2)", '-n "é" `id` $(HOME) ${ISOLATED_OUTDIR} Ref::x \\ *\n\tend ', "007"]
+WORDS = [
+    "Q3 team's $5 (v2)",
+    "deep/" * 40 + "a",
+    "deep/" * 40 + "b",
+    '-n "é" `id` $(HOME) ${ISOLATED_OUTDIR} Ref::x \\ *\n\tend ',
+    "007",
+]
 INPUT_NAME = "data/it's a $file.bin"
 INPUT = bytes(range(256)) * 4
 SWEEP = r"""
 script = '''
 printf '[%s] [%s] [%s]\r\n' "$word" "$level" "$CFLAGS"
 echo "item $SWEEPD_INDEX of $SWEEPD_BUILD" | awk '{ print $2, $4 }' >&2
+[ "${#BULK}" = 20000 ]
 mkdir "$SWEEPD_OUT/sub folder"
 cat "$file" > "$SWEEPD_OUT/sub folder/copy.bin"
 printf '{"level": "%s"}' "$level" > "$SWEEPD_OUT/output.json"
@@ -88,7 +95,13 @@ def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
         flags = ["--executor", executor, "--build", "v1"]
         return daemon.json("run", "sweep.toml", *flags, status=1)
 
-    particulars = {"image": kube.image, "vars.file": INPUT_NAME, "matrix.word": WORDS}
+    particulars = {
+        "name": "Längé name_" * 9,
+        "image": kube.image,
+        "vars.file": INPUT_NAME,
+        "env.BULK": "x" * 20_000,
+        "matrix.word": WORDS,
+    }
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in particulars.items())
     daemon.write("sweep.toml", SWEEP + "".join(lines))
     daemon.write("tools/score.sh", 'echo "score: ${#level}000 ms"')
@@ -113,4 +126,5 @@ def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
         }, executor
         # AWS Batch cannot pin a tag outside ECR, so it must reuse nothing.
         reusable = executor != "aws" or "@sha256:" in kube.image
-        assert run(executor)["counts"]["cached"] == (5 if reusable else 0), executor
+        assert any("digest" in line for line in record["warnings"]) != reusable, executor
+        assert run(executor)["counts"]["cached"] == (len(points) - 1 if reusable else 0), executor

@@ -11,7 +11,7 @@ def test_a_bad_scan_is_tolerated_and_is_the_only_one_redone_once_mended(example)
         with (daemon.folder / "index.csv").open() as file:
             index = {row["scan"]: row["png"] for row in csv.DictReader(file)}
         assert len(index) == counts["succeeded"]
-        assert index[f"scans/{AWKWARD}.pgm"] == f"{AWKWARD}.png"
+        assert index[f"{AWKWARD}.pgm"] == f"{AWKWARD}.png"
         return counts["succeeded"], counts["cached"], counts["failed"]
 
     daemon = example("convert")

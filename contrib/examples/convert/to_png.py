@@ -23,5 +23,5 @@ target.write_bytes(
     + chunk(b"IDAT", zlib.compress(rows))
     + chunk(b"IEND", b"")
 )
-description = {"scan": str(scan), "png": target.name, "width": width, "height": height}
+description = {"scan": scan.name, "png": target.name, "width": width, "height": height}
 target.with_name("output.json").write_text(json.dumps(description))
