@@ -34,6 +34,11 @@ def test_fail_fast_stops_once_the_minimum_is_out_of_reach(daemon):
     assert (run["phase"], run["counts"]["failed"], run["counts"]["cancelled"]) == ("failed", 3, 7)
 
 
+def test_a_cut_run_needs_no_more_successes_than_it_has_items(daemon):
+    run = daemon.run("command = ['true']\nmin_successes = 5\nmatrix.n.range = [1, 9]", limit=2)
+    assert run["phase"] == "succeeded"
+
+
 def test_an_allowed_empty_sweep_succeeds(daemon):
     run = daemon.run("command = ['false']\nallow_empty = true\nmatrix.n = []")
     assert (run["phase"], run["counts"]["total"]) == ("succeeded", 0)

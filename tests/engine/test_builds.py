@@ -70,6 +70,13 @@ def test_teardown_runs_once_after_a_crash_and_a_cancel(daemon, slow):
     assert trace(daemon) == [*dict.fromkeys(["setup", slow]), "teardown"]
 
 
+def test_a_forced_cancel_ends_a_hung_teardown(daemon):
+    run = daemon.submit("command = ['true']\nsteps.teardown = 'touch trace; sleep 999'")
+    wait_for((daemon.folder / "trace").exists)
+    daemon.cli("cancel", run, "--force")
+    assert daemon.wait(run)["phase"] == "cancelled"
+
+
 def test_teardown_sees_results_and_outputs_of_failed_items_too(daemon):
     daemon.run("""
         script = 'echo $n | tee "$SWEEPD_OUT/output.json" > "$SWEEPD_OUT/a.txt"; [ $n = 1 ]'

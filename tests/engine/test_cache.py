@@ -164,6 +164,13 @@ def test_fresh_and_max_age_replace_the_entry(daemon):
     assert daemon.items(daemon.run(sweep)["id"])[0]["cached_from"] == aged["id"]
 
 
+def test_a_fresh_failure_removes_the_old_success(daemon):
+    sweep = "script = '[ ! -e broken ]'\ncache = true"
+    daemon.run(sweep)
+    daemon.write("broken", "")
+    assert [daemon.run(sweep, fresh=fresh)["phase"] for fresh in (True, False)] == ["failed"] * 2
+
+
 def test_a_hit_is_parsed_again_under_new_rules(daemon):
     daemon.run(COUNT + r"vars.n = 3" + "\nmetrics.m.regex = 'v=(\\d)'")
     run = daemon.run(COUNT + r"vars.n = 3" + "\nmetrics.m.regex = 'w=(\\d)'")
@@ -171,8 +178,9 @@ def test_a_hit_is_parsed_again_under_new_rules(daemon):
     assert (ran(daemon), metrics["m"]) == (["3"], 7)
 
 
-def test_a_result_whose_input_changed_under_it_is_not_cached(daemon):
-    sweep = "script = 'echo changed > in'\ninputs = ['in']\ncache = true"
+@pytest.mark.parametrize("script", ["echo other > in", "echo other > in; printf first > in"])
+def test_a_result_whose_input_changed_under_it_is_not_cached(daemon, script):
+    sweep = f"script = '{script}'\ninputs = ['in']\ncache = true"
     daemon.write("in", "first")
     assert "inputs changed" in daemon.run(sweep)["warnings"][0]
     daemon.write("in", "first")

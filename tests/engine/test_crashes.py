@@ -91,6 +91,14 @@ def test_a_run_waits_for_an_executor_that_left_the_config(tmp_path):
         assert daemon.restart().wait(run)["phase"] == "succeeded"
 
 
+def test_a_run_with_no_jobs_can_be_cancelled_without_its_executor(tmp_path):
+    with Daemon(tmp_path, "executors.box.type = 'local'\nretention.min_free = '900TB'") as daemon:
+        run = daemon.start().submit("executor = 'box'\ncommand = ['true']")
+        daemon.configure("")
+        daemon.restart().post(f"/runs/{run}/cancel")
+        assert daemon.wait(run)["phase"] == "cancelled"
+
+
 def test_state_from_a_newer_release_is_refused_untouched(daemon):
     daemon.cli("stop")
     path = daemon.state / "sweepd.db"

@@ -1,5 +1,8 @@
 import contextlib
+import json
+import socket
 import stat
+import struct
 
 import httpx
 import pytest
@@ -35,6 +38,21 @@ def test_without_a_token_nothing_can_be_changed_over_tcp(tmp_path):
                 assert tcp.post(f"/api/v1/{route}", json=SWEEP, headers=headers).status_code == 403
         assert stat.S_IMODE((daemon.state / "sweepd.sock").stat().st_mode) == 0o600
         assert stat.S_IMODE(daemon.state.stat().st_mode) == 0o700
+
+
+def test_a_client_that_resets_its_connection_is_not_taken_for_the_socket(tmp_path):
+    body = json.dumps(SWEEP)
+    request = (
+        f"POST /api/v1/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    with listening(tmp_path, TOKENS) as (daemon, tcp):
+        for _ in range(20):
+            with socket.create_connection(("127.0.0.1", tcp.base_url.port)) as client:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                client.sendall((request + body).encode())
+        assert tcp.get("/healthz").is_success
+        own = daemon.run(SWEEP["text"])
+        assert [run["id"] for run in daemon.get("/runs")] == [own["id"]]
 
 
 def test_tokens_hosts_sites_and_sizes(tmp_path):

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from sweepd.cli import autostart
 from sweepd.cli.client import ask_daemon
@@ -86,6 +87,7 @@ def _hold_state_dir(settings: Settings, autostarted: bool) -> bool:
 
 
 def _listeners(settings: Settings) -> list[socket.socket]:
+    """The Unix socket, and then the TCP one if there is one."""
     path = settings.state_dir / SOCKET_NAME
     path.unlink(missing_ok=True)
     unix = socket.socket(socket.AF_UNIX)
@@ -107,6 +109,25 @@ def _listeners(settings: Settings) -> list[socket.socket]:
     return [unix, tcp]
 
 
+class _Server(threading.Thread):
+    """One for each listener, so that a flood over TCP cannot shut the socket's users out."""
+
+    def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        self.uvicorn = uvicorn.Server(config)
+        super().__init__(target=self.uvicorn.run, args=([listener],), daemon=True)
+
+
 class _Daemon:
     def __init__(
         self, settings: Settings, guard: Guard, systemd: _Systemd, autostarted: bool
@@ -119,18 +140,8 @@ class _Daemon:
 
     def serve(self) -> None:
         engine = self._engine
-        config = uvicorn.Config(
-            self._web.app,
-            log_config=None,
-            access_log=False,
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=2,
-        )
-        server = uvicorn.Server(config)
-        web = threading.Thread(target=server.run, args=(_listeners(engine.settings),), daemon=True)
+        apps: list[ASGIApp] = [self._web.socket_app, self._web.app]
+        servers = [_Server(*pair) for pair in zip(apps, _listeners(engine.settings), strict=False)]
         # On threads, because a handler may interrupt the pass while it holds the wake-up's lock.
         for number, action in (
             (signal.SIGTERM, engine.stop),
@@ -139,21 +150,24 @@ class _Daemon:
         ):
             signal.signal(number, lambda *_, act=action: threading.Thread(target=act).start())
         log.info("sweepd %s serves %s", VERSION, engine.state_dir)
-        engine.run_until_stopped(lambda: self._after_pass(web))
+        engine.run_until_stopped(lambda: self._after_pass(servers))
         self._systemd.say("STOPPING=1")
         (engine.state_dir / SOCKET_NAME).unlink(missing_ok=True)
-        server.should_exit = True
-        if web.is_alive():
-            web.join(5)
+        for server in servers:
+            server.uvicorn.should_exit = True
+        for server in servers:
+            if server.is_alive():
+                server.join(5)
         engine.close()
 
-    def _after_pass(self, web: threading.Thread) -> None:
+    def _after_pass(self, servers: list[_Server]) -> None:
         engine, now = self._engine, time.monotonic()
         if not self._is_ready:  # the first pass has loaded the runs and the sweeps
             self._is_ready = True
-            web.start()
+            for server in servers:
+                server.start()
             self._systemd.say("READY=1")
-        if not web.is_alive() or not engine.db.path.exists():
+        if not all(server.is_alive() for server in servers) or not engine.db.path.exists():
             log.error("leaving: the HTTP server has ended, or the state folder is gone")
             engine.stop()
         if self._systemd.watchdog_seconds:

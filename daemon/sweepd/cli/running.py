@@ -90,9 +90,10 @@ def _report_results(session: Session, run: Json) -> Status:
 @command("cancel")
 @click.argument("run")
 @click.option("--detach", is_flag=True, help="Do not wait for the backend to confirm.")
-def cancel(session: Session, run: str, detach: bool) -> None:
+@click.option("--force", is_flag=True, help="Stop teardown too, or skip it.")
+def cancel(session: Session, run: str, detach: bool, force: bool) -> None:
     """Stop a run. Finished results stay, and teardown still runs."""
-    record = session.client.post(f"/runs/{segment(run)}/cancel")
+    record = session.client.post(f"/runs/{segment(run)}/cancel", {"force": force})
     for _ in range(0 if detach else 30):
         if record["phase"] in FINAL_PHASES:
             break

@@ -69,7 +69,7 @@ def tear_down(engine: Engine, run: LiveRun) -> bool:
     if engine.workers.is_busy(("build", run.id)):
         return False
     for number, build in enumerate(run.progress.builds):
-        if build.stage == "ready" and run.sweep.steps.teardown:
+        if build.stage == "ready" and run.sweep.steps.teardown and not run.progress.is_forced:
             _start_step(engine, run, number, "teardown")
         elif build.stage in ("checkout", "ready"):
             build.stage = "done"

@@ -119,7 +119,7 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
     axes = definition.matrix + definition.candidates
     if not size and not sweep.allow_empty and all(axis.size for axis in axes):
         file.refuse(["exclude: with `--only`, if given, it leaves no items; drop less"])
-    if definition.kind == "grid" and (sweep.min_successes or 0) > size and not _is_cut(definition):
+    if definition.kind == "grid" and (sweep.min_successes or 0) > size and not definition.is_cut:
         file.refuse([f"min_successes: is more than the {size} items; lower it"])
     for params in itertools.islice(
         _points(definition), SHAPES_TO_CHECK if recipe.varies_in_shape else 1
@@ -134,10 +134,6 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
             _check_fixed_inputs(definition, backend, storage)
     except Refused as error:
         file.refuse([str(error)])
-
-
-def _is_cut(definition: Definition) -> bool:
-    return bool(definition.options.only or definition.options.limit)
 
 
 def _points(definition: Definition) -> Iterator[Params]:

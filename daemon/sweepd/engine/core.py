@@ -93,6 +93,7 @@ class Engine:
         self._woken = threading.Event()
         self._passed = threading.Condition()
         self._next_pass = math.inf
+        self._blamed: Exception | None = None
         self._is_loaded = self.stopped = False
         self._connect(None)
 
@@ -204,8 +205,9 @@ class Engine:
         try:
             yield
         except Exception as error:
-            if not isinstance(error, database.DatabaseError):
-                self.workers.note_trouble(key, error)
+            if not isinstance(error, database.DatabaseError) and error is not self._blamed:
+                self._blamed = error  # only the innermost key is at fault
+                self.workers.note_trouble(key, error, is_ours=True)
             raise
         self.workers.troubles.pop(key, None)
 

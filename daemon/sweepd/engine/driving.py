@@ -1,24 +1,18 @@
 """Takes each stored batch through submit, poll, cancel and release, one call at a time."""
 
-import contextlib
-import dataclasses
-import json
 import math
 import time
-from collections.abc import Sequence
 
 from sweepd.engine import builds
 from sweepd.engine.backends import Backend
-from sweepd.engine.collect import Collector, Result
+from sweepd.engine.collect import Result
 from sweepd.engine.core import Engine
-from sweepd.engine.inputs import Inputs
 from sweepd.engine.live import LiveBatch, LiveRun
-from sweepd.engine.lookup import Keys
+from sweepd.engine.observing import remember_secrets, reports_on
 from sweepd.engine.recording import Recorder, Report
-from sweepd.model.errors import Refused, SweepdError
 from sweepd.model.progress import step_at
 from sweepd.plugin import Handle, Observation
-from sweepd.store import batches, items
+from sweepd.store import batches
 
 MOST_ENDS_AT_ONCE = 2000
 
@@ -49,7 +43,7 @@ def _save(engine: Engine, live: LiveBatch) -> None:
 def _decide_stops(engine: Engine, run: LiveRun, live: LiveBatch) -> None:
     stops, before = live.state.stops, len(live.state.stops)
     is_teardown = live.is_step and step_at(live.batch.tasks[0].index)[1] == "teardown"
-    if run.progress.ending and not is_teardown:
+    if run.progress.ending and (run.progress.is_forced or not is_teardown):
         for job in live.open_jobs:
             stops.setdefault(job, "cancelled")
     elif limit := live.batch.shape.queue_timeout:
@@ -85,6 +79,7 @@ def _submit(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> 
         _save(engine, live)
 
     def work() -> Handle:
+        remember_secrets(live, backend)
         return backend.call(lambda executor: executor.submit(live.batch, handle))
 
     engine.workers.start(live.name, work, done, refused, backend.pool)
@@ -117,7 +112,7 @@ def _poll(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> No
                 for position in ends[MOST_ENDS_AT_ONCE:]:
                     del wanted[position]
                     live.poll_at = 0
-            return _collect(engine, run, live, backend, list(wanted.values())), new
+            return reports_on(engine, run, live, backend, list(wanted.values())), new
         except BaseException:
             live.poll_at = 0
             raise
@@ -131,44 +126,6 @@ def _poll(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> No
             _save(engine, live)
 
     engine.workers.start(live.name, work, done, pool=backend.pool)
-
-
-def _collect(
-    engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend, seen: list[Observation]
-) -> list[Report]:
-    secrets: Sequence[bytes] = ()
-    if live.batch.shape.secrets and any(each.state == "ended" for each in seen):
-        with contextlib.suppress(Refused):  # gone from the config; the log was masked in any case
-            secrets = backend.executor.secret_values(live.batch.shape)
-    collector, reports = Collector(engine, run, secrets), []
-    for each in seen:
-        if each.state == "ended":
-            reports.append(Report(each, collector.collect(live.batch.tasks[each.position], each)))
-        else:
-            reason = collector.tidy(each.reason)
-            tidy = each if reason == each.reason else dataclasses.replace(each, reason=reason)
-            reports.append(Report(tidy, None))
-    if run.recipe.reads_files and not live.is_step:
-        _check_inputs_held_still(engine, run, live, reports)
-    return reports
-
-
-def _check_inputs_held_still(
-    engine: Engine, run: LiveRun, live: LiveBatch, reports: list[Report]
-) -> None:
-    """If an input changed after it was hashed, the result is not the one that its key names."""
-    keyed = {
-        live.batch.tasks[seen.position].index: result
-        for seen, result in reports
-        if result and result.outcome == "succeeded" and live.claim.keys[seen.position]
-    }
-    keys = Keys(run.recipe, run.progress.pins, Inputs(engine.blobs.storage, hashes=True))
-    for index, row in items.among(engine.reader(), run.id, list(keyed)).items():
-        try:
-            now = keys.of(json.loads(row["params"]), row["repetition"], row["build"])
-        except SweepdError:
-            now = None
-        keyed[index].is_reusable = now == row["key"]
 
 
 def _release(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> None:

@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sweepd.engine.core import Engine
 from sweepd.engine.inputs import Inputs
@@ -25,6 +25,7 @@ class _Formed:
     rows: list[Row]
     """By position."""
     failures: list[tuple[int, Standing]]
+    stamps: list[str] = field(default_factory=list)
 
 
 def batch_name(run: LiveRun) -> str:
@@ -92,6 +93,7 @@ def form_batch(
         run.counts.failed += len(formed.failures)
         if batch := formed.batch:
             claim.width, claim.keys = batch.width, [row["key"] for row in formed.rows]
+            claim.stamps = formed.stamps
             claim.points = [point_of(row) for row in formed.rows] if claim.points else []
             claim_keys(engine, claim.keys)
             items.set_state(engine.db, run.id, [task.index for task in batch.tasks], "launched")
@@ -138,6 +140,8 @@ def _make_tasks(
         if tasks:
             made.append(tasks)
             formed.rows += rows
+            if run.sweep.cache and run.recipe.reads_files:
+                formed.stamps += [run.recipe.stamp(task, look) for task in tasks]
     return made
 
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import stat
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -58,7 +59,7 @@ class AxisReader:
         return found
 
     def read(self, path: str) -> str:
-        folder = self._folder if (self._folder / path).exists() else self._fallback
+        folder = self._folder if os.path.exists(self._folder / path) else self._fallback
         return read_text(folder / path, MOST_DATA_BYTES)
 
 
@@ -68,13 +69,19 @@ class Inputs:
     def __init__(self, storage: Storage, *, hashes: bool) -> None:
         self._storage, self._hashes = storage, hashes
         self._found: dict[tuple[Path, str], list[Input] | str] = {}
+        self._stamps: Counter[tuple[Path, str]] = Counter()
+
+    def stamp(self, folder: Path, pattern: str) -> int:
+        """Differs if a file was written since, even if it has its old content again."""
+        self.find(folder, pattern)
+        return self._stamps.get((folder, pattern), 0)
 
     def find(self, folder: Path, pattern: str) -> list[Input]:
         if (folder, pattern) not in self._found:
             self._found[folder, pattern] = self._look(folder, pattern)
         found = self._found[folder, pattern]
         if isinstance(found, str):
-            raise Refused(f"inputs: {found}")
+            raise Refused(f"inputs: {found}".encode(errors="backslashreplace").decode())
         return found
 
     def _look(self, folder: Path, pattern: str) -> list[Input] | str:
@@ -85,7 +92,7 @@ class Inputs:
             return f"cannot read {error.filename}: {error.strerror}"
         except Refused as error:
             return str(error)
-        if found or (not is_object and pattern and (folder / pattern).is_dir()):
+        if found or (not is_object and pattern and os.path.isdir(folder / pattern)):
             return found
         return f"{pattern!r} matches nothing" + ("" if is_object else f" in {folder}")
 
@@ -105,6 +112,7 @@ class Inputs:
         for name in sorted(names) if pattern else ():
             status = (folder / name).stat()
             if stat.S_ISREG(status.st_mode):
+                self._stamps[folder, pattern] += status.st_ctime_ns  # which only ever rises
                 yield Input(
                     name=name,
                     size=status.st_size,

@@ -53,6 +53,8 @@ class Claim:
     exclusive: bool = False
     keys: list[bytes | None] = field(default_factory=list)
     """Cache keys, by position."""
+    stamps: list[str] = field(default_factory=list)
+    """By position, where keys cover files: how those stood at the launch."""
     points: list[str] = field(default_factory=list)
     """By position, where the executor learns pins."""
 
@@ -78,6 +80,7 @@ class LiveBatch:
         self.polled_from = 0.0
         """The Unix time at which the latest good poll began."""
         self.jobs_run = 0
+        self.secrets: set[bytes] = set()
 
     @property
     def is_step(self) -> bool:

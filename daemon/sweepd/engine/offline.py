@@ -1,5 +1,6 @@
 """`check`: validates sweeps with no daemon, and asks no backend."""
 
+import os
 from pathlib import Path
 
 from sweepd.engine import checking
@@ -22,7 +23,7 @@ class _OfflineFiles(AxisReader):
         return ["name"] if self._has_source or pattern.startswith(S3) else super().glob(pattern)
 
     def read(self, path: str) -> str:
-        if self._has_source and not (self._folder / path).exists():
+        if self._has_source and not os.path.exists(self._folder / path):
             raise _OnlyInCheckout
         return super().read(path)
 

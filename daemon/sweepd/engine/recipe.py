@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -157,12 +157,20 @@ class Recipe:
             "executor": fingerprint(where),
             "image": fingerprint([form.shape.image, pins]),
         }
-        for pattern in render(self.sweep.inputs, values):
-            parts[f"inputs.{pattern}"] = _contents(look.find(folder, pattern))
-        program = render(self._program, values)
-        if "/" in program and (folder / program).is_file():
-            parts[f"command.{program}"] = _contents(look.find(folder, program))
+        for key, pattern in self._read_by(values, folder):
+            parts[f"{key}.{pattern}"] = _contents(look.find(folder, pattern))
         return cache_key.without_ignored(parts, self.sweep.cache.ignore)
+
+    def _read_by(self, values: Mapping[str, str], folder: Path) -> Iterator[tuple[str, str]]:
+        yield from (("inputs", pattern) for pattern in render(self.sweep.inputs, values))
+        program = render(self._program, values)
+        if "/" in program and os.path.isfile(folder / program):
+            yield "command", program
+
+    def stamp(self, task: Task, look: Inputs) -> str:
+        """How the files that a local task reads stand. A remote task reads checked copies."""
+        read = () if self.remote else self._read_by(task.values, task.workdir)
+        return fingerprint([look.stamp(task.workdir, pattern) for _, pattern in read])
 
 
 def _contents(found: Sequence[Input]) -> str:

@@ -132,6 +132,8 @@ class Recorder:
             self._retry(row, result)
             return
         else:
+            if run.definition.options.fresh and (key := live.claim.keys[task.position]):
+                cache.drop(self._db, key)  # or the next run would pass on what has just failed
             standing = Standing("failed", _cause(result), None, False, None, None, *attempt)
         self._standings.append((task.index, standing))
 

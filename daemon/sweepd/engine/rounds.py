@@ -39,11 +39,14 @@ def is_expanding(run: LiveRun) -> bool:
 def needed_successes(run: LiveRun) -> int:
     sweep, total = run.sweep, run.counts.total
     default = int(sweep.tune is not None) if run.strategy.tolerates_failures else total
-    return minimum_successes(total, sweep.min_successes, sweep.min_success_ratio, default)
+    needed = minimum_successes(total, sweep.min_successes, sweep.min_success_ratio, default)
+    return min(needed, total) if run.definition.is_cut else needed
 
 
 def shortfall(run: LiveRun) -> str:
     counts, needed = run.counts, needed_successes(run)
+    if counts.total < needed:
+        return f"it has only {counts.total} items, and {needed} had to succeed"
     unsuccessful = counts.failed or counts.cancelled
     text = (
         f"{unsuccessful} of {counts.total} items {'failed' if counts.failed else 'were cancelled'}"

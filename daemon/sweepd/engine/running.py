@@ -37,13 +37,14 @@ class Running(Duty):
     def is_busy(self) -> bool:
         return bool(self.engine.runs)
 
-    def cancel(self, run_id: int) -> None:
+    def cancel(self, run_id: int, *, force: bool = False) -> None:
         row = runs.get(self.engine.db, run_id)
         if row["kind"] == "external":
             raise Conflict(f"run {run_id} runs elsewhere, so sweepd cannot cancel it")
         run = self.engine.runs.get(run_id)
         # A run that only has its teardown left keeps its verdict, but one may wait on publishing.
-        if run and not run.has_ended and (not run.progress.ending or run.sweep.publish):
+        if run and not run.has_ended and (force or not run.progress.ending or run.sweep.publish):
+            run.progress.is_forced |= force
             run.progress.ending = Ending(phase="cancelled", reason="cancelled")
             run.stopping.set()
 
@@ -66,9 +67,10 @@ class Running(Duty):
             backend.keep_watching(name in watched)
 
     def _guarded(self, run: LiveRun, topic: str, step: Callable[[LiveRun], None]) -> None:
-        trouble = self.engine.workers.troubles.get((topic, run.id))
-        if topic == "run" and trouble and trouble.count >= SURPRISES_BEFORE_GIVING_UP:
-            run.fail(f"sweepd cannot carry on with it: {trouble.message}")
+        for each in (topic, "dispatch"):
+            trouble = self.engine.workers.troubles.get((each, run.id))
+            if trouble and trouble.count >= SURPRISES_BEFORE_GIVING_UP and not run.progress.ending:
+                run.fail(f"sweepd cannot carry on with it: {trouble.message}")
         with self.engine.blaming((topic, run.id)):
             step(run)
 
@@ -83,10 +85,13 @@ class Running(Duty):
     def _load(self, run: LiveRun) -> None:
         engine = self.engine
         stored = batches.of_run(engine.db, run.id)
+        executor = run.definition.executor
+        if run.progress.ending and all(row["executor"] != executor for row in stored):
+            executor = "local"  # it launches nothing more, so it can end without its own
         try:
             run.recipe = Recipe(
                 run.definition,
-                lambda: engine.backend(run.definition.executor),
+                lambda: engine.backend(executor),
                 lambda build: builds.workdir(engine, run, build),
             )
             run.strategy = strategy_for(run.definition)

@@ -83,6 +83,10 @@ def _resolve_builds(
             if base == head or repository.merge_base(base, head) != base:
                 raise Refused(f"{options.base} does not come before {options.build}; swap them")
             commits = [base, *repository.commits(head, since=base)]
+            if repository.resolve(f"{commits[1]}^") != base:
+                raise Refused(
+                    f"{options.base} is on a merged branch; name a commit of the main line"
+                )
     except Refused as error:
         raise Refused(f"{file.path}: {error}") from None
     return options.model_copy(update={"build": head, "base": base}), commits

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sweepd.model.errors import Refused, SweepdError
+from sweepd.store.database import DatabaseError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ class Trouble:
     message: str
     count: int
     until: float
+    is_ours: bool
+    """The pass itself raised it, and not the work."""
 
 
 def describe(error: BaseException) -> str:
@@ -117,11 +120,15 @@ class Workers:
             return False
         return key not in self._busy
 
-    def note_trouble(self, key: Hashable, error: BaseException) -> Trouble:
+    def note_trouble(
+        self, key: Hashable, error: BaseException, *, is_ours: bool = False
+    ) -> Trouble:
         last = self.troubles.get(key)
         count = last.count + 1 if last else 1
         pause = min(0.25 * 2 ** min(count, 16), LONGEST_PAUSE_SECONDS)
-        trouble = self.troubles[key] = Trouble(describe(error), count, time.monotonic() + pause)
+        trouble = self.troubles[key] = Trouble(
+            describe(error), count, time.monotonic() + pause, is_ours
+        )
         if not last or last.message != trouble.message:
             surprise = None if isinstance(error, SweepdError | OSError) else error
             log.warning("%s: %s", key, trouble.message, exc_info=surprise)
@@ -149,10 +156,18 @@ class Workers:
             self._busy.discard(job.key)
             if job.generation != self._generation:
                 continue
+            trouble = self.troubles.get(job.key)
+            if (
+                job.refused
+                and trouble
+                and trouble.is_ours
+                and trouble.count >= SURPRISES_BEFORE_GIVING_UP
+            ):
+                job.error = Refused(f"sweepd cannot store it: {trouble.message}")
             try:
                 self._deliver(job)
             except Exception as error:
-                self.note_trouble(job.key, error)
+                self.note_trouble(job.key, error, is_ours=not isinstance(error, DatabaseError))
                 raise
 
     def _deliver(self, job: _Job) -> None:

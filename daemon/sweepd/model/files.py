@@ -54,7 +54,21 @@ def parse_toml(text: str, file: str) -> Json:
         raise too_deep from None
     if is_too_deep(data):
         raise too_deep
+    if key := _key_with_nul(data):
+        raise Refused(
+            f"{file}: {key[1:]}: holds a NUL character, which no path or process can take"
+        )
     return data
+
+
+def _key_with_nul(data: object) -> str | None:
+    if isinstance(data, dict):
+        for name, value in data.items():
+            if "\0" in name or (below := _key_with_nul(value)) is not None:
+                return f".{name!a}" if "\0" in name else f".{name}{below}"
+    if isinstance(data, list):
+        return next((key for each in data if (key := _key_with_nul(each)) is not None), None)
+    return "" if isinstance(data, str) and "\0" in data else None
 
 
 def is_too_deep(data: object) -> bool:

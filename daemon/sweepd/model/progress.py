@@ -55,6 +55,8 @@ class Progress(BaseModel):
     """By pin key: `values` and `unpinned`."""
     ending: Ending | None = None
     """Once set, nothing new starts, and the run ends so when its obligations are met."""
+    is_forced: bool = False
+    """Its teardown is to be stopped, or skipped."""
     flaky: int = 0
     """Items that succeeded, but not at their first attempt."""
     answer: Json | None = None

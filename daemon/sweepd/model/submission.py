@@ -49,7 +49,7 @@ class Submission(Options):
     """A name from `sweeps_dir`. Give this or `text`."""
     text: str | None = None
     """The content of a sweep file."""
-    path: str = "sweep.toml"
+    path: Text = "sweep.toml"
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
 
 
@@ -88,6 +88,10 @@ class Definition:
     @property
     def measures(self) -> bool:
         return self.sweep.measures or self.kind != "grid"
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.options.only or self.options.limit)
 
     @cached_property
     def variables(self) -> dict[str, str]:

@@ -29,6 +29,10 @@ def put(db: Database, entries: Iterable[Entry]) -> None:
     db.many(f"INSERT OR REPLACE INTO cache ({_COLUMNS}) VALUES ({marks(Entry._fields)})", entries)
 
 
+def drop(db: Database, key: bytes) -> None:
+    db.execute("DELETE FROM cache WHERE key = ?", (key,))
+
+
 def find(db: Database, keys: Sequence[bytes]) -> dict[bytes, Entry]:
     rows = db.all(f"SELECT {_COLUMNS} FROM cache WHERE key IN ({marks(keys)})", keys)
     return {row[0]: Entry._make(row) for row in rows}

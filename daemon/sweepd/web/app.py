@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from sweepd.engine.core import Engine
 from sweepd.engine.workers import describe
@@ -17,7 +18,7 @@ from sweepd.model.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.values import Json
 from sweepd.web import history, inbound, maintenance, metrics, openapi, pages, runs, status
 from sweepd.web.endpoints import API, Call, Endpoint, json_response
-from sweepd.web.guard import Denied, Guard
+from sweepd.web.guard import FROM_SOCKET, Denied, Guard
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,9 @@ class Web:
             for endpoint in [*API_ENDPOINTS, *pages.ENDPOINTS]
         ]
         self.app = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted})
+
+    async def socket_app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.app({**scope, FROM_SOCKET: True}, receive, send)
 
     def _serving(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
         access = endpoint.access or ("read" if endpoint.method == "GET" else "write")

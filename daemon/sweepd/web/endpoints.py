@@ -12,9 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from sweepd.engine.core import Engine
-from sweepd.model.errors import NotFound, Refused
+from sweepd.model.errors import NotFound, Refused, suggestion
 from sweepd.model.files import is_too_deep
 from sweepd.model.tables import validate
+from sweepd.model.values import PHASES
 from sweepd.store import runs
 from sweepd.store.database import Database
 
@@ -52,6 +53,13 @@ class Call:
             limits = f"from {least}" + (f" to {most}" if most < 2**62 else " up")
             raise Refused(f"{name}: must be a whole number, {limits}")
         return int(raw)
+
+    def phase(self) -> str | None:
+        """The query's filter."""
+        phase = self.text("phase")
+        if phase is not None and phase not in PHASES:
+            raise Refused(f"phase: there is no phase {phase!r}; {suggestion(phase, PHASES)}")
+        return phase
 
     def run(self) -> int:
         """The path's run, which exists. A request that only reads may say `last`."""

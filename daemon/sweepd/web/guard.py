@@ -14,6 +14,10 @@ from sweepd.model.errors import Refused, SweepdError
 from sweepd.plugin import HostSecret
 from sweepd.web.endpoints import Access
 
+# Set by the Unix socket's own server. A missing peer address proves nothing: a TCP client that
+# resets its connection has none either.
+FROM_SOCKET = "sweepd.from_socket"
+
 
 class Denied(SweepdError):
     def __init__(self, status: int, message: str) -> None:
@@ -63,7 +67,7 @@ class Guard:
         )
 
     def admit(self, request: Request, access: Access) -> None:
-        if request.client is None or access == "own":
+        if request.scope.get(FROM_SOCKET) or access == "own":
             return
         if request.method not in ("GET", "HEAD"):
             self._refuse_other_sites(request)

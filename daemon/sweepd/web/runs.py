@@ -10,10 +10,10 @@ from sweepd.engine import logs, planning, reparsing, submitting
 from sweepd.engine.results import results
 from sweepd.engine.running import Running
 from sweepd.engine.sweeps_dir import sweep_named
-from sweepd.model.errors import NotFound, Refused, suggestion
+from sweepd.model.errors import NotFound, Refused
 from sweepd.model.submission import Definition, Submission
 from sweepd.model.tables import Table
-from sweepd.model.values import FINAL_PHASES, PHASES, Json
+from sweepd.model.values import FINAL_PHASES, Json
 from sweepd.store import files, items, runs
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
 
@@ -26,15 +26,13 @@ class SweepText(Table):
     path: str = "sweep.toml"
 
 
+class Cancellation(Table):
+    force: bool = False
+    """Stop `teardown` too, or skip it."""
+
+
 def _view(call: Call, run: int) -> Json:
     return runs.view(runs.get(call.db, run))
-
-
-def _phase(call: Call) -> str | None:
-    phase = call.text("phase")
-    if phase is not None and phase not in PHASES:
-        raise Refused(f"phase: there is no phase {phase!r}; {suggestion(phase, PHASES)}")
-    return phase
 
 
 def _definition(call: Call) -> Definition:
@@ -53,7 +51,7 @@ def list_runs(call: Call) -> Response:
     """Runs, newest first."""
     limit = call.number("limit", 100, 1, MOST_PAGE)
     before, parent = call.number("before", runs.MOST_ID), call.number("parent") or None
-    rows = runs.newest(call.db, limit, before, call.text("sweep"), parent, _phase(call))
+    rows = runs.newest(call.db, limit, before, call.text("sweep"), parent, call.phase())
     return call.page([runs.view(row) for row in rows], limit, before=rows and rows[-1]["id"])
 
 
@@ -95,15 +93,15 @@ def show(call: Call) -> Json:
 
 def cancel(call: Call) -> Json:
     """Stop a run. It stays unfinished, with the reason `cancelling`, until its backend confirms."""
-    run = call.run()
-    call.engine.call(lambda: call.engine.duty(Running).cancel(run))
+    run, force = call.run(), call.body(Cancellation).force
+    call.engine.call(lambda: call.engine.duty(Running).cancel(run, force=force))
     return _view(call, run)
 
 
 def list_items(call: Call) -> Response:
     """A run's items, in index order."""
     run, limit = call.run(), call.number("limit", PAGE, 1, MOST_PAGE)
-    rows = items.page(call.db, run, call.number("after", -1, -1), limit, _phase(call))
+    rows = items.page(call.db, run, call.number("after", -1, -1), limit, call.phase())
     return call.page(items.views(call.db, run, rows), limit, after=rows and rows[-1]["idx"])
 
 
@@ -191,7 +189,7 @@ ENDPOINTS = [
     Endpoint("POST", f"{API}/runs", submit, Submission),
     Endpoint("POST", f"{API}/plan", plan, Submission, {"limit": "Most items to list."}),
     Endpoint("GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}),
-    Endpoint("POST", f"{_RUN}/cancel", cancel),
+    Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation),
     Endpoint("POST", f"{_RUN}/retry", retry),
     Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText),
     Endpoint("GET", f"{_RUN}/events", list_events, query=_PAGING),

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 # Time for a straggler, such as the `tee` of a process substitution, to finish printing.
 SETTLE_SECONDS = 0.5
-# Searching /proc costs more than a short item. What those leave behind dies with the batch.
-SEARCH_AFTER_SECONDS = 0.1
+# Process ids cannot have come full circle in so short a time.
+BRIEF_SECONDS = 0.5
+# Without a limit of its own, a hung `after` would keep a cancelled run for ever.
+CLEAN_UP_SECONDS = 300
 MOST_DEFERRED_BYTES = 16 * 2**20
 # Python ignores some of these, and nohup or a background shell job others.
 INHERITABLY_IGNORED = (
@@ -59,7 +61,8 @@ class Attempt:
         self.stage_began = self.heard = time.monotonic()
         self.measured_from = 0
         self.kill_at = self.settle_until = math.inf
-        self.stopping = False
+        self.stopping = self.left_processes = False
+        self.timeout: float | None = spec["timeout"]
         self.doomed: set[int] = set()
 
     def advance(self) -> None:
@@ -209,15 +212,16 @@ class Attempt:
         processes.send(self.doomed, signal.SIGTERM)
 
     def cancel(self) -> None:
-        if self.stage != "after":  # clean-up runs to its end
+        if self.stage != "after":
             self.stop("cancelled", "cancelled")
+        self.timeout = self.timeout or CLEAN_UP_SECONDS
 
     def deadline(self) -> float:
         if self.stopping:
             return self.kill_at if self.running else time.monotonic() + 0.05
         if not self.running:
             return self.settle_until
-        timeout, idle = self.spec["timeout"] or math.inf, self.spec["idle_timeout"] or math.inf
+        timeout, idle = self.timeout or math.inf, self.spec["idle_timeout"] or math.inf
         return min(self.stage_began + timeout, self.heard + idle)
 
     def tick(self, now: float) -> None:
@@ -230,8 +234,8 @@ class Attempt:
             processes.kill_family(self.mark + self.stage, self._doomed())
         elif not self.running:
             self._end_stage()
-        elif self.spec["timeout"] and now >= self.stage_began + self.spec["timeout"]:
-            self.stop("timed_out", f"still running after {self.spec['timeout']:g} s (timeout)")
+        elif self.timeout and now >= self.stage_began + self.timeout:
+            self.stop("timed_out", f"still running after {self.timeout:g} s (timeout)")
         else:
             self.stop("timed_out", f"silent for {self.spec['idle_timeout']:g} s (idle_timeout)")
 
@@ -241,10 +245,15 @@ class Attempt:
 
     def _end_stage(self) -> None:
         if not self._leaves_servers():
-            if self.stopping or self.pipe or self._is_worth_a_search():
+            is_brief = time.monotonic() - self.stage_began < BRIEF_SECONDS
+            if (
+                self.stopping
+                or self.pipe
+                or not is_brief
+                or self.supervisor.may_have_orphans(self.pid)
+            ):
                 processes.kill_family(self.mark + self.stage, self._doomed())
-            else:
-                processes.send([-self.pid], signal.SIGKILL)
+                self.left_processes = True
             self._drain(self.pipe)
             if self.pipe:
                 self._close(self.pipe)
@@ -257,10 +266,6 @@ class Attempt:
             self.folders.clear_outputs()
         self.advance()
 
-    def _is_worth_a_search(self) -> bool:
-        took = time.monotonic() - self.stage_began
-        return took > SEARCH_AFTER_SECONDS and self.supervisor.has_children()
-
     def _finish(self) -> None:
         if not self.spec["linger"]:
             if self.spec["before"]:
@@ -272,6 +277,8 @@ class Attempt:
             outputs = f"{self.spec['folder']}/{self.position}.out"
             self.result["outputs"] = self.folders.hand_over_outputs(outputs)
             self.folders.clear_tmp()
+            if self.left_processes:
+                self.folders.rename(f"{self.spec['folder']}/after{self.position}")
         self.result["log_size"] = self.log.size
         self.log.close()
         self.log.cut = True  # a lingering server's pipe is still emptied, but into nothing

@@ -22,6 +22,12 @@ class Folders:
         _renew(self.out)
         return found
 
+    def rename(self, prefix: str) -> None:
+        """A process that escaped must not reach the next task's folders by the old paths."""
+        os.rename(self.out, f"{prefix}.out")
+        os.rename(self.tmp, f"{prefix}.tmp")
+        self.out, self.tmp = f"{prefix}.out", f"{prefix}.tmp"
+
     def clear_outputs(self) -> None:
         _renew(self.out)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CANCEL_CHECK_SECONDS = 0.1
 PR_SET_CHILD_SUBREAPER = 36
+MOST_IDS_TO_ASK_AFTER = 500
 
 
 class Slot:
@@ -37,6 +38,8 @@ class Slot:
 class Supervisor:
     def __init__(self, spec: dict[str, Any], journal: int) -> None:
         self.spec, self.journal = spec, journal
+        self.adopts_orphans = _adopt_orphans()
+        self.loadavg = os.open("/proc/loadavg", os.O_RDONLY)
         self.secrets = [os.fsencode(spec["env"][name]) for name in spec["secret_names"]]
         self.waiting = deque(enumerate(spec["jobs"]))
         self.slots = [Slot(Folders(f"{spec['folder']}/slot{n}")) for n in range(spec["width"])]
@@ -73,11 +76,11 @@ class Supervisor:
             if not deadlines and not self._lingers():
                 break
             self._wait(min([self.cancel_due, *deadlines]) - time.monotonic())
-        if self.has_children():
+        if _has_child():
             processes.kill_family(self.spec["name"] + "/", (), parent=os.getpid())
 
     def _lingers(self) -> bool:
-        return self.spec["linger"] and not self.released and self.has_children()
+        return self.spec["linger"] and not self.released and _has_child()
 
     def _wait(self, seconds: float) -> None:
         ready = self.poller.poll(max(seconds, 0))
@@ -190,12 +193,24 @@ class Supervisor:
         before, self.oom_kills = self.oom_kills, processes.oom_kills()
         return self.oom_kills > before
 
-    def has_children(self) -> bool:
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
-            return False
-        return True
+    def may_have_orphans(self, since_pid: int) -> bool:
+        """Whatever a stage leaves behind becomes our child, and has a later id than the stage.
+
+        Asking after those few ids is far cheaper than a search of /proc.
+        """
+        newest = int(os.pread(self.loadavg, 128, 0).split()[-1])
+        if not self.adopts_orphans or not 0 <= newest - since_pid < MOST_IDS_TO_ASK_AFTER:
+            return True
+        later = range(since_pid + 1, newest + 1)
+        return any(pid not in self.by_pid and _has_child(os.P_PID, pid) for pid in later)
+
+
+def _has_child(kind: int = os.P_ALL, pid: int = 0) -> bool:
+    try:
+        os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except OSError:
+        return False
+    return True
 
 
 def claim_journal(folder: str) -> int | None:
@@ -216,17 +231,16 @@ def claim_journal(folder: str) -> int | None:
     return None
 
 
-def _adopt_orphans() -> None:
+def _adopt_orphans() -> bool:
     try:
         import ctypes
     except ImportError:  # some builds of Python lack it; the mark still finds most orphans
-        return
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        return False
+    return not ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def main() -> None:
     """The batch arrives on standard input, so that secrets touch no disk."""
-    _adopt_orphans()
     try:
         spec = json.loads(sys.stdin.buffer.read())
     except ValueError:  # the daemon died while writing; its successor submits again

@@ -40,6 +40,19 @@ def test_what_an_item_leaves_behind_neither_holds_it_up_nor_survives(daemon):
     assert not is_alive((daemon.folder / "pid").read_text())
 
 
+def test_a_straggler_cannot_write_into_a_later_items_outputs(daemon):
+    run = daemon.run("""
+        script = '''
+        late="sleep .1; echo 1 > $SWEEPD_OUT/output.json"
+        if [ $n = 10 ]; then env -i setsid -f sh -c "$late" &> /dev/null; fi
+        [ $n -le 10 ] || sleep .05
+        '''
+        parallelism = 1
+        matrix.n.range = [0, 25]
+    """)
+    assert [item["output"] for item in daemon.items(run["id"])[11:]] == [None] * 15
+
+
 def test_endless_output_is_capped_and_marked(daemon):
     run = daemon.run("command = ['yes']\nlog_limit = '100kB'\ntimeout = 1")
     log = daemon.item_log(run["id"])
@@ -69,14 +82,19 @@ def test_a_secret_reaches_the_item_and_is_stored_nowhere(tmp_path_factory):
     secret.write_text("hunter2-hunter3\n")
     config = f"executors.local.secrets.db.file = '{secret}'"
     with Daemon(tmp_path_factory.mktemp("daemon"), config).start() as daemon:
-        run = daemon.run("""
+        run = daemon.run(
+            """
             script = '''
+            echo rotated > "$secret_file"
             printf %s "${PW:0:4}"; sleep .1; echo "${PW:4} ${#PW}"
             echo "\\"$PW\\"" > "$SWEEPD_OUT/output.json"
             '''
             secrets.PW = "db"
             steps.setup = 'echo "$PW"'
-        """)
+            vars.secret_file = ""
+        """,
+            set={"secret_file": str(secret)},
+        )
         assert (daemon.item_log(run["id"]), run["output_data"]) == (b"*** 15\n", ["***"])
         assert daemon.get(f"/runs/{run['id']}/steps/setup/log") == b"***\n"
         stored = [path.read_bytes() for path in daemon.state.rglob("*") if path.is_file()]

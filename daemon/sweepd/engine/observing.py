@@ -1,0 +1,70 @@
+"""On a worker: from one poll's observations to reports that are safe to store."""
+
+import dataclasses
+import json
+
+from sweepd.engine.backends import Backend
+from sweepd.engine.collect import Collector
+from sweepd.engine.core import Engine
+from sweepd.engine.inputs import Inputs
+from sweepd.engine.live import LiveBatch, LiveRun
+from sweepd.engine.lookup import Keys
+from sweepd.engine.recording import Report
+from sweepd.model.errors import Refused, SweepdError
+from sweepd.plugin import Observation
+from sweepd.store import items
+
+
+def remember_secrets(live: LiveBatch, backend: Backend) -> str:
+    """Asked at the launch and at the end, since a secret may be rotated in between.
+
+    Returns why outputs cannot be masked, if so.
+    """
+    try:
+        if live.batch.shape.secrets:
+            live.secrets.update(backend.executor.secret_values(live.batch.shape))
+    except Refused as error:
+        return "" if live.secrets else f"its outputs cannot be masked: {error}"
+    return ""
+
+
+def reports_on(
+    engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend, seen: list[Observation]
+) -> list[Report]:
+    unmaskable = remember_secrets(live, backend) if any(s.state == "ended" for s in seen) else ""
+    collector, reports = Collector(engine, run, list(live.secrets)), []
+    for each in seen:
+        if each.state != "ended":
+            tidy = dataclasses.replace(each, reason=collector.tidy(each.reason))
+            reports.append(Report(tidy, None))
+            continue
+        if unmaskable and each.outputs:
+            each = dataclasses.replace(
+                each, outputs=None, outcome="infra_failed", reason=unmaskable
+            )
+        reports.append(Report(each, collector.collect(live.batch.tasks[each.position], each)))
+    if live.claim.stamps:
+        _check_inputs_held_still(engine, run, live, reports)
+    return reports
+
+
+def _check_inputs_held_still(
+    engine: Engine, run: LiveRun, live: LiveBatch, reports: list[Report]
+) -> None:
+    """If an input changed after it was hashed, the result is not the one that its key names."""
+    keyed = [
+        (live.batch.tasks[seen.position], result)
+        for seen, result in reports
+        if result and result.outcome == "succeeded" and live.claim.keys[seen.position]
+    ]
+    look = Inputs(engine.blobs.storage, hashes=True)
+    keys = Keys(run.recipe, run.progress.pins, look)
+    rows = items.among(engine.reader(), run.id, [task.index for task, _ in keyed])
+    for task, result in keyed:
+        row = rows[task.index]
+        try:
+            key = keys.of(json.loads(row["params"]), row["repetition"], row["build"])
+            is_untouched = run.recipe.stamp(task, look) == live.claim.stamps[task.position]
+            result.is_reusable = is_untouched and key == row["key"]
+        except SweepdError:
+            result.is_reusable = False
