@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
+from sweepd.engine import rounds
 from sweepd.engine.core import Duty, Engine
 from sweepd.model.retention import Retention
 from sweepd.model.values import Json
@@ -70,9 +71,8 @@ def _kept_files(engine: Engine, run: int) -> Iterator[Sequence[tuple[int, str | 
 def _withdraw_from_cache(engine: Engine, holding: Holding) -> bool:
     # A lookup on a worker may hold an entry of this run, and not have recorded its loan yet.
     is_looking = any(
-        engine.workers.is_busy((lookup, run.id))
+        rounds.is_asking_the_cache(engine, run)
         for run in engine.runs.values()
-        for lookup in ("plan", "recheck")
         if run.definition.file.name == holding.sweep
     )
     if is_looking or retention.is_in_use(engine.db, holding):

@@ -36,6 +36,10 @@ def is_expanding(run: LiveRun) -> bool:
     return run.progress.expanded < (run.progress.round_size or 0)
 
 
+def is_asking_the_cache(engine: Engine, run: LiveRun) -> bool:
+    return any(engine.workers.is_busy((topic, run.id)) for topic in ("plan", "recheck"))
+
+
 def needed_successes(run: LiveRun) -> int:
     sweep, total = run.sweep, run.counts.total
     default = int(sweep.tune is not None) if run.strategy.tolerates_failures else total

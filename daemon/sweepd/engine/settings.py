@@ -53,7 +53,9 @@ def load_settings(file: ConfigFile) -> Settings:
     # Steps run on the daemon's host whatever the executor, so `local` is always there.
     tables = config.executors | {"local": {"type": "local"} | config.executors.get("local", {})}
     if tables["local"]["type"] != "local":
-        raise Refused(f"{name}: executors.local: that name is kept for type `local`; rename it")
+        raise Refused(
+            f'{name}: executors.local.type: must be "local"; correct it, or rename the executor'
+        )
     storage = dict(config.storage)
     shared = {key: storage.pop(key) for key in StorageBasics.model_fields if key in storage}
     basics = validate(StorageBasics, shared, name, ["storage"])

@@ -15,6 +15,11 @@ MOST_TOML_BYTES = 4 * 2**20
 MOST_DATA_BYTES = 64 * 2**20
 MOST_NESTING = 32
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_PASTED = {
+    "[“”‘’]": "replace curly quotes with straight ones",
+    "[\u00a0\u200b\u202f]": "replace no-break and zero-width spaces with plain ones",
+    "(?m)^```": "remove the ``` lines",
+}
 
 
 def read_text(path: Path, limit: int = MOST_TOML_BYTES) -> str:
@@ -48,8 +53,8 @@ def parse_toml(text: str, file: str) -> Json:
     try:
         data = tomllib.loads(_LINE_END.sub("\n", text.lstrip("\ufeff")), parse_float=WrittenFloat)
     except ValueError as error:
-        curly = "; replace curly quotes with straight ones" if re.search("[“”‘’]", text) else ""
-        raise Refused(f"{file}: not valid TOML: {error}{curly}") from None
+        hints = "".join(f"; {hint}" for marks, hint in _PASTED.items() if re.search(marks, text))
+        raise Refused(f"{file}: not valid TOML: {error}{hints}") from None
     except RecursionError:
         raise too_deep from None
     if is_too_deep(data):

@@ -72,6 +72,8 @@ def _read_row(
     build, metric = cells["build"], Selector.parse(cells["metric"])
     if len(build) > _LONGEST_BUILD or not build.isprintable():
         raise Refused(f"build must be one line of at most {_LONGEST_BUILD} characters")
+    if not cells["metric"].isprintable():
+        raise Refused("metric must be one line, with no control characters")
     better = cells.get("better", "").lower() or None
     if better not in (None, "higher", "lower"):
         raise Refused(f"better is {better!r}, but must be higher or lower")

@@ -121,7 +121,7 @@ def external(db: Database, sweep: str, key: str, attempt: int) -> int | None:
 def view(row: Row) -> Json:
     """The run as users see it."""
     record = json.loads(row["record"])
-    progress = json.loads(row["progress"])
+    progress = Progress.model_validate_json(row["progress"])
     shown = {
         "id": row["id"],
         "sweep": row["sweep"],
@@ -131,7 +131,7 @@ def view(row: Row) -> Json:
         "counts": Counts(**json.loads(row["counts"])).to_json(),
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
-        **{name: progress[name] for name in ("ranks", "flaky", "warnings", "answer")},
+        **progress.model_dump(include={"ranks", "flaky", "warnings", "answer"}),
         **record,
     }
     if row["kind"] == "external":

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from starlette.responses import Response
 
 from sweepd.engine.results import results
-from sweepd.model.errors import Refused, SweepdError, suggestion
+from sweepd.model.errors import Refused, SweepdError
 from sweepd.model.log import Log
 from sweepd.model.progress import Progress, step_at, step_index
 from sweepd.model.submission import Definition
-from sweepd.model.values import FINAL_PHASES, PHASES, Json
+from sweepd.model.values import FINAL_PHASES, Json
 from sweepd.model.verdict import group_failures
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Database, Row
@@ -113,9 +113,7 @@ def _listing(call: Call, run: Json, saved: bool) -> Json:
     db, total = call.db, run["counts"]["total"]
     first = call.number("first", 0, 0, total - 1)
     span = range(first, call.number("last", total - 1, first, total - 1) + 1)
-    phase = call.text("phase")
-    if phase is not None and phase not in PHASES:
-        raise Refused(f"phase: there is no phase {phase!r}; {suggestion(phase, PHASES)}")
+    phase = call.phase()
     after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
     rows = [r for r in items.page(db, run["id"], after, limit + 1, phase) if r["idx"] in span]
     if saved and len(rows) > limit:

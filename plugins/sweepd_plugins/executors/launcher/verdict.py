@@ -32,7 +32,8 @@ def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
             return "succeeded", ""
         case "exit":
             hint = " (program not found)" if facts["status"] == "127" else ""
-            return "failed", f"{step} exited with status {facts['status']}{hint}"
+            where = "" if facts.get("step") == "command" else f"{step}: "
+            return "failed", f"{where}exit code {facts['status']}{hint}"
         case "timeout":
             return "timed_out", f"{step} ran past the timeout of {shape.timeout:g}s"
         case "idle":
