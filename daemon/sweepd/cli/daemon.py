@@ -1,6 +1,7 @@
 """The daemon's process: its lock, sockets and signals, and its word to systemd."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -214,6 +215,10 @@ def serve(config: Path | None, autostarted: bool) -> None:
         raise Refused(f"cannot use {settings.state_dir}: {error.strerror}") from None
     for name, error_text in installed_plugins().broken.items():
         log.warning("the plugin %s did not load: %s", name, error_text)
+    # A chunk of items is thousands of short-lived objects with no cycles, and each collection
+    # that they set off would walk all the imported code again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     _Daemon(settings, guard, systemd, autostarted).serve()
     sys.stderr.flush()
     os._exit(0)  # a worker may be stuck in a backend's call, and all that matters is stored

@@ -32,6 +32,7 @@ class Dispatcher:
         self._by_run: Counter[int] = Counter()
         self._busy: set[str] = set()
         self._closed: set[str] = set()
+        self._served_first: dict[str, int] = {}
         self._locks: dict[str, int] = {}
         """For each lock that is held, the run that holds it."""
         for run in engine.runs.values():
@@ -63,12 +64,16 @@ class Dispatcher:
             key = ("dispatch", run.id)
             if not self._engine.workers.is_free(key):
                 continue
+            if run.sweep.priority < self._served_first.get(name, run.sweep.priority):
+                continue
             with self._engine.blaming(key):
                 try:
                     self._serve(run, rivals)
                 except Refused as error:
                     run.fail(str(error))
                     self._engine.wake()
+            if run.forming:  # it may want the slots that are left, once this batch is stored
+                self._served_first.setdefault(name, run.sweep.priority)
 
     def _is_eager(self, run: LiveRun) -> bool:
         if not run.is_loaded or run.progress.ending or not run.counts.unfinished:
@@ -101,7 +106,8 @@ class Dispatcher:
         if self._is_locked_out(run, form.limits.locks):
             return
         alone = exclusive or run.sweep.locks or run.sweep.pause
-        share = free if slots is None else math.ceil(free / rivals)
+        # With at most half of the slots, one batch keeps running while the next is being formed.
+        share = free if slots is None else math.ceil(min(free / rivals, slots / 2))
         width = int(min(1 if alone else share, self._room_in(run), form.limits.max_jobs))
         if jobs := self._pick(run, form, self._job_count(run, form, width, slots is not None)):
             locks = [name for job in jobs for row in job for name in self._locks_of(run, row)]

@@ -140,8 +140,8 @@ def _make_tasks(
         if tasks:
             made.append(tasks)
             formed.rows += rows
-            if run.sweep.cache and run.recipe.reads_files:
-                formed.stamps += [run.recipe.stamp(task, look) for task in tasks]
+    if run.sweep.cache and run.recipe.reads_files:
+        formed.stamps = run.recipe.stamps([task for job in made for task in job], look)
     return made
 
 

@@ -1,5 +1,6 @@
 """Finds the files and objects that patterns name, and says what is in them."""
 
+import contextlib
 import functools
 import glob
 import hashlib
@@ -73,7 +74,8 @@ class Inputs:
 
     def stamp(self, folder: Path, pattern: str) -> int:
         """Differs if a file was written since, even if it has its old content again."""
-        self.find(folder, pattern)
+        with contextlib.suppress(Refused):
+            self.find(folder, pattern)
         return self._stamps.get((folder, pattern), 0)
 
     def find(self, folder: Path, pattern: str) -> list[Input]:

@@ -30,12 +30,15 @@ class Keys:
 
     def of(self, params: Params, repetition: int, build: str | None) -> bytes | None:
         """None if something movable is not pinned. Raises `Refused` if an input is missing."""
+        if (digest := self.second_half(params, build)) is None:
+            return None
+        return cache_key.identity(self._recipe.definition.file.name, params, repetition) + digest
+
+    def second_half(self, params: Params, build: str | None) -> bytes | None:
         variation = self._recipe.key_variation(params, build)
         if variation not in self._digests:
             self._digests[variation] = self._digest(params, build)
-        if (digest := self._digests[variation]) is None:
-            return None
-        return cache_key.identity(self._recipe.definition.file.name, params, repetition) + digest
+        return self._digests[variation]
 
     def _digest(self, params: Params, build: str | None) -> bytes | None:
         pin_key = self._recipe.form(params, build).limits.pin_key

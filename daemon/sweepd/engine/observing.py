@@ -1,7 +1,6 @@
 """On a worker: from one poll's observations to reports that are safe to store."""
 
 import dataclasses
-import json
 
 from sweepd.engine.backends import Backend
 from sweepd.engine.collect import Collector
@@ -10,9 +9,9 @@ from sweepd.engine.inputs import Inputs
 from sweepd.engine.live import LiveBatch, LiveRun
 from sweepd.engine.lookup import Keys
 from sweepd.engine.recording import Report
+from sweepd.model.cache_key import HALF
 from sweepd.model.errors import Refused, SweepdError
 from sweepd.plugin import Observation
-from sweepd.store import items
 
 
 def remember_secrets(live: LiveBatch, backend: Backend) -> str:
@@ -53,18 +52,16 @@ def _check_inputs_held_still(
 ) -> None:
     """If an input changed after it was hashed, the result is not the one that its key names."""
     keyed = [
-        (live.batch.tasks[seen.position], result)
+        (live.batch.tasks[seen.position], key, result)
         for seen, result in reports
-        if result and result.outcome == "succeeded" and live.claim.keys[seen.position]
+        if result and result.outcome == "succeeded" and (key := live.claim.keys[seen.position])
     ]
     look = Inputs(engine.blobs.storage, hashes=True)
     keys = Keys(run.recipe, run.progress.pins, look)
-    rows = items.among(engine.reader(), run.id, [task.index for task, _ in keyed])
-    for task, result in keyed:
-        row = rows[task.index]
+    stamps = run.recipe.stamps([task for task, _, _ in keyed], look)
+    for (task, key, result), stamp in zip(keyed, stamps, strict=True):
         try:
-            key = keys.of(json.loads(row["params"]), row["repetition"], row["build"])
-            is_untouched = run.recipe.stamp(task, look) == live.claim.stamps[task.position]
-            result.is_reusable = is_untouched and key == row["key"]
+            now = keys.second_half(dict(task.values), task.values["build"] or None)
         except SweepdError:
-            result.is_reusable = False
+            now = None
+        result.is_reusable = stamp == live.claim.stamps[task.position] and now == key[HALF:]

@@ -14,7 +14,7 @@ from sweepd.model.errors import Refused
 from sweepd.model.submission import Definition
 from sweepd.model.tables import validate
 from sweepd.model.templates import placeholders, render
-from sweepd.model.values import Json, Params, as_text
+from sweepd.model.values import Json, Params, Value, as_text
 from sweepd.plugin import Input, Limits, Shape, Task
 from sweepd.store.database import Row
 
@@ -53,6 +53,8 @@ class Recipe:
             {*self._shape_names, *placeholders([sweep.inputs, self._program])}
             - {"build", *definition.variables}
         )
+        self._argv = sweep.command or []
+        self._argv_varies = any(placeholders(self._argv))
         self.reads_files = bool(sweep.inputs or self._program)
         self.varies_in_shape = bool(self._shape_names)
         self._form = functools.lru_cache(maxsize=1024)(self._make_form)
@@ -134,7 +136,7 @@ class Recipe:
             position=position,
             index=index,
             attempt=attempt,
-            argv=render(sweep.command, values) if sweep.command else (),
+            argv=render(self._argv, values) if self._argv_varies else self._argv,
             env=env,
             workdir=self.workdir(build),
             values=values,
@@ -144,7 +146,9 @@ class Recipe:
     def _make_common_parts(self, build: str | None) -> Parts:
         return cache_key.sweep_parts(self.sweep, self.definition.variables, build)
 
-    def key_variation(self, params: Params, build: str | None) -> tuple[str | None, ...]:
+    def key_variation(
+        self, params: Mapping[str, Value], build: str | None
+    ) -> tuple[str | None, ...]:
         """Items that agree in this have the same key parts."""
         return (build, *[as_text(params[name]) for name in self._key_names])
 
@@ -167,10 +171,17 @@ class Recipe:
         if "/" in program and os.path.isfile(folder / program):
             yield "command", program
 
-    def stamp(self, task: Task, look: Inputs) -> str:
-        """How the files that a local task reads stand. A remote task reads checked copies."""
-        read = () if self.remote else self._read_by(task.values, task.workdir)
-        return fingerprint([look.stamp(task.workdir, pattern) for _, pattern in read])
+    def stamps(self, tasks: Sequence[Task], look: Inputs) -> list[str]:
+        """How the files that local tasks read stand. A remote task reads checked copies."""
+        known: dict[tuple[str | None, ...], str] = {}
+        stamps = []
+        for task in tasks:
+            variation = self.key_variation(task.values, task.values["build"])
+            if variation not in known:
+                read = () if self.remote else self._read_by(task.values, task.workdir)
+                known[variation] = fingerprint([look.stamp(task.workdir, p) for _, p in read])
+            stamps.append(known[variation])
+        return stamps
 
 
 def _contents(found: Sequence[Input]) -> str:

@@ -168,6 +168,10 @@ def samples(db: Database, run: int) -> Iterator[Sample]:
         )
 
 
+def count_from(db: Database, run: int, index: int) -> int:
+    return int(db.value("SELECT count(*) FROM items WHERE run = ? AND idx >= ?", (run, index)))
+
+
 def failures(db: Database, run: int) -> Iterator[tuple[int, str]]:
     return ((row["idx"], row["reason"]) for row in each(db, run, "failed"))
 

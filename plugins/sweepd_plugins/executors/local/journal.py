@@ -11,6 +11,14 @@ from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
 START_TOLERANCE_SECONDS = 0.05
 
 
+def _entries(lines: bytes) -> list[list[object]]:
+    try:
+        return list(json.loads(b"[" + lines.replace(b"\n", b",") + b"]"))
+    except ValueError:  # a line was torn by a power cut
+        apart = lines.split(b"\n")
+        return [entry for line in apart for entry in _entries(line)] if len(apart) > 1 else []
+
+
 class Journal:
     """Reads on from where it stopped, so that a poll costs what changed."""
 
@@ -38,11 +46,7 @@ class Journal:
                 whole_lines, newline, _ = file.read().rpartition(b"\n")
         except FileNotFoundError:
             return False
-        for line in whole_lines.splitlines():
-            try:
-                entry = json.loads(line)
-            except ValueError:  # torn by a power cut
-                continue
+        for entry in _entries(whole_lines):
             self._take(entry)
         self._offset += len(whole_lines + newline)
         return alive
