@@ -56,6 +56,22 @@ def test_items_that_share_jobs_keep_their_own_status_log_and_cache_entry(aws_dae
     assert daemon.item_log(again["id"], 5) == b"mended"
 
 
+def test_a_compared_pair_shares_one_remote_job_in_either_order(aws_daemon):
+    daemon, aws, on_aws = aws_daemon
+    sweep = """
+        script = 'date +%s%N; echo "v=$SWEEPD_BUILD"'
+        metrics.v = { regex = 'v=(\\d+)', better = "lower" }
+    """
+    run = daemon.run(on_aws + sweep, mode="compare", base="100", build="150", seed=1)
+    pairs = {}
+    for item in sorted(
+        daemon.items(run["id"]), key=lambda i: daemon.item_log(run["id"], i["index"])
+    ):
+        pairs.setdefault(item["attempts"][0]["external_id"], []).append(item["build"])
+    assert (run["answer"]["verdict"], len(pairs)) == ("worse", len(jobs(aws)))
+    assert {tuple(builds) for builds in pairs.values()} == {("100", "150"), ("150", "100")}
+
+
 def test_only_the_machines_failures_are_retried_unasked_and_their_success_is_cached(aws_daemon):
     daemon, aws, on_aws = aws_daemon
     reclaim = {"dies_at": " start "}

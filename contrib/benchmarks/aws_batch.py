@@ -1,12 +1,10 @@
 """AWS Batch, on the stand-in: the calls of an idle poll, and a large sweep under faults."""
 
 import argparse
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
 import tests.conftest  # noqa: F401  (dummy credentials)
 from sweepd.plugin import ExecutorContext
 from sweepd.testing.executor_driver import Driver

@@ -2,8 +2,7 @@
 
 import itertools
 
-from simulated import noise_sources, np, options, play
-
+from contrib.benchmarks.simulated import noise_sources, np, options, play
 from sweepd.analysis.bisection import BisectStrategy
 from sweepd.analysis.comparison import CompareStrategy
 from sweepd.analysis.objective import Goal

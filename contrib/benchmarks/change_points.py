@@ -5,8 +5,7 @@ Without --series, the noise is simulated: normal, with spikes.
 
 import importlib.util
 
-from simulated import np, options, real_noise
-
+from contrib.benchmarks.simulated import np, options, real_noise
 from sweepd.analysis.change_tracking import revise_changes
 from sweepd.model.history import Point
 from sweepd.model.metric_rules import MetricRule

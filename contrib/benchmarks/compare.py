@@ -1,8 +1,8 @@
 """`compare` beside a t-test that is consulted after every pair."""
 
 from scipy.stats import t as student
-from simulated import noise_sources, np, options, play
 
+from contrib.benchmarks.simulated import noise_sources, np, options, play
 from sweepd.analysis.comparison import CompareStrategy
 from sweepd.analysis.objective import Goal
 

@@ -5,12 +5,10 @@ import contextlib
 import os
 import sqlite3
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.support.daemon import wait_for
 from tests.support.service import Service
 

@@ -1,7 +1,6 @@
 """No-op items on Kubernetes, beside a bare Indexed Job of no-op pods in the same run.
 
-Run it from the repository's root, as `python -m contrib.benchmarks.indexed_job`. It starts the
-tests' cluster, or uses the one in $SWEEPD_TEST_KUBECONFIG.
+It starts the tests' cluster, or uses the one in $SWEEPD_TEST_KUBECONFIG.
 
 The bare Job is timed from its creation to `Complete`. sweepd is timed for the whole of
 `sweepd run`, which also pins the image, collects every log and deletes what it made.

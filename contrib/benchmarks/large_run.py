@@ -2,12 +2,10 @@
 
 import argparse
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.support.daemon import Daemon
 
 
@@ -38,16 +36,11 @@ def main() -> None:
         while len(beside) < 5 or not daemon.get(f"/runs/{run}/items", after=items - 2):
             beside.append(small_run_seconds(daemon))
         peak, done = peak_megabytes(daemon.pid()), daemon.get(f"/runs/{run}")["counts"]["succeeded"]
-    print(f"{items} items, {done} of them done")
-    print(
-        f"peak memory: {peak:.0f} MB, {peak / baseline:.1f}x the {baseline:.0f} MB with no large run"
-    )
     median = statistics.median(beside)
-    print(
-        f"a one-item run: median {median:.2f} s, worst {max(beside):.2f} s of {len(beside)}",
-        end=", ",
-    )
-    print(f"{median / alone:.1f}x the {alone:.2f} s alone")
+    print(f"{items} items, {done} of them done")
+    print(f"peak memory: {peak:.0f} MB, {peak / baseline:.1f}x the {baseline:.0f} MB without it")
+    print(f"a one-item run: {median:.2f} s, {median / alone:.1f}x the {alone:.2f} s without it")
+    print(f"the slowest of {len(beside)} such runs: {max(beside):.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time and memory of parsing a long log, beside a plain read of its lines.
 
-    python contrib/benchmarks/parsing.py [--megabytes 200] [--all]
+    python -m contrib.benchmarks.parsing [--megabytes 200] [--all]
 
 Each figure comes from a process of its own, which does what a parsing worker does.
 """

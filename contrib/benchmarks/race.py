@@ -1,7 +1,6 @@
 """Best of 20, with a lead of 2% and 3% noise: `[race]` beside equal repetitions."""
 
-from simulated import np, options, play
-
+from contrib.benchmarks.simulated import np, options, play
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.racing import RaceStrategy
 from sweepd.analysis.results import build_results

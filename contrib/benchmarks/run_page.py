@@ -5,12 +5,9 @@ Both runs are real and measure a metric, and one item in 97 fails.
 
 import argparse
 import statistics
-import sys
 import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.support.browser import chromium
 from tests.support.daemon import Daemon
 from tests.support.servers import free_port

@@ -5,12 +5,9 @@ a round of polls takes for as many unfinished tasks, beside one call for each ba
 """
 
 import argparse
-import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.support.swarming.driver import Driver
 from tests.support.swarming.ordeal import Ordeal

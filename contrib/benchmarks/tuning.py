@@ -6,8 +6,8 @@ Regret is how far the trial that looked best truly is from the optimum.
 import time
 
 import optuna
-from simulated import np, options, play
 
+from contrib.benchmarks.simulated import np, options, play
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.tuning import TuneStrategy
 from sweepd.engine.plugins import installed_plugins

@@ -40,10 +40,11 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
     parts: Json = {
         "command": [sweep.command, sweep.script, sweep.shell],
         "warmup": sweep.warmup,
-        "steps": sweep.steps.model_dump(exclude={"timeout"}),
+        # Unset keys are left out, so that a release which adds one keeps every entry.
+        "steps": sweep.steps.model_dump(exclude={"timeout"}, exclude_defaults=True),
         "secrets": sweep.secrets,
         "outputs": [sorted(sweep.outputs), sorted(sweep.optional_outputs)],
-        "resources": sweep.resources.model_dump(),
+        "resources": sweep.resources.model_dump(exclude_defaults=True),
         "cache.version": sweep.cache.version,
         **{f"vars.{name}": value for name, value in variables.items()},
         **{f"env.{name}": value for name, value in sweep.env.items()},
