@@ -62,6 +62,18 @@ def test_wall_time_is_fine_and_leaves_out_the_other_steps(image):
     assert result.cpu_time < 0.2
 
 
+def test_the_log_begins_with_before_even_if_copying_it_lags(image, tmp_path):
+    lagging = tmp_path / "lagging" / "cat"
+    lagging.parent.mkdir()
+    lagging.write_text(
+        '#!/bin/sh\ni=0; while [ $((i += 1)) -lt 100000 ]; do :; done; exec /bin/cat "$@"\n'
+    )
+    lagging.chmod(0o755)
+    batch = make_batch(script="echo measured", before="echo before; sleep 600 &")
+    [result] = image.run(batch, env={"PATH": f"{lagging.parent}:{image.path}"})
+    assert log_of(result) == b"before\nmeasured\n"
+
+
 def test_scripts_stop_at_the_first_failure_in_a_pipe(image):
     [result] = image.run(make_batch(script="false | true\necho reached"))
     assert (result.outcome, log_of(result)) == ("failed", b"")

@@ -20,6 +20,7 @@ sw_step() {
     fi
     [ -z "$sw_cause" ] || sw_fail "$sw_cause" "$sw_name" "$sw_code"
     if [ "$sw_name" = before ]; then
+        sw_await_capture
         sw_pump log "$sw_base.log" ''
         sw_server=${sw_pid:-0} sw_server_offset=$sw_offset
     else
@@ -64,7 +65,11 @@ sw_run_and_time() {
 # The item writes to a pipe, because `>/dev/stderr` would empty a file.
 sw_capture() {
     trap '' TERM INT HUP XFSZ
-    if ! (ulimit -f "$sw_log_blocks"; exec cat >>"$sw_base.log"); then
+    if ! (
+        ulimit -f "$sw_log_blocks"
+        [ "$sw_name" != before ] || { sw_own_pid && echo "$sw_self" >"$sw_base.cat"; }
+        exec cat >>"$sw_base.log"
+    ); then
         : >"$sw_base.log.cut"
         # What is thrown away still counts against idle_timeout.
         while [ "$sw_idle_timeout" != 0 ] && [ "$(dd bs=65536 count=1 | wc -c)" -gt 0 ]; do
@@ -75,6 +80,21 @@ sw_capture() {
     : >"$sw_base.closed"
     echo >&3
 }
+
+# A server may hold the pipe of `before` open, so its end cannot be awaited. But `cat` sleeps only
+# when it has copied all there is.
+sw_await_capture() {
+    sw_clock
+    sw_deadline=$((sw_now + 500))
+    until [ -e "$sw_base.closed" ] || [ "$sw_now" -ge "$sw_deadline" ]; do
+        if read -r sw_rest <"$sw_base.cat"; then
+            read -r sw_rest <"/proc/$sw_rest/stat" || return 0
+            case ${sw_rest##*) } in S*) return 0 ;; esac
+        fi
+        sleep 0.01 || sleep 1
+        sw_clock
+    done
+} 2>/dev/null
 
 sw_watch() {
     sw_clock
