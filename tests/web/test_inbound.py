@@ -4,7 +4,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, wait_for
 from tests.support.merge_cases import CASES, comparable
 
 START = {"sweep": "elsewhere", "phase": "running", "occurred_at": "2031-03-09T08:00:00Z"}
@@ -35,7 +35,9 @@ def test_inline_output_over_the_limit_is_moved_to_storage(tmp_path):
     with Daemon(tmp_path, "storage.inline_limit = 0").start() as daemon:
         record = send(daemon, case)
         stored = Path(unquote(urlsplit(record["output_uri"]).path))
-        record["offloaded_data"] = json.loads(stored.read_text())
+        record["offloaded_data"] = json.loads(
+            wait_for(lambda: stored.exists() and stored.read_text())
+        )
     assert comparable({key: record[key] for key in case["expect"]}) == comparable(case["expect"])
 
 
