@@ -1,6 +1,5 @@
 """Turns the stream of one execution of a job into spool files and observations."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from sweepd.plugin import Batch, Link, Observation, Task
 from sweepd_plugins.executors.launcher.endings import JobEnd, settle_unfinished
 from sweepd_plugins.executors.launcher.frames import Frame, FrameSplitter
+from sweepd_plugins.executors.launcher.journal import Journal
 from sweepd_plugins.executors.launcher.spool import (
     OutputsMissing,
     OutputsNotThere,
@@ -15,8 +15,6 @@ from sweepd_plugins.executors.launcher.spool import (
     TaskSpool,
 )
 from sweepd_plugins.executors.launcher.verdict import judge
-
-STATE_VERSION = 1
 
 
 class JobReader:
@@ -36,7 +34,9 @@ class JobReader:
         self._tasks = {task.position: task for task in batch.jobs[job]}
         self._lock = threading.Lock()
         self._spools: dict[int, TaskSpool] = {}
+        self._unsaved: set[int] = set()
         self._splitter = FrameSplitter(batch.name)
+        self._journal = Journal(folder)
         self._fatal = ""
         self.complete = False
         """The launcher has said that it ran every task."""
@@ -126,6 +126,7 @@ class JobReader:
         for result in found:
             if spool := self._spools.get(result.position):
                 spool.abandon()
+                self._unsaved.add(result.position)
                 self._save()
                 try:
                     self._attach(result, spool)
@@ -155,6 +156,7 @@ class JobReader:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._spools[frame.position] = self._spool(frame.position, Progress())
             spool = self._spools[frame.position]
+            self._unsaved.add(frame.position)
             if frame.kind == "data" and frame.words[0] in ("log", "measured", "json", "tar"):
                 spool.add(frame.words[0], int(frame.words[1]), frame.content)
             elif frame.kind == "end":
@@ -164,30 +166,17 @@ class JobReader:
         return TaskSpool(self._folder, position, progress, self._batch.shape.log_limit)
 
     def _save(self) -> None:
-        state = {
-            "version": STATE_VERSION,
-            "offset": self._splitter.offset,
-            "complete": self.complete,
-            "fatal": self._fatal,
-            "tasks": {at: vars(spool.progress) for at, spool in self._spools.items()},
-        }
-        self._folder.mkdir(parents=True, exist_ok=True)
-        draft = self._folder / "state.new"
-        draft.write_text(json.dumps(state))
-        draft.replace(self._folder / "state")
+        place = {"offset": self._splitter.offset, "complete": self.complete, "fatal": self._fatal}
+        self._journal.save(place, self._spools, self._unsaved)
+        self._unsaved.clear()
 
     def _load(self) -> None:
-        """State that is torn, or ahead of its files, is dropped: the stream is read again."""
-        try:
-            state = json.loads((self._folder / "state").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return
-        if state["version"] != STATE_VERSION:
-            return
-        spools = {int(at): self._spool(int(at), Progress(**x)) for at, x in state["tasks"].items()}
-        if all(spool.is_intact() for spool in spools.values()):
-            self._spools, self.complete, self._fatal = spools, state["complete"], state["fatal"]
-            self._splitter = FrameSplitter(self._batch.name, state["offset"])
+        """State that is ahead of its files is dropped: the stream is read again."""
+        place, tasks = self._journal.load()
+        spools = {at: self._spool(at, progress) for at, progress in tasks.items()}
+        if place and all(spool.is_intact() for spool in spools.values()):
+            self._spools, self.complete, self._fatal = spools, place["complete"], place["fatal"]
+            self._splitter = FrameSplitter(self._batch.name, place["offset"])
 
 
 def _ran_its_course(spool: TaskSpool) -> bool:

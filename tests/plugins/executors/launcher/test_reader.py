@@ -116,6 +116,29 @@ def test_a_spool_that_lost_data_in_a_power_cut_is_read_again(stream, tmp_path):
     assert log_of(read(tmp_path, stream, DONE)[1]) == LOG
 
 
+@pytest.mark.parametrize("kept", [0, 0.3, 0.6, 0.99])
+def test_a_torn_state_gives_way_to_its_last_whole_line(stream, tmp_path, kept):
+    reader = JobReader(BATCH, 0, tmp_path)
+    for line in stream.splitlines(keepends=True):
+        reader.feed(line)
+    state = (tmp_path / "state").read_bytes()
+    (tmp_path / "state").write_bytes(state[: int(len(state) * kept)])
+    reader = JobReader(BATCH, 0, tmp_path)
+    assert (reader.complete, reader.resume() > 0) == (False, kept > 0)
+    for line in stream[reader.resume() :].splitlines(keepends=True):
+        reader.feed(line)
+    results = JobReader(BATCH, 0, tmp_path).observe(ALL)
+    assert [(log_of(x), x.log_incomplete) for x in results] == [(LOG, False)] * 3
+
+
+def test_the_state_of_a_long_stream_stays_small(stream, tmp_path):
+    reader = JobReader(BATCH, 0, tmp_path)
+    for line in stream.splitlines(keepends=True) * 100:
+        reader.feed(line)
+    assert (tmp_path / "state").read_bytes().count(b"\n") < 300
+    assert [log_of(x) for x in JobReader(BATCH, 0, tmp_path).observe(ALL)] == [LOG] * 3
+
+
 @pytest.mark.parametrize(
     ("began", "ended", "seconds"),
     [
