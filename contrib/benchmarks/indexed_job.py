@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--pods", type=int, default=100)
     parser.add_argument("--items", type=int, default=2000, help="for the run with items_per_job")
     parser.add_argument("--items-per-job", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--settle", type=float, default=10, help="seconds for the node to tidy up")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down

@@ -8,6 +8,9 @@ from sweepd_plugins.executors.kubernetes.diagnosis import why_waiting
 from sweepd_plugins.executors.kubernetes.pods import Pod, explain, seconds
 
 _FRESH_SECONDS = 3.0
+_LONGEST_FRESH_SECONDS = 30.0
+_EVENTS_PER_SECOND = 20
+"""The server has no cache or index for events, so a long list is asked for less often."""
 _USUAL_START_SECONDS = 5.0
 _FULL_QUOTA = re.compile(r"exceeded quota|status unknown for quota")
 _REFUSED_POD = re.compile(r"^FailedCreate.*(is forbidden|is invalid|denied the request)", re.DOTALL)
@@ -25,7 +28,7 @@ def is_refused_pod(warning: str) -> bool:
 
 
 class Warnings:
-    """A namespace's warning events. One listing answers for all objects, for a few seconds."""
+    """A namespace's warning events. One listing answers for all objects, for a while."""
 
     def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
@@ -35,12 +38,13 @@ class Warnings:
 
     def about(self, uid: str) -> str:
         if time.monotonic() >= self._stale_at:
-            events = self._api.items(self._path, fieldSelector="type=Warning")
+            events = list(self._api.items(self._path, fieldSelector="type=Warning"))
             self._latest = {
                 event["involvedObject"].get("uid"): explain(event)
                 for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
             }
-            self._stale_at = time.monotonic() + _FRESH_SECONDS
+            pause = min(len(events) / _EVENTS_PER_SECOND, _LONGEST_FRESH_SECONDS)
+            self._stale_at = time.monotonic() + max(pause, _FRESH_SECONDS)
         return self._latest.get(uid, "")
 
     def why_waiting(self, pod: Pod) -> str:

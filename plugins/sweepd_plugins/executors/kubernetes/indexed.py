@@ -31,6 +31,7 @@ class IndexedJob:
         self._staging = payload.staging_for(batch, site.context.storage, site.folder)
         self._lock = threading.Lock()
         self._launched: dict[int, LaunchedJob] = {}
+        self._counted: dict[int, str] = {}
         self._starts = StartWatch()
         self._absences = launcher.Absences(grace_seconds=1, polls=2)
         self._job: Json | None = None
@@ -164,6 +165,12 @@ class IndexedJob:
                 self._launched[number] = LaunchedJob(self._site, number, retrieve)
             return self._launched[number]
 
+    def _counted_uid(self, number: int) -> str | None:
+        """Remembered, because a pod lingers for many polls after its job has been closed."""
+        if number not in self._counted and (pod := self._open(number).pod):
+            self._counted[number] = pod.uid
+        return self._counted.get(number)
+
     def _queued(self, number: int, reason: str, pod: Pod | None = None) -> Observation:
         return Observation(
             position=self._batch.jobs[number][0].position,
@@ -211,9 +218,9 @@ class IndexedJob:
         """Remove twins, and pods that outlive their recorded results: stuck, or with a sidecar."""
         for number, same in pods.items():
             for pod in (pod for pod in same if pod.alive):
-                chosen = self._open(number).pod
-                is_twin = chosen is not None and chosen.uid != pod.uid
-                is_ending = chosen is not None and not pod.over and number not in cancelled
+                counted = self._counted_uid(number)
+                is_twin = counted not in (None, pod.uid)
+                is_ending = counted is not None and not pod.over and number not in cancelled
                 if is_twin or (number not in waiting and not is_ending):
                     discard(self._site.api, pod)
         with self._lock:
