@@ -58,9 +58,10 @@ class IndexedJob:
         # Owned by the Job, they go with it if its time to live runs out.
         owner = {"apiVersion": JOB_API, "kind": "Job", "name": self._batch.name}
         change = {"metadata": {"ownerReferences": [owner | {"uid": job["metadata"]["uid"]}]}}
-        for volume in job["spec"]["template"]["spec"]["volumes"]:
-            for source in volume["projected"]["sources"] if volume["name"] == _VOLUME else ():
-                site.api.patch(f"{site.path('configmaps')}/{source['configMap']['name']}", change)
+        volumes = job["spec"]["template"]["spec"]["volumes"]
+        volume = next(each for each in volumes if each["name"] == _VOLUME)
+        for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
+            site.api.patch(f"{site.path('configmaps')}/{source['configMap']['name']}", change)
 
     def poll(self, pending: Set[int], cancelled: Set[int]) -> Sequence[Observation]:
         site = self._site
@@ -127,6 +128,8 @@ class IndexedJob:
         sources = [
             {"configMap": {"name": f"{batch.name}-{at}"}} for at in range(len(content.config_maps))
         ]
+        # A projected volume costs the node a mount for each pod, and a plain one does not.
+        volume = sources[0] if len(sources) == 1 else {"projected": {"sources": sources}}
         container = {
             "name": names.MAIN,
             "env": podspec.variables({"TMPDIR": podspec.WORK}),
@@ -134,7 +137,7 @@ class IndexedJob:
         }
         spec: Json = {
             "containers": [container],
-            "volumes": [{"name": _VOLUME, "projected": {"sources": sources}}],
+            "volumes": [{"name": _VOLUME, **volume}],
         }
         if deadline := launcher.job_deadline(shape, max(map(len, batch.jobs))):
             spec["activeDeadlineSeconds"] = min(math.ceil(deadline) + _PULL_SECONDS, 2**31 - 1)
