@@ -6,10 +6,13 @@ DEMO := SWEEPD_STATE_DIR=$(CURDIR)/.demo SWEEPD_CONFIG=/dev/null $(BIN)/sweepd
 .PHONY: setup demo test lint schema pins
 setup: $(READY)
 
+# Compiled now, or with PYTHONDONTWRITEBYTECODE set every process would do it again.
 $(READY): pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.txt --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--requirement requirements.txt --editable .
+	$(BIN)/python -m compileall -q daemon plugins
 	touch $@
 
 demo: $(READY)
