@@ -117,3 +117,20 @@ def test_the_gateway_has_one_group_for_each_sweep_until_it_is_removed(service, t
         path.unlink()
         service.start()
         wait_for(lambda: "push_time_seconds" not in gateway.samples(), "the group to go")
+
+
+def test_reparse_corrects_what_prometheus_sees_only_for_the_latest_run(service, receiver, tmp_path):
+    def sizes(found):
+        return [value for own, value in found if own["metric"] == "size"]
+
+    with Pushgateway(tmp_path / "gateway") as gateway:
+        reporters = f'[reporters.gateway]\ntype = "pushgateway"\nurl = "{gateway.url}"\n'
+        service.reload(reporters + webhook(receiver, more='events = ["reparsed"]'))
+        older, latest = (service.run(RANKED.format(levels=[n]), "compress")["id"] for n in (1, 2))
+        mended = service.write("compress.toml", RANKED.format(levels=[1]).replace("bytes", "kB"))
+        service.cli("reparse", older, mended)
+        assert sizes(service.series("sweepd_result")) == [20]
+        service.cli("reparse", latest, mended)
+        assert sizes(service.series("sweepd_result")) == [20_000]
+        wait_for(lambda: sizes(gateway.samples().get("sweepd_result", [])) == [20_000], "a push")
+    assert [message["run"]["id"] for message in received(receiver, 2)] == [older, latest]

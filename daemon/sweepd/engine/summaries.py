@@ -1,4 +1,4 @@
-"""Sums up each run that has ended, once: for the reporters, and for /metrics."""
+"""Sums up each run that has ended or was parsed again: for the reporters, and for /metrics."""
 
 import logging
 import time
@@ -13,10 +13,10 @@ from sweepd.engine.run_text import run_text
 from sweepd.engine.sweeps_dir import SweepsDir
 from sweepd.engine.workers import describe
 from sweepd.model.values import Json
-from sweepd.plugin import Gauge
+from sweepd.plugin import Gauge, ReportEvent
 from sweepd.store import runs, summaries
 from sweepd.store.database import Database, DatabaseError
-from sweepd.store.summaries import Latest
+from sweepd.store.summaries import Due, Latest
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ TIDY_SECONDS = 3600
 
 @dataclass
 class Summary:
+    due: Due
     run: Json
     ended: float
     path: str = ""
@@ -37,9 +38,10 @@ class Summary:
     gauges: list[Gauge] = field(default_factory=list)
 
 
-def _sum_up(db: Database, run: int) -> Summary:
+def _sum_up(db: Database, due: Due) -> Summary:
+    run = due.run
     row = runs.get(db, run)
-    summary = Summary(runs.view(row), row["ended"])
+    summary = Summary(due, runs.view(row), row["ended"])
     if row["kind"] == "external" or row["phase"] == "cancelled":
         return summary
     try:
@@ -73,13 +75,16 @@ class Summaries(Duty):
         engine = self.engine
         if engine.workers.is_free(KEY) and (due := summaries.due(engine.db, RUNS_AT_ONCE)):
             engine.workers.start(
-                KEY, lambda: [_sum_up(engine.reader(), run) for run in due], self._record
+                KEY, lambda: [_sum_up(engine.reader(), each) for each in due], self._record
             )
         watched = engine.duty(SweepsDir).sweeps
         is_due = watched is not self._tidied_for or time.monotonic() >= self._tidy_at
         if watched is not None and is_due:
             self._tidied_for, self._tidy_at = watched, time.monotonic() + TIDY_SECONDS
             self._tidy(watched)
+
+    def results_changed(self, run: int) -> None:
+        summaries.mark_reparsed(self.engine.db, run)
 
     def is_busy(self) -> bool:
         return self.engine.workers.is_busy(KEY)
@@ -88,14 +93,24 @@ class Summaries(Duty):
         engine = self.engine
         for summary in done:
             run = summary.run
-            # A comparison measures builds that may never be merged.
-            is_news = run["phase"] != "cancelled" and run["kind"] not in ("compare", "bisect")
-            gauges = self._make_latest(summary) if is_news else []
+            gauges = self._make_latest(summary) if self._is_latest(summary) else []
             text = run_text(run, summary.results, engine.settings.config.http.public_url)
             details = {"run": run, "results": summary.results}
-            outbox.announce(engine, run["phase"], run["sweep"], text, details, gauges)
-            summaries.mark_done(engine.db, run["id"])
+            if summary.due.reparsed:
+                text = f"Parsed again: {text}"
+            event: ReportEvent = "reparsed" if summary.due.reparsed else run["phase"]
+            outbox.announce(engine, event, run["sweep"], text, details, gauges)
+            summaries.mark_done(engine.db, summary.due)
         self._tidy_at = 0
+
+    def _is_latest(self, summary: Summary) -> bool:
+        run = summary.run
+        # A comparison measures builds that may never be merged.
+        if run["phase"] == "cancelled" or run["kind"] in ("compare", "bisect"):
+            return False
+        if summary.due.reparsed:
+            return summaries.latest_end(self.engine.db, run["sweep"]) == summary.ended
+        return True
 
     def _make_latest(self, summary: Summary) -> list[Gauge]:
         db, sweep = self.engine.db, summary.run["sweep"]

@@ -9,8 +9,10 @@ from typing import Any, Literal, TypeAlias
 from sweepd.model.tables import Table
 from sweepd.model.values import Json
 
-ReportEvent: TypeAlias = Literal["succeeded", "failed", "cancelled", "worse", "better", "removed"]
-"""How a run ended; which way a sweep's results changed; that a sweep is gone."""
+ReportEvent: TypeAlias = Literal[
+    "succeeded", "failed", "cancelled", "reparsed", "worse", "better", "removed"
+]
+"""How a run ended; that it was parsed again; which way results changed; that a sweep is gone."""
 
 
 @dataclass(frozen=True)

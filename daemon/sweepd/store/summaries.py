@@ -16,19 +16,36 @@ class Latest(NamedTuple):
     watched: bool
 
 
-def due(db: Database, limit: int) -> list[int]:
-    """Ended runs, in the order in which they ended."""
-    rows = db.all("SELECT run FROM summaries_due ORDER BY sequence LIMIT ?", (limit,))
-    return [row["run"] for row in rows]
+class Due(NamedTuple):
+    sequence: int
+    run: int
+    reparsed: bool
 
 
-def mark_done(db: Database, run: int) -> None:
-    db.execute("DELETE FROM summaries_due WHERE run = ?", (run,))
+def due(db: Database, limit: int) -> list[Due]:
+    """Runs, in the order in which they ended or were parsed again."""
+    rows = db.all(
+        f"SELECT {', '.join(Due._fields)} FROM summaries_due ORDER BY sequence LIMIT ?", (limit,)
+    )
+    return [Due(*row) for row in rows]
+
+
+def mark_reparsed(db: Database, run: int) -> None:
+    db.execute("INSERT INTO summaries_due (run, reparsed) VALUES (?, 1)", (run,))
+
+
+def mark_done(db: Database, done: Due) -> None:
+    db.execute("DELETE FROM summaries_due WHERE sequence = ?", (done.sequence,))
 
 
 def last_success(db: Database, sweep: str) -> float | None:
     succeeded: float | None = db.value("SELECT succeeded FROM latest WHERE sweep = ?", (sweep,))
     return succeeded
+
+
+def latest_end(db: Database, sweep: str) -> float | None:
+    ended: float | None = db.value("SELECT ended FROM latest WHERE sweep = ?", (sweep,))
+    return ended
 
 
 def save_latest(db: Database, latest: Latest, gauges: Sequence[Gauge]) -> None:

@@ -18,7 +18,7 @@ class Pushgateway(Reporter):
         self._url = config.url.rstrip("/")
 
     def wants(self, event: ReportEvent) -> bool:
-        return event in ("succeeded", "failed", "removed")
+        return event in ("succeeded", "failed", "reparsed", "removed")
 
     def send(self, report: Report) -> None:
         # Groups never expire, so the key holds nothing that changes from run to run.

@@ -33,8 +33,12 @@ CREATE TABLE loans (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_kept ON files (run, size) WHERE key IS NOT NULL OR data IS NOT NULL;
 
--- Runs that have ended, and are yet to be reported.
-CREATE TABLE summaries_due (sequence INTEGER PRIMARY KEY, run INTEGER NOT NULL) STRICT;
+-- Runs that have ended or were parsed again, and are yet to be reported.
+CREATE TABLE summaries_due (
+    sequence INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL,
+    reparsed INTEGER NOT NULL DEFAULT 0
+) STRICT;
 
 CREATE TRIGGER run_ended AFTER UPDATE OF ended ON runs
 WHEN old.ended IS NULL AND new.ended IS NOT NULL AND new.parent IS NULL BEGIN
