@@ -135,6 +135,15 @@ def test_history_follows_a_reparse(shared):
     assert points(shared, "reparsed", "median") == [[2000]]
 
 
+def test_a_run_that_a_reparse_finds_invalid_leaves_the_history(shared):
+    measure(shared, "voided", 2, build="v1")
+    run = measure(shared, "voided", 3, build="v2")["id"]
+    assert points(shared, "voided", "median") == [[2, 3]]
+    text = FROM_FILE.format("").replace("regex = 'cost", "regex = 'price")
+    assert shared.post(f"/runs/{run}/reparse", {"text": text, "path": "voided.toml"})["invalid"]
+    assert points(shared, "voided", "median") == [[2]]
+
+
 def test_creep_is_reported_against_the_reference(shared):
     load(shared, "creep", numbered(*(100 + n for n in range(15))))
     (change,) = shared.get("/sweeps/creep/changes")

@@ -60,26 +60,28 @@ class History(Duty):
         if not self.has_work:
             return
         engine = self.engine
-        if (run := history.first_owed(engine.db)) is not None:
-            self._record(run)
+        if owed := history.first_owed(engine.db):
+            self._record(*owed)
         if history.stale_series(engine.db, 1):
             engine.workers.start(SEARCHING, lambda: _search(engine.reader()), self._save)
         else:
             # Only now is it known which changes came together, and so which to check first.
             is_preparing = history_checks.advance(engine)
-            self.has_work = is_preparing or run is not None
+            self.has_work = is_preparing or owed is not None
 
     def is_busy(self) -> bool:
         keys = (RECORDING, SEARCHING, history_checks.PREPARING)
         return any(map(self.engine.workers.is_busy, keys))
 
-    def _record(self, run: int) -> None:
+    def _record(self, run: int, mark: int) -> None:
         engine = self.engine
 
         def done(intake: Intake | None) -> None:
+            # A run that was parsed again may have lost some metrics, or all.
+            history.forget_values(engine.db, run)
             if intake:
                 history_intake.store(engine.db, intake)
-            history.settle(engine.db, run)
+            history.settle(engine.db, run, mark)
 
         def refused(reason: str) -> None:
             log.warning("run %d is left out of the history: %s", run, reason)

@@ -208,8 +208,6 @@ def store(db: Database, intake: Intake) -> None:
     sweep = intake.sweep
     if intake.definition:
         history.save_sweep(db, intake.definition, intake.reference)
-        # A run that was parsed again may have lost a metric.
-        history.forget_values(db, sweep, intake.measured[0].build, intake.run)
     history.rename_builds(db, sweep, intake.commits)
     ids: dict[str, int] = {}
     values: dict[tuple[int, str], list[float]] = {}

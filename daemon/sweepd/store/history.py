@@ -16,16 +16,19 @@ _CHANGE_COLUMNS = [field.name for field in dataclasses.fields(Change)]
 
 
 def owe(db: Database, run: int) -> None:
-    db.execute("INSERT OR IGNORE INTO history_due VALUES (?)", (run,))
+    sql = "INSERT INTO history_due VALUES (?, 1) ON CONFLICT DO UPDATE SET mark = mark + 1"
+    db.execute(sql, (run,))
 
 
-def first_owed(db: Database) -> int | None:
-    run: int | None = db.value("SELECT min(run) FROM history_due")
-    return run
+def first_owed(db: Database) -> tuple[int, int] | None:
+    """A run, and the mark to give to `settle`."""
+    row = db.one("SELECT run, mark FROM history_due ORDER BY run LIMIT 1")
+    return (row["run"], row["mark"]) if row else None
 
 
-def settle(db: Database, run: int) -> None:
-    db.execute("DELETE FROM history_due WHERE run = ?", (run,))
+def settle(db: Database, run: int, mark: int) -> None:
+    """It stays owed if it was parsed again while it was being read."""
+    db.execute("DELETE FROM history_due WHERE run = ? AND mark = ?", (run, mark))
 
 
 def save_sweep(db: Database, definition: Definition, reference: str | None) -> None:
@@ -103,9 +106,9 @@ def save_values(db: Database, run: int, rows: Iterable[tuple[int, str, Sequence[
     db.many(sql, [(series, build, run, to_json(values)) for series, build, values in rows])
 
 
-def forget_values(db: Database, sweep: str, build: str, run: int) -> None:
-    sql = f"DELETE FROM history_values WHERE {_OF_SWEEP} AND build = ?2 AND run = ?3"
-    db.execute(sql, (sweep, build, run))
+def forget_values(db: Database, run: int) -> None:
+    for row in db.all("DELETE FROM history_values WHERE run = ? RETURNING series", (run,)):
+        mark_stale(db, row["series"])
 
 
 _POINTS = (

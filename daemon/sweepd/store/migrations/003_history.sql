@@ -1,6 +1,6 @@
 -- History outlives the runs that it came from, so nothing here refers to `runs`.
 
-CREATE TABLE history_due (run INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE history_due (run INTEGER PRIMARY KEY, mark INTEGER NOT NULL) STRICT;
 
 CREATE TABLE history_sweeps (
     sweep TEXT PRIMARY KEY,
@@ -34,6 +34,7 @@ CREATE TABLE history_values (
     json TEXT NOT NULL,            -- a list of numbers
     PRIMARY KEY (series, build, run)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX history_values_of_run ON history_values (run);
 
 CREATE TABLE history_changes (
     id INTEGER PRIMARY KEY,
