@@ -37,6 +37,17 @@ def test_units_come_from_the_cell_then_the_column_then_the_sweep():
     assert rows[-1].metric.labels == {"k": "v"}
 
 
+def test_built_in_metrics_have_their_own_units():
+    rows = read("build,metric,value\na,wall_time,2\na,cpu_time,5 ms\na,max_rss,7")
+    assert [(row.value, row.unit) for row in rows] == [
+        (2, "seconds"),
+        (0.005, "seconds"),
+        (7, "bytes"),
+    ]
+    with pytest.raises(Refused, match="'2 MB' is not a number of seconds"):
+        read("build,metric,value\na,wall_time,2 MB")
+
+
 def test_an_ambiguous_comma_is_settled_by_the_file_or_the_flag():
     text = "build;metric;value\na;t;1,234\n"
     with pytest.raises(Refused, match="give --decimal"):

@@ -13,6 +13,7 @@ from sweepd.model.errors import ParseError
 from sweepd.model.files import is_too_deep
 from sweepd.model.masking import mask
 from sweepd.model.metric import Metric
+from sweepd.model.metric_rules import BUILT_IN_METRICS
 from sweepd.model.patterns import covers
 from sweepd.model.values import Outcome
 from sweepd.plugin import Observation, Task
@@ -36,12 +37,12 @@ class Result:
 
 
 def built_in_metrics(wall: float | None, cpu: float | None, rss: int | None) -> list[Metric]:
-    known = (
-        ("wall_time", wall, "seconds"),
-        ("cpu_time", cpu, "seconds"),
-        ("max_rss", rss, "bytes"),
-    )
-    return [Metric(name, value, unit, "lower") for name, value, unit in known if value is not None]
+    known = (("wall_time", wall), ("cpu_time", cpu), ("max_rss", rss))
+    return [
+        Metric(name, value, BUILT_IN_METRICS[name], "lower")
+        for name, value in known
+        if value is not None
+    ]
 
 
 class Collector:

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from sweepd.model.errors import ParseError, Refused
 from sweepd.model.files import parse_csv
-from sweepd.model.metric_rules import MetricRule, Selector
+from sweepd.model.metric_rules import BUILT_IN_METRICS, MetricRule, Selector
 from sweepd.model.numbers import DecimalMark, read_quantity
 from sweepd.model.units import parse_unit
 from sweepd.model.values import Better, Params
@@ -79,7 +79,7 @@ def _read_row(
         raise Refused(f"better is {better!r}, but must be higher or lower")
     value, printed = read_quantity(cells["value"], decimal)
     rule = rules.get(metric.name) or MetricRule()
-    stated = cells.get("unit") or rule.unit or ""
+    stated = cells.get("unit") or rule.unit or BUILT_IN_METRICS.get(metric.name, "")
     unit = parse_unit(printed or stated)
     if printed and (unit.base != parse_unit(stated).base if stated else not unit.is_known):
         raise Refused(f"{cells['value']!r} is not a number" + (f" of {stated}" if stated else ""))

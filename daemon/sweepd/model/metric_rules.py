@@ -18,7 +18,8 @@ from sweepd.model.numbers import DecimalMark
 from sweepd.model.tables import Table
 from sweepd.model.values import Better
 
-BUILT_IN_METRICS = ("wall_time", "cpu_time", "max_rss")
+BUILT_IN_METRICS = {"wall_time": "seconds", "cpu_time": "seconds", "max_rss": "bytes"}
+"""Each with its unit."""
 
 
 def _check_regex(regex: str) -> str:
