@@ -96,7 +96,7 @@ class Extractor:
         if rules.reads_log and log_incomplete:
             raise ParseError(
                 "the log is incomplete, so no figure in it can be trusted; "
-                "print less, or write the result to a file in $SWEEPD_OUT"
+                "unless a disk was full, print less or write the result to a file in $SWEEPD_OUT"
             )
         if missing := [name for name in rules.files if name not in files]:
             raise ParseError(f"the command did not write {missing[0]} in $SWEEPD_OUT")
