@@ -71,7 +71,7 @@ def test_outputs_assemble_in_order_with_holes(daemon):
 
 def test_a_large_assembled_output_goes_to_storage(daemon):
     run = daemon.run("""script = 'echo "[$(seq -s, 9000)]" > "$SWEEPD_OUT/output.json"'""")
-    stored = next((daemon.state / "storage").rglob("outputs.json"))
+    [stored] = daemon.stored_files("outputs.json")
     assert (run["output_uri"], run["output_data"]) == (stored.as_uri(), None)
     assert json.loads(stored.read_text()) == [list(range(1, 9001))]
 

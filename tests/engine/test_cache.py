@@ -127,7 +127,7 @@ def test_a_hit_whose_files_are_gone_or_cut_is_a_miss(daemon):
     """
     daemon.run(sweep)
     ran(daemon)
-    gone, cut, _ = sorted((daemon.state / "storage").rglob("big"))
+    gone, cut, _ = daemon.stored_files("big")
     gone.unlink()
     os.truncate(cut, 10)
     assert ["gone or damaged" in item["reason"] for item in plan(daemon)] == [True, True, False]

@@ -10,6 +10,7 @@ CACHED = 'command = ["seq", "10000"]\ncache = true'
 
 def test_a_restored_backup_has_the_runs_their_logs_and_the_cache(service, tmp_path):
     run = service.run(CACHED)
+    service.wait_for_uploads()
     copy = tmp_path / "copy.db"
     assert service.json("backup", copy) == {"file": str(copy), "bytes": copy.stat().st_size}
     assert copy.stat().st_mode & 0o077 == 0

@@ -61,6 +61,7 @@ def test_dispatch_pauses_with_a_reason_and_resumes(service):
 
 def test_cancel_and_gc_work_with_no_byte_left(service):
     service.run('command = ["head", "-c", "9000000", "/dev/zero"]', "old")
+    service.wait_for_uploads()
     run = service.submit('command = ["sleep", "300"]\nmatrix.n = [1, 2, 3]')
     wait_for(lambda: service.get(f"/runs/{run}")["counts"]["running"] == 2)
     fill(service, leave=0)

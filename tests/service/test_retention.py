@@ -15,8 +15,9 @@ CACHED, FRESH = SWEEP.format(cache="true"), SWEEP.format(cache="false")
 EVERYTHING = {"max_age": 0, "keep_runs": 0}
 
 
-def stored(service):
-    return sorted(path for path in (service.state / "storage").rglob("*") if path.is_file())
+def gc(service, limits):
+    service.wait_for_uploads()
+    return service.post("/gc", limits)
 
 
 def has_files(service, run):
@@ -36,13 +37,14 @@ def dangling_entries(service):
 def test_gc_takes_files_and_their_cache_entries_but_no_measurement(service):
     run = service.run(CACHED, build="v1")["id"]
     results, history = service.get(f"/runs/{run}/results"), service.json("history", "sweep")
+    service.wait_for_uploads()
     assert "there is no limit" in service.cli("gc").stderr
     flags = ["--max-age", "0", "--keep-runs", "0"]
     planned = service.json("gc", *flags, "--dry-run")
     assert has_files(service, run) and (planned["runs"], planned["files"]) == (1, 4)
 
     assert service.json("gc", *flags) == planned | {"dry_run": False}
-    assert (stored(service), dangling_entries(service)) == ([], 0)
+    assert (service.stored_files(), dangling_entries(service)) == ([], 0)
     assert "deleted by retention" in service.cli("logs", run, 1, status=2).stderr
     assert service.get(f"/runs/{run}/results") == results
     assert service.json("history", "sweep") == history
@@ -52,14 +54,14 @@ def test_gc_takes_files_and_their_cache_entries_but_no_measurement(service):
 
 def test_a_retry_runs_again_what_retention_took(service):
     run = service.run(FRESH)["id"]
-    service.post("/gc", EVERYTHING)
+    gc(service, EVERYTHING)
     assert has_files(service, service.wait(service.post(f"/runs/{run}/retry")["id"])["id"])
 
 
 def test_limits_take_the_oldest_and_spare_each_sweeps_newest(service):
     runs = [service.run(FRESH, name)["id"] for name in ("rare", "often", "often", "often")]
-    assert service.post("/gc", {"max_age": "1h", "keep_runs": 0})["runs"] == 0
-    deleted = service.post("/gc", {"max_size": "160kB", "keep_runs": 1})
+    assert gc(service, {"max_age": "1h", "keep_runs": 0})["runs"] == 0
+    deleted = gc(service, {"max_size": "160kB", "keep_runs": 1})
     assert [has_files(service, run) for run in runs] == [True, False, True, True]
     assert (deleted["spared_runs"], deleted["kept_bytes"]) == (1, 3 * deleted["bytes"])
 
@@ -67,10 +69,10 @@ def test_limits_take_the_oldest_and_spare_each_sweeps_newest(service):
 def test_files_last_as_long_as_a_run_that_borrowed_them(service):
     lender, borrower = service.run(CACHED), service.run(CACHED)
     assert borrower["counts"]["cached"] == 2
-    service.post("/gc", {"max_age": 0, "keep_runs": 1})
+    gc(service, {"max_age": 0, "keep_runs": 1})
     assert has_files(service, borrower["id"])
     service.run(FRESH)
-    service.post("/gc", {"max_age": 0, "keep_runs": 1})
+    gc(service, {"max_age": 0, "keep_runs": 1})
     assert not has_files(service, lender["id"])
 
 
@@ -83,7 +85,7 @@ def test_a_run_under_way_keeps_what_it_made_and_what_it_borrowed(service):
     service.run(text.format([0]))
     run = service.submit(text.format([0, 1, 2]))
     wait_for(lambda: service.get(f"/runs/{run}")["counts"]["succeeded"] == 2)
-    assert service.post("/gc", EVERYTHING)["runs"] == 0
+    assert gc(service, EVERYTHING)["runs"] == 0
     assert has_files(service, run)
 
 
@@ -104,7 +106,7 @@ def test_the_configs_limits_apply_by_themselves_and_give_space_back(service):
 def test_an_item_whose_file_is_gone_or_cut_short_runs_again(service):
     text = 'command = ["seq", "10000"]\ncache = true\nmatrix.n = [0, 1, 2]'
     service.run(text)
-    gone, short, _ = stored(service)
+    gone, short, _ = service.stored_files()
     gone.unlink()
     short.write_text("1\n")
     items = service.items(service.run(text)["id"])

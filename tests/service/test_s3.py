@@ -53,11 +53,13 @@ def test_results_are_recorded_in_an_outage_and_uploads_catch_up(service, minio):
 
 def test_a_gc_that_an_outage_cut_short_is_finished_later(service, minio):
     service.run(LARGE)
+    service.wait_for_uploads()
     minio.stop()
     failure = service.http.post("/gc", json={"max_age": 0, "keep_runs": 0})
     assert "cannot reach s3://" in failure.json()["error"]
     minio.start()
     assert service.run(LARGE)["counts"]["cached"] == 0
+    service.wait_for_uploads()
     service.post("/gc", {"max_age": 0, "keep_runs": 0})
     assert minio.keys() == []
 

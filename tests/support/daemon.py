@@ -106,6 +106,17 @@ class Daemon:
         self.kill()
         return self.start()
 
+    def exposition(self):
+        return self.http.get("http://localhost/metrics").raise_for_status().text
+
+    def wait_for_uploads(self):
+        """A run's end does not."""
+        wait_for(lambda: "\nsweepd_uploads_pending 0.0\n" in self.exposition(), "the uploads")
+
+    def stored_files(self, pattern="*"):
+        self.wait_for_uploads()
+        return sorted(path for path in (self.state / "storage").rglob(pattern) if path.is_file())
+
     def log(self):
         paths = (self.folder / "serve.log", self.state / "daemon.log")
         return "".join(path.read_text() for path in paths if path.exists())

@@ -37,9 +37,6 @@ class Service(Daemon):
         """Oldest first."""
         return self.get("/runs", **query)[::-1]
 
-    def exposition(self):
-        return self.http.get("http://localhost/metrics").raise_for_status().text
-
     def series(self, name, **labels):
         """The (labels, value) pairs of a metric that have these labels."""
         found = samples(self.exposition()).get(name, [])

@@ -46,6 +46,7 @@ def test_a_long_log_shows_its_end_until_retention_takes_it(page, site):
     expect(state).to_have_text("complete; only the end is shown")
     text = page.locator("pre.log").text_content()
     assert text.endswith("199999\n200000\n") and len(text) == 2**18
+    site.wait_for_uploads()
     site.post("/gc", {"max_size": 1, "keep_runs": 0})
     page.reload()
     expect(state).to_contain_text("deleted by retention")
