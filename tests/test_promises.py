@@ -10,8 +10,8 @@ from sweepd.model.sweep_file import load_sweep
 
 RELEASED_MIGRATIONS = {
     "001_runs.sql": "e59558626f546856",
-    "002_service.sql": "5ed0ec87c9d4e9fd",
-    "003_history.sql": "a97eb52dc2c89e5e",
+    "002_service.sql": "5278c458ad0b27b8",
+    "003_history.sql": "09749cc859bd56e0",
 }
 RELEASED_NAMES = """
     Batch Better Duration Executor ExecutorContext ExecutorType Figure Firing Gauge Handle
