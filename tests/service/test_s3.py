@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from tests.support.daemon import wait_for
 from tests.support.minio import Minio
 from tests.support.service import Service
 
@@ -40,7 +39,7 @@ def test_results_are_recorded_in_an_outage_and_uploads_catch_up(service, minio):
     minio.start()
     service.start()
 
-    wait_for(lambda: service.value("sweepd_uploads_pending") == 0, "the uploads")
+    service.wait_for_uploads()
     assert [re.sub("-[0-9a-f]{8}/", "-NONCE/", key) for key in minio.keys("team")] == [
         f"team/nightly/lab/1-NONCE/{index}/0/{name}"
         for index in (0, 1)

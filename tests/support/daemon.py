@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 
 from sweepd.cli.client import ask_daemon
+from tests.support.prometheus import samples
 
 PATIENCE_SECONDS = 120
 
@@ -109,9 +110,19 @@ class Daemon:
     def exposition(self):
         return self.http.get("http://localhost/metrics").raise_for_status().text
 
+    def series(self, name, **labels):
+        """The (labels, value) pairs of a metric that have these labels."""
+        found = samples(self.exposition()).get(name, [])
+        return [(own, value) for own, value in found if labels.items() <= own.items()]
+
+    def value(self, name, **labels):
+        """Of the one such series, or None."""
+        [(_, value)] = self.series(name, **labels) or [({}, None)]
+        return value
+
     def wait_for_uploads(self):
-        """A run's end does not."""
-        wait_for(lambda: "\nsweepd_uploads_pending 0.0\n" in self.exposition(), "the uploads")
+        """A run ends without waiting for them."""
+        wait_for(lambda: self.value("sweepd_uploads_pending") == 0, "the uploads")
 
     def stored_files(self, pattern="*"):
         self.wait_for_uploads()

@@ -5,7 +5,6 @@ import signal
 import textwrap
 
 from tests.support.daemon import Daemon, wait_for
-from tests.support.prometheus import samples
 
 
 class Service(Daemon):
@@ -36,13 +35,3 @@ class Service(Daemon):
     def runs(self, **query):
         """Oldest first."""
         return self.get("/runs", **query)[::-1]
-
-    def series(self, name, **labels):
-        """The (labels, value) pairs of a metric that have these labels."""
-        found = samples(self.exposition()).get(name, [])
-        return [(own, value) for own, value in found if labels.items() <= own.items()]
-
-    def value(self, name, **labels):
-        """Of the one such series, or None."""
-        [(_, value)] = self.series(name, **labels) or [({}, None)]
-        return value
