@@ -96,9 +96,9 @@ class Summaries(Duty):
             gauges = self._make_latest(summary) if self._is_latest(summary) else []
             text = run_text(run, summary.results, engine.settings.config.http.public_url)
             details = {"run": run, "results": summary.results}
+            event: ReportEvent = run["phase"]
             if summary.due.reparsed:
-                text = f"Parsed again: {text}"
-            event: ReportEvent = "reparsed" if summary.due.reparsed else run["phase"]
+                event, text = "reparsed", f"Parsed again: {text}"
             outbox.announce(engine, event, run["sweep"], text, details, gauges)
             summaries.mark_done(engine.db, summary.due)
         self._tidy_at = 0
