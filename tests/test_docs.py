@@ -11,14 +11,14 @@ import pytest
 
 import sweepd.testing
 from sweepd.cli.main import sweepd as root_command
-from sweepd.engine import checking
-from sweepd.engine.plugins import installed_plugins
-from sweepd.engine.schema import sweep_schema
-from sweepd.engine.settings import load_settings
-from sweepd.model.config import Config, StorageBasics
-from sweepd.model.places import ConfigFile
-from sweepd.model.submission import Options
-from sweepd.model.sweep import Sweep
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.engine.services.settings import load_settings
+from sweepd.engine.submit import validate
+from sweepd.engine.submit.schema import sweep_schema
+from sweepd.model.config.keys import Config, StorageBasics
+from sweepd.model.config.places import ConfigFile
+from sweepd.model.run.submission import Options
+from sweepd.model.sweep.keys import Sweep
 from sweepd.plugin._hooks import Hooks
 from sweepd.web.app import API_ENDPOINTS
 
@@ -95,7 +95,7 @@ def test_an_example_is_valid(text, tmp_path):
     if name[1] == "config.toml":
         load_settings(ConfigFile(tmp_path / name[1], text, data))
     elif name[1] != "pyproject.toml":
-        checking.define(checking.read_sweep(text, name[1]), tmp_path, Options(), OneOfEach())
+        validate.define(validate.read_sweep(text, name[1]), tmp_path, Options(), OneOfEach())
         jsonschema.validate(data, sweep_schema())
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import sweepd.plugin
 import sweepd.store
-from sweepd.model import cache_key
-from sweepd.model.sweep_file import load_sweep
+from sweepd.model.sweep import cache_key
+from sweepd.model.sweep.file import load_sweep
 
 RELEASED_MIGRATIONS = {
     "001_runs.sql": "e59558626f546856",

@@ -6,7 +6,7 @@ from contrib.benchmarks.simulated import noise_sources, np, options, play
 from sweepd.analysis.bisection import BisectStrategy
 from sweepd.analysis.comparison import CompareStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.model.search import Compare
+from sweepd.model.sweep.search import Compare
 
 LAST = 64
 

@@ -7,8 +7,8 @@ import importlib.util
 
 from contrib.benchmarks.simulated import np, options, real_noise
 from sweepd.analysis.change_tracking import revise_changes
-from sweepd.model.history import Point
-from sweepd.model.metric_rules import MetricRule
+from sweepd.model.history.series import Point
+from sweepd.model.metrics.rules import MetricRule
 
 LENGTH, MARGIN = 100, 5
 

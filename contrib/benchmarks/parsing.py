@@ -14,10 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from sweepd.engine.extraction.reading import Request, read_metrics
-from sweepd.engine.plugins import installed_plugins
-from sweepd.model.errors import ParseError
-from sweepd.model.metric_rules import MetricRule, ParsingRules
+from sweepd.engine.services.extraction.reading import Request, read_metrics
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.base.errors import ParseError
+from sweepd.model.metrics.rules import MetricRule, ParsingRules
 
 LOGS = Path(__file__).parents[2] / "tests" / "plugins" / "parsers" / "logs"
 USUAL = ["regex", "json-rule", "wrk/latency", "fio/json", "junit/failures"]

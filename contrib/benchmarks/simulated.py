@@ -11,8 +11,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
-from sweepd.model.metric import Metric
-from sweepd.model.sample import Conclusion, Sample
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.run.sample import Conclusion, Sample
 
 
 def options(description, repeats, series=False):

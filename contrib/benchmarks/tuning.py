@@ -10,8 +10,8 @@ import optuna
 from contrib.benchmarks.simulated import np, options, play
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.tuning import TuneStrategy
-from sweepd.engine.plugins import installed_plugins
-from sweepd.model.search import Tune
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.sweep.search import Tune
 
 TRIALS, NOISE = 60, 0.04
 

@@ -2,7 +2,7 @@ import dataclasses
 import random
 
 from sweepd.analysis.change_tracking import WINDOW, revise_changes
-from sweepd.model.history import Point
+from sweepd.model.history.series import Point
 
 
 class Tracker:

@@ -8,9 +8,9 @@ import pytest
 from sweepd.analysis.comparison import CompareStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.paired import PairedTest
-from sweepd.model.errors import Refused
-from sweepd.model.metric import Metric
-from sweepd.model.metric_rules import MetricRule
+from sweepd.model.base.errors import Refused
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import MetricRule
 from tests.support.samples import play, seconds
 
 

@@ -9,9 +9,9 @@ from scipy.stats import binom
 
 from sweepd.analysis.results import build_results
 from sweepd.analysis.summary import summarise
-from sweepd.model.errors import Refused
-from sweepd.model.metric import Metric
-from sweepd.model.search import Tune
+from sweepd.model.base.errors import Refused
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.sweep.search import Tune
 from tests.support.samples import sample, seconds
 
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.tuning import TuneStrategy
-from sweepd.model.errors import Refused
-from sweepd.model.search import Interval, Tune
+from sweepd.model.base.errors import Refused
+from sweepd.model.sweep.search import Interval, Tune
 from tests.support.samples import play, seconds
 
 

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from sweepd.analysis.results import build_results
 from sweepd.cli.result_formats import format_results
-from sweepd.model.errors import Refused
+from sweepd.model.base.errors import Refused
 from tests.support.samples import sample, seconds
 
 NASTY = [

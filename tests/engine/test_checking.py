@@ -4,10 +4,10 @@ import textwrap
 
 import pytest
 
-from sweepd.engine.offline import check_sweep
-from sweepd.engine.settings import load_settings
-from sweepd.model.errors import Refused
-from sweepd.model.places import find_config
+from sweepd.engine.services.settings import load_settings
+from sweepd.engine.submit.offline_check import check_sweep
+from sweepd.model.base.errors import Refused
+from sweepd.model.config.places import find_config
 
 TRUE = 'command = ["true"]\n'
 

@@ -1,7 +1,7 @@
 from sweepd.analysis.results import build_results
-from sweepd.engine.result_gauges import MOST_SERIES, result_gauges
-from sweepd.model.metric import Metric
-from sweepd.model.sample import Sample
+from sweepd.engine.reports.result_gauges import MOST_SERIES, result_gauges
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.run.sample import Sample
 
 
 def gauges(points, labels=None):

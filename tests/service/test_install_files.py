@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from sweepd.engine.settings import load_settings
-from sweepd.model.places import find_config
+from sweepd.engine.services.settings import load_settings
+from sweepd.model.config.places import find_config
 from tests.support.needs import need_program
 
 ROOT = Path(__file__).parents[2]

@@ -4,8 +4,8 @@ import re
 import time
 from pathlib import Path
 
-from sweepd.engine.result_gauges import MOST_SERIES
-from sweepd.engine.summaries import MOST_UNWATCHED, UNWATCHED_SECONDS
+from sweepd.engine.reports.result_gauges import MOST_SERIES
+from sweepd.engine.reports.summaries import MOST_UNWATCHED, UNWATCHED_SECONDS
 from sweepd.plugin import Gauge
 from sweepd.store import summaries
 from sweepd.store.database import open_for_writing

@@ -2,7 +2,7 @@ import contextlib
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from sweepd.engine.outbox import GIVE_UP_AFTER
+from sweepd.engine.reports.outbox import GIVE_UP_AFTER
 from sweepd.store import outbox
 from sweepd.store.database import open_for_writing
 from sweepd.testing.reporter import example_report

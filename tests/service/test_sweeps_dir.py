@@ -1,6 +1,6 @@
 import shutil
 
-from sweepd.engine.sweeps_dir import RESCAN_SECONDS
+from sweepd.engine.watch.sweeps_dir import RESCAN_SECONDS
 from tests.support.daemon import wait_for
 
 GOOD = 'command = ["echo", "good"]\n'

@@ -4,8 +4,8 @@ import json
 import tomllib
 from pathlib import Path
 
-from sweepd.engine.extraction.reading import run_parser
-from sweepd.engine.plugins import installed_plugins
+from sweepd.engine.services.extraction.reading import run_parser
+from sweepd.engine.services.plugins import installed_plugins
 from sweepd.plugin import Log
 
 LOGS = Path(__file__).parents[1] / "plugins" / "parsers" / "logs"

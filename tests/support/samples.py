@@ -1,7 +1,7 @@
 """Samples made by hand, and a strategy played against a function in place of an executor."""
 
-from sweepd.model.metric import Metric
-from sweepd.model.sample import Conclusion, Sample
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.run.sample import Conclusion, Sample
 
 
 def seconds(value, name="wall_time", **labels):

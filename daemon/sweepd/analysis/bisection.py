@@ -15,8 +15,8 @@ from sweepd.analysis.paired import ALPHA, PairedTest, log_ratio
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.step_location import Array, Pair, culprit_chances
 from sweepd.analysis.tally import PROBE
-from sweepd.model.sample import Conclusion, Round, Sample
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
+from sweepd.model.run.sample import Conclusion, Round, Sample
 
 _SURE = 0.99
 # A pair's earlier commit is the one nearest this chance of being past the step; its later one

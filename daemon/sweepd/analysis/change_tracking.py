@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from sweepd.analysis.summary import median
-from sweepd.model.history import Change, Point
+from sweepd.model.history.series import Change, Point
 
 WINDOW = 500
 """How many of the latest builds are searched."""

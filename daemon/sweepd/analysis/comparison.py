@@ -9,9 +9,9 @@ from sweepd.analysis.paired import ALPHA, PairedTest, Verdict, fewest_pairs, log
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import median
 from sweepd.analysis.tally import BASE, HEAD, point_key
-from sweepd.model.metric import Metric
-from sweepd.model.sample import Conclusion, Round, Sample
-from sweepd.model.values import Json, Params, label
+from sweepd.model.base.values import Json, Params, label
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.run.sample import Conclusion, Round, Sample
 
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "better", "same")
 

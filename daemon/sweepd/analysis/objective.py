@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeAlias
 
-from sweepd.model.errors import Refused, suggestion
-from sweepd.model.metric import Metric
-from sweepd.model.metric_rules import MetricRule, Selector
-from sweepd.model.sweep import Sweep
+from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import MetricRule, Selector
+from sweepd.model.sweep.keys import Sweep
 
 MetricKey: TypeAlias = str | tuple[str, tuple[tuple[str, str], ...]]
 

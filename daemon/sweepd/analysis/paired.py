@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from sweepd.model.values import Better
+from sweepd.model.base.values import Better
 
 Verdict: TypeAlias = Literal["worse", "better", "same", "undecided"]
 

@@ -2,8 +2,8 @@
 
 import re
 
-from sweepd.model.units import format_quantity
-from sweepd.model.values import Json, label
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import Json, label
 
 
 def quantity(value: float | None, unit: str) -> str:

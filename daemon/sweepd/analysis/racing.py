@@ -8,8 +8,8 @@ from sweepd.analysis.objective import Goal
 from sweepd.analysis.ranking import Costs, on_log_scale, pooled_noise, steady_means, tied_with
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.tally import RACE, Tallies
-from sweepd.model.sample import Conclusion, Round, Sample
-from sweepd.model.values import Params
+from sweepd.model.base.values import Params
+from sweepd.model.run.sample import Conclusion, Round, Sample
 
 _FEWEST_FOR_A_WINNER = 3
 # Looking after every round gives luck many chances, so stopping early takes more than the

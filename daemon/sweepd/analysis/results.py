@@ -17,11 +17,11 @@ from sweepd.analysis.tally import (
     Workload,
     broken_constraints,
 )
-from sweepd.model.metric import Metric
-from sweepd.model.metric_rules import Selector
-from sweepd.model.sample import Sample
-from sweepd.model.search import Bounds, Tune
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import Selector
+from sweepd.model.run.sample import Sample
+from sweepd.model.sweep.search import Bounds, Tune
 
 __all__ = ["MAX_POINTS", "build_results"]
 

@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sweepd.model.sample import Planned, Round
-from sweepd.model.values import Params
+from sweepd.model.base.values import Params
+from sweepd.model.run.sample import Planned, Round
 
 
 class Wanted(NamedTuple):

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
 
 # Student's t at 97.5% for samples too small to have a distribution-free interval, by size.
 _T_BY_SIZE = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}

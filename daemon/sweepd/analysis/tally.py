@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from sweepd.analysis.objective import Goal, MetricKey, metric_key, not_measured, with_direction
 from sweepd.analysis.summary import median
-from sweepd.model.errors import Refused
-from sweepd.model.metric import Metric
-from sweepd.model.metric_rules import Selector
-from sweepd.model.sample import Sample
-from sweepd.model.search import Bounds
-from sweepd.model.values import Params
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Params
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import Selector
+from sweepd.model.run.sample import Sample
+from sweepd.model.sweep.search import Bounds
 
 MAX_POINTS = 25_000
 """Beyond this many, further points are counted and left out, so that memory stays bounded."""

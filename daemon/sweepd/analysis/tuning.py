@@ -17,11 +17,11 @@ from sweepd.analysis.tally import (
     constraint_excess,
     point_key,
 )
-from sweepd.model.errors import Refused
-from sweepd.model.sample import Conclusion, Round, Sample
-from sweepd.model.search import Interval, Tune
-from sweepd.model.study import Study, Trial
-from sweepd.model.values import Params, label
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Params, label
+from sweepd.model.run.sample import Conclusion, Round, Sample
+from sweepd.model.sweep.search import Interval, Tune
+from sweepd.model.sweep.study import Study, Trial
 
 _MOST_BATCHES_OF_LEADERS = 3
 

@@ -18,7 +18,7 @@ from sweepd.cli.result_formats import (
     param_names,
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
-from sweepd.model.values import Json, label
+from sweepd.model.base.values import Json, label
 
 # A forge refuses a comment of more than about 65,000 characters.
 _MOST_ROWS = 200

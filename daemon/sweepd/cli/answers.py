@@ -8,7 +8,7 @@ from sweepd.cli.answer_formats import format_bisection, format_comparison
 from sweepd.cli.common import Session, Status, command, submission, submission_options
 from sweepd.cli.following import follow, start
 from sweepd.cli.result_formats import STYLES, Style
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
 
 _STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
 # What a script finds when the run ended before its strategy could answer.

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sweepd.model.errors import Refused, TryLater
-from sweepd.model.places import ConfigFile, make_state_dir
-from sweepd.model.values import Json
+from sweepd.model.base.errors import Refused, TryLater
+from sweepd.model.base.values import Json
+from sweepd.model.config.places import ConfigFile, make_state_dir
 
 START_SECONDS = 90
 LOG_NAME = "daemon.log"

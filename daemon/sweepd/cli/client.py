@@ -18,8 +18,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from sweepd.cli import autostart
 from sweepd.cli.unix_socket import socket_address
-from sweepd.model.errors import NotFound, Refused, SweepdError
-from sweepd.model.places import SOCKET_NAME, ConfigFile, find_config
+from sweepd.model.base.errors import NotFound, Refused, SweepdError
+from sweepd.model.config.places import SOCKET_NAME, ConfigFile, find_config
 from sweepd.version import VERSION
 
 API = "/api/v1"

@@ -14,10 +14,10 @@ import click
 
 from sweepd.cli.client import Client
 from sweepd.cli.sheets import printable
-from sweepd.model.errors import Refused
-from sweepd.model.files import read_text
-from sweepd.model.host_env import host_env
-from sweepd.model.values import Json
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import read_text
+from sweepd.model.base.host_env import host_env
+from sweepd.model.base.values import Json
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -19,11 +19,11 @@ from sweepd.cli import autostart
 from sweepd.cli.client import ask_daemon
 from sweepd.cli.unix_socket import socket_address, take_lock
 from sweepd.engine.assembly import assemble
-from sweepd.engine.plugins import installed_plugins
-from sweepd.engine.settings import Settings, load_settings
-from sweepd.model.config import split_address
-from sweepd.model.errors import Refused, SweepdError
-from sweepd.model.places import SOCKET_NAME, find_config, make_state_dir
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.engine.services.settings import Settings, load_settings
+from sweepd.model.base.errors import Refused, SweepdError
+from sweepd.model.config.keys import split_address
+from sweepd.model.config.places import SOCKET_NAME, find_config, make_state_dir
 from sweepd.version import VERSION
 from sweepd.web.app import Web
 from sweepd.web.guard import Guard
@@ -142,7 +142,9 @@ class _Daemon:
     def serve(self) -> None:
         engine = self._engine
         apps: list[ASGIApp] = [self._web.socket_app, self._web.app]
-        servers = [_Server(*pair) for pair in zip(apps, _listeners(engine.settings), strict=False)]
+        servers = [
+            _Server(*pair) for pair in zip(apps, _listeners(engine.services.settings), strict=False)
+        ]
         # On threads, because a handler may interrupt the pass while it holds the wake-up's lock.
         for number, action in (
             (signal.SIGTERM, engine.stop),
@@ -150,10 +152,10 @@ class _Daemon:
             (signal.SIGHUP, self._reload),
         ):
             signal.signal(number, lambda *_, act=action: threading.Thread(target=act).start())
-        log.info("sweepd %s serves %s", VERSION, engine.state_dir)
+        log.info("sweepd %s serves %s", VERSION, engine.services.state_dir)
         engine.run_until_stopped(lambda: self._after_pass(servers))
         self._systemd.say("STOPPING=1")
-        (engine.state_dir / SOCKET_NAME).unlink(missing_ok=True)
+        (engine.services.state_dir / SOCKET_NAME).unlink(missing_ok=True)
         for server in servers:
             server.uvicorn.should_exit = True
         for server in servers:
@@ -178,14 +180,15 @@ class _Daemon:
             if self._web.requests_under_way or any(duty.is_busy() for duty in engine.duties):
                 self._last_busy = now
             leave_at = (
-                max(self._last_busy, self._web.last_request) + engine.settings.config.idle_exit
+                max(self._last_busy, self._web.last_request)
+                + engine.services.settings.config.idle_exit
             )
             engine.wake_at(leave_at)
             if now >= leave_at:
                 engine.stop()
 
     def _reload(self) -> None:
-        engine, old = self._engine, self._engine.settings
+        engine, old = self._engine, self._engine.services.settings
         try:
             new = load_settings(find_config(old.file.path))
             guard = Guard.from_settings(new)

@@ -11,8 +11,8 @@ import click
 
 from sweepd.cli.client import Client, segment
 from sweepd.cli.common import Session, Status, command, note
-from sweepd.model.errors import NotFound, Refused
-from sweepd.model.values import FINAL_PHASES, Json, label
+from sweepd.model.base.errors import NotFound, Refused
+from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 FOLLOW_SECONDS = 0.25
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from sweepd.cli.client import Client, Unreachable
 from sweepd.cli.common import Status, note
 from sweepd.cli.sheets import printable
-from sweepd.model.errors import SweepdError
-from sweepd.model.values import FINAL_PHASES, Json, label
+from sweepd.model.base.errors import SweepdError
+from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 LINE_EVERY_SECONDS = 5
 # Long enough to sit out a restart of the service.

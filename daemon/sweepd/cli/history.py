@@ -16,9 +16,9 @@ from sweepd.cli.result_formats import (
     statistic_cells,
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
-from sweepd.model.errors import Refused
-from sweepd.model.files import MOST_DATA_BYTES, read_text
-from sweepd.model.values import Json, label
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import MOST_DATA_BYTES, read_text
+from sweepd.model.base.values import Json, label
 
 BUILDS_TO_PRINT = 20
 SERIES_TO_PRINT = 30

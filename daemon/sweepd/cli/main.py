@@ -9,7 +9,7 @@ import click
 
 from sweepd.cli.client import Unreachable
 from sweepd.cli.common import Status, common_options, note
-from sweepd.model.errors import ParseError, Refused, SweepdError, TryLater, suggestion
+from sweepd.model.base.errors import ParseError, Refused, SweepdError, TryLater, suggestion
 from sweepd.version import VERSION
 
 _MODULES = {

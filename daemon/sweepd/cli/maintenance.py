@@ -9,9 +9,9 @@ import click
 
 from sweepd.cli.common import Session, command, note
 from sweepd.cli.sheets import printable
-from sweepd.model.errors import Refused
-from sweepd.model.units import format_quantity
-from sweepd.model.values import Json
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import Json
 
 
 @command("gc")

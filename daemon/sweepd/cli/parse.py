@@ -9,8 +9,8 @@ import click
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, Status, command, note, sweep_text
 from sweepd.cli.sheets import text_table
-from sweepd.model.units import format_quantity
-from sweepd.model.values import Json
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import Json
 
 
 @command("parse")
@@ -18,9 +18,9 @@ from sweepd.model.values import Json
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 def parse(session: Session, parser: str, file: str) -> None:
     """Try a parser on a log, or on standard input with `-`. Needs no daemon."""
-    from sweepd.engine.extraction.reading import run_parser
-    from sweepd.engine.plugins import installed_plugins
-    from sweepd.model.log import Log
+    from sweepd.engine.services.extraction.reading import run_parser
+    from sweepd.engine.services.plugins import installed_plugins
+    from sweepd.model.metrics.log import Log
 
     chosen = installed_plugins().parsers.get(parser)
     if file != "-" and Path(file).is_file():
@@ -35,7 +35,7 @@ def parse(session: Session, parser: str, file: str) -> None:
 
 
 def _metrics_text(metrics: list[Json]) -> str:
-    from sweepd.model.metric_rules import Selector
+    from sweepd.model.metrics.rules import Selector
 
     rows = [
         [

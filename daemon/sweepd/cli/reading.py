@@ -11,8 +11,8 @@ from sweepd.cli.common import Session, command, note
 from sweepd.cli.following import tally
 from sweepd.cli.result_formats import STYLES, Style, format_results
 from sweepd.cli.sheets import printable, text_table
-from sweepd.model.units import format_quantity
-from sweepd.model.values import FINAL_PHASES, PHASES, Json, label
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import FINAL_PHASES, PHASES, Json, label
 
 ROWS_TO_ALIGN = 5000
 _phase = click.option("--phase", type=click.Choice(PHASES), help="Only those in this phase.")

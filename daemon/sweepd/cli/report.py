@@ -6,8 +6,8 @@ import click
 
 from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note
-from sweepd.model.errors import Refused
-from sweepd.model.values import FINAL_PHASES
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import FINAL_PHASES
 
 
 @command("report")

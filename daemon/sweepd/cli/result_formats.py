@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias, get_args
 
 from sweepd.analysis.phrases import interval, quantity, remarks, standing
 from sweepd.cli.sheets import csv_table, markdown_table, markdown_text, printable, text_table
-from sweepd.model.errors import Refused
-from sweepd.model.values import Json, Params, as_text, label
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json, Params, as_text, label
 
 Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
 STYLES: tuple[Style, ...] = get_args(Style)

@@ -10,7 +10,7 @@ from sweepd.cli.common import Session, Status, command, note, submission, submis
 from sweepd.cli.following import follow, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
-from sweepd.model.values import FINAL_PHASES, Json, label
+from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 ITEMS_TO_PRINT = 1000
 

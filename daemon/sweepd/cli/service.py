@@ -9,12 +9,12 @@ import click
 from sweepd.cli.client import Unreachable, ask_daemon
 from sweepd.cli.common import Session, Status, command, note
 from sweepd.cli.sheets import printable, text_table
-from sweepd.model.errors import Refused
-from sweepd.model.files import read_text
-from sweepd.model.values import Json
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import read_text
+from sweepd.model.base.values import Json
 
 if TYPE_CHECKING:
-    from sweepd.engine.settings import Settings
+    from sweepd.engine.services.settings import Settings
 
 STOP_SECONDS = 60
 
@@ -56,9 +56,9 @@ def _is_alive(pid: int) -> bool:
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path))
 def check(session: Session, files: tuple[Path, ...]) -> Status:
     """Validate the config, and these sweeps or else those in sweeps_dir. Needs no daemon."""
-    from sweepd.engine.plugins import installed_plugins
-    from sweepd.engine.settings import load_settings
-    from sweepd.engine.sweep_scan import scan
+    from sweepd.engine.services.plugins import installed_plugins
+    from sweepd.engine.services.settings import load_settings
+    from sweepd.engine.watch.sweep_scan import scan
 
     settings = load_settings(session.client.config)
     for name, error in installed_plugins().broken.items():
@@ -81,8 +81,8 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
 
 
 def _check_one(settings: "Settings", path: Path) -> Json:
-    from sweepd.engine.checking import unmatched_excludes
-    from sweepd.engine.offline import check_sweep
+    from sweepd.engine.submit.offline_check import check_sweep
+    from sweepd.engine.submit.validate import unmatched_excludes
 
     try:
         definition = check_sweep(settings, read_text(path), path)
@@ -101,7 +101,7 @@ def plugins(session: Session) -> None:
     if session.client.url:
         listing = session.client.get("/plugins")
     else:
-        from sweepd.engine.plugins import installed_plugins
+        from sweepd.engine.services.plugins import installed_plugins
 
         listing = installed_plugins().listing
 
@@ -122,7 +122,7 @@ def schema(session: Session) -> None:
     """Print the JSON Schema of sweep files, with the installed plugins' tables."""
     import json
 
-    from sweepd.engine.schema import sweep_schema
+    from sweepd.engine.submit.schema import sweep_schema
 
     click.echo(json.dumps(sweep_schema(), indent=2))
 

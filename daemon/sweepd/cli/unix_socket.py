@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepd.model.places import SOCKET_NAME
+from sweepd.model.config.places import SOCKET_NAME
 
 LOCK_NAME = "sweepd.lock"
 LONGEST_SOCKET_PATH = 100

@@ -1,16 +1,16 @@
 """The engine with all its duties, in the order in which a pass calls them."""
 
-from sweepd.engine.core import Engine
-from sweepd.engine.disk import DiskGuard
-from sweepd.engine.history import History
-from sweepd.engine.outbox import Outbox
-from sweepd.engine.retention import Retainer
-from sweepd.engine.running import Running
-from sweepd.engine.settings import Settings
-from sweepd.engine.summaries import Summaries
-from sweepd.engine.sweeps_dir import SweepsDir
-from sweepd.engine.triggers import Triggers
-from sweepd.engine.uploads import Uploads
+from sweepd.engine.history.tracker import History
+from sweepd.engine.loop import Engine
+from sweepd.engine.reports.outbox import Outbox
+from sweepd.engine.reports.summaries import Summaries
+from sweepd.engine.runs.lifecycle import Running
+from sweepd.engine.runs.uploads import Uploads
+from sweepd.engine.services.settings import Settings
+from sweepd.engine.upkeep.disk import DiskGuard
+from sweepd.engine.upkeep.retention import Retainer
+from sweepd.engine.watch.sweeps_dir import SweepsDir
+from sweepd.engine.watch.triggers import Triggers
 
 _DUTIES = (DiskGuard, Running, Uploads, SweepsDir, Triggers, Summaries, History, Outbox, Retainer)
 

@@ -1,12 +1,12 @@
 """Everything that a plugin may import. These names keep working in every later release."""
 
-from sweepd.model.errors import NotFound, ParseError, Refused, TryLater
-from sweepd.model.log import Log
-from sweepd.model.masking import mask
-from sweepd.model.metric import Metric
-from sweepd.model.tables import Duration, Size, Table, Text
-from sweepd.model.templates import render
-from sweepd.model.values import Better, Json, Outcome, Params
+from sweepd.model.base.errors import NotFound, ParseError, Refused, TryLater
+from sweepd.model.base.masking import mask
+from sweepd.model.base.tables import Duration, Size, Table, Text
+from sweepd.model.base.templates import render
+from sweepd.model.base.values import Better, Json, Outcome, Params
+from sweepd.model.metrics.log import Log
+from sweepd.model.metrics.metric import Metric
 from sweepd.plugin._executor import (
     Executor,
     ExecutorContext,

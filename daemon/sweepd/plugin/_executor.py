@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from sweepd.model.errors import Refused
-from sweepd.model.values import Json, Outcome
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json, Outcome
 from sweepd.plugin._storage import Storage
 from sweepd.plugin._work import Batch, Shape
 

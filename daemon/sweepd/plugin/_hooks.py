@@ -7,7 +7,7 @@ from typing import Any
 
 import pluggy
 
-from sweepd.model.tables import Table
+from sweepd.model.base.tables import Table
 from sweepd.plugin._executor import Executor, ExecutorContext
 from sweepd.plugin._parser import Parser
 from sweepd.plugin._reporter import ReporterType

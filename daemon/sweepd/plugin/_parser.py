@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sweepd.model.errors import ParseError
-from sweepd.model.log import Log
-from sweepd.model.metric import Metric
-from sweepd.model.numbers import excerpt, json_number, read_quantity
-from sweepd.model.units import convert, parse_unit
-from sweepd.model.values import Better
+from sweepd.model.base.errors import ParseError
+from sweepd.model.base.units import convert, parse_unit
+from sweepd.model.base.values import Better
+from sweepd.model.metrics.log import Log
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.numbers import excerpt, json_number, read_quantity
 
 
 def quantity(printed: str | float, unit: str = "") -> tuple[float, str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-from sweepd.model.tables import Table
-from sweepd.model.values import Json
+from sweepd.model.base.tables import Table
+from sweepd.model.base.values import Json
 
 ReportEvent: TypeAlias = Literal[
     "succeeded", "failed", "cancelled", "reparsed", "worse", "better", "removed"

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from sweepd.model.errors import Refused, suggestion
-from sweepd.model.tables import Table
+from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.tables import Table
 
 
 class HostSecret(Table):

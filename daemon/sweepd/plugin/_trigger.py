@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sweepd.model.tables import Table
-from sweepd.model.values import Json
+from sweepd.model.base.tables import Table
+from sweepd.model.base.values import Json
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sweepd.model.search import Interval
-from sweepd.model.study import Study, Trial
-from sweepd.model.values import Params
+from sweepd.model.base.values import Params
+from sweepd.model.sweep.search import Interval
+from sweepd.model.sweep.study import Study, Trial
 
 __all__ = ["Interval", "Study", "Trial", "TunerType"]
 

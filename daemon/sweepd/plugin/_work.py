@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
 
 
 @dataclass(frozen=True, kw_only=True)

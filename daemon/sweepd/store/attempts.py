@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sweepd.model.record import timestamp
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
+from sweepd.model.run.record import timestamp
 from sweepd.store.database import Database, Row, marks, to_json
 
 

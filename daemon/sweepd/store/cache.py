@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sweepd.model.cache_key import HALF, Parts
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
+from sweepd.model.sweep.cache_key import HALF, Parts
 from sweepd.store.database import Database, marks, to_json
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from sweepd.model.errors import Refused
+from sweepd.model.base.errors import Refused
 
 Row: TypeAlias = sqlite3.Row
 Arguments: TypeAlias = Sequence[object] | Mapping[str, object]

@@ -4,8 +4,8 @@ import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from sweepd.model.history import Change, Found, Point, Series
-from sweepd.model.submission import Definition
+from sweepd.model.history.series import Change, Found, Point, Series
+from sweepd.model.run.submission import Definition
 from sweepd.store.database import Database, Row, marks, to_json
 
 IMPORT = 0

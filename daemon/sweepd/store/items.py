@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sweepd.model.errors import NotFound
-from sweepd.model.metric import Metric
-from sweepd.model.sample import Sample
-from sweepd.model.values import Json, Phase
+from sweepd.model.base.errors import NotFound
+from sweepd.model.base.values import Json, Phase
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.run.sample import Sample
 from sweepd.store import attempts
 from sweepd.store.database import Database, Row, marks, to_json
 

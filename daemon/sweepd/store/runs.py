@@ -5,11 +5,11 @@ import secrets
 import time
 from dataclasses import asdict
 
-from sweepd.model.errors import NotFound
-from sweepd.model.progress import Counts, Progress
-from sweepd.model.record import Event, fold
-from sweepd.model.submission import Definition
-from sweepd.model.values import FINAL_PHASES, Json
+from sweepd.model.base.errors import NotFound
+from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.run.progress import Counts, Progress
+from sweepd.model.run.record import Event, fold
+from sweepd.model.run.submission import Definition
 from sweepd.store.database import Database, Row, marks, to_json
 
 MOST_ID = 2**63 - 1

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sweepd.model.progress import Counts
+from sweepd.model.run.progress import Counts
 from sweepd.plugin import Gauge
 from sweepd.store.database import Database, to_json
 

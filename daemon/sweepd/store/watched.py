@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
 from sweepd.store.database import Database, to_json
 
 _ONE_TRIGGER = "sweep = ? AND type = ? AND number = ?"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
-from sweepd.engine.extraction.reading import run_parser
+from sweepd.engine.services.extraction.reading import run_parser
 from sweepd.plugin import Log, Metric, ParseError, Parser
 
 _CHATTER = b"warning: cache {cold} at [0], 3 of 4 tries left \xff\n"

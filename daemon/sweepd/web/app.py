@@ -12,10 +12,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from sweepd.engine.core import Engine
-from sweepd.engine.workers import describe
-from sweepd.model.errors import Conflict, NotFound, SweepdError, TryLater
-from sweepd.model.values import Json
+from sweepd.engine.loop import Engine
+from sweepd.engine.services.workers import describe
+from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
+from sweepd.model.base.values import Json
 from sweepd.web import history, inbound, maintenance, metrics, openapi, pages, runs, status
 from sweepd.web.endpoints import API, Call, Endpoint, json_response
 from sweepd.web.guard import FROM_SOCKET, Denied, Guard

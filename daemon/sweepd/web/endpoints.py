@@ -11,11 +11,12 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from sweepd.engine.core import Engine
-from sweepd.model.errors import NotFound, Refused, suggestion
-from sweepd.model.files import is_too_deep
-from sweepd.model.tables import validate
-from sweepd.model.values import PHASES
+from sweepd.engine.loop import Engine
+from sweepd.engine.services.context import Services
+from sweepd.model.base.errors import NotFound, Refused, suggestion
+from sweepd.model.base.files import is_too_deep
+from sweepd.model.base.tables import validate
+from sweepd.model.base.values import PHASES
 from sweepd.store import runs
 from sweepd.store.database import Database
 
@@ -35,8 +36,12 @@ class Call:
     content: bytes
 
     @property
+    def services(self) -> Services:
+        return self.engine.services
+
+    @property
     def db(self) -> Database:
-        return self.engine.reader()
+        return self.services.reader()
 
     def path(self, name: str) -> str:
         return str(self.request.path_params[name])

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
-from sweepd.engine.settings import Settings
-from sweepd.model.config import is_loopback, split_address
-from sweepd.model.errors import Refused, SweepdError
+from sweepd.engine.services.settings import Settings
+from sweepd.model.base.errors import Refused, SweepdError
+from sweepd.model.config.keys import is_loopback, split_address
 from sweepd.plugin import HostSecret
 from sweepd.web.endpoints import Access
 

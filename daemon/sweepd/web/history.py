@@ -1,11 +1,11 @@
 """The API's routes for a sweep's history and changes."""
 
-from sweepd.engine import history
-from sweepd.engine.history_intake import ImportRequest
-from sweepd.engine.history_views import changes_view, history_view
-from sweepd.model.files import MOST_DATA_BYTES
-from sweepd.model.tables import Table, Text
-from sweepd.model.values import Json
+from sweepd.engine.history import tracker
+from sweepd.engine.history.intake import ImportRequest
+from sweepd.engine.history.views import changes_view, history_view
+from sweepd.model.base.files import MOST_DATA_BYTES
+from sweepd.model.base.tables import Table, Text
+from sweepd.model.base.values import Json
 from sweepd.web.endpoints import API, Call, Endpoint
 
 DEFAULT_BUILDS = 1000
@@ -19,24 +19,24 @@ class Acceptance(Table):
 def show_history(call: Call) -> Json:
     """Each series of a sweep: its latest builds, its reference and its changes."""
     limit = call.number("limit", DEFAULT_BUILDS, 1)
-    history.wait_until_current(call.engine)
+    tracker.wait_until_current(call.engine)
     return history_view(call.db, call.path("name"), limit, call.text("metric"))
 
 
 def list_changes(call: Call) -> list[Json]:
     """The changes found in a sweep's history, oldest first."""
-    history.wait_until_current(call.engine)
+    tracker.wait_until_current(call.engine)
     return changes_view(call.db, call.path("name"))
 
 
 def accept(call: Call) -> list[Json]:
     """Acknowledge the changes at a build, and return them."""
-    return history.accept(call.engine, call.path("name"), call.body(Acceptance).build)
+    return tracker.accept(call.engine, call.path("name"), call.body(Acceptance).build)
 
 
 def import_history(call: Call) -> Json:
     """Load older results from a CSV: all of them, or none."""
-    return history.import_csv(call.engine, call.path("name"), call.body(ImportRequest))
+    return tracker.import_csv(call.engine, call.path("name"), call.body(ImportRequest))
 
 
 _SWEEP = API + "/sweeps/{name}"

@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
-from sweepd.engine import reported
-from sweepd.engine.reported import ReportedEvent, TaskProgress
-from sweepd.model.errors import Refused
-from sweepd.model.values import Json
+from sweepd.engine.submit import external_runs
+from sweepd.engine.submit.external_runs import ReportedEvent, TaskProgress
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json
 from sweepd.store import runs
 from sweepd.web.endpoints import API, Call, Endpoint
 from sweepd.web.guard import Denied, presented_token, same_token
@@ -13,25 +13,27 @@ from sweepd.web.guard import Denied, presented_token, same_token
 
 def post_event(call: Call) -> Json:
     """Report on work that sweepd did not launch. The first event creates a run."""
-    return runs.view(runs.get(call.db, reported.take_event(call.engine, call.body(ReportedEvent))))
+    return runs.view(
+        runs.get(call.db, external_runs.take_event(call.engine, call.body(ReportedEvent)))
+    )
 
 
 def post_progress(call: Call) -> Response:
     """A running task reports on itself, with the token that its executor gave it."""
     engine, batch, position = call.engine, call.path("batch"), call.number("position")
     if not same_token(
-        presented_token(call.request), engine.progress_token(batch, position).encode()
+        presented_token(call.request), engine.services.progress_token(batch, position).encode()
     ):
         raise Denied(401, "this needs the attempt's own token")
     progress = call.body(TaskProgress)
-    engine.call(lambda: reported.take_progress(engine, batch, position, progress))
+    engine.call(lambda: external_runs.take_progress(engine, batch, position, progress))
     return Response(status_code=204)
 
 
 def notify(call: Call) -> Response:
     """A backend pushes a message, which its executor authenticates. It only prompts a poll."""
     try:
-        executor = call.engine.backends[call.path("name")].executor
+        executor = call.services.backends[call.path("name")].executor
         executor.notify(dict(call.request.headers), call.content)
     except (KeyError, Refused):
         raise Denied(403, "no executor takes this message") from None

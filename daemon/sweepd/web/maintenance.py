@@ -6,14 +6,14 @@ from typing import BinaryIO
 
 from starlette.responses import Response, StreamingResponse
 
-from sweepd.engine.backup import open_backup
-from sweepd.engine.blobs import CHUNK_BYTES
-from sweepd.engine.retention import collect_garbage
-from sweepd.engine.sweeps_dir import SweepsDir
-from sweepd.engine.triggers import Armed, Triggers
-from sweepd.model.errors import Conflict
-from sweepd.model.retention import FileLimits
-from sweepd.model.values import Json
+from sweepd.engine.services.blobs import CHUNK_BYTES
+from sweepd.engine.upkeep.backup import open_backup
+from sweepd.engine.upkeep.retention import collect_garbage
+from sweepd.engine.watch.sweeps_dir import SweepsDir
+from sweepd.engine.watch.triggers import Armed, Triggers
+from sweepd.model.base.errors import Conflict
+from sweepd.model.base.values import Json
+from sweepd.model.config.retention import FileLimits
 from sweepd.web.endpoints import API, Call, Endpoint
 
 SQLITE = "application/vnd.sqlite3"
@@ -58,7 +58,7 @@ def gc(call: Call) -> Json:
     """Delete the logs and outputs that are beyond the limits. Records and measurements stay."""
     asked = call.body(Collection)
     given = asked.model_dump(exclude_unset=True, exclude={"dry_run"})
-    limits = call.engine.settings.config.retention.model_copy(update=given)
+    limits = call.services.settings.config.retention.model_copy(update=given)
     return collect_garbage(call.engine, limits, dry_run=asked.dry_run) | {
         "limits": limits.model_dump(include={*FileLimits.model_fields})
     }

@@ -8,14 +8,14 @@ from pathlib import Path
 from prometheus_client import Metric, generate_latest
 from starlette.responses import Response
 
-from sweepd.engine.core import Engine
-from sweepd.engine.history import wait_until_current
-from sweepd.engine.outbox import Outbox
-from sweepd.engine.result_gauges import HELP
-from sweepd.engine.summaries import wait_for_summaries
-from sweepd.engine.sweeps_dir import SweepsDir
-from sweepd.engine.triggers import Triggers
-from sweepd.model.values import PHASES
+from sweepd.engine.history.tracker import wait_until_current
+from sweepd.engine.loop import Engine
+from sweepd.engine.reports.outbox import Outbox
+from sweepd.engine.reports.result_gauges import HELP
+from sweepd.engine.reports.summaries import wait_for_summaries
+from sweepd.engine.watch.sweeps_dir import SweepsDir
+from sweepd.engine.watch.triggers import Triggers
+from sweepd.model.base.values import PHASES
 from sweepd.store import history, outbox, summaries
 from sweepd.web.endpoints import Call, Endpoint
 
@@ -41,10 +41,10 @@ def _by(name: str, description: str, label: str, values: Mapping[str, float]) ->
 
 class _Scrape:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._db = engine, engine.reader()
+        self._engine, self._db = engine, engine.services.reader()
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._engine.meter.registry.collect()
+        yield from self._engine.services.meter.registry.collect()
         yield from self._work()
         yield from self._health()
         yield from self._deliveries()
@@ -59,7 +59,7 @@ class _Scrape:
 
     def _health(self) -> Iterator[Metric]:
         engine, folder = self._engine, self._engine.duty(SweepsDir)
-        is_up = {name: not backend.error for name, backend in engine.backends.items()}
+        is_up = {name: not backend.error for name, backend in engine.services.backends.items()}
         yield _by("sweepd_backend_up", "0 if the latest call failed.", "executor", is_up)
         is_broken = bool(engine.config_error or folder.error)
         yield _single(
@@ -79,11 +79,11 @@ class _Scrape:
         )
         is_paused = bool(engine.paused)
         yield _single("sweepd_dispatch_paused", "1 while the disk is nearly full.", is_paused)
-        free = shutil.disk_usage(engine.state_dir).free
+        free = shutil.disk_usage(engine.services.state_dir).free
         yield _single("sweepd_disk_free_bytes", "Room on the state folder's disk.", free)
 
     def _deliveries(self) -> Iterator[Metric]:
-        none = dict.fromkeys(self._engine.settings.reporters, 0)
+        none = dict.fromkeys(self._engine.services.settings.reporters, 0)
         pending = none | outbox.pending(self._db)
         yield _by("sweepd_reports_pending", "Reports not yet delivered.", "reporter", pending)
         dropped = none | self._engine.duty(Outbox).dropped

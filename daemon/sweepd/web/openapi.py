@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic.json_schema import models_json_schema
 
 from sweepd import version
-from sweepd.model.values import Json
+from sweepd.model.base.values import Json
 from sweepd.web.endpoints import Endpoint
 
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}

@@ -6,14 +6,16 @@ from typing import Any
 from starlette.responses import Response
 
 from sweepd.analysis.results import MAX_POINTS
-from sweepd.engine import logs, planning, reparsing, submitting
-from sweepd.engine.results import results
-from sweepd.engine.running import Running
-from sweepd.engine.sweeps_dir import sweep_named
-from sweepd.model.errors import NotFound, Refused
-from sweepd.model.submission import Definition, Submission
-from sweepd.model.tables import Table
-from sweepd.model.values import FINAL_PHASES, Json
+from sweepd.engine.queries import logs
+from sweepd.engine.queries.results import results
+from sweepd.engine.runs.lifecycle import Running
+from sweepd.engine.submit import admit, dry_run
+from sweepd.engine.submit.reparse import reparse_run
+from sweepd.engine.watch.sweeps_dir import sweep_named
+from sweepd.model.base.errors import NotFound, Refused
+from sweepd.model.base.tables import Table
+from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.run.submission import Definition, Submission
 from sweepd.store import files, items, runs
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
 
@@ -44,7 +46,7 @@ def _definition(call: Call) -> Definition:
         text, path = asked.text, asked.path
     else:
         raise Refused("the request: give either `sweep` or `text`")
-    return submitting.prepare(call.engine, text, path, asked)
+    return admit.prepare(call.engine, text, path, asked)
 
 
 def list_runs(call: Call) -> Response:
@@ -66,18 +68,18 @@ def submit(call: Call) -> Response:
 def retry(call: Call) -> Response:
     """Start a run of the same stored sweep that keeps the successes and runs the rest."""
     run = call.run()
-    return _admit(call, submitting.prepare_retry(call.engine, run), f"retry of run {run}")
+    return _admit(call, admit.prepare_retry(call.engine, run), f"retry of run {run}")
 
 
 def _admit(call: Call, definition: Definition, origin: str) -> Response:
     engine, key = call.engine, call.request.headers.get("idempotency-key")
-    run = engine.call(lambda: submitting.admit(engine, definition, origin, key and f"api {key}"))
+    run = engine.call(lambda: admit.admit(engine, definition, origin, key and f"api {key}"))
     return json_response(_view(call, run), 201, {"Location": f"{API}/runs/{run}"})
 
 
 def plan(call: Call) -> Json:
     """What a submission would run, and why each miss is one. Starts nothing."""
-    return planning.plan(call.engine, _definition(call), call.number("limit", 100_000, 0, 10**6))
+    return dry_run.plan(call.engine, _definition(call), call.number("limit", 100_000, 0, 10**6))
 
 
 def show(call: Call) -> Json:
@@ -126,7 +128,7 @@ def show_results(call: Call) -> Json:
 def reparse(call: Call) -> Json:
     """Apply a sweep's parser settings to an ended run's stored logs."""
     sweep = call.body(SweepText)
-    return reparsing.reparse(call.engine, call.run(), sweep.text, sweep.path)
+    return reparse_run(call.engine, call.run(), sweep.text, sweep.path)
 
 
 def item_log(call: Call) -> Response:
@@ -169,7 +171,7 @@ def output_file(call: Call) -> Response:
     file = files.named(call.db, *items.result_attempt(item), files.OUTPUTS + call.path("name"))
     if file is None:
         raise NotFound(f"item {item['idx']} has no output {call.path('name')!r}")
-    return byte_response(call.engine.blobs.read(file))
+    return byte_response(call.services.blobs.read(file))
 
 
 _RUN = f"{API}/runs/{{id}}"

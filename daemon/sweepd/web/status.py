@@ -3,9 +3,9 @@
 import os
 
 from sweepd import version
-from sweepd.engine.plugins import installed_plugins
-from sweepd.model.errors import TryLater
-from sweepd.model.values import Json
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.base.errors import TryLater
+from sweepd.model.base.values import Json
 from sweepd.web.endpoints import API, Call, Endpoint
 
 STALL_SECONDS = 60
@@ -25,13 +25,13 @@ def describe_daemon(call: Call) -> Json:
         "version": version.VERSION,
         "pid": os.getpid(),
         "autostarted": not engine.fires_triggers,
-        "config": engine.settings.file.path and str(engine.settings.file.path),
-        "config_digest": engine.settings.file.digest,
+        "config": engine.services.settings.file.path and str(engine.services.settings.file.path),
+        "config_digest": engine.services.settings.file.digest,
         "config_error": engine.config_error,
         "paused": engine.paused,
         "executors": [
             {"name": name, "type": backend.type.name, "error": backend.error}
-            for name, backend in engine.backends.items()
+            for name, backend in engine.services.backends.items()
         ],
     }
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from sweepd.engine.extraction import Extractor
-from sweepd.model.errors import ParseError, TryLater
-from sweepd.model.metric import Metric
-from sweepd.model.metric_rules import MetricRule, ParsingRules
+from sweepd.engine.services.extraction import Extractor
+from sweepd.model.base.errors import ParseError, TryLater
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import MetricRule, ParsingRules
 from tests.support.parser_logs import LOGS
 
 WALL_TIME = Metric("wall_time", 2.0, "seconds", "lower")
@@ -204,9 +204,9 @@ def test_a_worker_that_cannot_start_spends_no_retry(monkeypatch):
 
 def test_a_runaway_worker_dies_with_the_daemon():
     script = f"""
-from sweepd.engine.extraction import Extractor
-from sweepd.engine.extraction.pool import _Worker
-from sweepd.model.metric_rules import MetricRule, ParsingRules
+from sweepd.engine.services.extraction import Extractor
+from sweepd.engine.services.extraction.pool import _Worker
+from sweepd.model.metrics.rules import MetricRule, ParsingRules
 receive = _Worker._receive
 _Worker._receive = lambda self, timeout: (
     timeout > 999 and print(self._process.pid, flush=True)) or receive(self, timeout)

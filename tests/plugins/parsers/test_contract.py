@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweepd.engine.plugins import installed_plugins
+from sweepd.engine.services.plugins import installed_plugins
 from sweepd.plugin import Figure, ParseError, Parser
 from sweepd.testing.parser import ParserContract
 from tests.support.parser_logs import PARSER_NAMES, logs_of, parse

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sweepd.engine.plugins import installed_plugins
-from sweepd.model.metric_rules import Selector
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.metrics.rules import Selector
 from sweepd.plugin import ParseError, quantity
 from tests.support.parser_logs import EXPECTED, LOGS, PARSER_NAMES, case_name, logs_of, parse
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from sweepd.model.tables import validate
+from sweepd.model.base.tables import validate
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.reporter import ReporterContract, example_report
 from sweepd_plugins.reporters.webhook import Webhook, WebhookConfig

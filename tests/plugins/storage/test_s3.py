@@ -3,7 +3,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from sweepd.model.tables import validate
+from sweepd.model.base.tables import validate
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.storage import ObjectStoreContract
 from sweepd_plugins.storage.s3.config import S3Config

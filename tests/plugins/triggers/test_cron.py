@@ -2,7 +2,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from sweepd.model.tables import validate
+from sweepd.model.base.tables import validate
 from sweepd.plugin import Refused
 from sweepd.testing.trigger import TriggerContract
 from sweepd_plugins.triggers.cron import CronConfig, CronTrigger

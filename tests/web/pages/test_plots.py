@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweepd.model.units import BASE_UNITS
+from sweepd.model.base.units import BASE_UNITS
 from sweepd.web.pages.plots import order_axis, value_axis
 
 

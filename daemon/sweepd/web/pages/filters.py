@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from sweepd.analysis import phrases
-from sweepd.model.units import format_quantity
-from sweepd.model.values import Json, as_text, label
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import Json, as_text, label
 
 # A page shows each as a colour and a sign.
 _LOOKS = {

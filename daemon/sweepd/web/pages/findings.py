@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sweepd.analysis import phrases
 from sweepd.analysis.summary import median
-from sweepd.model.values import Json, label
+from sweepd.model.base.values import Json, label
 from sweepd.web.pages.plots import Axis, Chart, Flag, Mark, metric_caption, order_axis, value_axis
 
 MOST_ROWS = 200

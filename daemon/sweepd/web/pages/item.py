@@ -4,9 +4,9 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from sweepd.engine import logs
-from sweepd.model.errors import NotFound
-from sweepd.model.values import FINAL_PHASES
+from sweepd.engine.queries import logs
+from sweepd.model.base.errors import NotFound
+from sweepd.model.base.values import FINAL_PHASES
 from sweepd.store import files, items, runs
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.rendering import render

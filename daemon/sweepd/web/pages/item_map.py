@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sweepd.model.values import OUTCOMES
+from sweepd.model.base.values import OUTCOMES
 from sweepd.store import pages
 from sweepd.store.database import Database
 

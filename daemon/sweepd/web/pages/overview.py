@@ -6,9 +6,9 @@ from pathlib import Path
 
 from starlette.responses import Response
 
-from sweepd.engine.sweeps_dir import SweepsDir
-from sweepd.engine.triggers import Armed, Triggers
-from sweepd.model.values import Json
+from sweepd.engine.watch.sweeps_dir import SweepsDir
+from sweepd.engine.watch.triggers import Armed, Triggers
+from sweepd.model.base.values import Json
 from sweepd.store import history, pages, runs
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.rendering import render

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sweepd.model.units import format_quantity, parse_unit
+from sweepd.model.base.units import format_quantity, parse_unit
 
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 # Beyond these, a range's width or a tick's step would overflow.

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from sweepd.engine.results import results
-from sweepd.model.errors import Refused, SweepdError
-from sweepd.model.log import Log
-from sweepd.model.progress import Progress, step_at, step_index
-from sweepd.model.submission import Definition
-from sweepd.model.values import FINAL_PHASES, Json
-from sweepd.model.verdict import group_failures
+from sweepd.engine.queries.results import results
+from sweepd.model.base.errors import Refused, SweepdError
+from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.metrics.log import Log
+from sweepd.model.run.progress import Progress, step_at, step_index
+from sweepd.model.run.submission import Definition
+from sweepd.model.run.verdict import group_failures
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
@@ -32,7 +32,7 @@ def run_page(call: Call) -> Response:
 
 def report(call: Call) -> Response:
     """The run's page as one file, which needs no daemon and no network."""
-    site = call.engine.settings.config.http.public_url
+    site = call.services.settings.config.http.public_url
     return render("run.html", site=site, saved=True, **_contents(call, saved=True))
 
 
@@ -101,7 +101,7 @@ def _log_tail(call: Call, run: int, index: int, reaches_storage: bool) -> str:
     if not file or (file.key and not reaches_storage):
         return ""
     try:
-        content = b"".join(call.engine.blobs.read(file, max(0, file.size - TAIL_BYTES)))
+        content = b"".join(call.services.blobs.read(file, max(0, file.size - TAIL_BYTES)))
     except (SweepdError, OSError) as error:
         return f"(cannot read the log: {error})"
     text = "".join(Log(content).chunks(timestamps=True))

@@ -6,11 +6,11 @@ from starlette.responses import Response
 
 from sweepd.analysis import phrases
 from sweepd.analysis.summary import summarise
-from sweepd.engine.history import wait_until_current
-from sweepd.engine.history_views import change_text, change_view
-from sweepd.model.errors import NotFound, suggestion
-from sweepd.model.history import Found, Point, Series
-from sweepd.model.values import Json, label
+from sweepd.engine.history.tracker import wait_until_current
+from sweepd.engine.history.views import change_text, change_view
+from sweepd.model.base.errors import NotFound, suggestion
+from sweepd.model.base.values import Json, label
+from sweepd.model.history.series import Found, Point, Series
 from sweepd.store import history
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.overview import run_listing, sweep_states

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweepd.model.tables import validate
+from sweepd.model.base.tables import validate
 from sweepd.plugin import Batch, Refused, Shape, Task
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.request import new_task

@@ -1,0 +1,1 @@
+"""Records each sweep's history, and finds and checks its changes."""

@@ -1,0 +1,236 @@
+"""Getting values into a sweep's history, from a run or a CSV, and putting their builds in order.
+
+The `gather_` functions block, so they are not for a pass. `store_intake` is.
+"""
+
+import bisect
+import dataclasses
+import json
+import logging
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from sweepd.analysis.objective import Goal, MetricKey
+from sweepd.analysis.tally import Tally, point_key
+from sweepd.engine.loop import Engine
+from sweepd.engine.services.source import Repository
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.tables import Table, Text
+from sweepd.model.base.units import usual_direction
+from sweepd.model.history.csv_import import Imported, read_history
+from sweepd.model.history.series import Measured, Series
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import BUILT_IN_METRICS
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep.file import load_sweep
+from sweepd.model.sweep.keys import Sweep
+from sweepd.store import history, items, runs
+from sweepd.store.database import Database
+
+log = logging.getLogger(__name__)
+
+
+class ImportRequest(Table):
+    text: str
+    """The content of a CSV file."""
+    path: str = "history.csv"
+    """Its name, for messages."""
+    executor: str | None = None
+    """Whose series to join. Default: the sweep's."""
+    set: dict[str, Text] = Field(default_factory=dict)
+    """The `--set` of the series to join."""
+    before: bool = False
+    """Put new builds before those that are already there."""
+    decimal: Literal[".", ","] | None = None
+    """For a file that leaves its decimal mark in doubt."""
+
+
+@dataclass
+class Intake:
+    sweep: str
+    measured: list[Measured]
+    run: int = history.IMPORT
+    definition: Definition | None = None
+    reference: str | None = None
+    before: bool = False
+    commits: dict[str, str] = field(default_factory=dict)
+    """The full id for each build that went by another name."""
+    positions: dict[str, int | None] | None = None
+    """With a `[source]`: the builds whose place on the branch is new, or has changed."""
+
+
+def gather_run(engine: Engine, run: int) -> Intake | None:
+    db = engine.services.reader()
+    definition = runs.definition(db, run)
+    sweep, name = definition.sweep, definition.file.name
+    started = datetime.fromtimestamp(runs.get(db, run)["created"], UTC)
+    build = definition.options.build or f"{started:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
+    goal, measured = Goal.of(sweep), []
+    for tally, metrics in _fresh_tallies(db, run, sweep.history.max_series):
+        judged = {metric.name for metric in goal.judged(metrics)}
+        for metric in metrics:
+            matters = metric.name in judged or metric.name not in BUILT_IN_METRICS
+            series = Series(
+                sweep=name,
+                executor=definition.executor,
+                settings=definition.options.set,
+                params=tally.params,
+                name=metric.name,
+                labels=dict(metric.labels),
+                unit=metric.unit,
+                better=metric.better,
+                judged=metric.name in judged,
+                watched=matters and metric.better is not None,
+                min_effect=goal.min_effect(metric.name),
+            )
+            measured.append(Measured(series, build, tally.of(metric)))
+    if not measured:
+        return None
+    intake = Intake(name, measured, run, definition, sweep.history.reference)
+    if sweep.source:
+        _place_on_branch(
+            db, intake, Repository(sweep.source, definition.folder, engine.services.state_dir)
+        )
+    return intake
+
+
+def _fresh_tallies(db: Database, run: int, most: int) -> list[tuple[Tally, list[Metric]]]:
+    points: dict[str, tuple[Tally, dict[MetricKey, Metric]]] = {}
+    count = 0
+    for sample in items.samples(db, run):
+        if sample.phase == "succeeded" and not sample.cached:
+            tally, seen = points.setdefault(point_key(sample.params), (Tally(sample.params), {}))
+            count -= len(seen)
+            tally.add(sample, seen)
+            count += len(seen)
+            if count > most:
+                log.info("run %d is over history.max_series, so it leaves no history", run)
+                return []
+    return [(tally, list(seen.values())) for tally, seen in points.values()]
+
+
+def gather_import(
+    engine: Engine, name: str, request: ImportRequest, known: tuple[Sweep, Path] | None
+) -> Intake:
+    """`known` is the sweep and its folder, if the daemon has met it."""
+    db, sweep = engine.services.reader(), known[0] if known else _blank_sweep(name)
+    existing = {each.identity: each for each in history.all_series(db, name).values()}
+    values: dict[tuple[str, str], list[float]] = {}
+    agreed: dict[str, Series] = {}
+    for row in read_history(request.text, request.path, sweep.metrics, request.decimal):
+        series = Series(
+            sweep=name,
+            executor=request.executor or sweep.executor,
+            settings=request.set,
+            params=row.params,
+            name=row.metric.name,
+            labels=dict(row.metric.labels),
+            unit="",
+            better=None,
+            watched=True,
+            min_effect=Goal.of(sweep).min_effect(row.metric.name),
+        )
+        key = series.identity
+        agreed[key] = _agreed(agreed.get(key) or existing.get(key, series), row, request.path)
+        values.setdefault((key, row.build), []).append(row.value)
+    settled = {
+        key: dataclasses.replace(each, better=each.better or usual_direction(each.unit) or "lower")
+        for key, each in agreed.items()
+    }
+    measured = [Measured(settled[key], build, each) for (key, build), each in values.items()]
+    intake = Intake(name, measured, before=request.before)
+    if known and sweep.source:
+        repository = Repository(sweep.source, known[1], engine.services.state_dir)
+        repository.fetch()
+        _place_on_branch(db, intake, repository)
+    return intake
+
+
+def _blank_sweep(name: str) -> Sweep:
+    """This also refuses a name that no sweep could have."""
+    text = f"name = {json.dumps(name, ensure_ascii=False)}\ncommand = ['true']"
+    return load_sweep(text, "import", ()).sweep
+
+
+def _agreed(series: Series, row: Imported, file: str) -> Series:
+    """The series with what the row adds to it, unless they contradict each other."""
+    for key, has, says in (("unit", series.unit, row.unit), ("better", series.better, row.better)):
+        if has and says and has != says:
+            raise Refused(
+                f"{file}: line {row.line}: {key} is {says}, but {series.metric} already has {has}; "
+                "mend the row, or use another metric's name; nothing was imported"
+            )
+    if (row.unit and not series.unit) or (row.better and not series.better):
+        unit, better = series.unit or row.unit, series.better or row.better
+        return dataclasses.replace(series, unit=unit, better=better)
+    return series
+
+
+def _place_on_branch(db: Database, intake: Intake, repository: Repository) -> None:
+    """Every build is placed anew, since a branch can be rewritten, or take in a tested commit."""
+    branch = {commit: at for at, commit in enumerate(repository.commits(repository.resolve()))}
+    was = history.positions(db, intake.sweep)
+    new = {each.build for each in intake.measured} | {intake.reference or ""} - {""}
+    unsettled = new | {build for build, position in was.items() if position is not None}
+    intake.commits = _commits_of(unsettled, sorted(branch), repository)
+    if intake.reference:
+        intake.reference = intake.commits.get(intake.reference, intake.reference)
+    builds = {intake.commits.get(build, build) for build in new | was.keys()}
+    intake.positions = {
+        build: branch.get(build)
+        for build in builds
+        if build not in was or was[build] != branch.get(build)
+    }
+
+
+def _commits_of(
+    builds: Iterable[str], ordered: Sequence[str], repository: Repository
+) -> dict[str, str]:
+    commits = {}
+    for build in builds:
+        if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", build):
+            continue
+        # Asking git costs a process, and a file can hold thousands of short ids.
+        at = bisect.bisect_left(ordered, build)
+        alike = [commit for commit in ordered[at : at + 2] if commit.startswith(build)]
+        if len(build) >= 7 and len(alike) == 1:
+            commits[build] = alike[0]
+        elif repository.has(build):
+            commits[build] = repository.resolve(build)
+    return commits
+
+
+def store_intake(db: Database, intake: Intake) -> None:
+    sweep = intake.sweep
+    if intake.definition:
+        history.save_sweep(db, intake.definition, intake.reference)
+    history.rename_builds(db, sweep, intake.commits)
+    ids: dict[str, int] = {}
+    values: dict[tuple[int, str], list[float]] = {}
+    for series, build, measured in intake.measured:
+        if series.identity not in ids:
+            ids[series.identity] = history.save_series(db, series)
+        values.setdefault((ids[series.identity], intake.commits.get(build, build)), []).extend(
+            measured
+        )
+    history.save_values(db, intake.run, ((*key, each) for key, each in values.items()))
+    positions = intake.positions
+    if positions is None:
+        positions = _in_order_of_arrival(db, sweep, [build for _, build in values], intake.before)
+    history.save_positions(db, sweep, positions)
+
+
+def _in_order_of_arrival(
+    db: Database, sweep: str, builds: Collection[str], before: bool
+) -> dict[str, int | None]:
+    placed = {b: at for b, at in history.positions(db, sweep).items() if at is not None}
+    new = [build for build in dict.fromkeys(builds) if build not in placed]
+    taken = placed.values()
+    first = min(taken, default=0) - len(new) if before else max(taken, default=-1) + 1
+    return {build: first + at for at, build in enumerate(new)}

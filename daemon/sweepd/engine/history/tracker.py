@@ -1,0 +1,198 @@
+"""Keeps each sweep's history: record ended runs, search what changed, and announce it once."""
+
+import dataclasses
+import logging
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from sweepd.analysis.change_tracking import WINDOW, revise_changes
+from sweepd.engine.history import checks
+from sweepd.engine.history.intake import (
+    ImportRequest,
+    Intake,
+    gather_import,
+    gather_run,
+    store_intake,
+)
+from sweepd.engine.history.views import change_view, known_series
+from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.runs.state import LiveRun
+from sweepd.engine.services.source import Repository
+from sweepd.engine.watch.sweeps_dir import sweep_named
+from sweepd.model.base.errors import NotFound, Refused
+from sweepd.model.base.values import Json
+from sweepd.model.history.series import Change, Found
+from sweepd.model.sweep.keys import Sweep
+from sweepd.store import history, runs
+from sweepd.store.database import Database
+
+log = logging.getLogger(__name__)
+
+RECORDING, SEARCHING = "history: recording", "history: searching"
+SERIES_AT_ONCE = 200
+PATIENCE_SECONDS = 60
+_RECORDED_KINDS = ("grid", "race")
+
+
+class _Search(NamedTuple):
+    series: int
+    mark: int
+    known: list[Change]
+    revised: list[Change]
+
+
+class History(Duty):
+    def load(self) -> None:
+        self.has_work = True
+        """False spares a pass the queries. Whoever writes to the history sets it."""
+
+    def run_ended(self, run: LiveRun) -> None:
+        counts, sweep, kind = run.counts, run.sweep, run.definition.kind
+        # Every point of a grid has a series or more, so a large one need not even be read.
+        fewest_series = counts.total // sweep.repetitions if kind == "grid" else 1
+        fits = kind in _RECORDED_KINDS and fewest_series <= sweep.history.max_series
+        if fits and counts.succeeded > counts.cached:
+            history.owe(self.engine.db, run.id)
+        self.has_work = True
+        self.engine.wake()
+
+    def results_changed(self, run: int) -> None:
+        if runs.get(self.engine.db, run)["kind"] in _RECORDED_KINDS:
+            history.owe(self.engine.db, run)
+            self.has_work = True
+
+    def advance(self) -> None:
+        if not self.has_work:
+            return
+        engine = self.engine
+        if owed := history.first_owed(engine.db):
+            self._record(*owed)
+        if history.stale_series(engine.db, 1):
+            engine.workers.start(SEARCHING, lambda: _search(engine.services.reader()), self._save)
+        else:
+            # Only now is it known which changes came together, and so which to check first.
+            is_preparing = checks.advance(engine)
+            self.has_work = is_preparing or owed is not None
+
+    def is_busy(self) -> bool:
+        keys = (RECORDING, SEARCHING, checks.PREPARING)
+        return any(map(self.engine.workers.is_busy, keys))
+
+    def _record(self, run: int, mark: int) -> None:
+        engine = self.engine
+
+        def done(intake: Intake | None) -> None:
+            # A run that was parsed again may have lost some metrics, or all.
+            history.forget_values(engine.db, run)
+            if intake:
+                store_intake(engine.db, intake)
+            history.settle(engine.db, run, mark)
+
+        def refused(reason: str) -> None:
+            log.warning("run %d is left out of the history: %s", run, reason)
+            done(None)
+
+        engine.workers.start(RECORDING, lambda: gather_run(engine, run), done, refused)
+
+    def _save(self, searches: list[_Search]) -> None:
+        db = self.engine.db
+        for series, mark, known, revised in searches:
+            # Whatever was written during the search must not be undone by it.
+            if history.changes_of_series(db, series) == known and history.mark_searched(
+                db, series, mark
+            ):
+                history.save_changes(db, series, revised)
+
+
+def _search(db: Database) -> list[_Search]:
+    searches = []
+    for number, series, mark in history.stale_series(db, SERIES_AT_ONCE):
+        known = history.changes_of_series(db, number)
+        points = history.points(db, series.sweep, number, WINDOW) if series.watched else []
+        if points:
+            reference = history.reference_point(db, series.sweep, number)
+            revised = revise_changes(
+                points, known, series.min_effect, reference and reference.build
+            )
+        else:
+            revised = [dataclasses.replace(change, withdrawn=True) for change in known]
+        searches.append(_Search(number, mark, known, revised))
+    return searches
+
+
+def wait_until_current(engine: Engine, seconds: float = PATIENCE_SECONDS) -> None:
+    """From another thread, so that a question just after a run's end takes that run in."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not engine.stopped:
+        passes = engine.passes
+        if history.is_current(engine.services.reader()):
+            return
+        engine.wait_for_pass(passes, deadline - time.monotonic())
+
+
+def import_csv(engine: Engine, sweep: str, request: ImportRequest) -> Json:
+    """From another thread. All or nothing."""
+    wait_until_current(engine)
+    intake = gather_import(engine, sweep, request, _known_sweep(engine, sweep))
+
+    def store() -> None:
+        store_intake(engine.db, intake)
+        engine.duty(History).has_work = True
+
+    engine.call(store)
+    builds = list(dict.fromkeys(each.build for each in intake.measured))
+    placed = history.positions(engine.services.reader(), sweep)
+    return {
+        "sweep": sweep,
+        "values": sum(len(each.values) for each in intake.measured),
+        "series": len({each.series.identity for each in intake.measured}),
+        "builds": len(builds),
+        "off_branch": [b for b in builds if placed.get(intake.commits.get(b, b)) is None],
+    }
+
+
+def _known_sweep(engine: Engine, name: str) -> tuple[Sweep, Path] | None:
+    try:
+        file = sweep_named(engine, name)
+    except Refused:
+        definition = history.definition(engine.services.reader(), name)
+        return (definition.sweep, definition.folder) if definition else None
+    return file.sweep, Path(file.path).parent
+
+
+def accept(engine: Engine, sweep: str, build: str) -> list[Json]:
+    """From another thread. Returns the changes at that build, or with that culprit."""
+    wait_until_current(engine)
+    known_series(engine.services.reader(), sweep)
+    commit = _commit_named(engine, sweep, build)
+
+    def store() -> list[Json]:
+        every = history.changes(engine.db, sweep)
+        chosen = [f for f in every if {f.change.build, f.change.culprit} & {build, commit}]
+        if not chosen:
+            raise NotFound(f"{sweep!r} has no change at {build!r}; {_open_builds(every)}")
+        views = []
+        for found in chosen:
+            accepted = found._replace(change=dataclasses.replace(found.change, accepted=True))
+            history.save_changes(engine.db, found.series_id, [accepted.change])
+            history.mark_stale(engine.db, found.series_id)
+            views.append(change_view(accepted))
+        engine.duty(History).has_work = True
+        return views
+
+    return engine.call(store)
+
+
+def _commit_named(engine: Engine, sweep: str, build: str) -> str:
+    known = _known_sweep(engine, sweep)
+    if known and known[0].source:
+        repository = Repository(known[0].source, known[1], engine.services.state_dir)
+        if repository.has(build):
+            return repository.resolve(build)
+    return build
+
+
+def _open_builds(changes: list[Found]) -> str:
+    builds = list(dict.fromkeys(each.change.build for each in changes if not each.change.accepted))
+    return f"the latest are at {', '.join(builds[-5:])}" if builds else "none is left to accept"

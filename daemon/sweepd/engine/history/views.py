@@ -1,0 +1,112 @@
+"""A sweep's history and changes, as users see them."""
+
+from sweepd.analysis.summary import median, relative_change, summarise
+from sweepd.model.base.errors import NotFound, suggestion
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import Json, label
+from sweepd.model.history.series import Found, Series
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import Selector
+from sweepd.store import history
+from sweepd.store.database import Database
+
+MOST_POINTS = 200_000
+"""Over all series of one reply, so that a wide sweep shows fewer builds of each."""
+
+
+def known_series(db: Database, sweep: str) -> dict[int, Series]:
+    if series := history.all_series(db, sweep):
+        return series
+    others = history.sweeps(db)
+    mend = f"; {suggestion(sweep, others[:200])}" if others else ""
+    raise NotFound(
+        f"{sweep!r} has no history, which comes from `import` and from runs that measure something "
+        f"afresh, within history.max_series{mend}"
+    )
+
+
+def history_view(db: Database, sweep: str, limit: int, metric: str | None = None) -> Json:
+    every = known_series(db, sweep)
+    wanted = {n: each for n, each in every.items() if metric is None or _is_named(each, metric)}
+    if not wanted:
+        names = {each.name for each in every.values()}
+        raise NotFound(f"{sweep!r} has no metric {metric!r}; {suggestion(metric or '', names)}")
+    changes: dict[int, list[Json]] = {}
+    for found in history.changes(db, sweep):
+        changes.setdefault(found.series_id, []).append(change_view(found))
+    limit = max(1, min(limit, MOST_POINTS // len(wanted)))
+    shown = [
+        _series_view(db, number, series, limit) | {"changes": changes.get(number, [])}
+        for number, series in wanted.items()
+    ]
+    shown.sort(key=lambda series: (not series["judged"], not series["watched"]))
+    return {"sweep": sweep, "limit": limit, "series": shown}
+
+
+def _is_named(series: Series, metric: str) -> bool:
+    return Selector.parse(metric).matches(Metric(series.name, 0, "", None, series.labels))
+
+
+def _series_view(db: Database, number: int, series: Series, limit: int) -> Json:
+    points = history.points(db, series.sweep, number, limit)
+    reference = None
+    if start := history.reference_point(db, series.sweep, number):
+        level = median(start.values)
+        change = relative_change(level, median(points[-1].values))
+        reference = {"build": start.build, "median": level, "change": change}
+    return _described(series) | {
+        "judged": series.judged,
+        "watched": series.watched,
+        "points": [{"build": p.build, "runs": p.runs, **summarise(p.values)} for p in points],
+        "reference": reference,
+    }
+
+
+def _described(series: Series) -> Json:
+    return {
+        "metric": series.metric,
+        "name": series.name,
+        "labels": series.labels,
+        "params": series.params,
+        "executor": series.executor,
+        "set": series.settings,
+        "unit": series.unit,
+        "better": series.better,
+    }
+
+
+def changes_view(db: Database, sweep: str) -> list[Json]:
+    known_series(db, sweep)
+    return [change_view(found) for found in history.changes(db, sweep)]
+
+
+def change_view(found: Found) -> Json:
+    change = found.change
+    return {
+        "sweep": found.series.sweep,
+        "build": change.build,
+        **_described(found.series),
+        "change": relative_change(change.before, change.after),
+        "verdict": found.verdict,
+        **{
+            key: getattr(change, key)
+            for key in ("accepted", "kind", "before", "after", "run", "confirmed", "culprit")
+        },
+    }
+
+
+def change_text(found: Found) -> str:
+    """A sentence for a report."""
+    series, change = found.series, found.change
+    subject = " ".join(filter(None, [series.metric, label({**series.settings, **series.params})]))
+    ratio = relative_change(change.before, change.after)
+    before, after = (format_quantity(level, series.unit) for level in (change.before, change.after))
+    size = f"{before} to {after}" + ("" if ratio is None else f", {ratio:+.1%}")
+    how = f"crept {found.verdict} by" if change.kind == "creep" else f"got {found.verdict} at"
+    text = f"{series.sweep}: {subject} {how} {change.build} ({size})"
+    if change.culprit:
+        return f"{text}; the culprit is {change.culprit} (run {change.run})"
+    if change.run:
+        outcome = "confirmed it, but named no commit" if change.confirmed else "could not tell why"
+        return f"{text}; run {change.run} {outcome}"
+    return text

@@ -1,0 +1,1 @@
+"""Reading a run's results and logs, from any thread."""

@@ -1,0 +1,1 @@
+"""What is said of ended runs, to reporters and in /metrics."""

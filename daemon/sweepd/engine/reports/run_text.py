@@ -1,0 +1,54 @@
+"""A few lines on an ended run, for a chat channel."""
+
+from collections.abc import Iterator
+
+from sweepd.model.base.units import format_quantity
+from sweepd.model.base.values import Json, label
+
+MOST_WORKLOADS = 5
+LONGEST_LINE = 300
+
+
+def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
+    lines = [_headline(run), run["reason"]]
+    leaders = list(_leaders(results)) if results else []
+    lines += leaders[:MOST_WORKLOADS]
+    if len(leaders) > MOST_WORKLOADS:
+        lines.append(f"see the rest with `sweepd results {run['id']}`")
+    if public_url:
+        lines.append(f"{public_url}/runs/{run['id']}")
+    return "\n".join(_shortened(line) for line in lines if line)
+
+
+def _headline(run: Json) -> str:
+    counts, answer = run["counts"], run["answer"] or {}
+    text = f"{run['sweep']}: run {run['id']} {run['phase']}"
+    if run["build"]:
+        text += f" at {run['build']}"
+    if counts["total"]:
+        text += f" ({counts['succeeded']} of {counts['total']} items succeeded)"
+    for key in ("verdict", "culprit"):
+        if answer.get(key):
+            text += f"; {key}: {answer[key]}"
+    return text
+
+
+def _leaders(results: Json) -> Iterator[str]:
+    for workload in results["workloads"]:
+        for candidate in workload["candidates"]:
+            if candidate["rank"] == 1 and candidate["params"]:
+                yield _leader(workload, candidate)
+
+
+def _leader(workload: Json, candidate: Json) -> str:
+    [objective] = [
+        each for each in candidate["metrics"] if each["metric"] == candidate["objective"]
+    ]
+    figure = format_quantity(objective["median"], objective["unit"])
+    where = f" for {label(workload['params'])}" if workload["params"] else ""
+    tied = f"; tied with {', '.join(map(label, workload['tied']))}" if workload["tied"] else ""
+    return f"best{where}: {label(candidate['params'])} ({objective['metric']} {figure}){tied}"
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 1] + "…"

@@ -1,0 +1,1 @@
+"""Moves each live run from `queued` to its end."""

@@ -1,0 +1,120 @@
+"""Asks the cache about items. A cache error is a miss, never a failed run."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+
+from sweepd.engine.loop import Engine
+from sweepd.engine.runs.collector import built_in_metrics
+from sweepd.engine.runs.task_factory import Recipe
+from sweepd.engine.services.inputs import Inputs
+from sweepd.model.base.errors import NotFound, ParseError, SweepdError
+from sweepd.model.base.values import Json, Params
+from sweepd.model.metrics.rules import ParsingRules
+from sweepd.model.sweep import cache_key
+from sweepd.model.sweep.cache_key import Parts
+from sweepd.store import attempts, cache, files
+from sweepd.store.cache import Entry
+from sweepd.store.items import Standing, pack_metrics
+
+READY = Standing("ready")
+
+
+class Keys:
+    """Makes keys from one look at the inputs."""
+
+    def __init__(self, recipe: Recipe, pins: Mapping[str, Json], look: Inputs) -> None:
+        self._recipe, self._pins, self._look = recipe, pins, look
+        self._digests: dict[tuple[str | None, ...], bytes | None] = {}
+        self.parts: dict[bytes, Parts] = {}
+
+    def of(self, params: Params, repetition: int, build: str | None) -> bytes | None:
+        """None if something movable is not pinned. Raises `Refused` if an input is missing."""
+        if (digest := self.second_half(params, build)) is None:
+            return None
+        return cache_key.identity(self._recipe.definition.file.name, params, repetition) + digest
+
+    def second_half(self, params: Params, build: str | None) -> bytes | None:
+        variation = self._recipe.key_variation(params, build)
+        if variation not in self._digests:
+            self._digests[variation] = self._digest(params, build)
+        return self._digests[variation]
+
+    def _digest(self, params: Params, build: str | None) -> bytes | None:
+        pin_key = self._recipe.form(params, build).limits.pin_key
+        pins: Json = {"values": {}} if pin_key is None else self._pins[pin_key]
+        if pins.get("unpinned"):
+            return None
+        parts = self._recipe.key_parts(params, build, pins["values"], self._look)
+        digest = cache_key.digest(parts)
+        self.parts[digest] = parts
+        return digest
+
+
+class Lookup:
+    """For one chunk of items, on a worker."""
+
+    def __init__(self, engine: Engine, recipe: Recipe) -> None:
+        assert recipe.sweep.cache
+        self._engine, self._rules = engine, recipe.parsing
+        self._now = time.time()
+        self._oldest = self._now - (recipe.sweep.cache.max_age or self._now)
+        self._outage = ""
+
+    def standings(self, keys: Sequence[bytes | None]) -> list[Standing]:
+        """A hit, or `ready` with the reason why an entry could not be used."""
+        entries = cache.find(self._engine.services.reader(), [key for key in keys if key])
+        return [self._judge(entries[key]) if key in entries else READY for key in keys]
+
+    def _judge(self, entry: Entry) -> Standing:
+        metrics = entry.metrics
+        fault = self._fault(entry)
+        if not fault and entry.parsing != self._rules.fingerprint:
+            try:
+                metrics = parse_again(self._engine, self._rules, *entry[1:4])
+            except (SweepdError, OSError) as error:
+                fault = f"gives no result with these parser settings: {error}"
+        if fault:
+            return Standing("ready", f"the result of run {entry.run} {fault}", entry.created)
+        return Standing("succeeded", "", None, True, metrics, entry.output, *entry[1:4])
+
+    def _fault(self, entry: Entry) -> str:
+        if entry.created < self._oldest:
+            return "is older than cache.max_age"
+        if entry.expires is not None and entry.expires < self._now:
+            return "has expired on its backend"
+        if entry.has_stored_files and not self._outage:
+            try:
+                for file in files.of_attempt(self._engine.services.reader(), *entry[1:4]).values():
+                    if not self._engine.services.blobs.is_whole(file):
+                        return f"has lost its {file.name}: it is gone or damaged"
+            except (SweepdError, OSError) as error:
+                self._outage = f"cannot be checked: {error}"
+        return self._outage if entry.has_stored_files else ""
+
+
+def parse_again(engine: Engine, rules: ParsingRules, run: int, index: int, number: int) -> str:
+    """A stored attempt's metrics under other rules, packed. Raises `ParseError` if it has none."""
+    db = engine.services.reader()
+    if (attempt := attempts.get(db, run, index, number)) is None:
+        raise NotFound(f"run {run} no longer has that attempt")
+    kept = files.of_attempt(db, run, index, number)
+    with contextlib.ExitStack() as stack:
+        wanted = [files.LOG] * rules.reads_log + [files.OUTPUTS + name for name in rules.files]
+        if missing := [name for name in wanted if name not in kept and name != files.LOG]:
+            raise ParseError(f"{missing[0]} was not kept")
+        content = {
+            name: kept[name].data or stack.enter_context(engine.services.blobs.on_disk(kept[name]))
+            for name in wanted
+            if name in kept
+        }
+        span = attempt["measured_from"], attempt["measured_to"]
+        metrics = engine.services.extractor.extract(
+            rules,
+            log=content.pop(files.LOG, b""),
+            span=None if span[0] is None else span,
+            log_incomplete=bool(attempt["log_incomplete"]),
+            files={name.removeprefix(files.OUTPUTS): data for name, data in content.items()},
+            built_in=built_in_metrics(*(attempt[n] for n in ("wall_time", "cpu_time", "max_rss"))),
+        )
+    return pack_metrics(metrics)

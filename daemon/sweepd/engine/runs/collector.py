@@ -1,0 +1,149 @@
+"""Turns an ended attempt into a result: keeps its files, parses them, and judges its validity."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sweepd.engine.loop import Engine
+from sweepd.engine.runs.state import LiveRun
+from sweepd.engine.services.blobs import chunks_of, run_prefix
+from sweepd.model.base.errors import ParseError
+from sweepd.model.base.files import is_too_deep
+from sweepd.model.base.masking import mask
+from sweepd.model.base.patterns import covers
+from sweepd.model.base.values import Outcome
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import BUILT_IN_METRICS
+from sweepd.plugin import Observation, Task
+from sweepd.store.files import LOG, OUTPUTS, File
+from sweepd.store.items import pack_metrics
+
+OUTPUT_JSON = "output.json"
+MOST_OUTPUT_JSON_BYTES = 2**20
+MOST_OUTPUT_FILES = 10_000
+MOST_REASON_CHARACTERS = 1000
+
+
+@dataclass(slots=True)
+class Result:
+    outcome: Outcome
+    reason: str
+    files: list[File] = field(default_factory=list)
+    metrics: str | None = None
+    output: str | None = None
+    is_reusable: bool = True
+
+
+def built_in_metrics(wall: float | None, cpu: float | None, rss: int | None) -> list[Metric]:
+    known = (("wall_time", wall), ("cpu_time", cpu), ("max_rss", rss))
+    return [
+        Metric(name, value, BUILT_IN_METRICS[name], "lower")
+        for name, value in known
+        if value is not None
+    ]
+
+
+class Collector:
+    """For the attempts of one batch, on a worker."""
+
+    def __init__(self, engine: Engine, run: LiveRun, secrets: Sequence[bytes]) -> None:
+        self._engine, self._blobs, self._secrets = engine, engine.services.blobs, secrets
+        self._run, self._sweep, self._rules = run.id, run.sweep, run.recipe.parsing
+        instance = engine.services.settings.config.instance
+        self._prefix = run_prefix(run.definition.file.name, instance, run.label)
+
+    def tidy(self, reason: str) -> str:
+        if not reason:
+            return reason
+        masked = b"".join(mask([reason.encode(errors="replace")], self._secrets))
+        return masked.decode(errors="replace")[:MOST_REASON_CHARACTERS]
+
+    def collect(self, task: Task, seen: Observation) -> Result:
+        result = Result(seen.outcome or "malformed", seen.reason)
+        attempt = (self._run, task.index, task.attempt)
+        log: bytes | Path = b""
+        if seen.log:
+            result.files.append(self._blobs.keep(self._prefix, attempt, LOG, chunks_of(seen.log)))
+            log = self._blobs.fresh_content(result.files[0])
+        if task.index >= 0:
+            if result.outcome == "failed" and seen.exit_code in self._sweep.retry.exit_codes:
+                result.outcome = "infra_failed"
+            try:
+                self._judge(attempt, seen, log, result)
+            except ParseError as error:
+                if result.outcome == "succeeded":
+                    result.outcome, result.reason = "invalid", str(error)
+        if result.outcome != "succeeded":
+            result.reason = result.reason or result.outcome.replace("_", " ")
+        result.reason = self.tidy(result.reason)
+        return result
+
+    def _judge(
+        self, attempt: tuple[int, int, int], seen: Observation, log: bytes | Path, result: Result
+    ) -> None:
+        outputs: dict[str, bytes | Path] = {}
+        for name, path in self._wanted(seen.outputs) if seen.outputs else ():
+            content = mask(chunks_of(path), self._secrets)
+            executable = bool(path.stat().st_mode & 0o100)
+            try:
+                file = self._blobs.keep(self._prefix, attempt, OUTPUTS + name, content, executable)
+            except PermissionError:
+                raise ParseError(f"outputs: {name!r} is not readable") from None
+            result.files.append(file)
+            outputs[name] = self._blobs.fresh_content(file)
+        if result.outcome != "succeeded":
+            return
+        for pattern in self._sweep.outputs:
+            if not any(covers(pattern, name) for name in outputs):
+                raise ParseError(f"outputs: {pattern!r} matches no file in $SWEEPD_OUT")
+        output = read_output(outputs[OUTPUT_JSON]) if OUTPUT_JSON in outputs else None
+        metrics = self._engine.services.extractor.extract(
+            self._rules,
+            log=log,
+            span=seen.measured,
+            log_incomplete=seen.log_incomplete,
+            files=outputs,
+            built_in=built_in_metrics(seen.wall_time, seen.cpu_time, seen.max_rss),
+        )
+        result.metrics, result.output = pack_metrics(metrics), output
+
+    def _wanted(self, folder: Path) -> Iterator[tuple[str, Path]]:
+        patterns = [*self._sweep.outputs, *self._sweep.optional_outputs]
+        named = {OUTPUT_JSON, *self._rules.files}
+        count = 0
+        for name, path in _files_inside(folder):
+            if name in named or any(covers(pattern, name) for pattern in patterns):
+                count += 1
+                if count > MOST_OUTPUT_FILES:
+                    raise ParseError(f"outputs: more than {MOST_OUTPUT_FILES} files; archive them")
+                if name.encode(errors="replace").decode() != name:
+                    raise ParseError(f"outputs: the name {name!a} is not UTF-8; rename it")
+                yield name, path
+
+
+def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Regular files, by relative name. A link counts only if it leads to one in the folder."""
+    if folder.is_symlink():
+        return
+    root = folder.resolve()
+    for parent, folders, names in os.walk(root):
+        folders.sort()
+        for name in sorted(names):
+            real = Path(os.path.realpath(Path(parent, name)))
+            if real.is_relative_to(root) and os.path.isfile(real):
+                yield str(Path(parent, name).relative_to(root)), real
+
+
+def read_output(content: bytes | Path) -> str:
+    size = len(content) if isinstance(content, bytes) else content.stat().st_size
+    if size > MOST_OUTPUT_JSON_BYTES:
+        raise ParseError(f"{OUTPUT_JSON} is over 1 MiB; write another file, listed in `outputs`")
+    try:
+        value = json.loads(b"".join(chunks_of(content)))
+        if is_too_deep(value):
+            raise RecursionError("it is nested too deeply")
+        return json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise ParseError(f"{OUTPUT_JSON} is not valid JSON: {error}") from None

@@ -1,0 +1,120 @@
+"""Which strategy a run follows. Those that need numpy are imported only when they are used."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+
+from sweepd.analysis.objective import Goal
+from sweepd.analysis.racing import RaceStrategy
+from sweepd.analysis.tuning import TuneStrategy
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Params
+from sweepd.model.run.sample import Strategy
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep.search import Race, Tune
+
+# Every round reads all the samples so far, which a grid of millions could not afford.
+MOST_POINTS = 10_000
+
+
+def strategy_for(definition: Definition) -> Strategy:
+    """Quick, and touches nothing. It is also called at submission, where it may refuse."""
+    sweep = definition.sweep
+    if definition.kind == "grid":
+        return definition.grid()
+    try:
+        if definition.options.limit:
+            raise Refused(f"{definition.kind} chooses its own items, so use --only, not --limit")
+        if definition.kind == "tune" and sweep.tune:
+            return _tune(definition, sweep.tune)
+        if definition.kind == "race" and sweep.race:
+            return _race(definition, sweep.race)
+        return _two_builds(definition)
+    except Refused as refusal:
+        raise Refused(f"{definition.file.path}: {refusal}") from None
+
+
+def _few(points: Iterable[Params], kind: str) -> list[Params]:
+    listed = list(itertools.islice(points, MOST_POINTS + 1))
+    if len(listed) > MOST_POINTS:
+        raise Refused(
+            f"{kind} takes at most {MOST_POINTS:,} points; narrow the axes, or use --only"
+        )
+    return listed
+
+
+def _race(definition: Definition, race: Race) -> Strategy:
+    space = definition.space
+    _few(space.points(), "race")
+    fields = [
+        (workload, [space.all_candidates[number] for number in numbers])
+        for workload in space.workloads()
+        if (numbers := space.candidate_numbers(workload))
+    ]
+    most = max((len(candidates) for _, candidates in fields), default=0)
+    if race.max_runs and race.max_runs < most:
+        raise Refused(f"race.max_runs: cannot run each of {most} candidates once; raise it")
+    return RaceStrategy(
+        fields=fields,
+        workload_names=space.all_workloads.names,
+        build=definition.options.build,
+        goal=Goal.of(definition.sweep),
+        seed=definition.seed,
+        max_runs=race.max_runs,
+        repetitions=definition.sweep.repetitions,
+    )
+
+
+def _tune(definition: Definition, tune: Tune) -> Strategy:
+    sweep, space = definition.sweep, definition.space
+    try:
+        tuner = installed_plugins().tuners.get(tune.tuner)
+    except Refused as refusal:
+        raise Refused(f"tune.tuner: {refusal}") from None
+    workloads = _few(space.workloads(), "tune")
+    # Trials proposed together know less of each other, so workloads fill the slots first.
+    width = -(-(sweep.parallelism or 1) // max(1, len(workloads) * sweep.repetitions))
+    return TuneStrategy(
+        workloads=workloads,
+        workload_names=space.all_workloads.names,
+        build=definition.options.build,
+        goal=Goal.of(sweep),
+        tune=tune,
+        suggest=tuner.suggest,
+        repetitions=sweep.repetitions,
+        width=width,
+        allows=space.allows,
+    )
+
+
+def _two_builds(definition: Definition) -> Strategy:
+    from sweepd.analysis.bisection import BisectStrategy
+    from sweepd.analysis.comparison import CompareStrategy
+
+    sweep, options, kind = definition.sweep, definition.options, definition.kind
+    if options.base is None or options.build is None:
+        raise Refused(f"{kind} needs two builds; give `base` and `build`")
+    points = _few(definition.space.points(), kind)
+    if sweep.tune:
+        if not (baseline := sweep.tune.baseline_point()):
+            raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
+        points = [point | baseline for point in points]
+    goal = dataclasses.replace(Goal.of(sweep), objective=options.metric or sweep.objective)
+    goal.check_can_judge()
+    ends = CompareStrategy(
+        points=points,
+        base=options.base,
+        head=options.build,
+        goal=goal,
+        seed=definition.seed,
+        max_pairs=sweep.compare.max_pairs,
+        min_pairs=sweep.repetitions,
+        allows_failures=sweep.min_successes is not None or sweep.min_success_ratio is not None,
+        gates=kind == "compare" and not options.metric,
+    )
+    if kind == "compare":
+        return ends
+    return BisectStrategy(
+        ends=ends, commits=definition.commits, max_runs=sweep.compare.max_bisect_runs
+    )

@@ -1,0 +1,188 @@
+"""From a run's definition to shapes, tasks and cache keys."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweepd.engine.services.backends import Backend
+from sweepd.engine.services.inputs import Inputs
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.tables import validate
+from sweepd.model.base.templates import placeholders, render
+from sweepd.model.base.values import Json, Params, Value, as_text
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep import cache_key
+from sweepd.model.sweep.cache_key import Parts, fingerprint
+from sweepd.plugin import Input, Limits, Shape, Task
+from sweepd.store.database import Row
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A shape, with the executor's word on it."""
+
+    variation: tuple[str, ...]
+    """The values of the placeholders in it. Equal variations give equal shapes."""
+    shape: Shape
+    limits: Limits
+    settings: Json
+
+
+class Recipe:
+    """Safe to use from several threads."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        backend: Callable[[], Backend],
+        workdir: Callable[[str | None], Path],
+    ) -> None:
+        self.definition, self.sweep = definition, definition.sweep
+        self._backend, self.workdir = backend, workdir
+        sweep, first = self.sweep, backend()
+        self.remote = first.executor.remote
+        self.parsing = sweep.parsing
+        self._settings = definition.file.settings.get(first.type.name, {})
+        self._image = sweep.image if self.remote else None
+        self._shape_names = sorted(set(placeholders([self._image, self._settings])))
+        program = sweep.command[0] if sweep.command and not self.remote else ""
+        self._program = program if "/" in program or "${{" in program else ""
+        self._key_names = sorted(
+            {*self._shape_names, *placeholders([sweep.inputs, self._program])}
+            - {"build", *definition.variables}
+        )
+        self._argv = sweep.command or []
+        self._argv_varies = any(placeholders(self._argv))
+        self.reads_files = bool(sweep.inputs or self._program)
+        self.varies_in_shape = bool(self._shape_names)
+        self._form = functools.lru_cache(maxsize=1024)(self._make_form)
+        self._common_parts = functools.lru_cache(maxsize=1024)(self._make_common_parts)
+
+    def values(self, params: Params, build: str | None) -> dict[str, str]:
+        texts = {name: as_text(value) for name, value in params.items()}
+        return {**self.definition.variables, **texts, "build": build or ""}
+
+    def form(self, params: Params, build: str | None) -> Form:
+        if not self._shape_names:
+            return self._form(())
+        values = self.values(params, build)
+        return self._form(tuple(values[name] for name in self._shape_names))
+
+    def _make_form(self, variation: tuple[str, ...]) -> Form:
+        sweep, file, backend = self.sweep, self.definition.file, self._backend()
+        values = dict(zip(self._shape_names, variation, strict=True))
+        settings = render(self._settings, values)
+        shape = Shape(
+            sweep=file.name,
+            folder=self.definition.folder,
+            settings=validate(backend.type.settings, settings, file.path, [backend.type.name]),
+            script=sweep.script,
+            shell=sweep.shell[:-1] if sweep.shell[1:][-1:] == ["-c"] else sweep.shell,
+            before=sweep.steps.before,
+            after=sweep.steps.after,
+            warmup=sweep.warmup,
+            image=render(self._image, values),
+            **sweep.resources.model_dump(),
+            secrets=sweep.secrets,
+            outputs=[*sweep.outputs, *sweep.optional_outputs, *self.parsing.files],
+            has_inputs=bool(sweep.inputs),
+            timeout=sweep.timeout,
+            queue_timeout=sweep.queue_timeout,
+            idle_timeout=sweep.idle_timeout,
+            grace=sweep.grace,
+            log_limit=sweep.log_limit,
+            exclusive=sweep.exclusive,
+            items_per_job=sweep.items_per_job if self.remote else 1,
+            host_env={} if self.remote else self.definition.options.env,
+        )
+        try:
+            limits = backend.executor.check(shape)
+        except Refused as error:
+            file.refuse(str(error).splitlines())
+            raise
+        if limits.needs_command and sweep.command is None and sweep.script is None:
+            file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
+        return Form(variation, shape, limits, settings)
+
+    def locks(self, params: Params, build: str | None) -> list[str]:
+        return render(self.sweep.locks, self.values(params, build)) if self.sweep.locks else []
+
+    def inputs(self, values: Mapping[str, str], build: str | None, look: Inputs) -> list[Input]:
+        found = {
+            (item.uri is None, item.name): item
+            for pattern in render(self.sweep.inputs, values)
+            for item in look.find(self.workdir(build), pattern)
+        }
+        for item in found.values():
+            if self.remote and (os.path.isabs(item.name) or item.name.startswith("../")):
+                raise Refused(
+                    f"inputs: {item.name} is outside the working folder, so it has no place on a "
+                    "remote backend; move it there, or link to it"
+                )
+        return list(found.values())
+
+    def task(self, run: int, position: int, item: Row, params: Params, look: Inputs) -> Task:
+        """`item` is its row. Raises `Refused` if an input is missing."""
+        sweep, build = self.sweep, item["build"]
+        index, attempt = item["idx"], item["attempts"]
+        values = self.values(params, build)
+        env = values | render(sweep.env, values) if sweep.env else dict(values)
+        env["SWEEPD_BUILD"] = env.pop("build")
+        env["SWEEPD_RUN"], env["SWEEPD_INDEX"] = str(run), str(index)
+        env["SWEEPD_REPETITION"], env["SWEEPD_ATTEMPT"] = str(item["repetition"]), str(attempt)
+        return Task(
+            position=position,
+            index=index,
+            attempt=attempt,
+            argv=render(self._argv, values) if self._argv_varies else self._argv,
+            env=env,
+            workdir=self.workdir(build),
+            values=values,
+            inputs=self.inputs(values, build, look) if sweep.inputs else (),
+        )
+
+    def _make_common_parts(self, build: str | None) -> Parts:
+        return cache_key.sweep_parts(self.sweep, self.definition.variables, build)
+
+    def key_variation(
+        self, params: Mapping[str, Value], build: str | None
+    ) -> tuple[str | None, ...]:
+        """Items that agree in this have the same key parts."""
+        return (build, *[as_text(params[name]) for name in self._key_names])
+
+    def key_parts(self, params: Params, build: str | None, pins: Json, look: Inputs) -> Parts:
+        assert self.sweep.cache
+        backend, form = self._backend(), self.form(params, build)
+        values, folder = self.values(params, build), self.workdir(build)
+        where = [backend.name, backend.type.name, form.settings, form.limits.fingerprint]
+        parts = self._common_parts(build) | {
+            "executor": fingerprint(where),
+            "image": fingerprint([form.shape.image, pins]),
+        }
+        for key, pattern in self._read_by(values, folder):
+            parts[f"{key}.{pattern}"] = _contents(look.find(folder, pattern))
+        return cache_key.without_ignored(parts, self.sweep.cache.ignore)
+
+    def _read_by(self, values: Mapping[str, str], folder: Path) -> Iterator[tuple[str, str]]:
+        yield from (("inputs", pattern) for pattern in render(self.sweep.inputs, values))
+        program = render(self._program, values)
+        if "/" in program and os.path.isfile(folder / program):
+            yield "command", program
+
+    def stamps(self, tasks: Sequence[Task], look: Inputs) -> list[str]:
+        """How the files that local tasks read stand. A remote task reads checked copies."""
+        known: dict[tuple[str | None, ...], str] = {}
+        stamps = []
+        for task in tasks:
+            variation = self.key_variation(task.values, task.values["build"])
+            if variation not in known:
+                read = () if self.remote else self._read_by(task.values, task.workdir)
+                known[variation] = fingerprint([look.stamp(task.workdir, p) for _, p in read])
+            stamps.append(known[variation])
+        return stamps
+
+
+def _contents(found: Sequence[Input]) -> str:
+    return fingerprint([(item.name, item.digest, item.executable) for item in found])

@@ -1,0 +1,71 @@
+"""Configured executors, with their health and their watches."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from sweepd.engine.services.settings import Choice
+from sweepd.engine.services.workers import describe
+from sweepd.model.base.errors import Refused
+from sweepd.plugin import Executor, ExecutorContext, ExecutorType
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+WATCH_PAUSE_SECONDS = 5
+
+
+class Backend:
+    def __init__(
+        self,
+        choice: Choice[ExecutorType],
+        context: ExecutorContext,
+        count_error: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.name, self.choice, self.type = context.name, choice, choice.type
+        self.pool = f"executor {self.name}"
+        self.error = ""
+        """Why the latest call failed, if it did."""
+        self._context, self._count_error = context, count_error
+        self._executor: Executor | None = None
+        self._creating = threading.Lock()
+        self._watch_stop: threading.Event | None = None
+
+    @property
+    def executor(self) -> Executor:
+        """Made on first use, so that an unused backend's SDK is never imported."""
+        with self._creating:
+            if self._executor is None:
+                try:
+                    self._executor = self.type.create(self.choice.config, self._context)
+                except Exception as error:
+                    raise Refused(f"executor {self.name!r}: {describe(error)}") from None
+            return self._executor
+
+    def call(self, action: Callable[[Executor], T]) -> T:
+        try:
+            result = action(self.executor)
+        except Exception as error:
+            self.error = describe(error)
+            self._count_error()
+            raise
+        self.error = ""
+        return result
+
+    def keep_watching(self, wanted: bool) -> None:
+        if wanted and self._watch_stop is None:
+            stop = self._watch_stop = threading.Event()
+            threading.Thread(target=self._watch, args=(stop,), daemon=True).start()
+        elif not wanted and self._watch_stop:
+            self._watch_stop.set()
+            self._watch_stop = None
+
+    def _watch(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                return self.executor.watch(stop)
+            except Exception as error:
+                log.warning("executor %s: its watch failed: %s", self.name, describe(error))
+                stop.wait(WATCH_PAUSE_SECONDS)
+        return None

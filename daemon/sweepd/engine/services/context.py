@@ -1,0 +1,94 @@
+"""What any thread may use. It holds no writing connection and no live run."""
+
+import hashlib
+import hmac
+import threading
+from collections.abc import Callable
+
+from sweepd.engine.services.backends import Backend
+from sweepd.engine.services.blobs import Blobs
+from sweepd.engine.services.clock import Clock
+from sweepd.engine.services.extraction import Extractor
+from sweepd.engine.services.meter import Meter
+from sweepd.engine.services.settings import Settings
+from sweepd.model.base.errors import Refused, suggestion
+from sweepd.plugin import ExecutorContext, ProgressChannel
+from sweepd.store.database import Database
+
+
+class Services:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        signing_key: bytes,
+        wake_batch: Callable[[str, str | None], None],
+    ) -> None:
+        self.settings, self.clock = settings, clock
+        self.state_dir = settings.state_dir
+        self.meter = Meter()
+        self.extractor = Extractor()
+        self.backends: dict[str, Backend] = {}
+        self._signing_key, self._wake_batch = signing_key, wake_batch
+        self._readers = threading.local()
+        self._connect(None)
+
+    def reconfigure(self, new: Settings) -> None:
+        old, self.settings = self.settings, new
+        self._connect(old)
+
+    def _connect(self, old: Settings | None) -> None:
+        """Make storage and executors, keeping those whose settings have not changed."""
+        new = self.settings
+        same_storage = old is not None and old.storage == new.storage
+        storage = (
+            self.blobs.storage
+            if same_storage
+            else new.storage.type.create(new.storage.config, self.state_dir)
+        )
+        self.blobs: Blobs = Blobs(storage, self.state_dir, new.inline_limit)
+        previous, backends = self.backends, {}
+        for name, choice in new.executors.items():
+            if same_storage and name in previous and previous[name].choice == choice:
+                backends[name] = previous[name]
+                continue
+            context = ExecutorContext(
+                name=name,
+                scratch=self.state_dir / "work" / name,
+                storage=storage,
+                wake=lambda batch, name=name: self._wake_batch(name, batch),  # type: ignore[misc]
+                progress=self._progress_channel,
+            )
+            backends[name] = Backend(choice, context, self.meter.backend_errors.labels(name).inc)
+        self.backends = backends
+        for name, backend in previous.items():
+            if backends.get(name) is not backend:
+                backend.keep_watching(False)
+
+    def backend(self, name: str) -> Backend:
+        if name not in self.backends:
+            raise Refused(f"the config has no executor {name!r}; {suggestion(name, self.backends)}")
+        return self.backends[name]
+
+    def reader(self) -> Database:
+        """This thread's connection, which sees what has been committed."""
+        if not hasattr(self._readers, "db"):
+            self._readers.db = Database(self.state_dir, writable=False)
+        reader: Database = self._readers.db
+        return reader
+
+    def progress_token(self, batch: str, position: int) -> str:
+        return hmac.new(
+            self._signing_key, f"{batch}/{position}".encode(), hashlib.sha256
+        ).hexdigest()
+
+    def _progress_channel(self, batch: str, position: int) -> ProgressChannel | None:
+        if not (url := self.settings.config.http.public_url):
+            return None
+        route = f"{url}/api/v1/progress/{batch}/{position}"
+        return ProgressChannel(route, self.progress_token(batch, position))
+
+    def close(self) -> None:
+        for backend in self.backends.values():
+            backend.keep_watching(False)
+        self.extractor.close()

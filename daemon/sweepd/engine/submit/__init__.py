@@ -1,0 +1,1 @@
+"""The ways into the store: submission, dry runs, reparsing and external runs."""

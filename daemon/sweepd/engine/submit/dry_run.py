@@ -1,0 +1,123 @@
+"""`plan`: what a run would do, and why each miss is one. It runs nothing."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweepd.engine.loop import Engine
+from sweepd.engine.runs.cache_lookup import Keys, Lookup
+from sweepd.engine.runs.task_factory import Recipe
+from sweepd.engine.services.inputs import Inputs
+from sweepd.engine.services.source import Repository
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json
+from sweepd.model.run.progress import Progress
+from sweepd.model.run.sample import Planned, Round
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep import cache_key
+from sweepd.store import cache, runs
+from sweepd.store.items import PAGE
+
+RUNS_TO_SEARCH_FOR_PINS = 20
+
+
+def plan(engine: Engine, definition: Definition, most_items: int) -> Json:
+    """Every item is counted, and the first `most_items` are listed."""
+    planned = definition.grid().next_round(0, ())
+    assert isinstance(planned, Round)
+    listed, hits = [], 0
+    with _workdir(engine, definition) as folder:
+        planner = _Planner(engine, definition, folder)
+        rest = iter(() if definition.sweep.tune else planned.items)
+        while chunk := list(itertools.islice(rest, PAGE)):
+            for item, (is_hit, reason, changed) in zip(chunk, planner.judge(chunk), strict=True):
+                hits += is_hit
+                if item.offset < most_items:
+                    shown = {
+                        "index": item.offset,
+                        "params": item.params,
+                        "repetition": item.repetition,
+                    }
+                    listed.append(shown | {"cached": is_hit, "reason": reason, "changed": changed})
+    total = 0 if definition.sweep.tune else planned.size
+    return {
+        "sweep": definition.file.name,
+        "build": definition.options.build,
+        "executor": definition.executor,
+        "counts": {"total": total, "cached": hits, "to_run": total - hits},
+        "notes": list(planner.notes),
+        "items": sorted(listed, key=lambda item: item["index"]),
+    }
+
+
+@contextlib.contextmanager
+def _workdir(engine: Engine, definition: Definition) -> Iterator[Path]:
+    sweep, build = definition.sweep, definition.options.build
+    if sweep.source and sweep.cache and build:
+        with tempfile.TemporaryDirectory(dir=engine.services.blobs.scratch) as scratch:
+            repository = Repository(sweep.source, definition.folder, engine.services.state_dir)
+            repository.check_out(build, Path(scratch, "at"))
+            yield Path(scratch, "at")
+    else:
+        yield definition.folder
+
+
+class _Planner:
+    def __init__(self, engine: Engine, definition: Definition, folder: Path) -> None:
+        self._engine, self._definition = engine, definition
+        self._recipe = Recipe(
+            definition, lambda: engine.services.backend(definition.executor), lambda _: folder
+        )
+        self._pins: dict[str, Json] = {}
+        for row in reversed(
+            runs.newest(
+                engine.services.reader(), RUNS_TO_SEARCH_FOR_PINS, sweep=definition.file.name
+            )
+        ):
+            self._pins |= Progress.model_validate_json(row["progress"]).pins
+        self.notes: dict[str, None] = {}
+        if definition.kind != "grid":
+            self.notes[f"[{definition.kind}] chooses its items as results arrive"] = None
+        if definition.sweep.cache and definition.sweep.steps.setup:
+            self.notes["`setup` was not run; if it changes inputs, hits will change too"] = None
+
+    def judge(self, chunk: list[Planned]) -> list[tuple[bool, str, list[str]]]:
+        """For each item: whether it is a hit, why not, and the parts of its key that changed."""
+        if not self._definition.sweep.cache:
+            return [(False, "the cache is off", [])] * len(chunk)
+        if self._definition.options.fresh:
+            return [(False, "--fresh", [])] * len(chunk)
+        maker = Keys(
+            self._recipe, self._pins, Inputs(self._engine.services.blobs.storage, hashes=True)
+        )
+        keyed = [self._key(maker, item) for item in chunk]
+        standings = Lookup(self._engine, self._recipe).standings([key for key, _ in keyed])
+        judged = []
+        for (key, fault), standing in zip(keyed, standings, strict=True):
+            if key and not standing.cached and not standing.reason:
+                judged.append((False, *self._explain(key, maker)))
+            else:
+                judged.append((standing.cached, fault or standing.reason, []))
+        return judged
+
+    def _key(self, maker: Keys, item: Planned) -> tuple[bytes | None, str]:
+        pin_key = self._recipe.form(item.params, item.build).limits.pin_key
+        if pin_key is not None:
+            if pin_key not in self._pins:
+                return None, "its image or packages have not been resolved before"
+            if why := self._pins[pin_key]["unpinned"]:
+                return None, f"the cache is not used: {why}"
+            self.notes["tags are taken to mean what they did in the last run"] = None
+        try:
+            return maker.of(item.params, item.repetition, item.build), ""
+        except Refused as error:
+            return None, str(error)
+
+    def _explain(self, key: bytes, maker: Keys) -> tuple[str, list[str]]:
+        last = cache.last_parts(self._engine.services.reader(), key[: cache_key.HALF])
+        if last is None:
+            return "no earlier result", []
+        changed = cache_key.changed_parts(last[1], maker.parts[key[cache_key.HALF :]])
+        return f"changed since run {last[0]}: {', '.join(changed)}", changed

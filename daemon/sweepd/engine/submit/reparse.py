@@ -1,0 +1,89 @@
+"""`reparse`: new parser settings, applied to an ended run's stored logs."""
+
+import json
+
+from sweepd.engine.loop import Engine
+from sweepd.engine.runs.cache_lookup import parse_again
+from sweepd.engine.runs.collector import OUTPUT_JSON, read_output
+from sweepd.engine.submit.validate import read_sweep
+from sweepd.model.base.errors import Conflict, ParseError, Refused
+from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.metrics.rules import ParsingRules
+from sweepd.model.run.progress import Counts
+from sweepd.model.run.verdict import describe_failures, group_failures
+from sweepd.store import attempts, files, items, runs
+from sweepd.store.database import Row, to_json
+from sweepd.store.items import Standing
+
+
+def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
+    """All or nothing. The run's phase stays: a record that has ended is never rewritten."""
+    db = engine.services.reader()
+    old = runs.definition(db, run)
+    if runs.get(db, run)["phase"] not in FINAL_PHASES:
+        raise Conflict(f"run {run} is still under way; wait for it")
+    new = read_sweep(text, path)
+    if new.name != old.file.name:
+        raise Refused(f"{path}: is the sweep {new.name!r}, but run {run} is of {old.file.name!r}")
+    definition = old.parsed_as(new)
+    changes = [
+        (row, _judge(engine, new.sweep.parsing, row))
+        for row in items.each(db, run)
+        if _exited_well(engine, row)
+    ]
+    changed = [(row, now) for row, now in changes if now != _standing(row)]
+
+    def store() -> None:
+        counts = Counts(**json.loads(runs.get(engine.db, run)["counts"]))
+        for row, now in changed:
+            gained = (now.state == "succeeded") - (
+                items.get(engine.db, run, row["idx"])["state"] == "succeeded"
+            )
+            counts.succeeded += gained
+            counts.failed -= gained
+            counts.cached += gained * now.cached
+        items.set_standings(engine.db, run, [(row["idx"], now) for row, now in changed])
+        runs.save_progress(
+            engine.db, run, to_json(vars(counts)), runs.get(engine.db, run)["progress"]
+        )
+        runs.save_definition(engine.db, run, definition)
+        for duty in engine.duties:
+            duty.results_changed(run)
+
+    engine.call(store)
+    invalid = [(row["idx"], now.reason) for row, now in changes if now.state == "failed"]
+    return {
+        "run": run,
+        "parsed": len(changes) - len(invalid),
+        "invalid": len(invalid),
+        "changed": len(changed),
+        "reason": describe_failures(group_failures(invalid)),
+    }
+
+
+def _standing(row: Row) -> Standing:
+    return Standing(*(row[column] for column in Standing._fields))
+
+
+def _exited_well(engine: Engine, row: Row) -> bool:
+    if row["result_run"] is None:
+        return False
+    attempt = attempts.get(engine.services.reader(), *items.result_attempt(row))
+    return attempt is not None and attempt["outcome"] in ("succeeded", "invalid")
+
+
+def _judge(engine: Engine, rules: ParsingRules, row: Row) -> Standing:
+    was = _standing(row)
+    if was.reason.startswith(("invalid: outputs:", "invalid: output.json")):
+        return was  # no parser setting can mend that
+    try:
+        metrics = parse_again(engine, rules, *items.result_attempt(row))
+    except ParseError as error:
+        return was._replace(state="failed", reason=f"invalid: {error}", metrics=None)
+    file = files.named(
+        engine.services.reader(), *items.result_attempt(row), files.OUTPUTS + OUTPUT_JSON
+    )
+    output = was.output or (
+        read_output(b"".join(engine.services.blobs.read(file))) if file else None
+    )
+    return was._replace(state="succeeded", reason="", metrics=metrics, output=output)

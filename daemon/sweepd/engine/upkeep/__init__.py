@@ -1,0 +1,1 @@
+"""Disk space, retention and backup."""

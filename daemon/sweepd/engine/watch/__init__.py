@@ -1,0 +1,1 @@
+"""Watched sweeps and their triggers."""

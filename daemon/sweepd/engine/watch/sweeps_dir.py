@@ -1,0 +1,155 @@
+"""Follows the files in `sweeps_dir`, and keeps the last good version of each."""
+
+import contextlib
+import logging
+import threading
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.engine.services.settings import Settings
+from sweepd.engine.watch.sweep_scan import STILL_SECONDS, Entry, scan
+from sweepd.model.base.errors import NotFound, Refused, suggestion
+from sweepd.model.sweep.file import SweepFile, load_sweep
+from sweepd.store import watched
+
+if TYPE_CHECKING:
+    from sweepd.engine.services.wakeups import Wakeups
+
+log = logging.getLogger(__name__)
+
+KEY = "sweeps_dir"
+RESCAN_SECONDS = 30
+MOST_WAITS = 6
+
+
+def sweep_named(engine: Engine, name: str) -> SweepFile:
+    """As the folder is now, so that a run just after an edit has that edit. Not inside a pass."""
+    if (folder := engine.services.settings.sweeps_dir) is None:
+        raise NotFound(f"there is no file {name}, and the config has no sweeps_dir to look in")
+    duty = engine.duty(SweepsDir)
+    duty.catch_up()
+    sweeps = duty.sweeps or {}
+    if name in sweeps:
+        return sweeps[name]
+    broken = (entry.error for entry in duty.entries if Path(entry.path).stem == name)
+    if error := next(broken, duty.error):
+        raise Refused(error)
+    raise NotFound(f"there is no sweep {name!r} in {folder}; {suggestion(name, sweeps)}")
+
+
+class SweepsDir(Duty):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self.entries: list[Entry] = []
+        self.error = ""
+        """Why the folder itself could not be read."""
+        self.sweeps: dict[str, SweepFile] | None = None
+        """By name; None until the first look. A change makes a new object."""
+        self._stale: dict[str, str] = {}
+        self._looking = threading.Lock()
+        self._looked_with: Settings | None = None
+        self._wakeups: Wakeups[str] | None = None
+        self._looks_wanted = self._looks_done = 0
+
+    def holds(self, path: str) -> bool:
+        return Path(path).parent == self.engine.services.settings.sweeps_dir
+
+    def load(self) -> None:
+        self._looked_with = None
+        self._looks_wanted += 1
+
+    def settings_changed(self) -> None:
+        self._looks_wanted += 1
+
+    def advance(self) -> None:
+        if self._wakeups and self._wakeups.take():
+            self._looks_wanted += 1
+        if (wanted := self._looks_wanted) > self._looks_done:
+
+            def done(_: object) -> None:
+                self._looks_done = wanted
+
+            self.engine.workers.start(KEY, self._look, done, pool=KEY)
+        for run in self.engine.runs.values():
+            file = run.definition.file
+            if self._stale.get(file.path) == file.text:
+                run.warn(
+                    f"{file.path} is broken, so this is its last good version; see `sweepd check`"
+                )
+
+    def catch_up(self) -> None:
+        """Look now, and wait a little for files that are changing. Not inside a pass."""
+        for _ in range(MOST_WAITS):
+            if self._look():
+                return
+            time.sleep(STILL_SECONDS)
+
+    def _look(self) -> bool:
+        """Says whether every file was still."""
+        with self._looking:
+            settings = self.engine.services.settings
+            known = self.entries if self.sweeps is not None else self._stored()
+            if is_new := settings is not self._looked_with:
+                known = [replace(entry, stamp=()) for entry in known]
+            try:
+                entries, error = scan(settings, known), ""
+            except Refused as refusal:
+                entries, error = known, str(refusal)
+            if is_new or (entries, error) != (self.entries, self.error):
+                self.engine.call(lambda: self._adopt(entries, error))
+                self._looked_with = settings
+            is_still = bool(error) or not any(entry.is_changing for entry in entries)
+            self._look_again(settings.sweeps_dir, RESCAN_SECONDS if is_still else STILL_SECONDS)
+            return is_still
+
+    def _stored(self) -> list[Entry]:
+        entries, types = [], installed_plugins().executors.items
+        for path, text in watched.good_texts(self.engine.services.reader()).items():
+            with contextlib.suppress(Refused):
+                entries.append(Entry(path, load_sweep(text, path, types)))
+        return entries
+
+    def _look_again(self, folder: Path | None, seconds: float) -> None:
+        if folder is None:
+            if self._wakeups:
+                self._wakeups.forget(KEY)
+            return
+        if self._wakeups is None:
+            from sweepd.engine.services.wakeups import Wakeups
+
+            self._wakeups = Wakeups(self.engine.wake)
+        self._wakeups.watch(KEY, [(folder, False)])
+        self._wakeups.mark_at(KEY, datetime.now(UTC) + timedelta(seconds=seconds))
+
+    def _adopt(self, entries: list[Entry], error: str) -> None:
+        sweeps = {entry.sweep.name: entry.sweep for entry in entries if entry.sweep}
+        watched.save_good_texts(self.engine.db, {file.path: file.text for file in sweeps.values()})
+        told = {self.error, *(entry.error for entry in self.entries)}
+        for fault in sorted({error, *(entry.error for entry in entries)} - told - {""}):
+            log.error("%s", fault)
+        self.entries, self.error = entries, error
+        self._stale = {
+            each.path: each.sweep.text for each in entries if each.sweep and each.is_stale
+        }
+        if sweeps != self.sweeps:
+            _log_changes(self.sweeps, sweeps)
+            self.sweeps = sweeps
+
+    def close(self) -> None:
+        if self._wakeups:
+            self._wakeups.close()
+
+
+def _log_changes(old: dict[str, SweepFile] | None, new: dict[str, SweepFile]) -> None:
+    if old is None:
+        return
+    for name in sorted(old.keys() - new.keys()):
+        log.info("sweep %s: removed", name)
+    for name, file in new.items():
+        if old.get(name) != file:
+            log.info("sweep %s: read from %s", name, file.path)

@@ -1,0 +1,180 @@
+"""Polls the triggers of watched sweeps, and stores each run together with its trigger's state."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.engine.services.settings import choose
+from sweepd.engine.services.source import Repository
+from sweepd.engine.services.workers import describe
+from sweepd.engine.submit import admit
+from sweepd.engine.watch.sweeps_dir import SweepsDir
+from sweepd.model.base.values import Json
+from sweepd.model.run.submission import Definition, Options
+from sweepd.model.sweep.file import SweepFile
+from sweepd.plugin import Trigger, TriggerContext, TriggerPoll
+from sweepd.store import watched
+from sweepd.store.watched import TriggerKey
+
+if TYPE_CHECKING:
+    from sweepd.engine.services.wakeups import Wakeups
+
+log = logging.getLogger(__name__)
+
+# Timers do not follow a clock that is set, or a machine that sleeps. This bounds the delay.
+LONGEST_WAIT = timedelta(minutes=5)
+
+
+@dataclass
+class Armed:
+    key: TriggerKey
+    file: SweepFile
+    table: Json
+    state_dir: Path
+    error: str = ""
+    failures: int = 0
+    again_at: datetime | None = None
+
+    @cached_property
+    def trigger(self) -> Trigger:
+        choice = choose(installed_plugins().triggers, self.table, self.file.path, "triggers")
+        context = TriggerContext(
+            sweep=self.file.name,
+            folder=Path(self.file.path).parent,
+            new_commits=self._new_commits if self.file.sweep.source else None,
+        )
+        trigger: Trigger = choice.type.create(choice.config, context)
+        return trigger
+
+    def _new_commits(self, since: str | None, limit: int) -> Sequence[str]:
+        assert self.file.sweep.source
+        repository = Repository(self.file.sweep.source, Path(self.file.path).parent, self.state_dir)
+        repository.fetch()
+        head = repository.resolve()
+        return repository.commits(head, since, limit) if since and repository.has(since) else [head]
+
+
+def _triggers_of(file: SweepFile) -> Iterator[tuple[TriggerKey, Json]]:
+    seen: Counter[str] = Counter()
+    for table in file.sweep.triggers:
+        yield TriggerKey(file.name, table["type"], seen[table["type"]]), table
+        seen[table["type"]] += 1
+
+
+def _storable(polled: TriggerPoll) -> TriggerPoll:
+    """If a plugin's answer is malformed, that must fail here and not inside a pass."""
+    state = json.loads(json.dumps(dict(polled.state)))
+    return replace(polled, state=state, again_at=polled.again_at.astimezone(UTC))
+
+
+class Triggers(Duty):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self.armed: dict[TriggerKey, Armed] = {}
+        """A change makes a new object, so other threads may read it."""
+        self._armed_for: dict[str, SweepFile] | None = None
+        self._due: dict[TriggerKey, None] = {}
+        """In order of arrival, so that a sweep's triggers take turns."""
+
+    @cached_property
+    def _wakeups(self) -> "Wakeups[TriggerKey]":
+        from sweepd.engine.services.wakeups import Wakeups
+
+        return Wakeups(self.engine.wake)
+
+    def load(self) -> None:
+        self._armed_for = None
+        self._due = dict.fromkeys(self.armed)
+
+    def advance(self) -> None:
+        engine, sweeps = self.engine, self.engine.duty(SweepsDir).sweeps
+        if not engine.fires_triggers or sweeps is None:
+            return
+        if sweeps is not self._armed_for:
+            self._arm(sweeps)
+        if not self.armed:
+            return
+        self._due |= dict.fromkeys(self._wakeups.take())
+        under_way = self._under_way() if self._due else ()
+        for key in list(self._due):
+            if key not in self.armed or (
+                key.sweep not in under_way and self._poll(self.armed[key])
+            ):
+                del self._due[key]
+
+    def _under_way(self) -> set[str]:
+        return {run.definition.file.name for run in self.engine.runs.values() if not run.has_ended}
+
+    def _arm(self, sweeps: dict[str, SweepFile]) -> None:
+        old, armed = self.armed, {}
+        for file in sweeps.values():
+            for key, table in _triggers_of(file):
+                if key in old and old[key].file == file:
+                    armed[key] = old[key]
+                else:
+                    armed[key] = Armed(key, file, table, self.engine.services.state_dir)
+                    self._due[key] = None
+        for key in old.keys() - armed.keys():
+            self._wakeups.forget(key)
+        watched.keep_trigger_states(self.engine.db, armed)
+        self.armed, self._armed_for = armed, sweeps
+
+    def _poll(self, armed: Armed) -> bool:
+        engine, wakeups = self.engine, self._wakeups
+
+        def work() -> tuple[TriggerPoll, Definition | None] | str:
+            try:
+                wakeups.watch(armed.key, armed.trigger.folders())
+                state = watched.trigger_state(engine.services.reader(), armed.key)
+                polled = _storable(armed.trigger.poll(state, datetime.now(UTC)))
+                if not polled.firing:
+                    return polled, None
+                options = Options(build=polled.firing.build)
+                return polled, admit.prepare(engine, armed.file.text, armed.file.path, options)
+            except Exception as error:
+                return describe(error)
+
+        def done(result: tuple[TriggerPoll, Definition | None] | str) -> None:
+            if armed.key not in self.armed:
+                wakeups.forget(armed.key)
+            elif self.armed[armed.key] is not armed or armed.key.sweep in self._under_way():
+                self._due[armed.key] = None
+            elif isinstance(result, str):
+                self._note_failure(armed, result)
+            else:
+                self._record(armed, *result)
+
+        # A hung fetch must not hold up every sweep's clock, so each type has its own threads.
+        key, pool = ("trigger", armed.key.sweep), f"triggers {armed.key.type}"
+        return engine.workers.start(key, work, done, pool=pool)
+
+    def _record(self, armed: Armed, polled: TriggerPoll, definition: Definition | None) -> None:
+        db = self.engine.db
+        if polled.state != watched.trigger_state(db, armed.key):
+            watched.save_trigger_state(db, armed.key, polled.state)
+        if definition and polled.firing:
+            origin = f"{armed.key.type} trigger: {polled.firing.reason}"
+            run = admit.admit(self.engine, definition, origin)
+            log.info("sweep %s: run %d started by its %s", armed.key.sweep, run, origin)
+        armed.error, armed.failures, armed.again_at = "", 0, polled.again_at
+        self._wakeups.mark_at(armed.key, min(polled.again_at, datetime.now(UTC) + LONGEST_WAIT))
+
+    def _note_failure(self, armed: Armed, error: str) -> None:
+        if error != armed.error:
+            log.error("sweep %s: its %s trigger failed: %s", armed.key.sweep, armed.key.type, error)
+        pause = min(timedelta(seconds=2 ** min(armed.failures, 16)), LONGEST_WAIT)
+        armed.error, armed.again_at = error, datetime.now(UTC) + pause
+        armed.failures += 1
+        self._wakeups.mark_at(armed.key, armed.again_at)
+
+    def close(self) -> None:
+        if self.armed:
+            self._wakeups.close()

@@ -1,0 +1,1 @@
+"""Errors, values, units and file formats, which every other layer uses."""

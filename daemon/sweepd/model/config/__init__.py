@@ -1,0 +1,1 @@
+"""The daemon's config, and where it and the state folder are."""

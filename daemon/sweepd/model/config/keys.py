@@ -1,0 +1,78 @@
+"""The keys of config.toml. Tables that belong to plugins are validated by the engine."""
+
+import ipaddress
+import re
+import socket
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from sweepd.model.base.tables import Duration, Size, Table
+from sweepd.model.base.values import Json
+from sweepd.model.config.retention import Retention
+
+
+def split_address(listen: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:\s]+)):(\d{1,5})", listen)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise ValueError('must be a host and a port, like "127.0.0.1:9847"')
+    return match[1] or match[2], int(match[3])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _address(listen: str) -> str:
+    split_address(listen)
+    return listen
+
+
+def _url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s?#]+/?", url):
+        raise ValueError('must be an address with no path, like "https://sweepd.example.com"')
+    return url.rstrip("/")
+
+
+class Http(Table):
+    listen: Annotated[str, AfterValidator(_address)] | None = None
+    """The TCP address of the pages, /metrics and the API."""
+    token_file: str | None = None
+    """Holds the token. Without it, nothing can be changed over TCP."""
+    report_token_file: str | None = None
+    """Holds a token that is good for POST /api/v1/events alone."""
+    public_read: bool = False
+    """Let anyone read, on an address other than loopback too."""
+    public_url: Annotated[str, AfterValidator(_url)] | None = None
+    """The address at which people and remote jobs reach the daemon."""
+
+
+class StorageBasics(Table):
+    """The keys of `[storage]` that every type has."""
+
+    type: str = "filesystem"
+    inline_limit: Annotated[Size, Field(le=2**20)] = 16 * 2**10
+    """Logs and outputs up to this size stay in SQLite."""
+
+
+class Config(Table):
+    state_dir: str | None = None
+    """Where the database, the socket and, by default, large files are."""
+    sweeps_dir: str | None = None
+    """A watched folder of sweeps, whose triggers are live."""
+    autostart: bool = True
+    """Commands start a daemon if none is running."""
+    idle_exit: Annotated[Duration, Field(gt=0)] = 300
+    """A daemon that a command started leaves after this long with nothing to do."""
+    instance: str = Field(default_factory=socket.gethostname, pattern=r"^[\w][\w.-]*$")
+    """Names this daemon in storage keys and reports. Default: the host name."""
+    http: Http = Field(default_factory=Http)
+    executors: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Json] = Field(
+        default_factory=dict
+    )
+    storage: Json = Field(default_factory=dict)
+    reporters: dict[str, Json] = Field(default_factory=dict)
+    retention: Retention = Field(default_factory=Retention)

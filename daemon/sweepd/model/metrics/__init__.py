@@ -1,0 +1,1 @@
+"""Metrics, and the rules that read them from a log."""

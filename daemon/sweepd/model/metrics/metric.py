@@ -1,0 +1,34 @@
+"""One figure that an attempt produced."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sweepd.model.base.values import Better, Json
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """A finite value in a base unit: seconds, bytes, bytes/s, bits/s, 1/s, count or ratio."""
+
+    name: str
+    value: float
+    unit: str
+    better: Better | None
+    """None for a figure that only informs."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Tells apart the benchmarks of one log."""
+    primary: bool = False
+
+    def to_json(self) -> Json:
+        return {
+            "name": self.name,
+            "labels": dict(self.labels),
+            "value": self.value,
+            "unit": self.unit,
+            "better": self.better,
+            "primary": self.primary,
+        }
+
+    def packed(self) -> list[object]:
+        """The form in which it is stored: `Metric(*packed)` reads it back."""
+        return [self.name, self.value, self.unit, self.better, self.labels, self.primary]

@@ -1,0 +1,1 @@
+"""A run: what was submitted, its items, its progress and its record."""

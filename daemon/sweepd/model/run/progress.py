@@ -1,0 +1,73 @@
+"""Where a run stands. All of this is stored, so a restart carries on from it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from sweepd.model.base.values import Json
+
+# The index under which files of the run itself are kept, below that of any step.
+WHOLE_RUN = -(2**31)
+
+
+@dataclass
+class Counts:
+    total: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    cached: int = 0
+
+    @property
+    def unfinished(self) -> int:
+        return self.total - self.succeeded - self.failed - self.cancelled
+
+    def to_json(self) -> Json:
+        return {"total": self.total, "queued": self.unfinished - self.running, **vars(self)}
+
+
+class Build(BaseModel):
+    name: str | None
+    stage: Literal["checkout", "setup", "ready", "teardown", "done"] = "checkout"
+    setup_failure: str = ""
+
+
+class Ending(BaseModel):
+    phase: Literal["succeeded", "failed", "cancelled"]
+    reason: str
+
+
+class Progress(BaseModel):
+    ranks: bool = False
+    """It has candidates to choose between."""
+    round: int = 0
+    round_start: int = 0
+    """The index of the round's first item."""
+    round_size: int | None = None
+    """None until the round has been planned."""
+    together: int = 1
+    expanded: int = 0
+    """How many of the round's items have rows."""
+    builds: list[Build] = Field(default_factory=list)
+    pins: dict[str, Json] = Field(default_factory=dict)
+    """By pin key: `values` and `unpinned`."""
+    ending: Ending | None = None
+    """Once set, nothing new starts, and the run ends so when its obligations are met."""
+    is_forced: bool = False
+    """Its teardown is to be stopped, or skipped."""
+    flaky: int = 0
+    """Items that succeeded, but not at their first attempt."""
+    answer: Json | None = None
+    warnings: list[str] = Field(default_factory=list)
+
+
+def step_index(build_number: int, step: str) -> int:
+    """Steps are stored like items, under negative indexes."""
+    return -(2 * build_number + (1 if step == "setup" else 2))
+
+
+def step_at(index: int) -> tuple[int, str]:
+    build_number, is_teardown = divmod(-index - 1, 2)
+    return build_number, "teardown" if is_teardown else "setup"

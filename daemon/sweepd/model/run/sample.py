@@ -1,0 +1,70 @@
+"""Items as analysis and strategies see them: what to run, and what came of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from sweepd.model.base.values import Json, Params, Phase
+from sweepd.model.metrics.metric import Metric
+
+
+class Planned(NamedTuple):
+    """An item to be made."""
+
+    offset: int
+    """Its index, counted from the round's first. A round uses each of 0..size-1 once."""
+    params: Params
+    """The workload's parameters, then the candidate's."""
+    repetition: int
+    build: str | None
+    role: str = ""
+    """The strategy's own mark, which comes back in `Sample.role`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """An item as it stands."""
+
+    index: int
+    params: Params
+    repetition: int
+    build: str | None
+    role: str
+    round: int
+    phase: Phase
+    cached: bool
+    metrics: Sequence[Metric]
+    """Empty unless it succeeded."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Round:
+    size: int
+    items: Iterable[Planned]
+    """In the order in which they are to run."""
+    together: int = 1
+    """Each group of this many consecutive items shares a job, where their shapes are equal."""
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    answer: Json = field(default_factory=dict)
+    """Kept with the run, and shown as its `answer`."""
+    failure: str = ""
+    """If set, the run fails with this reason."""
+    reason: str = ""
+    """What to say if it does not."""
+
+
+class Strategy(Protocol):
+    """Decides what to run. It keeps no state: the same samples must give the same answer."""
+
+    tolerates_failures: bool
+    """Failed items and failed `setup` steps are the strategy's to judge. Only an explicit
+    `min_successes` or `min_success_ratio` then applies."""
+    uses_cache: bool
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        """Plan round `number` (from 0), given every item of the rounds before it, all ended."""
+        ...

@@ -1,0 +1,1 @@
+"""The sweep file: its keys, its axes and its cache key."""

@@ -1,0 +1,168 @@
+"""Axes: the values of `[matrix]` and `[candidates]`, and their product."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Protocol
+
+from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.files import parse_csv, split_lines
+from sweepd.model.base.values import Json, Params, Value, as_text, as_value
+
+MOST_ITEMS = 10_000_000
+_KINDS = ("range", "glob", "lines", "csv")
+
+
+class AxisFiles(Protocol):
+    """The outside world, as axes need it."""
+
+    def glob(self, pattern: str) -> list[str]: ...
+
+    def read(self, path: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: str
+    names: Sequence[str]
+    size: int
+    columns: Sequence[Sequence[Value]] = ()
+    """One for each name. Empty for a range, which is never spelt out."""
+    first: str = ""
+    step: str = ""
+
+    def picker(self) -> Callable[[int], Params]:
+        if self.columns or not self.size:
+            pairs = list(zip(self.names, self.columns, strict=False))
+            return lambda at: {name: column[at] for name, column in pairs}
+        name = self.names[0]
+        if (self.first + self.step).replace("-", "").isdigit():
+            first, step = int(self.first), int(self.step)
+            return lambda at: {name: first + at * step}
+        return lambda at: {name: float(Decimal(self.first) + at * Decimal(self.step))}
+
+    def has(self, name: str, text: str) -> bool:
+        pick = self.picker()
+        return any(as_text(pick(at)[name]) == text for at in range(self.size))
+
+
+class Points(Sequence[Params]):
+    """The product of some axes, computed on demand. The last axis changes fastest."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self.axes = axes
+        self.names = [name for axis in axes for name in axis.names]
+        self.size = math.prod(axis.size for axis in axes)
+        self._digits = [
+            (axis.picker(), math.prod(later.size for later in axes[number + 1 :]), axis.size)
+            for number, axis in enumerate(axes)
+        ]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, at: Any) -> Any:
+        if not 0 <= at < self.size:
+            raise IndexError(at)
+        point: Params = {}
+        for pick, weight, size in self._digits:
+            point |= pick(at // weight % size)
+        return point
+
+    def __iter__(self) -> Iterator[Params]:
+        return map(self.__getitem__, range(self.size))
+
+
+def resolve_axes(table: str, sources: Json, files: AxisFiles, allow_empty: bool) -> list[Axis]:
+    """Refusals name the key but not the file."""
+    axes = []
+    for name, source in sources.items():
+        key = f"{table}.{name}"
+        try:
+            axis = _resolve(key, name, source, files)
+            may_be_empty = isinstance(source, dict) and source.get("allow_empty") is True
+            if not (axis.size or allow_empty or may_be_empty):
+                raise Refused(f"{_why_empty(source)}; give it values, or set `allow_empty = true`")
+            _refuse_repeats(axis)
+        except (Refused, ValueError) as error:
+            raise Refused(f"{key}: {error}") from None
+        axes.append(axis)
+    return axes
+
+
+def _why_empty(source: object) -> str:
+    if isinstance(source, dict) and "glob" in source:
+        return f"is empty, because {source['glob']!r} matches nothing"
+    return "is empty"
+
+
+def _resolve(key: str, name: str, source: object, files: AxisFiles) -> Axis:
+    def column(values: Sequence[Value]) -> Axis:
+        return Axis(key, [name], len(values), [values])
+
+    if isinstance(source, list):
+        if any(isinstance(row, dict) for row in source):
+            return _from_tables(key, source)
+        return column([as_value(value) for value in source])
+    if not isinstance(source, dict):
+        raise Refused("must be a list, or a table with `range`, `glob`, `lines` or `csv`")
+    kinds = [kind for kind in source if kind != "allow_empty"]
+    if unknown := [kind for kind in kinds if kind not in _KINDS]:
+        raise Refused(f"unknown key {unknown[0]!r}; {suggestion(unknown[0], _KINDS)}")
+    if len(kinds) != 1:
+        raise Refused("give exactly one of `range`, `glob`, `lines` and `csv`")
+    argument = source[kinds[0]]
+    if kinds == ["range"]:
+        return _from_range(key, name, argument)
+    if not isinstance(argument, str) or not argument:
+        raise Refused(f"`{kinds[0]}` must be a path in quotes")
+    if kinds == ["glob"]:
+        return column(sorted(files.glob(argument)))
+    if kinds == ["lines"]:
+        return column(split_lines(files.read(argument)))
+    names, rows = parse_csv(files.read(argument), argument)
+    columns: list[list[Value]] = [[] for _ in names]
+    for _, row in rows:
+        for values, cell in zip(columns, row, strict=True):
+            values.append(cell)
+    return Axis(key, names, len(columns[0]), columns)
+
+
+def _from_tables(key: str, rows: list[Any]) -> Axis:
+    if not all(isinstance(row, dict) and row for row in rows):
+        raise Refused("mixes tables with other values; make every entry a table with keys")
+    names = list(rows[0])
+    for number, row in enumerate(rows, start=1):
+        if odd := set(row) ^ set(names):
+            raise Refused(f"tables 1 and {number} differ in {min(odd)!r}; give all the same keys")
+    return Axis(key, names, len(rows), [[as_value(row[name]) for row in rows] for name in names])
+
+
+def _from_range(key: str, name: str, ends: object) -> Axis:
+    if not (
+        isinstance(ends, list)
+        and len(ends) in (2, 3)
+        and all(type(end) is int or (isinstance(end, float) and math.isfinite(end)) for end in ends)
+    ):
+        raise Refused("write `range = [first, last]` or `[first, last, step]`, with numbers")
+    first, last, step = (Decimal(repr(end)) for end in [*ends, 1][:3])
+    if not step:
+        raise Refused("the range's step is 0; give another")
+    if (last - first) * step < 0:
+        return Axis(key, [name], 0)
+    size = math.floor((last - first) / step) + 1
+    if size > MOST_ITEMS:
+        raise Refused(f"has more values than the limit of {MOST_ITEMS:,} items; narrow the range")
+    return Axis(key, [name], size, first=str(first), step=str(step))
+
+
+def _refuse_repeats(axis: Axis) -> None:
+    """A repeated point would share one cache entry, and so count one sample twice."""
+    seen: set[str] = set()
+    for row in zip(*axis.columns, strict=True):
+        text = "\0".join(map(as_text, row))
+        if text in seen:
+            shown = text.replace("\0", ", ")[:200]
+            raise Refused(f"has {shown!r} twice; remove one (to run it again, use `repetitions`)")
+        seen.add(text)

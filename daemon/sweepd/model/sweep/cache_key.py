@@ -1,0 +1,62 @@
+"""The cache key: everything that can change an item's result, and nothing else.
+
+A key is two halves. The first says which item it is, so that all keys that one item ever had
+sort together. The second is a digest of named parts, which lets a miss be explained.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from sweepd.model.base.templates import placeholders
+from sweepd.model.base.values import Json, Params, as_text
+from sweepd.model.sweep.keys import Sweep
+
+HALF = 16
+IGNORABLE_PARTS = ("env", "executor", "image", "resources", "steps")
+Parts = dict[str, str]
+
+
+def identity(sweep_name: str, params: Params, repetition: int) -> bytes:
+    # Names are identifiers and no value holds a NUL, so this text has one reading.
+    pairs = sorted([f"{name}={as_text(value)}" for name, value in params.items()])
+    text = "\0".join([sweep_name, str(repetition), *pairs])
+    return hashlib.sha256(text.encode(errors="surrogateescape")).digest()[:HALF]
+
+
+def fingerprint(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[: 2 * HALF]
+
+
+def digest(parts: Parts) -> bytes:
+    return bytes.fromhex(fingerprint(parts))
+
+
+def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -> Parts:
+    """Templates stand in for what they render to, since the parameters are in the identity."""
+    assert sweep.cache
+    names_the_build = "build" in placeholders([sweep.command, sweep.env])
+    parts: Json = {
+        "command": [sweep.command, sweep.script, sweep.shell],
+        "warmup": sweep.warmup,
+        # Unset keys are left out, so that a release which adds one keeps every entry.
+        "steps": sweep.steps.model_dump(exclude={"timeout"}, exclude_defaults=True),
+        "secrets": sweep.secrets,
+        "outputs": [sorted(sweep.outputs), sorted(sweep.optional_outputs)],
+        "resources": sweep.resources.model_dump(exclude_defaults=True),
+        "cache.version": sweep.cache.version,
+        **{f"vars.{name}": value for name, value in variables.items()},
+        **{f"env.{name}": value for name, value in sweep.env.items()},
+    }
+    if names_the_build or not sweep.cache.across_builds:
+        parts["build"] = build
+    return {name: fingerprint(value) for name, value in parts.items()}
+
+
+def without_ignored(parts: Parts, ignore: list[str]) -> Parts:
+    return {name: value for name, value in parts.items() if name.split(".")[0] not in ignore}
+
+
+def changed_parts(old: Parts, new: Parts) -> list[str]:
+    return sorted(name for name in old | new if old.get(name) != new.get(name))

@@ -1,0 +1,151 @@
+"""Reads a sweep file, and checks what its keys say taken together."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.files import parse_toml
+from sweepd.model.base.tables import validate
+from sweepd.model.base.templates import placeholders, render
+from sweepd.model.base.values import Json
+from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
+from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
+from sweepd.model.sweep.keys import Sweep
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_OURS = re.compile(r"SWEEPD_.*|TMPDIR")
+_STEERS_A_PROCESS = re.compile(
+    r"(LD|DYLD|BASH|GIT|LC|MALLOC)_.*|PYTHON(PATH|HOME|STARTUP|INSPECT)|PERL5?(LIB|OPT)|PS[0-4]"
+    r"|PATH|HOME|IFS|ENV|CDPATH|GLOBIGNORE|SHELL|SHELLOPTS|BASH|BASHOPTS|BASHPID|SHLVL|PWD|OLDPWD"
+    r"|UID|EUID|PPID|GROUPS|RANDOM|SECONDS|LINENO|OPTIND|PROMPT_COMMAND|NODE_OPTIONS|RUBY(OPT|LIB)"
+    r"|JAVA_TOOL_OPTIONS|GCONV_PATH|GLIBC_TUNABLES|_"
+)
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    path: str
+    text: str
+    name: str
+    sweep: Sweep
+    settings: dict[str, Json]
+    """Executors' own tables by type, with placeholders still in them."""
+
+    def refuse(self, faults: Iterable[str]) -> None:
+        if lines := [f"{self.path}: {fault}" for fault in faults]:
+            raise Refused("\n".join(lines))
+
+
+def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFile:
+    data = parse_toml(text, path)
+    settings = {name: data.pop(name) for name in executor_types if name in data}
+    known = [*Sweep.model_fields, *executor_types]
+    if unknown := [key for key in data if key not in known]:
+        faults = (f"{path}: {key}: unknown key; {suggestion(key, known)}" for key in unknown)
+        raise Refused("\n".join(faults))
+    if isinstance(data.get("command"), str):
+        mend = 'write a list like ["ls", "-l"], or use `script` for shell text'
+        raise Refused(f"{path}: command: is not split by a shell; {mend}")
+    sweep = validate(Sweep, data, path)
+    name = Path(path).stem if sweep.name is None else sweep.name
+    file = SweepFile(path, text, name, sweep, settings)
+    file.refuse(_faults(file))
+    return file
+
+
+def _faults(file: SweepFile) -> Iterator[str]:
+    sweep = file.sweep
+    if not re.fullmatch(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,100}", file.name) or file.name[0] == ".":
+        yield "name: use 1 to 100 characters, with no slash and no dot in front"
+    for table, settings in file.settings.items():
+        if not isinstance(settings, dict):
+            yield f"{table}: must be a table"
+    if sweep.command is not None and sweep.script is not None:
+        yield "script: cannot stand beside `command`; keep one of them"
+    if sweep.command and not sweep.command[0]:
+        yield "command: its first argument is empty; name a program"
+    if sweep.shell and sweep.script is None:
+        yield "shell: only applies to `script`; remove it"
+    if sweep.min_successes is not None and sweep.min_success_ratio is not None:
+        yield "min_success_ratio: cannot stand beside `min_successes`; keep one of them"
+    if sweep.race and not sweep.candidates:
+        yield "race: needs [candidates] to choose between; add them"
+    if sweep.tune and (sweep.race or sweep.candidates):
+        yield "tune: picks its own candidates; move [candidates] into [tune.space], and drop [race]"
+    if sweep.history.bisect and not sweep.source:
+        yield "history.bisect: needs [source], to know the commits; add it"
+    if sweep.parser_file and not sweep.parser:
+        yield "parser_file: needs `parser`; add it"
+    if sweep.publish and not re.match(r"s3://[^/]+", sweep.publish):
+        yield 'publish: write a prefix like "s3://bucket/prefix/${{ name }}/"'
+    if sweep.publish and not (sweep.outputs or sweep.optional_outputs):
+        yield "publish: has nothing to copy; list the files in `outputs`"
+    for part in sweep.cache.ignore if sweep.cache else ():
+        if part not in IGNORABLE_PARTS:
+            yield f"cache.ignore: {part!r} cannot be ignored; {suggestion(part, IGNORABLE_PARTS)}"
+    yield from _objective_faults(sweep)
+    yield from _script_faults(sweep)
+    yield from _output_faults(sweep)
+
+
+def _objective_faults(sweep: Sweep) -> Iterator[str]:
+    if sweep.objective is None:
+        if sweep.ranks and len(sweep.metrics) > 1:
+            yield f"objective: say which metric ranks; use one of: {', '.join(sweep.metrics)}"
+        return
+    try:
+        name = Selector.parse(sweep.objective).name
+    except Refused as error:
+        yield f"objective: {error}"
+        return
+    known = [*sweep.metrics, *BUILT_IN_METRICS]
+    if not sweep.parser and name not in known:
+        yield f"objective: there is no metric {name!r}; {suggestion(name, known)}"
+
+
+def _script_faults(sweep: Sweep) -> Iterator[str]:
+    steps = sweep.steps.model_dump(exclude={"timeout"})
+    scripts = {"script": sweep.script, **{f"steps.{name}": text for name, text in steps.items()}}
+    for key, text in scripts.items():
+        for name in placeholders(text):
+            variable = "SWEEPD_BUILD" if name == "build" else name
+            yield f'{key}: ${{{{ {name} }}}} would turn a value into code; write "${variable}"'
+
+
+def _output_faults(sweep: Sweep) -> Iterator[str]:
+    lists = {"outputs": sweep.outputs, "optional_outputs": sweep.optional_outputs}
+    for key, patterns in lists.items():
+        for pattern in patterns:
+            path = PurePosixPath(pattern)
+            if path.is_absolute() or ".." in path.parts or not path.parts:
+                yield f"{key}: {pattern!r} is not inside $SWEEPD_OUT; write a relative pattern"
+            if any(placeholders(pattern)):
+                yield f"{key}: placeholders are not filled here; use a wildcard"
+
+
+def name_faults(file: SweepFile, parameters: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Check all variables and placeholders, given each parameter's key and name."""
+    sweep = file.sweep
+    values = [*parameters, *((f"vars.{name}", name) for name in sweep.vars)]
+    others = [(f"env.{name}", name) for name in sweep.env]
+    others += [(f"secrets.{name}", name) for name in sweep.secrets]
+    seen: dict[str, str] = {}
+    for key, name in values + others:
+        if not _IDENTIFIER.fullmatch(name):
+            yield f"{key}: {name!r} cannot be a variable; use ASCII letters, digits and _"
+        elif _OURS.fullmatch(name) or (name == "build" and (key, name) in values):
+            yield f"{key}: sweepd sets {name} itself; choose another name"
+        elif (key, name) in values and _STEERS_A_PROCESS.fullmatch(name):
+            yield f"{key}: {name} would steer the process; choose another name, or use [env]"
+        elif name in seen:
+            yield f"{key}: the name {name} is taken by {seen[name]}; rename one"
+        seen[name] = key
+    known = dict.fromkeys([*(name for _, name in values), "build"], "")
+    keys = ("command", "env", "image", "inputs", "locks", "publish")
+    for key, template in {**{key: getattr(sweep, key) for key in keys}, **file.settings}.items():
+        try:
+            render(template, known)
+        except Refused as error:
+            yield f"{key}: {error}"

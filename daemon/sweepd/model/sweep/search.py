@@ -1,0 +1,221 @@
+"""The sweep's tables for adaptive work: `[race]`, `[tune]`, `[compare]` and `[history]`."""
+
+import math
+from fractions import Fraction
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.tables import Scalar, Table, Text
+from sweepd.model.base.values import Value, as_text, as_value
+from sweepd.model.metrics.rules import Selector
+
+DEFAULT_TUNER = "gaussian-process"
+_DIGITS = 5
+
+
+def _number(raw: object) -> int | float:
+    if isinstance(raw, bool) or not isinstance(raw, int | float) or not abs(raw) < 1e300:
+        raise ValueError("must be a finite number, without quotes")
+    return raw if isinstance(raw, int) else float(raw)
+
+
+Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type": "number"})]
+
+
+class Race(Table):
+    max_runs: int | None = Field(default=None, ge=1, le=100_000)
+    """Most items for each workload. Default: ten for each candidate."""
+
+
+class Interval(Table):
+    """A numeric parameter of `[tune.space]`, ends included."""
+
+    min: Number
+    """The lowest value. Values are whole numbers if `min`, `max` and `step` are."""
+    max: Number
+    """The highest value."""
+    step: Number | None = None
+    """Only `min` plus multiples of this are tried."""
+    log: bool = False
+    """Search by ratios, not differences."""
+
+    @model_validator(mode="after")
+    def _is_searchable(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("`min` is above `max`; swap them")
+        if self.step is not None and self.step <= 0:
+            raise ValueError("`step` must be above 0")
+        if self.log and self.min <= 0:
+            raise ValueError("`log` needs a `min` above 0")
+        return self
+
+    @property
+    def whole(self) -> bool:
+        return all(isinstance(number, int) for number in (self.min, self.max, self.step or 1))
+
+    @property
+    def size(self) -> int | None:
+        """How many values there are. None if it is continuous."""
+        if self.min == self.max:
+            return 1
+        if self.whole:
+            return int((self.max - self.min) // (self.step or 1)) + 1
+        return math.floor((self.max - self.min) / self.step + 1e-9) + 1 if self.step else None
+
+    def at(self, share: float) -> int | float:
+        """The value that lies this share, from 0 to 1, of the way along."""
+        low, high = self._span()
+        place = low + share * (high - low)
+        return self.nearest(math.exp(place) if self.log else place)
+
+    def share(self, value: float) -> float:
+        """The inverse of `at`."""
+        low, high = self._span()
+        place = math.log(value) if self.log else value
+        return (place - low) / (high - low) if high > low else 0.5
+
+    def nearest(self, value: float) -> int | float:
+        """The closest value that can be tried, without digits that only rounding put there."""
+        if self.size is not None:
+            steps = round((Fraction(value) - Fraction(self.min)) / Fraction(self.step or 1))
+            return self.nth(min(max(steps, 0), self.size - 1))
+        scale = min(self.max - self.min, max(value, self.min) if self.log else math.inf)
+        rounded = round(float(value), _DIGITS - math.floor(math.log10(scale)))
+        return float(min(max(rounded, self.min), self.max))
+
+    def nth(self, steps: int) -> int | float:
+        value = Fraction(repr(self.min)) + steps * Fraction(repr(self.step or 1))
+        return int(value) if self.whole else float(min(value, self.max))
+
+    def _span(self) -> tuple[float, float]:
+        # Half a step beyond each end gives the ends as much room as the values between them.
+        margin = (self.step or 1) / 2 if self.size else 0
+        if self.log:
+            return math.log(max(self.min - margin, self.min / 2)), math.log(self.max + margin)
+        return self.min - margin, self.max + margin
+
+    def __contains__(self, value: Value) -> bool:
+        if isinstance(value, bool | str) or not self.min <= value <= self.max:
+            return False
+        if self.size is None:
+            return True
+        slack = 0 if self.whole else 1e-6 * (self.step or 0) + 1e-15 * abs(value)
+        return abs(value - self.nearest(value)) <= slack
+
+
+def _dimension(raw: object) -> object:
+    # Choosing the branch here keeps the other one's complaints out of the error message.
+    if isinstance(raw, dict | Interval):
+        return Interval.model_validate(raw)
+    if not isinstance(raw, list) or not raw:
+        raise ValueError("must be a list of values, or a table such as { min = 1, max = 9 }")
+    values = [as_value(value) for value in raw]
+    if len({as_text(value) for value in values}) < len(values):
+        raise ValueError("lists a value twice; remove one")
+    return values
+
+
+Dimension = Annotated[Interval | list[Scalar], BeforeValidator(_dimension)]
+
+
+class Bounds(Table):
+    min: Number | None = None
+    """The lowest acceptable value, in base units (seconds, bytes...)."""
+    max: Number | None = None
+    """The highest acceptable value, in base units (seconds, bytes...)."""
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`; swap them")
+        return self
+
+    def excess(self, value: float) -> float:
+        """How far outside the bounds `value` is. Zero or less means inside."""
+        below = -math.inf if self.min is None else self.min - value
+        above = -math.inf if self.max is None else value - self.max
+        return max(below, above)
+
+
+class Tune(Table):
+    trials: int = Field(default=30, ge=1, le=2000)
+    """Points to try for each workload."""
+    seed: int = Field(default=0, ge=0)
+    """The same seed and the same results give the same trials."""
+    tuner: str = DEFAULT_TUNER
+    """The tuner plugin that proposes points."""
+    space: dict[str, Dimension] = Field(min_length=1)
+    """For each parameter, a list of values or `{ min, max, step, log }`."""
+    constraints: dict[str, Bounds] = Field(default_factory=dict)
+    """For each metric, the bounds that the winner must keep."""
+    baseline: dict[str, Scalar] | None = None
+    """Today's settings: tried first, and measured afresh beside the leaders."""
+    leaders: int = Field(default=3, ge=1, le=100)
+    """How many of the best trials are measured afresh."""
+    leader_runs: int = Field(default=5, ge=1, le=1000)
+    """Fresh items for each leader."""
+
+    @field_validator("constraints")
+    @classmethod
+    def _name_metrics(cls, constraints: dict[str, Bounds]) -> dict[str, Bounds]:
+        try:
+            for name in constraints:
+                Selector.parse(name)
+        except Refused as refusal:
+            raise ValueError(str(refusal)) from None
+        return constraints
+
+    @model_validator(mode="after")
+    def _baseline_is_in_the_space(self) -> Self:
+        if self.baseline is None:
+            return self
+        for name in self.baseline.keys() - self.space.keys():
+            raise ValueError(f"baseline.{name} is not in the space; {suggestion(name, self.space)}")
+        for name in self.space:
+            self._baseline_value(name, self.baseline)
+        return self
+
+    def baseline_point(self) -> dict[str, Value] | None:
+        """The baseline, with each value spelt as the space spells it."""
+        if self.baseline is None:
+            return None
+        return {name: self._baseline_value(name, self.baseline) for name in self.space}
+
+    def _baseline_value(self, name: str, baseline: dict[str, Value]) -> Value:
+        if name not in baseline:
+            raise ValueError(f"baseline has no value for {name!r}; add one")
+        dimension, text = self.space[name], as_text(baseline[name])
+        if isinstance(dimension, list):
+            for choice in dimension:
+                if as_text(choice) == text:
+                    return choice
+        elif (number := _parsed(text)) in dimension:
+            return number if dimension.size is None else dimension.nearest(number)
+        raise ValueError(f"baseline.{name} is outside the space; widen space.{name}")
+
+
+def _parsed(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+class Compare(Table):
+    max_pairs: int = Field(default=100, ge=1, le=10_000)
+    """`compare` gives up, undecided, after this many pairs for each workload and candidate."""
+    max_bisect_runs: int = Field(default=400, ge=2, le=100_000)
+    """`bisect` gives up, naming no culprit, after this many items beyond its two ends."""
+
+
+class History(Table):
+    bisect: bool = False
+    """Confirm each new step with `compare`, then `bisect` it. Needs `[source]`."""
+    reference: Text | None = None
+    """The build against which slow creep is measured. Default: the last accepted, or the first."""
+    max_series: int = Field(default=5000, ge=0, le=1_000_000)
+    """A run that would add to more series than this adds to none. 0 turns history off."""
