@@ -1,0 +1,28 @@
+"""A daemon of either version, reached only as users reach it."""
+
+import subprocess
+import sys
+
+import httpx
+
+from tests.support.service import Service
+
+
+class AnyVersion(Service):
+    python = sys.executable
+    """Set this to a release's, and what is started from then on is that release."""
+
+    def spawn(self, *arguments, **options):
+        argv = [self.python, "-m", "sweepd", *map(str, arguments)]
+        return subprocess.Popen(argv, **{"cwd": self.folder, "env": self.env} | options)
+
+    def pid(self):
+        try:
+            return self.http.get("/daemon").json().get("pid")
+        except httpx.TransportError:
+            return None
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log()
+        self.process = None
