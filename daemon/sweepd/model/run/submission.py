@@ -8,14 +8,19 @@ from typing import Literal
 
 from pydantic import Field
 
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import Table, Text
 from sweepd.model.base.values import Json
 from sweepd.model.run.grid import Grid, Space
 from sweepd.model.sweep.axes import Axis, Points
-from sweepd.model.sweep.file import SweepFile, load_sweep
+from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import Sweep
 
 Kind = Literal["grid", "race", "tune", "compare", "bisect"]
+
+STORED_VERSION = 2
+"""Raise it when a stored key changes its meaning. Version 1 had no number, and only the text."""
 
 
 class Options(Table):
@@ -115,10 +120,11 @@ class Definition:
 
     def to_json(self) -> Json:
         return {
-            "file": _file_json(self.file),
-            "reparsed_with": self.reparsed_with and _file_json(self.reparsed_with),
+            "version": STORED_VERSION,
+            "file": self.file.to_json(),
+            "reparsed_with": self.reparsed_with and self.reparsed_with.to_json(),
             "folder": str(self.folder),
-            "options": self.options.model_dump(),
+            "options": to_stored(self.options),
             "matrix": [vars(axis) for axis in self.matrix],
             "candidates": [vars(axis) for axis in self.candidates],
             "commits": self.commits,
@@ -127,18 +133,31 @@ class Definition:
 
     @classmethod
     def from_json(cls, stored: Json) -> "Definition":
+        """Refuses what a later release stored, and what is damaged."""
+        try:
+            return cls._from_json(stored)
+        except (Refused, ValueError, TypeError, KeyError, AttributeError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise Refused(
+                f"the stored sweep cannot be read: {fault}; "
+                "use the release of sweepd that stored it, or run the sweep again"
+            ) from None
+
+    @classmethod
+    def _from_json(cls, stored: Json) -> "Definition":
+        version = stored.get("version", 1)
+        if version not in range(1, STORED_VERSION + 1):
+            raise ValueError(f"its version is {version!r}, and the last known is {STORED_VERSION}")
+        check_keys(stored, ["version", *(field.name for field in dataclasses.fields(cls))])
+        read_file = SweepFile.from_stored_text if version == 1 else SweepFile.from_json
         definition = cls(
-            file=load_sweep(**stored["file"]),
+            file=read_file(stored["file"]),
             folder=Path(stored["folder"]),
-            options=Options.model_validate(stored["options"]),
-            matrix=[Axis(**axis) for axis in stored["matrix"]],
-            candidates=[Axis(**axis) for axis in stored["candidates"]],
-            commits=stored["commits"],
-            retry_of=stored["retry_of"],
+            options=from_stored(Options, stored["options"], "options"),
+            matrix=[Axis.from_json(axis) for axis in stored["matrix"]],
+            candidates=[Axis.from_json(axis) for axis in stored["candidates"]],
+            commits=from_stored(list[str], stored["commits"], "commits"),
+            retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
         )
         other = stored["reparsed_with"]
-        return definition.parsed_as(load_sweep(**other)) if other else definition
-
-
-def _file_json(file: SweepFile) -> Json:
-    return {"text": file.text, "path": file.path, "executor_types": list(file.settings)}
+        return definition.parsed_as(read_file(other)) if other else definition

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from decimal import Decimal
 from typing import Any, Protocol
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_csv, split_lines
+from sweepd.model.base.stored import check_keys
 from sweepd.model.base.values import Json, Params, Value, as_text, as_value
 
 MOST_ITEMS = 10_000_000
@@ -31,6 +32,11 @@ class Axis:
     """One for each name. Empty for a range, which is never spelt out."""
     first: str = ""
     step: str = ""
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Axis":
+        check_keys(stored, [field.name for field in fields(cls)], "axis.")
+        return cls(**stored)
 
     def picker(self) -> Callable[[int], Params]:
         if self.columns or not self.size:

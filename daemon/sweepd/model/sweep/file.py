@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import get_type_hints
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_toml
+from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json
@@ -37,8 +39,29 @@ class SweepFile:
         if lines := [f"{self.path}: {fault}" for fault in faults]:
             raise Refused("\n".join(lines))
 
+    def to_json(self) -> Json:
+        return {name: to_stored(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "SweepFile":
+        kinds = get_type_hints(cls)
+        check_keys(stored, kinds, "file.")
+        return cls(**{name: from_stored(kind, stored[name], name) for name, kind in kinds.items()})
+
+    @staticmethod
+    def from_stored_text(stored: Json) -> "SweepFile":
+        """The first release stored only the text. What its keys say together was checked then."""
+        check_keys(stored, ("text", "path", "executor_types"), "file.")
+        return _read_keys(stored["text"], stored["path"], stored["executor_types"])
+
 
 def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFile:
+    file = _read_keys(text, path, executor_types)
+    file.refuse(_faults(file))
+    return file
+
+
+def _read_keys(text: str, path: str, executor_types: Collection[str]) -> SweepFile:
     data = parse_toml(text, path)
     settings = {name: data.pop(name) for name in executor_types if name in data}
     known = [*Sweep.model_fields, *executor_types]
@@ -50,9 +73,7 @@ def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFi
         raise Refused(f"{path}: command: is not split by a shell; {mend}")
     sweep = validate(Sweep, data, path)
     name = Path(path).stem if sweep.name is None else sweep.name
-    file = SweepFile(path, text, name, sweep, settings)
-    file.refuse(_faults(file))
-    return file
+    return SweepFile(path, text, name, sweep, settings)
 
 
 def _faults(file: SweepFile) -> Iterator[str]:

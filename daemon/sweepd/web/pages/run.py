@@ -67,11 +67,11 @@ def _found(db: Database, run: Json, is_put_off: bool) -> Json:
             "chart": chart,
             "comparison": findings.comparison(answer["ends"]),
         }
-    if not run["counts"]["succeeded"] or not _measures(runs.definition(db, run["id"])):
-        return {}
-    if is_put_off:
-        return {"put_off": True}
     try:
+        if not run["counts"]["succeeded"] or not _measures(runs.definition(db, run["id"])):
+            return {}
+        if is_put_off:
+            return {"put_off": True}
         found = results(db, run["id"], MOST_POINTS if run["ranks"] else findings.MOST_ROWS)
     except Refused as refusal:
         return {"error": str(refusal)}
