@@ -1,9 +1,9 @@
 """Which candidate leads, and which others the data cannot tell from it."""
 
-import bisect
 import itertools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 from sweepd.analysis.summary import deviation, mean, median, robust_deviation
@@ -36,8 +36,8 @@ def tied_with(leader: int, candidates: Sequence[Costs], strictness: float = 1) -
         position
         for position, costs in enumerate(candidates)
         if position != leader
-        and _rank_sum_p(ahead, costs) > level
         and _welch_p(ahead, costs, pooled) > level
+        and not _is_behind_by_ranks(ahead, costs, level)
     ]
 
 
@@ -81,12 +81,14 @@ def _welch_p(ahead: Costs, behind: Costs, pooled: tuple[float, int]) -> float:
     return float(stdtr(min(freedom, pooled[1]), -gap / error))
 
 
-def _rank_sum_p(ahead: Costs, behind: Costs) -> float:
-    """One-sided Mann-Whitney, which sees past a spike. The normal tail errs on the safe side."""
-    ordered = sorted(ahead)
-    wins = sum(
-        bisect.bisect_left(ordered, cost) + bisect.bisect_right(ordered, cost) for cost in behind
+def _is_behind_by_ranks(ahead: Costs, behind: Costs, level: float) -> bool:
+    """One-sided Mann-Whitney, which sees past a spike."""
+    # So few values fall in any given order by luck too often, whatever the normal tail says.
+    too_few = math.comb(len(ahead) + len(behind), len(ahead)) * Fraction(level) < 1
+    if too_few or max(behind) <= min(ahead):
+        return False
+    from scipy.stats import mannwhitneyu  # Heavier still, so it is asked last.
+
+    return bool(
+        mannwhitneyu(ahead, behind, alternative="less", method="asymptotic").pvalue <= level
     )
-    pairs = len(ahead) * len(behind)
-    spread = math.sqrt(pairs * (len(ahead) + len(behind) + 1) / 12)
-    return math.erfc(((wins - pairs) / 2 - 0.5) / spread / math.sqrt(2)) / 2
