@@ -1,6 +1,7 @@
 """Everything that a plugin may import. These names keep working in every later release."""
 
 from sweepd.model.base.errors import NotFound, ParseError, Refused, TryLater
+from sweepd.model.base.files import read_file
 from sweepd.model.base.masking import mask
 from sweepd.model.base.tables import Duration, Size, Table, Text
 from sweepd.model.base.templates import render
@@ -79,5 +80,6 @@ __all__ = [
     "hookimpl",
     "mask",
     "quantity",
+    "read_file",
     "render",
 ]

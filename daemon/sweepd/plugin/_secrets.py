@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import model_validator
 
 from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.files import read_file
 from sweepd.model.base.tables import Table
 
 
@@ -30,7 +31,7 @@ class HostSecret(Table):
             Path(self.file).expanduser() if self.file else Path(credentials, self.credential or "")
         )
         try:
-            value = path.read_bytes()
+            value = read_file(path)
         except OSError as error:
             raise Refused(f"cannot read the secret in {path}: {error.strerror}") from None
         return value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")

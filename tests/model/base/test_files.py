@@ -1,7 +1,18 @@
+import os
+import socket
+from pathlib import Path
+
 import pytest
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import decode_text, parse_csv, parse_toml, read_text, split_lines
+from sweepd.model.base.files import (
+    decode_text,
+    parse_csv,
+    parse_toml,
+    read_file,
+    read_text,
+    split_lines,
+)
 
 
 def table(data):
@@ -61,3 +72,70 @@ def test_a_large_file_is_refused_before_it_is_read(tmp_path):
         file.truncate(2**33)
     with pytest.raises(Refused, match="limit of 4 MiB"):
         read_text(tmp_path / "s.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_names_the_encoding(encoding):
+    assert decode_text("\ufeffé𝄞\n".encode(encoding), "f") == "é𝄞\n"
+
+
+@pytest.mark.parametrize(
+    "data", ["a".encode("utf-16-le"), "a".encode("utf-32"), b"\xff\xfea", b"\xef\xbb\xbf\xe9"]
+)
+def test_no_other_encoding_is_guessed(data):
+    with pytest.raises(Refused, match="not UTF-8"):
+        decode_text(data, "f")
+
+
+@pytest.mark.parametrize("part", ["a.", '"a".', "'#' . ", '"\\"".', '"".'])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%s = 1",
+        "[%s]",
+        "[[ %s ]]",
+        "x = { %s = 1 }",
+        "%s",
+        "x = ['''a'''', \"\"\"\\\"\"\"\"\", '\\', { %s = 1 }]",
+    ],
+)
+def test_a_key_of_many_parts_is_refused_before_it_is_parsed(form, part):
+    with pytest.raises(Refused, match="line 2: nested deeper"):
+        parse_toml("# it's\n" + form % (part * 20_000 + "z"), "s.toml")
+
+
+@pytest.mark.parametrize(
+    "form", ["x = '%s'", 'x = "\\"%s"', "x = '''\n%s'''", 'x = [\n["""\n""%s"""]]', "'%s' = 1"]
+)
+def test_dots_in_text_and_comments_are_not_keys(form):
+    dots = "a." * 100
+    assert dots in str(parse_toml(f"# {dots}\n{form % dots}", "s.toml"))
+
+
+def test_the_deepest_key_is_read():
+    assert parse_toml("a." * 31 + "a = 1", "s.toml")
+
+
+def test_very_many_tables_are_refused_but_not_very_many_rows(monkeypatch):
+    monkeypatch.setattr("sweepd.model.base.files.MOST_TABLE_NAMES", 10)
+    for form in ("[t%d]\n", "t%d.a = 1\n"):
+        with pytest.raises(Refused, match="limit of 10 tables"):
+            parse_toml("".join(form % n for n in range(11)), "s.toml")
+    assert len(parse_toml("[[matrix.row]]\na = 1.5\n" * 11, "s.toml")["matrix"]["row"]) == 11
+
+
+def test_only_a_commands_own_argument_may_be_a_pipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe")
+    os.symlink("pipe", "link")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("socket")
+    for name in ("pipe", "link", "socket", "/dev/zero"):
+        with pytest.raises(Refused, match=f"{name}: cannot read it: it is a pipe, socket or dev"):
+            read_text(Path(name), read=read_file)
+    assert read_file(Path(os.devnull)) == b""
+    out, into = os.pipe()
+    os.write(into, b"a = 1")
+    os.close(into)
+    assert read_text(Path(f"/dev/fd/{out}")) == "a = 1"
+    os.close(out)

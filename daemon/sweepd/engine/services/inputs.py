@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_DATA_BYTES, read_text
+from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
 from sweepd.model.base.patterns import fixed_prefix, has_wildcard, matches
 from sweepd.model.sweep.axes import MOST_ITEMS
 from sweepd.plugin import Input, ObjectInfo, ObjectStore, Storage
@@ -61,7 +61,7 @@ class AxisReader:
 
     def read(self, path: str) -> str:
         folder = self._folder if os.path.exists(self._folder / path) else self._fallback
-        return read_text(folder / path, MOST_DATA_BYTES)
+        return read_text(folder / path, MOST_DATA_BYTES, read_file)
 
 
 class Inputs:

@@ -1,12 +1,16 @@
 """Reading TOML, CSV and line files as people save them. Light enough for the CLI to import."""
 
-import codecs
 import csv
+import errno
 import io
+import os
 import re
+import stat
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import webencodings
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, WrittenFloat
@@ -14,32 +18,73 @@ from sweepd.model.base.values import Json, WrittenFloat
 MOST_TOML_BYTES = 4 * 2**20
 MOST_DATA_BYTES = 64 * 2**20
 MOST_NESTING = 32
+MOST_TABLE_NAMES = 100_000
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _PASTED = {
     "[“”‘’]": "replace curly quotes with straight ones",
     "[\u00a0\u200b\u202f]": "replace no-break and zero-width spaces with plain ones",
     "(?m)^```": "remove the ``` lines",
 }
+_KEY_PART = re.compile(r"""[\w-]+|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\n]*'?""")
+# Comments and long strings are matched only to be passed over. No closing quote is required, so
+# that a broken file is still read in one pass.
+_TOML_TOKEN = re.compile(
+    r"#.*"
+    r'|"""[^"\\]*(?:(?:\\[\s\S]|"(?!""))[^"\\]*)*"{0,5}'
+    r"|'''[\s\S]*?(?:'{3,5}|\Z)"
+    r"|(?P<header>^[ \t]*\[\[?[ \t]*(?!'''|\"\"\"))?"
+    rf"(?P<key>(?:{_KEY_PART.pattern})"
+    rf"(?:[ \t]*\.[ \t]*(?:{_KEY_PART.pattern})){{0,{MOST_NESTING + 1}}})"
+    r"[ \t]*(?P<end>=|\]\]?[ \t]*(?=#|$))?",
+    re.MULTILINE,
+)
 
 
-def read_text(path: Path, limit: int = MOST_TOML_BYTES) -> str:
+def read_file(path: Path, limit: int = MOST_DATA_BYTES) -> bytes:
+    """A file that a sweep or the config names. Raises `OSError`, whose `strerror` says why.
+
+    A pipe, socket or device could keep the daemon waiting for ever, so none is opened but the
+    null device.
+    """
+    status = path.stat()
+    is_special = not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+    if is_special and not os.path.samestat(status, os.stat(os.devnull)):
+        cause = "it is a pipe, socket or device; save its content in a regular file"
+        raise OSError(errno.EINVAL, cause, str(path))
+    # The flag keeps a pipe that has just taken the file's place from blocking.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        return _at_most(file, limit)
+
+
+def _read_argument(path: Path, limit: int) -> bytes:
+    with path.open("rb") as file:
+        return _at_most(file, limit)
+
+
+def _at_most(file: io.BufferedReader, limit: int) -> bytes:
+    data = file.read(limit + 1) or b""
+    if len(data) > limit:
+        cause = f"larger than the limit of {limit // 2**20} MiB; split it"
+        raise OSError(errno.EFBIG, cause, file.name)
+    return data
+
+
+def read_text(
+    path: Path, limit: int = MOST_TOML_BYTES, read: Callable[[Path, int], bytes] = _read_argument
+) -> str:
+    """A command's own argument may be a pipe. For any other path, pass `read_file`."""
     try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        return decode_text(read(path, limit), str(path))
     except OSError as error:
         raise Refused(f"{path}: cannot read it: {error.strerror}") from None
-    if len(data) > limit:
-        raise Refused(f"{path}: larger than the limit of {limit // 2**20} MiB; split it")
-    return decode_text(data, str(path))
 
 
 def decode_text(data: bytes, file: str) -> str:
     """UTF-8, or UTF-16 with a BOM. Any other encoding would be a guess."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text, _ = webencodings.decode(data, webencodings.UTF8, errors="strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise Refused(f"{file}: line {line} is not UTF-8; save the file as UTF-8") from None
     if "\0" in text:
         raise Refused(f"{file}: holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
@@ -49,21 +94,51 @@ def decode_text(data: bytes, file: str) -> str:
 def parse_toml(text: str, file: str) -> Json:
     if len(text) > MOST_TOML_BYTES:
         raise Refused(f"{file}: larger than the limit of 4 MiB; move long lists to a `lines` file")
-    too_deep = Refused(f"{file}: nested deeper than the limit of {MOST_NESTING} levels")
+    text = _LINE_END.sub("\n", text.lstrip("\ufeff"))
+    _check_key_sizes(text, file)
     try:
-        data = tomllib.loads(_LINE_END.sub("\n", text.lstrip("\ufeff")), parse_float=WrittenFloat)
+        data = tomllib.loads(text, parse_float=WrittenFloat)
     except ValueError as error:
         hints = "".join(f"; {hint}" for marks, hint in _PASTED.items() if re.search(marks, text))
         raise Refused(f"{file}: not valid TOML: {error}{hints}") from None
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep(file) from None
     if is_too_deep(data):
-        raise too_deep
+        raise _too_deep(file)
     if key := _key_with_nul(data):
         raise Refused(
             f"{file}: {key[1:]}: holds a NUL character, which no path or process can take"
         )
     return data
+
+
+def _too_deep(where: str) -> Refused:
+    return Refused(f"{where}: nested deeper than the limit of {MOST_NESTING} levels")
+
+
+def _check_key_sizes(text: str, file: str) -> None:
+    """Before parsing, which costs the square of a key's length, and a kilobyte for each table."""
+    header: tuple[str, ...] = ()
+    tables: set[int] = set()
+    for token in _TOML_TOKEN.finditer(text):
+        key, end = token["key"] or "", token["end"]
+        is_header = token["header"] and end and end != "="
+        if not (is_header or "." in key):
+            continue
+        parts = tuple(_KEY_PART.findall(key))
+        if len(parts) > MOST_NESTING + 1:
+            line = text.count("\n", 0, token.start()) + 1
+            raise _too_deep(f"{file}: line {line}")
+        if is_header:
+            header = parts
+            tables.update(hash(parts[: n + 1]) for n in range(len(parts)))
+        elif end == "=":
+            tables.update(hash(header + parts[:n]) for n in range(1, len(parts)))
+        if len(tables) > MOST_TABLE_NAMES:
+            raise Refused(
+                f"{file}: names more than the limit of {MOST_TABLE_NAMES:,} tables; "
+                "move long lists to a `csv` file"
+            )
 
 
 def _key_with_nul(data: object) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import urllib3
 
-from sweepd.plugin import Refused
+from sweepd.plugin import Refused, read_file
 from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -45,6 +45,8 @@ def connect(config: KubernetesConfig, executor: str) -> Connection:
             kubernetes.config.load_incluster_config(configuration)
             namespace = _OWN_NAMESPACE.read_text().strip()
         else:
+            for part in filter(os.path.exists, map(os.path.expanduser, file.split(os.pathsep))):
+                read_file(Path(part))  # the client would wait for ever on a pipe
             kubernetes.config.load_kube_config(
                 file, config.context, configuration, persist_config=False
             )

@@ -1,5 +1,6 @@
 """A user's YAML template. It is parsed first and filled after, so no value is ever read as YAML."""
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from sweepd.plugin import Json, Refused, Shape, render
+from sweepd.plugin import Json, Refused, Shape, read_file, render
 from sweepd_plugins.executors.kubernetes.podspec import literal
 
 _ONLY_A_PLACEHOLDER = re.compile(r"\$\{\{[^{}]*\}\}")
@@ -34,7 +35,7 @@ for _tag in ("str", "timestamp", "value"):  # JSON has no dates, and `=` is just
 def read_text(shape: Shape) -> str:
     path = Path(shape.folder, shape.settings.manifest)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_file(path)), encoding="utf-8-sig").read()
     except (OSError, UnicodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise Refused(f"kubernetes.manifest: cannot read {path}: {cause}") from None

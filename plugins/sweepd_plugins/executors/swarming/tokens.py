@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from sweepd.plugin import TryLater
+from sweepd.plugin import TryLater, read_file
 from sweepd_plugins.executors.swarming import host_commands
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.connections import TIMEOUT_SECONDS, Connections
@@ -123,6 +123,6 @@ def _output_of(command: list[str]) -> str:
 
 def _content_of(path: str, source: str) -> str:
     try:
-        return Path(path).expanduser().read_text("utf-8-sig", errors="replace").strip()
+        return read_file(Path(path).expanduser()).decode("utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise TryLater(f"cannot read {source} {path}: {error.strerror}") from None
