@@ -19,10 +19,7 @@ def test_it_follows_the_config_and_keeps_the_old_daemon_if_that_is_bad(idle):
     idle.cli("list")
     first = idle.pid()
     idle.configure("[executors.local]\nslot = 1")
-    assert (
-        "executors.local.slot: unknown key; did you mean 'slots'"
-        in idle.cli("list", status=2).stderr
-    )
+    assert "executors.local.slot: unknown key; did you mean 'slots'" in idle.cli("list").stderr
     assert idle.pid() == first
     idle.configure("[executors.box]\ntype = 'local'")
     idle.cli("run", idle.write("s.toml", "command = ['true']"), "--executor", "box")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from sweepd.cli.client import ask_daemon
+from sweepd.client._socket import ask_daemon
 from tests.support.prometheus import samples
 
 PATIENCE_SECONDS = 120

@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 
 import click
 
-from sweepd.cli.client import Client
 from sweepd.cli.sheets import printable
+from sweepd.client._submission import submission_body, sweep_file
+from sweepd.client._transport import Transport
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import read_text
-from sweepd.model.base.host_env import host_env
 from sweepd.model.base.values import Json
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,7 +33,7 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Session:
-    client: Client
+    client: Transport
     wants_json: bool
 
     def show(self, value: Any, as_text: Callable[[Any], str]) -> None:
@@ -82,7 +81,7 @@ def command(name: str) -> Callable[[Callable[..., Status | None]], click.Command
         ) -> Status | None:
             outer = click.get_current_context().find_root().params
             url = url or outer.get("url") or os.environ.get("SWEEPD_URL")
-            client = Client(config or outer.get("config"), url)
+            client = Transport(config or outer.get("config"), url, warn)
             return function(Session(client, wants_json or outer.get("wants_json", False)), **own)
 
         return click.command(name)(common_options(run))
@@ -93,6 +92,10 @@ def command(name: str) -> Callable[[Callable[..., Status | None]], click.Command
 def note(text: str) -> None:
     """To standard error. Users' text in it cannot steer the terminal."""
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
 
 
 def pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
@@ -114,26 +117,15 @@ def submission_options(function: F) -> F:
 
 
 def sweep_text(session: Session, sweep: str) -> Json:
-    """A file's text and path. Another host's daemon is told only its name."""
-    path = Path(sweep)
-    return {
-        "text": read_text(path),
-        "path": path.name if session.client.url else str(path.absolute()),
-    }
+    return sweep_file(Path(sweep), is_remote=bool(session.client.url))
 
 
 def submission(
     session: Session, sweep: str, set_: Iterable[str], only: Iterable[str], **options: object
 ) -> Json:
     """The body of a request to run or plan a file, or a name from `sweeps_dir`."""
-    is_file = os.path.isfile(sweep) or "/" in sweep or sweep.endswith(".toml")
     wanted: dict[str, list[str]] = {}
     for name, value in pairs("--only", only):
         wanted.setdefault(name, []).append(value)
-    return {
-        **(sweep_text(session, sweep) if is_file else {"sweep": sweep}),
-        "set": dict(pairs("--set", set_)),
-        "only": wanted,
-        "env": {} if session.client.url else host_env(os.environ),
-        **{name: value for name, value in options.items() if value is not None},
-    }
+    options |= {"set": dict(pairs("--set", set_)), "only": wanted}
+    return submission_body(sweep, options, is_remote=bool(session.client.url))

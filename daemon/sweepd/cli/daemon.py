@@ -15,15 +15,14 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
-from sweepd.cli import autostart
-from sweepd.cli.client import ask_daemon
-from sweepd.cli.unix_socket import socket_address, take_lock
+from sweepd.client._autostart import is_outdated
+from sweepd.client._socket import ask_daemon, socket_address, take_lock
 from sweepd.engine.assembly import assemble
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import Settings, load_settings
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.config.keys import split_address
-from sweepd.model.config.places import SOCKET_NAME, find_config, make_state_dir
+from sweepd.model.config.places import SOCKET_NAME, find_config, make_state_dir, remember_state_dir
 from sweepd.version import VERSION
 from sweepd.web.app import Web
 from sweepd.web.guard import Guard
@@ -76,7 +75,7 @@ def _hold_state_dir(settings: Settings, autostarted: bool) -> bool:
     state_dir, deadline = settings.state_dir, time.monotonic() + HANDOVER_SECONDS
     while take_lock(state_dir) is None:
         if holder := ask_daemon(state_dir, "GET", "/daemon"):
-            if autostarted and not autostart.is_outdated(holder, settings.file, VERSION):
+            if autostarted and not is_outdated(holder, settings.file, VERSION):
                 return False
             if not holder["autostarted"]:
                 raise Refused(f"a daemon (pid {holder['pid']}) already serves {state_dir}")
@@ -216,6 +215,7 @@ def serve(config: Path | None, autostarted: bool) -> None:
             (settings.state_dir / folder).mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise Refused(f"cannot use {settings.state_dir}: {error.strerror}") from None
+    remember_state_dir(settings.file)
     for name, error_text in installed_plugins().broken.items():
         log.warning("the plugin %s did not load: %s", name, error_text)
     # A chunk of items is thousands of short-lived objects with no cycles, and each collection

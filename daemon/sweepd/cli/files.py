@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import click
 
-from sweepd.cli.client import Client, segment
 from sweepd.cli.common import Session, Status, command, note
+from sweepd.client._transport import Transport, segment
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 
@@ -53,7 +53,7 @@ def logs(
             sys.stdout.buffer.flush()
 
 
-def _indexes(client: Client, route: str, index: int | None, follow: bool) -> Iterator[int]:
+def _indexes(client: Transport, route: str, index: int | None, follow: bool) -> Iterator[int]:
     """A run that is followed may not have made its items yet."""
     after = -1 if index is None else index - 1
     while True:
@@ -73,7 +73,7 @@ def _indexes(client: Client, route: str, index: int | None, follow: bool) -> Ite
             time.sleep(FOLLOW_SECONDS)
 
 
-def _log(client: Client, route: str, query: Json, follow: bool) -> Iterator[bytes]:
+def _log(client: Transport, route: str, query: Json, follow: bool) -> Iterator[bytes]:
     offset = 0
     while True:
         response = client.open("GET", route, {**query, "offset": offset})
@@ -106,7 +106,7 @@ def outputs(session: Session, run: str, folder: Path) -> Status:
     return status
 
 
-def _download(client: Client, route: str, file: Json, folder: Path) -> Path:
+def _download(client: Transport, route: str, file: Json, folder: Path) -> Path:
     target: Path = folder / str(file["index"]) / file["name"]
     if not target.parent.resolve().is_relative_to(folder.resolve()):
         raise Refused(f"{target} leads out of {folder}; choose an empty folder")

@@ -6,15 +6,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from sweepd.cli.client import Client, Unreachable
-from sweepd.cli.common import Status, note
+from sweepd.cli.common import Status, note, warn
 from sweepd.cli.sheets import printable
+from sweepd.client._transport import Transport
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 LINE_EVERY_SECONDS = 5
-# Long enough to sit out a restart of the service.
-PATIENCE_SECONDS = 30
 TAIL_LINES = 15
 TAIL_BYTES = 4096
 
@@ -31,7 +29,7 @@ def tally(run: Json) -> str:
     return ", ".join(words)
 
 
-def start(client: Client, route: str, body: Json | None = None) -> Json:
+def start(client: Transport, route: str, body: Json | None = None) -> Json:
     """Submit. Ctrl-C meanwhile waits for the run's id, so that it can cancel that run."""
     interrupts = []
 
@@ -51,13 +49,13 @@ def start(client: Client, route: str, body: Json | None = None) -> Json:
     return run
 
 
-def follow(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:
+def follow(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json:
     ended = wait_out(client, run, cancel_on_interrupt=cancel_on_interrupt)
     say_how_it_ended(client, ended)
     return ended
 
 
-def wait_out(client: Client, run: Json, *, cancel_on_interrupt: bool) -> Json:
+def wait_out(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json:
     """Wait, showing progress. Returns the final record."""
     try:
         run = _until_ended(client, run)
@@ -77,18 +75,10 @@ def status_of(run: Json) -> Status:
     return Status.DONE if run["phase"] == "succeeded" else Status.FAILED
 
 
-def _until_ended(client: Client, run: Json) -> Json:
+def _until_ended(client: Transport, run: Json) -> Json:
     with _bar(run) if sys.stderr.isatty() else _lines() as show:
-        heard = time.monotonic()
         while run["phase"] not in FINAL_PHASES:
-            try:
-                run = client.get(f"/runs/{run['id']}", wait_ms=300)
-            except Unreachable:
-                if time.monotonic() - heard > PATIENCE_SECONDS:
-                    raise
-                time.sleep(0.2)
-                continue
-            heard = time.monotonic()
+            run = client.wait_for_run(run["id"], 0.3)
             show(run)
     return run
 
@@ -145,9 +135,9 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
         yield show
 
 
-def say_how_it_ended(client: Client, run: Json) -> None:
+def say_how_it_ended(client: Transport, run: Json) -> None:
     for warning in run["warnings"]:
-        note(f"warning: {warning}")
+        warn(warning)
     if run["phase"] != "cancelled" and run["kind"] != "external":
         with contextlib.suppress(SweepdError):  # the verdict matters more than the tail
             _show_failing_log(client, run)
@@ -156,7 +146,7 @@ def say_how_it_ended(client: Client, run: Json) -> None:
         note(run["reason"].replace("; [", "\n  [").replace(": [", ":\n  [", 1))
 
 
-def _show_failing_log(client: Client, run: Json) -> None:
+def _show_failing_log(client: Transport, run: Json) -> None:
     route = f"/runs/{run['id']}"
     if step := next(
         (s for s in ("setup", "teardown") if run["reason"].startswith(f"{s} failed")), ""

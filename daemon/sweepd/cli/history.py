@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from sweepd.analysis.phrases import percent, quantity, short
-from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import (
     STYLES,
@@ -16,6 +15,7 @@ from sweepd.cli.result_formats import (
     statistic_cells,
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
+from sweepd.client._transport import segment
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_text
 from sweepd.model.base.values import Json, label

@@ -7,9 +7,15 @@ from typing import Any
 
 import click
 
-from sweepd.cli.client import Unreachable
 from sweepd.cli.common import Status, common_options, note
-from sweepd.model.base.errors import ParseError, Refused, SweepdError, TryLater, suggestion
+from sweepd.model.base.errors import (
+    ParseError,
+    Refused,
+    SweepdError,
+    TryLater,
+    Unreachable,
+    suggestion,
+)
 from sweepd.version import VERSION
 
 _MODULES = {

@@ -49,7 +49,7 @@ def backup(session: Session, file: Path) -> None:
     client, target = session.client, file.resolve()
     if target.exists() and not target.is_file():
         raise Refused(f"{file}: is not a regular file; name one")
-    if not client.url and target.parent == client.config.state_dir.resolve():
+    if not client.url and target.parent == client.state_dir.resolve():
         raise Refused(f"{file}: is in the state folder; put the backup somewhere else")
     try:
         size = _write_whole(target, client.chunks(client.open("POST", "/backup", {})))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 import click
 
 from sweepd.cli.answers import report_answer
-from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note
 from sweepd.cli.following import tally
 from sweepd.cli.result_formats import STYLES, Style, format_results
 from sweepd.cli.sheets import printable, text_table
+from sweepd.client._transport import segment
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import FINAL_PHASES, PHASES, Json, label
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from sweepd.cli.client import segment
 from sweepd.cli.common import Session, command, note
+from sweepd.client._transport import segment
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES
 

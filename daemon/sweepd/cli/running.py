@@ -5,14 +5,15 @@ from typing import Any
 import click
 
 from sweepd.cli.answers import report_answer
-from sweepd.cli.client import segment
-from sweepd.cli.common import Session, Status, command, note, submission, submission_options
+from sweepd.cli.common import Session, Status, command, note, submission, submission_options, warn
 from sweepd.cli.following import follow, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
+from sweepd.client._transport import segment
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 ITEMS_TO_PRINT = 1000
+CANCEL_SECONDS = 30
 
 _build = click.option("--build", metavar="BUILD", help="The version under test.")
 _limit = click.option(
@@ -91,15 +92,22 @@ def _report_results(session: Session, run: Json) -> Status:
 @click.argument("run")
 @click.option("--detach", is_flag=True, help="Do not wait for the backend to confirm.")
 @click.option("--force", is_flag=True, help="Stop teardown too, or skip it.")
-def cancel(session: Session, run: str, detach: bool, force: bool) -> None:
+@click.option("--abandon", is_flag=True, help="End it now, whatever is left on the backend.")
+def cancel(session: Session, run: str, detach: bool, force: bool, abandon: bool) -> None:
     """Stop a run. Finished results stay, and teardown still runs."""
-    record = session.client.post(f"/runs/{segment(run)}/cancel", {"force": force})
-    for _ in range(0 if detach else 30):
-        if record["phase"] in FINAL_PHASES:
-            break
-        record = session.client.get(f"/runs/{record['id']}", wait_ms=1000)
-    state = record["phase"] if record["phase"] in FINAL_PHASES else record["reason"]
+    record = session.client.cancel_run(run, force=force, abandon=abandon)
+    if not detach and record["phase"] not in FINAL_PHASES:
+        record = session.client.wait_for_run(record["id"], CANCEL_SECONDS)
+    has_ended = record["phase"] in FINAL_PHASES
+    state = record["phase"] if has_ended else record["reason"]
     session.show(record, lambda _: f"run {record['id']}: {state}")
+    for warning in record["warnings"]:
+        warn(warning)
+    if not (has_ended or detach or abandon):
+        note(
+            f"it has not ended yet, and cancelling goes on; if its backend is gone, "
+            f"`sweepd cancel {record['id']} --abandon` ends it at once"
+        )
 
 
 @command("plan")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sweepd.cli.client import Unreachable, ask_daemon
 from sweepd.cli.common import Session, Status, command, note
 from sweepd.cli.sheets import printable, text_table
-from sweepd.model.base.errors import Refused
+from sweepd.client._socket import ask_daemon
+from sweepd.model.base.errors import Refused, Unreachable
 from sweepd.model.base.files import read_text
 from sweepd.model.base.values import Json
 
@@ -31,10 +31,12 @@ def serve(session: Session, autostarted: bool) -> None:
 @command("stop")
 def stop(session: Session) -> None:
     """End the daemon. Jobs keep running, and the next daemon adopts them."""
-    client = session.client
+    client, stopped = session.client, None
     if client.url:
         stopped = client.post("/daemon/stop")
-    elif stopped := ask_daemon(client.config.state_dir, "POST", "/daemon/stop"):
+    elif (folder := client.running_daemon()) and (
+        stopped := ask_daemon(folder, "POST", "/daemon/stop")
+    ):
         deadline = time.monotonic() + STOP_SECONDS
         while _is_alive(stopped["pid"]):
             if time.monotonic() > deadline:

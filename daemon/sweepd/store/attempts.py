@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from sweepd import api
 from sweepd.model.base.values import Json
 from sweepd.model.run.record import timestamp
 from sweepd.store.database import Database, Row, marks, to_json
@@ -79,21 +80,24 @@ def save_report(
     )
 
 
-def views(db: Database, run: int, indexes: Sequence[int]) -> dict[int, list[Json]]:
+def views(db: Database, run: int, indexes: Sequence[int]) -> dict[int, list[api.Attempt]]:
     sql = f"SELECT * FROM attempts WHERE run = ? AND idx IN ({marks(indexes)}) ORDER BY idx, number"
-    found: dict[int, list[Json]] = {}
+    found: dict[int, list[api.Attempt]] = {}
     for row in db.all(sql, (run, *indexes)):
         found.setdefault(row["idx"], []).append(_view(row))
     return found
 
 
-def _view(row: Row) -> Json:
+def _view(row: Row) -> api.Attempt:
     reported = json.loads(row["reported"] or "{}")
     own_reason = "" if row["outcome"] else reported.get("reason", "")
     return {
-        **{name: row[name] for name in ("number", "outcome", "exit_code")},
+        "number": row["number"],
+        "outcome": row["outcome"],
+        "exit_code": row["exit_code"],
         "reason": own_reason or row["reason"],
-        **{name: row[name] for name in ("external_id", "host")},
+        "external_id": row["external_id"],
+        "host": row["host"],
         "logs": json.loads(row["links"]) + reported.get("logs", []),
         "log_incomplete": bool(row["log_incomplete"]),
         "custom_info": reported.get("custom_info", {}),

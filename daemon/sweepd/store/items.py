@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from sweepd import api
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import Json, Phase
 from sweepd.model.metrics.metric import Metric
@@ -186,7 +187,7 @@ def outputs(db: Database, run: int) -> Iterator[str]:
         yield (row["state"] == "succeeded" and row["output"]) or "null"
 
 
-def views(db: Database, run: int, rows: Sequence[Row]) -> list[Json]:
+def views(db: Database, run: int, rows: Sequence[Row]) -> list[api.Item]:
     """Items as users see them."""
     tries = attempts.views(db, run, [row["idx"] for row in rows])
     return [
@@ -201,7 +202,9 @@ def views(db: Database, run: int, rows: Sequence[Row]) -> list[Json]:
             "cached_from": row["result_run"] if row["cached"] else None,
             "output": json.loads(row["output"] or "null"),
             "attempts": tries.get(row["idx"], []),
-            "metrics": [metric.to_json() for metric in unpack_metrics(row["metrics"])],
+            "metrics": [
+                cast(api.Metric, metric.to_json()) for metric in unpack_metrics(row["metrics"])
+            ],
         }
         for row in rows
     ]

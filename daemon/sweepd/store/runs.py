@@ -4,7 +4,9 @@ import json
 import secrets
 import time
 from dataclasses import asdict
+from typing import cast
 
+from sweepd import api
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.progress import Counts, Progress
@@ -107,6 +109,11 @@ def live(db: Database) -> list[Row]:
     return db.all(f"{_SELECT} WHERE live ORDER BY id")
 
 
+def ended_among(db: Database, runs: list[int]) -> list[int]:
+    sql = "SELECT id FROM runs WHERE id IN (SELECT value FROM json_each(?)) AND ended IS NOT NULL"
+    return [row["id"] for row in db.all(sql, (to_json(runs),))]
+
+
 def with_idempotency_key(db: Database, key: str) -> int | None:
     run: int | None = db.value("SELECT id FROM runs WHERE idempotency_key = ?", (key,))
     return run
@@ -118,7 +125,7 @@ def external(db: Database, sweep: str, key: str, attempt: int) -> int | None:
     return run
 
 
-def view(row: Row) -> Json:
+def view(row: Row) -> api.Run:
     """The run as users see it."""
     record = json.loads(row["record"])
     progress = Progress.model_validate_json(row["progress"])
@@ -140,4 +147,4 @@ def view(row: Row) -> Json:
     else:
         # No event can empty `reason`, so a passing wait is kept apart from it.
         shown["reason"] = record["custom_info"].get("status", record["reason"])
-    return shown
+    return cast(api.Run, shown)

@@ -1,11 +1,12 @@
 """The ASGI application: guards each request, bounds its body, and turns errors into replies."""
 
+import dataclasses
+import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable
 
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -19,6 +20,8 @@ from sweepd.model.base.values import Json
 from sweepd.web import history, inbound, maintenance, metrics, openapi, pages, runs, status
 from sweepd.web.endpoints import API, Call, Endpoint, json_response
 from sweepd.web.guard import FROM_SOCKET, Denied, Guard
+from sweepd.web.lanes import Lanes
+from sweepd.web.run_ends import RunEnds
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ API_ENDPOINTS: list[Endpoint] = [
     *inbound.ENDPOINTS,
     *status.ENDPOINTS,
     *metrics.ENDPOINTS,
-    Endpoint("GET", f"{API}/openapi.json", describe_api),
+    Endpoint("GET", f"{API}/openapi.json", describe_api, reply=Json),
 ]
 
 
@@ -47,6 +50,8 @@ class Web:
         self._engine, self.guard = engine, guard
         self.last_request = time.monotonic()
         self.requests_under_way = 0
+        self._socket_lanes, self._tcp_lanes = Lanes(), Lanes()
+        self._run_ends = RunEnds(engine)
         routes = [
             Route(endpoint.path, self._serving(endpoint), methods=[endpoint.method])
             for endpoint in [*API_ENDPOINTS, *pages.ENDPOINTS]
@@ -59,16 +64,14 @@ class Web:
     def _serving(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
         access = endpoint.access or ("read" if endpoint.method == "GET" else "write")
 
-        def handle(call: Call) -> Response:
-            answer = endpoint.handler(call)
-            return answer if isinstance(answer, Response) else json_response(answer)
-
         async def serve(request: Request) -> Response:
             self.requests_under_way += 1
             try:
                 self.guard.admit(request, access)
                 content = await _body(request, endpoint.most_bytes)
-                response = await run_in_threadpool(handle, Call(self._engine, request, content))
+                lanes = self._socket_lanes if request.scope.get(FROM_SOCKET) else self._tcp_lanes
+                call = Call(self._engine, request, content, lanes, endpoint.handler, self._run_ends)
+                response = await _answer(endpoint, call)
             except Exception as error:
                 response = _error_response(request, error)
             finally:
@@ -78,6 +81,19 @@ class Web:
             return response
 
         return serve
+
+
+async def _answer(endpoint: Endpoint, call: Call) -> Response:
+    if waits_on := endpoint.waits_on:
+        cause = await call.on_thread(lambda: waits_on(call))
+        call = dataclasses.replace(call, lane=(call.lane, cause))
+    if inspect.iscoroutinefunction(endpoint.handler):
+        return _as_response(await endpoint.handler(call))
+    return await call.on_thread(lambda: _as_response(endpoint.handler(call)))
+
+
+def _as_response(answer: object) -> Response:
+    return answer if isinstance(answer, Response) else json_response(answer)
 
 
 async def _body(request: Request, most_bytes: int) -> bytes:
@@ -109,6 +125,8 @@ def _error_response(request: Request, error: Exception) -> Response:
         if is_page
         else json_response({"error": describe(error)}, code)
     )
+    if code == 503:
+        response.headers["Connection"] = "close"  # frees a descriptor
     if code == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="sweepd"' if is_page else "Bearer"
     return response

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -19,8 +19,11 @@ from sweepd.model.base.tables import validate
 from sweepd.model.base.values import PHASES
 from sweepd.store import runs
 from sweepd.store.database import Database
+from sweepd.web.lanes import Lanes
+from sweepd.web.run_ends import RunEnds
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 API = "/api/v1"
 
 Access = Literal["open", "read", "write", "report", "own"]
@@ -29,11 +32,17 @@ Access = Literal["open", "read", "write", "report", "own"]
 
 @dataclass(frozen=True)
 class Call:
-    """One request. Handlers run on worker threads, so they may block."""
+    """One request. A handler runs on a thread of its lane, so it may block, unless it is async."""
 
     engine: Engine
     request: Request
     content: bytes
+    lanes: Lanes
+    lane: Hashable
+    run_ends: RunEnds
+
+    async def on_thread(self, work: Callable[[], T]) -> T:
+        return await self.lanes.run(self.lane, work)
 
     @property
     def services(self) -> Services:
@@ -109,6 +118,10 @@ class Endpoint:
     """Default: read for GET, write for POST."""
     media_type: str = "application/json"
     most_bytes: int = 8 * 2**20
+    reply: Any = None
+    """The type of its JSON, from `sweepd.api`."""
+    waits_on: Callable[[Call], Hashable] | None = None
+    """Quickly names what this request may be slow for. Each such thing gets a lane of its own."""
 
 
 def json_response(
@@ -117,11 +130,16 @@ def json_response(
     return Response(json.dumps(value), status, headers, "application/json")
 
 
-def byte_response(content: Iterator[bytes], headers: Mapping[str, str] | None = None) -> Response:
+def byte_response(
+    call: Call, content: Iterator[bytes], headers: Mapping[str, str] | None = None
+) -> Response:
     """The start is read at once, so that a missing or small damaged file is an error reply."""
     start = list(itertools.islice(content, 2))
     if len(start) < 2:
         return Response(b"".join(start), 200, headers, "application/octet-stream")
     return StreamingResponse(
-        itertools.chain(start, content), 200, headers, "application/octet-stream"
+        call.lanes.stream(call.lane, itertools.chain(start, content)),
+        200,
+        headers,
+        "application/octet-stream",
     )

@@ -1,5 +1,6 @@
 """The API's routes for a sweep's history and changes."""
 
+from sweepd import api
 from sweepd.engine.history import tracker
 from sweepd.engine.history.intake import ImportRequest
 from sweepd.engine.history.views import changes_view, history_view
@@ -43,8 +44,15 @@ _SWEEP = API + "/sweeps/{name}"
 _FILTERS = {"metric": "Only this metric's series.", "limit": "The most builds in each series."}
 
 ENDPOINTS = [
-    Endpoint("GET", f"{_SWEEP}/history", show_history, query=_FILTERS),
-    Endpoint("GET", f"{_SWEEP}/changes", list_changes),
-    Endpoint("POST", f"{_SWEEP}/accept", accept, Acceptance),
-    Endpoint("POST", f"{_SWEEP}/import", import_history, ImportRequest, most_bytes=MOST_DATA_BYTES),
+    Endpoint("GET", f"{_SWEEP}/history", show_history, query=_FILTERS, reply=api.History),
+    Endpoint("GET", f"{_SWEEP}/changes", list_changes, reply=list[api.Change]),
+    Endpoint("POST", f"{_SWEEP}/accept", accept, Acceptance, reply=list[api.Change]),
+    Endpoint(
+        "POST",
+        f"{_SWEEP}/import",
+        import_history,
+        ImportRequest,
+        most_bytes=MOST_DATA_BYTES,
+        reply=api.Imported,
+    ),
 ]

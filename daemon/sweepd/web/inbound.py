@@ -2,16 +2,16 @@
 
 from starlette.responses import Response
 
+from sweepd import api
 from sweepd.engine.submit import external_runs
 from sweepd.engine.submit.external_runs import ReportedEvent, TaskProgress
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.values import Json
 from sweepd.store import runs
 from sweepd.web.endpoints import API, Call, Endpoint
 from sweepd.web.guard import Denied, presented_token, same_token
 
 
-def post_event(call: Call) -> Json:
+def post_event(call: Call) -> api.Run:
     """Report on work that sweepd did not launch. The first event creates a run."""
     return runs.view(
         runs.get(call.db, external_runs.take_event(call.engine, call.body(ReportedEvent)))
@@ -41,7 +41,7 @@ def notify(call: Call) -> Response:
 
 
 ENDPOINTS = [
-    Endpoint("POST", f"{API}/events", post_event, ReportedEvent, access="report"),
+    Endpoint("POST", f"{API}/events", post_event, ReportedEvent, access="report", reply=api.Run),
     Endpoint(
         "POST",
         f"{API}/progress/{{batch}}/{{position}}",

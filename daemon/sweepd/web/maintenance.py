@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 from starlette.responses import Response, StreamingResponse
 
+from sweepd import api
 from sweepd.engine.services.blobs import CHUNK_BYTES
 from sweepd.engine.upkeep.backup import open_backup
 from sweepd.engine.upkeep.retention import collect_garbage
@@ -78,8 +79,8 @@ def _drained(file: BinaryIO) -> Iterator[bytes]:
 
 
 ENDPOINTS = [
-    Endpoint("GET", f"{API}/sweeps", list_sweeps),
-    Endpoint("POST", f"{API}/gc", gc, body=Collection),
+    Endpoint("GET", f"{API}/sweeps", list_sweeps, reply=list[api.WatchedSweep]),
+    Endpoint("POST", f"{API}/gc", gc, body=Collection, reply=api.Collected),
     # A POST, because the copy holds the key behind progress tokens: reading rights must not do.
     Endpoint("POST", f"{API}/backup", backup, media_type=SQLITE),
 ]

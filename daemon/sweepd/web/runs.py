@@ -1,22 +1,22 @@
 """The API's routes for runs and their items."""
 
-import time
-from typing import Any
+import asyncio
 
 from starlette.responses import Response
 
+from sweepd import api
 from sweepd.analysis.results import MAX_POINTS
 from sweepd.engine.queries import logs
 from sweepd.engine.queries.results import results
 from sweepd.engine.runs.lifecycle import Running
 from sweepd.engine.submit import admit, dry_run
 from sweepd.engine.submit.reparse import reparse_run
-from sweepd.engine.watch.sweeps_dir import sweep_named
-from sweepd.model.base.errors import NotFound, Refused
+from sweepd.model.base.errors import NotFound
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.submission import Definition, Submission
 from sweepd.store import files, items, runs
+from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
 
 PAGE = 1000
@@ -31,22 +31,12 @@ class SweepText(Table):
 class Cancellation(Table):
     force: bool = False
     """Stop `teardown` too, or skip it."""
+    abandon: bool = False
+    """End the run at once. Its `warnings` name what may be left on the backend."""
 
 
-def _view(call: Call, run: int) -> Json:
+def _view(call: Call, run: int) -> api.Run:
     return runs.view(runs.get(call.db, run))
-
-
-def _definition(call: Call) -> Definition:
-    asked = call.body(Submission)
-    if asked.sweep is not None and asked.text is None:
-        file = sweep_named(call.engine, asked.sweep)
-        text, path = file.text, file.path
-    elif asked.text is not None and asked.sweep is None:
-        text, path = asked.text, asked.path
-    else:
-        raise Refused("the request: give either `sweep` or `text`")
-    return admit.prepare(call.engine, text, path, asked)
 
 
 def list_runs(call: Call) -> Response:
@@ -62,7 +52,7 @@ def submit(call: Call) -> Response:
     key = call.request.headers.get("idempotency-key")
     if key and (earlier := runs.with_idempotency_key(call.db, f"api {key}")):
         return json_response(_view(call, earlier))
-    return _admit(call, _definition(call), "submitted")
+    return _admit(call, submissions.definition(call), "submitted")
 
 
 def retry(call: Call) -> Response:
@@ -79,21 +69,24 @@ def _admit(call: Call, definition: Definition, origin: str) -> Response:
 
 def plan(call: Call) -> Json:
     """What a submission would run, and why each miss is one. Starts nothing."""
-    return dry_run.plan(call.engine, _definition(call), call.number("limit", 100_000, 0, 10**6))
+    return dry_run.plan(
+        call.engine, submissions.definition(call), call.number("limit", 100_000, 0, 10**6)
+    )
 
 
-def show(call: Call) -> Json:
+async def show(call: Call) -> api.Run:
     """A run's record."""
-    run, engine = call.run(), call.engine
-    deadline = time.monotonic() + call.number("wait_ms", 0, 0, 30_000) / 1000
-    while True:
-        passes, row = engine.passes, runs.get(call.db, run)
-        if row["phase"] in FINAL_PHASES or engine.stopped or time.monotonic() >= deadline:
-            return runs.view(row)
-        engine.wait_for_pass(passes, deadline - time.monotonic())
+    run, seconds = await call.on_thread(call.run), call.number("wait_ms", 0, 0, 30_000) / 1000
+    with call.run_ends.expecting(run) as end:  # before the look, so that no end falls between
+        record = await call.on_thread(lambda: _view(call, run))
+        if not seconds or record["phase"] in FINAL_PHASES:
+            return record
+        with call.lanes.waiting():
+            await asyncio.wait([asyncio.wrap_future(end)], timeout=seconds)
+    return await call.on_thread(lambda: _view(call, run))
 
 
-def cancel(call: Call) -> Json:
+def cancel(call: Call) -> api.Run:
     """Stop a run. It stays unfinished, with the reason `cancelling`, until its backend confirms."""
     run, force = call.run(), call.body(Cancellation).force
     call.engine.call(lambda: call.engine.duty(Running).cancel(run, force=force))
@@ -107,7 +100,7 @@ def list_items(call: Call) -> Response:
     return call.page(items.views(call.db, run, rows), limit, after=rows and rows[-1]["idx"])
 
 
-def show_item(call: Call) -> Json:
+def show_item(call: Call) -> api.Item:
     """One item."""
     run = call.run()
     return items.views(call.db, run, [items.get(call.db, run, call.number("index"))])[0]
@@ -135,7 +128,7 @@ def item_log(call: Call) -> Response:
     """An attempt's log so far. `X-Sweepd-Complete: true` says that no more will come."""
     attempt = None if call.text("attempt") is None else call.number("attempt")
     index, offset = call.number("index"), call.number("offset")
-    return _log_response(logs.item_log(call.engine, call.run(), index, attempt, offset))
+    return _log_response(call, logs.item_log(call.engine, call.run(), index, attempt, offset))
 
 
 def step_log(call: Call) -> Response:
@@ -143,25 +136,39 @@ def step_log(call: Call) -> Response:
     if (step := call.path("step")) not in ("setup", "teardown"):
         raise NotFound("only `setup` and `teardown` have logs of their own")
     build, offset = call.text("build"), call.number("offset")
-    return _log_response(logs.step_log(call.engine, call.run(), step, build, offset))
+    return _log_response(call, logs.step_log(call.engine, call.run(), step, build, offset))
 
 
-def _log_response(part: logs.LogPart) -> Response:
+def log_source(call: Call) -> str | None:
+    """The executor that may be asked for it. An ended run's logs are all stored."""
+    row = runs.get(call.db, call.run())
+    return None if row["phase"] in FINAL_PHASES else row["executor"]
+
+
+def _log_response(call: Call, part: logs.LogPart) -> Response:
     complete = str(part.is_complete).lower()
     return byte_response(
-        part.content, {"X-Sweepd-Attempt": str(part.attempt), "X-Sweepd-Complete": complete}
+        call, part.content, {"X-Sweepd-Attempt": str(part.attempt), "X-Sweepd-Complete": complete}
     )
 
 
 def list_outputs(call: Call) -> Response:
     """The items' output files, in index order. A page ends with an item's last file."""
     limit = call.number("limit", PAGE, 1, MOST_PAGE)
-    listed: list[dict[str, Any]] = []
+    listed: list[api.OutputFile] = []
     for index, file in files.outputs_of_run(call.db, call.run(), call.number("after", -1, -1)):
         if len(listed) >= limit and index != listed[-1]["index"]:
             break
-        facts = {"size": file.size, "sha256": file.sha256, "executable": bool(file.executable)}
-        listed.append({"index": index, "name": file.name.removeprefix(files.OUTPUTS), **facts})
+        name = file.name.removeprefix(files.OUTPUTS)
+        listed.append(
+            {
+                "index": index,
+                "name": name,
+                "size": file.size,
+                "sha256": file.sha256,
+                "executable": bool(file.executable),
+            }
+        )
     return call.page(listed, limit, after=listed and listed[-1]["index"])
 
 
@@ -171,7 +178,7 @@ def output_file(call: Call) -> Response:
     file = files.named(call.db, *items.result_attempt(item), files.OUTPUTS + call.path("name"))
     if file is None:
         raise NotFound(f"item {item['idx']} has no output {call.path('name')!r}")
-    return byte_response(call.services.blobs.read(file))
+    return byte_response(call, call.services.blobs.read(file))
 
 
 _RUN = f"{API}/runs/{{id}}"
@@ -187,24 +194,43 @@ _RUN_FILTERS = {
 }
 
 ENDPOINTS = [
-    Endpoint("GET", f"{API}/runs", list_runs, query=_RUN_FILTERS | _PHASE),
-    Endpoint("POST", f"{API}/runs", submit, Submission),
-    Endpoint("POST", f"{API}/plan", plan, Submission, {"limit": "Most items to list."}),
-    Endpoint("GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}),
-    Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation),
-    Endpoint("POST", f"{_RUN}/retry", retry),
-    Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText),
-    Endpoint("GET", f"{_RUN}/events", list_events, query=_PAGING),
-    Endpoint("GET", f"{_RUN}/results", show_results, query={"limit": "Most points to describe."}),
-    Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=_PAGING),
-    Endpoint("GET", f"{_RUN}/items", list_items, query=_PAGING | _PHASE),
-    Endpoint("GET", f"{_RUN}/items/{{index}}", show_item),
+    Endpoint("GET", f"{API}/runs", list_runs, query=_RUN_FILTERS | _PHASE, reply=list[api.Run]),
+    Endpoint(
+        "POST", f"{API}/runs", submit, Submission, reply=api.Run, waits_on=submissions.waits_on
+    ),
+    Endpoint(
+        "POST",
+        f"{API}/plan",
+        plan,
+        Submission,
+        {"limit": "Most items to list."},
+        reply=api.Plan,
+        waits_on=submissions.waits_on,
+    ),
+    Endpoint(
+        "GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}, reply=api.Run
+    ),
+    Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, reply=api.Run),
+    Endpoint("POST", f"{_RUN}/retry", retry, reply=api.Run),
+    Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, reply=api.Reparsed),
+    Endpoint("GET", f"{_RUN}/events", list_events, query=_PAGING, reply=list[api.RunEvent]),
+    Endpoint(
+        "GET",
+        f"{_RUN}/results",
+        show_results,
+        query={"limit": "Most points to describe."},
+        reply=api.Results,
+    ),
+    Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=_PAGING, reply=list[api.OutputFile]),
+    Endpoint("GET", f"{_RUN}/items", list_items, query=_PAGING | _PHASE, reply=list[api.Item]),
+    Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, reply=api.Item),
     Endpoint(
         "GET",
         f"{_RUN}/items/{{index}}/log",
         item_log,
         query=_OFFSET | {"attempt": "Default: the latest."},
         media_type=_BYTES,
+        waits_on=log_source,
     ),
     Endpoint(
         "GET", f"{_RUN}/items/{{index}}/outputs/{{name:path}}", output_file, media_type=_BYTES
@@ -215,5 +241,6 @@ ENDPOINTS = [
         step_log,
         query=_OFFSET | {"build": "Which build's."},
         media_type=_BYTES,
+        waits_on=log_source,
     ),
 ]

@@ -83,7 +83,7 @@ def _conclude(engine: Engine, found: Found, run: int) -> bool:
     else:
         if row["phase"] not in FINAL_PHASES:
             return False
-        answer = runs.view(row)["answer"] or {}
+        answer = dict(runs.view(row)["answer"] or {})
     verdict = answer.get("verdict", "undecided")
     confirmed = None if verdict == "undecided" else verdict == found.verdict
     _announce(engine, found, confirmed=confirmed, culprit=answer["culprit"] if confirmed else None)

@@ -41,7 +41,7 @@ class Summary:
 def _sum_up(db: Database, due: Due) -> Summary:
     run = due.run
     row = runs.get(db, run)
-    summary = Summary(due, runs.view(row), row["ended"])
+    summary = Summary(due, dict(runs.view(row)), row["ended"])
     if row["kind"] == "external" or row["phase"] == "cancelled":
         return summary
     try:

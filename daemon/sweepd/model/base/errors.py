@@ -24,6 +24,10 @@ class Conflict(Refused):
     """The request is well formed, but does not fit how things stand."""
 
 
+class Unreachable(SweepdError):
+    """A client got no answer from the daemon."""
+
+
 class ParseError(SweepdError):
     """A log holds no trustworthy result. The text says why."""
 

@@ -1,7 +1,10 @@
 """Where the config and the state folder are. Light enough for every command to import."""
 
+import contextlib
 import hashlib
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,32 +33,89 @@ class ConfigFile:
 
     @property
     def state_dir(self) -> Path:
-        if override := os.environ.get("SWEEPD_STATE_DIR"):
-            return Path(override).absolute()
-        if "state_dir" not in self.data:
-            import platformdirs
+        return state_dir_override() or self.written_state_dir or _default_state_dir()
 
-            return platformdirs.user_state_path("sweepd")
+    @property
+    def written_state_dir(self) -> Path | None:
+        if "state_dir" not in self.data:
+            return None
         if not isinstance(self.data["state_dir"], str):
             raise Refused(f"{self.path}: state_dir: must be text; put it in quotes")
         return self.resolve(self.data["state_dir"])
 
 
 def find_config(named: Path | None) -> ConfigFile:
-    path = named or _default_config()
+    path = config_path(named)
     if path is None:
         return ConfigFile(None, "", {})
     text = read_text(path)
     return ConfigFile(path.absolute(), text, parse_toml(text, str(path)))
 
 
-def _default_config() -> Path | None:
-    if named := os.environ.get("SWEEPD_CONFIG"):
-        return Path(named)
+def config_path(named: Path | None) -> Path | None:
+    if chosen := named or os.environ.get("SWEEPD_CONFIG"):
+        return Path(chosen)
     import platformdirs
 
     folders = (platformdirs.user_config_path("sweepd"), Path("/etc/sweepd"))
     return next((path for f in folders if os.path.exists(path := f / "config.toml")), None)
+
+
+def state_dir_override() -> Path | None:
+    override = os.environ.get("SWEEPD_STATE_DIR")
+    return Path(override).absolute() if override else None
+
+
+def _default_state_dir() -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path("sweepd")
+
+
+def remember_state_dir(config: ConfigFile) -> None:
+    """Leave a link by which commands find this daemon if the file that names its folder breaks."""
+    # A service may have no home to write in. Its users still have the file's own line.
+    with contextlib.suppress(OSError, Refused):
+        if config.path and config.written_state_dir == config.state_dir:
+            link = _link(config.path)
+            link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(config.state_dir)
+
+
+def remembered_state_dir(path: Path) -> Path | None:
+    with contextlib.suppress(OSError):
+        return _link(path).readlink()
+    return None
+
+
+def _link(path: Path) -> Path:
+    import platformdirs
+
+    name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+    return platformdirs.user_cache_path("sweepd") / "state-dirs" / name
+
+
+def state_dir_despite_errors(path: Path) -> Path | None:
+    """The folder of a config that cannot be loaded, if no repair of it could name another."""
+    if override := state_dir_override():
+        return override
+    with contextlib.suppress(Refused):
+        if not remembered_state_dir(path) and not re.search("(?i)state|_dir", read_text(path)):
+            return _default_state_dir()
+    return None
+
+
+def likely_state_dirs(path: Path) -> Iterator[Path]:
+    """Where the daemon of a config that cannot be loaded may be."""
+    if state_dir_override():
+        return
+    with contextlib.suppress(Refused):
+        if line := re.search(r"(?m)^[ \t]*state_dir\b.*", read_text(path)):
+            yield ConfigFile(path, "", parse_toml(line[0], str(path))).state_dir
+    if remembered := remembered_state_dir(path):
+        yield remembered
+    yield _default_state_dir()
 
 
 def make_state_dir(state_dir: Path) -> None:

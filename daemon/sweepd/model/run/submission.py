@@ -51,9 +51,11 @@ class Options(Table):
 
 class Submission(Options):
     sweep: str | None = None
-    """A name from `sweeps_dir`. Give this or `text`."""
+    """A name from `sweeps_dir`. Give this, `text` or `content`."""
     text: str | None = None
-    """The content of a sweep file."""
+    """The text of a sweep file."""
+    content: Json | None = None
+    """The keys of a sweep file, as JSON."""
     path: Text = "sweep.toml"
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
 

@@ -19,9 +19,9 @@ ENDPOINTS = [
     Endpoint("GET", "/runs/{id}/items/{index}", item_page),
     Endpoint("GET", "/runs/{id}/steps/{step}", step_page),
     # The API asks for a bearer token, which a browser cannot give, so files are served here too.
-    Endpoint("GET", "/runs/{id}/items/{index}/log", runs.item_log),
+    Endpoint("GET", "/runs/{id}/items/{index}/log", runs.item_log, waits_on=runs.log_source),
     Endpoint("GET", "/runs/{id}/items/{index}/outputs/{name:path}", runs.output_file),
-    Endpoint("GET", "/runs/{id}/steps/{step}/log", runs.step_log),
+    Endpoint("GET", "/runs/{id}/steps/{step}/log", runs.step_log, waits_on=runs.log_source),
 ]
 
 

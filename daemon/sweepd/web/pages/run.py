@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
+from sweepd import api
 from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json
@@ -56,8 +57,8 @@ def _contents(call: Call, *, saved: bool) -> Json:
     }
 
 
-def _found(db: Database, run: Json, is_put_off: bool) -> Json:
-    answer = run["answer"] or {}
+def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
+    answer = Json(run["answer"] or {})
     if "comparisons" in answer:
         return {"comparison": findings.comparison(answer)}
     if "culprit" in answer:
@@ -108,7 +109,7 @@ def _log_tail(call: Call, run: int, index: int, reaches_storage: bool) -> str:
     return "\n".join(text.rstrip().split("\n")[-TAIL_LINES:])
 
 
-def _listing(call: Call, run: Json, saved: bool) -> Json:
+def _listing(call: Call, run: api.Run, saved: bool) -> Json:
     """The map and the table of the items that the address picks."""
     db, total = call.db, run["counts"]["total"]
     first = call.number("first", 0, 0, total - 1)

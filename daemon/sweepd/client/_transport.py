@@ -4,33 +4,32 @@ It uses `http.client`, because importing httpx would take longer than most comma
 """
 
 import contextlib
+import copy
 import http.client
 import json
+import math
 import os
 import re
 import secrets
-import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlencode, urlsplit
 
-from sweepd.cli import autostart
-from sweepd.cli.unix_socket import socket_address
-from sweepd.model.base.errors import NotFound, Refused, SweepdError
+from sweepd.client import _discovery
+from sweepd.client._socket import API, CONNECT_SECONDS, UnixConnection
+from sweepd.model.base.errors import Conflict, NotFound, Refused, SweepdError, Unreachable
+from sweepd.model.base.values import Json
 from sweepd.model.config.places import SOCKET_NAME, ConfigFile, find_config
-from sweepd.version import VERSION
 
-API = "/api/v1"
-CONNECT_SECONDS = 10
 # Submitting may clone a repository, and a backup may copy gigabytes.
 REPLY_SECONDS = 3600
 TRIES = 4
-
-
-class Unreachable(SweepdError):
-    pass
+# Long enough to sit out a restart of the service.
+PATIENCE_SECONDS = 30
+_ERRORS = {404: NotFound, 409: Conflict, 500: SweepdError}
+_NEEDS_NO_CONFIG = re.compile(r"GET .*|POST /(runs/[^/]+/cancel|backup)")
 
 
 def segment(name: object) -> str:
@@ -38,32 +37,59 @@ def segment(name: object) -> str:
     return quote(str(name), safe="", errors="surrogateescape")
 
 
-class _UnixConnection(http.client.HTTPConnection):
-    def __init__(self, state_dir: Path) -> None:
-        super().__init__("localhost")
-        self._state_dir = state_dir
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(CONNECT_SECONDS)
-        with socket_address(self._state_dir) as address:
-            self.sock.connect(address)
-
-
-class Client:
+class Transport:
     """Routes are given from `/api/v1` on. Errors are raised with the daemon's own words."""
 
-    def __init__(self, config: Path | None, url: str | None) -> None:
+    def __init__(self, config: Path | None, url: str | None, warn: Callable[[str], None]) -> None:
         self.url = url
-        self._config_path = config
-        self._config: ConfigFile | None = None
-        self._has_connected = False
+        self._config_path, self._warn = config, warn
+        self._found: _discovery.Found | None = None
         self._connection: http.client.HTTPConnection | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+    def another(self) -> Self:
+        """To the same daemon, over a connection of its own."""
+        other = copy.copy(self)
+        other._connection = None
+        return other
 
     @property
     def config(self) -> ConfigFile:
-        self._config = self._config or find_config(self._config_path)
-        return self._config
+        return find_config(self._config_path)
+
+    @property
+    def state_dir(self) -> Path:
+        """That of the daemon on this host, which need not be running."""
+        return (self._found or _discovery.find(self._config_path)).state_dir
+
+    def running_daemon(self) -> Path | None:
+        """The state folder of the daemon on this host, if it is running. Starts nothing."""
+        found = self._noting_errors(_discovery.find(self._config_path))
+        return found.state_dir if found.daemon else None
+
+    def wait_for_run(self, run: int, seconds: float, give_up_at: float = math.inf) -> Json:
+        """Its record, once it has ended or the time is up. A restart of the daemon is sat out."""
+        while True:
+            try:
+                record: Json = self.get(f"/runs/{run}", wait_ms=math.ceil(seconds * 1000))
+                return record
+            except Unreachable:
+                give_up_at = min(give_up_at, time.monotonic() + PATIENCE_SECONDS)
+                if time.monotonic() > give_up_at:
+                    raise
+                seconds = 0
+                time.sleep(0.2)
+
+    def cancel_run(self, run: int | str, *, force: bool, abandon: bool) -> Json:
+        # An older daemon would refuse a key that it does not know.
+        body = {"force": force} | ({"abandon": True} if abandon else {})
+        record: Json = self.post(f"/runs/{segment(run)}/cancel", body)
+        return record
 
     def get(self, route: str, **query: object) -> Any:
         return json.loads(self.read(self.open("GET", route, query)))
@@ -104,12 +130,13 @@ class Client:
             if not (token.isascii() and token.isprintable()):
                 raise Refused("$SWEEPD_TOKEN must be one line of ASCII; copy it again")
             headers["Authorization"] = f"Bearer {token}"
-        content = None if method == "GET" else json.dumps(body or {})
+        content = None if method == "GET" else json.dumps(body or {}, default=_plain)
         failure = ""
         for tried in range(TRIES):
             time.sleep(0.1 * tried**2)
             try:
                 connection = self._connect()
+                self._refuse_stale_config(f"{method} {route}")
                 connection.request(method, target, content, headers)
                 response = connection.getresponse()
                 if response.status < 300:
@@ -120,8 +147,7 @@ class Client:
                 self.disconnect()
                 continue
             if response.status < 502:
-                kind = {404: NotFound, 500: SweepdError}.get(response.status, Refused)
-                raise kind(failure)
+                raise _ERRORS.get(response.status, Refused)(failure)
             self.disconnect()
         raise Unreachable(failure)
 
@@ -131,7 +157,7 @@ class Client:
         self._connection = None
 
     def _address(self) -> str:
-        return self.url or str(self.config.state_dir / SOCKET_NAME)
+        return self.url or str(self.state_dir / SOCKET_NAME)
 
     def _connect(self) -> http.client.HTTPConnection:
         if self._connection is None:
@@ -151,37 +177,38 @@ class Client:
         raise Refused(f"--url: {url!r} is not an address like http://host:9847")
 
     def _to_own_daemon(self) -> http.client.HTTPConnection:
-        # Only a command's first request replaces a daemon, or two that wait under different
-        # configs would take turns doing so. A later one starts it with the config as it is now.
-        is_first, self._has_connected = not self._has_connected, True
-        self._config = self._config if is_first else None
-        config = self.config
-        daemon = ask_daemon(config.state_dir, "GET", "/daemon")
-        if daemon is None or (is_first and autostart.is_outdated(daemon, config, VERSION)):
-            if daemon is None and config.data.get("autostart") is False:
-                raise Unreachable(
-                    f"no daemon is running at {self._address()}, and `autostart` is off; "
-                    "start the service, or run `sweepd serve`"
-                )
-            autostart.start(config, lambda route: ask_daemon(config.state_dir, *route), daemon)
-        return _UnixConnection(config.state_dir)
+        # Only the first request replaces a daemon, or two clients that wait under different
+        # configs would take turns doing so.
+        if self._found is None:
+            self._found = self._noting_errors(_discovery.find_or_start(self._config_path))
+        else:
+            _discovery.restart(self._config_path, self._found.state_dir)
+        return UnixConnection(self._found.state_dir)
+
+    def _noting_errors(self, found: _discovery.Found) -> _discovery.Found:
+        if found.config_error:
+            self._warn(found.warning)
+        return found
+
+    def _refuse_stale_config(self, request: str) -> None:
+        """A daemon that a command started follows its file, so its user counts on the edit.
+
+        One that `serve` runs changes only at a reload, and is no staler for a broken file.
+        """
+        found = self._found
+        is_stale = found and found.config_error and found.daemon and found.daemon["autostarted"]
+        if is_stale and not _NEEDS_NO_CONFIG.fullmatch(request):
+            raise Refused("this would ignore the config's latest edit; correct the config first")
 
 
-def ask_daemon(state_dir: Path, method: str, route: str) -> Any:
-    """One request to a daemon on this host, or None if there is none. It starts nothing."""
-    with contextlib.closing(_UnixConnection(state_dir)) as connection:
-        try:
-            connection.request(method, API + route)
-            return json.loads(connection.getresponse().read())
-        except PermissionError:
-            raise Unreachable(
-                f"you may not use {state_dir / SOCKET_NAME}; join the daemon's group, or set "
-                "$SWEEPD_STATE_DIR to a folder of your own"
-            ) from None
-        except TimeoutError:
-            raise Unreachable(f"the daemon at {state_dir / SOCKET_NAME} does not answer") from None
-        except (OSError, ValueError, http.client.HTTPException):
-            return None
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, range):
+        return list(value)
+    raise Refused(f"a {type(value).__name__} cannot be sent; use text, numbers, lists and dicts")
 
 
 def _complaint(response: http.client.HTTPResponse) -> str:

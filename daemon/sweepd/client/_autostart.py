@@ -3,29 +3,33 @@
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
 
-from sweepd.model.base.errors import Refused, TryLater
-from sweepd.model.base.values import Json
-from sweepd.model.config.places import ConfigFile, make_state_dir
+from sweepd import api
+from sweepd.client._socket import ask_daemon
+from sweepd.model.base.errors import Refused, TryLater, Unreachable
+from sweepd.model.config.places import SOCKET_NAME, ConfigFile, make_state_dir
 
 START_SECONDS = 90
 LOG_NAME = "daemon.log"
 MOST_LOG_BYTES = 10 * 2**20
 
 
-def is_outdated(daemon: Json, config: ConfigFile, version: str) -> bool:
+def is_outdated(daemon: api.Daemon, config: ConfigFile, version: str) -> bool:
     follows = daemon["autostarted"] and config.data.get("autostart") is not False
     return bool(
         follows and (daemon["version"], daemon["config_digest"]) != (version, config.digest)
     )
 
 
-def start(config: ConfigFile, ask: Callable[[tuple[str, str]], Any], old: Json | None) -> None:
+def start(config: ConfigFile, old: api.Daemon | None) -> None:
     """The new daemon checks the config before it asks the old one to leave."""
     import subprocess
 
+    if config.data.get("autostart") is False:
+        raise Unreachable(
+            f"no daemon is running at {config.state_dir / SOCKET_NAME}, and `autostart` is off; "
+            "start the service, or run `sweepd serve`"
+        )
     make_state_dir(config.state_dir)
     path = config.state_dir / LOG_NAME
     try:
@@ -49,7 +53,7 @@ def start(config: ConfigFile, ask: Callable[[tuple[str, str]], Any], old: Json |
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline:
         status = process.poll()
-        daemon = ask(("GET", "/daemon"))
+        daemon = ask_daemon(config.state_dir, "GET", "/daemon")
         if daemon and (old is None or daemon["pid"] != old["pid"]):
             return
         if status is not None:

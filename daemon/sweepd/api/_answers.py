@@ -1,0 +1,129 @@
+"""What the numbers mean: a run's results, and the answers of compare, bisect and tune."""
+
+from typing import Literal, NotRequired, TypeAlias
+
+from typing_extensions import TypedDict
+
+from sweepd.model.base.values import Better, Params
+
+Verdict: TypeAlias = Literal["better", "same", "worse", "undecided"]
+
+
+class Statistics(TypedDict):
+    samples: int
+    median: float | None
+    mean: float | None
+    low: float | None
+    """With `high`, a 95% interval for the median."""
+    high: float | None
+    stdev: float | None
+    min: float | None
+    max: float | None
+
+
+class MetricTitle(TypedDict):
+    metric: str
+    """The name with its labels."""
+    name: str
+    labels: dict[str, str]
+    unit: str
+    better: Better | None
+
+
+class MetricStatistics(MetricTitle, Statistics):
+    pass
+
+
+class Candidate(Statistics):
+    """Its own statistics are the objective's."""
+
+    params: Params
+    objective: str | None
+    failed: int
+    unfinished: int
+    cached: int
+    rank: int | None
+    metrics: list[MetricStatistics]
+    build: NotRequired[str | None]
+    violates: NotRequired[list[str]]
+    baseline: NotRequired[bool]
+
+
+class Trial(TypedDict):
+    trial: int
+    params: Params
+    value: float | None
+    medians: dict[str, float]
+    failed: int
+    violates: list[str]
+    best_so_far: float | None
+
+
+class Workload(TypedDict):
+    params: Params
+    objective: str | None
+    best: Params | None
+    tied: list[Params]
+    """The candidates that the data cannot tell from the best."""
+    candidates: list[Candidate]
+    trials: NotRequired[int]
+    progress: NotRequired[list[Trial]]
+
+
+class Results(TypedDict):
+    objective: str | None
+    unit: str | None
+    better: Better | None
+    workloads: list[Workload]
+    omitted_items: int
+    """Items of the points beyond `limit`."""
+
+
+class Contrast(MetricTitle):
+    """One metric at one point, in both builds. Only a judged one has a verdict."""
+
+    params: Params
+    base: float | None
+    head: float | None
+    change: float | None
+    low: float | None
+    high: float | None
+    pairs: int
+    verdict: NotRequired[Verdict]
+    min_effect: NotRequired[float]
+    values: NotRequired[list[list[float]]]
+
+
+class Comparison(TypedDict):
+    verdict: Verdict
+    base: str
+    head: str
+    comparisons: list[Contrast]
+    others: list[Contrast]
+    added: list[Contrast]
+    missing: list[Contrast]
+    failed_items: int
+
+
+class Probe(TypedDict):
+    build: str
+    position: int
+    values: list[float]
+
+
+class Bisection(TypedDict):
+    verdict: Verdict
+    culprit: str | None
+    change: float | None
+    low: float | None
+    high: float | None
+    metric: str | None
+    params: Params | None
+    suspects: list[str]
+    skipped: list[str]
+    probes: list[Probe]
+    ends: Comparison
+
+
+class Tuning(TypedDict):
+    trials: int

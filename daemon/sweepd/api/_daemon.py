@@ -1,0 +1,72 @@
+"""The daemon itself, and its upkeep."""
+
+from typing_extensions import TypedDict
+
+
+class Error(TypedDict):
+    error: str
+
+
+class Health(TypedDict):
+    status: str
+
+
+class ExecutorHealth(TypedDict):
+    name: str
+    type: str
+    error: str | None
+
+
+class Daemon(TypedDict):
+    version: str
+    pid: int
+    autostarted: bool
+    config: str | None
+    config_digest: str
+    config_error: str
+    """Why the latest reload was refused."""
+    config_file_error: str
+    """What is wrong with the config file as it is now, if it was edited since it was loaded."""
+    paused: str
+    executors: list[ExecutorHealth]
+
+
+class Stopping(TypedDict):
+    pid: int
+
+
+class Plugin(TypedDict):
+    name: str
+    package: str
+    version: str
+    provides: dict[str, list[str]]
+    error: str | None
+
+
+class Trigger(TypedDict):
+    type: str
+    next_poll: str | None
+    error: str | None
+
+
+class WatchedSweep(TypedDict):
+    name: str | None
+    file: str
+    error: str | None
+    triggers: list[Trigger]
+
+
+class RetentionLimits(TypedDict):
+    max_age: float | None
+    max_size: int | None
+    keep_runs: int
+
+
+class Collected(TypedDict):
+    dry_run: bool
+    runs: int
+    files: int
+    bytes: int
+    kept_bytes: int
+    spared_runs: int
+    limits: RetentionLimits

@@ -1,0 +1,180 @@
+"""Runs, their events, items and files."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from sweepd.api._answers import Bisection, Comparison, Tuning
+from sweepd.model.base.values import Better, Json, Outcome, Params, Phase
+
+
+class Counts(TypedDict):
+    total: int
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    cached: int
+    """Part of `succeeded`."""
+
+
+class Link(TypedDict):
+    name: NotRequired[str]
+    uri: str
+
+
+class RunError(TypedDict, total=False):
+    code: str
+    message: str
+
+
+class RunResource(TypedDict, total=False):
+    index: int
+    attempt: int
+    external_id: str
+    phase: Phase | None
+    cache_status: str
+    logs: list[Link]
+
+
+class RunMetadata(TypedDict, total=False):
+    generated_name: str
+    plugin: str
+    instance_class: str
+    resource_pools: list[str]
+    resources: list[RunResource]
+
+
+class Run(TypedDict):
+    id: int
+    sweep: str
+    build: str | None
+    phase: Phase
+    phase_version: int
+    reason: str
+    """While it is under way: what it waits for."""
+    counts: Counts
+    kind: Literal["grid", "race", "tune", "compare", "bisect", "external"]
+    executor: str | None
+    origin: str
+    parent: int | None
+    is_parent: bool
+    ranks: bool
+    """It has candidates to choose between."""
+    flaky: int
+    """Items that succeeded, but not at their first attempt."""
+    warnings: list[str]
+    answer: Comparison | Bisection | Tuning | None
+    created_at: str
+    updated_at: str
+    started_at: str | None
+    duration_s: float | None
+    output_uri: str | None
+    output_data: Any
+    error: RunError | None
+    metadata: RunMetadata | None
+    logs: list[Link]
+    custom_info: Json
+    event_version: int
+    key: NotRequired[str]
+    """Only an external run has this and the keys below."""
+    attempt: NotRequired[int]
+    task_type: NotRequired[str | None]
+    input_uri: NotRequired[str | None]
+
+
+class RunEvent(TypedDict):
+    sequence: int
+    phase: Phase
+    phase_version: int
+    occurred_at: str
+    reason: str
+    logs: NotRequired[list[Link]]
+    custom_info: NotRequired[Json]
+    event_version: NotRequired[int]
+    metadata: NotRequired[RunMetadata]
+    output_uri: NotRequired[str]
+    output_data: NotRequired[Any]
+    error: NotRequired[RunError]
+
+
+class Attempt(TypedDict):
+    number: int
+    outcome: Outcome | None
+    """Null while it is under way."""
+    exit_code: int | None
+    reason: str
+    external_id: str
+    host: str
+    logs: list[Link]
+    log_incomplete: bool
+    custom_info: Json
+    started_at: str | None
+    ended_at: str | None
+
+
+class Metric(TypedDict):
+    name: str
+    labels: dict[str, str]
+    value: float
+    unit: str
+    better: Better | None
+    primary: bool
+
+
+class Item(TypedDict):
+    index: int
+    params: Params
+    repetition: int
+    build: str | None
+    phase: Phase
+    reason: str
+    cached: bool
+    cached_from: int | None
+    """The run that did the work."""
+    output: Any
+    """The content of its `output.json`."""
+    attempts: list[Attempt]
+    metrics: list[Metric]
+
+
+class OutputFile(TypedDict):
+    index: int
+    name: str
+    size: int
+    sha256: str
+    executable: bool
+
+
+class PlanCounts(TypedDict):
+    total: int
+    cached: int
+    to_run: int
+
+
+class PlannedItem(TypedDict):
+    index: int
+    params: Params
+    repetition: int
+    cached: bool
+    reason: str
+    changed: list[str]
+    """The parts of its cache key that differ from the last result's."""
+
+
+class Plan(TypedDict):
+    sweep: str
+    build: str | None
+    executor: str
+    counts: PlanCounts
+    notes: list[str]
+    items: list[PlannedItem]
+
+
+class Reparsed(TypedDict):
+    run: int
+    parsed: int
+    invalid: int
+    changed: int
+    reason: str

@@ -1,0 +1,100 @@
+"""The public classes. Each call has its own connection, so threads may share them."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
+
+from sweepd import api
+from sweepd.client._submission import submission_body
+from sweepd.client._transport import Transport
+from sweepd.model.base.values import FINAL_PHASES, Phase, Value
+
+LONGEST_POLL_SECONDS = 30
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of `POST /api/v1/runs`."""
+
+    build: str | None
+    set: Mapping[str, Value]
+    only: Mapping[str, Sequence[Value]]
+    limit: int | None
+    executor: str | None
+    fresh: bool
+    seed: int | None
+    env: Mapping[str, str]
+    mode: Literal["run", "compare", "bisect"]
+    base: str | None
+    metric: str | None
+    merge_base: bool
+
+
+class Run:
+    """A run that `Client.run` started. It goes on when the program ends."""
+
+    def __init__(self, transport: Transport, record: api.Run) -> None:
+        self.id: int = record["id"]
+        self._transport, self._route = transport, f"/runs/{record['id']}"
+
+    def __repr__(self) -> str:
+        return f"<sweepd run {self.id}>"
+
+    @property
+    def phase(self) -> Phase:
+        """As it is now."""
+        return self.record()["phase"]
+
+    def record(self) -> api.Run:
+        """As it is now: its counts, reason, warnings, answer and so on."""
+        with self._transport.another() as transport:
+            return cast(api.Run, transport.get(self._route))
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Until it ends, in any phase. After `timeout` seconds, raises `TimeoutError`."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with self._transport.another() as transport:
+            while True:
+                seconds = max(0, min(LONGEST_POLL_SECONDS, deadline - time.monotonic()))
+                record = transport.wait_for_run(self.id, seconds, give_up_at=deadline)
+                if record["phase"] in FINAL_PHASES:
+                    return self
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"run {self.id} is still {record['phase']}")
+
+    def items(self, phase: Phase | None = None) -> Iterator[api.Item]:
+        """In index order, fetched a page at a time."""
+        with self._transport.another() as transport:
+            yield from transport.pages(f"{self._route}/items", phase=phase)
+
+    def results(self, limit: int | None = None) -> api.Results:
+        """Statistics of what has ended so far, for at most `limit` points."""
+        with self._transport.another() as transport:
+            return cast(api.Results, transport.get(f"{self._route}/results", limit=limit))
+
+    def cancel(self, *, force: bool = False, abandon: bool = False) -> Self:
+        """Ask it to stop; `wait` then waits until it has. The options are the command's flags."""
+        with self._transport.another() as transport:
+            transport.cancel_run(self.id, force=force, abandon=abandon)
+        return self
+
+
+class Client:
+    """Finds its daemon as a command does, and starts one if need be."""
+
+    def __init__(
+        self, *, config: str | os.PathLike[str] | None = None, url: str | None = None
+    ) -> None:
+        self._config = None if config is None else Path(config).absolute()
+        self._url = url or os.environ.get("SWEEPD_URL")
+
+    def run(
+        self, sweep: str | os.PathLike[str] | Mapping[str, Any], **options: Unpack[RunOptions]
+    ) -> Run:
+        """Start a file, a name from `sweeps_dir`, or a sweep's keys. It does not wait."""
+        body = submission_body(sweep, options, is_remote=bool(self._url))
+        with Transport(self._config, self._url, warnings.warn) as transport:
+            return Run(transport, transport.post("/runs", body))
