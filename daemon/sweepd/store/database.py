@@ -2,19 +2,23 @@
 
 import contextlib
 import json
-import os
+import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from sweepd.model.base.errors import Refused
+from sweepd.store import integrity
 
 Row: TypeAlias = sqlite3.Row
 Arguments: TypeAlias = Sequence[object] | Mapping[str, object]
 DatabaseError = sqlite3.Error
 
+log = logging.getLogger(__name__)
+
 FILE_NAME = "sweepd.db"
+CHECKPOINT_WAIT_SECONDS = 10
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -24,11 +28,16 @@ def marks(values: Sequence[object]) -> str:
     return ",".join("?" * len(values))
 
 
+def is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
 class Database:
     """One connection, for one thread at a time."""
 
-    def __init__(self, state_dir: Path, *, writable: bool) -> None:
-        self.path = state_dir / FILE_NAME
+    def __init__(self, state_dir: Path, *, writable: bool, name: str = FILE_NAME) -> None:
+        self.path, self._writable = state_dir / name, writable
         self.connection = sqlite3.connect(
             self.path, isolation_level=None, timeout=30, check_same_thread=False
         )
@@ -73,19 +82,66 @@ class Database:
             raise
 
     def close(self) -> None:
+        """The writer leaves everything in the one file, so that a copy of it is whole.
+
+        SQLite does so only for the last connection to close, and other threads keep theirs.
+        """
+        if self._writable and not _empty_log(self, CHECKPOINT_WAIT_SECONDS):
+            log.warning("%s is whole only with %s-wal: copy both", self.path, self.path.name)
         self.connection.close()
+
+
+def _empty_log(database: Database, seconds: float) -> bool:
+    """False if a reader is still in the middle of a query after that long, or the disk is full."""
+    try:
+        usual = database.value("PRAGMA busy_timeout")
+        database.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        is_blocked = database.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        database.execute(f"PRAGMA busy_timeout = {usual}")
+    except sqlite3.Error:
+        return False
+    return not is_blocked
 
 
 def open_for_writing(state_dir: Path) -> Database:
     """Create or upgrade the database. One from a newer release is left untouched."""
     path = state_dir / FILE_NAME
-    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     try:
+        if not path.exists():
+            integrity.check_unused(path)
+            _create(path)
+        is_whole = integrity.check_file(path)
         database = Database(state_dir, writable=True)
+        if not is_whole and database.value("PRAGMA quick_check(1)") != "ok":
+            raise integrity.refusal(path, "is cut short")
         _migrate(database)
-    except sqlite3.DatabaseError as error:
+    except (sqlite3.DatabaseError, OSError) as error:
         raise Refused(f"{path}: cannot open it: {error}; if damaged, restore a backup") from None
+    # A daemon must start on a full disk too, since `gc` needs one.
+    with contextlib.suppress(sqlite3.OperationalError, OSError):
+        _stamp(database)
     return database
+
+
+def _create(path: Path) -> None:
+    """Under another name, so that a crash leaves nothing that looks like a damaged database."""
+    new = path.with_suffix(".new")
+    for leftover in path.parent.glob(f"{new.name}*"):
+        leftover.unlink()
+    new.touch(0o600)
+    with contextlib.closing(Database(path.parent, writable=True, name=new.name)) as database:
+        _migrate(database)
+        if not _empty_log(database, 0):
+            raise Refused(f"{path}: cannot write it; make room on its disk")
+    new.replace(path)
+
+
+def _stamp(database: Database) -> None:
+    """The stamp follows the header, so that only an older copy is ever behind it."""
+    start = max(database.value("PRAGMA user_version"), integrity.latest_start(database.path)) + 1
+    database.execute(f"PRAGMA user_version = {start}")
+    if _empty_log(database, 0):
+        database.path.with_name(integrity.STAMP_NAME).write_text(f"{start}\n")
 
 
 def _migrate(database: Database) -> None:
