@@ -1,6 +1,13 @@
 import contextlib
+import http.server
+import json
 import shutil
 import sqlite3
+import subprocess
+import tarfile
+import threading
+
+import pytest
 
 from tests.support.daemon import wait_for
 from tests.support.service import Service
@@ -41,3 +48,84 @@ def test_a_backup_in_the_middle_of_a_run_is_consistent(service, tmp_path):
 def test_a_bad_target_is_refused(service):
     assert "state folder" in service.cli("backup", service.state / "sweepd.db", status=2).stderr
     assert "cannot write it" in service.cli("backup", "no/such/folder.db", status=2).stderr
+
+
+def test_a_backup_with_files_restores_into_any_storage(service, tmp_path):
+    run = service.run(CACHED + "\nmatrix.n = [1, 2]")
+    service.wait_for_uploads()
+    archive = tmp_path / "all.tar"
+    assert service.json("backup", "--files", archive)["files"] == 2
+    assert archive.stat().st_mode & 0o077 == 0
+    assert list((service.state / "tmp").iterdir()) == []
+
+    elsewhere = tmp_path / "elsewhere"
+    with Service(tmp_path / "restored", f'storage.path = "{elsewhere}"') as restored:
+        restored.state.mkdir()
+        subprocess.run(["tar", "-xf", archive, "-C", restored.state], check=True)
+        assert restored.start().runs() == [run]
+        restored.wait_for_uploads()
+        assert len(list(elsewhere.rglob("log"))) == 2
+        assert restored.item_log(run["id"], 1) == service.item_log(run["id"], 1)
+        assert restored.run(CACHED + "\nmatrix.n = [1, 2]")["counts"]["cached"] == 2
+
+    good = archive.read_bytes()
+    gone, changed = service.stored_files()
+    gone.unlink()
+    changed.write_bytes(changed.read_bytes()[::-1])
+    assert "gone or damaged: 2" in service.cli("backup", "--files", archive, status=1).stderr
+    assert archive.read_bytes() == good
+    with tarfile.open(tmp_path / "all.tar.incomplete") as rest:
+        assert rest.getnames() == ["sweepd.db", "backup.json"]
+
+
+def test_a_copy_made_after_a_stop_is_whole(service, tmp_path):
+    run = service.run(CACHED)
+    service.cli("stop")
+    with contextlib.closing(
+        sqlite3.connect(shutil.copy(service.state / "sweepd.db", tmp_path))
+    ) as db:
+        assert db.execute("SELECT id, phase FROM runs").fetchall() == [(run["id"], "succeeded")]
+
+
+@pytest.mark.parametrize("found_by", ["backup", "request"])
+def test_damage_is_reported_and_replaces_no_backup(service, tmp_path, found_by):
+    run = service.run(CACHED)["id"]
+    copy, path = tmp_path / "copy.db", service.state / "sweepd.db"
+    service.cli("backup", copy)
+    good = copy.read_bytes()
+    service.cli("stop")
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        [(page,)] = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'events'")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+
+    assert service.start().http.get("http://localhost/healthz").status_code == 200
+    if found_by == "backup":
+        assert "is damaged" in service.cli("backup", copy, status=2).stderr
+        assert copy.read_bytes() == good and list((service.state / "tmp").iterdir()) == []
+    else:
+        assert not service.http.get(f"/runs/{run}/events").is_success
+    health = service.http.get("http://localhost/healthz")
+    assert health.status_code == 503 and "damaged" in health.text
+
+
+def test_a_backup_cut_short_on_the_way_replaces_nothing(service, tmp_path):
+    class CuttingProxy(http.server.BaseHTTPRequestHandler):
+        """It gives no length, so the end of the connection passes for the end of the reply."""
+
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            reply = service.http.post("/backup", json=body)
+            self.send_response(200)
+            self.send_header("Repr-Digest", reply.headers.get("Repr-Digest", ""))
+            self.end_headers()
+            self.wfile.write(reply.content[:-4096])
+
+    copy = service.write("copy", "good")
+    with http.server.HTTPServer(("127.0.0.1", 0), CuttingProxy) as proxy:
+        url = f"http://127.0.0.1:{proxy.server_port}"
+        for flags in ([], ["--files"]):
+            threading.Thread(target=proxy.handle_request, daemon=True).start()
+            assert "cut short" in service.cli("backup", copy, "--url", url, *flags, status=5).stderr
+    assert copy.read_text() == "good"

@@ -1,6 +1,10 @@
 import contextlib
+import os
+import shutil
 import sqlite3
 
+from sweepd.store import old_runs
+from tests.support import commits
 from tests.support.daemon import wait_for
 
 # Item 0 has a large log, and item 1 a small one.
@@ -112,3 +116,125 @@ def test_an_item_whose_file_is_gone_or_cut_short_runs_again(service):
     items = service.items(service.run(text)["id"])
     assert [item["cached"] for item in items] == [False, False, True]
     assert service.run(text)["counts"]["cached"] == 3
+
+
+ALL_RUNS = {"max_run_age": 0, "keep_runs": 0}
+
+
+def query(service, sql):
+    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db, db:
+        return db.execute(sql).fetchall()
+
+
+def drop_runs(service, limits=ALL_RUNS):
+    """Once the ended runs are released and reported. Returns the ids that are left."""
+    due = "SELECT 1 FROM runs WHERE live AND ended UNION SELECT 1 FROM history_due"
+    wait_for(lambda: not query(service, f"{due} UNION SELECT 1 FROM summaries_due"))
+    planned = gc(service, limits | {"dry_run": True})
+    assert gc(service, limits)["dropped_runs"] == planned["dropped_runs"]
+    return [run["id"] for run in service.runs()]
+
+
+def tables_with_rows(service):
+    tables = query(service, "SELECT name FROM sqlite_master WHERE type = 'table'")
+    return {name for (name,) in tables if query(service, f"SELECT 1 FROM {name} LIMIT 1")}
+
+
+def test_a_dropped_run_leaves_only_its_history(service):
+    many = 'command = ["seq", "3000"]\ncache = true\nmatrix.n = { range = [1, 100] }'
+    service.run(many, "many")
+    for build in ("v1", "v2", "v2"):
+        last = service.run(CACHED, build=build)["id"]
+    history = service.get("/sweeps/sweep/history")
+    assert 'href="/runs/2"' in service.http.get("http://localhost/sweeps/sweep").text
+    query(service, "PRAGMA wal_checkpoint(PASSIVE)")
+    size = (service.state / "sweepd.db").stat().st_size
+
+    assert drop_runs(service, {"max_run_age": "1h", "keep_runs": 0}) == [1, 2, 3, last]
+    assert drop_runs(service) == []
+    assert {name for name in tables_with_rows(service) if not name.startswith("history_")} <= {
+        *("facts", "_sqlite_migrations", "sqlite_sequence"),
+        *("latest", "previous", "run_totals", "item_totals"),
+    }
+    assert service.stored_files() == []
+    assert (service.state / "sweepd.db").stat().st_size < size / 3
+    totals = service.series("sweepd_runs") + service.series("sweepd_items")
+    assert {value for _, value in totals} == {0}
+    assert service.get("/sweeps/sweep/history") == history
+    for page in ("/", "/sweeps/sweep"):
+        assert (
+            'href="/runs/'
+            not in service.http.get(f"http://localhost{page}").raise_for_status().text
+        )
+    assert "deleted by retention" in service.cli("show", last, status=2).stderr
+    again = service.run(CACHED, build="v2")
+    assert (again["id"], again["counts"]["cached"]) == (last + 1, 0)
+    assert service.value("sweepd_items", phase="succeeded") == 2
+
+
+def test_retention_knows_every_table_that_names_a_run(service):
+    sql = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'run'"
+    known = {*old_runs.REMAINS, *old_runs.OUTSTANDING, "cache", "history_values", "history_changes"}
+    assert {name for (name,) in query(service, sql)} == known
+
+
+def test_a_run_stays_while_another_needs_it_or_it_has_work_left(service):
+    lender, borrower = service.run(CACHED)["id"], service.run(CACHED)["id"]
+    keep_one = {"max_run_age": 0, "keep_runs": 1}
+    assert drop_runs(service, keep_one) == [lender, borrower] and has_files(service, borrower)
+    query(service, f"INSERT INTO loans VALUES ({borrower}, {lender})")  # as when they overlap
+    newest = service.run(FRESH)["id"]
+    assert drop_runs(service, keep_one) == [newest]
+
+    query(service, f"INSERT INTO batches VALUES ('unreleased', {newest}, 'local', '{{}}')")
+    event = {"sweep": "outside", "phase": "succeeded", "occurred_at": "2026-01-01T00:00:00Z"}
+    parent = service.post("/events", event | {"key": "parent"})["id"]
+    child = event | {"key": "child", "parent": parent}
+    child_id = service.post("/events", child | {"phase": "running"})["id"]
+    assert drop_runs(service) == [newest, parent, child_id]
+    service.post("/events", child)
+    query(service, "DELETE FROM batches")
+    assert drop_runs(service) == []
+
+
+def test_what_an_interrupted_round_left_goes_in_the_next(service):
+    service.run(FRESH)
+    drop_runs(service, {})
+    query(service, "DELETE FROM runs")
+    gc(service, {})
+    assert service.stored_files() == [] and not tables_with_rows(service) & {*old_runs.REMAINS}
+
+
+def test_a_mirror_is_compacted_with_no_commit_lost_and_goes_after_its_last_run(service):
+    repo = commits.Commits(service.folder)
+    first, lost = repo.add(1, "broken")
+    failed = service.run(commits.SWEEP)["id"]
+    repo.git("reset", "--hard", first)
+    repo.add(2)
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "--quiet", "--prune=now")
+    held = commits.SWEEP.replace(
+        "script = '",
+        f"script = 'until [ -e {service.folder}/go ]; do sleep 0.05; done; git fsck && ",
+    )
+    live = service.submit(held)
+    wait_for(lambda: service.get(f"/runs/{live}")["counts"]["running"])
+    [mirror] = (service.state / "sources").iterdir()
+
+    assert gc(service, {})["compacted_mirrors"] == 1
+    assert list(mirror.glob("objects/??/*")) == []
+    service.write("go", "")
+    assert service.wait(live)["phase"] == "succeeded"
+    retried = service.wait(service.post(f"/runs/{failed}/retry")["id"])
+    assert retried["build"] == lost and "setup" in retried["reason"]
+
+    os.utime(mirror / "FETCH_HEAD", (1e9, 1e9))
+    assert drop_runs(service, {"max_run_age": 0, "keep_runs": 1}) and mirror.exists()
+    assert drop_runs(service) == [] and not mirror.exists()
+
+
+def test_a_retry_fetches_a_mirror_that_is_gone(service):
+    commits.Commits(service.folder).add("broken")
+    run = service.run(commits.SWEEP)["id"]
+    shutil.rmtree(service.state / "sources")
+    assert "setup" in service.wait(service.post(f"/runs/{run}/retry")["id"])["reason"]

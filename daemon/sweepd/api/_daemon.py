@@ -59,6 +59,7 @@ class WatchedSweep(TypedDict):
 class RetentionLimits(TypedDict):
     max_age: float | None
     max_size: int | None
+    max_run_age: float | None
     keep_runs: int
 
 
@@ -69,4 +70,7 @@ class Collected(TypedDict):
     bytes: int
     kept_bytes: int
     spared_runs: int
+    dropped_runs: int
+    compacted_mirrors: int
+    dropped_mirrors: int
     limits: RetentionLimits

@@ -74,6 +74,8 @@ class Engine:
         """Why nothing new may start, if so."""
         self.config_error = ""
         """Why the latest reload was refused, if it was."""
+        self.problems: dict[str, str] = {}
+        """What an operator must see to, by topic. Any thread may add one."""
         self.passes = 0
         self._good_pass_at = time.monotonic()
         self.woken_batches: deque[tuple[str, str | None]] = deque()

@@ -78,6 +78,15 @@ def kept_files(db: Database, run: int, limit: int) -> list[tuple[int, str | None
 def mark_deleted(db: Database, row_ids: Sequence[int]) -> None:
     """The rows stay, so that a reader is told what became of the file."""
     db.many("UPDATE files SET key = NULL, data = NULL WHERE rowid = ?", [(n,) for n in row_ids])
+    give_back_pages(db)
+
+
+def give_back_pages(db: Database) -> None:
     # The driver stops at each page that is given back.
     for _ in range(db.value("PRAGMA freelist_count") if db.value("PRAGMA auto_vacuum") else 0):
         db.execute("PRAGMA incremental_vacuum(1)").close()
+
+
+def shrink_file(db: Database) -> None:
+    """Pages that were given back leave the file at a checkpoint. This one waits for no one."""
+    db.value("PRAGMA wal_checkpoint(PASSIVE)")

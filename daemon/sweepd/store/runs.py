@@ -86,8 +86,14 @@ _SELECT = (
 
 def get(db: Database, run: int) -> Row:
     if not 0 < run <= MOST_ID or not (row := db.one(f"{_SELECT} WHERE id = ?", (run,))):
+        if 0 < run <= (db.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0):
+            raise NotFound(f"run {run} was deleted by retention (max_run_age)")
         raise NotFound(f"there is no run {run}; `sweepd list` shows them")
     return row
+
+
+def exists(db: Database, run: int) -> bool:
+    return db.one("SELECT 1 FROM runs WHERE id = ?", (run,)) is not None
 
 
 def newest(

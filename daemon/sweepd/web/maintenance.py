@@ -1,30 +1,34 @@
 """Routes for operators: watched sweeps, retention and backup."""
 
-import os
-from collections.abc import Iterator
-from typing import BinaryIO
+import base64
+import hashlib
 
 from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
-from sweepd.engine.services.blobs import CHUNK_BYTES
-from sweepd.engine.upkeep.backup import open_backup
+from sweepd.engine.upkeep.backup import Backup
 from sweepd.engine.upkeep.retention import collect_garbage
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Armed, Triggers
 from sweepd.model.base.errors import Conflict
+from sweepd.model.base.tables import Table
 from sweepd.model.base.values import Json
-from sweepd.model.config.retention import FileLimits
+from sweepd.model.config.retention import RetentionLimits
 from sweepd.web.endpoints import API, Call, Endpoint
 
 SQLITE = "application/vnd.sqlite3"
 
 
-class Collection(FileLimits):
+class Collection(RetentionLimits):
     """A limit that is left out is the config's."""
 
     dry_run: bool = False
     """Only count what would be deleted."""
+
+
+class BackupRequest(Table):
+    files: bool = False
+    """Include the logs and outputs that are in storage."""
 
 
 def list_sweeps(call: Call) -> list[Json]:
@@ -56,31 +60,33 @@ def _trigger_view(armed: Armed) -> Json:
 
 
 def gc(call: Call) -> Json:
-    """Delete the logs and outputs that are beyond the limits. Records and measurements stay."""
+    """Delete the files and runs that are beyond the limits, and compact mirrors. History stays."""
     asked = call.body(Collection)
     given = asked.model_dump(exclude_unset=True, exclude={"dry_run"})
     limits = call.services.settings.config.retention.model_copy(update=given)
     return collect_garbage(call.engine, limits, dry_run=asked.dry_run) | {
-        "limits": limits.model_dump(include={*FileLimits.model_fields})
+        "limits": limits.model_dump(include={*RetentionLimits.model_fields})
     }
 
 
 def backup(call: Call) -> Response:
-    """A consistent copy of the database."""
-    file = open_backup(call.engine)
-    length = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
-    return StreamingResponse(_drained(file), headers=length, media_type=SQLITE)
-
-
-def _drained(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while chunk := file.read(CHUNK_BYTES):
-            yield chunk
+    """A consistent copy of the database, checked first; with `files`, a tar archive."""
+    asked = call.body(BackupRequest)
+    made = Backup(call.engine)
+    if asked.files:
+        return StreamingResponse(made.archive(), media_type="application/x-tar")
+    with made.copy.open("rb") as file:
+        digest = base64.b64encode(hashlib.file_digest(file, "sha256").digest()).decode()
+    headers = {
+        "Content-Length": str(made.copy.stat().st_size),
+        "Repr-Digest": f"sha-256=:{digest}:",
+    }
+    return StreamingResponse(made.database(), headers=headers, media_type=SQLITE)
 
 
 ENDPOINTS = [
     Endpoint("GET", f"{API}/sweeps", list_sweeps, reply=list[api.WatchedSweep]),
     Endpoint("POST", f"{API}/gc", gc, body=Collection, reply=api.Collected),
     # A POST, because the copy holds the key behind progress tokens: reading rights must not do.
-    Endpoint("POST", f"{API}/backup", backup, media_type=SQLITE),
+    Endpoint("POST", f"{API}/backup", backup, body=BackupRequest, media_type=SQLITE),
 ]

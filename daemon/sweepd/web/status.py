@@ -17,6 +17,8 @@ def health(call: Call) -> Json:
     """200 while the engine's passes succeed, and 503 when they have not for a minute."""
     if call.engine.seconds_since_good_pass() > STALL_SECONDS:
         raise TryLater("the engine has not finished a pass for a minute; see the daemon's log")
+    if problems := call.engine.problems.copy():
+        raise TryLater("; ".join(problems.values()))
     return {"status": "ok"}
 
 

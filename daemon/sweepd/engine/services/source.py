@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import threading
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +15,7 @@ from sweepd.model.sweep.keys import Source
 
 GIT_TIMEOUT_SECONDS = 900
 _THEIR_HEAD = "refs/source/HEAD"
+_USE_NOTE = "FETCH_HEAD"  # git writes it at every fetch
 _REFS = [f"+refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags", "remotes")]
 _fetching: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
@@ -22,18 +24,84 @@ def _without_passwords(text: str) -> str:
     return re.sub(r"(?<=://)[^/@\s]+@", "***@", text)
 
 
+def _git(mirror: Path, *arguments: str) -> str:
+    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set when a git hook starts us
+    environment = {name: value for name, value in os.environ.items() if name not in local}
+    try:
+        done = subprocess.run(
+            # Checkouts borrow the mirror's objects, so none may ever be collected.
+            ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments],
+            cwd=mirror,
+            # In a mirror that is half made, git must not find a repository further up.
+            env=environment
+            | {"GIT_TERMINAL_PROMPT": "0", "GIT_CEILING_DIRECTORIES": str(mirror.parent)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=GIT_TIMEOUT_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise TryLater(f"source: git {arguments[0]} timed out") from None
+    except FileNotFoundError:
+        raise Refused("source: cannot run git on the daemon's host; install it") from None
+    if done.returncode:
+        complaint = _without_passwords(done.stderr.strip().partition("\n")[0])
+        raise Refused(f"source: git {arguments[0]} failed: {complaint}")
+    return done.stdout.strip()
+
+
+def mirrors(state_dir: Path) -> list[Path]:
+    return sorted(path for path in state_dir.glob("sources/*") if path.is_dir())
+
+
+def last_used(mirror: Path) -> float:
+    """When it was last fetched into or checked out."""
+    note = mirror / _USE_NOTE
+    return (note if note.exists() else mirror).stat().st_mtime
+
+
+def compact(mirror: Path) -> bool:
+    """Pack what fetches left loose. True if that left fewer files.
+
+    Every object stays, reachable or not: a checkout may borrow it, and `retry` may ask for a
+    commit that its branch has lost. Large packs are left alone, so the cost follows what is new.
+    """
+
+    def count_files() -> int:
+        return sum(1 for pattern in ("??/*", "pack/*.pack") for _ in objects.glob(pattern))
+
+    objects = mirror / "objects"
+    if (before := count_files()) <= 1:
+        return False
+    _git(mirror, "repack", "--quiet", "-d", "--geometric=2")
+    with _fetching[mirror]:
+        _git(mirror, "pack-refs", "--all")
+    return count_files() < before
+
+
+def drop(mirror: Path, unused_since: float, scratch: Path) -> bool:
+    """False if it has been used since. It leaves in one step, so no one finds half a mirror."""
+    with tempfile.TemporaryDirectory(dir=scratch) as trash, _fetching[mirror]:
+        if last_used(mirror) >= unused_since:
+            return False
+        shutil.move(mirror, trash)
+    return True
+
+
 class Repository:
     def __init__(self, source: Source, folder: Path, state_dir: Path) -> None:
         is_address = re.match(r"[^/]+:", source.git)
         self._url = source.git if is_address else str(folder / Path(source.git).expanduser())
         self._branch = source.branch or "HEAD"
-        self._mirror = state_dir / "sources" / hashlib.sha256(self._url.encode()).hexdigest()[:16]
+        self.mirror = state_dir / "sources" / hashlib.sha256(self._url.encode()).hexdigest()[:16]
 
     def fetch(self) -> None:
-        with _fetching[self._mirror]:
-            if not (self._mirror / "HEAD").exists():
-                self._mirror.parent.mkdir(mode=0o700, exist_ok=True)
-                self._mirror.mkdir(exist_ok=True)
+        with _fetching[self.mirror]:
+            if not (self.mirror / "HEAD").exists():
+                self.mirror.parent.mkdir(mode=0o700, exist_ok=True)
+                self.mirror.mkdir(exist_ok=True)
                 self._git("init", "--quiet", "--bare")
             self._git("fetch", "--quiet", "--prune", "--", self._url, *_REFS)
             try:
@@ -48,13 +116,15 @@ class Repository:
         if commit := self._commit(re.sub(r"^HEAD(?=$|[~^])", _THEIR_HEAD, name)):
             return commit
         if re.fullmatch(r"\w[\w./-]*", name):  # a pull request's ref, or a commit on no branch
-            with _fetching[self._mirror]:
+            with _fetching[self.mirror]:
                 if self._succeeds("fetch", "--quiet", "--", self._url, name):
                     return self._git("rev-parse", "FETCH_HEAD^{commit}")
         raise Refused(f"source: {_without_passwords(self._url)} has no commit {name!r}")
 
     def _commit(self, revision: str) -> str | None:
         try:
+            if not self.mirror.exists():  # retention dropped it, or the state is from a backup
+                self.fetch()
             return self._git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         except Refused:
             return None
@@ -71,6 +141,8 @@ class Repository:
         return self._git("merge-base", one, other)
 
     def check_out(self, commit: str, target: Path) -> None:
+        self.resolve(commit)  # which fetches it, if the mirror is new
+        (self.mirror / _USE_NOTE).touch()
         shutil.rmtree(target, ignore_errors=True)
         target.parent.mkdir(parents=True, exist_ok=True)
         self._git("clone", "--quiet", "--shared", "--no-checkout", "--", ".", str(target))
@@ -84,26 +156,4 @@ class Repository:
         return True
 
     def _git(self, *arguments: str) -> str:
-        local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set when a git hook starts us
-        environment = {name: value for name, value in os.environ.items() if name not in local}
-        try:
-            done = subprocess.run(
-                # Checkouts borrow the mirror's objects, so none may ever be collected.
-                ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments],
-                cwd=self._mirror,
-                env=environment | {"GIT_TERMINAL_PROMPT": "0"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=GIT_TIMEOUT_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise TryLater(f"source: git {arguments[0]} timed out") from None
-        except FileNotFoundError:
-            raise Refused("source: cannot run git on the daemon's host; install it") from None
-        if done.returncode:
-            complaint = _without_passwords(done.stderr.strip().partition("\n")[0])
-            raise Refused(f"source: git {arguments[0]} failed: {complaint}")
-        return done.stdout.strip()
+        return _git(self.mirror, *arguments)

@@ -1,20 +1,22 @@
-"""Deletes the logs and outputs of old runs. Records and measurements stay.
+"""Applies `[retention]`: old runs lose their files, and older ones go altogether. History stays.
 
-Cache entries go first, then the content, then the rows' claim to it. So a crash at any point
+Cache entries go first, then the content, then the rows that name it. So a crash at any point
 leaves no entry dangling and no content forgotten, and the next round finishes the work.
+Each step inside a pass is small, so that runs are not held up.
 """
 
 import functools
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection
 
 from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.runs import expansion
+from sweepd.engine.upkeep.mirrors import tidy_mirrors
 from sweepd.model.base.values import Json
 from sweepd.model.config.retention import Retention
-from sweepd.store import retention
+from sweepd.store import old_runs, retention
 from sweepd.store.retention import Holding
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,7 @@ KEY = "retention"
 INTERVAL_SECONDS = 3600
 INTERVAL_WHILE_PAUSED_SECONDS = 60
 FILES_AT_ONCE = 500
+ROWS_AT_ONCE = 2000
 
 _one_at_a_time = threading.Lock()
 
@@ -30,55 +33,121 @@ _one_at_a_time = threading.Lock()
 def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False) -> Json:
     """Blocks, so not inside a pass."""
     with _one_at_a_time:
-        holdings = retention.holdings(engine.services.reader())
-        size, oldest = sum(holding.size for holding in holdings), _oldest_allowed(policy)
-        deleted = {"runs": 0, "files": 0, "bytes": 0, "spared_runs": 0}
-        for holding in holdings:
-            too_large = policy.max_size is not None and size - deleted["bytes"] > policy.max_size
+        db, now = engine.services.reader(), time.time()
+        holdings = retention.holdings(db)
+        oldest_run = 0 if policy.max_run_age is None else now - policy.max_run_age
+        dropped, spared = _drop_runs(engine, oldest_run, policy.keep_runs, dry_run)
+        if not dry_run:
+            _delete_remains(engine)
+
+        emptied = [holding for holding in holdings if holding.run in dropped]
+        others = [holding for holding in holdings if holding.run not in dropped]
+        size = sum(holding.size for holding in others)
+        oldest = 0 if policy.max_age is None else now - policy.max_age
+        for holding in others:
+            too_large = policy.max_size is not None and size > policy.max_size
             if not too_large and holding.last_used >= oldest:
                 break
-            is_recent = holding.recency <= policy.keep_runs
-            is_spared = is_recent or retention.is_in_use(engine.services.reader(), holding)
+            is_spared = holding.recency <= policy.keep_runs or retention.is_in_use(db, holding)
             if is_spared or not (dry_run or _delete(engine, holding)):
-                deleted["spared_runs"] += 1
+                spared.add(holding.run)
             else:
-                deleted["runs"] += 1
-                deleted["files"] += holding.files
-                deleted["bytes"] += holding.size
-        return deleted | {"kept_bytes": size - deleted["bytes"], "dry_run": dry_run}
+                emptied.append(holding)
+                size -= holding.size
+        if not dry_run:
+            retention.shrink_file(db)
+
+        compacted_mirrors, dropped_mirrors = tidy_mirrors(
+            engine.services, oldest_run, dropped, dry_run=dry_run, has_room=not engine.paused
+        )
+        return {
+            "runs": len(emptied),
+            "files": sum(holding.files for holding in emptied),
+            "bytes": sum(holding.size for holding in emptied),
+            "spared_runs": len(spared),
+            "kept_bytes": size,
+            "dropped_runs": len(dropped),
+            "compacted_mirrors": compacted_mirrors,
+            "dropped_mirrors": dropped_mirrors,
+            "dry_run": dry_run,
+        }
 
 
-def _oldest_allowed(policy: Retention) -> float:
-    return 0 if policy.max_age is None else time.time() - policy.max_age
+def _drop_runs(
+    engine: Engine, oldest: float, keep_runs: int, dry_run: bool
+) -> tuple[set[int], set[int]]:
+    """The runs that were dropped, and those as old that were spared."""
+    db = engine.services.reader()
+    old = old_runs.ended_before(db, oldest)
+    allowed = {run.id for run in old if run.recency > keep_runs}
+    dropped: set[int] = set()
+    for run in old:
+        if run.id not in allowed or run.id in dropped or run.parent is not None:
+            continue
+        group = old_runs.droppable_group(db, run.id, allowed)
+        step = functools.partial(_drop_group, engine, run.id, allowed)
+        while group and not dry_run:
+            group, is_dropped = engine.call(step)
+            if is_dropped:
+                break
+        dropped.update(group)
+    return dropped, {run.id for run in old} - dropped
+
+
+def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, str], bool]:
+    """Inside a pass. The group, which is empty if it must stay, and whether it has now gone."""
+    group = old_runs.droppable_group(engine.db, run, allowed)
+    is_retried = any(live.definition.retry_of in group for live in engine.runs.values())
+    if not group or is_retried or _is_asking_the_cache(engine, set(group.values())):
+        return {}, False
+    if old_runs.delete_cache_entries(engine.db, group, ROWS_AT_ONCE):
+        return group, False
+    old_runs.drop(engine.db, group)
+    return group, True
+
+
+def _delete_remains(engine: Engine) -> None:
+    """Of runs that were dropped, in this round or in one that was cut short."""
+    db = engine.services.reader()
+    if not (dropped := old_runs.with_remains(db)):
+        return
+    for rows in old_runs.unused_shared_rows(db, ROWS_AT_ONCE):
+        engine.call(functools.partial(old_runs.delete_shared_rows, engine.db, rows))
+    for run in dropped:
+        _delete_files(engine, run)
+        while engine.call(functools.partial(old_runs.delete_remains, engine.db, run, ROWS_AT_ONCE)):
+            pass
 
 
 def _delete(engine: Engine, holding: Holding) -> bool:
     if not engine.call(lambda: _withdraw_from_cache(engine, holding)):
         return False
-    for files in _kept_files(engine, holding.run):
+    _delete_files(engine, holding.run)
+    return True
+
+
+def _delete_files(engine: Engine, run: int) -> None:
+    while files := retention.kept_files(engine.services.reader(), run, FILES_AT_ONCE):
         for _, key in files:
             if key:
                 engine.services.blobs.storage.delete(key)
         engine.call(functools.partial(retention.mark_deleted, engine.db, [row for row, _ in files]))
-    return True
-
-
-def _kept_files(engine: Engine, run: int) -> Iterator[Sequence[tuple[int, str | None]]]:
-    while files := retention.kept_files(engine.services.reader(), run, FILES_AT_ONCE):
-        yield files
 
 
 def _withdraw_from_cache(engine: Engine, holding: Holding) -> bool:
-    # A lookup on a worker may hold an entry of this run, and not have recorded its loan yet.
-    is_looking = any(
-        expansion.is_asking_the_cache(engine, run)
-        for run in engine.runs.values()
-        if run.definition.file.name == holding.sweep
-    )
-    if is_looking or retention.is_in_use(engine.db, holding):
+    if _is_asking_the_cache(engine, {holding.sweep}) or retention.is_in_use(engine.db, holding):
         return False
     retention.drop_cache_entries(engine.db, holding.run)
     return True
+
+
+def _is_asking_the_cache(engine: Engine, sweeps: Collection[str]) -> bool:
+    """A lookup on a worker may hold an old run's entry, and not have recorded its loan yet."""
+    return any(
+        expansion.is_asking_the_cache(engine, run)
+        for run in engine.runs.values()
+        if run.definition.file.name in sweeps
+    )
 
 
 class Retainer(Duty):
@@ -102,3 +171,7 @@ class Retainer(Duty):
         self._last = time.monotonic()
         if deleted["runs"]:
             log.info("retention deleted %(files)d files of %(runs)d runs", deleted)
+        if deleted["dropped_runs"] or deleted["dropped_mirrors"]:
+            log.info(
+                "retention dropped %(dropped_runs)d runs, %(dropped_mirrors)d mirrors", deleted
+            )

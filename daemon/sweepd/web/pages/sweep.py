@@ -11,7 +11,8 @@ from sweepd.engine.history.views import change_text, change_view
 from sweepd.model.base.errors import NotFound, suggestion
 from sweepd.model.base.values import Json, label
 from sweepd.model.history.series import Found, Point, Series
-from sweepd.store import history
+from sweepd.store import history, runs
+from sweepd.store.database import Database
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.overview import run_listing, sweep_states
 from sweepd.web.pages.plots import Chart, Flag, Mark, metric_caption, order_axis, value_axis
@@ -52,25 +53,36 @@ def sweep_page(call: Call) -> Response:
         query={"metric": metric, "builds": builds},
         build_choices=(BUILDS // 4, BUILDS, MOST_BUILDS),
         charts=[
-            (every[n], _chart(every[n], points[n], [c for c in changes if c.series_id == n]))
+            (every[n], _chart(db, every[n], points[n], [c for c in changes if c.series_id == n]))
             for n in shown
             if points[n]
         ],
         paging={"skip": skip, "size": SERIES_SHOWN, "total": len(wanted)},
-        changes=[_change(found, points[found.series_id]) for found in listed],
+        changes=[_change(db, found, points[found.series_id]) for found in listed],
         hidden_changes=len(changes) - len(listed),
         listing=run_listing(call, name),
     )
 
 
-def _change(found: Found, points: Sequence[Point]) -> Json:
+def _stored(db: Database, numbers: Sequence[int | None]) -> list[int]:
+    """History outlives its runs, and only those that are left get a link."""
+    return [run for run in numbers if run and runs.exists(db, run)]
+
+
+def _change(db: Database, found: Found, points: Sequence[Point]) -> Json:
     measured_by = next((point.runs for point in points if point.build == found.change.build), [])
     subject = f"{found.series.metric} {label({**found.series.settings, **found.series.params})}"
-    return change_view(found) | {"measured_by": measured_by[-3:], "subject": subject.strip()}
+    return change_view(found) | {
+        "measured_by": _stored(db, measured_by[-3:]),
+        "checked_by": _stored(db, [found.change.run]),
+        "subject": subject.strip(),
+    }
 
 
-def _chart(series: Series, points: Sequence[Point], changes: Sequence[Found]) -> Chart:
-    marks = [_mark(place, point, series.unit) for place, point in enumerate(points)]
+def _chart(
+    db: Database, series: Series, points: Sequence[Point], changes: Sequence[Found]
+) -> Chart:
+    marks = [_mark(db, place, point, series.unit) for place, point in enumerate(points)]
     by_build = {point.build: mark for point, mark in zip(points, marks, strict=True)}
     return Chart(
         x=order_axis([phrases.short(point.build) for point in points]),
@@ -79,23 +91,25 @@ def _chart(series: Series, points: Sequence[Point], changes: Sequence[Found]) ->
         y_title=metric_caption(series.metric, series.better),
         marks=marks,
         line=[(mark.x, mark.y) for mark in marks if mark.y is not None],
-        flags=[_flag(c, by_build[c.change.build]) for c in changes if c.change.build in by_build],
+        flags=[
+            _flag(db, c, by_build[c.change.build]) for c in changes if c.change.build in by_build
+        ],
     )
 
 
-def _mark(place: int, point: Point, unit: str) -> Mark:
+def _mark(db: Database, place: int, point: Point, unit: str) -> Mark:
     summary = summarise(point.values)
     tip = f"{point.build}: {phrases.quantity(summary['median'], unit)}"
     if summary["low"] is not None:
         tip += f" ({phrases.interval(summary, unit)}, {summary['samples']} samples)"
-    path = f"/runs/{point.runs[-1]}" if point.runs else None
+    path = f"/runs/{point.runs[-1]}" if _stored(db, point.runs[-1:]) else None
     return Mark(place, summary["median"], tip, summary["low"], summary["high"], path=path)
 
 
-def _flag(found: Found, mark: Mark) -> Flag:
+def _flag(db: Database, found: Found, mark: Mark) -> Flag:
     change = found.change
     size = change_view(found)["change"]
     text = found.verdict if size is None else f"{phrases.percent(size)} {found.verdict}"
     is_settled = change.accepted or change.confirmed is False
-    path = f"/runs/{change.run}" if change.run else mark.path
+    path = f"/runs/{change.run}" if _stored(db, [change.run]) else mark.path
     return Flag(mark.x, text, "settled" if is_settled else found.verdict, change_text(found), path)

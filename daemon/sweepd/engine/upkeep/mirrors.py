@@ -1,0 +1,61 @@
+"""Keeps the mirrors of `[source]` repositories compact, and drops those that nothing uses."""
+
+import logging
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from sweepd.engine.services import source
+from sweepd.engine.services.context import Services
+from sweepd.model.base.errors import SweepdError
+from sweepd.store import old_runs, runs
+
+log = logging.getLogger(__name__)
+
+# A submission uses its mirror before there is a run to show for it.
+GRACE_SECONDS = 3600
+
+
+def tidy_mirrors(
+    services: Services,
+    oldest: float,
+    dropped_runs: Collection[int],
+    *,
+    dry_run: bool,
+    has_room: bool,
+) -> tuple[int, int]:
+    """How many were compacted, and how many dropped for having had no use since `oldest`."""
+    oldest = min(oldest, time.time() - GRACE_SECONDS)
+    mirrors = source.mirrors(services.state_dir)
+    idle = {mirror for mirror in mirrors if source.last_used(mirror) < oldest}
+    unused = _without_runs(services, idle, dropped_runs)
+    if dry_run:
+        return 0, len(unused)
+    compacted = dropped = 0
+    for mirror in mirrors:
+        try:
+            if mirror in unused:
+                dropped += source.drop(mirror, oldest, services.blobs.scratch)
+            elif has_room:
+                compacted += source.compact(mirror)
+        except (SweepdError, OSError) as error:
+            log.warning("the mirror %s was left as it is: %s", mirror, error)
+    return compacted, dropped
+
+
+def _without_runs(services: Services, mirrors: set[Path], dropped: Collection[int]) -> set[Path]:
+    """A stored run may be retried, and only its mirror may still have its commit."""
+    db, unused = services.reader(), set(mirrors)
+    for run in old_runs.with_builds(db) if unused else ():
+        if run in dropped:
+            continue
+        try:
+            definition = runs.definition(db, run)
+        except (SweepdError, ValueError) as error:
+            log.warning("no mirror is dropped, since run %d may use any: %s", run, error)
+            return set()
+        if origin := definition.sweep.source:
+            unused.discard(source.Repository(origin, definition.folder, services.state_dir).mirror)
+            if not unused:
+                break
+    return unused
