@@ -27,16 +27,19 @@ def short(build: str) -> str:
     return build[:12] if re.fullmatch(r"[0-9a-f]{40,64}", build) else build
 
 
-def standing(candidate: Json, workload: Json) -> str:
-    # Ties are told by rank and label, because as parameters 1 and true would compare equal.
+def tied_labels(workload: Json) -> set[str]:
+    # Ties are told by label, because as parameters 1 and true would compare equal.
+    return set(map(label, workload["tied"]))
+
+
+def standing(candidate: Json, tied: set[str]) -> str:
     if candidate["rank"] == 1:
         return "best"
-    is_tied = candidate["rank"] and label(candidate["params"]) in map(label, workload["tied"])
-    return "tied" if is_tied else ""
+    return "tied" if candidate["rank"] and label(candidate["params"]) in tied else ""
 
 
-def remarks(candidate: Json, workload: Json) -> list[str]:
-    said = [standing(candidate, workload) if candidate["params"] else ""]
+def remarks(candidate: Json, tied: set[str]) -> list[str]:
+    said = [standing(candidate, tied) if candidate["params"] else ""]
     said += ["baseline" if candidate.get("baseline") else ""]
     said += [f"violates {name}" for name in candidate.get("violates", ())]
     said += [f"{candidate[kind]} {kind}" for kind in ("failed", "unfinished") if candidate[kind]]

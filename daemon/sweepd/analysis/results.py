@@ -1,6 +1,8 @@
 """A run's results: statistics for every candidate, and the best of each workload with its ties."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from sweepd.analysis.objective import Goal, MetricKey, metric_title
 from sweepd.analysis.ranking import on_log_scale, steady_means, tied_with
@@ -23,88 +25,116 @@ from sweepd.model.metrics.rules import Selector
 from sweepd.model.run.sample import Sample
 from sweepd.model.sweep.search import Bounds, Tune
 
-__all__ = ["MAX_POINTS", "build_results"]
+__all__ = ["MAX_POINTS", "Results", "build_results"]
 
 _BUILD_ROLES = (BASE, HEAD, PROBE)
 
 
-def build_results(
-    samples: Iterable[Sample],
-    *,
-    workload_names: Collection[str],
-    objective: str | None,
-    declared: Sequence[str],
-    needs_objective: bool,
-    tune: Tune | None = None,
-    max_points: int = MAX_POINTS,
-) -> Json:
-    """Recompute everything from `samples`. `tune` brings the constraints and the baseline."""
-    tallies = Tallies(samples, workload_names, Goal(objective, declared), max_points)
-    named = [Selector.parse(name).name for name in (tune.constraints if tune else ())] + [*declared]
-    workloads, kinds = [], {}
-    for workload in tallies:
-        builds_differ = any(role in _BUILD_ROLES for _, _, role in workload.tallies)
-        if example := tallies.find_objective(
-            workload, needed=needs_objective and not builds_differ
-        ):
-            kinds[example.name, example.unit] = example
-        workloads.append(_describe(workload, tallies.seen, example, tune))
-        if named:
-            _put_first(named, workloads[-1])
-    alike = next(iter(kinds.values())) if len(kinds) == 1 else None
-    return {
-        "objective": objective or (alike.name if alike else None),
-        "unit": alike.unit if alike else None,
-        "better": alike.better if alike else None,
-        "workloads": workloads,
-        "omitted_items": tallies.omitted,
-    }
+class Results:
+    """Recomputes everything from `samples`, once. `tune` brings the constraints and the baseline.
 
+    If the samples are `in_order`, point by point, only one workload is in memory at a time.
+    """
 
-def _put_first(names: Sequence[str], workload: Json) -> None:
-    """A table has room for few metrics, and those that the sweep names matter most."""
-    for candidate in workload["candidates"]:
-        candidate["metrics"].sort(key=lambda each: each["name"] not in names)
+    def __init__(
+        self,
+        samples: Iterable[Sample],
+        *,
+        workload_names: Collection[str],
+        objective: str | None,
+        declared: Sequence[str],
+        needs_objective: bool,
+        tune: Tune | None = None,
+        max_points: int | None = MAX_POINTS,
+        in_order: bool = False,
+    ) -> None:
+        goal = Goal(objective, declared)
+        self._tallies = Tallies(() if in_order else samples, workload_names, goal, max_points)
+        self._workloads = self._tallies.one_by_one(samples) if in_order else iter(self._tallies)
+        self._objective, self._needs_objective, self._tune = objective, needs_objective, tune
+        constrained = (Selector.parse(name).name for name in (tune.constraints if tune else ()))
+        self._named = {*constrained, *declared}
+        self._kinds: dict[tuple[str, str], Metric] = {}
 
+    def workloads(self) -> Iterator[Json]:
+        """Each one's `candidates` are described only as they are read."""
+        for workload in self._workloads:
+            builds_differ = any(role in _BUILD_ROLES for _, _, role in workload.tallies)
+            needed = self._needs_objective and not builds_differ
+            if example := self._tallies.find_objective(workload, needed=needed):
+                self._kinds[example.name, example.unit] = example
+            yield self._describe(workload, example)
 
-def _describe(
-    workload: Workload,
-    seen: Mapping[MetricKey, Metric],
-    objective: Metric | None,
-    tune: Tune | None,
-) -> Json:
-    constraints = tune.constraints if tune else {}
-    metrics = workload.metrics(seen) if tune else []
-    # A trial was picked for looking good, so its own figure flatters it and never ranks.
-    tallies = [tally for tally in workload.tallies.values() if tally.role != TRIAL]
-    entries = [_candidate(tally, seen) for tally in tallies]
-    if tune:
-        baseline = tune.baseline_point()
-        for tally, entry in zip(tallies, entries, strict=True):
-            entry["violates"] = broken_constraints(tally, constraints, metrics)
-            entry["baseline"] = tally.params == baseline
-    described: Json = {
-        "params": workload.params,
-        "objective": metric_title(objective) if objective else None,
-        "best": None,
-        "tied": [],
-        "candidates": entries,
-    }
-    if objective and workload.is_whole:
+    def outline(self, workloads: object) -> Json:
+        """What goes around the workloads. It is known only once all have been read."""
+        alike = next(iter(self._kinds.values())) if len(self._kinds) == 1 else None
+        return {
+            "objective": self._objective or (alike.name if alike else None),
+            "unit": alike.unit if alike else None,
+            "better": alike.better if alike else None,
+            "workloads": workloads,
+            "omitted_items": self._tallies.omitted,
+        }
+
+    def to_json(self) -> Json:
+        return self.outline([w | {"candidates": list(w["candidates"])} for w in self.workloads()])
+
+    def _describe(self, workload: Workload, objective: Metric | None) -> Json:
+        tune, seen = self._tune, self._tallies.seen
+        constraints = tune.constraints if tune else {}
+        baseline = tune.baseline_point() if tune else None
+        metrics = workload.metrics(seen) if tune else []
+        # A trial was picked for looking good, so its own figure flatters it and never ranks.
+        tallies = [tally for tally in workload.tallies.values() if tally.role != TRIAL]
+        violations = [broken_constraints(tally, constraints, metrics) for tally in tallies]
         contenders = [
-            (tally, entry)
-            for tally, entry in zip(tallies, entries, strict=True)
-            if tally.can_win and tally.role not in _BUILD_ROLES and not entry.get("violates")
+            at
+            for at, tally in enumerate(tallies if objective and workload.is_whole else ())
+            if tally.can_win and tally.role not in _BUILD_ROLES and not violations[at]
         ]
-        if contenders:
-            described |= _rank(contenders)
-    if trials := workload.with_role(TRIAL):
-        described["trials"] = len(trials)
-        described["progress"] = _progress(trials, objective, constraints, metrics)
-    return described
+        order, tied = _rank([tallies[at] for at in contenders])
+        ranks = {contenders[position]: rank for rank, position in enumerate(order, 1)}
+
+        def candidate(at: int) -> Json:
+            entry = _candidate(tallies[at], seen, ranks.get(at))
+            if self._named:
+                # A table has room for few metrics, and those that the sweep names matter most.
+                entry["metrics"].sort(key=lambda each: each["name"] not in self._named)
+            if tune:
+                entry |= {"violates": violations[at], "baseline": tallies[at].params == baseline}
+            return entry
+
+        described: Json = {
+            "params": workload.params,
+            "objective": metric_title(objective) if objective else None,
+            "best": tallies[contenders[order[0]]].params if order else None,
+            "tied": [tallies[contenders[position]].params for position in tied],
+            "candidates": _Candidates(len(tallies), candidate),
+        }
+        if trials := workload.with_role(TRIAL):
+            described["trials"] = len(trials)
+            described["progress"] = _progress(trials, objective, constraints, metrics)
+        return described
 
 
-def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric]) -> Json:
+def build_results(samples: Iterable[Sample], **options: Any) -> Json:
+    """All of `Results` at once."""
+    return Results(samples, **options).to_json()
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidates:
+    count: int
+    describe: Callable[[int], Json]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Json]:
+        return map(self.describe, range(self.count))
+
+
+def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric], rank: int | None) -> Json:
     entry: Json = {
         "params": tally.params,
         "objective": metric_title(tally.objective) if tally.objective else None,
@@ -112,7 +142,7 @@ def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric]) -> Json:
         "failed": tally.failed,
         "unfinished": tally.unfinished,
         "cached": tally.cached,
-        "rank": None,
+        "rank": rank,
         "metrics": [
             {
                 "metric": metric_title(metric := seen[key]),
@@ -122,7 +152,7 @@ def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric]) -> Json:
                 "better": metric.better,
                 **summarise(values),
             }
-            for key, values in tally.values.items()
+            for key, values in tally.all_values().items()
         ],
     }
     if not tally.objective:
@@ -132,26 +162,20 @@ def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric]) -> Json:
     return entry
 
 
-def _rank(contenders: Sequence[tuple[Tally, Json]]) -> Json:
-    if len(contenders) == 1:
-        tally, entry = contenders[0]
-        entry["rank"] = 1
-        return {"best": tally.params}
-    costs = [tally.costs for tally, _ in contenders]
+def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
+    """The positions of all, best first, and of those that are tied with the best."""
+    if len(contenders) < 2:
+        return list(range(len(contenders))), []
+    costs = [tally.costs for tally in contenders]
     logs = on_log_scale(costs)
-    if contenders[0][0].role == RACE:
+    if contenders[0].role == RACE:
         # A race has no runs to spare, and a median would waste a third of them.
         scores = [(each, 0.0) for each in steady_means(logs)]
     else:
         scores = [(median(each), mean(each)) for each in costs]
     order = sorted(range(len(costs)), key=scores.__getitem__)
-    for rank, position in enumerate(order, 1):
-        contenders[position][1]["rank"] = rank
     tied = set(tied_with(order[0], logs))
-    return {
-        "best": contenders[order[0]][0].params,
-        "tied": [contenders[position][0].params for position in order if position in tied],
-    }
+    return order, [position for position in order if position in tied]
 
 
 def _progress(

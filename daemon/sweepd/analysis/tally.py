@@ -1,5 +1,6 @@
 """Gathering a stream of samples by workload and candidate."""
 
+import marshal
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -13,11 +14,32 @@ from sweepd.model.run.sample import Sample
 from sweepd.model.sweep.search import Bounds
 
 MAX_POINTS = 25_000
-"""Beyond this many, further points are counted and left out, so that memory stays bounded."""
+"""Unless more are asked for, further points are counted and left out."""
 
 RACE, TRIAL, LEADER = "race", "trial", "leader"
 BASE, HEAD, PROBE = "base", "head", "probe"
 """The marks that strategies leave in `Sample.role`."""
+
+
+class _PackedValues(Mapping[MetricKey, list[float]]):
+    """A tenth of the size of a table of lists, for a workload with very many candidates."""
+
+    __slots__ = ("_packed", "names")
+
+    def __init__(self, names: tuple[MetricKey, ...], values: Iterable[list[float]]) -> None:
+        self.names, self._packed = names, marshal.dumps(list(values))
+
+    def __getitem__(self, key: MetricKey) -> list[float]:
+        return self.unpacked()[key]
+
+    def __iter__(self) -> Iterator[MetricKey]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def unpacked(self) -> dict[MetricKey, list[float]]:
+        return dict(zip(self.names, marshal.loads(self._packed), strict=True))
 
 
 @dataclass(slots=True)
@@ -33,7 +55,7 @@ class Tally:
     cached: int = 0
     reason: str = ""
     """Why its first failed item failed."""
-    values: dict[MetricKey, list[float]] = field(default_factory=dict)
+    values: dict[MetricKey, list[float]] | _PackedValues = field(default_factory=dict)
     objective: Metric | None = None
     """Set by `Tallies.find_objective`."""
 
@@ -42,18 +64,22 @@ class Tally:
         if sample.phase == "succeeded":
             self.succeeded += 1
             self.cached += sample.cached
+            self.values = values = self.all_values()
             for metric in sample.metrics:
                 key = metric_key(metric)
-                if key in self.values:
-                    self.values[key].append(metric.value)
+                if key in values:
+                    values[key].append(metric.value)
                 else:
-                    self.values[key] = [metric.value]
+                    values[key] = [metric.value]
                     seen.setdefault(key, metric)
         elif sample.phase == "failed":
             self.failed += 1
             self.reason = self.reason or sample.reason
         else:
             self.unfinished += 1
+
+    def all_values(self) -> dict[MetricKey, list[float]]:
+        return self.values if isinstance(self.values, dict) else self.values.unpacked()
 
     def of(self, metric: Metric) -> list[float]:
         return self.values.get(metric_key(metric), [])
@@ -107,8 +133,26 @@ class Tallies:
         self._workloads: dict[str, Workload] = {}
         self._goal = goal
         self._picks: dict[tuple[tuple[MetricKey, ...], ...], list[Metric | None]] = {}
+        self._layouts: dict[tuple[MetricKey, ...], tuple[MetricKey, ...]] = {}
         for sample in samples:
             self._add(sample)
+
+    def one_by_one(self, samples: Iterable[Sample]) -> Iterator[Workload]:
+        """For samples that come point by point: give up each workload once it is complete."""
+        last = None
+        for sample in samples:
+            tally = self._add(sample)
+            if len(self._workloads) > 1:
+                yield self._workloads.pop(next(iter(self._workloads)))
+            elif last and last is not tally:
+                last.values = _PackedValues(self._layout(last), last.all_values().values())
+            last = tally
+        yield from self
+
+    def _layout(self, tally: Tally) -> tuple[MetricKey, ...]:
+        """The keys of its metrics, as one object for all tallies that have the same."""
+        keys = tuple(tally.values)
+        return self._layouts.setdefault(keys, keys)
 
     def __iter__(self) -> Iterator[Workload]:
         return iter(self._workloads.values())
@@ -119,7 +163,7 @@ class Tallies:
     def find_objective(self, workload: Workload, *, needed: bool = True) -> Metric | None:
         """Mark the objective in each of the workload's tallies, and return an example of it."""
         measured = [tally for tally in workload.tallies.values() if tally.succeeded]
-        keys = tuple(tuple(tally.values) for tally in measured)
+        keys = tuple(map(self._layout, measured))
         if measured and keys not in self._picks:
             try:
                 self._picks[keys] = self._goal.pick([[self.seen[k] for k in each] for each in keys])
@@ -133,7 +177,7 @@ class Tallies:
         example = next(filter(None, picks), None)
         return with_direction(example) if example and needed else example
 
-    def _add(self, sample: Sample) -> None:
+    def _add(self, sample: Sample) -> Tally | None:
         shared: Params = {}
         own: Params = {}
         for name, value in sample.params.items():
@@ -142,17 +186,18 @@ class Tallies:
         if workload is None:
             if self._max_points is not None and self._points >= self._max_points:
                 self.omitted += 1
-                return
+                return None
             workload = self._workloads[name] = Workload(shared)
         tally = workload.tallies.get(key := (point_key(own), sample.build, sample.role))
         if tally is None:
-            if len(workload.tallies) >= MAX_POINTS:
+            if self._max_points is not None and len(workload.tallies) >= MAX_POINTS:
                 self.omitted += 1
                 workload.is_whole = False
-                return
+                return None
             tally = workload.tallies[key] = Tally(own, sample.build, sample.role)
             self._points += 1
         tally.add(sample, self.seen)
+        return tally
 
 
 def point_key(params: Params) -> str:

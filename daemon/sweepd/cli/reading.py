@@ -8,7 +8,8 @@ import click
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import Session, command, note
 from sweepd.cli.following import tally
-from sweepd.cli.result_formats import STYLES, Style, format_results
+from sweepd.cli.result_fetching import fetch_results
+from sweepd.cli.result_formats import STYLES, Style, result_chunks
 from sweepd.cli.sheets import printable, text_table
 from sweepd.client._transport import segment
 from sweepd.model.base.units import format_quantity
@@ -135,7 +136,10 @@ def results(session: Session, run: str, style: Style, limit: int | None) -> None
     if record["kind"] in ("compare", "bisect") and record["answer"]:
         report_answer(session, record, style)
         return
-    found = session.client.get(f"/runs/{record['id']}/results", limit=limit)
+    style = "json" if session.wants_json else style
+    found = fetch_results(session, record["id"], limit, whole=style == "csv")
     if record["phase"] != "succeeded":
         note(f"run {record['id']} is {record['phase']}: {tally(record)}")
-    click.echo(format_results(found, "json" if session.wants_json else style))
+    for chunk in result_chunks(found, style):
+        click.echo(chunk, nl=False)
+    click.echo()

@@ -1,11 +1,14 @@
 """A run's results as a table, JSON, CSV or Markdown."""
 
-import json
+import itertools
+import pickle
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from sweepd.analysis.phrases import interval, quantity, remarks, standing
-from sweepd.cli.sheets import csv_table, markdown_table, markdown_text, printable, text_table
+from sweepd.analysis.phrases import interval, quantity, remarks, standing, tied_labels
+from sweepd.analysis.result_stream import json_pieces
+from sweepd.cli.sheets import csv_lines, markdown_table, markdown_text, printable, text_table
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params, as_text, label
 
@@ -15,19 +18,31 @@ STYLES: tuple[Style, ...] = get_args(Style)
 _MOST_ROWS = 200
 _MOST_OTHER_METRICS = 3
 _STATISTICS = ("samples", "median", "mean", "low", "high", "stdev", "min", "max")
+_FIGURES = (*_STATISTICS, "failed", "cached", "rank")
+_MOST_BYTES_IN_MEMORY = 8 * 2**20
+_CHUNK = 2**16
 
 
 def format_results(results: Json, style: Style) -> str:
     """The text has no final newline."""
+    return "".join(result_chunks(results, style))
+
+
+def result_chunks(results: Json, style: Style) -> Iterator[str]:
+    """The same in parts. `results` may be a stream, as `result_stream` describes."""
     if style == "json":
-        return json.dumps(results, indent=2)
-    if style == "csv":
-        return _as_csv(results)
-    shown = _first_workloads(results["workloads"])
-    if not shown:
-        return "No results."
-    build_table = _ranked_table if results["unit"] is not None else _metric_table
-    return page(style, *build_table(results, shown), notes=list(_notes(results, shown)))
+        pieces = json_pieces(results, indent=2)
+    elif style == "csv":
+        pieces = ("\n" * bool(n) + line for n, line in enumerate(_as_csv(results)))
+    else:
+        pieces = iter([_as_table(results, style)])
+    chunk = ""
+    for piece in pieces:
+        chunk += piece
+        if len(chunk) >= _CHUNK:
+            yield chunk
+            chunk = ""
+    yield chunk
 
 
 def page(
@@ -59,60 +74,107 @@ def param_headings(names: Iterable[str], taken: Sequence[str]) -> list[str]:
     return [f"params.{name}" if name in taken else name for name in names]
 
 
-def _first_workloads(workloads: Sequence[Json]) -> list[Json]:
-    shown, rows = [], 0
+class _Point(NamedTuple):
+    """What a row needs of a candidate, in a tenth of the memory."""
+
+    params: Params
+    """All that tells it from the other candidates and from other workloads."""
+    figures: tuple[Any, ...]
+    standing: str
+    remarks: str
+    metrics: tuple[tuple[str, str, str], ...]
+    """The title, name and unit of each."""
+    medians: tuple[float, ...]
+    has_params: bool
+    has_build: bool
+    metric_cells: Sequence[Sequence[str]]
+    """Only for a table that gives each metric a row."""
+
+    @property
+    def summary(self) -> Json:
+        return dict(zip(_FIGURES, self.figures, strict=True))
+
+
+def _points(workload: Json, *, with_metric_cells: bool = False) -> list[_Point]:
+    """Each candidate, best first."""
+    tied, points = tied_labels(workload), []
+    shared: dict[Any, Any] = {}
+    for candidate in workload["candidates"]:
+        build = {"build": candidate["build"]} if "build" in candidate else {}
+        metrics = candidate["metrics"]
+        kinds = tuple((each["metric"], each["name"], each["unit"]) for each in metrics)
+        points.append(
+            _Point(
+                workload["params"] | candidate["params"] | build,
+                tuple(candidate[name] for name in _FIGURES),
+                standing(candidate, tied),
+                ", ".join(remarks(candidate, tied)),
+                shared.setdefault(kinds, kinds),
+                tuple(each["median"] for each in metrics),
+                bool(candidate["params"]),
+                bool(build),
+                [[each["metric"], *statistic_cells(each, each["unit"])] for each in metrics]
+                if with_metric_cells
+                else (),
+            )
+        )
+    return sorted(points, key=lambda point: point.summary["rank"] or float("inf"))
+
+
+def _as_table(results: Json, style: Style) -> str:
+    has_objective = results["unit"] is not None
+    workloads = iter(results["workloads"])
+    points: list[_Point] = []
+    notes: list[str] = []
     for workload in workloads:
-        if rows >= _MOST_ROWS:
+        own = _points(workload, with_metric_cells=not has_objective)
+        points += own
+        if "trials" in workload or any(point.has_params for point in own):
+            notes += _winner(results, workload, own)
+        if len(points) >= _MOST_ROWS:
             break
-        shown.append(workload)
-        rows += len(workload["candidates"])
-    return shown
-
-
-def _points(workloads: Iterable[Json]) -> Iterator[tuple[Params, Json, Json]]:
-    """Each candidate, best first, with all that tells it from the others and its workload."""
-    for workload in workloads:
-        for candidate in sorted(workload["candidates"], key=lambda c: c["rank"] or float("inf")):
-            build = {"build": candidate["build"]} if "build" in candidate else {}
-            yield workload["params"] | candidate["params"] | build, candidate, workload
+    if not points and not notes:
+        return "No results."
+    if hidden := sum(1 for _ in workloads):
+        notes.append(f"{hidden:,} more workloads are not shown; --format csv or json has them.")
+    if results["omitted_items"]:
+        notes.append(_omission(results))
+    table = _ranked_table(results, points) if has_objective else _metric_table(points)
+    return page(style, *table, notes=notes)
 
 
 _Table: TypeAlias = tuple[list[str], list[list[str]], range]
 
 
-def _ranked_table(results: Json, workloads: Sequence[Json]) -> _Table:
-    points = list(_points(workloads))
-    names, unit = param_names(params for params, _, _ in points), results["unit"]
-    others = _other_metrics(results, [candidate for _, candidate, _ in points])
+def _ranked_table(results: Json, points: Sequence[_Point]) -> _Table:
+    names, others = param_names(point.params for point in points), _other_metrics(results, points)
     rows = []
-    for params, candidate, workload in points:
+    for point in points:
         medians = {
-            each["metric"]: quantity(each["median"], each["unit"]) for each in candidate["metrics"]
+            title: quantity(median, unit)
+            for (title, _, unit), median in zip(point.metrics, point.medians, strict=True)
+            if title in others
         }
         rows.append(
             [
-                *param_cells(params, names),
-                *statistic_cells(candidate, unit),
+                *param_cells(point.params, names),
+                *statistic_cells(point.summary, results["unit"]),
                 *(medians.get(title, "-") for title in others),
-                ", ".join(remarks(candidate, workload)),
+                point.remarks,
             ]
         )
     figures = [results["objective"], "95% interval", "samples", *others]
     return [*names, *figures, ""], rows, range(len(names), len(names) + len(figures))
 
 
-def _metric_table(results: Json, workloads: Sequence[Json]) -> _Table:
+def _metric_table(points: Sequence[_Point]) -> _Table:
     """With no single objective, each metric gets a row."""
-    points = list(_points(workloads))
-    names = param_names(params for params, _, _ in points)
-    rows = []
-    for params, candidate, workload in points:
-        start, said = param_cells(params, names), ", ".join(remarks(candidate, workload))
-        for metric in candidate["metrics"]:
-            title = metric["metric"]
-            rows.append([*start, title, *statistic_cells(metric, metric["unit"]), said])
-        if not candidate["metrics"]:
-            rows.append([*start, "-", *statistic_cells(candidate, ""), said])
+    names = param_names(point.params for point in points)
+    rows = [
+        [*param_cells(point.params, names), *cells, point.remarks]
+        for point in points
+        for cells in point.metric_cells or [["-", *statistic_cells(point.summary, "")]]
+    ]
     header = [*names, "metric", "median", "95% interval", "samples", ""]
     return header, rows, range(len(names) + 1, len(names) + 4)
 
@@ -121,33 +183,21 @@ def statistic_cells(summary: Json, unit: str) -> list[str]:
     return [quantity(summary["median"], unit), interval(summary, unit), str(summary["samples"])]
 
 
-def _other_metrics(results: Json, candidates: Iterable[Json]) -> list[str]:
+def _other_metrics(results: Json, points: Iterable[_Point]) -> list[str]:
+    objective = results["objective"].partition("{")[0]
     titles = dict.fromkeys(
-        metric["metric"]
-        for candidate in candidates
-        for metric in candidate["metrics"]
-        if metric["name"] != results["objective"].partition("{")[0]
+        title for point in points for title, name, _ in point.metrics if name != objective
     )
     built_in = ("wall_time", "cpu_time", "max_rss")
     ordered = sorted(titles, key=lambda title: built_in.index(title) if title in built_in else -1)
     return ordered[:_MOST_OTHER_METRICS]
 
 
-def _notes(results: Json, shown: Sequence[Json]) -> Iterator[str]:
-    for workload in shown:
-        if "trials" in workload or any(each["params"] for each in workload["candidates"]):
-            yield from _winner(results, workload)
-    if hidden := len(results["workloads"]) - len(shown):
-        yield f"{hidden:,} more workloads are not shown; --format csv or json has them."
-    if results["omitted_items"]:
-        yield _omission(results)
-
-
-def _winner(results: Json, workload: Json) -> Iterator[str]:
+def _winner(results: Json, workload: Json, points: Sequence[_Point]) -> Iterator[str]:
     where = f" for {label(workload['params'])}" if workload["params"] else ""
     after = f" after {workload['trials']} trials" if "trials" in workload else ""
     if workload["best"] is None:
-        if not any("build" in candidate for candidate in workload["candidates"]):
+        if not any(point.has_build for point in points):
             yield f"No best{where}{after}: no candidate has a full set of acceptable results."
         return
     line = f"Best{where}{after}: {label(workload['best'])}"
@@ -156,7 +206,7 @@ def _winner(results: Json, workload: Json) -> Iterator[str]:
     if tied := workload["tied"]:
         more = f" and {len(tied) - 5} more" if len(tied) > 5 else ""
         line += f"; tied with {', '.join(map(label, tied[:5]))}{more}"
-        if all(candidate["samples"] < 2 for candidate in workload["candidates"]):
+        if all(point.summary["samples"] < 2 for point in points):
             line += "; one sample each cannot tell them apart, so set `repetitions`"
     yield line
 
@@ -168,40 +218,50 @@ def _omission(results: Json) -> str:
     )
 
 
-def _as_csv(results: Json) -> str:
-    """One row for each candidate, then each trial. Other metrics get a column of medians."""
+def _as_csv(results: Json) -> Iterator[str]:
+    """One row for each candidate, then each trial. Other metrics get a column of medians.
+
+    The columns are known only after the last point, so the points wait in a temporary file.
+    """
     if results["omitted_items"]:
-        raise Refused(f"the CSV would be incomplete: {_omission(results)}")
-    points = list(_points(results["workloads"]))
-    trials = [
-        (workload["params"] | trial["params"], trial)
-        for workload in results["workloads"]
-        for trial in workload.get("progress", ())
-    ]
-    names = param_names(params for params, *_ in (*points, *trials))
-    medians = [
-        {each["metric"]: each["median"] for each in point["metrics"]} for _, point, _ in points
-    ]
-    titles = param_names([*medians, *(trial["medians"] for _, trial in trials)])
-    fixed = ["objective", "unit", *_STATISTICS, "failed", "cached", "rank", "standing"]
-    records = [
-        (params, candidate | {"standing": standing(candidate, workload)}, others)
-        for (params, candidate, workload), others in zip(points, medians, strict=True)
-    ]
-    records += [
-        (params, {"median": t["value"], "failed": t["failed"], "standing": "trial"}, t["medians"])
-        for params, t in trials
-    ]
-    rows = (
-        [
-            *(params.get(name) for name in names),
-            results["objective"],
-            results["unit"],
-            *(record.get(column) for column in fixed[2:]),
-            *(others.get(title) for title in titles),
-        ]
-        for params, record, others in records
-    )
-    return csv_table(
-        [*param_headings(names, fixed), *fixed, *(f"{t}.median" for t in titles)], rows
-    )
+        raise Refused(
+            f"the CSV would be incomplete: {results['omitted_items']:,} items are left out; "
+            "remove --limit"
+        )
+    names: dict[str, None] = {}
+    titles: dict[str, None] = {}
+    count = 0
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as spool:
+        for params, cells, medians in _csv_records(results["workloads"]):
+            names |= dict.fromkeys(params)
+            titles |= dict.fromkeys(medians)
+            try:
+                pickle.dump((params, cells, medians), spool)
+            except OSError as error:
+                cause = f"cannot put the rows aside in {tempfile.gettempdir()}: {error.strerror}"
+                raise Refused(f"{cause}; set $TMPDIR to a folder with room") from None
+            count += 1
+        spool.seek(0)
+        fixed = ["objective", "unit", *_FIGURES, "standing"]
+        goal = results["objective"], results["unit"]
+        yield from csv_lines(
+            [*param_headings(names, fixed), *fixed, *(f"{title}.median" for title in titles)],
+            (
+                [*map(params.get, names), *goal, *cells, *map(medians.get, titles)]
+                for params, cells, medians in map(pickle.load, itertools.repeat(spool, count))
+            ),
+        )
+
+
+def _csv_records(workloads: Iterable[Json]) -> Iterator[tuple[Params, list[object], Json]]:
+    trials = []
+    for workload in workloads:
+        for point in _points(workload):
+            titles = (title for title, _, _ in point.metrics)
+            medians = dict(zip(titles, point.medians, strict=True))
+            yield point.params, [*point.figures, point.standing], medians
+        for trial in workload.get("progress", ()):
+            known = {"median": trial["value"], "failed": trial["failed"]}
+            cells: list[object] = [*map(known.get, _FIGURES), "trial"]
+            trials.append((workload["params"] | trial["params"], cells, trial["medians"]))
+    yield from trials

@@ -7,6 +7,7 @@ import click
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import Session, Status, command, note, submission, submission_options, warn
 from sweepd.cli.following import follow, say_how_it_ended, start, status_of, wait_out
+from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
 from sweepd.client._transport import segment
@@ -79,10 +80,17 @@ def _report_results(session: Session, run: Json) -> Status:
     if not run["ranks"] and run["counts"]["total"] > ITEMS_TO_PRINT:
         note(f"`sweepd results {run['id']}` shows the figures")
         return Status.DONE
-    results = session.client.get(f"/runs/{run['id']}/results")
+    results, has_best = fetch_results(session, run["id"]), False
+
+    def noting_best(workload: Json) -> Json:
+        nonlocal has_best
+        has_best |= workload["best"] is not None
+        return workload
+
+    table = format_results(results | {"workloads": map(noting_best, results["workloads"])}, "table")
     if not session.wants_json:
-        click.echo(format_results(results, "table"))
-    if run["ranks"] and not any(workload["best"] is not None for workload in results["workloads"]):
+        click.echo(table)
+    if run["ranks"] and not has_best:
         note("no candidate can be named the best")
         return Status.FAILED
     return Status.DONE

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
@@ -44,10 +45,18 @@ def markdown_table(
 
 
 def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(csv_lines(header, rows))
+
+
+def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Each row, without its line ending."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([_csv_cell(cell) for cell in row] for row in (header, *rows))
-    return out.getvalue().removesuffix("\n")
+    for row in itertools.chain([header], rows):
+        writer.writerow([_csv_cell(cell) for cell in row])
+        yield out.getvalue().removesuffix("\n")
+        out.seek(0)
+        out.truncate()
 
 
 def _csv_cell(cell: object) -> object:

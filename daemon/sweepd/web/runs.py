@@ -2,12 +2,12 @@
 
 import asyncio
 
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
 from sweepd.analysis.results import MAX_POINTS
 from sweepd.engine.queries import logs
-from sweepd.engine.queries.results import results
+from sweepd.engine.queries.results import encoded_results
 from sweepd.engine.runs.lifecycle import Running
 from sweepd.engine.submit import admit, dry_run
 from sweepd.engine.submit.reparse import reparse_run
@@ -113,9 +113,14 @@ def list_events(call: Call) -> Response:
     return call.page(events, limit, after=events and events[-1]["sequence"])
 
 
-def show_results(call: Call) -> Json:
+def show_results(call: Call) -> Response:
     """Statistics, and the best candidate for each workload."""
-    return results(call.db, call.run(), call.number("limit", MAX_POINTS, 1, 10**6))
+    is_whole, as_lines = (bool(call.number(name, 0, 0, 1)) for name in ("whole", "lines"))
+    limit = call.number("limit", 0 if is_whole else MAX_POINTS, 1, 10**6) or None
+    content = encoded_results(call.db, call.run(), limit, as_lines=as_lines)
+    return StreamingResponse(
+        content, media_type="application/jsonl" if as_lines else "application/json"
+    )
 
 
 def reparse(call: Call) -> Json:
@@ -186,6 +191,11 @@ _BYTES = "application/octet-stream"
 _PAGING = {"limit": "The page's size.", "after": "Where the last page ended."}
 _PHASE = {"phase": "Only those in this phase."}
 _OFFSET = {"offset": "The first byte."}
+_RESULTS = {
+    "limit": "Most points to describe.",
+    "whole": "1 lifts the default limit.",
+    "lines": "1 gives JSON lines: the outline, then each workload followed by its candidates.",
+}
 _RUN_FILTERS = {
     "limit": "The page's size.",
     "before": "Only runs with a lower id.",
@@ -218,7 +228,7 @@ ENDPOINTS = [
         "GET",
         f"{_RUN}/results",
         show_results,
-        query={"limit": "Most points to describe."},
+        query=_RESULTS,
         reply=api.Results,
     ),
     Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=_PAGING, reply=list[api.OutputFile]),

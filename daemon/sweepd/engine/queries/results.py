@@ -1,28 +1,99 @@
 """A run's statistics, always computed afresh from all its samples."""
 
+import gzip
 import itertools
+import json
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO
 
-from sweepd.analysis.results import MAX_POINTS, build_results
+from sweepd.analysis.result_stream import json_pieces, workload_lines
+from sweepd.analysis.results import MAX_POINTS, Results
+from sweepd.model.base.errors import TryLater
 from sweepd.model.base.values import Json
 from sweepd.store import items, runs
 from sweepd.store.database import Database
 
+_MOST_BYTES_IN_MEMORY = 16 * 2**20
+_CHUNK = 2**18
+
 
 def results(db: Database, run: int, max_points: int = MAX_POINTS) -> Json:
+    """All in memory, at about 15 kB a point with 20 metrics."""
+    found, unread = _results(db, run, max_points)
+    whole = found.to_json()
+    whole["omitted_items"] += unread
+    return whole
+
+
+def encoded_results(
+    db: Database, run: int, max_points: int | None, *, as_lines: bool = False
+) -> Iterator[bytes]:
+    """The same as JSON, or as JSON lines, in little memory. Any refusal comes before any text.
+
+    The text starts with what is known only after the last workload, so the workloads wait,
+    compressed, in a temporary file.
+    """
+    found, unread = _results(db, run, max_points)
+    count = 0
+
+    def pieces() -> Iterator[str]:
+        nonlocal count
+        for workload in found.workloads():
+            if as_lines:
+                yield from workload_lines(workload)
+            else:
+                yield ", " if count else ""
+                yield from json_pieces(workload | {"candidates": iter(workload["candidates"])})
+            count += 1
+
+    spool = _spooled(pieces())
+    outline = found.outline(count if as_lines else [])
+    outline["omitted_items"] += unread
+    text = json.dumps(outline)
+    if as_lines:
+        start, end = text + "\n", ""
+    else:
+        cut = text.rindex("]")  # of the empty list, which only a number follows
+        start, end = text[:cut], text[cut:]
+    return itertools.chain([start.encode()], _unspooled(spool), [end.encode()])
+
+
+def _results(db: Database, run: int, max_points: int | None) -> tuple[Results, int]:
+    """And how many items lie so far beyond the limit that they are not read."""
     definition = runs.definition(db, run)
-    sweep = definition.sweep
-    samples = items.samples(db, run)
-    # A grid's indexes go point by point, so what lies beyond the limit need not even be read.
-    enough = (max_points + 1) * sweep.repetitions if definition.kind == "grid" else None
-    found = build_results(
-        itertools.takewhile(lambda sample: enough is None or sample.index < enough, samples),
+    sweep, is_grid = definition.sweep, definition.kind == "grid"
+    samples, unread = items.samples(db, run), 0
+    if is_grid and max_points is not None:  # its indexes go point by point
+        enough = (max_points + 1) * sweep.repetitions
+        samples = itertools.takewhile(lambda sample: sample.index < enough, samples)
+        unread = items.count_from(db, run, enough)
+    found = Results(
+        samples,
         workload_names=definition.space.all_workloads.names,
         objective=sweep.objective,
         declared=list(sweep.metrics),
         needs_objective=sweep.ranks,
         tune=sweep.tune,
         max_points=max_points,
+        in_order=is_grid,
     )
-    if enough is not None:
-        found["omitted_items"] += items.count_from(db, run, enough)
-    return found
+    return found, unread
+
+
+def _spooled(pieces: Iterable[str]) -> IO[bytes]:
+    spool = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115 - returned open
+    try:
+        with gzip.open(spool, "wt", compresslevel=1, encoding="ascii") as text:
+            text.writelines(pieces)
+    except OSError as error:
+        where = tempfile.gettempdir()
+        raise TryLater(f"cannot put the results aside in {where}: {error.strerror}") from None
+    spool.seek(0)
+    return spool
+
+
+def _unspooled(spool: IO[bytes]) -> Iterator[bytes]:
+    with spool, gzip.open(spool, "rb") as text:
+        while chunk := text.read(_CHUNK):
+            yield chunk

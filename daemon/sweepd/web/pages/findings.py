@@ -38,14 +38,17 @@ def panels(results: Json) -> tuple[list[Panel], int]:
     """Those to show, and how many workloads they leave out."""
     workloads = results["workloads"]
     if not any("trials" in w or any(map(_own_name, w["candidates"])) for w in workloads):
-        rows = [_row(label(w["params"]), w["candidates"][0], w) for w in workloads]
+        rows = [
+            _row(label(w["params"]), w["candidates"][0], phrases.tied_labels(w)) for w in workloads
+        ]
         return [_panel(None, rows, None)] if any(row.metrics for row in rows) else [], 0
     shown: list[Panel] = []
     for workload in workloads[:MOST_WORKLOADS]:
         if sum(len(panel.rows) for panel in shown) >= MOST_ROWS:
             break
         ranked = sorted(workload["candidates"], key=lambda each: each["rank"] or float("inf"))
-        rows = [_row(_own_name(each), each, workload) for each in ranked]
+        tied = phrases.tied_labels(workload)
+        rows = [_row(_own_name(each), each, tied) for each in ranked]
         shown.append(_panel(workload, rows, _tuning(workload, results)))
     return shown, len(workloads) - len(shown)
 
@@ -54,10 +57,10 @@ def _own_name(candidate: Json) -> str:
     return f"{label(candidate['params'])} {phrases.short(candidate.get('build') or '')}".strip()
 
 
-def _row(name: str, candidate: Json, workload: Json) -> Row:
+def _row(name: str, candidate: Json, tied: set[str]) -> Row:
     metrics = candidate["metrics"]
     figure = next((each for each in metrics if each["metric"] == candidate["objective"]), None)
-    return Row(name, figure, phrases.remarks(candidate, workload), metrics)
+    return Row(name, figure, phrases.remarks(candidate, tied), metrics)
 
 
 def _panel(workload: Json | None, every: Sequence[Row], tuning: Chart | None) -> Panel:
