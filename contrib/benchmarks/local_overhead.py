@@ -1,6 +1,7 @@
-"""No-op items on the local executor, beside xargs and GNU parallel in the same run."""
+"""No-op items on the local executor, beside xargs and the latest release in the same run."""
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -9,7 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+import sweepd
+import sweepd_plugins
+from tests.support.releases import RELEASES, install
+
+Contender = Callable[[int, Path], dict[str, float]]
 
 
 def seconds(command: str, environment: dict[str, str]) -> tuple[float, str]:
@@ -20,30 +29,45 @@ def seconds(command: str, environment: dict[str, str]) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def one_round(items: int, with_parallel: bool) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, sweepd = Path(scratch), f"{sys.executable} -m sweepd"
-        (folder / "config.toml").write_text('state_dir = "state"\n[executors.local]\nslots = 2\n')
-        (folder / "noop.toml").write_text(
-            f'command = ["/bin/true"]\ncache = true\n[matrix]\nn = {{ range = [1, {items}] }}\n'
-        )
-        own = {"SWEEPD_CONFIG": f"{folder}/config.toml", "SWEEPD_STATE_DIR": f"{folder}/state"}
-        # Every contender gets the same small environment, whose size is part of each exec.
-        environment = {"PATH": os.environ["PATH"], "HOME": scratch} | own
-        seconds(f"{sweepd} list", environment)
-        try:
-            times = {"xargs": seconds(f"seq {items} | xargs -P2 -n1 /bin/true", environment)[0]}
-            for name, cached in (("sweepd", 0), ("sweepd, all cached", items)):
-                times[name], record = seconds(
-                    f"{sweepd} run {folder}/noop.toml --json", environment
-                )
-                counts = json.loads(record)["counts"]
-                assert (counts["succeeded"], counts["cached"]) == (items, cached), counts
-        finally:
-            seconds(f"{sweepd} stop", environment)
-        if with_parallel:
-            times["GNU parallel"] = seconds(f"seq {items} | parallel -j2 /bin/true", environment)[0]
+def small_environment(home: Path) -> dict[str, str]:
+    """Every contender gets the same variables, whose size is part of each exec."""
+    own = {"SWEEPD_CONFIG": f"{home}/config.toml", "SWEEPD_STATE_DIR": f"{home}/state"}
+    return {"PATH": os.environ["PATH"], "HOME": str(home)} | own
+
+
+def time_tool(name: str, command: str, items: int, home: Path) -> dict[str, float]:
+    return {name: seconds(f"seq {items} | {command} /bin/true", small_environment(home))[0]}
+
+
+def time_sweepd(name: str, python: str | Path, items: int, home: Path) -> dict[str, float]:
+    command, environment, times = f"{python} -m sweepd", small_environment(home), {}
+    (home / "config.toml").write_text("[executors.local]\nslots = 2\n")
+    (home / "noop.toml").write_text(
+        f'command = ["/bin/true"]\ncache = true\n[matrix]\nn = {{ range = [1, {items}] }}\n'
+    )
+    seconds(f"{command} list", environment)
+    try:
+        for label, cached in ((name, 0), (f"{name}, all cached", items)):
+            times[label], record = seconds(f"{command} run {home}/noop.toml --json", environment)
+            counts = json.loads(record)["counts"]
+            assert (counts["succeeded"], counts["cached"]) == (items, cached), counts
+    finally:
+        seconds(f"{command} stop", environment)
     return times
+
+
+def one_round(contenders: list[Contender], number: int, items: int) -> dict[str, float]:
+    """Each round begins with another contender, so that drift favours none."""
+    first, times = number % len(contenders), {}
+    for contender in contenders[first:] + contenders[:first]:
+        with tempfile.TemporaryDirectory() as home:
+            times |= contender(items, Path(home))
+    return times
+
+
+def ratio(rounds: list[dict[str, float]], name: str, baseline: str) -> str:
+    ratios = [times[name] / times[baseline] for times in rounds if name in times]
+    return f"{statistics.median(ratios):8.3f}x {baseline} ({min(ratios):.3f} to {max(ratios):.3f})"
 
 
 def main() -> None:
@@ -54,15 +78,24 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.parallel and not shutil.which("parallel"):
         parser.error("GNU parallel is not installed")
-    rounds = [
-        one_round(arguments.items, arguments.parallel and not number)
-        for number in range(arguments.rounds)
-    ]
-    for name in rounds[0]:
-        ratios = [times[name] / times["xargs"] for times in rounds if name in times]
+    # The release is compiled as it is installed, and neither should pay for that while timed.
+    for package in (sweepd, sweepd_plugins):
+        compileall.compile_dir(package.__path__[0], quiet=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        contenders: list[Contender] = [
+            partial(time_tool, "xargs", "xargs -P2 -n1"),
+            partial(time_sweepd, "released", install(RELEASES[-1], scratch).python),
+            partial(time_sweepd, "today", sys.executable),
+        ]
+        rounds = [one_round(contenders, n, arguments.items) for n in range(arguments.rounds)]
+        if arguments.parallel:
+            rounds[-1] |= time_tool("GNU parallel", "parallel -j2", arguments.items, Path(scratch))
+    for name in dict.fromkeys(name for times in rounds for name in times):
         median = statistics.median(times[name] for times in rounds if name in times)
-        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        print(f"{name:20}{median:8.2f} s {statistics.median(ratios):8.3f}x xargs  ({spread})")
+        line = f"{name:22}{median:8.2f} s {ratio(rounds, name, 'xargs')}"
+        if name.startswith("today"):
+            line += ratio(rounds, name, name.replace("today", "released"))
+        print(line)
 
 
 if __name__ == "__main__":
