@@ -44,13 +44,13 @@ triggers = [{ type = "files", paths = ["../watched.txt"], settle = 0.1 }]
 """
 WATCHED = {"on-commits": ON_COMMITS, "on-files": ON_FILES}
 SERVER = """
-import os, signal, socket, sys
-signal.alarm(600)
+import os, select, socket
 listener = socket.create_server(("127.0.0.1", 0))
 print(os.getpid(), listener.getsockname()[1], flush=True)
-while True:
-    with listener.accept()[0] as client:
-        client.sendall(b"served\\n")
+while os.path.exists(__file__):
+    if select.select([listener], [], [], 0.2)[0]:
+        with listener.accept()[0] as client:
+            client.sendall(b"served\\n")
 """
 # Each part of a live run notes that it began, and one of them then waits for the gate.
 _WAIT = 'until [ -e "$home/gate" ]; do sleep 0.1; done'

@@ -121,7 +121,9 @@ def upgrade(release, tmp_path_factory):
             new = account(daemon, runs, ended)
             yield Upgrade(daemon, ended, live, old, new, prompt, late, announced, commit)
         finally:
+            # These end the live runs' processes even if no daemon is left to cancel them.
             (folder / "gate").touch()
+            (folder / "server.py").unlink(missing_ok=True)
 
 
 def finish(upgrade, name):
