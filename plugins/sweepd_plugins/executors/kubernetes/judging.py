@@ -1,5 +1,6 @@
 """Whether a resource has ended, and how, from its own status and its pods'."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from sweepd.plugin import Json
@@ -22,12 +23,16 @@ def with_job_shortcut(reading: Reading, job: Json, pods: Sequence[Pod]) -> Readi
     return Reading(done, "", reading.pods)
 
 
-def verdict(reading: Reading, pods: Sequence[Pod]) -> JobEnd | None:
-    ends = [(pod, ending(pod)) for pod in pods if pod.over]
+def successes_needed(job: Json) -> int:
+    """How many of a Job's pods must succeed, at the least, for it to complete."""
+    completions: int = job["spec"].get("completions", 1)
+    return min(completions, 1) if "successPolicy" in job["spec"] else completions
+
+
+def verdict(reading: Reading, pods: Sequence[Pod], needed: int = 0) -> JobEnd | None:
+    """`needed` pods must be seen to succeed. Some operators delete theirs, so it can be none."""
     if reading.succeeded:
-        # The kernel killed a child, and the parent carried on: the result is not to be trusted.
-        starved = (end for _, end in ends if end.outcome == "out_of_memory" and end.exit_code == 0)
-        return next(starved, JobEnd("succeeded", exit_code=0))
+        return _doubt(pods, needed) or JobEnd("succeeded", exit_code=0)
     if not reading.failure:
         return None
     if "DeadlineExceeded" in reading.failure:
@@ -40,11 +45,28 @@ def verdict(reading: Reading, pods: Sequence[Pod]) -> JobEnd | None:
             return 0
         return 2 if pod.deleted_early or end.outcome == "lost" else 1
 
+    # A controller can count a pod as failed as soon as its deletion begins.
+    ends = [(pod, ending(pod)) for pod in pods if pod.over or pod.deleted_early]
     failures = [(pod, end) for pod, end in reversed(ends) if end.outcome != "succeeded"]
     if not failures:
         return JobEnd("failed", reading.failure)
     _, cause = min(failures, key=remoteness)
     return JobEnd(cause.outcome, f"{reading.failure}: {cause.reason}", cause.exit_code)
+
+
+def _doubt(pods: Sequence[Pod], needed: int) -> JobEnd | None:
+    """A controller takes any exit 0 for success, even one that answers a deletion's TERM."""
+    ends = [ending(pod) for pod in pods if pod.over]
+    for end in ends:
+        # The kernel killed a child, and the parent carried on: the result is not to be trusted.
+        if end.outcome == "out_of_memory" and end.exit_code == 0:
+            return end
+    outcomes = Counter(end.outcome for end in ends)
+    cut_short = next((end for end in reversed(ends) if end.outcome == "infra_failed"), None)
+    if outcomes["succeeded"] < needed:
+        return cut_short or JobEnd("lost", "a pod vanished, and how it ended is not known")
+    one_may_have_finished = outcomes["succeeded"] or outcomes["lost"] or len(ends) < len(pods)
+    return None if one_may_have_finished else cut_short
 
 
 def counted(pods: Sequence[Pod], end: JobEnd) -> list[Pod]:

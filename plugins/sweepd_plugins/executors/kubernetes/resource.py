@@ -102,12 +102,14 @@ class Resource:
             if cancelled:
                 return JobEnd("cancelled")
             return deleted if self._absences.missing(self.name) else None
+        needed = 0
         if self._adaptor is adaptors.JOB:
+            needed = judging.successes_needed(resource)
             reading = judging.with_job_shortcut(reading, resource, pods)
             for pod in pods:
                 if pod.over and ending(pod).outcome != "succeeded":
                     stop(self._site.api, pod)  # or a sidecar would hold up the Job's next try
-        end = judging.verdict(reading, pods)
+        end = judging.verdict(reading, pods, needed)
         if end is None and cancelled:
             return JobEnd("cancelled")
         if end is None and resource["metadata"].get("deletionTimestamp"):

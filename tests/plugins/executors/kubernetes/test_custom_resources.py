@@ -5,8 +5,10 @@ import yaml
 
 from sweepd.plugin import Refused
 from sweepd.testing.executor_driver import log_of
+from sweepd_plugins.executors.kubernetes.pods import condition
 from tests.support.kube.operators import API_VERSIONS, Operators
 from tests.support.kube.rig import finish_all, says
+from tests.support.launcher import wait_until
 
 AWKWARD = "x\"\n  privileged: true\n# it's $(HOME) $$ ${{ other }} {a: [1]}"
 COMMAND = ["sh", "-c", 'printf "[%s]" "$0"; exit "$1"', "${{ text }}", "${{ code }}"]
@@ -87,14 +89,20 @@ def test_a_resource_that_goes_wrong_says_how(kube, rig):
         spec["spec"]["containers"][0] |= container
         return {"template": spec}
 
-    endless = "echo begun; trap 'exit 0' TERM; sleep 600 & wait"
-    starved = start(rig, "Job", job("tail /dev/zero; true"), "0", memory=2**25)
+    # The runtime learns of the kill and of the exit apart, and must not hear of the exit first.
+    starved = start(rig, "Job", job("tail /dev/zero; sleep 2"), "0", memory=2**25)
     misspelt = start(rig, "Job", job("true", comand=[]), "0")
     no_image = start(rig, "Job", job("true", image="absent:1", imagePullPolicy="Never"), "0")
-    deleted, orphaned = (start(rig, "Job", job(endless), "0") for _ in range(2))
+    deleted, orphaned = (
+        start(rig, "Job", job("trap '' TERM; echo begun; sleep 600"), "0") for _ in range(2)
+    )
     for launch in (deleted, orphaned):
         launch.poll_until(lambda launch=launch: launch.log(0) == b"begun\n")
-    kube.api.delete(kube.path("pods"), labelSelector=f"sweepd/batch={deleted.batch.name}")
+    # It stays until a poll has seen it being deleted. One that goes between polls is `lost`.
+    its_pod = {"labelSelector": f"sweepd/batch={deleted.batch.name}"}
+    kube.api.delete(kube.path("pods"), gracePeriodSeconds=600, **its_pod)
+    deleted.poll()
+    kube.api.delete(kube.path("pods"), gracePeriodSeconds=0, **its_pod)
     kube.api.delete(
         kube.path("jobs", "batch/v1"), labelSelector=f"sweepd/batch={orphaned.batch.name}"
     )
@@ -103,6 +111,28 @@ def test_a_resource_that_goes_wrong_says_how(kube, rig):
     assert [x.outcome for x in results] == outcomes
     assert "comand" in results[1].reason and "ErrImageNeverPull" in results[2].reason
     assert all(log_of(x).startswith(b"begun\n") for x in results[3:])
+
+
+def test_a_deleted_pod_that_exits_0_is_no_success_though_its_job_completes(kube, rig):
+    spec = template(kube.image, ["sh", "-c", "trap 'exit 0' TERM; echo begun; sleep 600 & wait"])
+    spec["spec"]["terminationGracePeriodSeconds"] = 600
+    # With this policy the controller waits for the exit, as any controller does that is behind.
+    job = {"template": spec, "podReplacementPolicy": "Failed"}
+    seen, unseen = (start(rig, "Job", job, "0") for _ in range(2))
+    for launch in (seen, unseen):
+        launch.poll_until(lambda launch=launch: launch.log(0) == b"begun\n")
+    [kept] = kube.list("pods", labelSelector=f"sweepd/batch={seen.batch.name}")
+    path = f"{kube.path('pods')}/{kept['metadata']['name']}"
+    finalizers = [*kept["metadata"]["finalizers"], "example.com/keep"]
+    kube.api.patch(path, {"metadata": {"finalizers": finalizers}})
+    try:
+        kube.api.delete(kube.path("pods"))
+        wait_until(lambda: all(condition(x, "Complete") for x in kube.list("jobs", "batch/v1")))
+        wait_until(lambda: len(kube.list("pods")) == 1)
+        seen.poll()
+    finally:
+        kube.api.patch(path, {"metadata": {"finalizers": None}})
+    assert [x.outcome for [x] in finish_all(seen, unseen)] == ["infra_failed", "lost"]
 
 
 def test_a_new_process_adopts_a_resource_and_reports_its_end_again(kube, rig):

@@ -1,5 +1,7 @@
 """States that one healthy node cannot be brought to show."""
 
+from dataclasses import replace
+
 import pytest
 
 from sweepd_plugins.executors.kubernetes import adaptors, diagnosis, judging
@@ -78,7 +80,36 @@ def test_which_waits_are_hopeless(waiting, outcome):
         ([pod(143, conditions=disrupted("PreemptionByScheduler")), pod(1)], "infra_failed"),
         ([pod(137, "OOMKilled"), pod(1)], "out_of_memory"),
         ([], "failed"),
+        ([pod(deleted=START)], "infra_failed"),
+        ([pod(1), pod(deleted=START)], "failed"),
     ],
 )
 def test_a_resources_failure_is_put_down_to_its_first_cause(pods, outcome):
     assert judging.verdict(adaptors.Reading(False, "MPIJob failed", None), pods).outcome == outcome
+
+
+CUT_SHORT, VANISHED = pod(0, deleted=START), replace(pod(), gone=True)
+
+
+@pytest.mark.parametrize(
+    ("pods", "job", "outcome"),
+    [
+        ([CUT_SHORT], {}, "infra_failed"),
+        ([pod(0, conditions=disrupted("EvictionByEvictionAPI"))], {}, "infra_failed"),
+        ([VANISHED], {}, "lost"),
+        ([], {}, "lost"),
+        ([CUT_SHORT, pod(0)], {}, "succeeded"),
+        ([CUT_SHORT, pod(0)], {"completions": 2}, "infra_failed"),
+        ([CUT_SHORT, pod(0)], {"completions": 2, "successPolicy": {}}, "succeeded"),
+        ([pod(0, "OOMKilled")], {}, "out_of_memory"),
+        # An operator may stop or delete its pods once the work is done.
+        ([CUT_SHORT], None, "infra_failed"),
+        ([CUT_SHORT, pod(0)], None, "succeeded"),
+        ([CUT_SHORT, VANISHED], None, "succeeded"),
+        ([pod(deleted=START)], None, "succeeded"),
+        ([], None, "succeeded"),
+    ],
+)
+def test_a_resources_success_must_be_borne_out_by_its_pods(pods, job, outcome):
+    needed = 0 if job is None else judging.successes_needed({"spec": job})
+    assert judging.verdict(adaptors.Reading(True, "", None), pods, needed).outcome == outcome

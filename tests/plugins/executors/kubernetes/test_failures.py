@@ -96,10 +96,13 @@ def test_a_pod_that_is_taken_away_charges_only_the_running_item(kube, rig):
     )
     pods = kube.path("pods")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted}}
-    kube.api.create(f"{pods}/{evicted}/eviction", eviction)
-    kube.api.delete(f"{pods}/{deleted}")
-    kube.api.patch(f"{pods}/{overdue}", {"spec": {"activeDeadlineSeconds": 2}})
+    rig.woken.clear()
     with rig.watching():
+        # A pod that goes before the watch is up leaves no word of why.
+        wait_until(rig.woken.is_set)
+        kube.api.create(f"{pods}/{evicted}/eviction", eviction)
+        kube.api.delete(f"{pods}/{deleted}")
+        kube.api.patch(f"{pods}/{overdue}", {"spec": {"activeDeadlineSeconds": 2}})
         results, [timed_out] = finish_all(launch, deadline)
     assert [x.outcome or x.state for x in results] == ["succeeded", "infra_failed", "skipped"] * 2
     assert "evicted (EvictionByEvictionAPI" in results[1].reason
