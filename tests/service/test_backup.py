@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import tarfile
 import threading
+import time
 
 import pytest
 
@@ -129,3 +130,12 @@ def test_a_backup_cut_short_on_the_way_replaces_nothing(service, tmp_path):
             threading.Thread(target=proxy.handle_request, daemon=True).start()
             assert "cut short" in service.cli("backup", copy, "--url", url, *flags, status=5).stderr
     assert copy.read_text() == "good"
+
+
+def test_a_daemon_that_a_command_started_stays_until_a_slow_backup_is_sent(tmp_path):
+    with Service(tmp_path, "idle_exit = 2") as service:
+        service.cli("run", service.write("large.toml", 'command = ["seq", "1000000"]'))
+        service.cli("list")
+        with service.http.stream("POST", "/backup", json={"files": True}) as reply:
+            time.sleep(5)  # past idle_exit, and the grace that a stopping server gives
+            assert b'"missing_files": 0' in reply.read()

@@ -57,7 +57,16 @@ class Web:
             Route(endpoint.path, self._serving(endpoint), methods=[endpoint.method])
             for endpoint in [*API_ENDPOINTS, *pages.ENDPOINTS]
         ]
-        self.app = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted})
+        self._routes = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted})
+
+    async def app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A request lasts until its reply is sent, so an idle daemon stays for a long backup."""
+        self.requests_under_way += 1
+        try:
+            await self._routes(scope, receive, send)
+        finally:
+            self.requests_under_way -= 1
+            self.last_request = time.monotonic()
 
     async def socket_app(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.app({**scope, FROM_SOCKET: True}, receive, send)
@@ -66,7 +75,6 @@ class Web:
         access = endpoint.access or ("read" if endpoint.method == "GET" else "write")
 
         async def serve(request: Request) -> Response:
-            self.requests_under_way += 1
             try:
                 self.guard.admit(request, access)
                 content = await _body(request, endpoint.most_bytes)
@@ -79,9 +87,6 @@ class Web:
                     self._engine.problems["database"] = said
                     error = Denied(500, said)
                 response = _error_response(request, error)
-            finally:
-                self.requests_under_way -= 1
-                self.last_request = time.monotonic()
             response.headers["X-Content-Type-Options"] = "nosniff"
             return response
 
