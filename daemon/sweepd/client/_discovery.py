@@ -29,14 +29,22 @@ class Found:
 
 def find(named: Path | None) -> Found:
     """Starts nothing. A broken config is refused only if its daemon cannot be found."""
+    return _load_and_find(named)[1]
+
+
+def _load_and_find(named: Path | None) -> tuple[places.ConfigFile | None, Found]:
     path = places.config_path(named)
     try:
         config = places.find_config(path)
         state_dir = config.state_dir
     except Refused as error:
         if path and (found := _behind_broken_config(path.absolute(), str(error))):
-            return found
+            return None, found
         raise
+    return config, _named_by(config, state_dir)
+
+
+def _named_by(config: places.ConfigFile, state_dir: Path) -> Found:
     daemon = describe(state_dir)
     if daemon and _serves(daemon, config.path):
         return Found(state_dir, daemon, _file_error(daemon))
@@ -50,18 +58,18 @@ def find(named: Path | None) -> Found:
 
 def find_or_start(named: Path | None) -> Found:
     """Also replaces a daemon that a command started, if its config or version is out of date."""
-    found = find(named)
+    config, found = _load_and_find(named)
+    if config is None or config.state_dir != found.state_dir:
+        return found
+    if found.daemon and not _autostart.is_outdated(found.daemon, config, VERSION):
+        return found
     try:
-        config = places.find_config(named)
-        is_due = found.daemon is None or _autostart.is_outdated(found.daemon, config, VERSION)
-        if is_due and config.state_dir == found.state_dir:
-            _autostart.start(config, found.daemon)
-            return Found(found.state_dir, describe(found.state_dir))
+        _autostart.start(config, found.daemon)
     except Refused as error:
         if not (found.daemon and describe(found.state_dir)):
             raise
         return Found(found.state_dir, found.daemon, str(error))
-    return found
+    return Found(found.state_dir, describe(found.state_dir))
 
 
 def restart(named: Path | None, state_dir: Path) -> None:
