@@ -25,12 +25,12 @@ _PASTED = {
     "[\u00a0\u200b\u202f]": "replace no-break and zero-width spaces with plain ones",
     "(?m)^```": "remove the ``` lines",
 }
-_KEY_PART = re.compile(r"""[\w-]+|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\n]*'?""")
+_KEY_PART = re.compile(r"""[\w-]+|"[^"\\\n]*(?:\\.[^"\\\n]*)*+"?|'[^'\n]*'?""")
 # Comments and long strings are matched only to be passed over. No closing quote is required, so
 # that a broken file is still read in one pass.
 _TOML_TOKEN = re.compile(
     r"#.*"
-    r'|"""[^"\\]*(?:(?:\\[\s\S]|"(?!""))[^"\\]*)*"{0,5}'
+    r'|"""[^"\\]*(?:(?:\\[\s\S]|"(?!""))[^"\\]*)*+"{0,5}'
     r"|'''[\s\S]*?(?:'{3,5}|\Z)"
     r"|(?P<header>^[ \t]*\[\[?[ \t]*(?!'''|\"\"\"))?"
     rf"(?P<key>(?:{_KEY_PART.pattern})"
