@@ -1,5 +1,6 @@
 """Which candidate leads, and which others the data cannot tell from it."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -87,8 +88,14 @@ def _is_behind_by_ranks(ahead: Costs, behind: Costs, level: float) -> bool:
     too_few = math.comb(len(ahead) + len(behind), len(ahead)) * Fraction(level) < 1
     if too_few or max(behind) <= min(ahead):
         return False
+    places = {cost: place for place, cost in enumerate(sorted({*ahead, *behind}))}
+    orders = (tuple(sorted(places[cost] for cost in costs)) for costs in (ahead, behind))
+    return _rank_sum_p(*orders) <= level
+
+
+@functools.lru_cache(maxsize=1024)
+def _rank_sum_p(ahead: tuple[int, ...], behind: tuple[int, ...]) -> float:
+    """A call takes a millisecond, and thousands of small workloads share a few orders."""
     from scipy.stats import mannwhitneyu  # Heavier still, so it is asked last.
 
-    return bool(
-        mannwhitneyu(ahead, behind, alternative="less", method="asymptotic").pvalue <= level
-    )
+    return float(mannwhitneyu(ahead, behind, alternative="less", method="asymptotic").pvalue)
