@@ -182,7 +182,7 @@ class _Daemon:
                 max(self._last_busy, self._web.last_request)
                 + engine.services.settings.config.idle_exit
             )
-            engine.wake_at(leave_at)
+            engine.wake_in(leave_at - now)
             if now >= leave_at:
                 engine.stop()
 

@@ -4,18 +4,38 @@ from sweepd.engine.history.tracker import History
 from sweepd.engine.loop import Engine
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.summaries import Summaries
-from sweepd.engine.runs.lifecycle import Running
+from sweepd.engine.runs.leftovers import Leftovers
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.runs.uploads import Uploads
+from sweepd.engine.services.clock import Clock
+from sweepd.engine.services.pools import Pools
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.upkeep.disk import DiskGuard
 from sweepd.engine.upkeep.retention import Retainer
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
 
-_DUTIES = (DiskGuard, Running, Uploads, SweepsDir, Triggers, Summaries, History, Outbox, Retainer)
+_DUTIES = (
+    DiskGuard,
+    Runs,
+    Leftovers,
+    Uploads,
+    SweepsDir,
+    Triggers,
+    Summaries,
+    History,
+    Outbox,
+    Retainer,
+)
 
 
-def assemble(settings: Settings, *, fires_triggers: bool) -> Engine:
-    engine = Engine(settings, fires_triggers=fires_triggers)
+def assemble(
+    settings: Settings,
+    *,
+    fires_triggers: bool,
+    clock: Clock | None = None,
+    pools: Pools | None = None,
+) -> Engine:
+    engine = Engine(settings, fires_triggers=fires_triggers, clock=clock, pools=pools)
     engine.duties += [duty(engine) for duty in _DUTIES]
     return engine

@@ -2,7 +2,8 @@
 
 Everything else only wakes the pass, so a lost or doubled wake-up costs time, never correctness.
 A pass is one transaction. Work that it asks for starts after the commit, so intent is always
-stored before the act. If a pass fails, memory is thrown away and rebuilt, as after a restart.
+stored before the act. A fault undoes only the compartment in which it happens. If the commit
+itself fails, all memory is thrown away and rebuilt, as after a restart.
 """
 
 import contextlib
@@ -10,18 +11,20 @@ import logging
 import math
 import secrets
 import threading
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from sweepd.engine.runs.state import LiveRun
+from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.context import Services
+from sweepd.engine.services.pools import Pools, ThreadPools
 from sweepd.engine.services.settings import Settings
-from sweepd.engine.services.workers import Workers, describe
-from sweepd.model.base.errors import Refused, SweepdError, TryLater
+from sweepd.engine.services.workers import JobBoard, Workers, describe
+from sweepd.model.base.errors import TryLater
+from sweepd.model.run.progress import Counts
+from sweepd.model.run.submission import Definition
 from sweepd.store import database
 
 T = TypeVar("T")
@@ -30,28 +33,107 @@ log = logging.getLogger(__name__)
 
 LONGEST_SLEEP_SECONDS = 10
 CALL_TIMEOUT_SECONDS = 120
+FAILED_PASS_PAUSE_SECONDS = 0.5
+STALL_SECONDS = 60
+# Faults that are further apart than this are not taken for one that repeats.
+FAULT_MEMORY_SECONDS = 120
+FAULTS_THAT_REPEAT = 3
+
+
+class Compartment:
+    """A part of the engine that fails alone: a duty, or one run.
+
+    After a fault its writes are undone, its workers' results are dropped, and `reset` is called,
+    which must forget whatever was derived from the store.
+    """
+
+    def __init__(
+        self,
+        engine: "Engine",
+        name: str,
+        reset: Callable[[], None],
+        save: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._engine, self.name, self._reset, self._save = engine, name, reset, save
+        self.workers = Workers(engine.board, name, self.attempt)
+        self.fault = ""
+        """The latest one."""
+        self._faults, self._faulted_at, self._resume_at = 0, -math.inf, -math.inf
+
+    def attempt(self, action: Callable[[], None]) -> bool:
+        """Inside a pass. False if it failed, and was undone."""
+        try:
+            with self._engine.db.transaction():
+                action()
+                self._save()
+        except Exception as error:
+            self._engine.raise_if_fatal(error)
+            self._note_fault(error)
+            self.reset()
+            return False
+        return True
+
+    def reset(self) -> None:
+        self.workers.discard_results()
+        self._reset()
+
+    def _note_fault(self, error: Exception) -> None:
+        now, last = self._engine.services.clock.monotonic(), self.fault
+        self._faults, self._faulted_at, self.fault = self.faults + 1, now, describe(error)
+        pause = backoff_seconds(self._faults, 0.1, 30)
+        self._resume_at = now + pause
+        self._engine.wake_in(pause)
+        log.error("%s: %s", self.name, self.fault, exc_info=error if self.fault != last else None)
+
+    @property
+    def faults(self) -> int:
+        """How many have followed closely on one another, up to now."""
+        age = self._engine.services.clock.monotonic() - self._faulted_at
+        return self._faults if age < FAULT_MEMORY_SECONDS else 0
+
+    def is_backing_off(self) -> bool:
+        if self._faults and (left := self._resume_at - self._engine.services.clock.monotonic()) > 0:
+            self._engine.wake_in(left)
+            return True
+        return False
 
 
 class Duty:
     """One thing that the pass looks after. All methods but `close` run inside a pass."""
 
     def __init__(self, engine: "Engine") -> None:
-        self.engine = engine
+        self.engine, self.services, self.db = engine, engine.services, engine.db
+        self.compartment = Compartment(engine, type(self).__name__.lower(), self.unload)
+        self.workers = self.compartment.workers
+        self._is_loaded = False
+
+    def take_turn(self) -> None:
+        if not self._is_loaded:
+            self.load()
+            self._is_loaded = True
+        self.advance()
+
+    def unload(self) -> None:
+        """Its writes were rolled back, so its memory may be wrong."""
+        self._is_loaded = False
 
     def load(self) -> None:
-        """Rebuild memory from the store: at the start, and after a pass was rolled back."""
+        """Rebuild memory from the store: at the start, and after `unload`."""
 
     def advance(self) -> None:
         """Do what is due. Every pass calls this, so it must cost little when nothing is."""
 
-    def run_ended(self, run: LiveRun) -> None:
+    def run_ended(self, run: int, definition: Definition, counts: Counts) -> None:
         """In the transaction that gives a launched run its final phase."""
 
     def results_changed(self, run: int) -> None:
         """In the transaction in which `reparse` changes an ended run's metrics."""
 
+    def check_settings(self, new: Settings) -> None:
+        """Raise `Refused` if they cannot be adopted now."""
+
     def settings_changed(self) -> None:
-        """`engine.settings` is new."""
+        """`services.settings` is new."""
 
     def is_busy(self) -> bool:
         """Keeps a daemon that a command started from leaving."""
@@ -62,46 +144,47 @@ class Duty:
 
 
 class Engine:
-    def __init__(self, settings: Settings, *, fires_triggers: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        fires_triggers: bool = False,
+        clock: Clock | None = None,
+        pools: Pools | None = None,
+    ) -> None:
         self.fires_triggers = fires_triggers
         self.db = database.open_for_writing(settings.state_dir)
-        """For the pass alone. Other threads use `reader`."""
-        self.workers = Workers(self.wake, self.wake_at)
+        """For the pass alone. Other threads use `services.reader`."""
+        self._clock = clock or Clock()
+        key = database.fact(self.db, "signing_key", secrets.token_hex(32)).encode()
+        self.services = Services(settings, self._clock, key, self._wake_batch)
+        self.board = JobBoard(pools or ThreadPools(), self._clock, self)
         self.duties: list[Duty] = []
-        self.runs: dict[int, LiveRun] = {}
-        self.keys_in_flight: Counter[bytes] = Counter()
         self.paused = ""
         """Why nothing new may start, if so."""
         self.config_error = ""
         """Why the latest reload was refused, if it was."""
         self.problems: dict[str, str] = {}
         """What an operator must see to, by topic. Any thread may add one."""
-        self.passes = 0
-        self._good_pass_at = time.monotonic()
         self.woken_batches: deque[tuple[str, str | None]] = deque()
+        self.passes = 0
+        self.stopped = False
+        self._good_pass_at = self._clock.monotonic()
         self._calls: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._woken = threading.Event()
         self._passed = threading.Condition()
         self._next_pass = math.inf
-        self._blamed: Exception | None = None
-        self._is_loaded = self.stopped = False
-        key = database.fact(self.db, "signing_key", secrets.token_hex(32)).encode()
-        self.services = Services(settings, Clock(), key, self._wake_batch)
-
-    def apply_settings(self, new: Settings) -> None:
-        """Inside a pass."""
-        old = self.services.settings
-        for run in self.runs.values():
-            name = run.definition.executor
-            was, now = old.executors.get(name), new.executors.get(name)
-            if was and (now is None or now.type != was.type):
-                raise Refused(f"executors.{name}: run {run.id} uses it; wait for it, or cancel it")
-        self.services.reconfigure(new)
-        for duty in self.duties:
-            duty.settings_changed()
 
     def duty(self, kind: type[D]) -> D:
         return next(duty for duty in self.duties if isinstance(duty, kind))
+
+    def apply_settings(self, new: Settings) -> None:
+        """Inside a pass."""
+        for duty in self.duties:
+            duty.check_settings(new)
+        self.services.reconfigure(new)
+        for duty in self.duties:
+            duty.settings_changed()
 
     def wake(self) -> None:
         """From any thread."""
@@ -111,26 +194,30 @@ class Engine:
         self.woken_batches.append((executor, batch))
         self.wake()
 
-    def wake_at(self, monotonic_time: float) -> None:
-        """Inside a pass, and good until the next: ask again in each one."""
-        self._next_pass = min(self._next_pass, monotonic_time)
-
     def wake_in(self, seconds: float) -> None:
-        self.wake_at(time.monotonic() + seconds)
+        """Inside a pass, and good until the next: ask again in each one."""
+        self._next_pass = min(self._next_pass, self._clock.monotonic() + seconds)
 
-    def call(self, action: Callable[[], T]) -> T:
-        """From another thread: run `action` inside a pass, and return once that has committed.
+    def seconds_to_sleep(self) -> float:
+        return 0 if self._woken.is_set() else max(0, self._next_pass - self._clock.monotonic())
 
-        It may raise a `SweepdError`, which undoes its writes, but only before it changes memory.
+    def call_soon(self, action: Callable[[], T]) -> Future[T]:
+        """Run `action` inside the next pass. The future is settled once that has committed.
+
+        It may raise, which undoes its writes, but only before it changes memory.
         """
         future: Future[T] = Future()
         self._calls.append((action, future))
         self.wake()
-        deadline = time.monotonic() + CALL_TIMEOUT_SECONDS
+        return future
+
+    def call(self, action: Callable[[], T]) -> T:
+        """From another thread: `call_soon`, and wait."""
+        future, deadline = self.call_soon(action), self._clock.monotonic() + CALL_TIMEOUT_SECONDS
         while True:
             with contextlib.suppress(TimeoutError):
                 return future.result(timeout=0.5)
-            if (self.stopped or time.monotonic() > deadline) and future.cancel():
+            if (self.stopped or self._clock.monotonic() > deadline) and future.cancel():
                 raise TryLater("the daemon is stopping, or is too busy; try again")
 
     def wait_for_pass(self, after: int, seconds: float) -> None:
@@ -138,76 +225,81 @@ class Engine:
         with self._passed:
             self._passed.wait_for(lambda: self.passes > after or self.stopped, seconds)
 
-    @contextlib.contextmanager
-    def blaming(self, key: Hashable) -> Iterator[None]:
-        """A fault inside makes `key` back off, so that it cannot fail every pass."""
-        try:
-            yield
-        except Exception as error:
-            if not isinstance(error, database.DatabaseError) and error is not self._blamed:
-                self._blamed = error  # only the innermost key is at fault
-                self.workers.note_trouble(key, error, is_ours=True)
-            raise
-        self.workers.troubles.pop(key, None)
-
     def run_until_stopped(self, after_pass: Callable[[], None]) -> None:
         while not self.stopped:
-            self._woken.clear()
             with self.services.meter.pass_seconds.time():
-                self._one_pass()
-            with self._passed:
-                self.passes += 1
-                self._passed.notify_all()
+                is_good = self.run_pass()
             after_pass()
-            self._woken.wait(max(0, self._next_pass - time.monotonic()))
+            if is_good:
+                self._woken.wait(self.seconds_to_sleep())
+            else:
+                self._clock.sleep(FAILED_PASS_PAUSE_SECONDS)
 
-    def _one_pass(self) -> None:
-        self._next_pass = time.monotonic() + LONGEST_SLEEP_SECONDS
-        answers: list[tuple[Future[Any], Any]] = []
+    def run_pass(self) -> bool:
+        """False if nothing could be stored."""
+        self._woken.clear()
+        self._next_pass = self._clock.monotonic() + LONGEST_SLEEP_SECONDS
+        answers: dict[Future[Any], Any] = {}
+        is_good = True
         try:
             with self.db.transaction():
                 self._advance(answers)
         except Exception as error:
             log.error("a pass failed, and will be tried again: %s", describe(error), exc_info=True)
-            for future, _ in answers:
-                future.set_exception(TryLater(f"nothing was stored: {describe(error)}"))
-            self.workers.forget()
-            self._is_loaded = False
-            time.sleep(0.5)
-            self.wake()
-            return
-        self._good_pass_at = time.monotonic()
-        self.workers.launch()
-        for future, answer in answers:
-            if isinstance(answer, SweepdError):
+            self._note_damage(error)
+            self.problems["pass"] = failure = f"nothing can be stored: {describe(error)}"
+            answers, is_good = {future: TryLater(failure) for future in answers}, False
+            for duty in self.duties:
+                duty.compartment.reset()
+        else:
+            self._good_pass_at = self._clock.monotonic()
+            self.problems.pop("pass", None)
+        self.board.launch()
+        for future, answer in answers.items():
+            if isinstance(answer, Exception):
                 future.set_exception(answer)
             else:
                 future.set_result(answer)
+        with self._passed:
+            self.passes += 1
+            self._passed.notify_all()
+        return is_good
 
-    def _advance(self, answers: list[tuple[Future[Any], Any]]) -> None:
-        if not self._is_loaded:
-            for duty in self.duties:
-                duty.load()
-            self._is_loaded = True
-        self.workers.deliver()
+    def _advance(self, answers: dict[Future[Any], Any]) -> None:
+        self.board.deliver()
         for _ in range(len(self._calls)):
             action, future = self._calls.popleft()
             if future.set_running_or_notify_cancel():
-                answers.append((future, None))
+                answers[future] = None
                 try:
                     with self.db.transaction():
-                        answers[-1] = (future, action())
-                except SweepdError as error:
-                    answers[-1] = (future, error)
+                        answers[future] = action()
+                except Exception as error:
+                    self.raise_if_fatal(error)
+                    answers[future] = error
         for duty in self.duties:
-            if self.workers.is_free(key := type(duty).__name__):
-                with self.blaming(key):
-                    duty.advance()
-        for run in self.runs.values():
-            run.save(self.db)
+            if not duty.compartment.is_backing_off():
+                duty.compartment.attempt(duty.take_turn)
 
-    def seconds_since_good_pass(self) -> float:
-        return time.monotonic() - self._good_pass_at
+    def raise_if_fatal(self, error: Exception) -> None:
+        """An error of the database as a whole is no one's fault, and must fail the pass."""
+        if self.db.is_unusable_after(error):
+            raise error
+        self._note_damage(error)
+
+    def _note_damage(self, error: Exception) -> None:
+        if database.is_damage(error):
+            self.problems["database"] = f"{self.db.path} is damaged ({error}); restore a backup"
+
+    def health_problems(self) -> list[str]:
+        """From any thread. Empty if the daemon is doing its job."""
+        found = list(self.problems.copy().values())
+        if self._clock.monotonic() - self._good_pass_at > STALL_SECONDS:
+            found.append("the engine has not finished a pass for a minute; see the daemon's log")
+        for part in (duty.compartment for duty in self.duties):
+            if part.faults >= FAULTS_THAT_REPEAT:
+                found.append(f"{part.name} keeps failing: {part.fault}")
+        return found
 
     def stop(self) -> None:
         """From any thread."""

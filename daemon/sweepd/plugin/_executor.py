@@ -175,6 +175,10 @@ class Executor(ABC):
         """
         return Pins({})
 
+    def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
+        """For a batch with `Shape.linger` that has ended: what it left running was killed."""
+        return False
+
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
         """The shape's secrets, where the daemon can know them, to be masked in outputs."""
         return ()

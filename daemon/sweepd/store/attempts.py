@@ -34,7 +34,7 @@ class Attempt(NamedTuple):
     log_incomplete: bool
 
 
-# What an observation leaves out is not forgotten, and the first sighting gives the time.
+# What an observation leaves out is not forgotten, and the first report gives the time.
 _MERGE = {
     "external_id": "coalesce(nullif(excluded.external_id, ''), external_id)",
     "host": "coalesce(nullif(excluded.host, ''), host)",
@@ -57,6 +57,14 @@ def save(db: Database, rows: Iterable[Attempt]) -> None:
 def forget(db: Database, keys: Iterable[tuple[int, int, int]]) -> None:
     """For attempts that never began, and so do not count."""
     db.many(f"DELETE FROM attempts WHERE {_ONE}", keys)
+
+
+def cancel_open(db: Database, run: int, batch: str, reason: str, now: float) -> None:
+    db.execute(
+        "UPDATE attempts SET outcome = 'cancelled', reason = ?, ended = ?, log_incomplete = 1 "
+        "WHERE run = ? AND batch = ? AND outcome IS NULL",
+        (reason, now, run, batch),
+    )
 
 
 def get(db: Database, run: int, index: int, number: int) -> Row | None:

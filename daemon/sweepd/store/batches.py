@@ -4,7 +4,8 @@ from sweepd.store.database import Database, Row
 
 
 def insert(db: Database, name: str, run: int, executor: str, state: str, contents: str) -> None:
-    db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", (name, run, executor, state))
+    sql = "INSERT INTO batches (name, run, executor, state) VALUES (?, ?, ?, ?)"
+    db.execute(sql, (name, run, executor, state))
     db.execute("INSERT INTO batch_contents VALUES (?, ?)", (name, contents))
 
 
@@ -17,5 +18,31 @@ def delete(db: Database, name: str) -> None:
     db.execute("DELETE FROM batch_contents WHERE name = ?", (name,))
 
 
+def abandon(db: Database, name: str, now: float) -> None:
+    db.execute("UPDATE batches SET abandoned = ? WHERE name = ?", (now, name))
+
+
+def abandoned(db: Database) -> list[Row]:
+    return db.all("SELECT name, executor, abandoned FROM batches WHERE abandoned IS NOT NULL")
+
+
+_WHOLE = "batches JOIN batch_contents USING (name)"
+_OF_RUN = "WHERE run = ? AND abandoned IS NULL"
+
+
+def get(db: Database, name: str) -> Row:
+    return db.all(f"SELECT * FROM {_WHOLE} WHERE name = ?", (name,))[0]
+
+
 def of_run(db: Database, run: int) -> list[Row]:
-    return db.all("SELECT * FROM batches JOIN batch_contents USING (name) WHERE run = ?", (run,))
+    return db.all(f"SELECT * FROM {_WHOLE} {_OF_RUN}", (run,))
+
+
+def executors_of_run(db: Database, run: int) -> set[str]:
+    return {row[0] for row in db.all(f"SELECT executor FROM batches {_OF_RUN}", (run,))}
+
+
+def outline(db: Database, run: int) -> list[Row]:
+    """Each batch's name, its executor, and whether it is a step. Damaged contents do not matter."""
+    is_step = "CASE WHEN json_valid(json) THEN json_extract(json, '$.jobs[0][0][1]') < 0 END"
+    return db.all(f"SELECT name, executor, {is_step} FROM {_WHOLE} {_OF_RUN}", (run,))

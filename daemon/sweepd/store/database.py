@@ -16,6 +16,14 @@ Arguments: TypeAlias = Sequence[object] | Mapping[str, object]
 DatabaseError = sqlite3.Error
 
 log = logging.getLogger(__name__)
+_OUTAGES = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+)
 
 FILE_NAME = "sweepd.db"
 CHECKPOINT_WAIT_SECONDS = 10
@@ -28,9 +36,12 @@ def marks(values: Sequence[object]) -> str:
     return ",".join("?" * len(values))
 
 
+def _code(error: BaseException) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
 def is_damage(error: BaseException) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Database:
@@ -80,6 +91,10 @@ class Database:
                 if nested:
                     self.execute("RELEASE inner")
             raise
+
+    def is_unusable_after(self, error: BaseException) -> bool:
+        """Inside a transaction: the error is the disk's or SQLite's, and not the statement's."""
+        return not self.connection.in_transaction or _code(error) in _OUTAGES
 
     def close(self) -> None:
         """The writer leaves everything in the one file, so that a copy of it is whole.

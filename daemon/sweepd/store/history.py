@@ -15,12 +15,12 @@ _OF_SWEEP = "series IN (SELECT id FROM history_series WHERE sweep = ?1)"
 _CHANGE_COLUMNS = [field.name for field in dataclasses.fields(Change)]
 
 
-def owe(db: Database, run: int) -> None:
+def mark_due(db: Database, run: int) -> None:
     sql = "INSERT INTO history_due VALUES (?, 1) ON CONFLICT DO UPDATE SET mark = mark + 1"
     db.execute(sql, (run,))
 
 
-def first_owed(db: Database) -> tuple[int, int] | None:
+def first_due(db: Database) -> tuple[int, int] | None:
     """A run, and the mark to give to `settle`."""
     row = db.one("SELECT run, mark FROM history_due ORDER BY run LIMIT 1")
     return (row["run"], row["mark"]) if row else None
@@ -80,7 +80,7 @@ def mark_searched(db: Database, series: int, mark: int) -> bool:
 
 
 def is_current(db: Database) -> bool:
-    return first_owed(db) is None and not stale_series(db, 1)
+    return first_due(db) is None and not stale_series(db, 1)
 
 
 def positions(db: Database, sweep: str) -> dict[str, int | None]:

@@ -24,7 +24,7 @@ PHASE_OF_STATE: dict[str, Phase] = {
 }
 
 
-class Standing(NamedTuple):
+class ItemStatus(NamedTuple):
     """What a look at the cache, or the end of an attempt, makes of an item."""
 
     state: str
@@ -46,7 +46,8 @@ class NewItem(NamedTuple):
     repetition: int
     build: str | None
     key: bytes | None
-    standing: Standing
+    locks: str | None
+    status: ItemStatus
 
 
 def pack_metrics(metrics: Iterable[Metric]) -> str:
@@ -62,18 +63,18 @@ def result_attempt(row: Row) -> tuple[int, int, int]:
 
 
 def insert(db: Database, run: int, round_number: int, new: Iterable[NewItem]) -> None:
-    columns = ["run", "round", *NewItem._fields[:-1], *Standing._fields]
+    columns = ["run", "round", *NewItem._fields[:-1], *ItemStatus._fields]
     db.many(
         f"INSERT INTO items ({', '.join(columns)}) VALUES ({marks(columns)})",
-        [(run, round_number, *item[:-1], *item.standing) for item in new],
+        [(run, round_number, *item[:-1], *item.status) for item in new],
     )
 
 
-def set_standings(db: Database, run: int, standings: Iterable[tuple[int, Standing]]) -> None:
-    assignments = ", ".join(f"{column} = ?" for column in Standing._fields)
+def set_statuses(db: Database, run: int, statuses: Iterable[tuple[int, ItemStatus]]) -> None:
+    assignments = ", ".join(f"{column} = ?" for column in ItemStatus._fields)
     db.many(
         f"UPDATE items SET {assignments} WHERE run = ? AND idx = ?",
-        [(*standing, run, index) for index, standing in standings],
+        [(*status, run, index) for index, status in statuses],
     )
 
 
@@ -91,12 +92,27 @@ def requeue(db: Database, run: int, index: int, spent: Json, not_before: float) 
     )
 
 
-def ready(db: Database, run: int, now: float, limit: int) -> list[Row]:
-    return db.all(
-        "SELECT * FROM items INDEXED BY items_ready "
-        "WHERE run = ? AND state = 'ready' AND not_before <= ? ORDER BY turn LIMIT ?",
-        (run, now, limit),
-    )
+def pack_locks(names: Sequence[str]) -> str | None:
+    """Those that begin with the same names sort together."""
+    return "".join(f"{to_json(name)}," for name in names) or None
+
+
+_READY = "WHERE run = ? AND state = 'ready' AND not_before <= ?"
+
+
+def ready(db: Database, run: int, now: float, limit: int, locks: str | None = None) -> list[Row]:
+    if locks is None:
+        sql = f"SELECT * FROM items INDEXED BY items_ready {_READY} ORDER BY turn LIMIT ?"
+        return db.all(sql, (run, now, limit))
+    sql = f"SELECT * FROM items INDEXED BY items_by_locks {_READY} AND locks = ?"
+    return db.all(f"{sql} ORDER BY turn LIMIT ?", (run, now, locks, limit))
+
+
+def ready_past_locks(db: Database, run: int, now: float, passed: Sequence[str]) -> Row | None:
+    """In the order of their locks, the first after all whose locks begin with these names."""
+    sql = f"SELECT * FROM items INDEXED BY items_by_locks {_READY} AND locks > ?"
+    after = f"{pack_locks(passed)}~" if passed else ""
+    return db.one(f"{sql} ORDER BY locks, turn LIMIT 1", (run, now, after))
 
 
 def next_due(db: Database, run: int) -> float | None:
@@ -126,6 +142,11 @@ def cancel_unlaunched(db: Database, run: int, limit: int) -> int:
             (run, limit),
         ).rowcount
     return cancelled
+
+
+def cancel_launched(db: Database, run: int, reason: str) -> int:
+    sql = "UPDATE items SET state = 'cancelled', reason = ? WHERE run = ? AND state IN "
+    return db.execute(f"{sql} ('launched', 'running')", (reason, run)).rowcount
 
 
 def get(db: Database, run: int, index: int) -> Row:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sweepd.store.database import Database, Row
 
 
-def owe(db: Database, run: int, indexes: Iterable[int]) -> None:
+def mark_due(db: Database, run: int, indexes: Iterable[int]) -> None:
     db.many("INSERT OR IGNORE INTO publications_due VALUES (?, ?)", [(run, i) for i in indexes])
 
 

@@ -62,6 +62,15 @@ def save_progress(db: Database, run: int, counts: str, progress: str) -> None:
     db.execute("UPDATE runs SET counts = ?, progress = ? WHERE id = ?", (counts, progress, run))
 
 
+def repair_progress(db: Database, run: int) -> None:
+    """Replace progress that cannot be read, so that the run can be ended and shown."""
+    row = get(db, run)
+    try:
+        Progress.model_validate_json(row["progress"])
+    except ValueError:
+        save_progress(db, run, row["counts"], Progress().model_dump_json())
+
+
 def settle(db: Database, run: int) -> None:
     db.execute("UPDATE runs SET live = 0 WHERE id = ?", (run,))
 
@@ -111,8 +120,13 @@ def newest(
     return db.all(sql, (before, *wanted.values(), limit))
 
 
-def live(db: Database) -> list[Row]:
-    return db.all(f"{_SELECT} WHERE live ORDER BY id")
+def live_ids(db: Database, after: int = 0) -> list[int]:
+    sql = "SELECT id FROM runs INDEXED BY runs_live WHERE live AND id > ? ORDER BY id"
+    return [row[0] for row in db.all(sql, (after,))]
+
+
+def sweeps_under_way(db: Database) -> set[str]:
+    return {row[0] for row in db.all("SELECT sweep FROM runs WHERE live AND ended IS NULL")}
 
 
 def ended_among(db: Database, runs: list[int]) -> list[int]:

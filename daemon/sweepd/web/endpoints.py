@@ -12,6 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from sweepd.engine.loop import Engine
+from sweepd.engine.queries.logs import LiveLog
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound, Refused, suggestion
 from sweepd.model.base.files import is_too_deep
@@ -47,6 +49,10 @@ class Call:
     @property
     def services(self) -> Services:
         return self.engine.services
+
+    @property
+    def live_log(self) -> LiveLog:
+        return self.engine.duty(Runs).live_log
 
     @property
     def db(self) -> Database:

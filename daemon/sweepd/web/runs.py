@@ -8,7 +8,7 @@ from sweepd import api
 from sweepd.analysis.results import MAX_POINTS
 from sweepd.engine.queries import logs
 from sweepd.engine.queries.results import encoded_results
-from sweepd.engine.runs.lifecycle import Running
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.submit import admit, dry_run
 from sweepd.engine.submit.reparse import reparse_run
 from sweepd.model.base.errors import NotFound
@@ -58,7 +58,7 @@ def submit(call: Call) -> Response:
 def retry(call: Call) -> Response:
     """Start a run of the same stored sweep that keeps the successes and runs the rest."""
     run = call.run()
-    return _admit(call, admit.prepare_retry(call.engine, run), f"retry of run {run}")
+    return _admit(call, admit.prepare_retry(call.services, run), f"retry of run {run}")
 
 
 def _admit(call: Call, definition: Definition, origin: str) -> Response:
@@ -70,7 +70,7 @@ def _admit(call: Call, definition: Definition, origin: str) -> Response:
 def plan(call: Call) -> Json:
     """What a submission would run, and why each miss is one. Starts nothing."""
     return dry_run.plan(
-        call.engine, submissions.definition(call), call.number("limit", 100_000, 0, 10**6)
+        call.services, submissions.definition(call), call.number("limit", 100_000, 0, 10**6)
     )
 
 
@@ -89,7 +89,7 @@ async def show(call: Call) -> api.Run:
 def cancel(call: Call) -> api.Run:
     """Stop a run. It stays unfinished, with the reason `cancelling`, until its backend confirms."""
     run, force = call.run(), call.body(Cancellation).force
-    call.engine.call(lambda: call.engine.duty(Running).cancel(run, force=force))
+    call.engine.call(lambda: call.engine.duty(Runs).cancel(run, force=force))
     return _view(call, run)
 
 
@@ -133,7 +133,7 @@ def item_log(call: Call) -> Response:
     """An attempt's log so far. `X-Sweepd-Complete: true` says that no more will come."""
     attempt = None if call.text("attempt") is None else call.number("attempt")
     index, offset = call.number("index"), call.number("offset")
-    return _log_response(call, logs.item_log(call.engine, call.run(), index, attempt, offset))
+    return _log_response(call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, offset))
 
 
 def step_log(call: Call) -> Response:
@@ -141,7 +141,7 @@ def step_log(call: Call) -> Response:
     if (step := call.path("step")) not in ("setup", "teardown"):
         raise NotFound("only `setup` and `teardown` have logs of their own")
     build, offset = call.text("build"), call.number("offset")
-    return _log_response(call, logs.step_log(call.engine, call.run(), step, build, offset))
+    return _log_response(call, logs.step_log(call.services, call.live_log, call.run(), step, build, offset))
 
 
 def log_source(call: Call) -> str | None:

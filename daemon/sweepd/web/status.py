@@ -10,15 +10,11 @@ from sweepd.model.base.values import Json
 from sweepd.model.config.places import ConfigFile, find_config
 from sweepd.web.endpoints import API, Call, Endpoint
 
-STALL_SECONDS = 60
-
 
 def health(call: Call) -> Json:
-    """200 while the engine's passes succeed, and 503 when they have not for a minute."""
-    if call.engine.seconds_since_good_pass() > STALL_SECONDS:
-        raise TryLater("the engine has not finished a pass for a minute; see the daemon's log")
-    if problems := call.engine.problems.copy():
-        raise TryLater("; ".join(problems.values()))
+    """200 while the daemon can do its job, and 503 with the reasons when it cannot."""
+    if problems := call.engine.health_problems():
+        raise TryLater("; ".join(problems))
     return {"status": "ok"}
 
 

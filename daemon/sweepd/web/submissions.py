@@ -13,7 +13,7 @@ from sweepd.web.endpoints import Call
 
 def definition(call: Call) -> Definition:
     asked = call.body(Submission)
-    return admit.prepare(call.engine, *_text_and_path(call, asked), asked)
+    return admit.prepare(call.services, *_text_and_path(call, asked), asked)
 
 
 def waits_on(call: Call) -> Hashable:

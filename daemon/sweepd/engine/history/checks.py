@@ -10,6 +10,8 @@ from sweepd.analysis.summary import relative_change
 from sweepd.engine.history.views import change_text, change_view
 from sweepd.engine.loop import Engine
 from sweepd.engine.reports import outbox
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.workers import Workers
 from sweepd.engine.submit import admit
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, as_text
@@ -26,7 +28,7 @@ MOST_CHECKS_WAITING = 10
 _MARGIN = 2
 
 
-def advance(engine: Engine) -> bool:
+def advance(engine: Engine, workers: Workers) -> bool:
     """Inside a pass. True while a bisect is still to be submitted."""
     bisects: dict[str, bool] = {}
     under_way: set[str] = set()
@@ -50,7 +52,7 @@ def advance(engine: Engine) -> bool:
             _announce(engine, found)
     due = [found for found in waiting if found.series.sweep not in under_way]
     if due:
-        _submit(engine, max(due, key=_gravity))
+        _submit(engine, workers, max(due, key=_gravity))
     return bool(due)
 
 
@@ -90,7 +92,7 @@ def _conclude(engine: Engine, found: Found, run: int) -> bool:
     return True
 
 
-def _submit(engine: Engine, found: Found) -> None:
+def _submit(engine: Engine, workers: Workers, found: Found) -> None:
     def as_it_stands() -> Found | None:
         now = history.unannounced(engine.db)
         return next((each for each in now if each.change.id == found.change.id), None)
@@ -105,11 +107,11 @@ def _submit(engine: Engine, found: Found) -> None:
         if current := as_it_stands():
             _announce(engine, current)
 
-    engine.workers.start(PREPARING, lambda: _prepare(engine, found), done, refused)
+    workers.start(PREPARING, lambda: _prepare(engine.services, found), done, refused)
 
 
-def _prepare(engine: Engine, found: Found) -> Definition:
-    db, series = engine.services.reader(), found.series
+def _prepare(services: Services, found: Found) -> Definition:
+    db, series = services.reader(), found.series
     latest = history.definition(db, series.sweep)
     builds = [point.build for point in history.points(db, series.sweep, found.series_id, WINDOW)]
     if latest is None or found.change.build not in builds[1:]:
@@ -132,4 +134,4 @@ def _prepare(engine: Engine, found: Found) -> Definition:
         executor=series.executor,
         env=latest.options.env,
     )
-    return admit.prepare(engine, latest.file.text, latest.file.path, options)
+    return admit.prepare(services, latest.file.text, latest.file.path, options)

@@ -18,7 +18,7 @@ from pydantic import Field
 
 from sweepd.analysis.objective import Goal, MetricKey
 from sweepd.analysis.tally import Tally, point_key
-from sweepd.engine.loop import Engine
+from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import Table, Text
@@ -65,8 +65,8 @@ class Intake:
     """With a `[source]`: the builds whose place on the branch is new, or has changed."""
 
 
-def gather_run(engine: Engine, run: int) -> Intake | None:
-    db = engine.services.reader()
+def gather_run(services: Services, run: int) -> Intake | None:
+    db = services.reader()
     definition = runs.definition(db, run)
     sweep, name = definition.sweep, definition.file.name
     started = datetime.fromtimestamp(runs.get(db, run)["created"], UTC)
@@ -95,7 +95,7 @@ def gather_run(engine: Engine, run: int) -> Intake | None:
     intake = Intake(name, measured, run, definition, sweep.history.reference)
     if sweep.source:
         _place_on_branch(
-            db, intake, Repository(sweep.source, definition.folder, engine.services.state_dir)
+            db, intake, Repository(sweep.source, definition.folder, services.state_dir)
         )
     return intake
 
@@ -116,10 +116,10 @@ def _fresh_tallies(db: Database, run: int, most: int) -> list[tuple[Tally, list[
 
 
 def gather_import(
-    engine: Engine, name: str, request: ImportRequest, known: tuple[Sweep, Path] | None
+    services: Services, name: str, request: ImportRequest, known: tuple[Sweep, Path] | None
 ) -> Intake:
     """`known` is the sweep and its folder, if the daemon has met it."""
-    db, sweep = engine.services.reader(), known[0] if known else _blank_sweep(name)
+    db, sweep = services.reader(), known[0] if known else _blank_sweep(name)
     existing = {each.identity: each for each in history.all_series(db, name).values()}
     values: dict[tuple[str, str], list[float]] = {}
     agreed: dict[str, Series] = {}
@@ -146,7 +146,7 @@ def gather_import(
     measured = [Measured(settled[key], build, each) for (key, build), each in values.items()]
     intake = Intake(name, measured, before=request.before)
     if known and sweep.source:
-        repository = Repository(sweep.source, known[1], engine.services.state_dir)
+        repository = Repository(sweep.source, known[1], services.state_dir)
         repository.fetch()
         _place_on_branch(db, intake, repository)
     return intake

@@ -17,12 +17,13 @@ from sweepd.engine.history.intake import (
 )
 from sweepd.engine.history.views import change_view, known_series
 from sweepd.engine.loop import Duty, Engine
-from sweepd.engine.runs.state import LiveRun
 from sweepd.engine.services.source import Repository
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Json
 from sweepd.model.history.series import Change, Found
+from sweepd.model.run.progress import Counts
+from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
 from sweepd.store import history, runs
 from sweepd.store.database import Database
@@ -47,37 +48,37 @@ class History(Duty):
         self.has_work = True
         """False spares a pass the queries. Whoever writes to the history sets it."""
 
-    def run_ended(self, run: LiveRun) -> None:
-        counts, sweep, kind = run.counts, run.sweep, run.definition.kind
+    def run_ended(self, run: int, definition: Definition, counts: Counts) -> None:
+        sweep, kind = definition.sweep, definition.kind
         # Every point of a grid has a series or more, so a large one need not even be read.
         fewest_series = counts.total // sweep.repetitions if kind == "grid" else 1
         fits = kind in _RECORDED_KINDS and fewest_series <= sweep.history.max_series
         if fits and counts.succeeded > counts.cached:
-            history.owe(self.engine.db, run.id)
+            history.mark_due(self.engine.db, run)
         self.has_work = True
         self.engine.wake()
 
     def results_changed(self, run: int) -> None:
         if runs.get(self.engine.db, run)["kind"] in _RECORDED_KINDS:
-            history.owe(self.engine.db, run)
+            history.mark_due(self.engine.db, run)
             self.has_work = True
 
     def advance(self) -> None:
         if not self.has_work:
             return
         engine = self.engine
-        if owed := history.first_owed(engine.db):
-            self._record(*owed)
+        if due := history.first_due(engine.db):
+            self._record(*due)
         if history.stale_series(engine.db, 1):
-            engine.workers.start(SEARCHING, lambda: _search(engine.services.reader()), self._save)
+            self.workers.start(SEARCHING, lambda: _search(engine.services.reader()), self._save)
         else:
             # Only now is it known which changes came together, and so which to check first.
-            is_preparing = checks.advance(engine)
-            self.has_work = is_preparing or owed is not None
+            is_preparing = checks.advance(engine, self.workers)
+            self.has_work = is_preparing or due is not None
 
     def is_busy(self) -> bool:
         keys = (RECORDING, SEARCHING, checks.PREPARING)
-        return any(map(self.engine.workers.is_busy, keys))
+        return any(map(self.workers.is_busy, keys))
 
     def _record(self, run: int, mark: int) -> None:
         engine = self.engine
@@ -93,7 +94,7 @@ class History(Duty):
             log.warning("run %d is left out of the history: %s", run, reason)
             done(None)
 
-        engine.workers.start(RECORDING, lambda: gather_run(engine, run), done, refused)
+        self.workers.start(RECORDING, lambda: gather_run(self.services, run), done, refused)
 
     def _save(self, searches: list[_Search]) -> None:
         db = self.engine.db
@@ -134,7 +135,7 @@ def wait_until_current(engine: Engine, seconds: float = PATIENCE_SECONDS) -> Non
 def import_csv(engine: Engine, sweep: str, request: ImportRequest) -> Json:
     """From another thread. All or nothing."""
     wait_until_current(engine)
-    intake = gather_import(engine, sweep, request, _known_sweep(engine, sweep))
+    intake = gather_import(engine.services, sweep, request, _known_sweep(engine, sweep))
 
     def store() -> None:
         store_intake(engine.db, intake)

@@ -1,15 +1,18 @@
 """An attempt's log, whether it is stored or still being written."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from sweepd.engine.loop import Engine
-from sweepd.model.base.errors import NotFound, SweepdError
+from sweepd.engine.services.context import Services
+from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.progress import Progress, step_index
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Row
+
+LiveLog: TypeAlias = Callable[[Row, int], Iterator[bytes]]
+"""Reads an attempt that has not ended, from an offset."""
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,11 @@ class LogPart:
     content: Iterator[bytes]
 
 
-def item_log(engine: Engine, run: int, index: int, number: int | None, offset: int) -> LogPart:
+def item_log(
+    services: Services, live_log: LiveLog, run: int, index: int, number: int | None, offset: int
+) -> LogPart:
     """By default the latest attempt's. For a cache hit, that of the attempt that it reuses."""
-    db = engine.services.reader()
+    db = services.reader()
     runs.get(db, run)
     item = items.get(db, run, index)
     has_ended = item["state"] in FINAL_PHASES
@@ -36,36 +41,29 @@ def item_log(engine: Engine, run: int, index: int, number: int | None, offset: i
             raise NotFound(f"item {index} of run {run} has no attempt {number}")
     if attempt is None:
         return LogPart(number or 0, has_ended, iter(()))
-    return _attempt_log(engine, attempt, offset)
+    return _attempt_log(services, live_log, attempt, offset)
 
 
-def step_log(engine: Engine, run: int, step: str, build: str | None, offset: int) -> LogPart:
+def step_log(
+    services: Services, live_log: LiveLog, run: int, step: str, build: str | None, offset: int
+) -> LogPart:
     """By default that of a build whose setup failed, or else of the first."""
-    row = runs.get(engine.services.reader(), run)
+    row = runs.get(services.reader(), run)
     builds = list(enumerate(Progress.model_validate_json(row["progress"]).builds))
     builds.sort(key=lambda each: not each[1].setup_failure)
     for number, each in builds:
         if build is None or (each.name or "").startswith(build):
-            if attempt := attempts.get(engine.services.reader(), run, step_index(number, step), 0):
-                return _attempt_log(engine, attempt, offset)
+            if attempt := attempts.latest(services.reader(), run, step_index(number, step)):
+                return _attempt_log(services, live_log, attempt, offset)
             break
     if row["phase"] in FINAL_PHASES:
         raise NotFound(f"run {run} ran no {step}" + (f" for build {build}" if build else ""))
     return LogPart(0, False, iter(()))
 
 
-def _attempt_log(engine: Engine, attempt: Row, offset: int) -> LogPart:
+def _attempt_log(services: Services, live_log: LiveLog, attempt: Row, offset: int) -> LogPart:
     number = attempt["number"]
     if attempt["outcome"] is None:
-        return LogPart(number, False, _live(engine, attempt, offset))
-    file = files.named(engine.services.reader(), attempt["run"], attempt["idx"], number, files.LOG)
-    return LogPart(number, True, engine.services.blobs.read(file, offset) if file else iter(()))
-
-
-def _live(engine: Engine, attempt: Row, offset: int) -> Iterator[bytes]:
-    run = engine.runs.get(attempt["run"])
-    if run and (live := run.batches.get(attempt["batch"])):
-        executor = engine.services.backend(live.claim.executor).executor
-        # The reader asks again, and by then the attempt may have ended and its log be stored.
-        with contextlib.suppress(SweepdError, OSError):
-            yield from executor.log(live.batch, live.state.handle, attempt["position"], offset)
+        return LogPart(number, False, live_log(attempt, offset))
+    file = files.named(services.reader(), attempt["run"], attempt["idx"], number, files.LOG)
+    return LogPart(number, True, services.blobs.read(file, offset) if file else iter(()))

@@ -80,7 +80,7 @@ class Outbox(Duty):
     def advance(self) -> None:
         for name in self.engine.services.settings.reporters:
             key = f"reporter {name}"
-            if self.engine.workers.is_free(key) and (due := outbox.first(self.engine.db, name)):
+            if self.workers.is_free(key) and (due := outbox.first(self.engine.db, name)):
                 self._send(key, name, *due)
 
     def _send(self, key: str, name: str, sequence: int, report: Report) -> None:
@@ -98,14 +98,14 @@ class Outbox(Duty):
             if failure:
                 self._drop(name, report.event, failure)
 
-        self.engine.workers.start(key, send, finish, finish, pool=key)
+        self.workers.start(key, send, finish, finish, pool=key)
 
     def _drop(self, name: str, event: ReportEvent, why: str) -> None:
         log.error("reporter %s: dropped a report of the event %r: %s", name, event, why)
         self.dropped[name] += 1
 
     def is_busy(self) -> bool:
-        workers = self.engine.workers
+        workers = self.workers
         return any(
             workers.is_busy(f"reporter {name}") for name in self.engine.services.settings.reporters
         )

@@ -73,8 +73,8 @@ class Summaries(Duty):
 
     def advance(self) -> None:
         engine = self.engine
-        if engine.workers.is_free(KEY) and (due := summaries.due(engine.db, RUNS_AT_ONCE)):
-            engine.workers.start(
+        if self.workers.is_free(KEY) and (due := summaries.due(engine.db, RUNS_AT_ONCE)):
+            self.workers.start(
                 KEY, lambda: [_sum_up(engine.services.reader(), each) for each in due], self._record
             )
         watched = engine.duty(SweepsDir).sweeps
@@ -87,7 +87,7 @@ class Summaries(Duty):
         summaries.mark_reparsed(self.engine.db, run)
 
     def is_busy(self) -> bool:
-        return self.engine.workers.is_busy(KEY)
+        return self.workers.is_busy(KEY)
 
     def _record(self, done: list[Summary]) -> None:
         engine = self.engine

@@ -1,139 +1,188 @@
-"""Takes each stored batch through submit, poll, cancel and release, one call at a time."""
+"""Takes one stored batch through submit, poll, cancel and release, one call at a time."""
 
 import math
-import time
+from collections.abc import Callable
 
-from sweepd.engine.loop import Engine
-from sweepd.engine.runs import steps
 from sweepd.engine.runs.collector import Result
-from sweepd.engine.runs.poll_results import remember_secrets, reports_on
-from sweepd.engine.runs.recorder import Recorder, Report
-from sweepd.engine.runs.state import LiveBatch, LiveRun
-from sweepd.engine.services.backends import Backend
-from sweepd.model.run.progress import step_at
+from sweepd.engine.runs.live_batch import LiveBatch
+from sweepd.engine.runs.part import Part, RunScope
+from sweepd.engine.runs.polling import Poll, PollResult, TaskUpdate, known_secrets, poll
+from sweepd.engine.runs.run_batches import RunBatches
+from sweepd.engine.runs.steps import Steps
+from sweepd.engine.services.backends import Backend, checked_handle
+from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.model.base.values import Outcome
 from sweepd.plugin import Handle, Observation
-from sweepd.store import batches
 
-MOST_ENDS_AT_ONCE = 2000
-
-
-def drive(engine: Engine, run: LiveRun, live: LiveBatch) -> None:
-    backend, state = engine.services.backend(live.claim.executor), live.state
-    if live.pending:
-        _decide_stops(engine, run, live)
-    if not engine.workers.is_free(live.name):
-        return
-    if not live.pending:
-        if not (live.is_step and steps.is_still_needed(run, live)):
-            _release(engine, run, live, backend)
-    elif state.stops_sent < len(state.stops):
-        _cancel(engine, live, backend)
-    elif not state.submitted and not state.stops:
-        _submit(engine, run, live, backend)
-    elif time.monotonic() >= live.poll_at:
-        _poll(engine, run, live, backend)
-    else:
-        engine.wake_at(live.poll_at)
+# An executor may report an outage by an exception of its own, so its jobs are not given up soon.
+BUG_PATIENCE_SECONDS = 300
+# Long enough for someone to make room on a full disk. The batch's own files may be what fills it.
+STORING_PATIENCE_SECONDS = 60
 
 
-def _save(engine: Engine, live: LiveBatch) -> None:
-    batches.save_state(engine.db, live.name, live.state_json())
+class BatchDriver(Part):
+    def __init__(
+        self,
+        scope: RunScope,
+        live: LiveBatch,
+        batches: RunBatches,
+        steps: Steps,
+        record: Callable[[LiveBatch, list[TaskUpdate]], None],
+    ) -> None:
+        super().__init__(scope)
+        self._live, self._batches, self._steps, self._record = live, batches, steps, record
+        self._poll_at = 0.0
+        self._polled_from = 0.0
+        """The Unix time at which the latest good poll began."""
+        self._secrets: frozenset[bytes] = frozenset()
+        self._unstored_since, self._unstored_polls = math.inf, 0
+        self.unstored = ""
+        """Why the files of an attempt that has ended could not be kept, if so."""
 
+    @property
+    def _backend(self) -> Backend:
+        return self._services.backend(self._live.allocation.executor)
 
-def _decide_stops(engine: Engine, run: LiveRun, live: LiveBatch) -> None:
-    stops, before = live.state.stops, len(live.state.stops)
-    is_teardown = live.is_step and step_at(live.batch.tasks[0].index)[1] == "teardown"
-    if run.progress.ending and (run.progress.is_forced or not is_teardown):
-        for job in live.open_jobs:
-            stops.setdefault(job, "cancelled")
-    elif limit := live.batch.shape.queue_timeout:
-        waits = {live.job_of[p]: s.since for p, s in live.sightings.items() if not s.running}
-        if not live.state.submitted and live.name in engine.workers.troubles:
+    def poll_soon(self) -> None:
+        self._poll_at = 0
+
+    def advance(self) -> None:
+        live, state = self._live, self._live.state
+        if live.pending:
+            self._decide_stops()
+        if not self._workers.is_free(live.name):
+            return
+        failure = self._workers.failures.get(live.name)
+        since = failure and failure.unexpected_since
+        if failure and since and self._clock.monotonic() - since > BUG_PATIENCE_SECONDS:
+            self._give_up(failure.message)
+        elif not live.pending:
+            if not (live.is_step and self._steps.still_needs(live)):
+                self._release()
+        elif state.stops_sent < len(state.stops):
+            self._cancel()
+        elif not state.submitted and not state.stops:
+            self._submit()
+        elif (left := self._poll_at - self._clock.monotonic()) <= 0:
+            self._poll()
+        else:
+            self._waker.wake_in(left)
+
+    def _decide_stops(self) -> None:
+        live, progress = self._live, self._state.progress
+        stops, before = live.state.stops, len(live.state.stops)
+        if progress.ending and (progress.is_forced or not self._steps.is_teardown(live)):
+            for job in live.open_jobs:
+                stops.setdefault(job, "cancelled")
+        elif limit := live.batch.shape.queue_timeout:
+            self._expire_queued_jobs(limit)
+        if len(stops) > before:
+            live.save(self._db)
+            if not before:  # a stop should not sit out the back-off of the call that it replaces
+                self._workers.forget_failure(live.name)
+
+    def _expire_queued_jobs(self, limit: float) -> None:
+        live = self._live
+        waits = {live.job_of[p]: s.since for p, s in live.statuses.items() if not s.running}
+        if not live.state.submitted and live.name in self._workers.failures:
             waits = dict.fromkeys(live.open_jobs, live.created)
         for job, since in waits.items():
-            if (left := since + limit - time.time()) > 0:
-                engine.wake_in(left)
-            elif not live.state.submitted or live.polled_from >= since + limit:
-                stops.setdefault(job, "expired")
-            elif live.poll_at != math.inf:  # it may have begun since it was last seen queued
-                live.poll_at = 0
-    if len(stops) > before:
-        _save(engine, live)
-        if not before:  # a stop should not sit out the back-off of the call that it replaces
-            engine.workers.troubles.pop(live.name, None)
+            if (left := since + limit - self._clock.time()) > 0:
+                self._waker.wake_in(left)
+            elif not live.state.submitted or self._polled_from >= since + limit:
+                live.state.stops.setdefault(job, "expired")
+            elif not self._workers.is_busy(live.name):  # it may have begun since it was last seen
+                self.poll_soon()
 
+    def _end_all(self, outcome: Outcome, reason: str) -> None:
+        ends = [Observation(position=at, state="ended") for at in sorted(self._live.pending)]
+        self._record(self._live, [TaskUpdate(end, Result(outcome, reason[:1000])) for end in ends])
+        self._live.save(self._db)
 
-def _submit(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> None:
-    handle = live.state.handle
+    def _give_up(self, reason: str) -> None:
+        """Its jobs may be running, so they are not tried again."""
+        live = self._live
+        self._end_all("malformed", f"its executor keeps failing: {reason}")
+        self._batches.abandon(live)
+        self._workers.forget_failure(live.name)
+        self._state.warn(f"{live.name} may be left on the executor {live.allocation.executor}")
+        self._waker.wake()
 
-    def done(new: Handle) -> None:
-        live.state.handle, live.state.submitted = new, True
-        _save(engine, live)
+    def _submit(self) -> None:
+        live, backend, batch = self._live, self._backend, self._live.batch
+        handle = live.state.handle
 
-    def refused(reason: str) -> None:
-        reports = [
-            Report(Observation(position=position, state="ended"), Result("rejected", reason[:1000]))
-            for position in sorted(live.pending)
-        ]
-        Recorder(engine, run, live).record(reports)
-        _save(engine, live)
+        def work() -> tuple[frozenset[bytes], Handle]:
+            secrets, _ = known_secrets(backend, batch, frozenset())
+            return secrets, checked_handle(backend.call(lambda it: it.submit(batch, handle)))
 
-    def work() -> Handle:
-        remember_secrets(live, backend)
-        return backend.call(lambda executor: executor.submit(live.batch, handle))
+        def done(submitted: tuple[frozenset[bytes], Handle]) -> None:
+            self._secrets, live.state.handle = submitted
+            live.state.submitted = True
+            live.save(self._db)
 
-    engine.workers.start(live.name, work, done, refused, backend.pool)
+        def refused(reason: str) -> None:
+            self._end_all("rejected", reason)
 
+        self._workers.start(live.name, work, done, refused, backend.pool)
 
-def _cancel(engine: Engine, live: LiveBatch, backend: Backend) -> None:
-    handle, jobs = live.state.handle, list(live.state.stops)[live.state.stops_sent :]
+    def _cancel(self) -> None:
+        live, backend, batch = self._live, self._backend, self._live.batch
+        handle, jobs = live.state.handle, list(live.state.stops)[live.state.stops_sent :]
 
-    def done(new: Handle) -> None:
-        live.state.handle, live.poll_at = new, 0
-        live.state.stops_sent += len(jobs)
-        _save(engine, live)
+        def work() -> Handle:
+            return checked_handle(backend.call(lambda it: it.cancel(batch, handle, jobs)))
 
-    def work() -> Handle:
-        return backend.call(lambda executor: executor.cancel(live.batch, handle, jobs))
+        def done(new: Handle) -> None:
+            live.state.handle = new
+            live.state.stops_sent += len(jobs)
+            live.save(self._db)
+            self.poll_soon()
 
-    engine.workers.start(live.name, work, done, pool=backend.pool)
+        self._workers.start(live.name, work, done, pool=backend.pool)
 
+    def _poll(self) -> None:
+        live, backend, context, clock = self._live, self._backend, self._context, self._clock
+        began, waited = clock.time(), clock.monotonic() - self._unstored_since
+        asked = Poll(
+            batch=live.batch,
+            allocation=live.allocation,
+            handle=live.state.handle,
+            pending=frozenset(live.pending),
+            secrets=self._secrets,
+            pins=dict(self._state.progress.pins),
+            may_postpone=waited < STORING_PATIENCE_SECONDS and not self._state.progress.is_forced,
+        )
+        # Any time in the past would do. A wake-up during the poll sets 0, and so is not lost.
+        self._poll_at = -1
 
-def _poll(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> None:
-    handle, pending, began = live.state.handle, frozenset(live.pending), time.time()
-    live.poll_at = math.inf  # a wake-up during the poll sets it to 0, and so is not lost
+        def done(result: PollResult) -> None:
+            live.state.handle, self._secrets = result.handle, result.secrets
+            self._polled_from = began
+            self._schedule_poll(result)
+            self._record(live, result.updates)
+            if result.handle != asked.handle or len(live.pending) < len(asked.pending):
+                live.save(self._db)
 
-    def work() -> tuple[list[Report], Handle]:
-        try:
-            seen, new = backend.call(lambda executor: executor.poll(live.batch, handle, pending))
-            wanted = {each.position: each for each in seen if each.position in pending}
-            if len(wanted) > MOST_ENDS_AT_ONCE:
-                ends = [at for at, each in wanted.items() if each.state == "ended"]
-                for position in ends[MOST_ENDS_AT_ONCE:]:
-                    del wanted[position]
-                    live.poll_at = 0
-            return reports_on(engine, run, live, backend, list(wanted.values())), new
-        except BaseException:
-            live.poll_at = 0
-            raise
+        self._workers.start(live.name, lambda: poll(context, asked), done, pool=backend.pool)
 
-    def done(polled: tuple[list[Report], Handle]) -> None:
-        reports, live.state.handle = polled
-        live.polled_from = began
-        live.poll_at = min(live.poll_at, time.monotonic() + backend.executor.poll_interval)
-        Recorder(engine, run, live).record(reports)
-        if live.state.handle != handle or len(live.pending) < len(pending):
-            _save(engine, live)
+    def _schedule_poll(self, result: PollResult) -> None:
+        now, self.unstored = self._clock.monotonic(), result.unstored
+        if result.unstored:
+            self._unstored_since = min(self._unstored_since, now)
+            self._unstored_polls += 1
+            self._poll_at = now + backoff_seconds(self._unstored_polls, 0.5, 10)
+            return
+        self._unstored_since, self._unstored_polls = math.inf, 0
+        if self._poll_at and not result.has_more:
+            self._poll_at = now + self._backend.executor.poll_interval
 
-    engine.workers.start(live.name, work, done, pool=backend.pool)
-
-
-def _release(engine: Engine, run: LiveRun, live: LiveBatch, backend: Backend) -> None:
-    def done(_: None) -> None:
-        batches.delete(engine.db, live.name)
-        del run.batches[live.name]
-
-    def work() -> None:
-        backend.call(lambda executor: executor.release(live.batch, live.state.handle))
-
-    engine.workers.start(live.name, work, done, pool=backend.pool)
+    def _release(self) -> None:
+        live, backend, batch = self._live, self._backend, self._live.batch
+        handle = live.state.handle
+        self._workers.start(
+            live.name,
+            lambda: backend.call(lambda executor: executor.release(batch, handle)),
+            lambda _: self._batches.released(live),
+            pool=backend.pool,
+        )

@@ -4,10 +4,10 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
-from sweepd.engine.loop import Engine
 from sweepd.engine.runs.collector import built_in_metrics
-from sweepd.engine.runs.task_factory import Recipe
-from sweepd.engine.services.inputs import Inputs
+from sweepd.engine.runs.tasks import TaskFactory
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import NotFound, ParseError, SweepdError
 from sweepd.model.base.values import Json, Params
 from sweepd.model.metrics.rules import ParsingRules
@@ -15,16 +15,16 @@ from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.store import attempts, cache, files
 from sweepd.store.cache import Entry
-from sweepd.store.items import Standing, pack_metrics
+from sweepd.store.items import ItemStatus, pack_metrics
 
-READY = Standing("ready")
+READY = ItemStatus("ready")
 
 
 class Keys:
     """Makes keys from one look at the inputs."""
 
-    def __init__(self, recipe: Recipe, pins: Mapping[str, Json], look: Inputs) -> None:
-        self._recipe, self._pins, self._look = recipe, pins, look
+    def __init__(self, tasks: TaskFactory, pins: Mapping[str, Json], scan: InputScan) -> None:
+        self._tasks, self._pins, self._scan = tasks, pins, scan
         self._digests: dict[tuple[str | None, ...], bytes | None] = {}
         self.parts: dict[bytes, Parts] = {}
 
@@ -32,20 +32,20 @@ class Keys:
         """None if something movable is not pinned. Raises `Refused` if an input is missing."""
         if (digest := self.second_half(params, build)) is None:
             return None
-        return cache_key.identity(self._recipe.definition.file.name, params, repetition) + digest
+        return cache_key.identity(self._tasks.definition.file.name, params, repetition) + digest
 
     def second_half(self, params: Params, build: str | None) -> bytes | None:
-        variation = self._recipe.key_variation(params, build)
+        variation = self._tasks.key_variation(params, build)
         if variation not in self._digests:
             self._digests[variation] = self._digest(params, build)
         return self._digests[variation]
 
     def _digest(self, params: Params, build: str | None) -> bytes | None:
-        pin_key = self._recipe.form(params, build).limits.pin_key
+        pin_key = self._tasks.template(params, build).limits.pin_key
         pins: Json = {"values": {}} if pin_key is None else self._pins[pin_key]
         if pins.get("unpinned"):
             return None
-        parts = self._recipe.key_parts(params, build, pins["values"], self._look)
+        parts = self._tasks.key_parts(params, build, pins["values"], self._scan)
         digest = cache_key.digest(parts)
         self.parts[digest] = parts
         return digest
@@ -54,29 +54,29 @@ class Keys:
 class Lookup:
     """For one chunk of items, on a worker."""
 
-    def __init__(self, engine: Engine, recipe: Recipe) -> None:
-        assert recipe.sweep.cache
-        self._engine, self._rules = engine, recipe.parsing
+    def __init__(self, services: Services, tasks: TaskFactory) -> None:
+        assert tasks.sweep.cache
+        self._services, self._rules = services, tasks.parsing
         self._now = time.time()
-        self._oldest = self._now - (recipe.sweep.cache.max_age or self._now)
+        self._oldest = self._now - (tasks.sweep.cache.max_age or self._now)
         self._outage = ""
 
-    def standings(self, keys: Sequence[bytes | None]) -> list[Standing]:
+    def statuses(self, keys: Sequence[bytes | None]) -> list[ItemStatus]:
         """A hit, or `ready` with the reason why an entry could not be used."""
-        entries = cache.find(self._engine.services.reader(), [key for key in keys if key])
+        entries = cache.find(self._services.reader(), [key for key in keys if key])
         return [self._judge(entries[key]) if key in entries else READY for key in keys]
 
-    def _judge(self, entry: Entry) -> Standing:
+    def _judge(self, entry: Entry) -> ItemStatus:
         metrics = entry.metrics
         fault = self._fault(entry)
         if not fault and entry.parsing != self._rules.fingerprint:
             try:
-                metrics = parse_again(self._engine, self._rules, *entry[1:4])
+                metrics = parse_again(self._services, self._rules, *entry[1:4])
             except (SweepdError, OSError) as error:
                 fault = f"gives no result with these parser settings: {error}"
         if fault:
-            return Standing("ready", f"the result of run {entry.run} {fault}", entry.created)
-        return Standing("succeeded", "", None, True, metrics, entry.output, *entry[1:4])
+            return ItemStatus("ready", f"the result of run {entry.run} {fault}", entry.created)
+        return ItemStatus("succeeded", "", None, True, metrics, entry.output, *entry[1:4])
 
     def _fault(self, entry: Entry) -> str:
         if entry.created < self._oldest:
@@ -85,17 +85,17 @@ class Lookup:
             return "has expired on its backend"
         if entry.has_stored_files and not self._outage:
             try:
-                for file in files.of_attempt(self._engine.services.reader(), *entry[1:4]).values():
-                    if not self._engine.services.blobs.is_whole(file):
+                for file in files.of_attempt(self._services.reader(), *entry[1:4]).values():
+                    if not self._services.blobs.is_whole(file):
                         return f"has lost its {file.name}: it is gone or damaged"
             except (SweepdError, OSError) as error:
                 self._outage = f"cannot be checked: {error}"
         return self._outage if entry.has_stored_files else ""
 
 
-def parse_again(engine: Engine, rules: ParsingRules, run: int, index: int, number: int) -> str:
+def parse_again(services: Services, rules: ParsingRules, run: int, index: int, number: int) -> str:
     """A stored attempt's metrics under other rules, packed. Raises `ParseError` if it has none."""
-    db = engine.services.reader()
+    db = services.reader()
     if (attempt := attempts.get(db, run, index, number)) is None:
         raise NotFound(f"run {run} no longer has that attempt")
     kept = files.of_attempt(db, run, index, number)
@@ -104,12 +104,12 @@ def parse_again(engine: Engine, rules: ParsingRules, run: int, index: int, numbe
         if missing := [name for name in wanted if name not in kept and name != files.LOG]:
             raise ParseError(f"{missing[0]} was not kept")
         content = {
-            name: kept[name].data or stack.enter_context(engine.services.blobs.on_disk(kept[name]))
+            name: kept[name].data or stack.enter_context(services.blobs.on_disk(kept[name]))
             for name in wanted
             if name in kept
         }
         span = attempt["measured_from"], attempt["measured_to"]
-        metrics = engine.services.extractor.extract(
+        metrics = services.extractor.extract(
             rules,
             log=content.pop(files.LOG, b""),
             span=None if span[0] is None else span,

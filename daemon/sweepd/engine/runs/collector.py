@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sweepd.engine.loop import Engine
-from sweepd.engine.runs.state import LiveRun
-from sweepd.engine.services.blobs import chunks_of, run_prefix
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.services.blobs import chunks_of
 from sweepd.model.base.errors import ParseError
 from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.masking import mask
@@ -23,6 +22,7 @@ from sweepd.store.items import pack_metrics
 OUTPUT_JSON = "output.json"
 MOST_OUTPUT_JSON_BYTES = 2**20
 MOST_OUTPUT_FILES = 10_000
+MOST_OUTPUT_DEPTH = 100
 MOST_REASON_CHARACTERS = 1000
 
 
@@ -48,15 +48,14 @@ def built_in_metrics(wall: float | None, cpu: float | None, rss: int | None) -> 
 class Collector:
     """For the attempts of one batch, on a worker."""
 
-    def __init__(self, engine: Engine, run: LiveRun, secrets: Sequence[bytes]) -> None:
-        self._engine, self._blobs, self._secrets = engine, engine.services.blobs, secrets
-        self._run, self._sweep, self._rules = run.id, run.sweep, run.recipe.parsing
-        instance = engine.services.settings.config.instance
-        self._prefix = run_prefix(run.definition.file.name, instance, run.label)
+    def __init__(self, context: RunContext, secrets: Sequence[bytes]) -> None:
+        self._services, self._blobs = context.services, context.services.blobs
+        self._run, self._sweep, self._rules = context.id, context.sweep, context.tasks.parsing
+        self._prefix, self._secrets = context.storage_prefix, secrets
 
     def tidy(self, reason: str) -> str:
         if not reason:
-            return reason
+            return ""
         masked = b"".join(mask([reason.encode(errors="replace")], self._secrets))
         return masked.decode(errors="replace")[:MOST_REASON_CHARACTERS]
 
@@ -65,7 +64,7 @@ class Collector:
         attempt = (self._run, task.index, task.attempt)
         log: bytes | Path = b""
         if seen.log:
-            result.files.append(self._blobs.keep(self._prefix, attempt, LOG, chunks_of(seen.log)))
+            result.files.append(self._blobs.keep(self._prefix, attempt, LOG, seen.log))
             log = self._blobs.fresh_content(result.files[0])
         if task.index >= 0:
             if result.outcome == "failed" and seen.exit_code in self._sweep.retry.exit_codes:
@@ -85,7 +84,7 @@ class Collector:
     ) -> None:
         outputs: dict[str, bytes | Path] = {}
         for name, path in self._wanted(seen.outputs) if seen.outputs else ():
-            content = mask(chunks_of(path), self._secrets)
+            content = mask(chunks_of(path), self._secrets) if self._secrets else path
             executable = bool(path.stat().st_mode & 0o100)
             try:
                 file = self._blobs.keep(self._prefix, attempt, OUTPUTS + name, content, executable)
@@ -99,7 +98,7 @@ class Collector:
             if not any(covers(pattern, name) for name in outputs):
                 raise ParseError(f"outputs: {pattern!r} matches no file in $SWEEPD_OUT")
         output = read_output(outputs[OUTPUT_JSON]) if OUTPUT_JSON in outputs else None
-        metrics = self._engine.services.extractor.extract(
+        metrics = self._services.extractor.extract(
             self._rules,
             log=log,
             span=seen.measured,
@@ -129,6 +128,8 @@ def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:
         return
     root = folder.resolve()
     for parent, folders, names in os.walk(root):
+        if folders and parent.count("/") - str(root).count("/") >= MOST_OUTPUT_DEPTH:
+            raise ParseError(f"outputs: folders nest over {MOST_OUTPUT_DEPTH} deep; archive them")
         folders.sort()
         for name in sorted(names):
             real = Path(os.path.realpath(Path(parent, name)))

@@ -1,77 +1,88 @@
-"""The end of a run: nothing is called final until what it owes has been done."""
+"""The end of a run: it gets its final phase only when nothing is left to do for it."""
 
 import json
+from collections.abc import Callable
+from typing import NamedTuple
 
-from sweepd.engine.loop import Engine
-from sweepd.engine.runs import expansion, steps, uploads
-from sweepd.engine.runs.state import LiveRun
-from sweepd.engine.services.blobs import run_prefix
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.expansion import PIN
+from sweepd.engine.runs.part import Part, RunScope
+from sweepd.engine.runs.run_batches import RunBatches
+from sweepd.engine.runs.steps import Steps
+from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.values import Json
-from sweepd.model.run.progress import WHOLE_RUN, Ending
-from sweepd.model.run.record import Failure
+from sweepd.model.run.progress import WHOLE_RUN, Counts, Ending
 from sweepd.model.run.verdict import describe_failures, group_failures
 from sweepd.store import files, items
 
+END = "end"
 CANCELS_AT_ONCE = 5000
 
 
-def advance(engine: Engine, run: LiveRun, ending: Ending, is_published: bool) -> None:
-    workers = engine.workers
-    if run.counts.unfinished and not run.forming:
-        cancelled = items.cancel_unlaunched(engine.db, run.id, CANCELS_AT_ONCE)
-        run.counts.cancelled += cancelled
-        if cancelled:
-            engine.wake()
-    if run.counts.unfinished or expansion.is_expanding(run) or workers.is_busy(("pin", run.id)):
-        return
-    if not is_published or not steps.tear_down(engine, run):
-        return
-    # Releases and uploads are waited for, as people expect, but not through an outage.
-    if any(name not in workers.troubles for name in run.batches):
-        return
-    if uploads.KEY not in workers.troubles and files.any_spooled(engine.db, run.id):
-        return
-    if run.lacks_outputs:
-        run.fail(run.lacks_outputs)
-        ending = run.progress.ending or ending
-    workers.start(
-        ("end", run.id), lambda: _sum_up(engine, run, ending), lambda last: _end(engine, run, *last)
-    )
+class _Summary(NamedTuple):
+    fields: Json
+    kept: list[files.File]
 
 
-def _sum_up(engine: Engine, run: LiveRun, ending: Ending) -> tuple[Ending, Json, list[files.File]]:
-    steps.remove_run_folder(engine, run)
-    db, counts, reason = engine.services.reader(), run.counts, ending.reason
+class Finisher(Part):
+    def __init__(
+        self, scope: RunScope, batches: RunBatches, steps: Steps, on_end: Callable[[], None]
+    ) -> None:
+        super().__init__(scope)
+        self._batches, self._steps, self._on_end = batches, steps, on_end
+
+    def stop_items(self) -> bool:
+        """True once every item has ended."""
+        state = self._state
+        if state.counts.unfinished and not self._batches.reserved:
+            cancelled = items.cancel_unlaunched(self._db, self._id, CANCELS_AT_ONCE)
+            state.counts.cancelled += cancelled
+            if cancelled:
+                self._waker.wake()
+        is_pinning = self._workers.is_busy(PIN) and not state.progress.is_abandoned
+        return not (state.counts.unfinished or state.is_expanding or is_pinning)
+
+    def finish(self, *, is_storage_down: bool) -> None:
+        """Releases and uploads are waited for, as people expect, but not through an outage."""
+        state, context = self._state, self._context
+        if any(live.name not in self._workers.failures for live in self._batches):
+            return
+        if not is_storage_down and files.any_spooled(self._db, self._id):
+            return
+        if self._steps.missing_outputs:
+            state.fail(self._steps.missing_outputs)
+        assert state.progress.ending
+        ending, counts = state.progress.ending.model_copy(), Counts(**vars(state.counts))
+
+        def done(summary: _Summary) -> None:
+            if ending == state.progress.ending:
+                files.insert(self._db, summary.kept)
+                state.end(**summary.fields)
+                self._on_end()
+
+        def refused(reason: str) -> None:
+            state.fail(f"it cannot be summed up: {reason}")
+            state.end()
+            self._on_end()
+
+        self._workers.start(END, lambda: _sum_up(context, ending, counts), done, refused)
+
+
+def _sum_up(context: RunContext, ending: Ending, counts: Counts) -> _Summary:
+    remove_tree(context.folder)
+    db, blobs, run = context.services.reader(), context.services.blobs, context.id
+    reason = ending.reason
     if counts.failed:
         reason = reason or f"{counts.failed} of {counts.total} items failed, which is allowed"
-        reason += ": " + describe_failures(group_failures(items.failures(db, run.id)))
+        reason += ": " + describe_failures(group_failures(items.failures(db, run)))
     fields: Json = {"reason": reason}
-    if ending.phase == "failed":
-        fields["error"] = Failure(code="failed", message=reason)
-    if ending.phase != "succeeded" or not items.has_outputs(db, run.id):
-        return ending, fields, []
-    prefix = run_prefix(
-        run.definition.file.name, engine.services.settings.config.instance, run.label
-    )
-    texts = enumerate(items.outputs(db, run.id))
+    if ending.phase != "succeeded" or not items.has_outputs(db, run):
+        return _Summary(fields, [])
+    texts = enumerate(items.outputs(db, run))
     array = (
         f"{',' if n else '['}{text}{']' * (n == counts.total - 1)}".encode() for n, text in texts
     )
-    file = engine.services.blobs.keep(prefix, (run.id, WHOLE_RUN, 0), "outputs.json", array)
+    file = blobs.keep(context.storage_prefix, (run, WHOLE_RUN, 0), "outputs.json", array)
     if file.key:
-        return ending, fields | {"output_uri": engine.services.blobs.storage.uri(file.key)}, [file]
-    return ending, fields | {"output_data": json.loads(file.data or b"")}, []
-
-
-def _end(
-    engine: Engine, run: LiveRun, ending: Ending, fields: Json, kept: list[files.File]
-) -> None:
-    if ending is not run.progress.ending:
-        return
-    files.insert(engine.db, kept)
-    run.announce(
-        engine.db, ending.phase, custom_info={"status": None} if run.status else {}, **fields
-    )
-    run.save(engine.db)
-    for duty in engine.duties:
-        duty.run_ended(run)
+        return _Summary(fields | {"output_uri": blobs.storage.uri(file.key)}, [file])
+    return _Summary(fields | {"output_data": json.loads(file.data or b"")}, [])

@@ -1,295 +1,187 @@
 """Asks a run's strategy for each round, and makes the round's items a chunk at a time."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sweepd.engine.loop import Engine
-from sweepd.engine.runs import steps
-from sweepd.engine.runs.cache_lookup import READY, Keys, Lookup
-from sweepd.engine.runs.state import LiveRun
-from sweepd.engine.runs.task_factory import Form
-from sweepd.engine.services.inputs import Inputs
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.item_queue import ItemQueue
+from sweepd.engine.runs.new_items import ItemOrder, make_items
+from sweepd.engine.runs.part import Part, RunScope
+from sweepd.engine.runs.steps import Steps
+from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.progress import Ending
 from sweepd.model.run.sample import Conclusion, Planned, Round
 from sweepd.model.run.verdict import minimum_successes
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Pins
-from sweepd.store import cache, files, items, publications, retention
-from sweepd.store.database import Row, to_json
-from sweepd.store.items import NewItem, Standing
+from sweepd.store import cache, items
+from sweepd.store.items import NewItem
 
+PLAN, PIN = "plan", "pin"
 CHUNK_ITEMS = 2000
-CANCELLED = Standing("cancelled", "cancelled")
 
 
 @dataclass
-class Chunk:
+class _Chunk:
     planned: list[Planned]
+    rest: Iterator[Planned]
     builds: list[str | None]
-    to_pin: dict[str, Form]
+    to_pin: dict[str, JobTemplate]
 
 
-def is_expanding(run: LiveRun) -> bool:
-    return run.progress.expanded < (run.progress.round_size or 0)
+class Expansion(Part):
+    def __init__(self, scope: RunScope, queue: ItemQueue, steps: Steps) -> None:
+        super().__init__(scope)
+        self._queue, self._steps = queue, steps
+        self._planned: Iterator[Planned] | None = None
+        """The round's items that no chunk has taken."""
+        self._chunk: _Chunk | None = None
 
-
-def is_asking_the_cache(engine: Engine, run: LiveRun) -> bool:
-    return any(engine.workers.is_busy((topic, run.id)) for topic in ("plan", "recheck"))
-
-
-def needed_successes(run: LiveRun) -> int:
-    sweep, total = run.sweep, run.counts.total
-    default = int(sweep.tune is not None) if run.strategy.tolerates_failures else total
-    needed = minimum_successes(total, sweep.min_successes, sweep.min_success_ratio, default)
-    return min(needed, total) if run.definition.is_cut else needed
-
-
-def shortfall(run: LiveRun) -> str:
-    counts, needed = run.counts, needed_successes(run)
-    if counts.total < needed:
-        return f"it has only {counts.total} items, and {needed} had to succeed"
-    unsuccessful = counts.failed or counts.cancelled
-    text = (
-        f"{unsuccessful} of {counts.total} items {'failed' if counts.failed else 'were cancelled'}"
-    )
-    return text if needed == counts.total else f"{text}, and {needed} had to succeed"
-
-
-def advance(engine: Engine, run: LiveRun) -> None:
-    progress, counts = run.progress, run.counts
-    if not progress.ending and run.sweep.fail_fast and run.definition.kind == "grid":
-        still_possible = counts.succeeded + counts.unfinished
-        if counts.unfinished and still_possible < needed_successes(run):
-            run.fail(f"{shortfall(run)}, so the rest were cancelled (fail_fast)")
-    if progress.round_size is not None and not counts.unfinished and not progress.ending:
-        progress.round += 1
-        progress.round_start, progress.round_size, progress.expanded = counts.total, None, 0
-        run.planned = run.chunk = None
-    if is_expanding(run) or (progress.round_size is None and not progress.ending):
-        if engine.paused and not progress.ending:
+    def advance(self, *, is_paused: bool) -> None:
+        state = self._state
+        progress, counts = state.progress, state.counts
+        if not progress.ending and self._sweep.fail_fast and self._is_hopeless():
+            state.fail(f"{self._shortfall()}, so the rest were cancelled (fail_fast)")
+        if progress.round_size is not None and not counts.unfinished and not progress.ending:
+            progress.round += 1
+            progress.round_start, progress.round_size, progress.expanded = counts.total, None, 0
+            self._planned = self._chunk = None
+        has_work = state.is_expanding or (progress.round_size is None and not progress.ending)
+        if not has_work or (is_paused and not progress.ending) or not self._workers.is_free(PLAN):
             return
-        if run.planned is None:
-            _plan(engine, run)
-        elif run.chunk is None:
-            _take_chunk(engine, run, run.planned)
-        elif progress.ending or _is_prepared(engine, run, run.chunk):
-            _make_items(engine, run, run.chunk)
-    _recheck_waiting(engine, run)
+        if self._chunk:
+            if progress.ending or self._prepare_for(self._chunk):
+                self._make_items(self._chunk)
+        elif self._planned:
+            self._take_chunk(self._planned)
+        else:
+            self._plan()
 
+    def _needed_successes(self) -> int:
+        sweep, total, context = self._sweep, self._state.counts.total, self._context
+        default = int(sweep.tune is not None) if context.strategy.tolerates_failures else total
+        needed = minimum_successes(total, sweep.min_successes, sweep.min_success_ratio, default)
+        return min(needed, total) if context.definition.is_cut else needed
 
-def _give_up(run: LiveRun, reason: str) -> None:
-    """Items that cannot even be named are not part of the run."""
-    progress = run.progress
-    run.counts.total -= (progress.round_size or 0) - progress.expanded
-    progress.round_size = progress.expanded
-    run.fail(reason)
-
-
-def _plan(engine: Engine, run: LiveRun) -> None:
-    number, first, made = run.progress.round, run.progress.round_start, run.progress.expanded
-
-    def work() -> Round | Conclusion:
-        so_far = itertools.takewhile(
-            lambda s: s.index < first, items.samples(engine.services.reader(), run.id)
-        )
-        return run.strategy.next_round(number, so_far)
-
-    def done(plan: Round | Conclusion) -> None:
-        progress = run.progress
-        if isinstance(plan, Round):
-            if progress.round_size is None and not progress.ending:
-                progress.round_size, progress.together = plan.size, plan.together
-                run.counts.total += plan.size
-            run.planned = itertools.islice(plan.items, made, None)
-        elif is_expanding(run):
-            _give_up(run, "the strategy changed its mind after a restart")
-        elif not progress.ending:
-            _conclude(run, plan)
-
-    engine.workers.start(("plan", run.id), work, done, lambda reason: _give_up(run, reason))
-
-
-def _conclude(run: LiveRun, conclusion: Conclusion) -> None:
-    run.progress.answer = conclusion.answer or None
-    if conclusion.failure:
-        run.fail(conclusion.failure)
-    elif run.counts.succeeded < needed_successes(run):
-        run.fail(shortfall(run))
-    else:
-        run.end_as(Ending(phase="succeeded", reason=conclusion.reason))
-
-
-def _take_chunk(engine: Engine, run: LiveRun, source: Iterator[Planned]) -> None:
-    wanted = min(CHUNK_ITEMS, (run.progress.round_size or 0) - run.progress.expanded)
-
-    def work() -> Chunk:
-        try:
-            planned = list(itertools.islice(source, wanted))
-            if not planned:
-                raise Refused("the strategy gave fewer items than it promised")
-            distinct = planned if run.recipe.varies_in_shape else planned[:1]
-            forms = [] if run.stopping.is_set() else [run.recipe.form(p[1], p[3]) for p in distinct]
-        except BaseException:
-            run.planned = None  # items were taken from it, so it must be planned again
-            raise
-        to_pin = {key: form for form in forms if (key := form.limits.pin_key) is not None}
-        return Chunk(planned, list(dict.fromkeys(item.build for item in planned)), to_pin)
-
-    def done(chunk: Chunk) -> None:
-        run.chunk = chunk
-
-    engine.workers.start(("plan", run.id), work, done, lambda reason: _give_up(run, reason))
-
-
-def _is_prepared(engine: Engine, run: LiveRun, chunk: Chunk) -> bool:
-    """Setup comes first, because it may make the inputs, or the image that is to be pinned."""
-    if not all([steps.is_set_up(run, name) for name in chunk.builds]):  # noqa: C419 (ask for all)
-        return False
-    for key, form in chunk.to_pin.items():
-        if key not in run.progress.pins:
-            _pin(engine, run, key, form)
+    def _is_hopeless(self) -> bool:
+        counts = self._state.counts
+        if self._context.definition.kind != "grid" or not counts.unfinished:
             return False
-    return True
+        return counts.succeeded + counts.unfinished < self._needed_successes()
+
+    def _shortfall(self) -> str:
+        counts, needed = self._state.counts, self._needed_successes()
+        if counts.total < needed:
+            return f"it has only {counts.total} items, and {needed} had to succeed"
+        what = "failed" if counts.failed else "were cancelled"
+        text = f"{counts.failed or counts.cancelled} of {counts.total} items {what}"
+        return text if needed == counts.total else f"{text}, and {needed} had to succeed"
+
+    def _give_up(self, reason: str) -> None:
+        self._state.drop_unmade_items()
+        self._state.fail(reason)
+
+    def _plan(self) -> None:
+        context, state, progress = self._context, self._state, self._state.progress
+        number, first, made = progress.round, progress.round_start, progress.expanded
+
+        def work() -> Round | Conclusion:
+            samples = items.samples(context.services.reader(), context.id)
+            so_far = itertools.takewhile(lambda sample: sample.index < first, samples)
+            return context.strategy.next_round(number, so_far)
+
+        def done(plan: Round | Conclusion) -> None:
+            if isinstance(plan, Round):
+                if progress.round_size is None and not progress.ending:
+                    progress.round_size, progress.together = plan.size, plan.together
+                    state.counts.total += plan.size
+                self._planned = itertools.islice(plan.items, made, None)
+            elif state.is_expanding:
+                self._give_up("the strategy changed its mind after a restart")
+            elif not progress.ending:
+                self._conclude(plan)
+
+        self._workers.start(PLAN, work, done, self._give_up)
+
+    def _conclude(self, conclusion: Conclusion) -> None:
+        state = self._state
+        state.progress.answer = conclusion.answer or None
+        if conclusion.failure:
+            state.fail(conclusion.failure)
+        elif state.counts.succeeded < self._needed_successes():
+            state.fail(self._shortfall())
+        else:
+            state.end_as(Ending(phase="succeeded", reason=conclusion.reason))
+
+    def _take_chunk(self, source: Iterator[Planned]) -> None:
+        context, progress = self._context, self._state.progress
+        wanted = min(CHUNK_ITEMS, (progress.round_size or 0) - progress.expanded)
+        self._planned = None  # if the worker fails, what it took is lost, so plan again
+
+        def done(chunk: _Chunk) -> None:
+            self._chunk = chunk
+
+        self._workers.start(PLAN, lambda: _next_chunk(context, source, wanted), done, self._give_up)
+
+    def _prepare_for(self, chunk: _Chunk) -> bool:
+        """Setup comes first, because it may make the inputs, or the image that is to be pinned."""
+        if not self._steps.request(chunk.builds):
+            return False
+        for key, template in chunk.to_pin.items():
+            if key not in self._state.progress.pins:
+                self._pin(key, template)
+                return False
+        return True
+
+    def _pin(self, key: str, template: JobTemplate) -> None:
+        context, state = self._context, self._state
+        backend = self._services.backend(context.definition.executor)
+        name = f"sweepd-{context.label}-p{fingerprint(key)[:8]}"
+
+        def work() -> Pins:
+            return backend.call(lambda it: it.pin(template.shape, name, context.stopping))
+
+        def done(pins: Pins) -> None:
+            state.progress.pins[key] = {"values": pins.values, "unpinned": pins.unpinned}
+            if pins.unpinned and self._sweep.cache:
+                state.warn(f"the cache is not used: {pins.unpinned}")
+
+        def refused(reason: str) -> None:
+            if not state.progress.ending:
+                state.fail(reason)
+
+        self._workers.start(PIN, work, done, refused, pool=f"pins {backend.name}")
+
+    def _make_items(self, chunk: _Chunk) -> None:
+        context, progress = self._context, self._state.progress
+        order = ItemOrder(
+            planned=chunk.planned,
+            first_index=progress.round_start,
+            first_turn=progress.round_start + progress.expanded,
+            pins=dict(progress.pins),
+            setup_failures=self._steps.setup_failures(),
+            is_cancelled=progress.ending is not None,
+        )
+
+        def done(made: tuple[list[NewItem], dict[bytes, Parts]]) -> None:
+            new, parts = made
+            self._queue.add(new)
+            cache.remember_parts(self._db, parts)
+            progress.expanded += len(new)
+            self._planned, self._chunk = chunk.rest, None
+
+        self._workers.start(PLAN, lambda: make_items(context, order), done, self._give_up)
 
 
-def _pin(engine: Engine, run: LiveRun, key: str, form: Form) -> None:
-    backend = engine.services.backend(run.definition.executor)
-    name = f"sweepd-{run.label}-p{fingerprint(key)[:8]}"
-
-    def done(pins: Pins) -> None:
-        run.progress.pins[key] = {"values": pins.values, "unpinned": pins.unpinned}
-        if pins.unpinned and run.sweep.cache:
-            run.warn(f"the cache is not used: {pins.unpinned}")
-
-    engine.workers.start(
-        ("pin", run.id),
-        lambda: backend.call(lambda executor: executor.pin(form.shape, name, run.stopping)),
-        done,
-        lambda reason: None if run.progress.ending else run.fail(reason),
-        pool=f"pins {backend.name}",
-    )
-
-
-def _make_items(engine: Engine, run: LiveRun, chunk: Chunk) -> None:
-    progress = run.progress
-    first, turn = progress.round_start, progress.round_start + progress.expanded
-    broken = {build.name: build.setup_failure for build in progress.builds if build.setup_failure}
-    is_ending = progress.ending is not None
-
-    def work() -> tuple[list[NewItem], dict[bytes, Parts]]:
-        keys: list[bytes | None] = [None] * len(chunk.planned)
-        standings = [CANCELLED if is_ending else READY] * len(keys)
-        parts: dict[bytes, Parts] = {}
-        if not is_ending:
-            if run.sweep.cache and run.strategy.uses_cache:
-                keys, standings, parts = _ask_cache(engine, run, chunk.planned, broken)
-            if run.definition.retry_of and run.strategy.uses_cache:
-                _keep_successes(engine, run.definition.retry_of, first, chunk.planned, standings)
-        made = []
-        for at, (offset, params, repetition, build, role) in enumerate(chunk.planned):
-            failure = None if is_ending else broken.get(build)
-            standing = Standing("failed", failure) if failure else standings[at]
-            columns = (role, to_json(params), repetition, build, keys[at], standing)
-            made.append(NewItem(first + offset, turn + at, *columns))
-        return made, parts
-
-    def done(made: tuple[list[NewItem], dict[bytes, Parts]]) -> None:
-        new, parts = made
-        items.insert(engine.db, run.id, progress.round, new)
-        cache.remember_parts(engine.db, parts)
-        count_standings(engine, run, [(item.idx, item.standing) for item in new])
-        progress.expanded += len(new)
-        run.chunk, run.ready_at = None, 0
-
-    engine.workers.start(("plan", run.id), work, done, lambda reason: _give_up(run, reason))
-
-
-def _ask_cache(
-    engine: Engine, run: LiveRun, planned: list[Planned], broken: dict[str | None, str]
-) -> tuple[list[bytes | None], list[Standing], dict[bytes, Parts]]:
-    maker = Keys(run.recipe, run.progress.pins, Inputs(engine.services.blobs.storage, hashes=True))
-    keys: list[bytes | None] = []
-    missing: dict[int, str] = {}
-    for at, (_, params, repetition, build, _) in enumerate(planned):
-        try:
-            keys.append(None if build in broken else maker.of(params, repetition, build))
-        except Refused as error:
-            keys.append(None)
-            missing[at] = str(error)
-    fresh = run.definition.options.fresh
-    standings = [READY] * len(keys) if fresh else Lookup(engine, run.recipe).standings(keys)
-    for at, reason in missing.items():
-        standings[at] = Standing("failed", reason)
-    return keys, standings, maker.parts
-
-
-def _keep_successes(
-    engine: Engine, old_run: int, first: int, planned: list[Planned], standings: list[Standing]
-) -> None:
-    old = items.among(engine.services.reader(), old_run, [first + item.offset for item in planned])
-    for at, item in enumerate(planned):
-        row = old.get(first + item.offset)
-        if row and row["state"] == "succeeded":
-            was = (json.loads(row["params"]), row["repetition"], row["build"], row["role"])
-            if was == item[1:] and _still_has_files(engine, row):
-                kept = (row[column] for column in Standing._fields[4:])
-                standings[at] = Standing("succeeded", "", None, True, *kept)
-
-
-def _still_has_files(engine: Engine, row: Row) -> bool:
-    kept = files.of_attempt(engine.services.reader(), *items.result_attempt(row))
-    return all(engine.services.blobs.is_whole(file) for file in kept.values())
-
-
-def count_standings(engine: Engine, run: LiveRun, standings: list[tuple[int, Standing]]) -> None:
-    """Keep the run's counters and obligations in step with items that have just been stored."""
-    counts, hits, successes = run.counts, 0, []
-    for index, standing in standings:
-        if standing.state == "succeeded":
-            successes.append(index)
-            hits += standing.cached
-        elif standing.state == "failed":
-            counts.failed += 1
-        elif standing.state == "cancelled":
-            counts.cancelled += 1
-    counts.succeeded += len(successes)
-    counts.cached += hits
-    engine.services.meter.cache_hits.inc(hits)
-    if hits:
-        retention.note_loans(engine.db, run.id, (each.result_run for _, each in standings))
-    if run.sweep.publish:
-        publications.owe(engine.db, run.id, successes)
-
-
-def _recheck_waiting(engine: Engine, run: LiveRun) -> None:
-    """An item that waited for another with its key is now a hit, or must run after all."""
-    key = ("recheck", run.id)
-    if run.recheck_after is None or run.progress.ending or not engine.workers.is_free(key):
-        return
-    rows = items.waiting(engine.db, run.id, run.recheck_after, CHUNK_ITEMS)
-    if run.recheck_after < 0:
-        run.has_waiting = bool(rows)
-    run.recheck_after = rows[-1]["turn"] if len(rows) == CHUNK_ITEMS else None
-    free = [row for row in rows if row["key"] not in engine.keys_in_flight]
-
-    def work() -> list[Standing]:
-        try:
-            return Lookup(engine, run.recipe).standings([row["key"] for row in free])
-        except BaseException:
-            run.recheck_after = -1
-            raise
-
-    def done(found: list[Standing]) -> None:
-        if not run.progress.ending:
-            standings = [(row["idx"], each) for row, each in zip(free, found, strict=True)]
-            items.set_standings(engine.db, run.id, standings)
-            count_standings(engine, run, standings)
-            run.ready_at = 0
-
-    if free:
-        engine.workers.start(key, work, done)
-    elif run.recheck_after is not None:
-        engine.wake()
+def _next_chunk(context: RunContext, source: Iterator[Planned], wanted: int) -> _Chunk:
+    tasks, planned = context.tasks, list(itertools.islice(source, wanted))
+    if not planned:
+        raise Refused("the strategy gave fewer items than it promised")
+    distinct = planned if tasks.varies_in_shape else planned[:1]
+    if context.stopping.is_set():
+        distinct = []
+    templates = [tasks.template(item.params, item.build) for item in distinct]
+    to_pin = {key: each for each in templates if (key := each.limits.pin_key) is not None}
+    return _Chunk(planned, source, list(dict.fromkeys(item.build for item in planned)), to_pin)

@@ -4,8 +4,8 @@ import itertools
 import json
 from collections.abc import Iterable
 
-from sweepd.engine.loop import Engine
-from sweepd.engine.runs.state import LiveRun
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.part import Part
 from sweepd.engine.services.inputs import object_store
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.patterns import covers
@@ -13,6 +13,7 @@ from sweepd.model.base.templates import render
 from sweepd.store import files, items, publications
 from sweepd.store.database import Row
 
+PUBLISH = "publish"
 ITEMS_AT_ONCE = 50
 
 
@@ -33,40 +34,39 @@ def refuse_collisions(prefixes: Iterable[str]) -> None:
             )
 
 
-def is_done(engine: Engine, run: LiveRun) -> bool:
-    """Publishes what is due. True if nothing is."""
-    key = ("publish", run.id)
-    if not run.sweep.publish:
-        return True
-    if run.progress.ending and run.progress.ending.phase == "cancelled":
-        publications.abandon(engine.db, run.id)
-        return not engine.workers.is_busy(key)
-    if not engine.workers.is_free(key):
+class Publisher(Part):
+    def publish(self) -> bool:
+        """Starts on what is due. True if nothing is."""
+        db, state, context = self._db, self._state, self._context
+        if not self._sweep.publish:
+            return True
+        if state.progress.ending and state.progress.ending.phase == "cancelled":
+            publications.abandon(db, self._id)
+            return not self._workers.is_busy(PUBLISH)
+        if not self._workers.is_free(PUBLISH):
+            return False
+        if not (due := publications.due(db, self._id, ITEMS_AT_ONCE)):
+            return True
+
+        def work() -> list[tuple[str, str, str]]:
+            return [put for row in due for put in _publish(context, row)]
+
+        def done(put: list[tuple[str, str, str]]) -> None:
+            publications.done(db, self._id, [row["idx"] for row in due], put)
+
+        def refused(reason: str) -> None:
+            publications.abandon(db, self._id)
+            state.fail(f"publish failed: {reason}")
+
+        self._workers.start(PUBLISH, work, done, refused, pool="storage")
         return False
-    if not (due := publications.due(engine.db, run.id, ITEMS_AT_ONCE)):
-        return True
-
-    def work() -> list[tuple[str, str, str]]:
-        return [put for row in due for put in _publish(engine, run, row)]
-
-    def done(put: list[tuple[str, str, str]]) -> None:
-        publications.done(engine.db, run.id, [row["idx"] for row in due], put)
-
-    def refused(reason: str) -> None:
-        publications.abandon(engine.db, run.id)
-        run.fail(f"publish failed: {reason}")
-
-    engine.workers.start(key, work, done, refused, pool="storage")
-    return False
 
 
-def _publish(engine: Engine, run: LiveRun, row: Row) -> list[tuple[str, str, str]]:
+def _publish(run: RunContext, row: Row) -> list[tuple[str, str, str]]:
     """A cache hit is published too, unless the object is still the one that was put there."""
     assert run.sweep.publish
-    db, store = engine.services.reader(), object_store(engine.services.blobs.storage, "publish")
-    prefix = prefix_of(
-        run.sweep.publish, run.recipe.values(json.loads(row["params"]), row["build"])
-    )
+    db, store = run.services.reader(), object_store(run.services.blobs.storage, "publish")
+    prefix = prefix_of(run.sweep.publish, run.tasks.values(json.loads(row["params"]), row["build"]))
     patterns, put = [*run.sweep.outputs, *run.sweep.optional_outputs], []
     kept = files.of_attempt(db, *items.result_attempt(row))
     for file in kept.values():
@@ -76,7 +76,7 @@ def _publish(engine: Engine, run: LiveRun, row: Row) -> list[tuple[str, str, str
         last = publications.last_put(db, uri := prefix + name)
         if last and (there := store.stat(uri)) and last == (file.sha256, there.version):
             continue
-        with engine.services.blobs.on_disk(file) as path:
+        with run.services.blobs.on_disk(file) as path:
             store.upload(uri, path)
         if there := store.stat(uri):
             put.append((uri, file.sha256, there.version))

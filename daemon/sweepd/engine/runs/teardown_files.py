@@ -1,44 +1,45 @@
 """What `teardown` is shown: `$SWEEPD_RESULTS` and `$SWEEPD_OUTPUTS`."""
 
 import json
-import shutil
 from pathlib import Path
 
-from sweepd.engine.loop import Engine
 from sweepd.engine.queries.results import results
-from sweepd.engine.runs.state import LiveRun
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Json
 from sweepd.store import files, items, runs
 
 
-def write_teardown_files(engine: Engine, run: LiveRun, folder: Path, ending: Json) -> None:
-    """Clean-up must run, so what cannot be had is left out and said, never waited for."""
-    db = engine.services.reader()
-    shutil.rmtree(folder / "outputs", ignore_errors=True)
+def write_teardown_files(services: Services, run: int, folder: Path, ending: Json) -> str:
+    """Clean-up must run, so what cannot be had is left out and said, never waited for.
+
+    Returns why outputs are missing, if any are.
+    """
+    db, missing = services.reader(), ""
+    remove_tree(folder / "outputs")
     (folder / "outputs").mkdir(parents=True)
-    shown: Json = {"run": runs.view(runs.get(db, run.id)) | ending, "errors": []}
+    shown: Json = {"run": runs.view(runs.get(db, run)) | ending, "errors": []}
     try:
-        shown |= results(db, run.id)
+        shown |= results(db, run)
     except SweepdError as error:
         shown["errors"].append(str(error))
     try:
-        _write_outputs(engine, run.id, folder / "outputs")
+        _write_outputs(services, run, folder / "outputs")
     except (SweepdError, OSError) as error:
         shown["errors"].append(str(error))
-        run.lacks_outputs = f"teardown did not get every output: {error}"
+        missing = f"teardown did not get every output: {error}"
     with (folder / "results.json").open("w") as file:
         file.write(json.dumps(shown)[:-1] + ', "outputs": [')
-        file.writelines(
-            f"{',' * bool(n)}{text}" for n, text in enumerate(items.outputs(db, run.id))
-        )
+        file.writelines(f"{',' * bool(n)}{text}" for n, text in enumerate(items.outputs(db, run)))
         file.write("]}\n")
+    return missing
 
 
-def _write_outputs(engine: Engine, run: int, folder: Path) -> None:
-    for index, file in files.outputs_of_run(engine.services.reader(), run):
+def _write_outputs(services: Services, run: int, folder: Path) -> None:
+    for index, file in files.outputs_of_run(services.reader(), run):
         target = folder / str(index) / file.name.removeprefix(files.OUTPUTS)
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as copy:
-            copy.writelines(engine.services.blobs.read(file))
+            copy.writelines(services.blobs.read(file))
         target.chmod(0o755 if file.executable else 0o644)

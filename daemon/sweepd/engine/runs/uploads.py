@@ -1,9 +1,9 @@
 """Moves spooled files to storage. An outage stalls nothing: they wait, and stay readable."""
 
 import logging
-import shutil
 
 from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.services.folders import remove_tree
 from sweepd.store import files
 from sweepd.store.files import File
 
@@ -19,27 +19,30 @@ class Uploads(Duty):
         self._stuck = 0
         """How many files at the head of the queue to pass over, so that none can block it."""
         blobs = engine.services.blobs
-        shutil.rmtree(blobs.scratch, ignore_errors=True)
-        for folder in (blobs.spool, blobs.scratch):
-            folder.mkdir(mode=0o700, exist_ok=True)
+        if any(blobs.scratch.iterdir()):
+            remove_tree(blobs.scratch)
+        blobs.spool.mkdir(mode=0o700, exist_ok=True)
         # A crash can leave a file whose row was never committed, or whose upload was.
-        owed = {blobs.spool_path(file.key or "") for file in files.spooled(engine.db, -1)}
-        for path in set(blobs.spool.iterdir()) - owed:
+        due = {blobs.spool_path(file.key or "") for file in files.spooled(engine.db, -1)}
+        for path in set(blobs.spool.iterdir()) - due:
             path.unlink()
 
     def advance(self) -> None:
-        engine = self.engine
-        if not engine.workers.is_free(KEY):
+        if not self.workers.is_free(KEY):
             return
-        due = files.spooled(engine.db, FILES_AT_ONCE, skip=self._stuck)
+        due = files.spooled(self.db, FILES_AT_ONCE, skip=self._stuck)
         if not due and self._stuck:
             self._stuck = 0
-            due = files.spooled(engine.db, FILES_AT_ONCE)
+            due = files.spooled(self.db, FILES_AT_ONCE)
         if due:
-            engine.workers.start(KEY, lambda: self._upload(due), self._uploaded, pool="storage")
+            self.workers.start(KEY, lambda: self._upload(due), self._uploaded, pool="storage")
+
+    @property
+    def is_failing(self) -> bool:
+        return KEY in self.workers.failures
 
     def is_busy(self) -> bool:
-        return self.engine.workers.is_busy(KEY)
+        return self.workers.is_busy(KEY)
 
     def _upload(self, due: list[File]) -> list[File]:
         done: list[File] = []

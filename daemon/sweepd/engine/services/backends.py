@@ -1,19 +1,30 @@
 """Configured executors, with their health and their watches."""
 
+import itertools
 import logging
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from pydantic import TypeAdapter
+
+from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.services.pools import GENERAL
 from sweepd.engine.services.settings import Choice
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Refused
-from sweepd.plugin import Executor, ExecutorContext, ExecutorType
+from sweepd.plugin import Executor, ExecutorContext, ExecutorType, Handle
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-WATCH_PAUSE_SECONDS = 5
+_HANDLE = TypeAdapter(Handle)
+
+
+def checked_handle(handle: Handle) -> Handle:
+    """On the worker, so that one which cannot be stored counts as its executor's error."""
+    _HANDLE.dump_json(checked := _HANDLE.validate_python(handle))
+    return checked
 
 
 class Backend:
@@ -24,7 +35,7 @@ class Backend:
         count_error: Callable[[], None] = lambda: None,
     ) -> None:
         self.name, self.choice, self.type = context.name, choice, choice.type
-        self.pool = f"executor {self.name}"
+        self.pool = GENERAL if self.type.name == "local" else f"executor {self.name}"
         self.error = ""
         """Why the latest call failed, if it did."""
         self._context, self._count_error = context, count_error
@@ -62,10 +73,11 @@ class Backend:
             self._watch_stop = None
 
     def _watch(self, stop: threading.Event) -> None:
+        failures = itertools.count(1)
         while not stop.is_set():
             try:
                 return self.executor.watch(stop)
             except Exception as error:
                 log.warning("executor %s: its watch failed: %s", self.name, describe(error))
-                stop.wait(WATCH_PAUSE_SECONDS)
+                stop.wait(backoff_seconds(next(failures), 2, 10))
         return None

@@ -37,13 +37,20 @@ def _place(index: int, attempt: int) -> str:
     if index >= 0:
         return f"{index}/{attempt}/"
     build_number, step = step_at(index)
-    return f"{step}-{build_number}/"
+    return f"{step}-{build_number}/" + (f"{attempt}/" if attempt else "")
 
 
 class Blobs:
     def __init__(self, storage: Storage, state_dir: Path, inline_limit: int) -> None:
         self.storage, self._inline_limit = storage, inline_limit
-        self.spool, self.scratch = state_dir / "spool", state_dir / "tmp"
+        self.spool, self._scratch = state_dir / "spool", state_dir / "tmp"
+        self._work = (state_dir / "work").resolve()
+
+    @property
+    def scratch(self) -> Path:
+        """Made whenever it is wanted, since a cleaner may take an empty `tmp` away."""
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        return self._scratch
 
     def spool_path(self, key: str) -> Path:
         return self.spool / hashlib.sha256(key.encode()).hexdigest()
@@ -53,11 +60,11 @@ class Blobs:
         prefix: str,
         attempt: tuple[int, int, int],
         name: str,
-        content: Iterable[bytes],
+        content: bytes | Path | Iterable[bytes],
         executable: bool = False,
     ) -> File:
         """Make the content durable, and return the row to commit. `attempt` is its row's key."""
-        rest, head = iter(content), b""
+        rest, head = chunks_of(content) if isinstance(content, bytes | Path) else iter(content), b""
         while len(head) <= self._inline_limit:
             if (chunk := next(rest, None)) is None:
                 digest = hashlib.sha256(head).hexdigest()
@@ -65,23 +72,42 @@ class Blobs:
             head += chunk
         _, index, number = attempt
         key = f"{prefix}/{_place(index, number)}{name}"
-        hasher = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=self.scratch) as file:
-            for chunk in itertools.chain([head], rest):
-                hasher.update(chunk)
-                file.write(chunk)
-            file.flush()
+        target = self.spool_path(key)
+        self.spool.mkdir(mode=0o700, exist_ok=True)
+        if not (isinstance(content, Path) and self._link(content, target)):
+            self._copy(itertools.chain([head], rest), target)
+        with target.open("rb") as file:
             os.fsync(file.fileno())
-            size = file.tell()
-            # Linked whole, so that a repeated call never cuts short a file that is being read.
-            os.link(file.name, linked := f"{file.name}.whole")
-        os.replace(linked, self.spool_path(key))
+            digest, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
         folder = os.open(self.spool, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
-        return File(*attempt, name, size, hasher.hexdigest(), executable, key, True, None)
+        return File(*attempt, name, size, digest, executable, key, True, None)
+
+    def _link(self, source: Path, target: Path) -> bool:
+        """This needs no room, so a file that takes most of the disk can still be kept.
+
+        Not for a file that is someone else's, or has another name: it could change later.
+        """
+        if target.exists():
+            return target.samefile(source)
+        if source.stat().st_nlink > 1 or not source.resolve().is_relative_to(self._work):
+            return False
+        try:
+            os.link(source, target)
+        except OSError:  # another file system, say
+            return False
+        return True
+
+    def _copy(self, content: Iterable[bytes], target: Path) -> None:
+        with tempfile.NamedTemporaryFile(dir=self.scratch) as file:
+            file.writelines(content)
+            file.flush()
+            # Linked whole, so that a repeated call never cuts short a file that is being read.
+            os.link(file.name, linked := f"{file.name}.whole")
+        os.replace(linked, target)
 
     def fresh_content(self, file: File) -> bytes | Path:
         """Of a file that `keep` has just returned."""

@@ -11,3 +11,6 @@ class Clock:
     def monotonic(self) -> float:
         """For waits, which must not follow a clock that is set."""
         return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)

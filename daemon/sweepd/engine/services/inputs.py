@@ -1,25 +1,31 @@
 """Finds the files and objects that patterns name, and says what is in them."""
 
-import contextlib
+import errno
 import functools
 import glob
 import hashlib
 import os
 import stat
+import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
 from sweepd.model.base.patterns import fixed_prefix, has_wildcard, matches
 from sweepd.model.sweep.axes import MOST_ITEMS
+from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.plugin import Input, ObjectInfo, ObjectStore, Storage
 
 S3 = "s3://"
 # A file can be written twice within one tick of its clock, so a fresh one is never remembered.
 SETTLED_SECONDS = 2
+LARGE_LISTING_FILES = 100
+LISTINGS_TO_REMEMBER = 8
+# A listing counts as recent for so many times as long as it took.
+RECENT_TIMES_COST = 30
 
 
 def object_store(storage: Storage, needed_for: str) -> ObjectStore:
@@ -64,21 +70,67 @@ class AxisReader:
         return read_text(folder / path, MOST_DATA_BYTES, read_file)
 
 
-class Inputs:
-    """One look at the world: it answers for each pattern once. Make another to look again."""
+class Listing:
+    """What one pattern matched at one moment."""
 
-    def __init__(self, storage: Storage, *, hashes: bool) -> None:
-        self._storage, self._hashes = storage, hashes
-        self._found: dict[tuple[Path, str], list[Input] | str] = {}
-        self._stamps: Counter[tuple[Path, str]] = Counter()
+    def __init__(self, found: list[Input], stamp: int = 0, version: int | None = None) -> None:
+        self.found = found
+        self.stamp = stamp
+        """Differs if a file was written since, even if it has its old content again."""
+        self.version = version
+        """Equal for as long as no file changes. None if that cannot be told."""
+        self.recent_until = 0.0
+
+    @functools.cached_property
+    def contents(self) -> str:
+        return fingerprint([(item.name, item.digest, item.executable) for item in self.found])
+
+
+class ListingMemory:
+    """A run's latest large listings, so that files which its items share are described once."""
+
+    def __init__(self) -> None:
+        self._listings: dict[tuple[Path, str], Listing] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: tuple[Path, str]) -> Listing | None:
+        return self._listings.get(key)
+
+    def keep(self, key: tuple[Path, str], listing: Listing) -> None:
+        if len(listing.found) >= LARGE_LISTING_FILES:
+            with self._lock:
+                self._listings.pop(key, None)
+                self._listings[key] = listing
+                if len(self._listings) > LISTINGS_TO_REMEMBER:
+                    del self._listings[next(iter(self._listings))]
+
+
+class InputScan:
+    """One look at the world: it answers for each pattern once. Make another to look again.
+
+    Unless it is `afresh`, it may answer with a large listing that was made a moment ago.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        *,
+        hashes: bool,
+        memory: ListingMemory | None = None,
+        afresh: bool = True,
+    ) -> None:
+        self._storage, self._hashes, self._afresh = storage, hashes, afresh
+        self._memory = memory or ListingMemory()
+        self._found: dict[tuple[Path, str], Listing | str] = {}
+        self._merged: dict[tuple[Path, tuple[str, ...]], list[Input]] = {}
 
     def stamp(self, folder: Path, pattern: str) -> int:
-        """Differs if a file was written since, even if it has its old content again."""
-        with contextlib.suppress(Refused):
-            self.find(folder, pattern)
-        return self._stamps.get((folder, pattern), 0)
+        try:
+            return self.find(folder, pattern).stamp
+        except Refused:
+            return 0
 
-    def find(self, folder: Path, pattern: str) -> list[Input]:
+    def find(self, folder: Path, pattern: str) -> Listing:
         if (folder, pattern) not in self._found:
             self._found[folder, pattern] = self._look(folder, pattern)
         found = self._found[folder, pattern]
@@ -86,16 +138,26 @@ class Inputs:
             raise Refused(f"inputs: {found}".encode(errors="backslashreplace").decode())
         return found
 
-    def _look(self, folder: Path, pattern: str) -> list[Input] | str:
+    def find_all(self, folder: Path, patterns: tuple[str, ...]) -> list[Input]:
+        """Each file once. Items with the same patterns get the same list."""
+        if (folder, patterns) not in self._merged:
+            every = (item for pattern in patterns for item in self.find(folder, pattern).found)
+            unique = {(item.uri is None, item.name): item for item in every}
+            self._merged[folder, patterns] = list(unique.values())
+        return self._merged[folder, patterns]
+
+    def _look(self, folder: Path, pattern: str) -> Listing | str:
         try:
-            is_object = pattern.startswith(S3)
-            found = list(self._objects(pattern) if is_object else self._files(folder, pattern))
+            if is_object := pattern.startswith(S3):
+                listing = Listing(list(self._objects(pattern)))
+            else:
+                listing = self._files(folder, pattern)
         except OSError as error:
             return f"cannot read {error.filename}: {error.strerror}"
         except Refused as error:
             return str(error)
-        if found or (not is_object and pattern and os.path.isdir(folder / pattern)):
-            return found
+        if listing.found or (not is_object and pattern and os.path.isdir(folder / pattern)):
+            return listing
         return f"{pattern!r} matches nothing" + ("" if is_object else f" in {folder}")
 
     def _objects(self, pattern: str) -> Iterator[Input]:
@@ -109,36 +171,63 @@ class Inputs:
                 raise Refused(f"{found.uri} cannot become a path below $SWEEPD_IN; rename it")
             yield Input(name=key, size=found.size, digest=found.version, uri=found.uri)
 
-    def _files(self, folder: Path, pattern: str) -> Iterator[Input]:
-        names = {name for path in _paths(folder, pattern) for name in _walk(folder, path, ())}
-        for name in sorted(names) if pattern else ():
-            status = (folder / name).stat()
-            if stat.S_ISREG(status.st_mode):
-                self._stamps[folder, pattern] += status.st_ctime_ns  # which only ever rises
-                yield Input(
-                    name=name,
-                    size=status.st_size,
-                    digest=_content_hash(folder / name, status) if self._hashes else "",
-                    executable=bool(status.st_mode & stat.S_IXUSR),
-                )
+    def _files(self, folder: Path, pattern: str) -> Listing:
+        listing, began = self._memory.get((folder, pattern)), time.monotonic()
+        if listing and not self._afresh and began < listing.recent_until:
+            return listing
+        settled_before = (time.time() - SETTLED_SECONDS) * 1e9
+        files = sorted(dict(_walk(folder, _paths(folder, pattern) if pattern else [])).items())
+        version, cost = hash(tuple(files)), time.monotonic() - began
+        if listing is None or listing.version != version:
+            changed = [state.changed_ns for _, state in files]  # which only ever rises
+            listing = Listing(
+                [self._describe(folder, *file, settled_before) for file in files],
+                stamp=sum(changed),
+                version=version if max(changed, default=0) < settled_before else None,
+            )
+        listing.recent_until = time.monotonic() + cost * RECENT_TIMES_COST
+        self._memory.keep((folder, pattern), listing)
+        return listing
+
+    def _describe(self, folder: Path, name: str, state: "_FileState", settled: float) -> Input:
+        digest = _remembered_hash if state.changed_ns < settled else _hash
+        return Input(
+            name=name,
+            size=state.size,
+            digest=digest(os.path.join(folder, name), state) if self._hashes else "",
+            executable=bool(state.mode & stat.S_IXUSR),
+        )
 
 
-def _walk(folder: Path, name: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Follows links, as the item would, but not round in circles."""
-    path = folder / name
-    if path.is_dir():
-        if (real := os.path.realpath(path)) not in above:
-            for child in os.listdir(path):
-                yield from _walk(folder, os.path.join(name, child), (*above, real))
-    elif path.exists():
-        yield os.path.normpath(name)
+class _FileState(NamedTuple):
+    device: int
+    inode: int
+    mode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    """Unlike the modification time, it cannot be set back."""
 
 
-def _content_hash(path: Path, status: os.stat_result) -> str:
-    # Unlike the modification time, the change time cannot be set back.
-    version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    is_settled = time.time() - status.st_ctime > SETTLED_SECONDS
-    return (_remembered_hash if is_settled else _hash)(str(path), version)
+def _walk(folder: Path, names: list[str]) -> Iterator[tuple[str, _FileState]]:
+    """Regular files. It follows links, as the item would, but not round in circles."""
+    root = os.path.join(folder, "")
+    todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(name, ()) for name in names]
+    while todo:
+        name, above = todo.pop()
+        path = name if name.startswith("/") else root + name
+        try:
+            it = os.stat(path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                continue
+            raise
+        if stat.S_ISREG(it.st_mode):
+            facts = (it.st_dev, it.st_ino, it.st_mode, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+            yield os.path.normpath(name), _FileState._make(facts)
+        elif stat.S_ISDIR(it.st_mode) and (it.st_dev, it.st_ino) not in above:
+            below, prefix = (*above, (it.st_dev, it.st_ino)), os.path.join(name, "")
+            todo += [(prefix + child, below) for child in os.listdir(path)]
 
 
 def _hash(path: str, version: tuple[int, ...]) -> str:

@@ -1,34 +1,42 @@
-"""Threads that wait for the outside, so that the pass never does."""
+"""Work that waits for the outside, so that the pass never does."""
 
+import functools
 import logging
-import queue
-import threading
-import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.services.clock import Clock
+from sweepd.engine.services.pools import GENERAL, SLOW_SECONDS, Pools
 from sweepd.model.base.errors import Refused, SweepdError
-from sweepd.store.database import DatabaseError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-THREADS_PER_POOL = 8
-THREAD_IDLE_SECONDS = 60
-LONGEST_PAUSE_SECONDS = 30
-# A fault that no one foresaw may pass, but must not be waited on for ever.
-SURPRISES_BEFORE_GIVING_UP = 3
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.4, 30
+# An error that no one foresaw may pass, but must not be waited on for ever.
+UNEXPECTED_ERRORS_BEFORE_GIVING_UP = 3
+
+
+class Waker(Protocol):
+    """Asks for another pass."""
+
+    def wake(self) -> None: ...
+
+    def wake_in(self, seconds: float) -> None: ...
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Failure:
+    """The latest of an unbroken series of errors. Times are monotonic."""
+
     message: str
     count: int
-    until: float
-    is_ours: bool
-    """The pass itself raised it, and not the work."""
+    retry_at: float
+    unexpected_since: float | None
+    """Set while the errors are of a kind that suggests a bug, and not an outage."""
 
 
 def describe(error: BaseException) -> str:
@@ -37,68 +45,83 @@ def describe(error: BaseException) -> str:
     return text.encode(errors="replace").decode()
 
 
-class _Pool:
-    """Its threads are daemons, because a hung call must not keep the process from ending."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._threads = self._unfinished = 0
-
-    def put(self, job: Callable[[], None]) -> None:
-        with self._lock:
-            self._jobs.put(job)
-            self._unfinished += 1
-            if self._threads < min(self._unfinished, THREADS_PER_POOL):
-                self._threads += 1
-                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
-
-    def _serve(self) -> None:
-        while True:
-            try:
-                self._jobs.get(timeout=THREAD_IDLE_SECONDS)()
-            except queue.Empty:
-                with self._lock:
-                    if self._jobs.empty():
-                        self._threads -= 1
-                        return
-            else:
-                with self._lock:
-                    self._unfinished -= 1
-
-
 @dataclass
 class _Job:
-    key: Hashable
+    owner: "Workers"
+    generation: int
+    key: str
     work: Callable[[], Any]
     done: Callable[[Any], None]
     refused: Callable[[str], None] | None
     pool: str
-    generation: int
     result: Any = None
     error: BaseException | None = None
 
 
-class Workers:
-    """Used from the pass alone. A pass asks for the same work until its effect is stored."""
+class JobBoard:
+    """Carries every owner's jobs to the pools after a commit, and their results back."""
 
-    def __init__(self, wake: Callable[[], None], wake_at: Callable[[float], None]) -> None:
-        self._wake, self._wake_at = wake, wake_at
-        self._pools: dict[str, _Pool] = {}
-        self._busy: set[Hashable] = set()
-        self._asked: list[_Job] = []
+    def __init__(self, pools: Pools, clock: Clock, waker: Waker) -> None:
+        self.clock, self.waker, self._pools = clock, waker, pools
+        self._posted: list[_Job] = []
         self._finished: deque[_Job] = deque()
-        self._generation = 0
-        self.troubles: dict[Hashable, Trouble] = {}
+        self._under_way: dict[int, _Job] = {}
+
+    def post(self, job: _Job) -> None:
+        self._posted.append(job)
+
+    def has_job(self, key: str) -> bool:
+        """Whoever its owner is."""
+        return any(job.key == key for job in self._under_way.values())
+
+    def launch(self) -> None:
+        posted, self._posted = self._posted, []
+        for job in posted:
+            if job.generation == job.owner.generation:
+                self._under_way[id(job)] = job
+                self._pools.put(job.pool, functools.partial(self._run, job))
+            else:
+                self._finished.append(job)
+                self.waker.wake()
+        if self._pools.relieve():
+            self.waker.wake_in(SLOW_SECONDS)
+
+    def _run(self, job: _Job) -> None:
+        try:
+            job.result = job.work()
+        except (Exception, SystemExit) as error:
+            job.error = error
+        self._finished.append(job)
+        self.waker.wake()
+
+    def deliver(self) -> None:
+        for _ in range(len(self._finished)):
+            job = self._finished.popleft()
+            self._under_way.pop(id(job), None)
+            job.owner.take_back(job)
+
+
+class Workers:
+    """The jobs of one duty or run, for use inside a pass.
+
+    A pass asks for the same work again and again, until its effect is stored.
+    """
+
+    def __init__(
+        self, board: JobBoard, name: str, contain: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self._board, self._name, self._contain = board, name, contain
+        self._busy: set[str] = set()
+        self.generation = 0
+        self.failures: dict[str, Failure] = {}
 
     def start(
         self,
-        key: Hashable,
+        key: str,
         work: Callable[[], T],
         done: Callable[[T], None],
         refused: Callable[[str], None] | None = None,
-        pool: str = "general",
+        pool: str = GENERAL,
     ) -> bool:
         """Run `work` once this pass has committed, then `done` inside a later one.
 
@@ -108,67 +131,30 @@ class Workers:
         if not self.is_free(key):
             return False
         self._busy.add(key)
-        self._asked.append(_Job(key, work, done, refused, pool, self._generation))
+        self._board.post(_Job(self, self.generation, key, work, done, refused, pool))
         return True
 
-    def is_busy(self, key: Hashable) -> bool:
+    def is_busy(self, key: str) -> bool:
         return key in self._busy
 
-    def is_free(self, key: Hashable) -> bool:
-        if (trouble := self.troubles.get(key)) and trouble.until > time.monotonic():
-            self._wake_at(trouble.until)
+    def is_free(self, key: str) -> bool:
+        failure = self.failures.get(key)
+        if failure and (left := failure.retry_at - self._board.clock.monotonic()) > 0:
+            self._board.waker.wake_in(left)
             return False
         return key not in self._busy
 
-    def note_trouble(
-        self, key: Hashable, error: BaseException, *, is_ours: bool = False
-    ) -> Trouble:
-        last = self.troubles.get(key)
-        count = last.count + 1 if last else 1
-        pause = min(0.25 * 2 ** min(count, 16), LONGEST_PAUSE_SECONDS)
-        trouble = self.troubles[key] = Trouble(
-            describe(error), count, time.monotonic() + pause, is_ours
-        )
-        if not last or last.message != trouble.message:
-            surprise = None if isinstance(error, SweepdError | OSError) else error
-            log.warning("%s: %s", key, trouble.message, exc_info=surprise)
-        self._wake_at(trouble.until)
-        return trouble
+    def forget_failure(self, key: str) -> None:
+        self.failures.pop(key, None)
 
-    def launch(self) -> None:
-        asked, self._asked = self._asked, []
-        for job in asked:
-            if job.pool not in self._pools:
-                self._pools[job.pool] = _Pool(job.pool)
-            self._pools[job.pool].put(lambda job=job: self._run(job))  # type: ignore[misc]
+    def discard_results(self) -> None:
+        """After a rollback. Work under way runs on and keeps its key, but is not heard."""
+        self.generation += 1
 
-    def _run(self, job: _Job) -> None:
-        try:
-            job.result = job.work()
-        except (Exception, SystemExit) as error:
-            job.error = error
-        self._finished.append(job)
-        self._wake()
-
-    def deliver(self) -> None:
-        for _ in range(len(self._finished)):
-            job = self._finished.popleft()
-            self._busy.discard(job.key)
-            if job.generation != self._generation:
-                continue
-            trouble = self.troubles.get(job.key)
-            if (
-                job.refused
-                and trouble
-                and trouble.is_ours
-                and trouble.count >= SURPRISES_BEFORE_GIVING_UP
-            ):
-                job.error = Refused(f"sweepd cannot store it: {trouble.message}")
-            try:
-                self._deliver(job)
-            except Exception as error:
-                self.note_trouble(job.key, error, is_ours=not isinstance(error, DatabaseError))
-                raise
+    def take_back(self, job: _Job) -> None:
+        self._busy.discard(job.key)
+        if job.generation == self.generation:
+            self._contain(lambda: self._deliver(job))
 
     def _deliver(self, job: _Job) -> None:
         if job.error is None:
@@ -176,15 +162,22 @@ class Workers:
         elif job.refused and isinstance(job.error, Refused):
             job.refused(describe(job.error))
         else:
-            trouble = self.note_trouble(job.key, job.error)
-            may_pass = isinstance(job.error, SweepdError | OSError)
-            if may_pass or not job.refused or trouble.count < SURPRISES_BEFORE_GIVING_UP:
+            failure = self._note_failure(job.key, job.error)
+            is_bug = failure.unexpected_since is not None
+            if not (is_bug and job.refused and failure.count >= UNEXPECTED_ERRORS_BEFORE_GIVING_UP):
                 return
-            job.refused(trouble.message)
-        self.troubles.pop(job.key, None)
+            job.refused(failure.message)
+        self.forget_failure(job.key)
 
-    def forget(self) -> None:
-        """After a pass was rolled back. Work under way runs on, but its result is dropped."""
-        self._generation += 1
-        self._busy -= {job.key for job in self._asked}
-        self._asked.clear()
+    def _note_failure(self, key: str, error: BaseException) -> Failure:
+        last, now = self.failures.get(key), self._board.clock.monotonic()
+        count, message = last.count + 1 if last else 1, describe(error)
+        is_expected = isinstance(error, SweepdError | OSError)
+        since = None if is_expected else (last and last.unexpected_since) or now
+        pause = backoff_seconds(count, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        failure = self.failures[key] = Failure(message, count, now + pause, since)
+        if not last or last.message != message:
+            trace = None if is_expected else error
+            log.warning("%s: %s: %s", self._name, key, message, exc_info=trace)
+        self._board.waker.wake_in(pause)
+        return failure

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.engine.loop import Engine
-from sweepd.engine.runs.state import LiveRun, event_now
+from sweepd.engine.runs.state import event_now
 from sweepd.engine.runs.strategies import strategy_for
+from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
 from sweepd.engine.submit import validate
@@ -26,10 +27,10 @@ from sweepd.store import cache, runs
 log = logging.getLogger(__name__)
 
 
-def prepare(engine: Engine, text: str, path: str, options: Options) -> Definition:
+def prepare(services: Services, text: str, path: str, options: Options) -> Definition:
     """Validate, and resolve builds and axes. Blocks, so never call it inside a pass."""
     file = validate.read_sweep(text, path)
-    folder = _folder(engine, file)
+    folder = _folder(services, file)
     chosen = {
         "seed": secrets.randbits(48) if options.seed is None else options.seed,
         "env": host_env(options.env or os.environ),
@@ -38,22 +39,22 @@ def prepare(engine: Engine, text: str, path: str, options: Options) -> Definitio
     if options.mode != "run" and not (options.base and options.build):
         raise Refused(f"{options.mode} needs two builds; give `base` and `build`")
     try:
-        backend = engine.services.backend(options.executor or file.sweep.executor)
+        backend = services.backend(options.executor or file.sweep.executor)
     except Refused as error:
         raise Refused(f"{path}: executor: {error}") from None
-    options, commits = _resolve_builds(engine, file, folder, options)
-    with _axis_folder(engine, file, folder, options.build) as axis_folder:
-        files = AxisReader(axis_folder, folder, engine.services.blobs.storage)
+    options, commits = _resolve_builds(services, file, folder, options)
+    with _axis_folder(services, file, folder, options.build) as axis_folder:
+        files = AxisReader(axis_folder, folder, services.blobs.storage)
         definition = validate.define(file, folder, options, files)
     definition = dataclasses.replace(definition, commits=commits)
-    validate.check_against(definition, backend, engine.services.blobs.storage)
+    validate.check_against(definition, backend, services.blobs.storage)
     strategy_for(definition)
     return definition
 
 
-def _folder(engine: Engine, file: SweepFile) -> Path:
+def _folder(services: Services, file: SweepFile) -> Path:
     if not Path(file.path).is_absolute():
-        scratch = engine.services.state_dir / "work" / ".sweeps" / file.name
+        scratch = services.state_dir / "work" / ".sweeps" / file.name
         scratch.mkdir(parents=True, exist_ok=True)
         return scratch
     folder = Path(file.path).parent
@@ -63,7 +64,7 @@ def _folder(engine: Engine, file: SweepFile) -> Path:
 
 
 def _resolve_builds(
-    engine: Engine, file: SweepFile, folder: Path, options: Options
+    services: Services, file: SweepFile, folder: Path, options: Options
 ) -> tuple[Options, list[str]]:
     if not file.sweep.source:
         if options.mode == "bisect":
@@ -71,7 +72,7 @@ def _resolve_builds(
         if options.merge_base:
             file.refuse(["source: --merge-base needs it; add [source]"])
         return options, []
-    repository = Repository(file.sweep.source, folder, engine.services.state_dir)
+    repository = Repository(file.sweep.source, folder, services.state_dir)
     try:
         repository.fetch()
         head = repository.resolve(options.build)
@@ -94,14 +95,14 @@ def _resolve_builds(
 
 @contextlib.contextmanager
 def _axis_folder(
-    engine: Engine, file: SweepFile, folder: Path, build: str | None
+    services: Services, file: SweepFile, folder: Path, build: str | None
 ) -> Iterator[Path]:
     """With `[source]`, axes name files of the build."""
     sweep = file.sweep
     sources = [*sweep.matrix.values(), *sweep.candidates.values()]
     if sweep.source and build and any(isinstance(s, dict) and "range" not in s for s in sources):
-        with tempfile.TemporaryDirectory(dir=engine.services.blobs.scratch) as scratch:
-            Repository(sweep.source, folder, engine.services.state_dir).check_out(
+        with tempfile.TemporaryDirectory(dir=services.blobs.scratch) as scratch:
+            Repository(sweep.source, folder, services.state_dir).check_out(
                 build, Path(scratch, "at")
             )
             yield Path(scratch, "at")
@@ -138,15 +139,14 @@ def admit(
     runs.save_definition(db, run, definition)
     if definition.retry_of:
         cache.copy_pins(db, definition.retry_of, run)
-    engine.runs[run] = LiveRun(runs.get(db, run), definition)
     log.info("run %d of %s submitted (%s)", run, definition.file.name, origin)
     engine.wake()
     return run
 
 
-def prepare_retry(engine: Engine, run: int) -> Definition:
-    definition = runs.definition(engine.services.reader(), run)
-    if runs.get(engine.services.reader(), run)["phase"] not in FINAL_PHASES:
+def prepare_retry(services: Services, run: int) -> Definition:
+    definition = runs.definition(services.reader(), run)
+    if runs.get(services.reader(), run)["phase"] not in FINAL_PHASES:
         raise Conflict(f"run {run} is still under way; wait for it, or cancel it")
-    engine.services.backend(definition.executor)
+    services.backend(definition.executor)
     return dataclasses.replace(definition, retry_of=run)

@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepd.engine.loop import Engine
 from sweepd.engine.runs.cache_lookup import Keys, Lookup
-from sweepd.engine.runs.task_factory import Recipe
-from sweepd.engine.services.inputs import Inputs
+from sweepd.engine.runs.tasks import TaskFactory
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.inputs import InputScan
 from sweepd.engine.services.source import Repository
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json
@@ -23,13 +23,13 @@ from sweepd.store.items import PAGE
 RUNS_TO_SEARCH_FOR_PINS = 20
 
 
-def plan(engine: Engine, definition: Definition, most_items: int) -> Json:
+def plan(services: Services, definition: Definition, most_items: int) -> Json:
     """Every item is counted, and the first `most_items` are listed."""
     planned = definition.grid().next_round(0, ())
     assert isinstance(planned, Round)
     listed, hits = [], 0
-    with _workdir(engine, definition) as folder:
-        planner = _Planner(engine, definition, folder)
+    with _workdir(services, definition) as folder:
+        planner = _Planner(services, definition, folder)
         rest = iter(() if definition.sweep.tune else planned.items)
         while chunk := list(itertools.islice(rest, PAGE)):
             for item, (is_hit, reason, changed) in zip(chunk, planner.judge(chunk), strict=True):
@@ -53,11 +53,11 @@ def plan(engine: Engine, definition: Definition, most_items: int) -> Json:
 
 
 @contextlib.contextmanager
-def _workdir(engine: Engine, definition: Definition) -> Iterator[Path]:
+def _workdir(services: Services, definition: Definition) -> Iterator[Path]:
     sweep, build = definition.sweep, definition.options.build
     if sweep.source and sweep.cache and build:
-        with tempfile.TemporaryDirectory(dir=engine.services.blobs.scratch) as scratch:
-            repository = Repository(sweep.source, definition.folder, engine.services.state_dir)
+        with tempfile.TemporaryDirectory(dir=services.blobs.scratch) as scratch:
+            repository = Repository(sweep.source, definition.folder, services.state_dir)
             repository.check_out(build, Path(scratch, "at"))
             yield Path(scratch, "at")
     else:
@@ -65,16 +65,14 @@ def _workdir(engine: Engine, definition: Definition) -> Iterator[Path]:
 
 
 class _Planner:
-    def __init__(self, engine: Engine, definition: Definition, folder: Path) -> None:
-        self._engine, self._definition = engine, definition
-        self._recipe = Recipe(
-            definition, lambda: engine.services.backend(definition.executor), lambda _: folder
+    def __init__(self, services: Services, definition: Definition, folder: Path) -> None:
+        self._services, self._definition = services, definition
+        self._tasks = TaskFactory(
+            definition, lambda: services.backend(definition.executor), lambda _: folder
         )
         self._pins: dict[str, Json] = {}
         for row in reversed(
-            runs.newest(
-                engine.services.reader(), RUNS_TO_SEARCH_FOR_PINS, sweep=definition.file.name
-            )
+            runs.newest(services.reader(), RUNS_TO_SEARCH_FOR_PINS, sweep=definition.file.name)
         ):
             self._pins |= Progress.model_validate_json(row["progress"]).pins
         self.notes: dict[str, None] = {}
@@ -89,21 +87,19 @@ class _Planner:
             return [(False, "the cache is off", [])] * len(chunk)
         if self._definition.options.fresh:
             return [(False, "--fresh", [])] * len(chunk)
-        maker = Keys(
-            self._recipe, self._pins, Inputs(self._engine.services.blobs.storage, hashes=True)
-        )
+        maker = Keys(self._tasks, self._pins, InputScan(self._services.blobs.storage, hashes=True))
         keyed = [self._key(maker, item) for item in chunk]
-        standings = Lookup(self._engine, self._recipe).standings([key for key, _ in keyed])
+        statuses = Lookup(self._services, self._tasks).statuses([key for key, _ in keyed])
         judged = []
-        for (key, fault), standing in zip(keyed, standings, strict=True):
-            if key and not standing.cached and not standing.reason:
+        for (key, fault), status in zip(keyed, statuses, strict=True):
+            if key and not status.cached and not status.reason:
                 judged.append((False, *self._explain(key, maker)))
             else:
-                judged.append((standing.cached, fault or standing.reason, []))
+                judged.append((status.cached, fault or status.reason, []))
         return judged
 
     def _key(self, maker: Keys, item: Planned) -> tuple[bytes | None, str]:
-        pin_key = self._recipe.form(item.params, item.build).limits.pin_key
+        pin_key = self._tasks.template(item.params, item.build).limits.pin_key
         if pin_key is not None:
             if pin_key not in self._pins:
                 return None, "its image or packages have not been resolved before"
@@ -116,7 +112,7 @@ class _Planner:
             return None, str(error)
 
     def _explain(self, key: bytes, maker: Keys) -> tuple[str, list[str]]:
-        last = cache.last_parts(self._engine.services.reader(), key[: cache_key.HALF])
+        last = cache.last_parts(self._services.reader(), key[: cache_key.HALF])
         if last is None:
             return "no earlier result", []
         changed = cache_key.changed_parts(last[1], maker.parts[key[cache_key.HALF :]])

@@ -6,6 +6,7 @@ import json
 from pydantic import Field
 
 from sweepd.engine.loop import Engine
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.blobs import run_prefix
 from sweepd.model.base.errors import Conflict, NotFound, Refused
 from sweepd.model.base.tables import Table
@@ -100,7 +101,7 @@ def _create(engine: Engine, reported: ReportedEvent, event: Event) -> int:
 
 def take_progress(engine: Engine, batch: str, position: int, progress: TaskProgress) -> None:
     """Inside a pass."""
-    for run in engine.runs.values():
+    for run in engine.duty(Runs).live():
         if (live := run.batches.get(batch)) and position in live.pending:
             task = live.batch.tasks[position]
             key = (run.id, task.index, task.attempt)

@@ -5,6 +5,7 @@ import json
 from sweepd.engine.loop import Engine
 from sweepd.engine.runs.cache_lookup import parse_again
 from sweepd.engine.runs.collector import OUTPUT_JSON, read_output
+from sweepd.engine.services.context import Services
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.model.base.errors import Conflict, ParseError, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
@@ -13,7 +14,7 @@ from sweepd.model.run.progress import Counts
 from sweepd.model.run.verdict import describe_failures, group_failures
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Row, to_json
-from sweepd.store.items import Standing
+from sweepd.store.items import ItemStatus
 
 
 def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
@@ -27,11 +28,11 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
         raise Refused(f"{path}: is the sweep {new.name!r}, but run {run} is of {old.file.name!r}")
     definition = old.parsed_as(new)
     changes = [
-        (row, _judge(engine, new.sweep.parsing, row))
+        (row, _judge(engine.services, new.sweep.parsing, row))
         for row in items.each(db, run)
-        if _exited_well(engine, row)
+        if _exited_well(engine.services, row)
     ]
-    changed = [(row, now) for row, now in changes if now != _standing(row)]
+    changed = [(row, now) for row, now in changes if now != _status(row)]
 
     def store() -> None:
         counts = Counts(**json.loads(runs.get(engine.db, run)["counts"]))
@@ -42,7 +43,7 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
             counts.succeeded += gained
             counts.failed -= gained
             counts.cached += gained * now.cached
-        items.set_standings(engine.db, run, [(row["idx"], now) for row, now in changed])
+        items.set_statuses(engine.db, run, [(row["idx"], now) for row, now in changed])
         runs.save_progress(
             engine.db, run, to_json(vars(counts)), runs.get(engine.db, run)["progress"]
         )
@@ -61,29 +62,25 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
     }
 
 
-def _standing(row: Row) -> Standing:
-    return Standing(*(row[column] for column in Standing._fields))
+def _status(row: Row) -> ItemStatus:
+    return ItemStatus(*(row[column] for column in ItemStatus._fields))
 
 
-def _exited_well(engine: Engine, row: Row) -> bool:
+def _exited_well(services: Services, row: Row) -> bool:
     if row["result_run"] is None:
         return False
-    attempt = attempts.get(engine.services.reader(), *items.result_attempt(row))
+    attempt = attempts.get(services.reader(), *items.result_attempt(row))
     return attempt is not None and attempt["outcome"] in ("succeeded", "invalid")
 
 
-def _judge(engine: Engine, rules: ParsingRules, row: Row) -> Standing:
-    was = _standing(row)
+def _judge(services: Services, rules: ParsingRules, row: Row) -> ItemStatus:
+    was = _status(row)
     if was.reason.startswith(("invalid: outputs:", "invalid: output.json")):
         return was  # no parser setting can mend that
     try:
-        metrics = parse_again(engine, rules, *items.result_attempt(row))
+        metrics = parse_again(services, rules, *items.result_attempt(row))
     except ParseError as error:
         return was._replace(state="failed", reason=f"invalid: {error}", metrics=None)
-    file = files.named(
-        engine.services.reader(), *items.result_attempt(row), files.OUTPUTS + OUTPUT_JSON
-    )
-    output = was.output or (
-        read_output(b"".join(engine.services.blobs.read(file))) if file else None
-    )
+    file = files.named(services.reader(), *items.result_attempt(row), files.OUTPUTS + OUTPUT_JSON)
+    output = was.output or (read_output(b"".join(services.blobs.read(file))) if file else None)
     return was._replace(state="succeeded", reason="", metrics=metrics, output=output)

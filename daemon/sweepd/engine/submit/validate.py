@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.engine.runs import publish
-from sweepd.engine.runs.task_factory import Recipe
+from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.backends import Backend
-from sweepd.engine.services.inputs import S3, Inputs, object_store
+from sweepd.engine.services.inputs import S3, InputScan, object_store
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import choose
 from sweepd.model.base.errors import Refused, suggestion
@@ -114,7 +114,7 @@ def _filter_faults(definition: Definition, names: list[str]) -> Iterator[str]:
 def check_against(definition: Definition, backend: Backend, storage: Storage) -> None:
     """Refuse what this executor and storage could not run."""
     sweep, file, build = definition.sweep, definition.file, definition.options.build
-    recipe = Recipe(definition, lambda: backend, lambda _: definition.folder)
+    tasks = TaskFactory(definition, lambda: backend, lambda _: definition.folder)
     size = definition.grid().size()
     axes = definition.matrix + definition.candidates
     if not size and not sweep.allow_empty and all(axis.size for axis in axes):
@@ -122,14 +122,14 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
     if definition.kind == "grid" and (sweep.min_successes or 0) > size and not definition.is_cut:
         file.refuse([f"min_successes: is more than the {size} items; lower it"])
     for params in itertools.islice(
-        _points(definition), SHAPES_TO_CHECK if recipe.varies_in_shape else 1
+        _points(definition), SHAPES_TO_CHECK if tasks.varies_in_shape else 1
     ):
-        recipe.form(params, build)
+        tasks.template(params, build)
     try:
         if sweep.publish or any(pattern.startswith(S3) for pattern in sweep.inputs):
             object_store(storage, "publish:" if sweep.publish else "inputs: s3://")
         if sweep.publish:
-            _check_destinations(definition, recipe, sweep.publish)
+            _check_destinations(definition, tasks, sweep.publish)
         if not (sweep.source or sweep.steps.setup):
             _check_fixed_inputs(definition, backend, storage)
     except Refused as error:
@@ -143,12 +143,12 @@ def _points(definition: Definition) -> Iterator[Params]:
     return (point | first for point in definition.space.points())
 
 
-def _check_destinations(definition: Definition, recipe: Recipe, template: str) -> None:
+def _check_destinations(definition: Definition, tasks: TaskFactory, template: str) -> None:
     if definition.kind != "grid" or definition.sweep.repetitions > 1:
         raise Refused("publish: repeated items would collide; use it with one repetition only")
     build = definition.options.build
     publish.refuse_collisions(
-        publish.prefix_of(template, recipe.values(point, build)) for point in _points(definition)
+        publish.prefix_of(template, tasks.values(point, build)) for point in _points(definition)
     )
 
 
@@ -159,8 +159,8 @@ def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Stora
     narrow = dataclasses.replace(
         definition, file=dataclasses.replace(definition.file, sweep=narrowed)
     )
-    recipe = Recipe(narrow, lambda: backend, lambda _: definition.folder)
-    recipe.inputs({}, None, Inputs(storage, hashes=False))
+    tasks = TaskFactory(narrow, lambda: backend, lambda _: definition.folder)
+    tasks.inputs({}, None, InputScan(storage, hashes=False))
 
 
 def unmatched_excludes(definition: Definition) -> Iterator[str]:

@@ -5,6 +5,7 @@ import os
 import shutil
 
 from sweepd.engine.loop import Duty
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.model.base.units import format_quantity
 
 # Given up when the disk is full, so that a cancel and the last results can still be stored.
@@ -13,9 +14,6 @@ RECHECK_SECONDS = 1
 
 
 class DiskGuard(Duty):
-    def load(self) -> None:
-        self.advance()
-
     def advance(self) -> None:
         engine = self.engine
         ballast = engine.services.state_dir / "ballast"
@@ -36,5 +34,5 @@ class DiskGuard(Duty):
                 f"{format_quantity(wanted, 'bytes')} free (retention.min_free); "
                 "make room, or run `sweepd gc`"
             )
-            if engine.runs:
+            if engine.duty(Runs).is_busy():
                 engine.wake_in(RECHECK_SECONDS)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Collection
 
 from sweepd.engine.loop import Duty, Engine
-from sweepd.engine.runs import expansion
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.upkeep.mirrors import tidy_mirrors
 from sweepd.model.base.values import Json
 from sweepd.model.config.retention import Retention
@@ -97,7 +97,7 @@ def _drop_runs(
 def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, str], bool]:
     """Inside a pass. The group, which is empty if it must stay, and whether it has now gone."""
     group = old_runs.droppable_group(engine.db, run, allowed)
-    is_retried = any(live.definition.retry_of in group for live in engine.runs.values())
+    is_retried = any(live.definition.retry_of in group for live in engine.duty(Runs).live())
     if not group or is_retried or _is_asking_the_cache(engine, set(group.values())):
         return {}, False
     if old_runs.delete_cache_entries(engine.db, group, ROWS_AT_ONCE):
@@ -144,8 +144,8 @@ def _withdraw_from_cache(engine: Engine, holding: Holding) -> bool:
 def _is_asking_the_cache(engine: Engine, sweeps: Collection[str]) -> bool:
     """A lookup on a worker may hold an old run's entry, and not have recorded its loan yet."""
     return any(
-        expansion.is_asking_the_cache(engine, run)
-        for run in engine.runs.values()
+        run.is_asking_the_cache()
+        for run in engine.duty(Runs).live()
         if run.definition.file.name in sweeps
     )
 
@@ -165,7 +165,7 @@ class Retainer(Duty):
         interval = INTERVAL_WHILE_PAUSED_SECONDS if engine.paused else INTERVAL_SECONDS
         is_due = self._last is None or time.monotonic() > self._last + interval
         if is_due and policy.has_limits:
-            engine.workers.start(KEY, lambda: collect_garbage(engine, policy), self._done)
+            self.workers.start(KEY, lambda: collect_garbage(engine, policy), self._done)
 
     def _done(self, deleted: Json) -> None:
         self._last = time.monotonic()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.watch.sweep_scan import STILL_SECONDS, Entry, scan
@@ -74,11 +75,11 @@ class SweepsDir(Duty):
             def done(_: object) -> None:
                 self._looks_done = wanted
 
-            self.engine.workers.start(KEY, self._look, done, pool=KEY)
-        for run in self.engine.runs.values():
+            self.workers.start(KEY, self._look, done, pool=KEY)
+        for run in self.engine.duty(Runs).live() if self._stale else ():
             file = run.definition.file
             if self._stale.get(file.path) == file.text:
-                run.warn(
+                run.state.warn(
                     f"{file.path} is broken, so this is its last good version; see `sweepd check`"
                 )
 
@@ -122,7 +123,7 @@ class SweepsDir(Duty):
         if self._wakeups is None:
             from sweepd.engine.services.wakeups import Wakeups
 
-            self._wakeups = Wakeups(self.engine.wake)
+            self._wakeups = Wakeups(self.engine)
         self._wakeups.watch(KEY, [(folder, False)])
         self._wakeups.mark_at(KEY, datetime.now(UTC) + timedelta(seconds=seconds))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import choose
 from sweepd.engine.services.source import Repository
@@ -21,7 +22,7 @@ from sweepd.model.base.values import Json
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
 from sweepd.plugin import Trigger, TriggerContext, TriggerPoll
-from sweepd.store import watched
+from sweepd.store import runs, watched
 from sweepd.store.watched import TriggerKey
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class Triggers(Duty):
     def _wakeups(self) -> "Wakeups[TriggerKey]":
         from sweepd.engine.services.wakeups import Wakeups
 
-        return Wakeups(self.engine.wake)
+        return Wakeups(self.engine)
 
     def load(self) -> None:
         self._armed_for = None
@@ -111,7 +112,7 @@ class Triggers(Duty):
                 del self._due[key]
 
     def _under_way(self) -> set[str]:
-        return {run.definition.file.name for run in self.engine.runs.values() if not run.has_ended}
+        return runs.sweeps_under_way(self.db)
 
     def _arm(self, sweeps: dict[str, SweepFile]) -> None:
         old, armed = self.armed, {}
@@ -138,7 +139,9 @@ class Triggers(Duty):
                 if not polled.firing:
                     return polled, None
                 options = Options(build=polled.firing.build)
-                return polled, admit.prepare(engine, armed.file.text, armed.file.path, options)
+                return polled, admit.prepare(
+                    engine.services, armed.file.text, armed.file.path, options
+                )
             except Exception as error:
                 return describe(error)
 
@@ -153,8 +156,8 @@ class Triggers(Duty):
                 self._record(armed, *result)
 
         # A hung fetch must not hold up every sweep's clock, so each type has its own threads.
-        key, pool = ("trigger", armed.key.sweep), f"triggers {armed.key.type}"
-        return engine.workers.start(key, work, done, pool=pool)
+        key, pool = f"trigger of {armed.key.sweep}", f"triggers {armed.key.type}"
+        return self.workers.start(key, work, done, pool=pool)
 
     def _record(self, armed: Armed, polled: TriggerPoll, definition: Definition | None) -> None:
         db = self.engine.db
@@ -170,9 +173,9 @@ class Triggers(Duty):
     def _note_failure(self, armed: Armed, error: str) -> None:
         if error != armed.error:
             log.error("sweep %s: its %s trigger failed: %s", armed.key.sweep, armed.key.type, error)
-        pause = min(timedelta(seconds=2 ** min(armed.failures, 16)), LONGEST_WAIT)
-        armed.error, armed.again_at = error, datetime.now(UTC) + pause
         armed.failures += 1
+        pause = backoff_seconds(armed.failures, 1, LONGEST_WAIT.total_seconds())
+        armed.error, armed.again_at = error, datetime.now(UTC) + timedelta(seconds=pause)
         self._wakeups.mark_at(armed.key, armed.again_at)
 
     def close(self) -> None:

@@ -30,8 +30,17 @@ class Counts:
 
 class Build(BaseModel):
     name: str | None
-    stage: Literal["checkout", "setup", "ready", "teardown", "done"] = "checkout"
+    stage: Literal["checkout", "checked_out", "setup", "ready", "teardown", "done"] = "checkout"
     setup_failure: str = ""
+    attempts: dict[str, int] = Field(default_factory=dict)
+    """For each step, the number of its current attempt, where that is not 0."""
+    interruptions: dict[str, int] = Field(default_factory=dict)
+    """How often each step was cut short, and under `lost`, how often what setup made was gone."""
+    is_lost: bool = False
+    """What setup made is gone, so it is being torn down and set up again."""
+
+    def next_attempt(self, step: str) -> None:
+        self.attempts[step] = self.attempts.get(step, 0) + 1
 
 
 class Ending(BaseModel):
@@ -57,6 +66,8 @@ class Progress(BaseModel):
     """Once set, nothing new starts, and the run ends so when its obligations are met."""
     is_forced: bool = False
     """Its teardown is to be stopped, or skipped."""
+    is_abandoned: bool = False
+    """It waits for nothing more from its backend."""
     flaky: int = 0
     """Items that succeeded, but not at their first attempt."""
     answer: Json | None = None

@@ -21,7 +21,7 @@ def item_page(call: Call) -> Response:
     row = items.get(db, number, call.number("index"))
     [item] = items.views(db, number, [row])
     asked = None if call.text("attempt") is None else call.number("attempt")
-    attempt = logs.item_log(call.engine, number, item["index"], asked, 0).attempt
+    attempt = logs.item_log(call.services, call.live_log, number, item["index"], asked, 0).attempt
     result = items.result_attempt(row)
     logged = result if item["cached"] else (number, int(item["index"]), attempt)
     log = files.named(db, *logged, files.LOG)

@@ -12,7 +12,7 @@ from sweepd.model.base.values import Json
 from sweepd.store import history, pages, runs
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.rendering import render
-from sweepd.web.status import STALL_SECONDS, describe_daemon
+from sweepd.web.status import describe_daemon
 
 RUNS_LISTED = 20
 MOST_SWEEPS, MOST_LIVE = 200, 100
@@ -70,7 +70,7 @@ def overview_page(call: Call) -> Response:
     return render(
         "overview.html",
         daemon=describe_daemon(call),
-        is_stalled=engine.seconds_since_good_pass() > STALL_SECONDS,
+        problems=engine.health_problems(),
         folder_error=engine.duty(SweepsDir).error,
         live=[runs.view(runs.get(db, run)) for run in live[:MOST_LIVE]],
         has_more_live=len(live) > MOST_LIVE,

@@ -27,6 +27,7 @@ from sweepd.plugin import (
 from sweepd_plugins.executors.local.journal import Journal
 from sweepd_plugins.executors.local.settings import LocalConfig
 from sweepd_plugins.executors.local.spec import write_spec
+from sweepd_plugins.executors.supervisor import processes
 from sweepd_plugins.executors.supervisor.folders import remove_tree
 from sweepd_plugins.executors.supervisor.main import claim_journal
 
@@ -109,7 +110,15 @@ class LocalExecutor(Executor):
                 observations.append(self._orphaned(batch, handle, position, journal))
             elif position in journal.started:
                 observations.append(self._observation(batch, position, state="running"))
-        return observations, handle
+        # The journal's last lines may not outlive a power cut, but the handle does.
+        return observations, {**handle, "lingers": journal.boot_id} if journal.lingers else handle
+
+    def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
+        if "lingers" not in handle:
+            return False
+        journal = Journal(self._folder(batch))
+        is_fine = journal.catch_up() or journal.has_finished
+        return not is_fine or handle["lingers"] != processes.boot_id()
 
     def _observation(self, batch: Batch, position: int, **fields: object) -> Observation:
         return Observation(
@@ -129,7 +138,9 @@ class LocalExecutor(Executor):
             if not log.exists() or log.stat().st_size < size:
                 return self._crashed(batch, position, "the host went down before the log was saved")
         if fields.pop("outputs", False):
-            fields["outputs"] = self._folder(batch) / f"{position}.out"
+            outputs = fields["outputs"] = self._folder(batch) / f"{position}.out"
+            if not outputs.exists():
+                return self._crashed(batch, position, "its outputs were removed")
         if "measured" in fields:
             fields["measured"] = tuple(fields["measured"])
         return self._observation(batch, position, state="ended", **fields)
@@ -137,7 +148,7 @@ class LocalExecutor(Executor):
     def _orphaned(
         self, batch: Batch, handle: Handle, position: int, journal: Journal
     ) -> Observation:
-        if not journal.supervisor_pid:
+        if not (journal.supervisor_pid and self._folder(batch).exists()):
             reason = f"{self._folder(batch)} is gone"
             return self._observation(batch, position, state="ended", outcome="lost", reason=reason)
         # If nothing began, all are charged, or a supervisor that always dies would loop for ever.
@@ -148,7 +159,8 @@ class LocalExecutor(Executor):
 
     def _crashed(self, batch: Batch, position: int, reason: str) -> Observation:
         log = self._folder(batch) / f"{position}.log"
-        with log.open("ab") as file:
+        # On a full disk, the attempt's own flag has to do.
+        with contextlib.suppress(OSError), log.open("ab") as file:
             file.write(f"\n[sweepd: log incomplete: {reason}]\n".encode())
         return self._observation(
             batch,
@@ -156,7 +168,7 @@ class LocalExecutor(Executor):
             state="ended",
             outcome="infra_failed",
             reason=reason,
-            log=log,
+            log=log if log.exists() else b"",
             log_incomplete=True,
         )
 
@@ -183,6 +195,7 @@ class LocalExecutor(Executor):
     def release(self, batch: Batch, handle: Handle) -> None:
         journal = self._journal(batch)
         if journal.catch_up():
+            (self._folder(batch) / "cancel").mkdir(exist_ok=True)
             (self._folder(batch) / "cancel" / "all").touch()
             deadline = time.monotonic() + 5
             while journal.catch_up():

@@ -28,6 +28,10 @@ class Journal:
         self._offset = 0
         self.boot_id = ""
         self.supervisor_pid = 0
+        self.lingers = False
+        """The last task ended with processes left running."""
+        self.has_finished = False
+        """The supervisor left because nothing was left to do or to look after."""
         self.started: dict[int, dict[int, float]] = {}
         """For each running task, its stages' process ids with the uptime just after they began."""
         self.ended: dict[int, Json | None] = {}
@@ -62,6 +66,10 @@ class Journal:
                 self.ended[position] = result
             case ["skip", int(position)]:
                 self.ended[position] = None
+            case ["linger"]:
+                self.lingers = True
+            case ["finish"]:
+                self.has_finished = True
             case ["header", int(version), str(boot_id), int(pid)]:
                 if version > JOURNAL_VERSION:
                     raise TryLater(f"{self._path} was written by a newer sweepd; upgrade")

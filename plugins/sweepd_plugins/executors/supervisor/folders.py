@@ -55,9 +55,13 @@ def remove_tree(path: str) -> None:
     elif os.path.isdir(path):
         import shutil
 
-        os.chmod(path, 0o700)
-        for folder, names, _ in os.walk(path):
-            for name in names:
-                if not os.path.islink(inner := os.path.join(folder, name)):
-                    os.chmod(inner, 0o700)
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except (OSError, RecursionError):
+            import subprocess
+
+            # Python stops at a thousand levels, and at paths that are too long; these do not.
+            script = 'chmod -R u+rwx -- "$0"; rm -rf -- "$0"'
+            done = subprocess.run(["/bin/sh", "-c", script, path], capture_output=True, check=False)
+            if done.returncode:
+                raise OSError(0, done.stderr.decode(errors="replace")[-200:], path) from None

@@ -47,7 +47,7 @@ class Supervisor:
         self.by_pipe: dict[int, Attempt] = {}
         self.programs: dict[tuple[str, str], str] = {}
         self.cancelled: set[int] = set()
-        self.released = False
+        self.released = self.last_orphan_was_killed = False
         self.cancel_due = 0.0
         self.lease_ends = time.monotonic() + spec["lease"]
         self.oom_kills = processes.oom_kills()
@@ -78,6 +78,8 @@ class Supervisor:
             self._wait(min([self.cancel_due, *deadlines]) - time.monotonic())
         if _has_child():
             processes.kill_family(self.spec["name"] + "/", (), parent=os.getpid())
+        if self.spec["linger"] and not self.last_orphan_was_killed:
+            self._write('["finish"]')
 
     def _lingers(self) -> bool:
         return self.spec["linger"] and not self.released and _has_child()
@@ -95,6 +97,8 @@ class Supervisor:
         for pid, status, usage in exits:
             if attempt := self.by_pid.pop(pid, None):
                 attempt.exited(status, usage, now)
+            elif not self.by_pid:
+                self.last_orphan_was_killed = os.waitstatus_to_exitcode(status) == -signal.SIGKILL
 
     def _reap(self) -> list[tuple[int, int, Any]]:
         exits = []
@@ -184,6 +188,8 @@ class Supervisor:
         os.close(pipe)
 
     def finished(self, attempt: Attempt) -> None:
+        if self._lingers():
+            self._write('["linger"]')
         self._write(json.dumps(["end", attempt.position, attempt.result]))
         for slot in self.slots:
             if slot.attempt is attempt:

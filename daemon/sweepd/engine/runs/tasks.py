@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepd.engine.services.backends import Backend
-from sweepd.engine.services.inputs import Inputs
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.inputs import InputScan, ListingMemory
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
@@ -20,8 +21,8 @@ from sweepd.store.database import Row
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
-    """A shape, with the executor's word on it."""
+class JobTemplate:
+    """What the jobs of a batch share, and the limits that the executor puts on such a batch."""
 
     variation: tuple[str, ...]
     """The values of the placeholders in it. Equal variations give equal shapes."""
@@ -30,7 +31,7 @@ class Form:
     settings: Json
 
 
-class Recipe:
+class TaskFactory:
     """Safe to use from several threads."""
 
     def __init__(
@@ -57,20 +58,30 @@ class Recipe:
         self._argv_varies = any(placeholders(self._argv))
         self.reads_files = bool(sweep.inputs or self._program)
         self.varies_in_shape = bool(self._shape_names)
-        self._form = functools.lru_cache(maxsize=1024)(self._make_form)
+        self._listings = ListingMemory()
+        self._template = functools.lru_cache(maxsize=1024)(self._make_template)
         self._common_parts = functools.lru_cache(maxsize=1024)(self._make_common_parts)
+
+    def scan_inputs(self, services: Services, *, afresh: bool = False) -> InputScan:
+        """A remote task is checked against its inputs' digests, so it always needs fresh ones."""
+        return InputScan(
+            services.blobs.storage,
+            hashes=self.remote or self.sweep.cache is not None,
+            memory=self._listings,
+            afresh=afresh or self.remote,
+        )
 
     def values(self, params: Params, build: str | None) -> dict[str, str]:
         texts = {name: as_text(value) for name, value in params.items()}
         return {**self.definition.variables, **texts, "build": build or ""}
 
-    def form(self, params: Params, build: str | None) -> Form:
+    def template(self, params: Params, build: str | None) -> JobTemplate:
         if not self._shape_names:
-            return self._form(())
+            return self._template(())
         values = self.values(params, build)
-        return self._form(tuple(values[name] for name in self._shape_names))
+        return self._template(tuple(values[name] for name in self._shape_names))
 
-    def _make_form(self, variation: tuple[str, ...]) -> Form:
+    def _make_template(self, variation: tuple[str, ...]) -> JobTemplate:
         sweep, file, backend = self.sweep, self.definition.file, self._backend()
         values = dict(zip(self._shape_names, variation, strict=True))
         settings = render(self._settings, values)
@@ -104,26 +115,22 @@ class Recipe:
             raise
         if limits.needs_command and sweep.command is None and sweep.script is None:
             file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
-        return Form(variation, shape, limits, settings)
+        return JobTemplate(variation, shape, limits, settings)
 
     def locks(self, params: Params, build: str | None) -> list[str]:
         return render(self.sweep.locks, self.values(params, build)) if self.sweep.locks else []
 
-    def inputs(self, values: Mapping[str, str], build: str | None, look: Inputs) -> list[Input]:
-        found = {
-            (item.uri is None, item.name): item
-            for pattern in render(self.sweep.inputs, values)
-            for item in look.find(self.workdir(build), pattern)
-        }
-        for item in found.values():
-            if self.remote and (os.path.isabs(item.name) or item.name.startswith("../")):
+    def inputs(self, values: Mapping[str, str], build: str | None, scan: InputScan) -> list[Input]:
+        found = scan.find_all(self.workdir(build), tuple(render(self.sweep.inputs, values)))
+        for item in found if self.remote else ():
+            if os.path.isabs(item.name) or item.name.startswith("../"):
                 raise Refused(
                     f"inputs: {item.name} is outside the working folder, so it has no place on a "
                     "remote backend; move it there, or link to it"
                 )
-        return list(found.values())
+        return found
 
-    def task(self, run: int, position: int, item: Row, params: Params, look: Inputs) -> Task:
+    def task(self, run: int, position: int, item: Row, params: Params, scan: InputScan) -> Task:
         """`item` is its row. Raises `Refused` if an input is missing."""
         sweep, build = self.sweep, item["build"]
         index, attempt = item["idx"], item["attempts"]
@@ -140,7 +147,7 @@ class Recipe:
             env=env,
             workdir=self.workdir(build),
             values=values,
-            inputs=self.inputs(values, build, look) if sweep.inputs else (),
+            inputs=self.inputs(values, build, scan) if sweep.inputs else (),
         )
 
     def _make_common_parts(self, build: str | None) -> Parts:
@@ -152,17 +159,17 @@ class Recipe:
         """Items that agree in this have the same key parts."""
         return (build, *[as_text(params[name]) for name in self._key_names])
 
-    def key_parts(self, params: Params, build: str | None, pins: Json, look: Inputs) -> Parts:
+    def key_parts(self, params: Params, build: str | None, pins: Json, scan: InputScan) -> Parts:
         assert self.sweep.cache
-        backend, form = self._backend(), self.form(params, build)
+        backend, template = self._backend(), self.template(params, build)
         values, folder = self.values(params, build), self.workdir(build)
-        where = [backend.name, backend.type.name, form.settings, form.limits.fingerprint]
+        where = [backend.name, backend.type.name, template.settings, template.limits.fingerprint]
         parts = self._common_parts(build) | {
             "executor": fingerprint(where),
-            "image": fingerprint([form.shape.image, pins]),
+            "image": fingerprint([template.shape.image, pins]),
         }
         for key, pattern in self._read_by(values, folder):
-            parts[f"{key}.{pattern}"] = _contents(look.find(folder, pattern))
+            parts[f"{key}.{pattern}"] = scan.find(folder, pattern).contents
         return cache_key.without_ignored(parts, self.sweep.cache.ignore)
 
     def _read_by(self, values: Mapping[str, str], folder: Path) -> Iterator[tuple[str, str]]:
@@ -171,7 +178,7 @@ class Recipe:
         if "/" in program and os.path.isfile(folder / program):
             yield "command", program
 
-    def stamps(self, tasks: Sequence[Task], look: Inputs) -> list[str]:
+    def stamps(self, tasks: Sequence[Task], scan: InputScan) -> list[str]:
         """How the files that local tasks read stand. A remote task reads checked copies."""
         known: dict[tuple[str | None, ...], str] = {}
         stamps = []
@@ -179,10 +186,6 @@ class Recipe:
             variation = self.key_variation(task.values, task.values["build"])
             if variation not in known:
                 read = () if self.remote else self._read_by(task.values, task.workdir)
-                known[variation] = fingerprint([look.stamp(task.workdir, p) for _, p in read])
+                known[variation] = fingerprint([scan.stamp(task.workdir, p) for _, p in read])
             stamps.append(known[variation])
         return stamps
-
-
-def _contents(found: Sequence[Input]) -> str:
-    return fingerprint([(item.name, item.digest, item.executable) for item in found])

@@ -1,0 +1,175 @@
+"""A batch from when it is stored until it is released, and the form in which it is stored."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from sweepd.model.base.values import Json, Outcome
+from sweepd.plugin import Batch, ExecutorType, Input, Shape, Task
+from sweepd.store import batches
+from sweepd.store.database import Database, Row, to_json
+
+
+class BatchState(BaseModel):
+    """What changes in a batch's life, and is stored each time."""
+
+    handle: Json
+    submitted: bool = False
+    pending: str
+    """A bit for each position whose end is not recorded, in hex."""
+    stops: dict[int, Outcome] = Field(default_factory=dict)
+    """Jobs that are to be stopped, with the outcome that their tasks then get."""
+    stops_sent: int = 0
+
+
+@dataclass
+class Allocation:
+    """What a batch takes from others. It stands from the moment that its items are picked."""
+
+    executor: str
+    width: int
+    locks: list[str] = field(default_factory=list)
+    exclusive: bool = False
+    keys: list[bytes | None] = field(default_factory=list)
+    """Cache keys, by position."""
+    stamps: list[str] = field(default_factory=list)
+    """By position, where keys cover files: how those stood at the launch."""
+    points: list[str] = field(default_factory=list)
+    """By position, where the executor learns pins."""
+
+
+@dataclass
+class TaskStatus:
+    """What the backend last said of a task that has not ended."""
+
+    running: bool
+    reason: str
+    since: float
+    details: tuple[object, ...] = ()
+
+
+class LiveBatch:
+    def __init__(self, batch: Batch, allocation: Allocation, state: BatchState, now: float) -> None:
+        self.name, self.batch, self.allocation, self.state = batch.name, batch, allocation, state
+        self.created = now
+        self.job_of = [number for number, job in enumerate(batch.jobs) for _ in job]
+        bits = reversed(bin(int(state.pending, 16))[2:])
+        self.pending = {position for position, bit in enumerate(bits) if bit == "1"}
+        self.open_jobs = Counter(self.job_of[position] for position in self.pending)
+        self.statuses: dict[int, TaskStatus] = {}
+        self.jobs_run = 0
+
+    @property
+    def is_step(self) -> bool:
+        return self.batch.tasks[0].index < 0
+
+    @property
+    def slots_in_use(self) -> int:
+        return 0 if self.is_step else min(self.allocation.width, len(self.open_jobs))
+
+    def close(self, position: int) -> None:
+        self.pending.remove(position)
+        self.statuses.pop(position, None)
+        job = self.job_of[position]
+        self.open_jobs[job] -= 1
+        if not self.open_jobs[job]:
+            del self.open_jobs[job]
+
+    def save(self, db: Database) -> None:
+        self.state.pending = pending_bits(self.pending)
+        batches.save_state(db, self.name, self.state.model_dump_json())
+
+
+def pending_bits(positions: Iterable[int]) -> str:
+    return hex(sum(1 << position for position in positions))
+
+
+def contents_json(batch: Batch, allocation: Allocation, settings: Json) -> str:
+    """All that never changes about a batch, so that a later daemon hands over the same one."""
+    inputs = _InputTable()
+    jobs = [[_packed(task, inputs) for task in job] for job in batch.jobs]
+    return to_json(
+        {
+            "shape": {**vars(batch.shape), "folder": str(batch.shape.folder), "settings": settings},
+            "pins": batch.pins,
+            "claim": {**vars(allocation), "keys": [key and key.hex() for key in allocation.keys]},
+            "jobs": jobs,
+            "inputs": inputs.rows,
+        }
+    )
+
+
+class _InputTable:
+    """Tasks may share thousands of inputs, so each is stored once, and tasks name spans of rows."""
+
+    def __init__(self) -> None:
+        self.rows: list[Json] = []
+        self._row_of: dict[int, int] = {}
+        self._spans_of: dict[int, list[list[int]]] = {}
+
+    def spans(self, inputs: Sequence[Input]) -> list[list[int]]:
+        if id(inputs) not in self._spans_of:
+            spans = self._spans_of[id(inputs)] = []
+            for item in inputs:
+                row = self._row_of.setdefault(id(item), len(self.rows))
+                if row == len(self.rows):
+                    self.rows.append(vars(item))
+                if spans and spans[-1][1] == row:
+                    spans[-1][1] += 1
+                else:
+                    spans.append([row, row + 1])
+        return self._spans_of[id(inputs)]
+
+
+def _packed(task: Task, inputs: _InputTable) -> list[object]:
+    identity = [task.position, task.index, task.attempt]
+    rest = [task.argv, task.env, str(task.workdir), task.values, task.previous, task.pins]
+    return [*identity, *rest, inputs.spans(task.inputs)]
+
+
+def _unpacked(packed: list[Any], table: list[Input] | None) -> Task:
+    position, index, attempt, argv, env, workdir, values, previous, pins, inputs = packed
+    return Task(
+        position=position,
+        index=index,
+        attempt=attempt,
+        argv=argv,
+        env=env,
+        workdir=Path(workdir),
+        values=values,
+        previous=previous,
+        pins=pins,
+        inputs=[Input(**item) for item in inputs]  # format 3 has no table
+        if table is None
+        else [item for start, end in inputs for item in table[start:end]],
+    )
+
+
+def _allocation(stored: Json) -> Allocation:
+    keys = [bytes.fromhex(key) if key else None for key in stored["claim"]["keys"]]
+    return Allocation(**stored["claim"] | {"keys": keys})
+
+
+def stored_allocation(row: Row) -> Allocation:
+    return _allocation(json.loads(row["json"]))
+
+
+def stored_batch(row: Row, executor_type: ExecutorType, now: float) -> LiveBatch:
+    stored = json.loads(row["json"])
+    shape, allocation = stored["shape"], _allocation(stored)
+    shape["settings"] = executor_type.settings.model_validate(shape["settings"])
+    table = [Input(**item) for item in stored["inputs"]] if "inputs" in stored else None
+    batch = Batch(
+        name=row["name"],
+        run=row["run"],
+        shape=Shape(**shape | {"folder": Path(shape["folder"])}),
+        jobs=[[_unpacked(task, table) for task in job] for job in stored["jobs"]],
+        width=allocation.width,
+        pins=stored["pins"],
+    )
+    return LiveBatch(batch, allocation, BatchState.model_validate_json(row["state"]), now)

@@ -1,0 +1,91 @@
+"""On a worker: from planned items to rows, with cache hits already succeeded."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sweepd.engine.runs.cache_lookup import READY, Keys, Lookup
+from sweepd.engine.runs.context import RunContext
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json
+from sweepd.model.run.sample import Planned
+from sweepd.model.sweep.cache_key import Parts
+from sweepd.store import files, items
+from sweepd.store.database import Row, to_json
+from sweepd.store.items import ItemStatus, NewItem
+
+CANCELLED = ItemStatus("cancelled", "cancelled")
+
+
+@dataclass(frozen=True)
+class ItemOrder:
+    """A chunk of a round, and how the run stood when its rows were asked for."""
+
+    planned: list[Planned]
+    first_index: int
+    first_turn: int
+    pins: Mapping[str, Json]
+    setup_failures: Mapping[str | None, str]
+    is_cancelled: bool
+
+
+def make_items(context: RunContext, order: ItemOrder) -> tuple[list[NewItem], dict[bytes, Parts]]:
+    """The rows, and the parts of their cache keys."""
+    keys: list[bytes | None] = [None] * len(order.planned)
+    statuses = [CANCELLED if order.is_cancelled else READY] * len(keys)
+    parts: dict[bytes, Parts] = {}
+    if context.strategy.uses_cache and not order.is_cancelled:
+        if context.sweep.cache:
+            keys, statuses, parts = _ask_cache(context, order)
+        if old_run := context.definition.retry_of:
+            _keep_successes(context, old_run, order, statuses)
+    made = []
+    for at, (offset, params, repetition, build, role) in enumerate(order.planned):
+        failure = None if order.is_cancelled else order.setup_failures.get(build)
+        status = ItemStatus("failed", failure) if failure else statuses[at]
+        locks = items.pack_locks(context.tasks.locks(params, build))
+        columns = (role, to_json(params), repetition, build, keys[at], locks, status)
+        made.append(NewItem(order.first_index + offset, order.first_turn + at, *columns))
+    return made, parts
+
+
+def _ask_cache(
+    context: RunContext, order: ItemOrder
+) -> tuple[list[bytes | None], list[ItemStatus], dict[bytes, Parts]]:
+    scan = context.tasks.scan_inputs(context.services, afresh=True)
+    maker = Keys(context.tasks, order.pins, scan)
+    keys: list[bytes | None] = []
+    missing: dict[int, str] = {}
+    for at, (_, params, repetition, build, _) in enumerate(order.planned):
+        try:
+            is_broken = build in order.setup_failures
+            keys.append(None if is_broken else maker.of(params, repetition, build))
+        except Refused as error:
+            keys.append(None)
+            missing[at] = str(error)
+    if context.definition.options.fresh:
+        statuses = [READY] * len(keys)
+    else:
+        statuses = Lookup(context.services, context.tasks).statuses(keys)
+    for at, reason in missing.items():
+        statuses[at] = ItemStatus("failed", reason)
+    return keys, statuses, maker.parts
+
+
+def _keep_successes(
+    context: RunContext, old_run: int, order: ItemOrder, statuses: list[ItemStatus]
+) -> None:
+    indexes = [order.first_index + item.offset for item in order.planned]
+    old = items.among(context.services.reader(), old_run, indexes)
+    for at, item in enumerate(order.planned):
+        row = old.get(indexes[at])
+        if row and row["state"] == "succeeded":
+            was = (json.loads(row["params"]), row["repetition"], row["build"], row["role"])
+            if was == item[1:] and _still_has_files(context, row):
+                kept = (row[column] for column in ItemStatus._fields[4:])
+                statuses[at] = ItemStatus("succeeded", "", None, True, *kept)
+
+
+def _still_has_files(context: RunContext, row: Row) -> bool:
+    kept = files.of_attempt(context.services.reader(), *items.result_attempt(row))
+    return all(context.services.blobs.is_whole(file) for file in kept.values())

@@ -1,0 +1,57 @@
+"""Executors are plugins, so what they report is checked before anything is built on it."""
+
+import reprlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    JsonValue,
+    Strict,
+    StrictBytes,
+    ValidationError,
+)
+
+from sweepd.model.base.values import Outcome
+from sweepd.plugin import Link, Observation
+
+_Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+_Seconds = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=-1e11, lt=1e11)]
+# A limit makes pydantic read the text, and so refuse one that cannot be encoded.
+_Text = Annotated[str, Strict(), Field(max_length=10_000)]
+
+
+class _Storable(BaseModel):
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+
+    state: Literal["queued", "running", "ended", "skipped"]
+    reason: InstanceOf[str] | None
+    external_id: _Text | int
+    host: _Text
+    links: Sequence[InstanceOf[Link]] | None
+    outcome: Outcome | None
+    exit_code: _Whole | None
+    wall_time: _Seconds | None
+    cpu_time: _Seconds | None
+    max_rss: _Whole | None
+    log: StrictBytes | InstanceOf[Path] | None
+    log_incomplete: bool
+    measured: tuple[_Whole, _Whole] | None
+    outputs: InstanceOf[Path] | None
+    pins: dict[str, JsonValue] | None
+    expires_at: float | None
+
+
+def fault_in(seen: Observation) -> str:
+    """The first field that is wrong, with its value and what it should be. Empty if none is."""
+    try:
+        _Storable.model_validate(seen)
+    except ValidationError as error:
+        first = error.errors()[0]
+        value = reprlib.repr(first["input"])
+        return f"{first['loc'][0]}={value}: {first['msg'].removeprefix('Input ')}"
+    return ""
