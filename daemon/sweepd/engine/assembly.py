@@ -7,8 +7,6 @@ from sweepd.engine.reports.summaries import Summaries
 from sweepd.engine.runs.leftovers import Leftovers
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.runs.uploads import Uploads
-from sweepd.engine.services.clock import Clock
-from sweepd.engine.services.pools import Pools
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.upkeep.disk import DiskGuard
 from sweepd.engine.upkeep.retention import Retainer
@@ -29,13 +27,7 @@ _DUTIES = (
 )
 
 
-def assemble(
-    settings: Settings,
-    *,
-    fires_triggers: bool,
-    clock: Clock | None = None,
-    pools: Pools | None = None,
-) -> Engine:
-    engine = Engine(settings, fires_triggers=fires_triggers, clock=clock, pools=pools)
+def assemble(settings: Settings, *, fires_triggers: bool) -> Engine:
+    engine = Engine(settings, fires_triggers=fires_triggers)
     engine.duties += [duty(engine) for duty in _DUTIES]
     return engine

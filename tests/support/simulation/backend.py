@@ -1,0 +1,125 @@
+"""A scripted backend. It outlives engines, as a real one does, and notes all that it is asked."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sweepd.plugin import Executor, Limits, Observation, Table, Task
+
+
+class NoKeys(Table):
+    pass
+
+
+@dataclass
+class Execution:
+    task: Task
+    run: int
+    start: float
+    end: float
+    fields: dict
+    """What the observation of its end says."""
+
+    @property
+    def name(self):
+        return self.run, self.task.index, self.task.attempt
+
+
+@dataclass
+class Submitted:
+    executions: dict = field(default_factory=dict)
+    """By position. One that never begins has none."""
+    has_lost_processes: bool = False
+
+
+class Backend:
+    def __init__(self, clock, script):
+        """`script` gives a task's `seconds`, and any fields of the observation of its end."""
+        self.clock, self.script = clock, script
+        self.batches, self.released = {}, set()
+        self.executions = []
+        self.intercept = lambda name, call: call()
+        """Stands between the engine and each call."""
+
+    def starts(self):
+        return Counter(execution.name for execution in self.executions)
+
+    def submit(self, batch):
+        assert batch.name not in self.released, "a batch came back after its release"
+        if batch.name in self.batches:
+            return
+        submitted = self.batches[batch.name] = Submitted()
+        free_at = [self.clock.time()] * batch.width
+        for job in batch.jobs:
+            slot = free_at.index(min(free_at))
+            for task in job:
+                fields = {"outcome": "succeeded", "seconds": 1} | self.script(batch.run, task)
+                start, free_at[slot] = free_at[slot], free_at[slot] + fields.pop("seconds")
+                execution = Execution(task, batch.run, start, free_at[slot], fields)
+                submitted.executions[task.position] = execution
+                self.executions.append(execution)
+
+    def stop(self, name, positions, outcome):
+        now, executions = self.clock.time(), self.batches.setdefault(name, Submitted()).executions
+        for position in positions & executions.keys():
+            if executions[position].start > now:
+                self.executions.remove(executions.pop(position))
+            elif executions[position].end > now:
+                executions[position].end, executions[position].fields = now, {"outcome": outcome}
+
+    def cut_power(self):
+        for name, submitted in self.batches.items():
+            submitted.has_lost_processes = True
+            self.stop(name, set(submitted.executions), "infra_failed")
+
+    def observe(self, batch, position):
+        execution, now = self.batches[batch.name].executions.get(position), self.clock.time()
+        if execution is None:
+            return [Observation(position=position, state="skipped")]
+        if now < execution.start:
+            return []
+        if now < execution.end:
+            return [Observation(position=position, state="running")]
+        measured = {"wall_time": 1.0, "log": repr(execution.name).encode()}
+        return [Observation(position=position, state="ended", **measured | execution.fields)]
+
+
+class ScriptedExecutor(Executor):
+    poll_interval = 0.5
+
+    def __init__(self, backend, *, remote, slots):
+        self._backend, self.remote, self.slots = backend, remote, slots
+
+    def check(self, shape):
+        return Limits(max_jobs=4, throttles=True)
+
+    def prepare(self, batch):
+        return self._backend.intercept("prepare", lambda: {"version": 1})
+
+    def submit(self, batch, handle):
+        self._backend.intercept("submit", lambda: self._backend.submit(batch))
+        return handle
+
+    def poll(self, batch, handle, pending):
+        def call():
+            return [seen for at in sorted(pending) for seen in self._backend.observe(batch, at)]
+
+        return self._backend.intercept("poll", call), handle
+
+    def log(self, batch, handle, position, offset):
+        return iter(())
+
+    def cancel(self, batch, handle, jobs):
+        stopped = {task.position for job in jobs for task in batch.jobs[job]}
+        backend = self._backend
+        backend.intercept("cancel", lambda: backend.stop(batch.name, stopped, "cancelled"))
+        return handle
+
+    def release(self, batch, handle):
+        def call():
+            self._backend.batches.pop(batch.name, None)
+            self._backend.released.add(batch.name)
+
+        self._backend.intercept("release", call)
+
+    def has_lost_processes(self, batch, handle):
+        return self._backend.batches.get(batch.name, Submitted()).has_lost_processes
