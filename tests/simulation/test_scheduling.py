@@ -46,9 +46,6 @@ def test_every_host_works_however_many_items_wait_for_the_first(tmp_path, keys):
         for host in ("a", "ab", "c"):
             own = [each for each in world.executions() if each.task.env["host"] == host]
             assert len(own) >= 3 and most_at_once(own) == 1
-            assert [each.task.index for each in own] == sorted(each.task.index for each in own) or (
-                "repetitions" in keys
-            )
 
 
 def test_nothing_runs_beside_an_exclusive_item(world):

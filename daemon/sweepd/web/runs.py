@@ -32,7 +32,7 @@ class Cancellation(Table):
     force: bool = False
     """Stop `teardown` too, or skip it."""
     abandon: bool = False
-    """End the run at once. Its `warnings` name what may be left on the backend."""
+    """Do not wait for the backend. Its `warnings` name what may be left on the backend."""
 
 
 def _view(call: Call, run: int) -> api.Run:
@@ -88,8 +88,10 @@ async def show(call: Call) -> api.Run:
 
 def cancel(call: Call) -> api.Run:
     """Stop a run. It stays unfinished, with the reason `cancelling`, until its backend confirms."""
-    run, force = call.run(), call.body(Cancellation).force
-    call.engine.call(lambda: call.engine.duty(Runs).cancel(run, force=force))
+    run, asked = call.run(), call.body(Cancellation)
+    call.engine.call(
+        lambda: call.engine.duty(Runs).cancel(run, force=asked.force, abandon=asked.abandon)
+    )
     return _view(call, run)
 
 
@@ -133,7 +135,9 @@ def item_log(call: Call) -> Response:
     """An attempt's log so far. `X-Sweepd-Complete: true` says that no more will come."""
     attempt = None if call.text("attempt") is None else call.number("attempt")
     index, offset = call.number("index"), call.number("offset")
-    return _log_response(call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, offset))
+    return _log_response(
+        call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, offset)
+    )
 
 
 def step_log(call: Call) -> Response:
@@ -141,7 +145,9 @@ def step_log(call: Call) -> Response:
     if (step := call.path("step")) not in ("setup", "teardown"):
         raise NotFound("only `setup` and `teardown` have logs of their own")
     build, offset = call.text("build"), call.number("offset")
-    return _log_response(call, logs.step_log(call.services, call.live_log, call.run(), step, build, offset))
+    return _log_response(
+        call, logs.step_log(call.services, call.live_log, call.run(), step, build, offset)
+    )
 
 
 def log_source(call: Call) -> str | None:
