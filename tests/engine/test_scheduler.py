@@ -1,6 +1,7 @@
 """Sharing the real local executor. tests/simulation has the rest of scheduling."""
 
 import pytest
+
 from tests.support.daemon import wait_for
 
 

@@ -53,7 +53,7 @@ def test_a_bad_observation_ends_its_attempt_alone(tmp_path, field, value):
     ("table", "change", "reason"),
     [
         ("definitions", "json = json_set(json, '$.options.novel', 1) WHERE run = 1", "novel"),
-        ("definitions", "json = '{' WHERE run = 1", "stored sweep cannot be read"),
+        ("definitions", "json = '{' WHERE run = 1", "JSONDecodeError"),
         ("runs", 'progress = \'{"round": "x"}\' WHERE id = 1', "cannot carry on"),
         ("items", "params = '{' WHERE run = 1 AND idx = 1", "cannot carry on"),
     ],

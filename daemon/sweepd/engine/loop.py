@@ -246,7 +246,7 @@ class Engine:
                 self._advance(answers)
         except Exception as error:
             log.error("a pass failed, and will be tried again: %s", describe(error), exc_info=True)
-            self._note_damage(error)
+            self.note_damage(error)
             self.problems["pass"] = failure = f"nothing can be stored: {describe(error)}"
             answers, is_good = {future: TryLater(failure) for future in answers}, False
             for duty in self.duties:
@@ -285,11 +285,14 @@ class Engine:
         """An error of the database as a whole is no one's fault, and must fail the pass."""
         if self.db.is_unusable_after(error):
             raise error
-        self._note_damage(error)
+        self.note_damage(error)
 
-    def _note_damage(self, error: Exception) -> None:
-        if database.is_damage(error):
-            self.problems["database"] = f"{self.db.path} is damaged ({error}); restore a backup"
+    def note_damage(self, error: Exception) -> str:
+        """From any thread. If the error shows the database to be damaged, says so."""
+        if not database.is_damage(error):
+            return ""
+        said = self.problems["database"] = f"{self.db.path} is damaged ({error}); restore a backup"
+        return said
 
     def health_problems(self) -> list[str]:
         """From any thread. Empty if the daemon is doing its job."""

@@ -17,7 +17,6 @@ from sweepd.engine.loop import Engine
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.base.values import Json
-from sweepd.store.database import is_damage
 from sweepd.web import history, inbound, maintenance, metrics, openapi, pages, runs, status
 from sweepd.web.endpoints import API, Call, Endpoint, json_response
 from sweepd.web.guard import FROM_SOCKET, Denied, Guard
@@ -82,9 +81,7 @@ class Web:
                 call = Call(self._engine, request, content, lanes, endpoint.handler, self._run_ends)
                 response = await _answer(endpoint, call)
             except Exception as error:
-                if is_damage(error):
-                    said = f"{self._engine.db.path} is damaged ({error}); restore a backup"
-                    self._engine.problems["database"] = said
+                if said := self._engine.note_damage(error):
                     error = Denied(500, said)
                 response = _error_response(request, error)
             response.headers["X-Content-Type-Options"] = "nosniff"

@@ -67,8 +67,8 @@ class RunSlot:
     def _load(self) -> None:
         try:
             definition = runs.definition(self._db, self.id)
-        except (Refused, ValueError) as error:
-            self._give_up(f"its stored sweep cannot be read: {error}")
+        except Refused as error:
+            self._give_up(str(error))
             return
         if self.compartment.faults >= FAULTS_THAT_REPEAT and not self.state.has_ended:
             self.state.fail(self._fault())
