@@ -33,6 +33,7 @@ mkdir "$SWEEPD_OUT/sub folder"
 cat "$file" > "$SWEEPD_OUT/sub folder/copy.bin"
 printf '{"level": "%s"}' "$level" > "$SWEEPD_OUT/output.json"
 [ "$word $level" != "007 3.10" ] || exit 7
+(cd / && "$SWEEPD_BUILT/bin/tool")
 sh tools/score.sh
 '''
 inputs = ["tools", "${{ file }}"]
@@ -41,7 +42,9 @@ env.CFLAGS = "-O2 -g ${{ level }}"
 items_per_job = 4
 parallelism = 2
 cache = true
-steps = { before = "echo before", after = "echo after" }
+steps.build = 'mkdir "$SWEEPD_BUILT/bin"; install tools/nothing "$SWEEPD_BUILT/bin/tool"'
+steps.before = "echo before"
+steps.after = "echo after"
 candidates.level = [3.10, 16777216]
 metrics.score = { regex = 'score: (\S+ ms)', better = "lower" }
 """
@@ -104,6 +107,7 @@ def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
     }
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in particulars.items())
     daemon.write("sweep.toml", SWEEP + "".join(lines))
+    daemon.write("tools/nothing", "#!/bin/sh\n")
     daemon.write("tools/score.sh", 'echo "score: ${#level}000 ms"')
     daemon.write(INPUT_NAME, "").write_bytes(INPUT)
     points = [(word, level) for word in WORDS for level in ("3.10", "16777216")]

@@ -98,3 +98,9 @@ def test_a_backup_never_fills_the_disk(service, tmp_path):
     fill(service, leave=MIB + 100_000)
     assert "a backup needs" in service.cli("backup", tmp_path / "copy.db", status=2).stderr
     assert not (tmp_path / "copy.db").exists()
+
+
+def test_a_log_that_takes_most_of_the_disk_is_kept(service):
+    run = service.run('command = ["head", "-c", "40000000", "/dev/zero"]')
+    assert run["phase"] == "succeeded"
+    assert service.item_log(run["id"]) == bytes(40_000_000)

@@ -1,11 +1,13 @@
 import pytest
 
-from sweepd.engine.runs.live_batch import LiveBatch
+from sweepd.engine.runs.cache_waits import KeysInFlight
+from sweepd.engine.runs.item_picker import ItemPicker
+from sweepd.store import attempts
 from tests.support.simulation.ordeal import SWEEPS, ordeal
 
 
 def test_a_crash_at_each_commit_and_backend_call_in_turn(tmp_path):
-    sweeps = SWEEPS[1:4]
+    sweeps = [each for each in SWEEPS if "cached" in each[0] or "setup_for" in each[0]]
     moments = ordeal(tmp_path / "whole", 1, rate=0, sweeps=sweeps).moments
     assert moments > 100
     for moment in range(1, moments + 1):
@@ -17,8 +19,13 @@ def test_crashes_with_lost_doubled_and_late_replies(tmp_path, seed):
     assert ordeal(tmp_path, seed).counts["crashes"]
 
 
-def test_the_checks_catch_an_engine_that_forgets_what_it_recorded(tmp_path, monkeypatch):
-    monkeypatch.setattr(LiveBatch, "save", lambda self, db: None)
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(attempts, "save"), (KeysInFlight, "__contains__"), (ItemPicker, "_first_held")],
+)
+def test_the_checks_catch_a_broken_engine(tmp_path, monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, lambda *_: None)
+    sweeps = [each for each in SWEEPS if "cached" in each[0] or "locks" in each[0]]
     with pytest.raises(AssertionError):
         for seed in range(5):
-            ordeal(tmp_path / str(seed), seed)
+            ordeal(tmp_path / str(seed), seed, rate=0.02, sweeps=[*sweeps, sweeps[0]])

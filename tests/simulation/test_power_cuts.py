@@ -2,16 +2,12 @@
 
 import pytest
 
-SWEEP = "matrix.n = [1, 2]\nparallelism = 1\nsteps.setup = 's'\nsteps.teardown = 't'"
+SWEEP = "matrix.n = [1, 2]\nparallelism = 1\nsteps.setup = 'setup'\nsteps.teardown = 'teardown'"
 
 
 def trace(world):
-    def name(task):
-        if task.index >= 0:
-            return f"item{task.index}"
-        return "teardown" if "SWEEPD_RESULTS" in task.env else "setup"
-
-    return " ".join(name(each.task) for each in world.executions(steps=True))
+    every = world.executions(steps=True)
+    return " ".join(each.script or f"item{each.task.index}" for each in every)
 
 
 @pytest.mark.parametrize(

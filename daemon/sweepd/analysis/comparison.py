@@ -188,4 +188,4 @@ class CompareStrategy:
 
 
 def is_unbuildable(sample: Sample) -> bool:
-    return sample.phase == "failed" and sample.reason.startswith("setup failed")
+    return sample.phase == "failed" and sample.reason.startswith(("build failed", "setup failed"))

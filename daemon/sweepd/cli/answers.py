@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 from sweepd.cli.answer_formats import format_bisection, format_comparison
-from sweepd.cli.common import Session, Status, command, submission, submission_options
+from sweepd.cli.common import (
+    Session,
+    Status,
+    command,
+    rebuild_option,
+    submission,
+    submission_options,
+)
 from sweepd.cli.following import follow, start
 from sweepd.cli.result_formats import STYLES, Style
 from sweepd.model.base.values import Json
@@ -28,6 +35,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @click.option("--merge-base", is_flag=True, help="Use the commit at which HEAD left BASE.")
 @_metric
 @submission_options
+@rebuild_option
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
 @_detach
 def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
@@ -44,6 +52,7 @@ def compare(session: Session, style: Style, merge_base: bool, **options: Any) ->
 @click.argument("build", metavar="BAD")
 @_metric
 @submission_options
+@rebuild_option
 @_detach
 def bisect(session: Session, **options: Any) -> Status:
     """Find the commit that changed the objective.

@@ -106,6 +106,11 @@ def pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
         yield name, value
 
 
+def rebuild_option(function: F) -> F:
+    text = "Run steps.build even if a kept build would do."
+    return click.option("--rebuild", is_flag=True, default=None, help=text)(function)
+
+
 def submission_options(function: F) -> F:
     """`--set`, `--only` and `--executor`. Pass them on to `submission` as keywords."""
     options = (

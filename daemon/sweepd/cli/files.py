@@ -22,7 +22,9 @@ FOLLOW_SECONDS = 0.25
 @click.argument("index", type=click.IntRange(0), required=False)
 @click.option("--attempt", type=click.IntRange(0), metavar="N", help="Default: the latest.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until it ends.")
-@click.option("--step", type=click.Choice(["setup", "teardown"]), help="That step's log instead.")
+@click.option(
+    "--step", type=click.Choice(["build", "setup", "teardown"]), help="That step's log instead."
+)
 @click.option("--build", metavar="BUILD", help="With --step: which build's.")
 def logs(
     session: Session,

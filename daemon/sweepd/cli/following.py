@@ -149,7 +149,7 @@ def say_how_it_ended(client: Transport, run: Json) -> None:
 def _show_failing_log(client: Transport, run: Json) -> None:
     route = f"/runs/{run['id']}"
     if step := next(
-        (s for s in ("setup", "teardown") if run["reason"].startswith(f"{s} failed")), ""
+        (s for s in ("build", "setup", "teardown") if run["reason"].startswith(f"{s} failed")), ""
     ):
         title, log, how = step, f"{route}/steps/{step}/log", f"--step {step}"
     elif run["counts"]["failed"]:

@@ -5,7 +5,16 @@ from typing import Any
 import click
 
 from sweepd.cli.answers import report_answer
-from sweepd.cli.common import Session, Status, command, note, submission, submission_options, warn
+from sweepd.cli.common import (
+    Session,
+    Status,
+    command,
+    note,
+    rebuild_option,
+    submission,
+    submission_options,
+    warn,
+)
 from sweepd.cli.following import follow, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import format_results
@@ -30,6 +39,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @submission_options
 @_limit
 @_fresh
+@rebuild_option
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the order of items.")
 @_detach
 def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:

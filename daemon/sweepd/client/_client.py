@@ -25,6 +25,7 @@ class RunOptions(TypedDict, total=False):
     limit: int | None
     executor: str | None
     fresh: bool
+    rebuild: bool
     seed: int | None
     env: Mapping[str, str]
     mode: Literal["run", "compare", "bisect"]

@@ -9,6 +9,7 @@ from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.upkeep.disk import DiskGuard
+from sweepd.engine.upkeep.kept_builds import BuildEviction
 from sweepd.engine.upkeep.retention import Retainer
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
@@ -24,6 +25,7 @@ _DUTIES = (
     History,
     Outbox,
     Retainer,
+    BuildEviction,
 )
 
 

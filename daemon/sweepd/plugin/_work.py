@@ -80,7 +80,8 @@ class Task:
     argv: Sequence[str]
     env: Mapping[str, str]
     """Everything but secrets and the paths that the executor makes: `SWEEPD_OUT`, `TMPDIR`,
-    `SWEEPD_IN` (with object inputs) and `SWEEPD_PREVIOUS` (with `previous`)."""
+    `SWEEPD_IN` (with object inputs) and `SWEEPD_PREVIOUS` (with `previous`). For a remote task,
+    `SWEEPD_BUILT` is a path from the working folder, whose files are among the `inputs`."""
     workdir: Path
     """On the daemon's host. A remote task starts in a fresh folder that holds its inputs."""
     values: Mapping[str, str] = field(default_factory=dict)

@@ -17,6 +17,7 @@ REMAINS = {
     "files": "rowid",
     "attempts": "idx",
     "items": "idx",
+    "steps": "idx",
     "pins": "point",
     "definitions": "run",
     "events": "sequence",

@@ -14,6 +14,7 @@ from sweepd.engine.submit.reparse import reparse_run
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.run.steps import STEP_KINDS
 from sweepd.model.run.submission import Definition, Submission
 from sweepd.store import files, items, runs
 from sweepd.web import submissions
@@ -141,9 +142,9 @@ def item_log(call: Call) -> Response:
 
 
 def step_log(call: Call) -> Response:
-    """The log of `setup` or `teardown`, like an item's."""
-    if (step := call.path("step")) not in ("setup", "teardown"):
-        raise NotFound("only `setup` and `teardown` have logs of their own")
+    """The log of `build`, `setup` or `teardown`, like an item's."""
+    if (step := call.path("step")) not in STEP_KINDS:
+        raise NotFound("only `build`, `setup` and `teardown` have logs of their own")
     build, offset = call.text("build"), call.number("offset")
     return _log_response(
         call, logs.step_log(call.services, call.live_log, call.run(), step, build, offset)

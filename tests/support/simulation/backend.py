@@ -14,6 +14,7 @@ class NoKeys(Table):
 class Execution:
     task: Task
     run: int
+    script: str | None
     start: float
     end: float
     fields: dict
@@ -54,7 +55,9 @@ class Backend:
             for task in job:
                 fields = {"outcome": "succeeded", "seconds": 1} | self.script(batch.run, task)
                 start, free_at[slot] = free_at[slot], free_at[slot] + fields.pop("seconds")
-                execution = Execution(task, batch.run, start, free_at[slot], fields)
+                execution = Execution(
+                    task, batch.run, batch.shape.script, start, free_at[slot], fields
+                )
                 submitted.executions[task.position] = execution
                 self.executions.append(execution)
 

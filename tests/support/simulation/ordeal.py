@@ -6,10 +6,10 @@ from collections import Counter
 
 from sweepd.plugin import TryLater
 from sweepd.store import files
-from tests.support.simulation.world import Crash, World, most_at_once
+from tests.support.simulation.world import Crash, World, most_at_once, what
 
 SLOTS = 3
-STEPS = "steps.setup = 's'\nsteps.teardown = 't'"
+STEPS = "steps.setup = 'setup'\nsteps.teardown = 'teardown'"
 SWEEPS = [
     ("matrix.n = [1, 2, 3, 4, 5]", {}),
     (f"matrix.n = [1, 2, 3]\nretry.failed = 1\n{STEPS}", {}),
@@ -18,6 +18,9 @@ SWEEPS = [
     ("matrix.host = ['a', 'b']\nmatrix.n = [1, 2]\nlocks = ['${{ host }}']", {}),
     ("executor = 'remote'\nmatrix.host = ['a']\nmatrix.n = [1, 2]\nlocks = ['${{ host }}']", {}),
     ("executor = 'remote'\nmatrix.n = [1, 2, 3, 4, 5]\nitems_per_job = 2", {}),
+    (f"matrix.n = [1, 2]\nmatrix.size = [1, 2]\nsteps.setup_for = ['size']\n{STEPS}", {}),
+    ("name = 'built'\nmatrix.n = [1, 2]\nsteps.build = 'build'", {}),
+    ("name = 'built'\nmatrix.n = [3]\nsteps.build = 'build'", {}),
     ("matrix.n = [1, 2]\nexclusive = true", {}),
     ("matrix.n = [1, 2, 3, 4]\nfail_fast = true", {}),
     ("candidates.n = [1, 2]\nrace.max_runs = 6", {}),
@@ -122,13 +125,18 @@ def _check_run(world, run, text, *, may_be_cancelled):
 
 
 def _check_steps(ran):
+    """For each build: every item runs between the setup and the teardown of its own size."""
     for build in {execution.task.env["SWEEPD_BUILD"] for execution in ran}:
         own = [each for each in ran if each.task.env["SWEEPD_BUILD"] == build]
-        *earlier, teardown = own
-        assert "SWEEPD_RESULTS" in teardown.task.env
-        assert all(each.end <= teardown.start for each in earlier)
-        setups = [e for e in own if e.task.index < 0 and "SWEEPD_RESULTS" not in e.task.env]
-        assert all(setups[-1].end <= each.start for each in own if each.task.index >= 0)
+        assert what(own[-1]) == "teardown"
+        in_place = None
+        for at, each in enumerate(own):
+            if what(each) == "item":
+                assert what(in_place) == "setup" and in_place.end <= each.start
+                assert in_place.task.env.get("size") == each.task.env.get("size")
+            else:
+                assert all(earlier.end <= each.start for earlier in own[:at])
+                in_place = each
 
 
 def _check_backend(world, sweeps):
@@ -142,6 +150,11 @@ def _check_backend(world, sweeps):
         assert most_at_once([each for each in every if each.task.env.get("host") == host]) <= 1
     for alone in (each for each in local if "exclusive" in sweeps[each.run][0]):
         assert all(e is alone or e.end <= alone.start or alone.end <= e.start for e in local)
+    builds = [each for each in world.executions(steps=True) if what(each) == "build"]
+    is_whole = [each.fields["outcome"] == "succeeded" for each in builds]
+    assert sum(is_whole) <= 1
+    for item in (each for each in every if "steps.build" in sweeps[each.run][0]):
+        assert builds[is_whole.index(True)].end <= item.start
     cached = [
         e for e in every if "cache" in sweeps[e.run][0] and e.fields["outcome"] == "succeeded"
     ]

@@ -6,6 +6,7 @@ import itertools
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from sweepd.engine.loop import Engine
 from sweepd.engine.runs.leftovers import Leftovers
@@ -14,6 +15,7 @@ from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.settings import Choice, load_settings
 from sweepd.engine.submit import admit
+from sweepd.engine.upkeep.kept_builds import BuildEviction
 from sweepd.model.config.places import ConfigFile
 from sweepd.model.run.submission import Options
 from sweepd.plugin import ExecutorType
@@ -79,6 +81,9 @@ class World:
         )
         self.db = database.Database(state, writable=False)
         self.engine = None
+        self._writer = database.open_for_writing(state)
+        self._writer.execute("PRAGMA synchronous = OFF")
+        self._writer.execute = self._intercepted(self._writer.execute)
         self.restart()
 
     def _executor(self, name, **traits):
@@ -92,28 +97,29 @@ class World:
         return self
 
     def __exit__(self, *_):
-        self._drop_engine()
+        self.engine.services.close()
         self.db.close()
+        self._writer.connection.close()
 
-    def _drop_engine(self):
-        if self.engine:
-            self.engine.services.reader().close()
-            self.engine.services.close()
-            self.engine.db.connection.close()
-
-    def restart(self):
-        """Workers that have not run by now never do."""
-        self._drop_engine()
-        self._pools = InlinePools()
-        engine = self.engine = Engine(self.settings, clock=self.clock, pools=self._pools)
-        engine.duties += [duty(engine) for duty in (Runs, Leftovers, Uploads)]
-        execute = engine.db.execute
-        execute("PRAGMA synchronous = OFF")
-
+    def _intercepted(self, execute):
         def intercepted(sql, arguments=()):
             return self.commit(lambda: execute(sql)) if sql == "COMMIT" else execute(sql, arguments)
 
-        engine.db.execute = intercepted
+        return intercepted
+
+    def restart(self):
+        """Workers that have not run by now never do.
+
+        A crash has rolled the connection back, as SQLite's recovery would. Opening another would
+        take most of a simulation's time.
+        """
+        if self.engine:
+            self.engine.services.close()
+        self._pools = InlinePools()
+        with mock.patch.object(database, "open_for_writing", lambda _: self._writer):
+            engine = self.engine = Engine(self.settings, clock=self.clock, pools=self._pools)
+        engine.services.reader = lambda: self.db
+        engine.duties += [duty(engine) for duty in (Runs, Leftovers, Uploads, BuildEviction)]
 
     def step(self):
         """One pass, then some workers, then the sleep that the engine asked for."""
@@ -187,6 +193,11 @@ class World:
 
 
 _keys = itertools.count()
+
+
+def what(execution):
+    """A step's script, which tests make its name, or `item`."""
+    return execution.script or "item"
 
 
 def most_at_once(executions):

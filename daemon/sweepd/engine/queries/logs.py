@@ -7,8 +7,7 @@ from typing import TypeAlias
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
-from sweepd.model.run.progress import Progress, step_index
-from sweepd.store import attempts, files, items, runs
+from sweepd.store import attempts, files, items, runs, steps
 from sweepd.store.database import Row
 
 LiveLog: TypeAlias = Callable[[Row, int], Iterator[bytes]]
@@ -47,15 +46,20 @@ def item_log(
 def step_log(
     services: Services, live_log: LiveLog, run: int, step: str, build: str | None, offset: int
 ) -> LogPart:
-    """By default that of a build whose setup failed, or else of the first."""
-    row = runs.get(services.reader(), run)
-    builds = list(enumerate(Progress.model_validate_json(row["progress"]).builds))
-    builds.sort(key=lambda each: not each[1].setup_failure)
-    for number, each in builds:
-        if build is None or (each.name or "").startswith(build):
-            if attempt := attempts.latest(services.reader(), run, step_index(number, step)):
-                return _attempt_log(services, live_log, attempt, offset)
-            break
+    """By default that of one that failed, or else of the first.
+
+    For a build that was reused, it is that of the run that made it.
+    """
+    db = services.reader()
+    row = runs.get(db, run)
+    fitting = [
+        each
+        for each in steps.of_run(db, run)
+        if each.kind == step and (each.variant.build or "").startswith(build or "")
+    ]
+    for each in sorted(fitting, key=lambda each: not each.failure):
+        if attempt := steps.attempt_of(db, run, each):
+            return _attempt_log(services, live_log, attempt, offset)
     if row["phase"] in FINAL_PHASES:
         raise NotFound(f"run {run} ran no {step}" + (f" for build {build}" if build else ""))
     return LogPart(0, False, iter(()))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,7 +66,12 @@ class Collector:
         if seen.log:
             result.files.append(self._blobs.keep(self._prefix, attempt, LOG, seen.log))
             log = self._blobs.fresh_content(result.files[0])
-        if task.index >= 0:
+        if task.index < 0:
+            try:
+                self._keep_outputs(attempt, seen, result, wants=lambda name: True)
+            except ParseError as error:  # the step itself went well, so this is only a warning
+                result.reason = result.reason or str(error)
+        else:
             if result.outcome == "failed" and seen.exit_code in self._sweep.retry.exit_codes:
                 result.outcome = "infra_failed"
             try:
@@ -79,12 +84,18 @@ class Collector:
         result.reason = self.tidy(result.reason)
         return result
 
-    def _judge(
-        self, attempt: tuple[int, int, int], seen: Observation, log: bytes | Path, result: Result
-    ) -> None:
+    def _keep_outputs(
+        self,
+        attempt: tuple[int, int, int],
+        seen: Observation,
+        result: Result,
+        wants: Callable[[str], bool],
+    ) -> dict[str, bytes | Path]:
         outputs: dict[str, bytes | Path] = {}
-        for name, path in self._wanted(seen.outputs) if seen.outputs else ():
-            content = mask(chunks_of(path), self._secrets) if self._secrets else path
+        # A server that setup started may go on writing to its files, so those are copied.
+        is_copied = self._secrets or attempt[1] < 0
+        for name, path in _wanted(seen.outputs, wants) if seen.outputs else ():
+            content = mask(chunks_of(path), self._secrets) if is_copied else path
             executable = bool(path.stat().st_mode & 0o100)
             try:
                 file = self._blobs.keep(self._prefix, attempt, OUTPUTS + name, content, executable)
@@ -92,6 +103,17 @@ class Collector:
                 raise ParseError(f"outputs: {name!r} is not readable") from None
             result.files.append(file)
             outputs[name] = self._blobs.fresh_content(file)
+        return outputs
+
+    def _is_declared(self, name: str) -> bool:
+        patterns = [*self._sweep.outputs, *self._sweep.optional_outputs]
+        is_read = name == OUTPUT_JSON or name in self._rules.files
+        return is_read or any(covers(pattern, name) for pattern in patterns)
+
+    def _judge(
+        self, attempt: tuple[int, int, int], seen: Observation, log: bytes | Path, result: Result
+    ) -> None:
+        outputs = self._keep_outputs(attempt, seen, result, self._is_declared)
         if result.outcome != "succeeded":
             return
         for pattern in self._sweep.outputs:
@@ -108,18 +130,15 @@ class Collector:
         )
         result.metrics, result.output = pack_metrics(metrics), output
 
-    def _wanted(self, folder: Path) -> Iterator[tuple[str, Path]]:
-        patterns = [*self._sweep.outputs, *self._sweep.optional_outputs]
-        named = {OUTPUT_JSON, *self._rules.files}
-        count = 0
-        for name, path in _files_inside(folder):
-            if name in named or any(covers(pattern, name) for pattern in patterns):
-                count += 1
-                if count > MOST_OUTPUT_FILES:
-                    raise ParseError(f"outputs: more than {MOST_OUTPUT_FILES} files; archive them")
-                if name.encode(errors="replace").decode() != name:
-                    raise ParseError(f"outputs: the name {name!a} is not UTF-8; rename it")
-                yield name, path
+
+def _wanted(folder: Path, wants: Callable[[str], bool]) -> Iterator[tuple[str, Path]]:
+    found = ((name, path) for name, path in _files_inside(folder) if wants(name))
+    for count, (name, path) in enumerate(found, start=1):
+        if count > MOST_OUTPUT_FILES:
+            raise ParseError(f"outputs: more than {MOST_OUTPUT_FILES} files; archive them")
+        if name.encode(errors="replace").decode() != name:
+            raise ParseError(f"outputs: the name {name!a} is not UTF-8; rename it")
+        yield name, path
 
 
 def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:

@@ -2,24 +2,14 @@
 
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 
+from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.blobs import run_prefix
 from sweepd.engine.services.context import Services
 from sweepd.model.run.sample import Strategy
 from sweepd.model.run.submission import Definition
-from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.model.sweep.keys import Sweep
-
-
-def run_folder(state_dir: Path, label: str) -> Path:
-    return state_dir / "work" / ".runs" / label
-
-
-def workdir(definition: Definition, folder: Path, build: str | None) -> Path:
-    """Where a build's items and steps start, given the run's folder."""
-    return folder / fingerprint(build)[:12] if definition.sweep.source else definition.folder
 
 
 @dataclass(frozen=True)
@@ -38,8 +28,8 @@ class RunContext:
         return self.definition.sweep
 
     @property
-    def folder(self) -> Path:
-        return run_folder(self.services.state_dir, self.label)
+    def folders(self) -> RunFolders:
+        return self.tasks.folders
 
     @property
     def storage_prefix(self) -> str:

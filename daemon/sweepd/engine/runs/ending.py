@@ -8,7 +8,7 @@ from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.expansion import PIN
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
-from sweepd.engine.runs.steps import Steps
+from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.values import Json
 from sweepd.model.run.progress import WHOLE_RUN, Counts, Ending
@@ -69,7 +69,7 @@ class Finisher(Part):
 
 
 def _sum_up(context: RunContext, ending: Ending, counts: Counts) -> _Summary:
-    remove_tree(context.folder)
+    remove_tree(context.folders.root)
     db, blobs, run = context.services.reader(), context.services.blobs, context.id
     reason = ending.reason
     if counts.failed:

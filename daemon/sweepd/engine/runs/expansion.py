@@ -1,22 +1,27 @@
 """Asks a run's strategy for each round, and makes the round's items a chunk at a time."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from sweepd.engine.runs import late_axes
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.item_queue import ItemQueue
 from sweepd.engine.runs.new_items import ItemOrder, make_items
 from sweepd.engine.runs.part import Part, RunScope
-from sweepd.engine.runs.steps import Steps
+from sweepd.engine.runs.steps.host_turns import HostTurns
+from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.progress import Ending
 from sweepd.model.run.sample import Conclusion, Planned, Round
+from sweepd.model.run.steps import Variant
+from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import minimum_successes
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Pins
-from sweepd.store import cache, items
+from sweepd.store import cache, items, runs
 from sweepd.store.items import NewItem
 
 PLAN, PIN = "plan", "pin"
@@ -26,20 +31,24 @@ CHUNK_ITEMS = 2000
 @dataclass
 class _Chunk:
     planned: list[Planned]
-    rest: Iterator[Planned]
-    builds: list[str | None]
+    rest: Iterator[list[Planned]]
+    variants: list[Variant]
     to_pin: dict[str, JobTemplate]
 
 
 class Expansion(Part):
-    def __init__(self, scope: RunScope, queue: ItemQueue, steps: Steps) -> None:
+    def __init__(
+        self, scope: RunScope, queue: ItemQueue, steps: Steps, reload: Callable[[], None]
+    ) -> None:
         super().__init__(scope)
-        self._queue, self._steps = queue, steps
-        self._planned: Iterator[Planned] | None = None
-        """The round's items that no chunk has taken."""
+        self._queue, self._steps, self._reload = queue, steps, reload
+        self._planned: Iterator[list[Planned]] | None = None
+        """The round's chunks that are still to come."""
+        self._axis_variants: list[Variant] = []
+        """Those whose steps the round's late axes wait for."""
         self._chunk: _Chunk | None = None
 
-    def advance(self, *, is_paused: bool) -> None:
+    def advance(self, turns: HostTurns, *, is_paused: bool) -> None:
         state = self._state
         progress, counts = state.progress, state.counts
         if not progress.ending and self._sweep.fail_fast and self._is_hopeless():
@@ -52,12 +61,42 @@ class Expansion(Part):
         if not has_work or (is_paused and not progress.ending) or not self._workers.is_free(PLAN):
             return
         if self._chunk:
-            if progress.ending or self._prepare_for(self._chunk):
+            if progress.ending or self._prepare_for(self._chunk, turns):
                 self._make_items(self._chunk)
         elif self._planned:
             self._take_chunk(self._planned)
+        elif self._has_axes_to_read():
+            self._read_axes(turns)
         else:
             self._plan()
+
+    def _has_axes_to_read(self) -> bool:
+        definition = self._context.definition
+        is_unread = len(definition.axes_read) <= self._state.progress.round
+        return is_unread and self._state.progress.round < len(definition.axis_readings)
+
+    def _read_axes(self, turns: HostTurns) -> None:
+        context, definition = self._context, self._context.definition
+        builds_only = not definition.reads_axes_after_setup
+        if not self._axis_variants:
+            names = self._sweep.steps.build_for + self._sweep.steps.setup_for * (not builds_only)
+            points = definition.for_round(self._state.progress.round).sample_points()
+            found = (Variant.of(definition.options.build, point, names) for point in points)
+            self._axis_variants = list(dict.fromkeys(found))
+        if not (variants := self._axis_variants):
+            self._plan()  # the other axes leave no items
+        elif self._steps.request(variants, turns, builds_only=builds_only):
+            if failure := next(filter(None, map(self._steps.failure_of, variants)), ""):
+                self._give_up(failure)
+                return
+
+            def done(read: Definition) -> None:
+                runs.save_definition(self._db, self._id, read)
+                self._reload()
+
+            self._workers.start(
+                PLAN, lambda: late_axes.with_late_axes_read(context, variants), done, self._give_up
+            )
 
     def _needed_successes(self) -> int:
         sweep, total, context = self._sweep, self._state.counts.total, self._context
@@ -90,14 +129,17 @@ class Expansion(Part):
         def work() -> Round | Conclusion:
             samples = items.samples(context.services.reader(), context.id)
             so_far = itertools.takewhile(lambda sample: sample.index < first, samples)
-            return context.strategy.next_round(number, so_far)
+            plan = context.strategy.next_round(number, so_far)
+            if isinstance(plan, Round) and context.sweep.steps.setup_for:
+                return dataclasses.replace(plan, items=_by_setup(context, plan.items, number))
+            return plan
 
         def done(plan: Round | Conclusion) -> None:
             if isinstance(plan, Round):
                 if progress.round_size is None and not progress.ending:
                     progress.round_size, progress.together = plan.size, plan.together
                     state.counts.total += plan.size
-                self._planned = itertools.islice(plan.items, made, None)
+                self._planned = _chunks(context, itertools.islice(plan.items, made, plan.size))
             elif state.is_expanding:
                 self._give_up("the strategy changed its mind after a restart")
             elif not progress.ending:
@@ -115,19 +157,18 @@ class Expansion(Part):
         else:
             state.end_as(Ending(phase="succeeded", reason=conclusion.reason))
 
-    def _take_chunk(self, source: Iterator[Planned]) -> None:
-        context, progress = self._context, self._state.progress
-        wanted = min(CHUNK_ITEMS, (progress.round_size or 0) - progress.expanded)
+    def _take_chunk(self, source: Iterator[list[Planned]]) -> None:
+        context = self._context
         self._planned = None  # if the worker fails, what it took is lost, so plan again
 
         def done(chunk: _Chunk) -> None:
             self._chunk = chunk
 
-        self._workers.start(PLAN, lambda: _next_chunk(context, source, wanted), done, self._give_up)
+        self._workers.start(PLAN, lambda: _next_chunk(context, source), done, self._give_up)
 
-    def _prepare_for(self, chunk: _Chunk) -> bool:
+    def _prepare_for(self, chunk: _Chunk, turns: HostTurns) -> bool:
         """Setup comes first, because it may make the inputs, or the image that is to be pinned."""
-        if not self._steps.request(chunk.builds):
+        if not self._steps.request(chunk.variants, turns, builds_only=False):
             return False
         for key, template in chunk.to_pin.items():
             if key not in self._state.progress.pins:
@@ -161,22 +202,55 @@ class Expansion(Part):
             first_index=progress.round_start,
             first_turn=progress.round_start + progress.expanded,
             pins=dict(progress.pins),
-            setup_failures=self._steps.setup_failures(),
+            step_failures={v: why for v in chunk.variants if (why := self._steps.failure_of(v))},
             is_cancelled=progress.ending is not None,
         )
 
-        def done(made: tuple[list[NewItem], dict[bytes, Parts]]) -> None:
-            new, parts = made
+        is_first = not (order.first_turn or order.is_cancelled or order.step_failures)
+
+        def work() -> tuple[list[NewItem], dict[bytes, Parts], list[str]]:
+            warnings = late_axes.stale_axes(context, chunk.variants) if is_first else ()
+            return *make_items(context, order), list(warnings)
+
+        def done(made: tuple[list[NewItem], dict[bytes, Parts], list[str]]) -> None:
+            new, parts, warnings = made
+            for warning in warnings:
+                self._state.warn(warning)
             self._queue.add(new)
             cache.remember_parts(self._db, parts)
             progress.expanded += len(new)
             self._planned, self._chunk = chunk.rest, None
 
-        self._workers.start(PLAN, lambda: make_items(context, order), done, self._give_up)
+        self._workers.start(PLAN, work, done, self._give_up)
 
 
-def _next_chunk(context: RunContext, source: Iterator[Planned], wanted: int) -> _Chunk:
-    tasks, planned = context.tasks, list(itertools.islice(source, wanted))
+def _setup_values(context: RunContext, item: Planned) -> Variant:
+    return Variant.of(None, item.params, context.sweep.steps.setup_for)
+
+
+def _by_setup(context: RunContext, planned: Iterable[Planned], number: int) -> list[Planned]:
+    """Every other round goes backwards, so that it starts with the setup that is in place."""
+    groups: dict[Variant, list[Planned]] = {}
+    for item in planned:
+        groups.setdefault(_setup_values(context, item), []).append(item)
+    order = (
+        sorted(groups, reverse=bool(number % 2)) if context.definition.kind != "grid" else groups
+    )
+    return [item for values in order for item in groups[values]]
+
+
+def _chunks(context: RunContext, planned: Iterator[Planned]) -> Iterator[list[Planned]]:
+    """No chunk spans two values of `setup_for`."""
+    groups: Iterable[Iterator[Planned]] = [planned]
+    if context.sweep.steps.setup_for:
+        groups = (g for _, g in itertools.groupby(planned, lambda it: _setup_values(context, it)))
+    for group in groups:
+        while chunk := list(itertools.islice(group, CHUNK_ITEMS)):
+            yield chunk
+
+
+def _next_chunk(context: RunContext, source: Iterator[list[Planned]]) -> _Chunk:
+    tasks, planned = context.tasks, next(source, None)
     if not planned:
         raise Refused("the strategy gave fewer items than it promised")
     distinct = planned if tasks.varies_in_shape else planned[:1]
@@ -184,4 +258,5 @@ def _next_chunk(context: RunContext, source: Iterator[Planned], wanted: int) -> 
         distinct = []
     templates = [tasks.template(item.params, item.build) for item in distinct]
     to_pin = {key: each for each in templates if (key := each.limits.pin_key) is not None}
-    return _Chunk(planned, source, list(dict.fromkeys(item.build for item in planned)), to_pin)
+    variants = dict.fromkeys(tasks.variant(item.params, item.build) for item in planned)
+    return _Chunk(planned, source, list(variants), to_pin)

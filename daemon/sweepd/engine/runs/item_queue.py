@@ -14,7 +14,7 @@ class ItemQueue(Part):
         self.last_dispatch = -math.inf
         self.seconds_per_job: float | None = None
         self.held_back = ""
-        """The lock that it waits for, in words."""
+        """The lock or the build that it waits for, in words."""
         self.awaited_executor = ""
         self._ready_at = 0.0
         """Unix time before which no item is ready."""

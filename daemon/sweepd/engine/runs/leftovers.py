@@ -3,7 +3,7 @@
 import logging
 
 from sweepd.engine.loop import Duty
-from sweepd.engine.runs.context import run_folder
+from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.live_batch import BatchState, pending_bits, stored_batch
 from sweepd.engine.services.backends import checked_handle
 from sweepd.engine.services.context import Services

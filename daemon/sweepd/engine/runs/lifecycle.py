@@ -7,7 +7,8 @@ from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.runs.cache_waits import KeysInFlight
 from sweepd.engine.runs.live_run import Conditions, LiveRun
 from sweepd.engine.runs.run_slot import RunSlot
-from sweepd.engine.runs.scheduler import Scheduler, exclusive_executors
+from sweepd.engine.runs.scheduler import Scheduler, host_use
+from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.settings import Settings
 from sweepd.model.base.errors import Conflict, Refused, SweepdError, TryLater
@@ -19,7 +20,7 @@ class Runs(Duty):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._slots: dict[int, RunSlot] = {}
-        self._keys = KeysInFlight()
+        self._keys, self._turns = KeysInFlight(), HostTurns()
         self._newest = 0
 
     def live(self) -> Iterator[LiveRun]:
@@ -80,12 +81,13 @@ class Runs(Duty):
             for run in self.live():
                 run.wake(woken)
         is_storage_down = engine.duty(Uploads).is_failing
-        conditions = Conditions(engine.paused, is_storage_down, exclusive_executors(self.live()))
+        self._turns.begin_pass(host_use(self.live()), self.services.clock.monotonic())
+        conditions = Conditions(engine.paused, is_storage_down, self._turns)
         for slot in slots:
             slot.advance(conditions)
         slots = self._load_all()
         if not engine.paused:
-            Scheduler(self.services, self.db, engine, slots).dispatch()
+            Scheduler(self.services, self.db, engine, slots, self._turns).dispatch()
         for slot in slots:
             slot.show_status(engine.paused)
         watched = {run.definition.executor for run in self.live() if run.batches}

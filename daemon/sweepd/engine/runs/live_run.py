@@ -15,7 +15,8 @@ from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.publish import PUBLISH, Publisher
 from sweepd.engine.runs.recorder import Recorder
 from sweepd.engine.runs.run_batches import RunBatches
-from sweepd.engine.runs.steps import Steps
+from sweepd.engine.runs.steps.host_turns import HostTurns
+from sweepd.engine.runs.steps.sequence import Steps
 
 # Every change of status is an event, and a short wait is not news.
 NEWS_SECONDS = 2
@@ -33,11 +34,17 @@ class Conditions:
 
     paused: str
     is_storage_down: bool
-    exclusive_executors: set[str]
+    turns: HostTurns
 
 
 class LiveRun:
-    def __init__(self, scope: RunScope, keys: KeysInFlight, on_end: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        scope: RunScope,
+        keys: KeysInFlight,
+        on_end: Callable[[], None],
+        reload: Callable[[], None],
+    ) -> None:
         self._scope = scope
         self.context, self.state = scope.context, scope.state
         self.id, self.definition = scope.context.id, scope.context.definition
@@ -47,7 +54,7 @@ class LiveRun:
         self.waits = CacheWaits(scope, self.queue, keys)
         self.steps = Steps(scope, self.batches)
         self.builder = BatchBuilder(scope, self.batches, self.queue, self.waits)
-        self._expansion = Expansion(scope, self.queue, self.steps)
+        self._expansion = Expansion(scope, self.queue, self.steps, reload)
         self._publisher = Publisher(scope)
         self._finisher = Finisher(scope, self.batches, self.steps, on_end)
         self._drivers: dict[str, BatchDriver] = {}
@@ -55,6 +62,13 @@ class LiveRun:
         for live in self.batches:
             if not live.is_step:
                 self.waits.hold(live.allocation.keys[position] for position in live.pending)
+
+    @property
+    def measures_here(self) -> bool:
+        """Its items' figures matter, and other work on the daemon's host would change them."""
+        sweep = self.sweep
+        has_figures = sweep.parser or sweep.metrics or sweep.source or sweep.steps.build
+        return not self.context.tasks.remote and bool(has_figures or self.definition.measures)
 
     def close(self) -> None:
         """Its memory is being thrown away."""
@@ -68,9 +82,9 @@ class LiveRun:
         if self.batches.is_reservation_orphaned():
             self.builder.drop_reservation()
         if not state.has_ended:
-            self._expansion.advance(is_paused=bool(conditions.paused))
+            self._expansion.advance(conditions.turns, is_paused=bool(conditions.paused))
             self.waits.advance()
-            self.steps.set_up(conditions.exclusive_executors)
+            self.steps.advance(conditions.turns)
             if state.phase == "initializing" and state.counts.succeeded:
                 state.announce("running")
             is_published = self._publisher.publish()
@@ -78,7 +92,7 @@ class LiveRun:
                 state.progress.ending
                 and self._finisher.stop_items()
                 and is_published
-                and self.steps.tear_down(conditions.exclusive_executors)
+                and self.steps.tear_down(conditions.turns)
             ):
                 self._finisher.finish(is_storage_down=conditions.is_storage_down)
         if self.batches or self._drivers:

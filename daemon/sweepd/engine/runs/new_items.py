@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from sweepd.engine.runs.cache_lookup import READY, Keys, Lookup
 from sweepd.engine.runs.context import RunContext
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.values import Json
+from sweepd.model.base.values import Json, Params
 from sweepd.model.run.sample import Planned
+from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.store import files, items
 from sweepd.store.database import Row, to_json
@@ -25,7 +26,7 @@ class ItemOrder:
     first_index: int
     first_turn: int
     pins: Mapping[str, Json]
-    setup_failures: Mapping[str | None, str]
+    step_failures: Mapping[Variant, str]
     is_cancelled: bool
 
 
@@ -41,12 +42,19 @@ def make_items(context: RunContext, order: ItemOrder) -> tuple[list[NewItem], di
             _keep_successes(context, old_run, order, statuses)
     made = []
     for at, (offset, params, repetition, build, role) in enumerate(order.planned):
-        failure = None if order.is_cancelled else order.setup_failures.get(build)
+        failure = None if order.is_cancelled else _step_failure(context, order, params, build)
         status = ItemStatus("failed", failure) if failure else statuses[at]
         locks = items.pack_locks(context.tasks.locks(params, build))
         columns = (role, to_json(params), repetition, build, keys[at], locks, status)
         made.append(NewItem(order.first_index + offset, order.first_turn + at, *columns))
     return made, parts
+
+
+def _step_failure(
+    context: RunContext, order: ItemOrder, params: Params, build: str | None
+) -> str | None:
+    failures = order.step_failures
+    return failures.get(context.tasks.variant(params, build)) if failures else None
 
 
 def _ask_cache(
@@ -58,7 +66,7 @@ def _ask_cache(
     missing: dict[int, str] = {}
     for at, (_, params, repetition, build, _) in enumerate(order.planned):
         try:
-            is_broken = build in order.setup_failures
+            is_broken = _step_failure(context, order, params, build)
             keys.append(None if is_broken else maker.of(params, repetition, build))
         except Refused as error:
             keys.append(None)

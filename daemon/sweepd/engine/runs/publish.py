@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.part import Part
+from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.inputs import object_store
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.patterns import covers
 from sweepd.model.base.templates import render
+from sweepd.model.base.values import Params
 from sweepd.store import files, items, publications
 from sweepd.store.database import Row
 
@@ -24,7 +26,7 @@ def prefix_of(template: str, values: dict[str, str]) -> str:
     return prefix
 
 
-def refuse_collisions(prefixes: Iterable[str]) -> None:
+def _refuse_collisions(prefixes: Iterable[str]) -> None:
     """Files' names are not known beforehand, so no prefix may equal or hold another."""
     for one, following in itertools.pairwise(sorted(prefixes)):
         if following.startswith(one):
@@ -32,6 +34,12 @@ def refuse_collisions(prefixes: Iterable[str]) -> None:
                 f"publish: two items would collide under {one}; put every parameter in it, "
                 "and use one repetition"
             )
+
+
+def check_destinations(tasks: TaskFactory, points: Iterable[Params]) -> None:
+    if template := tasks.sweep.publish:
+        build = tasks.definition.options.build
+        _refuse_collisions(prefix_of(template, tasks.values(point, build)) for point in points)
 
 
 class Publisher(Part):

@@ -9,7 +9,7 @@ from sweepd.engine.runs.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.polling import TaskUpdate
-from sweepd.engine.runs.steps import Steps
+from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.model.sweep import cache_key
 from sweepd.plugin import Observation, Task

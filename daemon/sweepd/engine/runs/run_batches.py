@@ -77,7 +77,9 @@ class RunBatches(Part):
 
     @property
     def has_items_in_flight(self) -> bool:
-        return bool(self.reserved) or any(live.pending and not live.is_step for live in self)
+        return bool(self.reserved and self.reserved.keys) or any(
+            live.pending and not live.is_step for live in self
+        )
 
     def reserve(self, allocation: Allocation, worker_key: str) -> None:
         self.reserved, self._reserved_for = allocation, worker_key

@@ -1,13 +1,13 @@
 """Keeps one run's faults to itself: loads it again after each, and ends it if they repeat."""
 
-import functools
 import logging
 from collections.abc import Callable
 
 from sweepd.engine.loop import FAULTS_THAT_REPEAT, Compartment, Engine
 from sweepd.engine.runs import abandon
 from sweepd.engine.runs.cache_waits import KeysInFlight
-from sweepd.engine.runs.context import RunContext, run_folder, workdir
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.folders import RunFolders, run_folder
 from sweepd.engine.runs.live_batch import Allocation, stored_allocation
 from sweepd.engine.runs.live_run import Conditions, LiveRun
 from sweepd.engine.runs.part import RunScope
@@ -28,7 +28,7 @@ class RunSlot:
         self._engine, self._db, self._keys, self.id = engine, engine.db, keys, run
         self.compartment = Compartment(engine, f"run {run}", self._unload, self._save)
         self.run: LiveRun | None = None
-        self.is_settled = False
+        self.is_settled = self._is_outdated = False
         self.stranded: list[Allocation] = []
         """What its batches hold while it cannot be loaded."""
         self._state: RunState | None = None
@@ -47,13 +47,15 @@ class RunSlot:
         if self.run:
             self.run.close()
         self.run = self._state = self._refused_settings = None
-        self.is_settled, self.stranded = False, []
+        self.is_settled, self._is_outdated, self.stranded = False, False, []
 
     def attempt(self, action: Callable[[], None]) -> bool:
         return self.compartment.attempt(action)
 
     def load(self) -> None:
         """Unless it is loaded, or waits for another config."""
+        if self._is_outdated:
+            self.compartment.reset()
         if self.run or self._refused_settings is self._engine.services.settings:
             return
         if self.compartment.faults < 2 * FAULTS_THAT_REPEAT:
@@ -89,7 +91,7 @@ class RunSlot:
         tasks = TaskFactory(
             definition,
             lambda: services.backend(executor),
-            functools.partial(workdir, definition, folder),
+            RunFolders(definition, folder),
         )
         strategy = strategy_for(definition)
         context = RunContext(
@@ -102,7 +104,10 @@ class RunSlot:
                 duty.run_ended(self.id, definition, state.counts)
 
         scope = RunScope(context, state, self._db, self.compartment.workers, engine)
-        return LiveRun(scope, self._keys, on_end)
+        return LiveRun(scope, self._keys, on_end, self._note_new_definition)
+
+    def _note_new_definition(self) -> None:
+        self._is_outdated = True
 
     def advance(self, conditions: Conditions) -> None:
         if (run := self.run) and not self.compartment.is_backing_off():

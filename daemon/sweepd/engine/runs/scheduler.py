@@ -9,6 +9,7 @@ from sweepd.engine.runs.item_picker import ItemPicker
 from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.live_run import LiveRun
 from sweepd.engine.runs.run_slot import RunSlot
+from sweepd.engine.runs.steps.host_turns import GAP_SECONDS, HostTurns, HostUse
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Waker
@@ -28,18 +29,25 @@ def _allocations(run: LiveRun) -> Iterator[tuple[Allocation, int, bool]]:
         yield reserved, reserved.width, True
 
 
-def exclusive_executors(runs: Iterable[LiveRun]) -> set[str]:
-    held = (each for run in runs for each, _, is_active in _allocations(run) if is_active)
-    return {allocation.executor for allocation in held if allocation.exclusive}
+def host_use(runs: Iterable[LiveRun]) -> HostUse:
+    use = HostUse()
+    for run in runs:
+        run.steps.add_to(use)
+        for allocation, _, is_active in _allocations(run):
+            if is_active and allocation.exclusive:
+                use.exclusive_executors.add(allocation.executor)
+        use.is_measuring |= run.batches.has_items_in_flight and run.measures_here
+    return use
 
 
 class Scheduler:
     """For one pass."""
 
     def __init__(
-        self, services: Services, db: Database, waker: Waker, slots: list[RunSlot]
+        self, services: Services, db: Database, waker: Waker, slots: list[RunSlot], turns: HostTurns
     ) -> None:
         self._services, self._db, self._waker, self._slots = services, db, waker, slots
+        self._turns = turns
         self._in_use: Counter[str] = Counter()
         self._by_run: Counter[int] = Counter()
         self._busy: set[str] = set()
@@ -108,6 +116,10 @@ class Scheduler:
         name, sweep = run.definition.executor, run.sweep
         picker = ItemPicker(run, self._db, self._locks)
         if (template := picker.next_template()) is None:
+            return
+        if run.measures_here and not self._turns.take_measuring_turn():
+            run.queue.hold_back("waiting for a build, which would disturb its measurements")
+            self._waker.wake_in(GAP_SECONDS)
             return
         exclusive = sweep.exclusive and not template.limits.isolates
         if exclusive and name in self._busy:

@@ -49,6 +49,12 @@ class RunState:
         """Some items of the round have no row yet."""
         return self.progress.expanded < (self.progress.round_size or 0)
 
+    @property
+    def has_open_items(self) -> bool:
+        """Some items that have a row have not ended."""
+        unmade = (self.progress.round_size or 0) - self.progress.expanded
+        return self.counts.unfinished > max(unmade, 0)
+
     def end_as(self, ending: Ending) -> None:
         """The first cause stands, but a later failure spoils a success."""
         current = self.progress.ending

@@ -10,6 +10,7 @@ from sweepd.analysis.tuning import TuneStrategy
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params
+from sweepd.model.run.late_grid import LateGrid
 from sweepd.model.run.sample import Strategy
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.search import Race, Tune
@@ -22,7 +23,7 @@ def strategy_for(definition: Definition) -> Strategy:
     """Quick, and touches nothing. It is also called at submission, where it may refuse."""
     sweep = definition.sweep
     if definition.kind == "grid":
-        return definition.grid()
+        return LateGrid(definition) if definition.late_axes else definition.grid()
     try:
         if definition.options.limit:
             raise Refused(f"{definition.kind} chooses its own items, so use --only, not --limit")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweepd.engine.runs.folders import BUILT_AS_INPUT, RunFolders
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan, ListingMemory
@@ -13,6 +14,7 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, Params, Value, as_text
+from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts, fingerprint
@@ -38,10 +40,10 @@ class TaskFactory:
         self,
         definition: Definition,
         backend: Callable[[], Backend],
-        workdir: Callable[[str | None], Path],
+        folders: RunFolders,
     ) -> None:
         self.definition, self.sweep = definition, definition.sweep
-        self._backend, self.workdir = backend, workdir
+        self._backend, self.folders = backend, folders
         sweep, first = self.sweep, backend()
         self.remote = first.executor.remote
         self.parsing = sweep.parsing
@@ -51,7 +53,11 @@ class TaskFactory:
         program = sweep.command[0] if sweep.command and not self.remote else ""
         self._program = program if "/" in program or "${{" in program else ""
         self._key_names = sorted(
-            {*self._shape_names, *placeholders([sweep.inputs, self._program])}
+            {
+                *self._shape_names,
+                *sweep.steps.build_for,
+                *placeholders([sweep.inputs, self._program]),
+            }
             - {"build", *definition.variables}
         )
         self._argv = sweep.command or []
@@ -74,6 +80,10 @@ class TaskFactory:
     def values(self, params: Params, build: str | None) -> dict[str, str]:
         texts = {name: as_text(value) for name, value in params.items()}
         return {**self.definition.variables, **texts, "build": build or ""}
+
+    def variant(self, params: Params, build: str | None) -> Variant:
+        """Items of one variant need the same steps."""
+        return Variant.of(build, params, [*self.sweep.steps.build_for, *self.sweep.steps.setup_for])
 
     def template(self, params: Params, build: str | None) -> JobTemplate:
         if not self._shape_names:
@@ -98,7 +108,7 @@ class TaskFactory:
             **sweep.resources.model_dump(),
             secrets=sweep.secrets,
             outputs=[*sweep.outputs, *sweep.optional_outputs, *self.parsing.files],
-            has_inputs=bool(sweep.inputs),
+            has_inputs=bool(sweep.inputs or sweep.steps.build),
             timeout=sweep.timeout,
             queue_timeout=sweep.queue_timeout,
             idle_timeout=sweep.idle_timeout,
@@ -120,8 +130,8 @@ class TaskFactory:
     def locks(self, params: Params, build: str | None) -> list[str]:
         return render(self.sweep.locks, self.values(params, build)) if self.sweep.locks else []
 
-    def inputs(self, values: Mapping[str, str], build: str | None, scan: InputScan) -> list[Input]:
-        found = scan.find_all(self.workdir(build), tuple(render(self.sweep.inputs, values)))
+    def inputs(self, values: Mapping[str, str], folder: Path, scan: InputScan) -> list[Input]:
+        found = scan.find_all(folder, tuple(render(self.sweep.inputs, values)))
         for item in found if self.remote else ():
             if os.path.isabs(item.name) or item.name.startswith("../"):
                 raise Refused(
@@ -139,15 +149,24 @@ class TaskFactory:
         env["SWEEPD_BUILD"] = env.pop("build")
         env["SWEEPD_RUN"], env["SWEEPD_INDEX"] = str(run), str(index)
         env["SWEEPD_REPETITION"], env["SWEEPD_ATTEMPT"] = str(item["repetition"]), str(attempt)
+        variant = Variant.of(build, values, sweep.steps.build_for)
+        workdir = self.folders.workdir(variant)
+        inputs = self.inputs(values, workdir, scan) if sweep.inputs else []
+        if sweep.steps.build and self.remote:
+            workdir = self.folders.staging(variant, (i.name for i in inputs if i.uri is None))
+            inputs = inputs + scan.find(workdir, BUILT_AS_INPUT).found
+            env["SWEEPD_BUILT"] = BUILT_AS_INPUT
+        elif sweep.steps.build:
+            env["SWEEPD_BUILT"] = str(self.folders.built(variant))
         return Task(
             position=position,
             index=index,
             attempt=attempt,
             argv=render(self._argv, values) if self._argv_varies else self._argv,
             env=env,
-            workdir=self.workdir(build),
+            workdir=workdir,
             values=values,
-            inputs=self.inputs(values, build, scan) if sweep.inputs else (),
+            inputs=inputs,
         )
 
     def _make_common_parts(self, build: str | None) -> Parts:
@@ -162,7 +181,8 @@ class TaskFactory:
     def key_parts(self, params: Params, build: str | None, pins: Json, scan: InputScan) -> Parts:
         assert self.sweep.cache
         backend, template = self._backend(), self.template(params, build)
-        values, folder = self.values(params, build), self.workdir(build)
+        values = self.values(params, build)
+        folder = self.folders.workdir(Variant.of(build, params, self.sweep.steps.build_for))
         where = [backend.name, backend.type.name, template.settings, template.limits.fingerprint]
         parts = self._common_parts(build) | {
             "executor": fingerprint(where),

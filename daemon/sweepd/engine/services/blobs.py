@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sweepd.model.base.errors import NotFound
-from sweepd.model.run.progress import WHOLE_RUN, step_at
+from sweepd.model.run.progress import WHOLE_RUN
 from sweepd.plugin import Storage
 from sweepd.store.files import File
 
@@ -34,10 +34,7 @@ def run_prefix(sweep: str, instance: str, run: str) -> str:
 def _place(index: int, attempt: int) -> str:
     if index == WHOLE_RUN:
         return ""
-    if index >= 0:
-        return f"{index}/{attempt}/"
-    build_number, step = step_at(index)
-    return f"{step}-{build_number}/" + (f"{attempt}/" if attempt else "")
+    return f"{index}/{attempt}/" if index >= 0 else f"steps/{-index}/{attempt}/"
 
 
 class Blobs:

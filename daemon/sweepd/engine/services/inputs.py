@@ -19,7 +19,7 @@ from sweepd.model.sweep.axes import MOST_ITEMS
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.plugin import Input, ObjectInfo, ObjectStore, Storage
 
-S3 = "s3://"
+S3, BUILT = "s3://", "$SWEEPD_BUILT/"
 # A file can be written twice within one tick of its clock, so a fresh one is never remembered.
 SETTLED_SECONDS = 2
 LARGE_LISTING_FILES = 100
@@ -52,12 +52,20 @@ def _paths(folder: Path, pattern: str) -> list[str]:
 class AxisReader:
     """Gives axes their files. `fallback` has those that a checkout lacks."""
 
-    def __init__(self, folder: Path, fallback: Path, storage: Storage) -> None:
-        self._folder, self._fallback, self._storage = folder, fallback, storage
+    def __init__(
+        self, folder: Path, fallback: Path, storage: Storage, built: Path | None = None
+    ) -> None:
+        self._folder, self._fallback, self._storage, self._built = folder, fallback, storage, built
+
+    def _start_of(self, path: str) -> tuple[Path, str]:
+        """The folder at which a path starts, and the rest of it."""
+        if self._built and path.startswith(BUILT):
+            return self._built, path.removeprefix(BUILT)
+        return self._folder, path
 
     def glob(self, pattern: str) -> list[str]:
         if not pattern.startswith(S3):
-            return _paths(self._folder, pattern)
+            return _paths(*self._start_of(pattern))
         found = []
         for item in _objects(self._storage, pattern):
             found.append(item.uri)
@@ -66,7 +74,8 @@ class AxisReader:
         return found
 
     def read(self, path: str) -> str:
-        folder = self._folder if os.path.exists(self._folder / path) else self._fallback
+        folder, path = self._start_of(path)
+        folder = folder if os.path.exists(folder / path) else self._fallback
         return read_text(folder / path, MOST_DATA_BYTES, read_file)
 
 

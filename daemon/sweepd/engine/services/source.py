@@ -137,6 +137,10 @@ class Repository:
         bounds = [f"--max-count={limit}"] * bool(limit) + [head] + [f"^{since}"] * bool(since)
         return self._git("rev-list", "--first-parent", *bounds).split()[::-1]
 
+    def content_id(self, commit: str) -> str:
+        """Equal for commits that hold the same files."""
+        return self._git("rev-parse", f"{commit}^{{tree}}")
+
     def merge_base(self, one: str, other: str) -> str:
         return self._git("merge-base", one, other)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.engine.runs.cache_lookup import Keys, Lookup
+from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan
@@ -68,7 +69,9 @@ class _Planner:
     def __init__(self, services: Services, definition: Definition, folder: Path) -> None:
         self._services, self._definition = services, definition
         self._tasks = TaskFactory(
-            definition, lambda: services.backend(definition.executor), lambda _: folder
+            definition,
+            lambda: services.backend(definition.executor),
+            RunFolders(definition, folder, folder),
         )
         self._pins: dict[str, Json] = {}
         for row in reversed(
@@ -78,8 +81,13 @@ class _Planner:
         self.notes: dict[str, None] = {}
         if definition.kind != "grid":
             self.notes[f"[{definition.kind}] chooses its items as results arrive"] = None
-        if definition.sweep.cache and definition.sweep.steps.setup:
-            self.notes["`setup` was not run; if it changes inputs, hits will change too"] = None
+        for step in ("build", "setup") if definition.sweep.cache else ():
+            if getattr(definition.sweep.steps, step):
+                self.notes[f"`{step}` was not run; if it changes inputs, hits will change too"] = (
+                    None
+                )
+        for axis in definition.late_axes:
+            self.notes[f"{axis.key} is read after `{axis.after}`, so no item is known yet"] = None
 
     def judge(self, chunk: list[Planned]) -> list[tuple[bool, str, list[str]]]:
         """For each item: whether it is a hit, why not, and the parts of its key that changed."""

@@ -2,25 +2,27 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.engine.runs import publish
+from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.inputs import S3, InputScan, object_store
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import choose
-from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders
 from sweepd.model.base.units import parse_unit, usual_direction
-from sweepd.model.base.values import Params, as_text
+from sweepd.model.base.values import as_text
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
+from sweepd.model.run.faults import definition_faults
 from sweepd.model.run.submission import Definition, Options
-from sweepd.model.sweep.axes import MOST_ITEMS, AxisFiles, resolve_axes
-from sweepd.model.sweep.file import SweepFile, load_sweep, name_faults
-from sweepd.model.sweep.search import Interval
+from sweepd.model.sweep.axes import AxisFiles, resolve_axes
+from sweepd.model.sweep.file import SweepFile, load_sweep
 from sweepd.plugin import Storage
 
 SHAPES_TO_CHECK = 1000
@@ -72,84 +74,44 @@ def define(file: SweepFile, folder: Path, options: Options, files: AxisFiles) ->
         matrix = resolve_axes("matrix", sweep.matrix, files, sweep.allow_empty)
         candidates = resolve_axes("candidates", sweep.candidates, files, sweep.allow_empty)
     except Refused as error:
-        raise Refused(f"{file.path}: {error}") from None
+        step = "setup" if sweep.steps.setup else "build" * bool(sweep.steps.build)
+        is_missing = step and re.search("matches nothing|cannot read", str(error))
+        hint = f'; if {step} makes the files, add `after = "{step}"`' if is_missing else ""
+        raise Refused(f"{file.path}: {error}{hint}") from None
     definition = Definition(file, folder, options, matrix, candidates)
-    parameters = [(axis.key, name) for axis in matrix + candidates for name in axis.names]
-    parameters += [
-        (f"tune.space.{name}", name) for name in (sweep.tune.space if sweep.tune else ())
-    ]
-    file.refuse(name_faults(file, parameters))
-    space = definition.space
-    each = sweep.tune.trials if sweep.tune else space.all_candidates.size * sweep.repetitions
-    if (size := space.all_workloads.size * each) > MOST_ITEMS:
-        limit = f"more than the limit of {MOST_ITEMS:,}"
-        file.refuse([f"matrix: makes {size:,} items, {limit}; split the sweep"])
-    file.refuse(_filter_faults(definition, [name for _, name in parameters]))
+    file.refuse(definition_faults(definition))
     return definition
-
-
-def _filter_faults(definition: Definition, names: list[str]) -> Iterator[str]:
-    sweep, options = definition.sweep, definition.options
-    axis_of = {
-        name: axis for axis in definition.matrix + definition.candidates for name in axis.names
-    }
-    for name in options.set.keys() - sweep.vars.keys():
-        mend = f"use --only {name}=..." if name in names else suggestion(name, sweep.vars)
-        yield f"--set {name}: [vars] has no such name; {mend}"
-    for name, texts in options.only.items():
-        if name not in axis_of:
-            yield f"--only {name}: there is no such parameter; {suggestion(name, axis_of)}"
-        else:
-            missing = (text for text in texts if not axis_of[name].has(name, text))
-            yield from (
-                f"--only {name}={text}: {axis_of[name].key} has no such value" for text in missing
-            )
-    for number, rule in enumerate(sweep.exclude):
-        if not rule:
-            yield f"exclude[{number}]: is empty, so it would drop everything; give it keys"
-        for name in rule.keys() - {*names}:
-            yield f"exclude[{number}].{name}: is not a parameter; {suggestion(name, names)}"
 
 
 def check_against(definition: Definition, backend: Backend, storage: Storage) -> None:
     """Refuse what this executor and storage could not run."""
     sweep, file, build = definition.sweep, definition.file, definition.options.build
-    tasks = TaskFactory(definition, lambda: backend, lambda _: definition.folder)
+    tasks = TaskFactory(
+        definition, lambda: backend, RunFolders(definition, definition.folder, definition.folder)
+    )
     size = definition.grid().size()
     axes = definition.matrix + definition.candidates
     if not size and not sweep.allow_empty and all(axis.size for axis in axes):
         file.refuse(["exclude: with `--only`, if given, it leaves no items; drop less"])
-    if definition.kind == "grid" and (sweep.min_successes or 0) > size and not definition.is_cut:
+    is_known = not (definition.is_cut or definition.late_axes)
+    if definition.kind == "grid" and (sweep.min_successes or 0) > size and is_known:
         file.refuse([f"min_successes: is more than the {size} items; lower it"])
-    for params in itertools.islice(
-        _points(definition), SHAPES_TO_CHECK if tasks.varies_in_shape else 1
-    ):
+    # Where an unread axis may fill a placeholder, the run checks this once it has read it.
+    is_unknown = definition.late_axes and tasks.varies_in_shape
+    points = () if is_unknown else definition.sample_points()
+    for params in itertools.islice(points, SHAPES_TO_CHECK if tasks.varies_in_shape else 1):
         tasks.template(params, build)
     try:
         if sweep.publish or any(pattern.startswith(S3) for pattern in sweep.inputs):
             object_store(storage, "publish:" if sweep.publish else "inputs: s3://")
-        if sweep.publish:
-            _check_destinations(definition, tasks, sweep.publish)
-        if not (sweep.source or sweep.steps.setup):
+        if sweep.publish and (definition.kind != "grid" or sweep.repetitions > 1):
+            raise Refused("publish: repeated items would collide; use it with one repetition only")
+        if not definition.late_axes:
+            publish.check_destinations(tasks, definition.sample_points())
+        if not (sweep.source or sweep.steps.build or sweep.steps.setup):
             _check_fixed_inputs(definition, backend, storage)
     except Refused as error:
         file.refuse([str(error)])
-
-
-def _points(definition: Definition) -> Iterator[Params]:
-    tune = definition.sweep.tune
-    space = tune.space.items() if tune else ()
-    first = {name: each.min if isinstance(each, Interval) else each[0] for name, each in space}
-    return (point | first for point in definition.space.points())
-
-
-def _check_destinations(definition: Definition, tasks: TaskFactory, template: str) -> None:
-    if definition.kind != "grid" or definition.sweep.repetitions > 1:
-        raise Refused("publish: repeated items would collide; use it with one repetition only")
-    build = definition.options.build
-    publish.refuse_collisions(
-        publish.prefix_of(template, tasks.values(point, build)) for point in _points(definition)
-    )
 
 
 def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Storage) -> None:
@@ -159,8 +121,10 @@ def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Stora
     narrow = dataclasses.replace(
         definition, file=dataclasses.replace(definition.file, sweep=narrowed)
     )
-    tasks = TaskFactory(narrow, lambda: backend, lambda _: definition.folder)
-    tasks.inputs({}, None, InputScan(storage, hashes=False))
+    tasks = TaskFactory(
+        narrow, lambda: backend, RunFolders(definition, definition.folder, definition.folder)
+    )
+    tasks.inputs({}, definition.folder, InputScan(storage, hashes=False))
 
 
 def unmatched_excludes(definition: Definition) -> Iterator[str]:
@@ -168,5 +132,5 @@ def unmatched_excludes(definition: Definition) -> Iterator[str]:
     axes = definition.matrix + definition.candidates
     for number, rule in enumerate(definition.sweep.exclude):
         for axis, (name, value) in itertools.product(axes, rule.items()):
-            if name in axis.names and not axis.has(name, text := as_text(value)):
+            if name in axis.names and not axis.after and not axis.has(name, text := as_text(value)):
                 yield f"exclude[{number}] drops nothing: {axis.key} has no value {text!r}"

@@ -28,21 +28,6 @@ class Counts:
         return {"total": self.total, "queued": self.unfinished - self.running, **vars(self)}
 
 
-class Build(BaseModel):
-    name: str | None
-    stage: Literal["checkout", "checked_out", "setup", "ready", "teardown", "done"] = "checkout"
-    setup_failure: str = ""
-    attempts: dict[str, int] = Field(default_factory=dict)
-    """For each step, the number of its current attempt, where that is not 0."""
-    interruptions: dict[str, int] = Field(default_factory=dict)
-    """How often each step was cut short, and under `lost`, how often what setup made was gone."""
-    is_lost: bool = False
-    """What setup made is gone, so it is being torn down and set up again."""
-
-    def next_attempt(self, step: str) -> None:
-        self.attempts[step] = self.attempts.get(step, 0) + 1
-
-
 class Ending(BaseModel):
     phase: Literal["succeeded", "failed", "cancelled"]
     reason: str
@@ -59,7 +44,6 @@ class Progress(BaseModel):
     together: int = 1
     expanded: int = 0
     """How many of the round's items have rows."""
-    builds: list[Build] = Field(default_factory=list)
     pins: dict[str, Json] = Field(default_factory=dict)
     """By pin key: `values` and `unpinned`."""
     ending: Ending | None = None
@@ -72,13 +56,3 @@ class Progress(BaseModel):
     """Items that succeeded, but not at their first attempt."""
     answer: Json | None = None
     warnings: list[str] = Field(default_factory=list)
-
-
-def step_index(build_number: int, step: str) -> int:
-    """Steps are stored like items, under negative indexes."""
-    return -(2 * build_number + (1 if step == "setup" else 2))
-
-
-def step_at(index: int) -> tuple[int, str]:
-    build_number, is_teardown = divmod(-index - 1, 2)
-    return build_number, "teardown" if is_teardown else "setup"

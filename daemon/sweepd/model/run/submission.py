@@ -1,6 +1,7 @@
 """What is asked for when a run is submitted, and what is stored so that it can be resumed."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,13 @@ from pydantic import Field
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import Table, Text
-from sweepd.model.base.values import Json
+from sweepd.model.base.values import Json, Params
 from sweepd.model.run.grid import Grid, Space
+from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import Sweep
+from sweepd.model.sweep.search import Interval
 
 Kind = Literal["grid", "race", "tune", "compare", "bisect"]
 
@@ -43,6 +46,8 @@ class Options(Table):
     """Instead of the sweep's."""
     fresh: bool = False
     """Ignore cached results, and replace them."""
+    rebuild: bool = False
+    """Run `steps.build` even if a kept build would do."""
     seed: int | None = Field(default=None, ge=0, lt=2**53)
     """For the order of items. Default: a new one."""
     env: dict[str, str] = Field(default_factory=dict)
@@ -73,6 +78,8 @@ class Definition:
     """For bisect: the branch from the good commit to the bad one, both included."""
     retry_of: int | None = None
     reparsed_with: SweepFile | None = None
+    axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)
+    """For each round so far, the `late_axes` as the steps left them."""
 
     @property
     def sweep(self) -> Sweep:
@@ -106,8 +113,45 @@ class Definition:
 
     @cached_property
     def space(self) -> Space:
+        if self.axes_read:
+            return self.for_round(0).space
         workloads, candidates = Points(self.matrix), Points(self.candidates)
         return Space(workloads, candidates, self.sweep.exclude, self.options.only)
+
+    def sample_points(self) -> Iterator[Params]:
+        """Every point, with a value for each tuned parameter. Unread axes are left out."""
+        axes = (Points([a for a in axes if not a.after]) for axes in (self.matrix, self.candidates))
+        known = Space(next(axes), next(axes), self.sweep.exclude, self.options.only)
+        space = self.sweep.tune.space.items() if self.sweep.tune else ()
+        first = {name: each.min if isinstance(each, Interval) else each[0] for name, each in space}
+        return (point | first for point in known.points())
+
+    @property
+    def late_axes(self) -> list[Axis]:
+        return [axis for axis in self.matrix + self.candidates if axis.after]
+
+    @property
+    def reads_axes_after_setup(self) -> bool:
+        return any(axis.after == "setup" for axis in self.late_axes)
+
+    @cached_property
+    def axis_readings(self) -> list[Variant]:
+        """One for each time that the late axes are read: the values that it is read for."""
+        names = self.sweep.steps.setup_for if self.reads_axes_after_setup else []
+        points = self.sample_points() if names else [{}] * bool(self.late_axes)
+        return list(dict.fromkeys(Variant.of(self.options.build, each, names) for each in points))
+
+    def for_round(self, number: int) -> "Definition":
+        """With the late axes as they were read for that round, if they have been."""
+        read = {axis.key: axis for each in self.axes_read[number : number + 1] for axis in each}
+        only = {name: [value] for name, value in self.axis_readings[number].values}
+        return dataclasses.replace(
+            self,
+            matrix=[read.get(axis.key, axis) for axis in self.matrix],
+            candidates=[read.get(axis.key, axis) for axis in self.candidates],
+            options=self.options.model_copy(update={"only": self.options.only | only}),
+            axes_read=[],
+        )
 
     def grid(self) -> Grid:
         options = self.options
@@ -129,6 +173,7 @@ class Definition:
             "options": to_stored(self.options),
             "matrix": [vars(axis) for axis in self.matrix],
             "candidates": [vars(axis) for axis in self.candidates],
+            "axes_read": [[vars(axis) for axis in each] for each in self.axes_read],
             "commits": self.commits,
             "retry_of": self.retry_of,
         }
@@ -158,6 +203,7 @@ class Definition:
             options=from_stored(Options, stored["options"], "options"),
             matrix=[Axis.from_json(axis) for axis in stored["matrix"]],
             candidates=[Axis.from_json(axis) for axis in stored["candidates"]],
+            axes_read=[list(map(Axis.from_json, each)) for each in stored.get("axes_read", ())],
             commits=from_stored(list[str], stored["commits"], "commits"),
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
         )

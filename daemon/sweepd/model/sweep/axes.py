@@ -32,6 +32,8 @@ class Axis:
     """One for each name. Empty for a range, which is never spelt out."""
     first: str = ""
     step: str = ""
+    after: str = ""
+    """The step that must end before it can be read. Until then it has no values."""
 
     @classmethod
     def from_json(cls, stored: Json) -> "Axis":
@@ -82,19 +84,26 @@ class Points(Sequence[Params]):
 
 def resolve_axes(table: str, sources: Json, files: AxisFiles, allow_empty: bool) -> list[Axis]:
     """Refusals name the key but not the file."""
-    axes = []
-    for name, source in sources.items():
-        key = f"{table}.{name}"
-        try:
-            axis = _resolve(key, name, source, files)
-            may_be_empty = isinstance(source, dict) and source.get("allow_empty") is True
-            if not (axis.size or allow_empty or may_be_empty):
-                raise Refused(f"{_why_empty(source)}; give it values, or set `allow_empty = true`")
-            _refuse_repeats(axis)
-        except (Refused, ValueError) as error:
-            raise Refused(f"{key}: {error}") from None
-        axes.append(axis)
-    return axes
+    return [
+        _axis(f"{table}.{name}", source, files, allow_empty) for name, source in sources.items()
+    ]
+
+
+def read_axis_again(key: str, source: Json, files: AxisFiles, allow_empty: bool) -> Axis:
+    """Now that the steps have ended."""
+    return _axis(key, {k: v for k, v in source.items() if k != "after"}, files, allow_empty)
+
+
+def _axis(key: str, source: object, files: AxisFiles, allow_empty: bool) -> Axis:
+    try:
+        axis = _resolve(key, key.partition(".")[2], source, files)
+        may_be_empty = isinstance(source, dict) and source.get("allow_empty") is True
+        if not (axis.size or axis.after or allow_empty or may_be_empty):
+            raise Refused(f"{_why_empty(source)}; give it values, or set `allow_empty = true`")
+        _refuse_repeats(axis)
+    except (Refused, ValueError) as error:
+        raise Refused(f"{key}: {error}") from None
+    return axis
 
 
 def _why_empty(source: object) -> str:
@@ -113,16 +122,20 @@ def _resolve(key: str, name: str, source: object, files: AxisFiles) -> Axis:
         return column([as_value(value) for value in source])
     if not isinstance(source, dict):
         raise Refused("must be a list, or a table with `range`, `glob`, `lines` or `csv`")
-    kinds = [kind for kind in source if kind != "allow_empty"]
+    kinds = [kind for kind in source if kind not in ("allow_empty", "after")]
     if unknown := [kind for kind in kinds if kind not in _KINDS]:
         raise Refused(f"unknown key {unknown[0]!r}; {suggestion(unknown[0], _KINDS)}")
     if len(kinds) != 1:
         raise Refused("give exactly one of `range`, `glob`, `lines` and `csv`")
     argument = source[kinds[0]]
+    if "after" in source and (source["after"] not in ("build", "setup") or kinds == ["range"]):
+        raise Refused('`after` is for `glob`, `lines` and `csv`, and must be "build" or "setup"')
     if kinds == ["range"]:
         return _from_range(key, name, argument)
     if not isinstance(argument, str) or not argument:
         raise Refused(f"`{kinds[0]}` must be a path in quotes")
+    if "after" in source:
+        return Axis(key, [] if kinds == ["csv"] else [name], 0, after=source["after"])
     if kinds == ["glob"]:
         return column(sorted(files.glob(argument)))
     if kinds == ["lines"]:

@@ -14,6 +14,7 @@ from sweepd.model.sweep.keys import Sweep
 
 HALF = 16
 IGNORABLE_PARTS = ("env", "executor", "image", "resources", "steps")
+_NO_EFFECT = {"timeout", "build_while_measuring"}
 Parts = dict[str, str]
 
 
@@ -41,7 +42,7 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
         "command": [sweep.command, sweep.script, sweep.shell],
         "warmup": sweep.warmup,
         # Unset keys are left out, so that a release which adds one keeps every entry.
-        "steps": sweep.steps.model_dump(exclude={"timeout"}, exclude_defaults=True),
+        "steps": sweep.steps.model_dump(exclude=_NO_EFFECT, exclude_defaults=True),
         "secrets": sweep.secrets,
         "outputs": [sorted(sweep.outputs), sorted(sweep.optional_outputs)],
         "resources": sweep.resources.model_dump(exclude_defaults=True),

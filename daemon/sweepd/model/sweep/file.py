@@ -17,6 +17,7 @@ from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
 from sweepd.model.sweep.keys import Sweep
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_RUN_FOR = {"steps.build": "build_for", "steps.setup": "setup_for", "steps.teardown": "setup_for"}
 _OURS = re.compile(r"SWEEPD_.*|TMPDIR")
 _STEERS_A_PROCESS = re.compile(
     r"(LD|DYLD|BASH|GIT|LC|MALLOC)_.*|PYTHON(PATH|HOME|STARTUP|INSPECT)|PERL5?(LIB|OPT)|PS[0-4]"
@@ -127,12 +128,20 @@ def _objective_faults(sweep: Sweep) -> Iterator[str]:
 
 
 def _script_faults(sweep: Sweep) -> Iterator[str]:
-    steps = sweep.steps.model_dump(exclude={"timeout"})
-    scripts = {"script": sweep.script, **{f"steps.{name}": text for name, text in steps.items()}}
-    for key, text in scripts.items():
+    steps = sweep.steps
+    if steps.build_for and not steps.build:
+        yield "steps.build_for: needs `build`; add it"
+    if steps.setup_for and not (steps.setup or steps.teardown):
+        yield "steps.setup_for: needs `setup` or `teardown`; add one"
+    scripts = {f"steps.{name}": text for name, text in steps if isinstance(text, str)}
+    for key, text in {"script": sweep.script, **scripts}.items():
         for name in placeholders(text):
-            variable = "SWEEPD_BUILD" if name == "build" else name
-            yield f'{key}: ${{{{ {name} }}}} would turn a value into code; write "${variable}"'
+            fix = f'write "${"SWEEPD_BUILD" if name == "build" else name}"'
+            list_key = _RUN_FOR.get(key)
+            is_given = name in ("build", *sweep.vars, *steps.build_for)
+            if list_key and not (is_given or name in getattr(steps, list_key)):
+                fix += f', and add `{list_key} = ["{name}"]` to [steps]'
+            yield f"{key}: ${{{{ {name} }}}} would turn a value into code; {fix}"
 
 
 def _output_faults(sweep: Sweep) -> Iterator[str]:

@@ -77,16 +77,24 @@ def _cache(raw: object) -> object:
 
 
 class Steps(Table):
+    build: str | None = None
+    """Makes files on the daemon's host. They are kept, and later runs reuse them."""
+    build_for: list[str] = Field(default_factory=list)
+    """`build` runs once for each value of these parameters."""
+    build_while_measuring: bool = False
+    """Let `build` run beside local measurements, which it may disturb."""
     setup: str | None = None
-    """Runs on the daemon's host, once for each build, before its items."""
+    """Runs on the daemon's host in every run, once for each build, before its items."""
+    setup_for: list[str] = Field(default_factory=list)
+    """`setup` and `teardown` run around the items of each value of these parameters."""
     teardown: str | None = None
-    """Runs on the daemon's host, once for each build, however the run ends."""
+    """Runs on the daemon's host after each `setup`, however the run ends."""
     before: str | None = None
     """Runs before each attempt, where it runs, untimed."""
     after: str | None = None
     """Runs after each attempt, where it runs, untimed."""
     timeout: Limit | None = None
-    """The limit on `setup` and on `teardown`."""
+    """The limit on `build`, on `setup` and on `teardown`."""
 
 
 class Source(Table):

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from sweepd.engine.queries import logs
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
+from sweepd.model.run.steps import STEP_KINDS
 from sweepd.store import files, items, runs
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.rendering import render
@@ -43,7 +44,7 @@ def item_page(call: Call) -> Response:
 
 def step_page(call: Call) -> Response:
     number, step, build = call.run(), call.path("step"), call.text("build")
-    if step not in ("setup", "teardown"):
+    if step not in STEP_KINDS:
         raise NotFound("only `setup` and `teardown` have pages of their own")
     return render(
         "step.html",

@@ -9,10 +9,10 @@ from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.metrics.log import Log
-from sweepd.model.run.progress import Progress, step_at, step_index
 from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import group_failures
 from sweepd.store import attempts, files, items, runs
+from sweepd.store import steps as stored_steps
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
 from sweepd.web.pages import findings
@@ -20,7 +20,7 @@ from sweepd.web.pages.item_map import item_map
 from sweepd.web.pages.rendering import render
 
 ITEMS_LISTED, ITEMS_SAVED = 25, 500
-MOST_CHILDREN = MOST_EVENTS = 200
+MOST_CHILDREN = MOST_EVENTS = MOST_STEPS = 200
 MOST_POINTS = 5000
 QUICK_ITEMS = 3000
 """Results read every item, so a larger run's are fetched once the rest of its page is up."""
@@ -132,13 +132,12 @@ def _listing(call: Call, run: api.Run, saved: bool) -> Json:
 
 
 def _steps(call: Call, row: Row, saved: bool) -> list[Json]:
-    builds = Progress.model_validate_json(row["progress"]).builds
-    indexes = [step_index(n, step) for n in range(len(builds)) for step in ("setup", "teardown")]
-    tried = attempts.views(call.db, row["id"], indexes)
+    every = stored_steps.of_run(call.db, row["id"])[:MOST_STEPS]
+    tried = attempts.views(call.db, row["id"], [step.idx for step in every])
     steps = []
-    for index in filter(tried.__contains__, indexes):
-        attempt, (build, step) = tried[index][-1], step_at(index)
+    for step in (step for step in every if step.idx in tried):
+        index, attempt = step.idx, tried[step.idx][-1]
         has_failed = attempt["outcome"] not in (None, "succeeded", "cancelled")
         tail = _log_tail(call, row["id"], index, saved) if has_failed else ""
-        steps.append(attempt | {"build": builds[build].name, "step": step, "tail": tail})
+        steps.append(attempt | {"build": step.variant.build, "step": step.kind, "tail": tail})
     return steps

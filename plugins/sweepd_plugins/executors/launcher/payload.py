@@ -126,6 +126,9 @@ def _task(
     env = _assignments({name: x for name, x in task.env.items() if name not in shared_env})
     if any(file.uri for file in task.inputs):
         env += ' SWEEPD_IN="$sw_dir/in"'
+    if built := task.env.get("SWEEPD_BUILT"):  # it came among the inputs, if it holds any file
+        stage.append(f"mkdir -p {shlex.quote(built)}")
+        env += f' SWEEPD_BUILT="$sw_dir/work/"{shlex.quote(built)}'
     files = dict(transport.files(task)) if transport.files else {}
     if task.previous is not None:
         files["SWEEPD_PREVIOUS"] = json.dumps(task.previous)

@@ -137,8 +137,9 @@ class LocalExecutor(Executor):
             # The journal can reach the disk before the log does.
             if not log.exists() or log.stat().st_size < size:
                 return self._crashed(batch, position, "the host went down before the log was saved")
-        if fields.pop("outputs", False):
-            outputs = fields["outputs"] = self._folder(batch) / f"{position}.out"
+        if name := fields.pop("outputs", False):
+            name = f"{position}.out" if name is True else name
+            outputs = fields["outputs"] = self._folder(batch) / name
             if not outputs.exists():
                 return self._crashed(batch, position, "its outputs were removed")
         if "measured" in fields:

@@ -279,6 +279,8 @@ class Attempt:
             self.folders.clear_tmp()
             if self.left_processes:
                 self.folders.rename(f"{self.spec['folder']}/after{self.position}")
+        elif self.folders.has_outputs():  # they stay where the servers know them
+            self.result["outputs"] = os.path.basename(self.folders.out)
         self.result["log_size"] = self.log.size
         self.log.close()
         self.log.cut = True  # a lingering server's pipe is still emptied, but into nothing

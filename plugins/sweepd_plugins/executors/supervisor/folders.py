@@ -11,6 +11,9 @@ class Folders:
         os.mkdir(self.out, 0o700)
         os.mkdir(self.tmp, 0o700)
 
+    def has_outputs(self) -> bool:
+        return os.path.isdir(self.out) and not _is_fresh(self.out)
+
     def hand_over_outputs(self, target: str) -> bool:
         """Move the outputs, if there are any, and leave a fresh folder."""
         if _is_fresh(self.out):

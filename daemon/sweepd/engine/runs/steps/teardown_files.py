@@ -1,9 +1,12 @@
 """What `teardown` is shown: `$SWEEPD_RESULTS` and `$SWEEPD_OUTPUTS`."""
 
 import json
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from sweepd.engine.queries.results import results
+from sweepd.analysis.results import MAX_POINTS
+from sweepd.engine.queries.results import encoded_results
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.errors import SweepdError
@@ -20,8 +23,9 @@ def write_teardown_files(services: Services, run: int, folder: Path, ending: Jso
     remove_tree(folder / "outputs")
     (folder / "outputs").mkdir(parents=True)
     shown: Json = {"run": runs.view(runs.get(db, run)) | ending, "errors": []}
+    figures: Iterator[bytes] = iter([b"{}"])
     try:
-        shown |= results(db, run)
+        figures = encoded_results(db, run, MAX_POINTS)
     except SweepdError as error:
         shown["errors"].append(str(error))
     try:
@@ -29,10 +33,13 @@ def write_teardown_files(services: Services, run: int, folder: Path, ending: Jso
     except (SweepdError, OSError) as error:
         shown["errors"].append(str(error))
         missing = f"teardown did not get every output: {error}"
-    with (folder / "results.json").open("w") as file:
-        file.write(json.dumps(shown)[:-1] + ', "outputs": [')
-        file.writelines(f"{',' * bool(n)}{text}" for n, text in enumerate(items.outputs(db, run)))
-        file.write("]}\n")
+    with (folder / "results.json").open("wb") as file:
+        file.writelines(figures)
+        file.seek(-1, os.SEEK_CUR)  # the object goes on
+        file.write(b", " * (file.tell() > 1) + json.dumps(shown)[1:-1].encode() + b', "outputs": [')
+        outputs = enumerate(items.outputs(db, run))
+        file.writelines(f"{',' * bool(n)}{text}".encode() for n, text in outputs)
+        file.write(b"]}\n")
     return missing
 
 

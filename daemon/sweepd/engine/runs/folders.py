@@ -1,0 +1,50 @@
+"""Where a run's items and steps work."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from sweepd.model.run.steps import Variant
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep.cache_key import fingerprint
+
+BUILT_AS_INPUT = ".sweepd-built"
+"""The name under which `$SWEEPD_BUILT` travels to a remote backend, among the inputs."""
+
+
+def run_folder(state_dir: Path, label: str) -> Path:
+    return state_dir / "work" / ".runs" / label
+
+
+class RunFolders:
+    """Variants are those of the build step. Within a run, their paths have one length."""
+
+    def __init__(self, definition: Definition, root: Path, workdir: Path | None = None) -> None:
+        """`workdir` serves every variant, for a look at a run that is not going to happen."""
+        self.root = root
+        self._shared = workdir or (None if definition.sweep.source else definition.folder)
+        self._own = functools.lru_cache(maxsize=1024)(self._name_folder)
+
+    def _name_folder(self, variant: Variant) -> Path:
+        return self.root / fingerprint(variant if variant.values else variant.build)[:12]
+
+    def workdir(self, variant: Variant) -> Path:
+        return self._shared or self._own(variant)
+
+    def built(self, variant: Variant) -> Path:
+        return self._own(variant).with_suffix(".built")
+
+    def staging(self, variant: Variant, names: Iterable[str]) -> Path:
+        """A folder in which these files of the workdir lie beside `$SWEEPD_BUILT`, as links.
+
+        An executor finds every input below one folder, and the workdir may be the user's own.
+        """
+        folder, workdir = self._own(variant).with_suffix(".staged"), self.workdir(variant)
+        folder.mkdir(parents=True, exist_ok=True)
+        targets = {top: workdir / top for top in {name.partition("/")[0] for name in names}}
+        for name, target in (targets | {BUILT_AS_INPUT: self.built(variant)}).items():
+            with contextlib.suppress(FileExistsError):
+                os.symlink(target, folder / name)
+        return folder

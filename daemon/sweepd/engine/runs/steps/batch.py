@@ -1,0 +1,73 @@
+"""On a worker: a step's script, as a batch for the local executor."""
+
+from pathlib import Path
+
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.live_batch import Allocation
+from sweepd.engine.runs.run_batches import NewBatch, batch_name, prepare_batch
+from sweepd.engine.runs.steps.teardown_files import write_teardown_files
+from sweepd.engine.services.kept_builds import KeptBuild
+from sweepd.model.base.templates import placeholders, render
+from sweepd.model.base.values import Json
+from sweepd.model.run.steps import Step, Variant
+from sweepd.model.run.submission import Definition
+from sweepd.plugin import Batch, Shape, Task
+
+
+def step_values(definition: Definition, variant: Variant) -> dict[str, str]:
+    return {**definition.variables, **dict(variant.values), "build": variant.build or ""}
+
+
+def step_variables(definition: Definition, variant: Variant) -> dict[str, str]:
+    """Vars, its own parameters, and those of `[env]` that need no other parameter."""
+    values, env = step_values(definition, variant), definition.sweep.env
+    return {
+        **definition.variables,
+        **dict(variant.values),
+        **{n: render(v, values) for n, v in env.items() if {*placeholders(v)} <= {*values}},
+    }
+
+
+def prepare_step(
+    context: RunContext, executor: str, step: Step, ending: Json
+) -> tuple[NewBatch, str]:
+    """The step's batch, and why teardown lacks some outputs, if it does."""
+    sweep, definition = context.sweep, context.definition
+    backend, (workdir, built) = context.services.backend(executor), _folders(context, step)
+    env = step_variables(definition, step.variant) | {
+        "SWEEPD_RUN": str(context.id),
+        "SWEEPD_BUILD": step.variant.build or "",
+        "SWEEPD_SWEEP_DIR": str(definition.folder),
+    }
+    if sweep.steps.build:
+        env["SWEEPD_BUILT"] = str(built)
+    missing_outputs = ""
+    if step.kind == "teardown":
+        folder = context.folders.root
+        missing_outputs = write_teardown_files(context.services, context.id, folder, ending)
+        env |= {"SWEEPD_RESULTS": f"{folder}/results.json", "SWEEPD_OUTPUTS": f"{folder}/outputs"}
+    known_secrets = getattr(backend.choice.config, "secrets", {})
+    shape = Shape(
+        sweep=definition.file.name,
+        folder=definition.folder,
+        settings=backend.type.settings(),
+        script=getattr(sweep.steps, step.kind),
+        secrets={name: key for name, key in sweep.secrets.items() if key in known_secrets},
+        timeout=sweep.steps.timeout,
+        grace=sweep.grace,
+        log_limit=sweep.log_limit,
+        host_env=definition.options.env,
+        linger=step.kind == "setup",
+    )
+    task = Task(position=0, index=step.idx, attempt=step.attempt, argv=(), env=env, workdir=workdir)
+    batch = Batch(name=batch_name(context.id), run=context.id, shape=shape, jobs=[[task]], width=1)
+    return prepare_batch(context, batch, Allocation(executor, width=1), {}), missing_outputs
+
+
+def _folders(context: RunContext, step: Step) -> tuple[Path, Path]:
+    """Where it starts, and its `$SWEEPD_BUILT`."""
+    if step.workspace:
+        kept = KeptBuild(context.services.state_dir, step.workspace)
+        return kept.checkout if context.sweep.source else context.definition.folder, kept.built
+    variant = step.variant.narrowed(context.sweep.steps.build_for)
+    return context.folders.workdir(variant), context.folders.built(variant)

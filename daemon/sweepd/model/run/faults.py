@@ -1,0 +1,101 @@
+"""What can be wrong with a sweep once its axes are known."""
+
+import re
+from collections.abc import Iterator
+
+from sweepd.model.base.errors import suggestion
+from sweepd.model.base.templates import placeholders
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep.axes import MOST_ITEMS
+from sweepd.model.sweep.file import name_faults
+
+# A round is sorted in memory, to bring together the items of each setup.
+MOST_ITEMS_WITH_SETUP_FOR = 250_000
+# After one of these, there is no telling which variables a script has, or expands.
+_OPAQUE_SHELL = re.compile(r"(^|[;&|(\s])(source|\.|eval|set\s+\+\w+)\s|<<-?\s*['\"\\]")
+_UNEXPANDED = re.compile(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")|(?<!\S)#[^\n]*""", re.S)
+
+
+def definition_faults(definition: Definition) -> Iterator[str]:
+    sweep, axes = definition.sweep, definition.matrix + definition.candidates
+    parameters = [(axis.key, name) for axis in axes for name in axis.names]
+    parameters += [(f"tune.space.{n}", n) for n in (sweep.tune.space if sweep.tune else ())]
+    names = [name for _, name in parameters]
+    yield from _late_axis_faults(definition)
+    if all(axis.names for axis in axes):  # a CSV that is read later has yet to name its columns
+        yield from name_faults(definition.file, parameters)
+        yield from _filter_faults(definition, names)
+        yield from _step_faults(definition, names)
+    space = definition.space
+    each = sweep.tune.trials if sweep.tune else space.all_candidates.size * sweep.repetitions
+    most = MOST_ITEMS_WITH_SETUP_FOR if sweep.steps.setup_for else MOST_ITEMS
+    if (size := space.all_workloads.size * each) > most:
+        limit = f"the limit of {most:,}" + " with steps.setup_for" * bool(sweep.steps.setup_for)
+        yield f"matrix: makes {size:,} items, more than {limit}; split the sweep"
+
+
+def _filter_faults(definition: Definition, names: list[str]) -> Iterator[str]:
+    sweep, options = definition.sweep, definition.options
+    axis_of = {
+        name: axis for axis in definition.matrix + definition.candidates for name in axis.names
+    }
+    for name in options.set.keys() - sweep.vars.keys():
+        fix = f"use --only {name}=..." if name in names else suggestion(name, sweep.vars)
+        yield f"--set {name}: [vars] has no such name; {fix}"
+    for name, texts in options.only.items():
+        if name not in axis_of:
+            yield f"--only {name}: there is no such parameter; {suggestion(name, axis_of)}"
+        elif not axis_of[name].after:
+            missing = (text for text in texts if not axis_of[name].has(name, text))
+            yield from (
+                f"--only {name}={text}: {axis_of[name].key} has no such value" for text in missing
+            )
+    for number, rule in enumerate(sweep.exclude):
+        if not rule:
+            yield f"exclude[{number}]: is empty, so it would drop everything; give it keys"
+        for name in rule.keys() - {*names}:
+            yield f"exclude[{number}].{name}: is not a parameter; {suggestion(name, names)}"
+
+
+def _late_axis_faults(definition: Definition) -> Iterator[str]:
+    steps = definition.sweep.steps
+    for axis in definition.late_axes:
+        if not getattr(steps, axis.after):
+            yield f"{axis.key}.after: there is no steps.{axis.after}; add it, or remove `after`"
+        for key in ["build_for"] + ["setup_for"] * definition.reads_axes_after_setup:
+            for name in set(axis.names) & set(getattr(steps, key)):
+                yield f"steps.{key}: {name} is not known until that step has ended; remove it"
+        if axis.after == "setup" and steps.setup_for and definition.kind != "grid":
+            yield (
+                f"{axis.key}.after: {definition.kind} needs all its values at once, but with "
+                'steps.setup_for each setup has its own; make the files in `build`, after = "build"'
+            )
+
+
+def _step_faults(definition: Definition, parameters: list[str]) -> Iterator[str]:
+    sweep, steps = definition.sweep, definition.sweep.steps
+    for key in ("build_for", "setup_for"):
+        for name in sorted({*getattr(steps, key)} - {*parameters}):
+            yield f"steps.{key}: {name!r} is not a parameter; {suggestion(name, parameters)}"
+    needs = {name: {name} for name in parameters}
+    needs |= {name: {*placeholders(text)} & {*parameters} for name, text in sweep.env.items()}
+    for step, key in (("build", "build_for"), ("setup", "setup_for"), ("teardown", "setup_for")):
+        given = {*steps.build_for, *getattr(steps, key)}
+        for name in _unset_variables(getattr(steps, step) or ""):
+            if lacking := sorted(needs.get(name, set()) - given):
+                yield (
+                    f"steps.{step}: uses ${name}, but is not run for each value of {lacking[0]}; "
+                    f'add `{key} = ["{lacking[0]}"]` to [steps]'
+                )
+
+
+def _unset_variables(script: str) -> list[str]:
+    """Those that it surely expands, with no default, and never gives a value."""
+    if _OPAQUE_SHELL.search(script):
+        return []
+    code = _UNEXPANDED.sub(lambda found: re.sub(r"\\.", "", found[1] or ""), script)
+    used = dict.fromkeys(
+        plain or braced for plain, braced in re.findall(r"\$(?:(\w+)|\{(\w+)\b(?!:?[-=+]))", code)
+    )
+    setting = r"(?<![\w$-]){0}\+?=|\b(for|read|getopts|local|declare|mapfile|-v)\b[^\n;$]*\b{0}\b"
+    return [name for name in used if not re.search(setting.format(name), code)]

@@ -1,0 +1,86 @@
+"""`steps.build`, with real git and real processes."""
+
+import pytest
+
+from tests.support.commits import Commits
+
+SWEEP = """
+source.git = "repo"
+steps.build = '''
+git rev-parse HEAD >> {log}
+cp cost made; echo "$PWD" > home; echo tool > "$SWEEPD_BUILT/tool"
+'''
+script = '''
+{script}
+echo "cost=$(cat made)"
+'''
+metrics.cost = {{ regex = 'cost=(\\S+)', better = "lower" }}
+"""
+
+
+@pytest.fixture
+def commits(daemon):
+    return Commits(daemon.folder)
+
+
+def sweep(daemon, script=""):
+    return SWEEP.format(log=daemon.folder / "built", script=script)
+
+
+def built(daemon):
+    return (daemon.folder / "built").read_text().split()
+
+
+def test_runs_of_every_kind_share_builds(daemon, commits):
+    ids = commits.add(10, 11, 12, 30, 31)
+    together = [daemon.submit(sweep(daemon), name, build=ids[0]) for name in "ab"]
+    assert {daemon.wait(run)["phase"] for run in together} == {"succeeded"}
+    ends = {"base": ids[0], "build": ids[4]}
+    assert daemon.run(sweep(daemon), mode="compare", **ends)["answer"]["verdict"] == "worse"
+    assert built(daemon) == [ids[0], ids[4]]
+    assert daemon.run(sweep(daemon), mode="bisect", **ends)["answer"]["culprit"] == ids[3]
+    assert len(set(built(daemon))) == len(built(daemon))
+    before = built(daemon)
+    again = daemon.run(sweep(daemon), build=commits.add(10)[0])  # the first one's files
+    assert (built(daemon), daemon.item_log(again["id"])) == (before, b"cost=10\n")
+    assert len({len(str(path)) for path in (daemon.state / "builds").iterdir()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("write", "builds"),
+    [
+        ("echo x >> cost; touch left", 1),
+        ('echo x >> "$SWEEPD_BUILT/tool"', 1),
+        ('touch "$(cat home)/left"', 1),
+        ('echo x >> "$(cat home)/cost"', 2),
+    ],
+)
+def test_what_one_run_writes_does_not_reach_the_next(daemon, commits, write, builds):
+    commits.add(10)
+    look = (
+        'cat cost "$(cat home)/cost" "$SWEEPD_BUILT/tool"; ls . "$(cat home)" | grep -c left || :'
+    )
+    runs = [daemon.run(sweep(daemon, f"{look}; {write}")) for _ in range(2)]
+    assert [daemon.item_log(run["id"]) for run in runs] == [b"1010tool\n0\ncost=10\n"] * 2
+    assert len(built(daemon)) == builds
+
+
+def test_without_a_source_the_inputs_stand_for_it(daemon):
+    text = """
+        script = 'cat "$SWEEPD_BUILT/out"'
+        inputs = ["in.txt"]
+        steps.build = 'echo x >> built; tr a-z A-Z < in.txt > "$SWEEPD_BUILT/out"'
+    """
+    logs = []
+    for content in ("one", "two", "one"):
+        daemon.write("in.txt", content)
+        logs.append(daemon.item_log(daemon.run(text)["id"]))
+    assert (logs, len(built(daemon))) == ([b"ONE", b"TWO", b"ONE"], 2)
+
+
+def test_bisect_passes_over_a_commit_that_does_not_build(daemon, commits):
+    ids = commits.add(10, "broken", "10.0", 30, "30.0")
+    text = sweep(daemon).replace("cp cost", "grep -qv broken cost; cp cost")
+    assert daemon.run(text, mode="bisect", base=ids[0], build=ids[4])["answer"]["culprit"] == ids[3]
+    failed = daemon.run(text, build=ids[1])
+    assert (failed["phase"], failed["reason"][:25]) == ("failed", "build failed: exit code 1")
