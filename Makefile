@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 DEMO := SWEEPD_STATE_DIR=$(CURDIR)/.demo SWEEPD_CONFIG=/dev/null $(BIN)/sweepd
 
-.PHONY: setup demo test lint schema pins
+.PHONY: setup demo test test-fast lint schema pins
 setup: $(READY)
 
 # Compiled now, or with PYTHONDONTWRITEBYTECODE set every process would do it again.
@@ -21,6 +21,11 @@ demo: $(READY)
 # The Kubernetes tests share one cluster, so they stay together on one worker.
 test: $(READY)
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup $(ARGS)
+
+FAST := tests/model tests/analysis tests/simulation tests/plugins/parsers tests/plugins/triggers \
+	tests/test_docs.py tests/test_limits.py
+test-fast: $(READY)
+	$(BIN)/pytest --quiet --numprocesses 2 $(FAST)
 
 lint: $(READY)
 	$(BIN)/ruff check .

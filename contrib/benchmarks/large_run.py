@@ -1,6 +1,7 @@
-"""The daemon's memory, and a one-item run's time, beside a large run and with none."""
+"""A large run to its end: the daemon's memory and pace, and a small run's time beside it."""
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -12,6 +13,11 @@ from tests.support.daemon import Daemon
 def peak_megabytes(pid: int) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def small_run_seconds(daemon: Daemon) -> float:
@@ -28,19 +34,28 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         Daemon(folder, "[executors.local]\nslots = 2").start() as daemon,
     ):
+        pid = daemon.pid()
         alone = statistics.median(small_run_seconds(daemon) for _ in range(3))
-        baseline = peak_megabytes(daemon.pid())
+        baseline = peak_megabytes(pid)
         sweep = f'command = ["true"]\ncache = true\n[matrix]\nn = {{ range = [1, {items}] }}'
         run, beside = daemon.submit(sweep, "large"), []
-        # Until every item has its row, which is when the daemon holds most, and a little longer.
-        while len(beside) < 5 or not daemon.get(f"/runs/{run}/items", after=items - 2):
+        last = (0, time.perf_counter(), cpu_seconds(pid))
+        for tenth in range(1, 11):
             beside.append(small_run_seconds(daemon))
-        peak, done = peak_megabytes(daemon.pid()), daemon.get(f"/runs/{run}")["counts"]["succeeded"]
+            while (done := daemon.get(f"/runs/{run}")["counts"]["succeeded"]) < items * tenth / 10:
+                time.sleep(1)
+            now = (done, time.perf_counter(), cpu_seconds(pid))
+            count, seconds, cpu = (new - old for new, old in zip(now, last, strict=True))
+            print(
+                f"tenth {tenth:2}: {count / seconds:5.0f} items/s, "
+                f"{1e6 * cpu / max(count, 1):4.0f} µs of the daemon's CPU time each"
+            )
+            last = now
+        assert daemon.wait(run)["phase"] == "succeeded"
+        peak = peak_megabytes(pid)
     median = statistics.median(beside)
-    print(f"{items} items, {done} of them done")
     print(f"peak memory: {peak:.0f} MB, {peak / baseline:.1f}x the {baseline:.0f} MB without it")
     print(f"a one-item run: {median:.2f} s, {median / alone:.1f}x the {alone:.2f} s without it")
-    print(f"the slowest of {len(beside)} such runs: {max(beside):.2f} s")
 
 
 if __name__ == "__main__":

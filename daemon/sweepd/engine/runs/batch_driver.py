@@ -32,8 +32,6 @@ class BatchDriver(Part):
         super().__init__(scope)
         self._live, self._batches, self._steps, self._record = live, batches, steps, record
         self._poll_at = 0.0
-        self._polled_from = 0.0
-        """The Unix time at which the latest good poll began."""
         self._secrets: frozenset[bytes] = frozenset()
         self._unstored_since, self._unstored_polls = math.inf, 0
         self.unstored = ""
@@ -89,7 +87,7 @@ class BatchDriver(Part):
         for job, since in waits.items():
             if (left := since + limit - self._clock.time()) > 0:
                 self._waker.wake_in(left)
-            elif not live.state.submitted or self._polled_from >= since + limit:
+            elif not live.state.submitted or live.polled_from >= since + limit:
                 live.state.stops.setdefault(job, "expired")
             elif not self._workers.is_busy(live.name):  # it may have begun since it was last seen
                 self.poll_soon()
@@ -158,7 +156,7 @@ class BatchDriver(Part):
 
         def done(result: PollResult) -> None:
             live.state.handle, self._secrets = result.handle, result.secrets
-            self._polled_from = began
+            live.polled_from = began
             self._schedule_poll(result)
             self._record(live, result.updates)
             if result.handle != asked.handle or len(live.pending) < len(asked.pending):

@@ -27,8 +27,8 @@ class ItemPicker:
         run = self._run
         run.queue.hold_back("")
         row = run.queue.first_ready()
-        if row and self._first_held(self.locks_of(row)) is not None and self._may_overtake():
-            row = self._first_with_free_locks() or row
+        if row and self._first_held(self.locks_of(row)) is not None:
+            row = self._first_with_free_locks() if self._may_overtake() else None
         template = self._template(row) if row else None
         return template if template and self._first_held(template.limits.locks) is None else None
 
@@ -36,7 +36,7 @@ class ItemPicker:
         """A sweep that measures one item at a time keeps to its order."""
         run = self._run
         is_serial = run.definition.measures and (run.sweep.parallelism or 1) == 1
-        return not is_serial and run.state.progress.together == 1
+        return self._tasks.varies_in_locks and not is_serial and run.state.progress.together == 1
 
     def _first_with_free_locks(self) -> Row | None:
         """Steps from one set of locks to the next, however many items wait for each."""

@@ -57,6 +57,8 @@ class LiveBatch:
     def __init__(self, batch: Batch, allocation: Allocation, state: BatchState, now: float) -> None:
         self.name, self.batch, self.allocation, self.state = batch.name, batch, allocation, state
         self.created = now
+        self.polled_from = 0.0
+        """The Unix time at which the latest good poll began."""
         self.job_of = [number for number, job in enumerate(batch.jobs) for _ in job]
         bits = reversed(bin(int(state.pending, 16))[2:])
         self.pending = {position for position, bit in enumerate(bits) if bit == "1"}

@@ -71,7 +71,9 @@ class Recorder(Part):
         live = self._live
         live.jobs_run += sum(self._outcomes.values())
         turns = max(live.jobs_run / live.allocation.width, 1)
-        return (self._now - live.created) / turns if live.jobs_run else None
+        # Collecting is left out: checking inputs costs each poll the same, however many jobs ended.
+        took = live.polled_from - live.created
+        return took / turns if live.jobs_run and took > 0 else None
 
     def _under_way(self, task: Task, seen: Observation) -> None:
         running, last = seen.state == "running", self._live.statuses.get(task.position)

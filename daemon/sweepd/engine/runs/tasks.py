@@ -64,6 +64,7 @@ class TaskFactory:
         self._argv_varies = any(placeholders(self._argv))
         self.reads_files = bool(sweep.inputs or self._program)
         self.varies_in_shape = bool(self._shape_names)
+        self.varies_in_locks = any(placeholders(sweep.locks))
         self._listings = ListingMemory()
         self._template = functools.lru_cache(maxsize=1024)(self._make_template)
         self._common_parts = functools.lru_cache(maxsize=1024)(self._make_common_parts)
