@@ -14,6 +14,7 @@ from sweepd.cli.sheets import printable, text_table
 from sweepd.client._transport import segment
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import FINAL_PHASES, PHASES, Json, label
+from sweepd.model.run.kinds import TRAITS
 
 ROWS_TO_ALIGN = 5000
 _phase = click.option("--phase", type=click.Choice(PHASES), help="Only those in this phase.")
@@ -133,7 +134,7 @@ def events(session: Session, run: str) -> None:
 def results(session: Session, run: str, style: Style, limit: int | None) -> None:
     """Show statistics, and the best candidate for each workload."""
     record = session.client.get(f"/runs/{segment(run)}")
-    if record["kind"] in ("compare", "bisect") and record["answer"]:
+    if TRAITS[record["kind"]].has_answer and record["answer"]:
         report_answer(session, record, style)
         return
     style = "json" if session.wants_json else style

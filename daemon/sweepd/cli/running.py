@@ -21,6 +21,7 @@ from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
 from sweepd.client._transport import segment
 from sweepd.model.base.values import FINAL_PHASES, Json, label
+from sweepd.model.run.kinds import TRAITS
 
 ITEMS_TO_PRINT = 1000
 CANCEL_SECONDS = 30
@@ -70,7 +71,7 @@ def _detached(session: Session, started: Json) -> Status:
 
 
 def _see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
-    if started["kind"] in ("compare", "bisect"):
+    if TRAITS[started["kind"]].has_answer:
         return report_answer(session, follow(session.client, started, cancel_on_interrupt=is_mine))
     ended = wait_out(session.client, started, cancel_on_interrupt=is_mine)
     if session.wants_json:

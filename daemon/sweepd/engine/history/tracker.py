@@ -22,6 +22,7 @@ from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Json
 from sweepd.model.history.series import Change, Found
+from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 RECORDING, SEARCHING = "history: recording", "history: searching"
 SERIES_AT_ONCE = 200
 PATIENCE_SECONDS = 60
-_RECORDED_KINDS = ("grid", "race")
 
 
 class _Search(NamedTuple):
@@ -49,17 +49,17 @@ class History(Duty):
         """False spares a pass the queries. Whoever writes to the history sets it."""
 
     def run_ended(self, run: int, definition: Definition, counts: Counts) -> None:
-        sweep, kind = definition.sweep, definition.kind
+        sweep, traits = definition.sweep, definition.traits
         # Every point of a grid has a series or more, so a large one need not even be read.
-        fewest_series = counts.total // sweep.repetitions if kind == "grid" else 1
-        fits = kind in _RECORDED_KINDS and fewest_series <= sweep.history.max_series
+        fewest_series = 1 if traits.is_adaptive else counts.total // sweep.repetitions
+        fits = traits.enters_history and fewest_series <= sweep.history.max_series
         if fits and counts.succeeded > counts.cached:
             history.mark_due(self.engine.db, run)
         self.has_work = True
         self.engine.wake()
 
     def results_changed(self, run: int) -> None:
-        if runs.get(self.engine.db, run)["kind"] in _RECORDED_KINDS:
+        if TRAITS[runs.get(self.engine.db, run)["kind"]].enters_history:
             history.mark_due(self.engine.db, run)
             self.has_work = True
 

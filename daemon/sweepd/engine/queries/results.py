@@ -62,7 +62,7 @@ def encoded_results(
 def _results(db: Database, run: int, max_points: int | None) -> tuple[Results, int]:
     """And how many items lie so far beyond the limit that they are not read."""
     definition = runs.definition(db, run)
-    sweep, is_grid = definition.sweep, definition.kind == "grid"
+    sweep, is_grid = definition.sweep, not definition.traits.is_adaptive
     samples, unread = items.samples(db, run), 0
     if is_grid and max_points is not None:  # its indexes go point by point
         enough = (max_points + 1) * sweep.repetitions

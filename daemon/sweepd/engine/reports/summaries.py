@@ -13,6 +13,7 @@ from sweepd.engine.reports.run_text import run_text
 from sweepd.engine.services.workers import describe
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.values import Json
+from sweepd.model.run.kinds import TRAITS
 from sweepd.plugin import Gauge, ReportEvent
 from sweepd.store import runs, summaries
 from sweepd.store.database import Database, DatabaseError
@@ -106,7 +107,7 @@ class Summaries(Duty):
     def _is_latest(self, summary: Summary) -> bool:
         run = summary.run
         # A comparison measures builds that may never be merged.
-        if run["phase"] == "cancelled" or run["kind"] in ("compare", "bisect"):
+        if run["phase"] == "cancelled" or TRAITS[run["kind"]].has_answer:
             return False
         if summary.due.reparsed:
             return summaries.latest_end(self.engine.db, run["sweep"]) == summary.ended

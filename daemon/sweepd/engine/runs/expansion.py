@@ -106,7 +106,7 @@ class Expansion(Part):
 
     def _is_hopeless(self) -> bool:
         counts = self._state.counts
-        if self._context.definition.kind != "grid" or not counts.unfinished:
+        if self._context.definition.traits.is_adaptive or not counts.unfinished:
             return False
         return counts.succeeded + counts.unfinished < self._needed_successes()
 
@@ -234,7 +234,9 @@ def _by_setup(context: RunContext, planned: Iterable[Planned], number: int) -> l
     for item in planned:
         groups.setdefault(_setup_values(context, item), []).append(item)
     order = (
-        sorted(groups, reverse=bool(number % 2)) if context.definition.kind != "grid" else groups
+        sorted(groups, reverse=bool(number % 2))
+        if context.definition.traits.is_adaptive
+        else groups
     )
     return [item for values in order for item in groups[values]]
 

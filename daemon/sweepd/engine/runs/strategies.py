@@ -22,7 +22,7 @@ MOST_POINTS = 10_000
 def strategy_for(definition: Definition) -> Strategy:
     """Quick, and touches nothing. It is also called at submission, where it may refuse."""
     sweep = definition.sweep
-    if definition.kind == "grid":
+    if not definition.traits.is_adaptive:
         return LateGrid(definition) if definition.late_axes else definition.grid()
     try:
         if definition.options.limit:

@@ -19,6 +19,7 @@ from sweepd.engine.submit import validate
 from sweepd.model.base.errors import Conflict, Refused
 from sweepd.model.base.host_env import host_env
 from sweepd.model.base.values import FINAL_PHASES
+from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
@@ -36,7 +37,11 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
         "env": host_env(options.env or os.environ),
     }
     options = Options.model_validate(options.model_dump(include={*Options.model_fields}) | chosen)
-    if options.mode != "run" and not (options.base and options.build):
+    if (
+        options.mode != "run"
+        and TRAITS[options.mode].has_two_builds
+        and not (options.base and options.build)
+    ):
         raise Refused(f"{options.mode} needs two builds; give `base` and `build`")
     try:
         backend = services.backend(options.executor or file.sweep.executor)

@@ -79,7 +79,7 @@ class _Planner:
         ):
             self._pins |= Progress.model_validate_json(row["progress"]).pins
         self.notes: dict[str, None] = {}
-        if definition.kind != "grid":
+        if definition.traits.is_adaptive:
             self.notes[f"[{definition.kind}] chooses its items as results arrive"] = None
         for step in ("build", "setup") if definition.sweep.cache else ():
             if getattr(definition.sweep.steps, step):

@@ -94,7 +94,7 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
     if not size and not sweep.allow_empty and all(axis.size for axis in axes):
         file.refuse(["exclude: with `--only`, if given, it leaves no items; drop less"])
     is_known = not (definition.is_cut or definition.late_axes)
-    if definition.kind == "grid" and (sweep.min_successes or 0) > size and is_known:
+    if not definition.traits.is_adaptive and (sweep.min_successes or 0) > size and is_known:
         file.refuse([f"min_successes: is more than the {size} items; lower it"])
     # Where an unread axis may fill a placeholder, the run checks this once it has read it.
     is_unknown = definition.late_axes and tasks.varies_in_shape
@@ -104,7 +104,7 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
     try:
         if sweep.publish or any(pattern.startswith(S3) for pattern in sweep.inputs):
             object_store(storage, "publish:" if sweep.publish else "inputs: s3://")
-        if sweep.publish and (definition.kind != "grid" or sweep.repetitions > 1):
+        if sweep.publish and (definition.traits.is_adaptive or sweep.repetitions > 1):
             raise Refused("publish: repeated items would collide; use it with one repetition only")
         if not definition.late_axes:
             publish.check_destinations(tasks, definition.sample_points())

@@ -65,7 +65,7 @@ def _late_axis_faults(definition: Definition) -> Iterator[str]:
         for key in ["build_for"] + ["setup_for"] * definition.reads_axes_after_setup:
             for name in set(axis.names) & set(getattr(steps, key)):
                 yield f"steps.{key}: {name} is not known until that step has ended; remove it"
-        if axis.after == "setup" and steps.setup_for and definition.kind != "grid":
+        if axis.after == "setup" and steps.setup_for and definition.traits.is_adaptive:
             yield (
                 f"{axis.key}.after: {definition.kind} needs all its values at once, but with "
                 'steps.setup_for each setup has its own; make the files in `build`, after = "build"'

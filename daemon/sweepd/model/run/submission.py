@@ -14,13 +14,12 @@ from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import Table, Text
 from sweepd.model.base.values import Json, Params
 from sweepd.model.run.grid import Grid, Space
+from sweepd.model.run.kinds import TRAITS, Kind, Traits
 from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import Sweep
 from sweepd.model.sweep.search import Interval
-
-Kind = Literal["grid", "race", "tune", "compare", "bisect"]
 
 STORED_VERSION = 2
 """Raise it when a stored key changes its meaning. Version 1 had no number, and only the text."""
@@ -100,8 +99,12 @@ class Definition:
         return "tune" if self.sweep.tune else "race" if self.sweep.race else "grid"
 
     @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
+
+    @property
     def measures(self) -> bool:
-        return self.sweep.measures or self.kind != "grid"
+        return self.sweep.measures or self.traits.is_adaptive
 
     @property
     def is_cut(self) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import Response
 
+from sweepd.model.run.kinds import TRAITS
 from sweepd.version import VERSION
 from sweepd.web.pages.filters import FILTERS
 
@@ -49,7 +50,7 @@ def _environment() -> "jinja2.Environment":
         auto_reload=False,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(asset=_asset, policy=_policy(), version=VERSION)
+    environment.globals.update(asset=_asset, policy=_policy(), version=VERSION, traits=TRAITS)
     return environment
 
 

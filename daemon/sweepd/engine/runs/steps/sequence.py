@@ -78,7 +78,7 @@ class Steps(Part):
         return next((step.failure for step in steps if step and step.failure), "")
 
     def _failed(self, failure: str) -> None:
-        if not self._state.progress.ending and self._context.definition.kind != "bisect":
+        if not self._state.progress.ending and not self._context.definition.traits.searches_commits:
             self._state.fail(failure)
 
     @property

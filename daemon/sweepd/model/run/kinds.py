@@ -1,0 +1,26 @@
+"""The kinds of run, and how they differ. Other code asks for a trait, not for a kind."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["grid", "race", "tune", "compare", "bisect"]
+
+
+class Traits(NamedTuple):
+    is_adaptive: bool = True
+    """It chooses its items as results arrive, so their number is not known at the start."""
+    has_answer: bool = False
+    """It is read for its `answer`, not for its results, and is never a sweep's latest run."""
+    has_two_builds: bool = False
+    enters_history: bool = False
+    searches_commits: bool = False
+    """It may come to need any commit between its two builds."""
+
+
+TRAITS: dict[str, Traits] = {
+    "grid": Traits(is_adaptive=False, enters_history=True),
+    "race": Traits(enters_history=True),
+    "tune": Traits(),
+    "compare": Traits(has_answer=True, has_two_builds=True),
+    "bisect": Traits(has_answer=True, has_two_builds=True, searches_commits=True),
+    "external": Traits(is_adaptive=False),
+}
