@@ -5,8 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from sweepd.plugin import Batch, Shape, Task
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Batch, Shape, Task, launcher
 from tests.support.needs import need_program
 
 

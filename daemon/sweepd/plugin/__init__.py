@@ -8,6 +8,7 @@ from sweepd.model.base.templates import render
 from sweepd.model.base.values import Better, Json, Outcome, Params
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
+from sweepd.plugin import _launcher as launcher
 from sweepd.plugin._executor import (
     Executor,
     ExecutorContext,
@@ -19,6 +20,7 @@ from sweepd.plugin._executor import (
     ProgressChannel,
 )
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
+from sweepd.plugin._launcher import JobEnd
 from sweepd.plugin._parser import Figure, Parser, quantity
 from sweepd.plugin._reporter import Gauge, Report, Reporter, ReporterType, ReportEvent
 from sweepd.plugin._secrets import HostSecret, check_secret_names
@@ -41,6 +43,7 @@ __all__ = [
     "HostSecret",
     "Input",
     "Interval",
+    "JobEnd",
     "Json",
     "Limits",
     "Link",
@@ -78,6 +81,7 @@ __all__ = [
     "TunerType",
     "check_secret_names",
     "hookimpl",
+    "launcher",
     "mask",
     "quantity",
     "read_file",

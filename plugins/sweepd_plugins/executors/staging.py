@@ -4,8 +4,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sweepd.plugin import Batch, Input, NotFound, ObjectStore, Task
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Batch, Input, NotFound, ObjectStore, Task, launcher
 
 _URL_SECONDS = 7 * 86400
 """The longest that S3 allows."""

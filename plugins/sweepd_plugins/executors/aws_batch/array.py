@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from sweepd.plugin import Batch, Json, NotFound, Observation, Refused
+from sweepd.plugin import Batch, JobEnd, Json, NotFound, Observation, Refused, launcher
 from sweepd_plugins.executors.aws_batch.api import Aws
 from sweepd_plugins.executors.aws_batch.cloudwatch import Tail, console_links, log_stream
 from sweepd_plugins.executors.aws_batch.endings import FINAL_STATES, job_end
 from sweepd_plugins.executors.aws_batch.files import BatchFiles
-from sweepd_plugins.executors.launcher import Absences, JobEnd, JobReader
 
 # In the order that a job passes through them, so that one which moves on is met again.
 _STATES = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", *FINAL_STATES)
@@ -31,8 +30,8 @@ class Array:
         self._aws, self._batch, self._files, self._folder = aws, batch, files, folder
         self.job_id = job_id
         self._job_of = {task.position: n for n, job in enumerate(batch.jobs) for task in job}
-        self._absences = Absences(patience)
-        self._late_logs = Absences(min(patience, _LOG_DELAY_SECONDS), polls=2)
+        self._absences = launcher.Absences(patience)
+        self._late_logs = launcher.Absences(min(patience, _LOG_DELAY_SECONDS), polls=2)
         self._terminated: dict[str, float] = {}
         self._tails: dict[int, Tail] = {}
         self._awaiting_logs: set[int] = set()
@@ -146,7 +145,7 @@ class Array:
         end = job_end(job, number in cancelled) if job else _LOST
         return reader.observe(pending, end, **self._whereabouts(job or {"jobId": self._id(number)}))
 
-    def _from_s3(self, number: int) -> JobReader | None:
+    def _from_s3(self, number: int) -> launcher.JobReader | None:
         reader = self._reader(number, "s3")
         if not reader.complete:
             try:
@@ -156,7 +155,7 @@ class Array:
                 return None
         return reader
 
-    def _from_cloudwatch(self, number: int, job: Json) -> JobReader | None:
+    def _from_cloudwatch(self, number: int, job: Json) -> launcher.JobReader | None:
         """None while more of the log may be on its way."""
         tail = self._tail(number)
         tail.stream = log_stream(job) if job.get("startedAt") else None
@@ -176,6 +175,7 @@ class Array:
             self._tails.setdefault(number, Tail(self._aws, self._reader(number, "cloudwatch")))
         return self._tails[number]
 
-    def _reader(self, number: int, source: str) -> JobReader:
+    def _reader(self, number: int, source: str) -> launcher.JobReader:
         retrieve = partial(self._files.retrieve, self.job_id)
-        return JobReader(self._batch, number, self._folder / f"{number}-{source}", retrieve)
+        folder = self._folder / f"{number}-{source}"
+        return launcher.JobReader(self._batch, number, folder, retrieve)

@@ -3,9 +3,8 @@
 import threading
 from urllib.parse import quote
 
-from sweepd.plugin import Json, Link, Refused
+from sweepd.plugin import Json, Link, Refused, launcher
 from sweepd_plugins.executors.aws_batch.api import Aws, NoSuchResource
-from sweepd_plugins.executors.launcher import JobReader
 
 _CONSOLES = {"cn-": "console.amazonaws.cn", "us-gov-": "console.amazonaws-us-gov.com"}
 # A busy stream has no last page.
@@ -38,7 +37,7 @@ def console_links(region: str, job: Json) -> list[Link]:
 class Tail:
     """Feeds a reader from where it left off. A new process starts at the head, which is safe."""
 
-    def __init__(self, aws: Aws, reader: JobReader) -> None:
+    def __init__(self, aws: Aws, reader: launcher.JobReader) -> None:
         self._aws, self.reader = aws, reader
         self.stream: Json | None = None
         self._token: Json = {}

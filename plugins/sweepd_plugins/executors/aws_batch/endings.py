@@ -2,8 +2,7 @@
 
 import re
 
-from sweepd.plugin import Json, Outcome
-from sweepd_plugins.executors.launcher import JobEnd
+from sweepd.plugin import JobEnd, Json, Outcome
 
 FINAL_STATES = ("SUCCEEDED", "FAILED")
 

@@ -21,6 +21,7 @@ from sweepd.plugin import (
     Shape,
     TryLater,
     check_secret_names,
+    launcher,
 )
 from sweepd_plugins.executors.aws_batch import resources
 from sweepd_plugins.executors.aws_batch.api import Aws
@@ -29,7 +30,6 @@ from sweepd_plugins.executors.aws_batch.config import BatchConfig
 from sweepd_plugins.executors.aws_batch.definitions import Definitions
 from sweepd_plugins.executors.aws_batch.files import BatchFiles
 from sweepd_plugins.executors.aws_batch.submission import Submission
-from sweepd_plugins.executors.launcher import job_deadline
 
 MAX_ARRAY_SIZE = 10_000
 # Batch takes 50 tags, and ECS counts those that Batch adds by itself.
@@ -110,7 +110,7 @@ class BatchExecutor(Executor):
         overrides = self._files(batch).publish()
         if shape.settings.job_definition and (sizes := resources.overrides(shape, self._fargate)):
             overrides["resourceRequirements"] = sizes
-        deadline = job_deadline(shape, max(map(len, batch.jobs)))
+        deadline = launcher.job_deadline(shape, max(map(len, batch.jobs)))
         sweep = re.sub(f"[^{_TAG_CHARACTERS}]", "_", shape.sweep)[:256]
         request = {
             "jobDefinition": definition,

@@ -6,8 +6,7 @@ from importlib import resources
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from sweepd.plugin import Batch, Input, Json, NotFound, ObjectStore, Task
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Batch, Input, Json, NotFound, ObjectStore, Task, launcher
 from sweepd_plugins.executors.staging import Staging
 
 # Each child reads one file of the manifest, so a large array does not cost its size squared.

@@ -3,8 +3,8 @@
 import re
 import time
 
+from sweepd.plugin import JobEnd
 from sweepd_plugins.executors.kubernetes.pods import Pod
-from sweepd_plugins.executors.launcher import JobEnd
 
 PULL_PATIENCE_SECONDS = 120.0
 """The kubelet retries a failing pull by itself. After this long the attempt is charged."""

@@ -5,15 +5,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from sweepd.plugin import Json, Observation
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import JobEnd, Json, Observation, launcher
 from sweepd_plugins.executors.kubernetes import names, payload, podspec
 from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, lacks_program
 from sweepd_plugins.executors.kubernetes.events import is_refused_pod
 from sweepd_plugins.executors.kubernetes.launched import LaunchedJob, no_shell
 from sweepd_plugins.executors.kubernetes.pods import Pod, condition, discard, explain
 from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
-from sweepd_plugins.executors.launcher import JobEnd
 
 _VOLUME = "sweepd-payload"
 _ENDS_PER_POLL = 1000

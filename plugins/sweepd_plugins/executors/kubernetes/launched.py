@@ -4,18 +4,17 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
-from sweepd.plugin import Json, Observation, Task
+from sweepd.plugin import JobEnd, Json, Observation, Task, launcher
 from sweepd_plugins.executors.kubernetes import diagnosis
 from sweepd_plugins.executors.kubernetes.following import Follower
 from sweepd_plugins.executors.kubernetes.pods import Pod, stop
 from sweepd_plugins.executors.kubernetes.site import Site
-from sweepd_plugins.executors.launcher import JobEnd, JobReader
 
 
 class _Frames:
     """Each connection starts at the top of the log, and the reader skips what it has seen."""
 
-    def __init__(self, reader: JobReader) -> None:
+    def __init__(self, reader: launcher.JobReader) -> None:
         self._reader = reader
 
     def resume(self) -> Json:
@@ -32,7 +31,7 @@ class LaunchedJob:
     ) -> None:
         self._site = site
         self._pod_file = site.folder / f"{number}.pod"
-        self.reader = JobReader(site.batch, number, site.folder / str(number), retrieve)
+        self.reader = launcher.JobReader(site.batch, number, site.folder / str(number), retrieve)
         self.follower = Follower(site.api, _Frames(self.reader), site.wake)
         self.pod = Pod.load(self._pod_file)
         """An index can start twice. The first pod that is seen to run is the only one read."""

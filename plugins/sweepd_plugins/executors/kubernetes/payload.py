@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweepd.plugin import Batch, Input, ObjectStore, Refused, Storage, Task
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Batch, Input, ObjectStore, Refused, Storage, Task, launcher
 from sweepd_plugins.executors.kubernetes.podspec import WORK
 from sweepd_plugins.executors.staging import Staging
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from sweepd.plugin import Json, Observation, Refused, Task
+from sweepd.plugin import JobEnd, Json, Observation, Refused, Task, launcher
 from sweepd_plugins.executors.kubernetes import adaptors, judging, names
 from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, ending
 from sweepd_plugins.executors.kubernetes.events import is_refused_pod
@@ -11,7 +11,6 @@ from sweepd_plugins.executors.kubernetes.podlogs import PodLogs
 from sweepd_plugins.executors.kubernetes.pods import Pod, load_json, save_json, stop
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import Site
-from sweepd_plugins.executors.launcher import Absences, JobEnd
 
 
 class Resource:
@@ -26,7 +25,7 @@ class Resource:
         self._folder = site.folder / str(task.position)
         self.logs = PodLogs(site, self._folder)
         self._starts = StartWatch()
-        self._absences = Absences(grace_seconds=1, polls=2)
+        self._absences = launcher.Absences(grace_seconds=1, polls=2)
         saved = load_json(self._folder / "end")
         self.end = JobEnd(**saved) if saved else None
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
-from sweepd.plugin import Json, Observation, Refused
+from sweepd.plugin import JobEnd, Json, Observation, Refused
 from sweepd_plugins.executors.kubernetes import bodies, names
 from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for
 from sweepd_plugins.executors.kubernetes.api import ApiRefusal, path_of
@@ -14,7 +14,6 @@ from sweepd_plugins.executors.kubernetes.secrets import read_secrets
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import Site
 from sweepd_plugins.executors.kubernetes.tuning import held_nodes
-from sweepd_plugins.executors.launcher import JobEnd
 
 
 class Resources:

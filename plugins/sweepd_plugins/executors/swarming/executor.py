@@ -12,6 +12,7 @@ from sweepd.plugin import (
     Executor,
     ExecutorContext,
     Handle,
+    JobEnd,
     Limits,
     Observation,
     Pins,
@@ -19,8 +20,8 @@ from sweepd.plugin import (
     Shape,
     TryLater,
     check_secret_names,
+    launcher,
 )
-from sweepd_plugins.executors.launcher import Absences, JobEnd
 from sweepd_plugins.executors.swarming import pins, rules
 from sweepd_plugins.executors.swarming.api import MOST_IDS, TasksApi
 from sweepd_plugins.executors.swarming.cas import Cas
@@ -46,7 +47,7 @@ class _LiveBatch:
 
     dispatch: Dispatch
     tracker: Tracker
-    never_found: Absences
+    never_found: launcher.Absences
 
 
 class SwarmingExecutor(Executor):
@@ -171,6 +172,6 @@ class SwarmingExecutor(Executor):
                 self._batches[batch.name] = _LiveBatch(
                     Dispatch(self._config, self._context, self._api, batch),
                     Tracker(self._config, self._api, batch, self._folder(batch)),
-                    Absences(_SEARCH_INTERVALS * self.poll_interval),
+                    launcher.Absences(_SEARCH_INTERVALS * self.poll_interval),
                 )
             return self._batches[batch.name]

@@ -6,8 +6,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from sweepd.plugin import Input, Json, ObjectStore, Refused, Storage, Task, TryLater
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Input, Json, ObjectStore, Refused, Storage, Task, TryLater, launcher
 from sweepd_plugins.executors.swarming.cas import Cas
 from sweepd_plugins.executors.swarming.rules import INPUTS_FOLDER
 

@@ -8,8 +8,16 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib import resources
 
-from sweepd.plugin import Batch, ExecutorContext, HostSecret, Json, ProgressChannel, Refused, Task
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import (
+    Batch,
+    ExecutorContext,
+    HostSecret,
+    Json,
+    ProgressChannel,
+    Refused,
+    Task,
+    launcher,
+)
 from sweepd_plugins.executors.swarming.inputs import path_in_tree
 
 MOST_ITEMS_IN_A_JOB = 50

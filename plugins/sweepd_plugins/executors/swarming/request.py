@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from sweepd.plugin import Batch, Json, Refused, Shape, Task
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Batch, Json, Refused, Shape, Task, launcher
 from sweepd_plugins.executors.swarming import pins
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.rules import OWN_TAG_PREFIX

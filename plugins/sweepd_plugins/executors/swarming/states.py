@@ -1,7 +1,6 @@
 """What each way in which a task can end means for its items."""
 
-from sweepd.plugin import Outcome
-from sweepd_plugins.executors.launcher import JobEnd
+from sweepd.plugin import JobEnd, Outcome
 from sweepd_plugins.executors.swarming.messages import TaskResult
 
 UNFINISHED = ("PENDING", "RUNNING")

@@ -5,8 +5,7 @@ import threading
 from collections.abc import Iterator, Set
 from pathlib import Path
 
-from sweepd.plugin import Batch, Link, NotFound, Observation, Refused, Task, TryLater
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Batch, Link, NotFound, Observation, Refused, Task, TryLater, launcher
 from sweepd_plugins.executors.swarming.api import TasksApi
 from sweepd_plugins.executors.swarming.cas import Cas
 from sweepd_plugins.executors.swarming.messages import CasReference, TaskResult

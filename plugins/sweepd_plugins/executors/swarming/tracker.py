@@ -6,8 +6,7 @@ import time
 from collections.abc import Mapping, Set
 from pathlib import Path
 
-from sweepd.plugin import Batch, Link, Observation, TryLater
-from sweepd_plugins.executors.launcher import Absences, JobEnd, JobReader
+from sweepd.plugin import Batch, JobEnd, Link, Observation, TryLater, launcher
 from sweepd_plugins.executors.swarming import pins, prpc
 from sweepd_plugins.executors.swarming.api import TasksApi
 from sweepd_plugins.executors.swarming.cas import Cas
@@ -27,7 +26,7 @@ class Tracker:
     def __init__(self, config: SwarmingConfig, api: TasksApi, batch: Batch, folder: Path) -> None:
         self._config, self._api, self._folder = config, api, folder
         self._batch = as_run_on_a_bot(batch)
-        self._absences = Absences(config.poll_interval)
+        self._absences = launcher.Absences(config.poll_interval)
         self._lock = threading.Lock()
         self._streams: dict[int, TaskStream] = {}
 
@@ -39,7 +38,7 @@ class Tracker:
             return self._streams[job]
 
     def without_task(self, job: int, pending: Set[int], end: JobEnd) -> list[Observation]:
-        return JobReader(self._batch, job, self._folder / str(job)).observe(pending, end)
+        return launcher.JobReader(self._batch, job, self._folder / str(job)).observe(pending, end)
 
     def observe(
         self, task_ids: Mapping[int, str], answers: Answers, pending: Set[int]

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from sweepd.plugin import Input, Refused
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import Input, Refused, launcher
 from tests.support.launcher import log_of, make_batch
 from tests.support.minio import Minio
 from tests.support.needs import need_program

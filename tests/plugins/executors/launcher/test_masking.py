@@ -1,7 +1,6 @@
 import random
 
-from sweepd.plugin import mask
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import launcher, mask
 from tests.support.launcher import log_of, make_batch, wait_until
 
 SECRETS = {"SHORT": "hunter2", "LONG": "hunter2.*[µ]\\", "LINES": "top\nbottom"}

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweepd_plugins.executors.launcher import Absences, JobEnd, JobReader
-from sweepd_plugins.executors.launcher.verdict import judge
+from sweepd.plugin._launcher import Absences, JobEnd, JobReader
+from sweepd.plugin._launcher.verdict import judge
 from tests.support.launcher import Image, log_of, make_batch
 
 ALL = {0, 1, 2}

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from sweepd_plugins.executors import launcher
+from sweepd.plugin import launcher
 from tests.support.launcher import is_running, log_of, make_batch, wait_until
 
 AWKWARD = [

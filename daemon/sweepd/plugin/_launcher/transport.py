@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from sweepd.plugin import Input, Refused, Task
+from sweepd.model.base.errors import Refused
+from sweepd.plugin._work import Input, Task
 
 Command: TypeAlias = Sequence[str]
 """A program or a function of the prelude, and its arguments. A local path is added last."""

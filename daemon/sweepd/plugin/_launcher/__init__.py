@@ -1,9 +1,9 @@
 """The POSIX sh launcher that runs items on every remote backend, and both its Python ends."""
 
-from sweepd_plugins.executors.launcher.endings import Absences, JobEnd, job_deadline, stop_time
-from sweepd_plugins.executors.launcher.payload import compact, inline_command, script
-from sweepd_plugins.executors.launcher.reader import JobReader
-from sweepd_plugins.executors.launcher.transport import (
+from sweepd.plugin._launcher.endings import Absences, JobEnd, job_deadline, stop_time
+from sweepd.plugin._launcher.payload import compact, inline_command, script
+from sweepd.plugin._launcher.reader import JobReader
+from sweepd.plugin._launcher.transport import (
     Command,
     Transport,
     copy_from,

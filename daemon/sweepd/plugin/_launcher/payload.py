@@ -11,9 +11,10 @@ from functools import cache
 from importlib import resources
 from pathlib import PurePosixPath
 
-from sweepd.plugin import Batch, Input, Refused, Shape, Task
-from sweepd_plugins.executors.launcher.frames import stream_tag
-from sweepd_plugins.executors.launcher.transport import Transport
+from sweepd.model.base.errors import Refused
+from sweepd.plugin._launcher.frames import stream_tag
+from sweepd.plugin._launcher.transport import Transport
+from sweepd.plugin._work import Batch, Input, Shape, Task
 
 # Linux refuses an argument of 128 KiB.
 ARGUMENT_SIZE = 100_000

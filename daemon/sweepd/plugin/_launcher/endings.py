@@ -4,7 +4,9 @@ import time
 from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from sweepd.plugin import Observation, Outcome, Shape
+from sweepd.model.base.values import Outcome
+from sweepd.plugin._executor import Observation
+from sweepd.plugin._work import Shape
 
 # For fetching inputs and sending outputs, which no timeout of the sweep covers.
 _TRANSFER_SECONDS = 600

@@ -4,17 +4,18 @@ import threading
 from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
 
-from sweepd.plugin import Batch, Link, Observation, Task
-from sweepd_plugins.executors.launcher.endings import JobEnd, settle_unfinished
-from sweepd_plugins.executors.launcher.frames import Frame, FrameSplitter
-from sweepd_plugins.executors.launcher.journal import Journal
-from sweepd_plugins.executors.launcher.spool import (
+from sweepd.plugin._executor import Link, Observation
+from sweepd.plugin._launcher.endings import JobEnd, settle_unfinished
+from sweepd.plugin._launcher.frames import Frame, FrameSplitter
+from sweepd.plugin._launcher.journal import Journal
+from sweepd.plugin._launcher.spool import (
     OutputsMissing,
     OutputsNotThere,
     Progress,
     TaskSpool,
 )
-from sweepd_plugins.executors.launcher.verdict import judge
+from sweepd.plugin._launcher.verdict import judge
+from sweepd.plugin._work import Batch, Task
 
 
 class JobReader:

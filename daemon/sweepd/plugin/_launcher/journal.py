@@ -8,8 +8,8 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from sweepd.plugin import Json
-from sweepd_plugins.executors.launcher.spool import Progress, TaskSpool
+from sweepd.model.base.values import Json
+from sweepd.plugin._launcher.spool import Progress, TaskSpool
 
 VERSION = 1
 _SPARE_LINES = 200

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from sweepd.plugin import Observation, Outcome, Shape
+from sweepd.model.base.values import Outcome
+from sweepd.plugin._executor import Observation
+from sweepd.plugin._work import Shape
 
 # /proc/uptime counts hundredths, and is read a moment apart from the wall clock.
 _CLOCKS_MAY_DIFFER = 0.25
