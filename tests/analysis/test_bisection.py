@@ -10,11 +10,18 @@ from sweepd.analysis.objective import Goal
 from tests.support.samples import play
 
 
-def bisect(measure, last=32, points=({},), max_runs=200):
+def bisect(measure, last=32, points=({},), max_runs=200, **keys):
     """`measure` takes the commit's number, and the item's parameters."""
     commits = [str(at) for at in range(last + 1)]
     ends = CompareStrategy(
-        points=points, base="0", head=str(last), goal=Goal(), seed=1, max_pairs=40, gates=False
+        points=points,
+        base="0",
+        head=str(last),
+        goal=Goal(),
+        seed=1,
+        max_pairs=40,
+        gates=False,
+        **keys,
     )
     conclusion, samples = play(
         lambda: BisectStrategy(ends=ends, commits=commits, max_runs=max_runs),
@@ -91,3 +98,10 @@ def test_of_two_steps_one_is_named_with_its_own_size():
 def test_the_workload_that_changed_is_the_one_searched():
     found = bisect(lambda at, w: 1 + (w == "b" and at >= 9), points=[{"w": "a"}, {"w": "b"}])
     assert (found["culprit"], found["params"]) == ("9", {"w": "b"})
+
+
+def test_time_that_runs_out_leaves_suspects_and_no_culprit():
+    found = bisect(lambda at: 100 + 10 * (at >= 20), max_time=18)
+    assert (found["culprit"], found["runs"]) == (None, 18)
+    assert "20" in found["suspects"] and len(found["suspects"]) < 32
+    assert "max_time" in found["reason"]

@@ -177,3 +177,20 @@ def test_too_small_a_budget_is_undecided_with_no_interval():
 def test_a_judged_metric_needs_a_direction():
     with pytest.raises(Refused, match=r"metrics\.size\.better"):
         compare(lambda item: [Metric("size", 1, "bytes", None)], goal=Goal("size"))
+
+
+def test_time_that_runs_out_is_shared_among_the_workloads():
+    answer = compare(builds(1, 1, 0.2), points=[{"w": 1}, {"w": 2}], min_pairs=40, max_time=41)
+    assert [each["pairs"] for each in answer["comparisons"]] == [10, 10]
+    assert (answer["verdict"], answer["out_of_time"]) == ("undecided", True)
+    assert not compare(builds(1, 2), max_time=13)["out_of_time"]
+
+
+def test_a_workload_that_time_leaves_unmeasured_is_no_pass():
+    answer = compare(
+        lambda item: "exit 1" if item.params["w"] else 1,
+        points=[{"w": 0}, {"w": 1}],
+        allows_failures=True,
+        max_time=9,
+    )
+    assert "nothing was measured for w=1" in answer["failure"]

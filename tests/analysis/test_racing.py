@@ -57,3 +57,8 @@ def test_a_candidate_that_fails_is_out():
 def test_opening_repetitions_give_way_to_the_budget():
     assert race([1, 2, 3], 0.01, repetitions=5, max_runs=7)[2].total() <= 7
     assert min(race([1, 2, 3], 0.01, repetitions=5)[2].values()) == 5
+
+
+def test_time_that_runs_out_leaves_the_leader_so_far():
+    best, _, runs = race([2, 1, 3], 0.01, repetitions=20, max_time=10)
+    assert (best, runs) == (1, {0: 3, 1: 3, 2: 3})

@@ -197,3 +197,16 @@ def test_results_and_their_formats_import_nothing_heavy():
         "import sweepd.analysis.results; assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_best_trial_stands_in_until_every_leader_has_run():
+    def best(*leaders):
+        trials = [sample({"x": x}, x, role="trial") for x in (3, 1, 2)]
+        (found,) = results([*trials, *leaders], tune=Tune(space={"x": [1, 2, 3]}))["workloads"]
+        return found["best"]["x"], found["remeasured"]
+
+    cancelled = dataclasses.replace(sample({"x": 2}, [], role="leader"), phase="cancelled")
+    assert best() == (1, False)
+    assert best(sample({"x": 3}, 3, role="leader"), cancelled) == (1, False)
+    assert best(sample({"x": 1}, "exit 1", role="leader"), cancelled) == (2, False)
+    assert best(sample({"x": 3}, 3, role="leader")) == (3, True)

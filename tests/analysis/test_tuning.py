@@ -132,3 +132,12 @@ def test_every_share_gives_a_value_of_the_interval(ends, step, log, share):
 def test_steps_of_a_tenth_are_written_as_people_write_them():
     _, trials, _, _ = tune(by_x, space={"x": {"min": 0.1, "max": 0.45, "step": 0.1}})
     assert xs(trials) == [0.1, 0.2, 0.3, 0.4]
+
+
+def test_trials_stop_in_time_to_measure_the_leaders():
+    space = {"x": {"min": 1, "max": 1000}}
+    conclusion, trials, leaders, _ = tune(by_x, options={"max_time": 60}, trials=99, space=space)
+    assert (len(trials), len(leaders)) == (45, 15)
+    assert (conclusion.failure, conclusion.reason) == ("", "45 trials; max_time ran out")
+    conclusion, trials, leaders, _ = tune(by_x, options={"max_time": 1})
+    assert (len(trials), leaders, conclusion.failure) == (1, [], "")

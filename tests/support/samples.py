@@ -1,5 +1,7 @@
 """Samples made by hand, and a strategy played against a function in place of an executor."""
 
+import dataclasses
+
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Conclusion, Sample
 
@@ -17,7 +19,10 @@ def sample(params, measured, *, role="", build=None, repetition=0, index=0, roun
 
 
 def play(make_strategy, measure):
-    """Returns the conclusion and all samples. A new strategy plans each round, as after a crash."""
+    """Returns the conclusion and all samples. A new strategy plans each round, as after a crash.
+
+    Each item takes a second.
+    """
     samples = []
     for number in range(10_000):
         plan = make_strategy().next_round(number, iter(samples))
@@ -37,6 +42,9 @@ def play(make_strategy, measure):
                 round=number,
             )
             for item in items
+        ]
+        ended = [
+            dataclasses.replace(s, span=(first + n, first + n + 1)) for n, s in enumerate(ended)
         ]
         samples += sorted(ended, key=lambda each: each.index)
     raise AssertionError("the strategy never concluded")

@@ -15,6 +15,7 @@ from sweepd.analysis.paired import ALPHA, PairedTest, log_ratio
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.step_location import Array, Pair, culprit_chances
 from sweepd.analysis.tally import PROBE
+from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json
 from sweepd.model.run.sample import Conclusion, Round, Sample
 
@@ -37,26 +38,30 @@ class BisectStrategy:
     uses_cache = False
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        every = list(samples)
-        plan = self._plan(number, every)
+        budget = TimeBudget(self.ends.max_time)
+        every = list(budget.watch(samples))
+        plan = self._plan(number, every, budget)
         if isinstance(plan, Conclusion) and any(sample.phase == "failed" for sample in every):
             # The engine lists failed items after the reason, where they must not seem its subject.
             return dataclasses.replace(plan, reason=f"{plan.reason}; on the way, some items failed")
         return plan
 
-    def _plan(self, number: int, every: Sequence[Sample]) -> Round | Conclusion:
+    def _plan(self, number: int, every: Sequence[Sample], budget: TimeBudget) -> Round | Conclusion:
         probes = [sample for sample in every if sample.role == PROBE]
         evidence = Evidence((s for s in every if s.role != PROBE), self.ends.goal, self.ends.gates)
         changed = [each for each in evidence.judged if each.verdict in ("worse", "better")]
         if not changed:
-            plan = self.ends.plan(number, evidence)
+            plan = self.ends.plan(number, evidence, budget)
             return plan if isinstance(plan, Round) else _without_a_step(plan)
         search = _Search(self.commits, max(changed, key=_strength), probes)
         earlier, later = search.bracket()
         if confirmed := search.confirmation(earlier, later):
             return search.conclude(earlier, later, confirmed, self.ends.answer(evidence))
         if len(probes) + 2 > self.max_runs:
-            return search.give_up(self.ends.answer(evidence))
+            why = "within compare.max_bisect_runs; the change may be gradual"
+            return search.give_up(self.ends.answer(evidence), why)
+        if not budget.affords(2):
+            return search.give_up(self.ends.answer(evidence), "before max_time ran out")
         repetition = 1 + max(sample.repetition for sample in every)
         pair = [
             Wanted(search.step.params, repetition, self.commits[at], PROBE)
@@ -76,6 +81,7 @@ def _strength(contrast: Contrast) -> tuple[bool, float]:
 def _without_a_step(compared: Conclusion) -> Conclusion:
     verdict = compared.answer["verdict"]
     reason = "do not differ" if verdict == "same" else "were not shown to differ"
+    reason += " before max_time ran out" * compared.answer["out_of_time"]
     answer = _NO_CULPRIT | {"verdict": verdict, "ends": compared.answer}
     return Conclusion(answer, compared.failure, f"no culprit: the two ends {reason}")
 
@@ -162,16 +168,15 @@ class _Search:
         reason = f"no culprit: it is one of {len(suspects)} commits, of which only the last runs"
         return Conclusion(answer | {"suspects": suspects}, reason=reason)
 
-    def give_up(self, ends: Json) -> Conclusion:
+    def give_up(self, ends: Json, why: str) -> Conclusion:
         likeliest = np.argsort(-self.chances, kind="stable")
         needed = 1 + int(np.searchsorted(np.cumsum(self.chances[likeliest]), _SURE))
         suspects = [
             self.commits[at] for at in sorted(likeliest[: min(needed, _MOST_SUSPECTS_SHOWN)])
         ]
-        reason = (
-            "no culprit: the ends differ, but no one commit was shown to be the cause within "
-            "compare.max_bisect_runs; the change may be gradual"
-        )
+        reason = "no culprit: the ends differ, but no one commit was shown to be the cause " + why
+        if (chance := self.chances[likeliest[0]]) > 0.5:
+            reason += f"; the likeliest is {self.commits[likeliest[0]]} ({min(chance, _SURE):.0%})"
         return Conclusion(self._answer(ends) | {"suspects": suspects}, reason=reason)
 
     def _answer(self, ends: Json) -> Json:

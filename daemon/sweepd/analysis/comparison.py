@@ -6,9 +6,10 @@ from functools import cached_property
 
 from sweepd.analysis.objective import Goal, MetricKey, metric_key, metric_title, with_direction
 from sweepd.analysis.paired import ALPHA, PairedTest, Verdict, fewest_pairs, log_ratio
-from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import median
 from sweepd.analysis.tally import BASE, HEAD, point_key
+from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Conclusion, Round, Sample
@@ -121,6 +122,7 @@ class CompareStrategy:
     goal: Goal
     seed: int
     max_pairs: int
+    max_time: float | None = None
     min_pairs: int = 1
     allows_failures: bool = False
     """Carry on past failed items, because the sweep has its own minimum of successes."""
@@ -130,17 +132,18 @@ class CompareStrategy:
     uses_cache = False
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        return self.plan(number, Evidence(samples, self.goal, self.gates))
+        budget = TimeBudget(self.max_time)
+        return self.plan(number, Evidence(budget.watch(samples), self.goal, self.gates), budget)
 
-    def plan(self, number: int, evidence: Evidence) -> Round | Conclusion:
-        failure = self._failure(evidence) if number or not self.points else ""
-        pairs = [] if failure else sorted(self._pairs_due(evidence), key=lambda p: p[0].repetition)
-        if pairs:
+    def plan(self, number: int, evidence: Evidence, budget: TimeBudget) -> Round | Conclusion:
+        pairs = sorted(budget.fit(self._pairs_due(evidence)), key=lambda p: p[0].repetition)
+        failure = self._failure(evidence, is_last=not pairs) if number or not self.points else ""
+        if pairs and not failure:
             return shuffled_blocks(pairs, shuffler(self.seed, number), together=2)
-        answer = self.answer(evidence, failure)
+        answer = self.answer(evidence, failure) | {"out_of_time": budget.ran_out}
         return Conclusion(answer, failure, f"verdict: {answer['verdict']}")
 
-    def _pairs_due(self, evidence: Evidence) -> Iterator[tuple[Wanted, Wanted]]:
+    def _pairs_due(self, evidence: Evidence) -> Iterator[list[Block]]:
         fewest = max(self.min_pairs, fewest_pairs(evidence.alpha))
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
@@ -154,16 +157,18 @@ class CompareStrategy:
                 target = begun + max(1, begun // 8)
             else:
                 continue
-            for pair in range(begun, min(target, self.max_pairs)):
-                yield Wanted(params, pair, self.base, BASE), Wanted(params, pair, self.head, HEAD)
+            yield [
+                (Wanted(params, pair, self.base, BASE), Wanted(params, pair, self.head, HEAD))
+                for pair in range(begun, min(target, self.max_pairs))
+            ]
 
-    def _failure(self, evidence: Evidence) -> str:
+    def _failure(self, evidence: Evidence, *, is_last: bool) -> str:
         for sample in evidence.failed:
             if not self.allows_failures or is_unbuildable(sample):
                 return f"the {sample.role}, {sample.build}, failed"
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
-            may_yet_succeed = evidence.failed and begun < min(fewest_pairs(ALPHA), self.max_pairs)
+            may_yet_succeed = evidence.failed and begun < fewest_pairs(ALPHA) and not is_last
             if not may_yet_succeed and not any(each.pairs for each in evidence.at(params)):
                 where = f" for {label(params)}" if params else ""
                 wanted = self.goal.objective or "the objective"

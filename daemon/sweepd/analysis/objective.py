@@ -30,6 +30,8 @@ class Goal:
     declared: Sequence[str] = ()
     """The names under `[metrics]`."""
     rules: Mapping[str, MetricRule] = field(default_factory=dict)
+    every_min_effect: float | None = None
+    """Instead of each metric's own."""
 
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
@@ -82,6 +84,8 @@ class Goal:
             )
 
     def min_effect(self, name: str) -> float:
+        if self.every_min_effect is not None:
+            return self.every_min_effect
         return (self.rules.get(name) or MetricRule()).min_effect
 
 

@@ -41,6 +41,7 @@ def standing(candidate: Json, tied: set[str]) -> str:
 def remarks(candidate: Json, tied: set[str]) -> list[str]:
     said = [standing(candidate, tied) if candidate["params"] else ""]
     said += ["baseline" if candidate.get("baseline") else ""]
+    said += ["" if candidate.get("remeasured", True) else "not measured again"]
     said += [f"violates {name}" for name in candidate.get("violates", ())]
     said += [f"{candidate[kind]} {kind}" for kind in ("failed", "unfinished") if candidate[kind]]
     return list(filter(None, said))
@@ -62,9 +63,10 @@ def comparison_caveats(answer: Json) -> list[str]:
     if answer["failed_items"]:
         caveats.append(f"{answer['failed_items']} items failed, and their pairs are left out.")
     if any(each["verdict"] == "undecided" for each in answer["comparisons"]):
+        budget = "max_time" if answer.get("out_of_time") else "max_pairs"
         caveats.append(
-            "Undecided: the pairs ran out before the noise allowed a verdict. Raise "
-            "compare.max_pairs or the metric's min_effect, or use a quieter machine."
+            "Undecided: the budget ran out before the noise allowed a verdict. Raise "
+            f"compare.{budget} or the metric's min_effect, or use a quieter machine."
         )
     elif answer["verdict"] == "undecided":
         caveats.append("Undecided: the head no longer gives a metric that is judged.")

@@ -8,6 +8,7 @@ from sweepd.analysis.objective import Goal
 from sweepd.analysis.ranking import Costs, on_log_scale, pooled_noise, steady_means, tied_with
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.tally import RACE, Tallies
+from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Params
 from sweepd.model.run.sample import Conclusion, Round, Sample
 
@@ -27,6 +28,7 @@ class RaceStrategy:
     goal: Goal
     seed: int
     max_runs: int | None
+    max_time: float | None = None
     repetitions: int = 1
     """For every candidate, before any is dropped."""
 
@@ -34,21 +36,21 @@ class RaceStrategy:
     uses_cache = True
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        tallies = Tallies(samples, self.workload_names, self.goal)
-        blocks = [
-            block
-            for workload, candidates in self.fields
-            for block in self._blocks(workload, candidates, tallies)
-        ]
-        return shuffled_blocks(blocks, shuffler(self.seed, number)) if blocks else Conclusion()
+        budget = TimeBudget(self.max_time)
+        tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)
+        if blocks := budget.fit(list(self._blocks(*field, tallies)) for field in self.fields):
+            return shuffled_blocks(blocks, shuffler(self.seed, number))
+        return Conclusion(reason="max_time ran out" * budget.ran_out)
 
     def _blocks(
         self, params: Params, candidates: Sequence[Params], tallies: Tallies
     ) -> Iterator[list[Wanted]]:
         budget = self.max_runs or max(10, 2 * self.repetitions) * len(candidates)
         workload = tallies.get(params)
-        if not (field := workload.with_role(RACE)):
-            for repetition in range(min(self.repetitions, budget // len(candidates))):
+        field = workload.with_role(RACE)
+        begun = max((tally.succeeded + tally.failed for tally in field), default=0)
+        if opening := range(begun, min(self.repetitions, budget // len(candidates))):
+            for repetition in opening:
                 yield [Wanted(params | each, repetition, self.build, RACE) for each in candidates]
             return
         tallies.find_objective(workload)

@@ -10,6 +10,7 @@ from sweepd.analysis.summary import mean, median, summarise
 from sweepd.analysis.tally import (
     BASE,
     HEAD,
+    LEADER,
     MAX_POINTS,
     PROBE,
     RACE,
@@ -18,6 +19,7 @@ from sweepd.analysis.tally import (
     Tally,
     Workload,
     broken_constraints,
+    point_key,
 )
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.metric import Metric
@@ -84,8 +86,10 @@ class Results:
         constraints = tune.constraints if tune else {}
         baseline = tune.baseline_point() if tune else None
         metrics = workload.metrics(seen) if tune else []
-        # A trial was picked for looking good, so its own figure flatters it and never ranks.
-        tallies = [tally for tally in workload.tallies.values() if tally.role != TRIAL]
+        # A trial was picked for looking good, so its own figure flatters it. It ranks only as a
+        # last resort.
+        stand_in = _stand_in(workload, constraints, metrics) if tune and objective else []
+        tallies = stand_in or [tally for tally in workload.tallies.values() if tally.role != TRIAL]
         violations = [broken_constraints(tally, constraints, metrics) for tally in tallies]
         contenders = [
             at
@@ -102,6 +106,7 @@ class Results:
                 entry["metrics"].sort(key=lambda each: each["name"] not in self._named)
             if tune:
                 entry |= {"violates": violations[at], "baseline": tallies[at].params == baseline}
+                entry["remeasured"] = not stand_in
             return entry
 
         described: Json = {
@@ -113,6 +118,7 @@ class Results:
         }
         if trials := workload.with_role(TRIAL):
             described["trials"] = len(trials)
+            described["remeasured"] = not stand_in
             described["progress"] = _progress(trials, objective, constraints, metrics)
         return described
 
@@ -176,6 +182,26 @@ def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
     order = sorted(range(len(costs)), key=scores.__getitem__)
     tied = set(tied_with(order[0], logs))
     return order, [position for position in order if position in tied]
+
+
+def _stand_in(
+    workload: Workload, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
+) -> list[Tally]:
+    """The best trial, if the tuning has not got as far as one result of every leader."""
+    leaders = workload.with_role(LEADER)
+    if leaders and all(tally.succeeded or tally.failed for tally in leaders):
+        return []
+
+    def holds_up(tally: Tally) -> bool:
+        return not tally.failed and not broken_constraints(tally, constraints, metrics)
+
+    fallen = {point_key(tally.params) for tally in leaders if not holds_up(tally)}
+    trials = [
+        tally
+        for tally in workload.with_role(TRIAL)
+        if tally.can_win and holds_up(tally) and point_key(tally.params) not in fallen
+    ]
+    return sorted(trials, key=lambda tally: median(tally.costs))[:1]
 
 
 def _progress(

@@ -1,12 +1,13 @@
 """`[tune]`: a tuner proposes trials, and then the leaders are measured afresh."""
 
+import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import median
 from sweepd.analysis.tally import (
     LEADER,
@@ -17,6 +18,7 @@ from sweepd.analysis.tally import (
     constraint_excess,
     point_key,
 )
+from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, label
 from sweepd.model.run.sample import Conclusion, Round, Sample
@@ -24,6 +26,7 @@ from sweepd.model.sweep.search import Interval, Tune
 from sweepd.model.sweep.study import Study, Trial
 
 _MOST_BATCHES_OF_LEADERS = 3
+_LEADERS_SHARE_OF_TIME = 1 / 3
 
 
 @dataclass(kw_only=True)
@@ -34,6 +37,7 @@ class TuneStrategy:
     goal: Goal
     tune: Tune
     suggest: Callable[[Study], Params]
+    max_time: float | None = None
     repetitions: int = 1
     width: int = 1
     """Trials proposed at once for each workload."""
@@ -44,15 +48,28 @@ class TuneStrategy:
     uses_cache = True
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        tallies = Tallies(samples, self.workload_names, self.goal)
+        budget = TimeBudget(self.max_time)
+        tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)
         searches = [_Search(self, workload, tallies) for workload in self.workloads]
-        if blocks := [block for search in searches for block in search.blocks()]:
+        if blocks := self._blocks(searches, budget):
             return shuffled_blocks(blocks, shuffler(self.tune.seed, number))
         trials = sum(len(search.trials) for search in searches)
         failure = "; ".join(filter(None, (search.failure() for search in searches)))
         failed = sum(trial.state == "failed" for search in searches for trial in search.trials)
         reason = f"{trials} trials" + f", of which {failed} failed" * bool(failed)
+        reason += "; max_time ran out" * budget.ran_out
         return Conclusion({"trials": trials}, failure, reason)
+
+    def _blocks(self, searches: Sequence["_Search"], budget: TimeBudget) -> list[Block]:
+        """Trials stop while there is still time to measure the leaders."""
+        leaders = self.tune.leaders + (self.tune.baseline is not None)
+        reserve = len(searches) * leaders * max(self.tune.leader_runs, self.repetitions)
+        kept_back = min(reserve, budget.capacity * _LEADERS_SHARE_OF_TIME)
+        wanted = sum(search.trials_wanted for search in searches) * self.repetitions
+        has_time = not wanted or budget.affords(wanted + kept_back)
+        trials = [search.trial_blocks() if has_time else [] for search in searches]
+        finished = (search for search, own in zip(searches, trials, strict=True) if not own)
+        return [*itertools.chain(*trials), *budget.fit(each.leader_blocks() for each in finished)]
 
 
 class _Search:
@@ -73,22 +90,30 @@ class _Search:
                 return Trial(tally.params, "succeeded", median(tally.costs), excess)
         return Trial(tally.params, "failed")
 
-    def blocks(self) -> Iterator[list[Wanted]]:
-        strategy = self.strategy
-        if not self.leaders and (points := self._new_points()):
-            role, repetitions = TRIAL, range(strategy.repetitions)
-        else:
-            # Repetition numbers of their own keep these runs from being the trial's cache hits.
-            first, runs = strategy.repetitions, max(self.tune.leader_runs, strategy.repetitions)
-            points, role, repetitions = self._new_leaders(), LEADER, range(first, first + runs)
-        for repetition in repetitions if points else ():
-            yield [Wanted(self.params | each, repetition, strategy.build, role) for each in points]
+    @property
+    def trials_wanted(self) -> int:
+        return min(self.strategy.width, self.tune.trials - len(self.trials))
+
+    def trial_blocks(self) -> list[Block]:
+        points = [] if self.leaders else self._new_points()
+        return self._blocks(points, TRIAL, range(self.strategy.repetitions))
+
+    def leader_blocks(self) -> list[Block]:
+        # Repetition numbers of their own keep these runs from being the trial's cache hits.
+        first = self.strategy.repetitions
+        runs = max(self.tune.leader_runs, first)
+        return self._blocks(self._new_leaders(), LEADER, range(first, first + runs))
+
+    def _blocks(self, points: Sequence[Params], role: str, repetitions: range) -> list[Block]:
+        return [
+            [Wanted(self.params | each, repetition, self.strategy.build, role) for each in points]
+            for repetition in (repetitions if points else ())
+        ]
 
     def _new_points(self) -> list[Params]:
         points: list[Params] = []
         trials = list(self.trials)
-        wanted = min(self.strategy.width, self.tune.trials - len(trials))
-        while len(points) < wanted and (point := self._next_point(trials)):
+        while len(points) < self.trials_wanted and (point := self._next_point(trials)):
             points.append(point)
             trials.append(Trial(point, "pending"))
         return points
@@ -146,7 +171,7 @@ class _Search:
         )
 
     def failure(self) -> str:
-        if self._has_winner():
+        if self._has_winner() or (not self.leaders and any(t.is_feasible for t in self.trials)):
             return ""
         where = f" for {label(self.params)}" if self.params else ""
         if self.leaders:

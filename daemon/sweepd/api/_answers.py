@@ -47,6 +47,8 @@ class Candidate(Statistics):
     build: NotRequired[str | None]
     violates: NotRequired[list[str]]
     baseline: NotRequired[bool]
+    remeasured: NotRequired[bool]
+    """False for a trial that stands in for the leaders. Its figures flatter it."""
 
 
 class Trial(TypedDict):
@@ -67,6 +69,8 @@ class Workload(TypedDict):
     """The candidates that the data cannot tell from the best."""
     candidates: list[Candidate]
     trials: NotRequired[int]
+    remeasured: NotRequired[bool]
+    """False if `best` is only the best trial, as the leaders have not all run."""
     progress: NotRequired[list[Trial]]
 
 
@@ -103,6 +107,8 @@ class Comparison(TypedDict):
     added: list[Contrast]
     missing: list[Contrast]
     failed_items: int
+    out_of_time: NotRequired[bool]
+    """`max_time` ended it, with pairs still wanted."""
 
 
 class Probe(TypedDict):

@@ -9,6 +9,7 @@ from sweepd.cli.common import (
     Session,
     Status,
     command,
+    max_time_option,
     rebuild_option,
     submission,
     submission_options,
@@ -25,6 +26,10 @@ _NO_ANSWER: dict[str, Json] = {
 }
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
+_max_pairs = click.option("--max-pairs", type=int, metavar="N", help="Instead of the sweep's.")
+_min_effect = click.option(
+    "--min-effect", metavar="SHARE", help="A smaller change counts as the same: 1% or 0.01."
+)
 _detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
 
 
@@ -34,6 +39,9 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @click.argument("build", metavar="HEAD")
 @click.option("--merge-base", is_flag=True, help="Use the commit at which HEAD left BASE.")
 @_metric
+@_min_effect
+@_max_pairs
+@max_time_option
 @submission_options
 @rebuild_option
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
@@ -51,6 +59,9 @@ def compare(session: Session, style: Style, merge_base: bool, **options: Any) ->
 @click.argument("base", metavar="GOOD")
 @click.argument("build", metavar="BAD")
 @_metric
+@_min_effect
+@_max_pairs
+@max_time_option
 @submission_options
 @rebuild_option
 @_detach

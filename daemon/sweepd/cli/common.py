@@ -111,6 +111,11 @@ def rebuild_option(function: F) -> F:
     return click.option("--rebuild", is_flag=True, default=None, help=text)(function)
 
 
+def max_time_option(function: F) -> F:
+    text = "End with the best answer so far, this long after the first item starts."
+    return click.option("--max-time", metavar="DURATION", help=text)(function)
+
+
 def submission_options(function: F) -> F:
     """`--set`, `--only` and `--executor`. Pass them on to `submission` as keywords."""
     options = (

@@ -203,6 +203,8 @@ def _winner(results: Json, workload: Json, points: Sequence[_Point]) -> Iterator
     line = f"Best{where}{after}: {label(workload['best'])}"
     if results["better"]:
         line += f" ({results['better']} {results['objective']} is better)"
+    if not workload.get("remeasured", True):
+        line += "; it was not measured again, so its figure may be partly luck"
     if tied := workload["tied"]:
         more = f" and {len(tied) - 5} more" if len(tied) > 5 else ""
         line += f"; tied with {', '.join(map(label, tied[:5]))}{more}"

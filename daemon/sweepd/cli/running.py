@@ -9,6 +9,7 @@ from sweepd.cli.common import (
     Session,
     Status,
     command,
+    max_time_option,
     note,
     rebuild_option,
     submission,
@@ -41,6 +42,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @_limit
 @_fresh
 @rebuild_option
+@max_time_option
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the order of items.")
 @_detach
 def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:

@@ -32,6 +32,9 @@ class RunOptions(TypedDict, total=False):
     base: str | None
     metric: str | None
     merge_base: bool
+    max_time: float | str | None
+    max_pairs: int | None
+    min_effect: float | str | None
 
 
 class Run:

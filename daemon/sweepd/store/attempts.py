@@ -71,6 +71,16 @@ def get(db: Database, run: int, index: int, number: int) -> Row | None:
     return db.one(f"SELECT * FROM attempts WHERE {_ONE}", (run, index, number))
 
 
+def spans(db: Database, run: int) -> dict[int, tuple[float, float]]:
+    """For each item that ran, the start of its first attempt and the end of its last."""
+    rows = db.all(
+        "SELECT idx, min(coalesce(started, ended)), max(ended) FROM attempts "
+        "WHERE run = ? AND idx >= 0 AND ended IS NOT NULL GROUP BY idx",
+        (run,),
+    )
+    return {index: (started, ended) for index, started, ended in rows}
+
+
 def latest(db: Database, run: int, index: int) -> Row | None:
     sql = "SELECT * FROM attempts WHERE run = ? AND idx = ? ORDER BY number DESC LIMIT 1"
     return db.one(sql, (run, index))

@@ -174,7 +174,8 @@ def each(db: Database, run: int, phase: str | None = None) -> Iterator[Row]:
         after = rows[-1]["idx"]
 
 
-def samples(db: Database, run: int) -> Iterator[Sample]:
+def samples(db: Database, run: int, *, with_measures: bool = False) -> Iterator[Sample]:
+    spans = attempts.spans(db, run) if with_measures else {}
     for row in each(db, run):
         yield Sample(
             index=row["idx"],
@@ -187,6 +188,7 @@ def samples(db: Database, run: int) -> Iterator[Sample]:
             cached=bool(row["cached"]),
             metrics=unpack_metrics(row["metrics"]),
             reason=row["reason"],
+            span=spans.get(row["idx"]),
         )
 
 

@@ -127,7 +127,7 @@ class Expansion(Part):
         number, first, made = progress.round, progress.round_start, progress.expanded
 
         def work() -> Round | Conclusion:
-            samples = items.samples(context.services.reader(), context.id)
+            samples = items.samples(context.services.reader(), context.id, with_measures=True)
             so_far = itertools.takewhile(lambda sample: sample.index < first, samples)
             plan = context.strategy.next_round(number, so_far)
             if isinstance(plan, Round) and context.sweep.steps.setup_for:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.racing import RaceStrategy
@@ -22,6 +22,7 @@ MOST_POINTS = 10_000
 def strategy_for(definition: Definition) -> Strategy:
     """Quick, and touches nothing. It is also called at submission, where it may refuse."""
     sweep = definition.sweep
+    definition.file.refuse(list(_idle_options(definition)))
     if not definition.traits.is_adaptive:
         return LateGrid(definition) if definition.late_axes else definition.grid()
     try:
@@ -34,6 +35,16 @@ def strategy_for(definition: Definition) -> Strategy:
         return _two_builds(definition)
     except Refused as refusal:
         raise Refused(f"{definition.file.path}: {refusal}") from None
+
+
+def _idle_options(definition: Definition) -> Iterator[str]:
+    """An option that would be ignored is refused, since its user counts on it."""
+    options, traits = definition.options, definition.traits
+    if options.max_time and not traits.is_adaptive:
+        yield "max_time: a plain run does all its items; add [race] or [tune], or use --limit"
+    for name in ("max_pairs", "min_effect"):
+        if getattr(options, name) is not None and not traits.has_answer:
+            yield f"{name}: is for compare and bisect; leave it out"
 
 
 def _few(points: Iterable[Params], kind: str) -> list[Params]:
@@ -63,6 +74,7 @@ def _race(definition: Definition, race: Race) -> Strategy:
         goal=Goal.of(definition.sweep),
         seed=definition.seed,
         max_runs=race.max_runs,
+        max_time=definition.options.max_time or race.max_time,
         repetitions=definition.sweep.repetitions,
     )
 
@@ -82,6 +94,7 @@ def _tune(definition: Definition, tune: Tune) -> Strategy:
         build=definition.options.build,
         goal=Goal.of(sweep),
         tune=tune,
+        max_time=definition.options.max_time or tune.max_time,
         suggest=tuner.suggest,
         repetitions=sweep.repetitions,
         width=width,
@@ -102,6 +115,7 @@ def _two_builds(definition: Definition) -> Strategy:
             raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
         points = [point | baseline for point in points]
     goal = dataclasses.replace(Goal.of(sweep), objective=options.metric or sweep.objective)
+    goal = dataclasses.replace(goal, every_min_effect=options.min_effect)
     goal.check_can_judge()
     ends = CompareStrategy(
         points=points,
@@ -109,7 +123,8 @@ def _two_builds(definition: Definition) -> Strategy:
         head=options.build,
         goal=goal,
         seed=definition.seed,
-        max_pairs=sweep.compare.max_pairs,
+        max_pairs=options.max_pairs or sweep.compare.max_pairs,
+        max_time=options.max_time or sweep.compare.max_time,
         min_pairs=sweep.repetitions,
         allows_failures=sweep.min_successes is not None or sweep.min_success_ratio is not None,
         gates=kind == "compare" and not options.metric,

@@ -47,10 +47,27 @@ def _bytes(raw: object) -> int:
     return raw
 
 
+def _share(raw: object) -> float:
+    if isinstance(raw, str) and (match := re.fullmatch(r"(\d*\.?\d+) ?(%?)", raw)):
+        raw = float(f"{match[1]}e-2" if match[2] else match[1])
+    # A bare 5 or 1 is far more likely to be meant as a percentage than as a multiple.
+    if isinstance(raw, bool) or not isinstance(raw, int | float) or not 0 <= raw < 1:
+        raise ValueError('is not a share below 100%; write it like "5%" or 0.05')
+    return float(raw)
+
+
+def _time_limit(raw: object) -> float:
+    if not (seconds := _seconds(raw)):
+        raise ValueError("must be above 0; leave it out for no limit")
+    return seconds
+
+
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 Duration = Annotated[float, BeforeValidator(_seconds), _TEXT_OR_NUMBER]
+TimeLimit = Annotated[float, BeforeValidator(_time_limit), _TEXT_OR_NUMBER]
+Share = Annotated[float, BeforeValidator(_share), _TEXT_OR_NUMBER]
 Size = Annotated[int, BeforeValidator(_bytes), _TEXT_OR_NUMBER]
 Scalar = Annotated[Value, BeforeValidator(as_value), _SCALAR]
 Text = Annotated[str, BeforeValidator(lambda raw: as_text(as_value(raw))), _SCALAR]

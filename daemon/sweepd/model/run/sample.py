@@ -36,6 +36,8 @@ class Sample:
     metrics: Sequence[Metric]
     """Empty unless it succeeded."""
     reason: str = ""
+    span: tuple[float, float] | None = None
+    """For strategies: when it started and ended. None if it was cached, or never ran."""
 
 
 @dataclass(frozen=True)

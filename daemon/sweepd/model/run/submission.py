@@ -11,7 +11,7 @@ from pydantic import Field
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.stored import check_keys, from_stored, to_stored
-from sweepd.model.base.tables import Table, Text
+from sweepd.model.base.tables import Share, Table, Text, TimeLimit
 from sweepd.model.base.values import Json, Params
 from sweepd.model.run.grid import Grid, Space
 from sweepd.model.run.kinds import TRAITS, Kind, Traits
@@ -19,7 +19,7 @@ from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import Sweep
-from sweepd.model.sweep.search import Interval
+from sweepd.model.sweep.search import Interval, PairCount
 
 STORED_VERSION = 2
 """Raise it when a stored key changes its meaning. Version 1 had no number, and only the text."""
@@ -35,6 +35,12 @@ class Options(Table):
     """For compare and bisect: judge this metric instead of the objective."""
     merge_base: bool = False
     """For compare: use the commit at which `build` left `base`."""
+    max_time: TimeLimit | None = None
+    """Instead of `max_time` in `[compare]`, `[race]` or `[tune]`."""
+    max_pairs: PairCount | None = None
+    """Instead of `compare.max_pairs`."""
+    min_effect: Share | None = None
+    """For compare and bisect: instead of every metric's own."""
     set: dict[str, Text] = Field(default_factory=dict)
     """New values for vars."""
     only: dict[str, list[Text]] = Field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from sweepd.model.base.errors import Refused, suggestion
-from sweepd.model.base.tables import Scalar, Table, Text
+from sweepd.model.base.tables import Scalar, Table, Text, TimeLimit
 from sweepd.model.base.values import Value, as_text, as_value
 from sweepd.model.metrics.rules import Selector
 
@@ -27,6 +27,8 @@ Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type"
 class Race(Table):
     max_runs: int | None = Field(default=None, ge=1, le=100_000)
     """Most items for each workload. Default: ten for each candidate."""
+    max_time: TimeLimit | None = None
+    """End with the leader so far once this long has passed since the first item started."""
 
 
 class Interval(Table):
@@ -144,6 +146,8 @@ class Bounds(Table):
 class Tune(Table):
     trials: int = Field(default=30, ge=1, le=2000)
     """Points to try for each workload."""
+    max_time: TimeLimit | None = None
+    """Stop trials in time to measure the leaders within this long of the first item's start."""
     seed: int = Field(default=0, ge=0)
     """The same seed and the same results give the same trials."""
     tuner: str = DEFAULT_TUNER
@@ -205,9 +209,14 @@ def _parsed(text: str) -> float:
         return math.nan
 
 
+PairCount = Annotated[int, Field(ge=1, le=10_000)]
+
+
 class Compare(Table):
-    max_pairs: int = Field(default=100, ge=1, le=10_000)
+    max_pairs: PairCount = 100
     """`compare` gives up, undecided, after this many pairs for each workload and candidate."""
+    max_time: TimeLimit | None = None
+    """`compare` and `bisect` end with the answer so far, this long after the first item started."""
     max_bisect_runs: int = Field(default=400, ge=2, le=100_000)
     """`bisect` gives up, naming no culprit, after this many items beyond its two ends."""
 
