@@ -1,77 +1,212 @@
-"""Change points in real benchmark noise, beside a fixed threshold and, if installed, Apache Otava.
+"""Change detection on real histories, online and in their real order, beside ruptures and Otava.
 
-Without --series, the noise is simulated: normal, with spikes.
+DATA has the folders `suites` and `series`. A suite's file holds `series`, a list of values by
+name; a series' file holds `kind` ("history") and `values`. Histories are cut into windows of 100
+builds. The even windows are for choosing constants, and the odd ones for reporting.
 """
 
-import importlib.util
+import argparse
+import dataclasses
+import json
+import os
+import random
+import statistics
+from collections import Counter, defaultdict
+from pathlib import Path
 
-from contrib.benchmarks.simulated import np, options, real_noise
-from sweepd.analysis.change_tracking import revise_changes
-from sweepd.model.history.series import Point
-from sweepd.model.metrics.rules import MetricRule
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-LENGTH, MARGIN = 100, 5
+import numpy as np
 
+from sweepd.analysis.change_tracking import revise
+from sweepd.analysis.history.hardware import Suite
+from sweepd.model.history.series import FEWEST_IN_SUITE, Point
 
-def sweepd(values):
-    points = [Point(str(at), [value], []) for at, value in enumerate(values)]
-    return [int(each.build) for each in revise_changes(points, [], MetricRule().min_effect, None)]
-
-
-def five_percent_worse_than_before(values):
-    return [at for at in range(1, len(values)) if values[at] > 1.05 * values[at - 1]]
+LENGTH, FIRST_SEARCH, MARGIN, AROUND, MIN_EFFECT = 100, 10, 5, 30, 0.02
+BUILDS = [str(at) for at in range(LENGTH)]
 
 
+def load(folder):
+    """By group, the sets of series that were measured together.
+
+    The files name no builds, so only Django's series of equal length are taken to share them.
+    """
+    groups = defaultdict(list)
+    for path in sorted(folder.glob("suites/*.json")):
+        by_length = defaultdict(list)
+        for values in json.loads(path.read_text())["series"].values():
+            by_length[len(values)].append(values)
+        groups[path.stem] += by_length.values()
+    django = []
+    for path in sorted(folder.glob("series/*.json")):
+        series = json.loads(path.read_text())
+        if path.stem.startswith("django"):
+            django.append(series["values"])
+        elif series["kind"] == "history":
+            groups["other series"].append([series["values"]])
+    groups["django series"] = [django] if django else []
+    return groups
+
+
+def windows(sets, half):
+    for number, members in enumerate(sets):
+        table = np.array(members)
+        for block in range(table.shape[1] // LENGTH):
+            if (number + block) % 2 == half:
+                yield table, block * LENGTH
+
+
+def as_points(values):
+    return [Point(build, [value], []) for build, value in zip(BUILDS, values.tolist(), strict=True)]
+
+
+class Window:
+    """The series of one window, and their suite as it stood after each build."""
+
+    def __init__(self, table):
+        self.table, self.points, self.suites = table, [as_points(row) for row in table], {}
+
+    def suite(self, end, row=None, points=None):
+        """`points` stand in for those of `row`, so that a step reaches the suite's median too."""
+        if len(self.points) < FEWEST_IN_SUITE:
+            return None
+        if points or end not in self.suites:
+            every = [points if points and at == row else p for at, p in enumerate(self.points)]
+            suite = Suite.of([(each[:end], False) for each in every], BUILDS[:end])
+            if points:
+                return suite
+            self.suites[end] = suite
+        return self.suites[end]
+
+
+def sweepd(window, row, values, with_suite=True):
+    """Each detector yields its alerts: how many builds it had seen, the step's, and its way."""
+    points, known = as_points(values), {}
+    altered = np.flatnonzero(values != window.table[row])
+    for end in range(FIRST_SEARCH, LENGTH + 1):
+        own = points if len(altered) and end > altered[0] else None
+        suite = window.suite(end, row, own) if with_suite else None
+        for change in revise(points[:end], list(known.values()), MIN_EFFECT, suite=suite).changes:
+            if change.id is None:
+                change = dataclasses.replace(change, id=len(known))
+                yield end, int(change.build), change.rises
+            known[change.id] = change
+
+
+def sweepd_alone(window, row, values):
+    return sweepd(window, row, values, with_suite=False)
+
+
+def online(find):
+    def detector(window, row, values):
+        seen = []
+        for end in range(FIRST_SEARCH, LENGTH + 1):
+            for at in find(values[:end]):
+                if all(abs(at - other) > MARGIN for other in seen):
+                    seen.append(at)
+                    before, after = values[max(0, at - AROUND) : at], values[at:end][:AROUND]
+                    yield end, at, np.median(after) > np.median(before)
+
+    return detector
+
+
+@online
+def ruptures(values):
+    from ruptures import KernelCPD
+
+    spread = 1.048 * np.median(np.abs(np.diff(values))) or np.std(values) or 1.0
+    search = KernelCPD("rbf", min_size=3).fit((values - np.median(values)) / spread)
+    return search.predict(pen=np.log(len(values)))[:-1]
+
+
+@online
 def otava(values):
     from otava.analysis import compute_change_points
 
-    return [change.index for change in compute_change_points(values)[0]]
+    return [change.index for change in compute_change_points(values.tolist())[0]]
 
 
-def simulated_noise(rng):
-    def noise(level):
-        spikes = np.where(rng.random(500) < 0.05, rng.uniform(1.1, 2, 500), 1)
-        return rng.normal(1, level, 500) * spikes
-
-    return {"quiet": [noise(0.015) for _ in range(10)], "noisy": [noise(0.06) for _ in range(10)]}
+def is_false(history, at, rises):
+    change = np.median(history[at : at + AROUND]) / np.median(history[max(0, at - AROUND) : at]) - 1
+    return (change if rises else -change) < MIN_EFFECT
 
 
-def false_alarms(detect, noise, rng):
-    return len(detect(rng.permutation(noise)[:LENGTH].tolist())) / min(LENGTH, len(noise))
+def score(detector, sets, half, share):
+    counts, delays, rng = Counter(), [], random.Random(0)
+    for table, start in windows(sets, half):
+        window = Window(table[:, start : start + LENGTH])
+        for row, values in enumerate(window.table):
+            step, chance = rng.randint(30, 70), rng.random()
+            if chance >= share:
+                continue
+            counts["windows"] += 1
+            for _, at, rises in detector(window, row, values):
+                counts["alerts"] += 1
+                counts["false"] += is_false(table[row], start + at, rises)
+            stepped = values * np.where(np.arange(LENGTH) >= step, 1.05, 1)
+            for end, at, rises in detector(window, row, stepped):
+                if rises and end > step and abs(at - step) <= MARGIN:
+                    delays.append(end - step)
+                    break
+    total = max(1, counts["windows"])
+    return (
+        f"{counts['windows']} windows, {counts['alerts']} alerts, "
+        f"{1000 * counts['false'] / total / LENGTH:.2f} false per 1,000 points, "
+        f"recall of 5% {len(delays) / total:.2f} after {statistics.median(delays or [0]):g} builds"
+    )
 
 
-def false_alarms_as_points_arrive(detect, noise, rng):
-    values, seen = rng.permutation(noise)[:LENGTH].tolist(), []
-    for end in range(20, len(values) + 1):
-        seen += [at for at in detect(values[:end]) if all(abs(at - s) > MARGIN for s in seen)]
-    return len(seen) / len(values)
+def score_suspects(sets, half):
+    """One check serves a build. Each is dismissed, unless its step lasts: then it is not quiet."""
+    counts, rng = Counter(), random.Random(0)
+    for table, start in windows(sets, half):
+        window, checked, changed = Window(table[:, start : start + LENGTH]), set(), set()
+        for row, points in enumerate(window.points):
+            dismissed, step = [], rng.randint(30, 70)
+            for end in range(3, LENGTH + 1):
+                if end == step + 1:
+                    worse = [
+                        *points[:step],
+                        Point(BUILDS[step], [points[step].values[0] * 1.2], []),
+                    ]
+                    suite = window.suite(end, row, worse)
+                    found = revise(worse, [], MIN_EFFECT, suite=suite, dismissed=dismissed).suspect
+                    counts["steps"] += 1
+                    counts["suspected"] += bool(found and found.build == BUILDS[step])
+                suite = window.suite(end)
+                found = revise(points[:end], [], MIN_EFFECT, suite=suite, dismissed=dismissed)[1]
+                if found:
+                    dismissed.append(found)
+                    noise = is_false(
+                        table[row], start + int(found.build), found.after > found.before
+                    )
+                    (checked if noise else changed).add(found.build)
+        counts["checks"] += len(checked - changed)
+        counts["builds"] += LENGTH - len(changed)
+    return (
+        f"a 20% step is suspected at its first build {counts['suspected'] / counts['steps']:.2f}, "
+        f"{100 * counts['checks'] / counts['builds']:.1f} checks per 100 quiet builds"
+    )
 
 
-def finds_step(detect, noise, rng):
-    values, step = rng.permutation(noise)[:LENGTH], rng.integers(30, 71)
-    values[step:] *= 1.05
-    return any(abs(at - step) <= MARGIN for at in detect(values.tolist()))
+DETECTORS = {"sweepd": sweepd, "alone": sweepd_alone, "ruptures": ruptures, "otava": otava}
 
 
 def main():
-    arguments, rng = options(__doc__, 100, series=True)
-    groups = real_noise(arguments.series) if arguments.series else simulated_noise(rng)
-    every = groups["quiet"] + groups["noisy"]
-
-    def average(measure, detect, noises, repeats):
-        return np.mean([measure(detect, noise, rng) for noise in noises for _ in range(repeats)])
-
-    peers = [otava] if importlib.util.find_spec("otava") else []
-    for detect in (sweepd, five_percent_worse_than_before, *peers):
-        # Otava takes far longer over a series, so it gets fewer of them.
-        repeats = max(1, arguments.repeats // (10 if detect is otava else 1))
-        once = 1000 * average(false_alarms, detect, every, repeats)
-        rerun = 1000 * average(false_alarms_as_points_arrive, detect, every, repeats // 10 or 1)
-        quiet, noisy = (average(finds_step, detect, noises, repeats) for noises in groups.values())
-        print(
-            f"{detect.__name__}: false alarms per 1,000 shuffled points {once:.2f}, or {rerun:.2f} "
-            f"when rerun after each; recall of a 5% step {quiet:.2f} quiet, {noisy:.2f} noisy"
-        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--half", choices=["tune", "report"], default="report")
+    parser.add_argument("--share", type=float, default=1, help="score only this share of windows")
+    parser.add_argument("--only", nargs="+", choices=[*DETECTORS, "suspects"])
+    arguments = parser.parse_args()
+    half, groups = int(arguments.half == "report"), load(arguments.data)
+    for name in arguments.only or ["sweepd", "alone", "suspects"]:
+        for group, sets in groups.items():
+            if name == "suspects":
+                figures = score_suspects(sets, half)
+            else:
+                figures = score(DETECTORS[name], sets, half, arguments.share)
+            print(f"{name}, {group}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,36 @@
 import dataclasses
 import random
 
-from sweepd.analysis.change_tracking import WINDOW, revise_changes
-from sweepd.model.history.series import Point
+import pytest
+
+from sweepd.analysis.change_tracking import WINDOW, revise
+from sweepd.analysis.history.hardware import Suite
+from sweepd.model.base.machine import Machine
+from sweepd.model.history.series import Change, Point
+
+OLD, NEW = Machine("Xeon", 4, "6.1"), Machine("EPYC", 4, "6.1")
 
 
 class Tracker:
     """Takes results one at a time, and remembers which changes were ever new."""
 
     def __init__(self, reference=None):
-        self.points, self.changes, self.news = [], {}, []
+        self.points, self.changes, self.news, self.dismissed = [], {}, [], []
         self.reference, self.rng = reference, random.Random(0)
 
-    def add(self, levels, noise=0.004):
+    def add(self, levels, noise=0.004, samples=1, machine=None):
         for level in levels:
-            self.points.append(Point(str(len(self.points)), [level * self.rng.gauss(1, noise)], []))
+            values = [level * self.rng.gauss(1, noise) for _ in range(samples)]
+            self.points.append(Point(str(len(self.points)), values, [], machine))
             known = list(self.changes.values())
-            for change in revise_changes(self.points[-WINDOW:], known, 0.02, self.reference):
+            revised, self.suspect = revise(
+                self.points[-WINDOW:],
+                known,
+                0.02,
+                reference=self.reference,
+                dismissed=self.dismissed,
+            )
+            for change in revised:
                 if change.id is None:
                     change = dataclasses.replace(change, id=len(self.changes))
                     self.news.append(change)
@@ -73,3 +87,106 @@ def test_a_change_that_proves_a_blip_is_withdrawn():
 def test_a_change_stays_when_the_window_has_moved_past_it():
     tracker = Tracker().add([1] * 10 + [2] * (WINDOW + 20), noise=0)
     assert (len(tracker.news), tracker.standing()) == (1, [("10", False)])
+
+
+@pytest.mark.parametrize(("factor", "samples", "builds"), [(10, 5, 1), (10, 1, 2), (1.3, 1, 3)])
+def test_the_larger_and_surer_a_step_the_sooner_it_is_reported(factor, samples, builds):
+    tracker = Tracker().add([1] * 8 + [factor] * (builds - 1), samples=samples)
+    assert tracker.news == []
+    assert tracker.add([factor], samples=samples).standing() == [("8", False)]
+    assert (tracker.add([factor] * 10, samples=samples).suspect, len(tracker.news)) == (None, 1)
+
+
+def test_a_small_step_is_held_as_a_suspect():
+    tracker = Tracker().add([1] * 40 + [1.05] * 8, noise=0.01)
+    assert (tracker.news, tracker.suspect.build) == ([], "40")
+    assert tracker.add([1.05] * 8, noise=0.01).standing() == [("40", False)]
+
+
+def test_a_drift_is_new_once_and_its_total_grows():
+    tracker = Tracker().add([1] * 30 + [1.002**n for n in range(150)], noise=0.01)
+    (creep,) = (change for change in tracker.changes.values() if not change.withdrawn)
+    assert (len(tracker.news), creep.kind) == (1, "creep")
+    assert creep.after / creep.before == pytest.approx(1.35, abs=0.03)
+    tracker.add([2] * 4)
+    assert [change.build for change in tracker.news[1:]] == ["180"]
+
+
+def test_the_third_build_can_be_a_suspect_until_the_series_comes_back():
+    tracker = Tracker().add([1, 1, 1.2], noise=0.01)
+    assert (tracker.suspect.build, tracker.suspect.good) == ("2", "1")
+    assert tracker.add([1.2]).suspect.build == "2"
+    assert tracker.add([1]).suspect is None
+
+
+def test_a_dismissed_suspicion_silences_its_like_but_no_larger_one():
+    tracker = Tracker().add([1] * 20 + [1.15])
+    tracker.dismissed.append(tracker.suspect)
+    assert tracker.add([1] * 5 + [1.15]).suspect is None
+    assert tracker.add([1] * 5 + [1.25]).suspect.build == "32"
+    assert Tracker().add([1] * 20 + [1.15] + [1] * 5 + [1.15]).suspect.build == "26"
+
+
+def test_noisy_samples_keep_a_lucky_start_from_raising_suspicion():
+    def suspect(spread):
+        points = [
+            Point(str(n), [v - spread, v, v + spread], []) for n, v in enumerate([10, 10, 12])
+        ]
+        return revise(points, [], 0.02).suspect
+
+    assert (suspect(0.1).build, suspect(3)) == ("2", None)
+
+
+def test_a_step_on_a_new_machine_says_so():
+    (change,) = Tracker().add([1] * 20, machine=OLD).add([1.3] * 20, machine=NEW).news
+    assert (change.build, change.machine_change) == ("20", (OLD, NEW))
+
+
+def test_mixed_hardware_raises_no_more_alarms_and_hides_no_step():
+    tracker = Tracker()
+    for code in [1, 1, 1, 1.06, 1.06]:
+        tracker.add([code] * 12, machine=OLD).add([code * 1.4] * 9, machine=NEW)
+    assert [(c.build, bool(c.machine_change)) for c in tracker.news] == [
+        ("12", True),
+        ("63", False),
+    ]
+    assert tracker.standing() == [("63", False)]
+
+
+def suite_changes(level_of, wobble):
+    """By series, for ten that share a machine which wobbles from build to build."""
+    rng, builds = random.Random(0), [str(at) for at in range(80)]
+    host = [rng.lognormvariate(0, wobble) for _ in builds]
+    every = [
+        [Point(b, [level_of(n, int(b)) * host[int(b)] * rng.gauss(1, 0.005)], []) for b in builds]
+        for n in range(10)
+    ]
+    suite = Suite.of([(points, False) for points in every], builds)
+    found = (revise(points, [], 0.02, suite=suite).changes for points in every)
+    return [[(change.build, change.suite) for change in each] for each in found]
+
+
+def test_the_suite_shows_one_series_step_through_the_machines_noise():
+    found = suite_changes(lambda n, at: 1.08 if n == 0 and at >= 40 else 1, wobble=0.08)
+    assert found == [[("40", False)]] + [[]] * 9
+
+
+@pytest.mark.parametrize("hit", [7, 10])
+def test_a_step_in_most_of_the_suite_is_marked_and_spares_the_rest(hit):
+    found = suite_changes(lambda n, at: 1.3 if n < hit and at >= 40 else 1, wobble=0.02)
+    assert found == [[("40", True)]] * hit + [[]] * (10 - hit)
+
+
+def test_a_drift_that_was_accepted_as_steps_is_not_found_again():
+    points = Tracker().add([1.004**n for n in range(90)] + [1.43] * 20).points
+    accepted = [
+        Change(id=at, build=str(at), before=1.004 ** (at - 10), after=1.004**at, accepted=True)
+        for at in (30, 60, 88)
+    ]
+    assert revise(points, accepted, 0.02).changes == []
+
+
+def test_what_an_earlier_release_passed_over_is_listed_but_no_news():
+    points = Tracker().add([1] * 10 + [2] * 20 + [3] * 5).points
+    found = revise(points, [], 0.02, inherited="31").changes
+    assert [(change.build, change.announced) for change in found] == [("10", True), ("30", False)]

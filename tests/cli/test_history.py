@@ -1,3 +1,6 @@
+import json
+import os
+
 import pytest
 
 from tests.support.commits import SWEEP, Commits
@@ -148,7 +151,7 @@ def test_creep_is_reported_against_the_reference(shared):
     load(shared, "creep", numbered(*(100 + n for n in range(15))))
     (change,) = shared.get("/sweeps/creep/changes")
     assert change["verdict"] == "worse"
-    assert "+14.0% since b0" in shared.cli("history", "creep").stdout
+    assert "creep since b0" in shared.cli("history", "creep").stdout
 
 
 def test_import_takes_a_spreadsheet_whole_or_not_at_all(shared):
@@ -219,3 +222,64 @@ def test_a_step_that_the_code_did_not_cause_is_not_reported(own, hook):
     load(own, "afterwards", numbered(1, 1, 1, 2, 2, 2))
     wait_for(lambda: reports(hook, "afterwards"))
     assert not reports(hook, "moved")
+
+
+def test_a_point_has_its_machine_and_the_third_build_can_be_a_suspect(shared):
+    load(shared, "early", numbered(100, 101))
+    measure(shared, "early", 125, build="v3")
+    (series,) = shared.json("history", "early", "--metric", "cost")["series"]
+    imported, _, measured = (point["machine"] for point in series["points"])
+    assert (imported, measured["kernel"]) == (None, os.uname().release)
+    assert [(s["build"], s["good"], s["verdict"]) for s in series["suspects"]] == [
+        ("v3", "b1", "worse")
+    ]
+    assert series["changes"] == []
+    assert "+24.4% suspect" in shared.cli("history", "early").stdout
+
+
+def test_a_change_in_the_whole_suite_is_one_line(shared):
+    rows = [f"b{at},t{n},{(n + 1) * (1 + at // 12 / 2)}" for n in range(6) for at in range(24)]
+    shared.post("/sweeps/whole/import", {"text": "\n".join(["build,metric,value", *rows])})
+    _, line = shared.cli("changes", "whole").stdout.splitlines()
+    assert line.split() == ["b12", "the", "whole", "suite", "(6", "series)", "+50.0%", "worse"]
+    assert len(shared.json("accept", "whole", "b12")) == 6
+
+
+def test_import_names_the_series_that_it_creates_beside_their_like(shared):
+    file = shared.folder / "more.csv"
+    file.write_text("build,metric,value,size\nv1,t,1,1 MB\nv1,u,1,1 MB\n")
+    assert "created 2 series:" in shared.cli("import", "beside", file).stdout
+    rows = ["t,1,1 MB,", "T,1,1 MB,", "t,1,1\xa0MB,", "u,1,1 MB,slow", "t,1,2 MB,"]
+    file.write_text("\nv2,".join(["build,metric,value,size,Remarks", *rows]))
+    done = shared.cli("import", "beside", file)
+    assert "created 4 series, beside 2 that the sweep had" in done.stdout
+    assert done.stderr.count("is a new series, apart from") == 3
+    assert "1\\xa0MB" in done.stderr
+
+
+def test_a_folder_of_asv_results_shows_its_change_of_machine(shared):
+    folder = shared.folder / "project/.asv/results"
+    (folder / "ci").mkdir(parents=True)
+    (folder / "ci/machine.json").write_text("{}")
+    described = {"version": 2, "sort.track": {"unit": "ms", "param_names": ["kind"]}}
+    (folder / "benchmarks.json").write_text(json.dumps(described))
+    for at in range(12):
+        cpu, cost = ("Xeon", 10) if at < 6 else ("EPYC", 13)
+        result = {
+            "commit_hash": f"c{at}",
+            "date": at,
+            "env_name": "py3",
+            "params": {"machine": "ci", "cpu": cpu, "num_cpu": "4", "os": "Linux 6.1"},
+            "result_columns": ["result", "params", "version", "samples"],
+            "results": {"sort.track": [[cost, None], [["'heap'", "'quick'"]], "v"]},
+        }
+        (folder / f"ci/c{at}-py3.json").write_text(json.dumps(result))
+    for given in (shared.folder / "project", folder, folder / "ci"):
+        assert shared.json("import", "asv", given)["values"] == 12
+    (change,) = shared.json("changes", "asv")
+    assert (change["build"], change["before"]) == ("c6", 0.01)
+    assert change["params"] == {"machine": "ci", "env": "py3", "kind": "heap"}
+    said = "at c6 the machine changed from Xeon, 4 cores, Linux 6.1 to EPYC, 4 cores, Linux 6.1"
+    assert said in shared.cli("changes", "asv").stdout
+    (folder / "ci/cut.json").write_text('{"commit')
+    assert "cut.json: is not valid JSON" in shared.cli("import", "asv", folder, status=2).stderr

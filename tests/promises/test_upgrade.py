@@ -103,6 +103,7 @@ def upgrade(release, tmp_path_factory):
             repository = Commits(folder)
             ended = past.end_runs(daemon, repository)
             past.make_history(daemon)
+            past.import_unnoticed_doubling(daemon)
             past.watch_sweeps(daemon)
             past.report(daemon, "under way", "running")
             runs = daemon.runs()
@@ -228,6 +229,8 @@ def test_nothing_is_announced_again_and_what_was_owed_is_sent(upgrade):
     # Reports go in order, so whatever the upgrade or a new build stirred up comes before this.
     daemon.run(past.TRACKED, "tracked", build="29-400")
     daemon.get("/sweeps/tracked/changes")
+    daemon.post("/sweeps/young/import", {"text": "build,metric,value\nb20,cost,90"})
+    assert [change["build"] for change in daemon.get("/sweeps/young/changes")] == ["b5"]
     last = daemon.run("command = ['true']", "last")["id"]
     for receiver in (upgrade.prompt, upgrade.late):
         wait_for(lambda to=receiver: any(each["sweep"] == "last" for each in to.messages))

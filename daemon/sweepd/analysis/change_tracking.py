@@ -2,74 +2,110 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from sweepd.analysis.summary import median
-from sweepd.model.history.series import Change, Point
+from sweepd.model.history.series import Change, Point, Suspect
+
+if TYPE_CHECKING:
+    from sweepd.analysis.history.findings import Finding
+    from sweepd.analysis.history.hardware import Suite
 
 WINDOW = 500
 """How many of the latest builds are searched."""
 
-_FEWEST_POINTS = 6
+FEWEST_POINTS = 3
 # As results arrive, the best guess at where a step lies can move by about this many builds.
 _SAME_STEP = 10
 _BLIND_EDGE = 50
+# A step this near the end of what an earlier release searched was too young for it to report.
+_TOO_YOUNG = 4
 
 
-def revise_changes(
-    points: Sequence[Point], known: Sequence[Change], min_effect: float, reference: str | None
-) -> list[Change]:
-    """The changes that are new (with no `id`), or that now differ from what is `known`."""
+class Revision(NamedTuple):
+    changes: list[Change]
+    """Those that are new (with no `id`), or that now differ from what was known."""
+    suspect: Suspect | None
+
+
+def revise(
+    points: Sequence[Point],
+    known: Sequence[Change],
+    min_effect: float,
+    *,
+    reference: str | None = None,
+    suite: "Suite | None" = None,
+    dismissed: Sequence[Suspect] = (),
+    inherited: str | None = None,
+) -> Revision:
+    """`inherited` is the last build that an earlier release searched: what is older is no news."""
     place = {point.build: at for at, point in enumerate(points)}
     # Near the start of a full window too little is seen to find a change, or to doubt one.
     first = _BLIND_EDGE if len(points) >= WINDOW else 0
-    accepted = sorted({place[c.build] for c in known if c.accepted and c.build in place})
-    open_changes = [c for c in known if not c.accepted and c.build in place]
-    found = list(_find(points, accepted, min_effect, place.get(reference or "", 0)))
+    placed = [change for change in known if change.build in place]
+    search, found = None, []
+    if len(points) >= FEWEST_POINTS:
+        from sweepd.analysis.history.findings import Search
 
-    def distance(pair: tuple[Change, Change]) -> int:
-        return abs(place[pair[0].build] - place[pair[1].build])
+        search = Search(points, min_effect, suite)
+        accepted = [(place[change.build], change) for change in placed if change.accepted]
+        found = search.changes(accepted, place.get(reference or "", 0))
+    unmatched = [change for change in placed if not change.accepted]
+    revised = _match(unmatched, found, place)
+    revised += [
+        old if old.confirmed or place[old.build] < first else _withdrawn(old) for old in unmatched
+    ]
+    news_begins = place.get(inherited or "", -1) - _TOO_YOUNG
+    revised += [
+        dataclasses.replace(new, announced=place[new.since or new.build] <= news_begins)
+        for new, held in found
+        if not held and place[new.build] >= first
+    ]
+    last = max((place[change.build] for change in revised if not change.withdrawn), default=0)
+    suspect = search.suspect(last, dismissed) if search else None
+    return Revision([change for change in revised if change not in known], suspect)
+
+
+def _withdrawn(change: Change) -> Change:
+    return dataclasses.replace(change, withdrawn=True)
+
+
+def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]) -> list[Change]:
+    """Known changes brought up to date. Each pair is taken out of the two lists."""
+
+    def span(change: Change) -> tuple[int, int]:
+        end = place[change.build]
+        return end if change.kind == "step" else place.get(change.since or "", 0), end
+
+    def distance(old: Change, new: Change) -> int:
+        (old_start, old_end), (new_start, new_end) = span(old), span(new)
+        return max(0, old_start - new_end, new_start - old_end)
+
+    def preference(pair: "tuple[Change, Finding]") -> tuple[int, bool, bool]:
+        old, new = pair[0], pair[1].change
+        return distance(old, new), old.kind != new.kind, old.withdrawn
 
     revised = []
-    for old, new in sorted(itertools.product(open_changes, found), key=distance):
-        # Creep has no place of its own, and often turns into a step as it goes on.
-        creeps = "creep" in (old.kind, new.kind) and not old.withdrawn
-        alike = old.rises == new.rises and (creeps or distance((old, new)) <= _SAME_STEP)
-        if alike and old in open_changes and new in found:
-            open_changes.remove(old)
-            found.remove(new)
-            build = old.build if old.culprit else new.build
-            moved = dataclasses.replace(old, build=build, kind=new.kind, withdrawn=False)
-            revised.append(dataclasses.replace(moved, before=new.before, after=new.after))
-    revised += [
-        dataclasses.replace(old, withdrawn=True)
-        for old in open_changes
-        if not old.confirmed and place[old.build] >= first
-    ]
-    revised += [new for new in found if place[new.build] >= first]
-    return [change for change in revised if change not in known]
-
-
-def _find(
-    points: Sequence[Point], accepted: Sequence[int], min_effect: float, reference: int
-) -> Iterator[Change]:
-    """Accepting a change cuts the series there, so that the new level is the one to keep."""
-    if len(points) < _FEWEST_POINTS:
-        return
-    from sweepd.analysis.change_points import find_creep, find_steps  # These bring numpy.
-
-    levels = [median(point.values) for point in points]
-    settled, last_step = max([reference, *accepted]), None
-    for start, end in itertools.pairwise([0, *accepted, len(points)]):
-        last_step = None
-        for step in find_steps(levels[start:end], min_effect):
-            settled = max(settled, start + step.index)
-            build = points[start + step.index].build
-            last_step = Change(build=build, before=step.before, after=step.after)
-            yield last_step
-    if shift := find_creep(levels[settled:], min_effect):
-        build = points[settled + shift.index].build
-        creep = Change(build=build, before=shift.before, after=shift.after, kind="creep")
-        # A long slope shows as a step too, and one open change says enough.
-        if last_step is None or last_step.rises != creep.rises:
-            yield creep
+    for old, finding in sorted(itertools.product(known, found), key=preference):
+        new = finding.change
+        alike = old.rises == new.rises and distance(old, new) <= _SAME_STEP
+        # A measured step stays a step, whatever drift is later seen around it.
+        if alike and old in known and finding in found and not (old.confirmed and new.since):
+            known.remove(old)
+            found.remove(finding)
+            # The start of a long drift may have left the window.
+            start = old if new.since and old.since and old.since not in place else new
+            revised.append(
+                dataclasses.replace(
+                    old,
+                    build=old.build if old.culprit else new.build,
+                    kind=new.kind,
+                    since=start.since,
+                    before=start.before,
+                    after=new.after,
+                    suite=new.suite,
+                    machine_change=new.machine_change,
+                    withdrawn=old.withdrawn and finding.held,
+                )
+            )
+    return revised

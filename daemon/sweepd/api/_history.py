@@ -14,6 +14,28 @@ class SeriesTitle(MetricTitle):
     set: dict[str, str]
 
 
+class Machine(TypedDict):
+    cpu: str
+    cores: int | None
+    kernel: str
+
+
+class MachineChange(TypedDict):
+    before: Machine
+    after: Machine
+
+
+class Suspect(TypedDict):
+    build: str
+    good: str
+    """The build before it."""
+    before: float
+    after: float
+    change: float | None
+    verdict: Literal["better", "worse"]
+    machine_change: MachineChange | None
+
+
 class Change(SeriesTitle):
     sweep: str
     build: str
@@ -27,11 +49,17 @@ class Change(SeriesTitle):
     """The bisect that checks it."""
     confirmed: bool | None
     culprit: str | None
+    since: str | None
+    """For creep: the build from which it is measured."""
+    suite: bool
+    """Whether the whole suite changed there."""
+    machine_change: MachineChange | None
 
 
 class HistoryPoint(Statistics):
     build: str
     runs: list[int]
+    machine: Machine | None
 
 
 class Reference(TypedDict):
@@ -46,6 +74,7 @@ class Series(SeriesTitle):
     points: list[HistoryPoint]
     reference: Reference | None
     changes: list[Change]
+    suspects: list[Suspect]
 
 
 class History(TypedDict):
@@ -54,9 +83,17 @@ class History(TypedDict):
     series: list[Series]
 
 
+class CreatedSeries(SeriesTitle):
+    resembles: SeriesTitle | None
+    """One that differs only in spelling, by one parameter, or by its executor or `--set`."""
+
+
 class Imported(TypedDict):
     sweep: str
     values: int
     series: int
+    existing: int
+    """How many series the sweep had before."""
+    created: list[CreatedSeries]
     builds: int
     off_branch: list[str]

@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 
 from sweepd.analysis.phrases import percent, quantity, short
+from sweepd.analysis.summary import median
+from sweepd.cli.asv_folder import pack_asv_folder
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import (
     STYLES,
@@ -18,6 +20,7 @@ from sweepd.cli.sheets import csv_table, markdown_text, printable
 from sweepd.client._transport import segment
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_text
+from sweepd.model.base.machine import Machine
 from sweepd.model.base.values import Json, label
 
 BUILDS_TO_PRINT = 20
@@ -57,9 +60,9 @@ def _subject(entry: Json) -> str:
 
 def _as_tables(found: Json, style: Style) -> str:
     every = found["series"]
-    shown = ([each for each in every if each["judged"] or each["changes"]] or every)[
-        :SERIES_TO_PRINT
-    ]
+    shown = (
+        [each for each in every if each["judged"] or each["changes"] or each["suspects"]] or every
+    )[:SERIES_TO_PRINT]
     tables = [_series_table(series, style) for series in shown]
     if hidden := len(every) - len(shown):
         tables.append(f"{hidden} more series are not shown; see --metric, or --format csv.")
@@ -67,7 +70,8 @@ def _as_tables(found: Json, style: Style) -> str:
 
 
 def _series_table(series: Json, style: Style) -> str:
-    marks = {change["build"]: _mark(change) for change in series["changes"]}
+    marks = {each["build"]: f"{percent(each['change'])} suspect" for each in series["suspects"]}
+    marks |= {change["build"]: _mark(change) for change in series["changes"]}
     rows = [
         [short(each["build"]), *statistic_cells(each, series["unit"]), marks.get(each["build"], "")]
         for each in series["points"]
@@ -76,10 +80,21 @@ def _series_table(series: Json, style: Style) -> str:
     if (start := series["reference"]) and start["build"] != series["points"][-1]["build"]:
         level = quantity(start["median"], series["unit"])
         notes.append(f"{percent(start['change'])} since {short(start['build'])} ({level})")
+    notes += _machine_notes(series["points"])
     title = _subject(series)
     heading = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
     header = ["build", "median", "95% interval", "samples", ""]
     return f"{heading}\n{page(style, header, rows, range(1, 4), notes)}"
+
+
+def _machine_notes(points: list[Json]) -> list[str]:
+    builds: dict[Machine, list[str]] = {}
+    for point in points:
+        if point["machine"]:
+            builds.setdefault(Machine(**point["machine"]), []).append(short(point["build"]))
+    if len(builds) < 2:
+        return []
+    return [f"on {machine}: {', '.join(names)}" for machine, names in builds.items()]
 
 
 def _mark(change: Json) -> str:
@@ -91,8 +106,10 @@ def _mark(change: Json) -> str:
 def _state(change: Json) -> str:
     outcome = {True: "confirmed", False: "not reproduced", None: "unconfirmed"}[change["confirmed"]]
     outcome = f"culprit {short(change['culprit'])}" if change["culprit"] else outcome
+    since = change["since"]
     remarks = {
-        "creep": change["kind"] == "creep",
+        f"creep since {short(since)}" if since else "creep": change["kind"] == "creep",
+        "the machine changed": change["machine_change"],
         f"{outcome} (run {change['run']})": change["run"],
         "accepted": change["accepted"],
     }
@@ -130,19 +147,41 @@ def changes(session: Session, name: str) -> None:
 
 
 def _changes_table(found: list[Json]) -> str:
-    rows = [
-        [
-            short(change["build"]),
-            _subject(change),
-            *(quantity(change[level], change["unit"]) for level in ("before", "after")),
-            percent(change["change"]),
-            change["verdict"],
-            _state(change),
-        ]
+    findings: dict[object, list[Json]] = {}
+    for at, change in enumerate(found):
+        shared = (change["build"], change["executor"], label(change["set"]), change["verdict"])
+        findings.setdefault((*shared, change["accepted"]) if change["suite"] else at, []).append(
+            change
+        )
+    rows = [_suite_row(each) if each[1:] else _change_row(each[0]) for each in findings.values()]
+    moves = {
+        f"at {short(change['build'])} the machine changed from {Machine(**moved['before'])} "
+        f"to {Machine(**moved['after'])}": None
         for change in found
-    ]
+        if (moved := change["machine_change"])
+    }
     header = ["build", "series", "before", "after", "change", "verdict", ""]
-    return page("table", header, rows, range(2, 5)) or "No changes."
+    return page("table", header, rows, range(2, 5), list(moves)) or "No changes."
+
+
+def _change_row(change: Json) -> list[str]:
+    return [
+        short(change["build"]),
+        _subject(change),
+        *(quantity(change[level], change["unit"]) for level in ("before", "after")),
+        percent(change["change"]),
+        change["verdict"],
+        _state(change),
+    ]
+
+
+def _suite_row(changes: list[Json]) -> list[str]:
+    """The median of their sizes, and the state of one that was checked, if any was."""
+    sizes = [each["change"] for each in changes if each["change"] is not None]
+    lead = max(changes, key=lambda each: (bool(each["culprit"]), bool(each["run"])))
+    subject = _subject(lead | {"metric": f"the whole suite ({len(changes)} series)", "params": {}})
+    size = percent(median(sizes) if sizes else None)
+    return [short(lead["build"]), subject, "", "", size, lead["verdict"], _state(lead)]
 
 
 @command("accept")
@@ -161,10 +200,25 @@ def accept(session: Session, name: str, build: str) -> None:
 @click.option("--before", is_flag=True, help="Put new builds before those already there.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="If the file leaves it in doubt.")
 def import_(session: Session, name: str, file: Path, set_: list[str], **options: object) -> None:
-    """Load older results from a CSV with the columns build, metric and value."""
-    body = {"text": read_text(file, MOST_DATA_BYTES), "path": file.name, **options}
+    """Load older results from a CSV, asv's results folder or github-action-benchmark's data.js."""
+    text = pack_asv_folder(file) if file.is_dir() else read_text(file, MOST_DATA_BYTES)
+    body = {"text": text, "path": file.resolve().name if file.is_dir() else file.name, **options}
     done = session.client.post(_route(name, "import"), body | {"set": dict(pairs("--set", set_))})
-    summary = "imported {values} values: {series} series, {builds} builds"
-    session.show(done, summary.format_map)
+    session.show(done, _import_summary)
+    for series in [each for each in done["created"] if each["resembles"]][:SERIES_TO_PRINT]:
+        # In quotes, a no-break space shows as its escape.
+        new, old = (repr(_subject(each)) for each in (series, series["resembles"]))
+        note(f"warning: {new} is a new series, apart from {old}")
     if off := done["off_branch"]:
         note(f"warning: {len(off)} builds are off the branch and do not count, such as {off[0]}")
+
+
+def _import_summary(done: Json) -> str:
+    lines = ["imported {values} values: {series} series, {builds} builds".format_map(done)]
+    if created := done["created"]:
+        beside = f", beside {done['existing']} that the sweep had" if done["existing"] else ""
+        lines.append(f"created {len(created)} series{beside}:")
+        lines += [f"  {printable(_subject(each))}" for each in created[:SERIES_TO_PRINT]]
+        if more := len(created[SERIES_TO_PRINT:]):
+            lines.append(f"  and {more} more; see --json")
+    return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from sweepd.model.base.errors import NotFound, ParseError, Refused, TryLater
 from sweepd.model.base.files import read_file
+from sweepd.model.base.machine import Machine
 from sweepd.model.base.masking import mask
 from sweepd.model.base.tables import Duration, Size, Table, Text
 from sweepd.model.base.templates import render
@@ -48,6 +49,7 @@ __all__ = [
     "Limits",
     "Link",
     "Log",
+    "Machine",
     "Metric",
     "NotFound",
     "ObjectInfo",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.machine import Machine
 from sweepd.model.base.values import Json, Outcome
 from sweepd.plugin._storage import Storage
 from sweepd.plugin._work import Batch, Shape
@@ -87,6 +88,8 @@ class Observation:
     pins: Json | None = None
     expires_at: float | None = None
     """Unix time after which the result must not be reused."""
+    machine: Machine | None = None
+    """What it ran on, so that history can tell a new machine from new code."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Attempt(NamedTuple):
     measured_from: int | None
     measured_to: int | None
     log_incomplete: bool
+    machine: int | None = None
 
 
 # What an observation leaves out is not forgotten, and the first report gives the time.

@@ -4,14 +4,21 @@ import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
+from sweepd.model.base.machine import Machine
 from sweepd.model.history.series import Change, Found, Point, Series
 from sweepd.model.run.submission import Definition
+from sweepd.store import machines
 from sweepd.store.database import Database, Row, marks, to_json
 
 IMPORT = 0
 """Stands in for the run of imported values."""
 
 _OF_SWEEP = "series IN (SELECT id FROM history_series WHERE sweep = ?1)"
+_NAMING_A_BUILD = [
+    *((table, "build") for table in ("values", "changes", "suspects", "inherited")),
+    ("changes", "since"),
+    ("suspects", "good"),
+]
 _CHANGE_COLUMNS = [field.name for field in dataclasses.fields(Change)]
 
 
@@ -95,15 +102,21 @@ def save_positions(db: Database, sweep: str, placed: Mapping[str, int | None]) -
 
 def rename_builds(db: Database, sweep: str, new_names: Mapping[str, str]) -> None:
     names = [(sweep, *each) for each in new_names.items()]
-    for table in ("history_values", "history_changes"):
-        db.many(f"UPDATE OR REPLACE {table} SET build = ?3 WHERE {_OF_SWEEP} AND build = ?2", names)
+    for table, column in _NAMING_A_BUILD:
+        where = f"{_OF_SWEEP} AND {column} = ?2"
+        db.many(f"UPDATE OR REPLACE history_{table} SET {column} = ?3 WHERE {where}", names)
     db.many("DELETE FROM history_builds WHERE sweep = ? AND build = ?", [n[:2] for n in names])
 
 
-def save_values(db: Database, run: int, rows: Iterable[tuple[int, str, Sequence[float]]]) -> None:
-    """Each row is a series, a build and its values."""
-    sql = "INSERT OR REPLACE INTO history_values VALUES (?, ?, ?, ?)"
-    db.many(sql, [(series, build, run, to_json(values)) for series, build, values in rows])
+def save_values(
+    db: Database, run: int, rows: Sequence[tuple[int, str, Sequence[float], Machine | None]]
+) -> None:
+    """Each row is a series, a build, its values and their machine."""
+    number = machines.numbers(db, (row[3] for row in rows)).get
+    db.many(
+        "INSERT OR REPLACE INTO history_values VALUES (?, ?, ?, ?, ?)",
+        [(series, build, run, to_json(values), number(on)) for series, build, values, on in rows],
+    )
 
 
 def forget_values(db: Database, run: int) -> None:
@@ -112,7 +125,8 @@ def forget_values(db: Database, run: int) -> None:
 
 
 _POINTS = (
-    "SELECT b.build, group_concat(v.json) AS lists, group_concat(v.run) AS runs "
+    "SELECT b.build, group_concat(v.json) AS lists, group_concat(v.run) AS runs, "
+    "v.machine, max(length(v.json)) "  # The machine is that of the run with the most samples.
     "FROM history_builds AS b CROSS JOIN history_values AS v "
     "WHERE b.sweep = ?1 AND b.position IS NOT NULL AND v.series = ?2 AND v.build = b.build"
 )
@@ -121,7 +135,8 @@ _POINTS = (
 def points(db: Database, sweep: str, series: int, limit: int) -> list[Point]:
     """The latest builds, oldest first."""
     sql = f"{_POINTS} GROUP BY b.position ORDER BY b.position DESC LIMIT ?3"
-    return [_point(row) for row in reversed(db.all(sql, (sweep, series, limit)))]
+    known = machines.every(db)
+    return [_point(row, known) for row in reversed(db.all(sql, (sweep, series, limit)))]
 
 
 def reference_point(db: Database, sweep: str, series: int) -> Point | None:
@@ -134,12 +149,20 @@ def reference_point(db: Database, sweep: str, series: int) -> Point | None:
     )
     sql = f"{_POINTS} AND (?3 IS NULL OR b.position >= ?3) GROUP BY b.position ORDER BY b.position"
     row = db.one(f"{sql} LIMIT 1", (sweep, series, since))
-    return _point(row) if row else None
+    return _point(row, machines.every(db)) if row else None
 
 
-def _point(row: Row) -> Point:
-    values = [value for each in json.loads(f"[{row['lists']}]") for value in each]
-    return Point(row["build"], values, sorted(set(json.loads(f"[{row['runs']}]")) - {IMPORT}))
+def _point(row: Row, known: Mapping[int, Machine]) -> Point:
+    build, lists, runs, machine, _ = row
+    # This runs for every point of every search, and `json` takes three times as long.
+    values = list(map(float, lists[1:-1].replace("],[", ",").split(",")))
+    return Point(build, values, sorted({*map(int, runs.split(","))} - {IMPORT}), known.get(machine))
+
+
+def inherited_build(db: Database, series: int) -> str | None:
+    """The last that an earlier release searched."""
+    build: str | None = db.value("SELECT build FROM history_inherited WHERE series = ?", (series,))
+    return build
 
 
 def changes_of_series(db: Database, series: int) -> list[Change]:
@@ -150,8 +173,13 @@ def save_changes(db: Database, series: int, changes: Iterable[Change]) -> None:
     columns = ["series", *_CHANGE_COLUMNS]
     db.many(
         f"INSERT OR REPLACE INTO history_changes ({', '.join(columns)}) VALUES ({marks(columns)})",
-        [(series, *dataclasses.astuple(change)) for change in changes],
+        [(series, *_packed(change).values()) for change in changes],
     )
+
+
+def _packed(change: Change) -> dict[str, object]:
+    columns = {name: getattr(change, name) for name in _CHANGE_COLUMNS}
+    return columns | {"machine_change": machines.pack_change(change.machine_change)}
 
 
 def _select_changes(db: Database, where: str, *arguments: object) -> list[Found]:
@@ -186,6 +214,7 @@ def _series(row: Row) -> Series:
 
 def _change(row: Row) -> Change:
     columns = {name: row[name] for name in _CHANGE_COLUMNS}
-    for flag in ("accepted", "withdrawn", "announced", "confirmed"):
+    for flag in ("accepted", "withdrawn", "announced", "confirmed", "suite"):
         columns[flag] = None if columns[flag] is None else bool(columns[flag])
+    columns["machine_change"] = machines.unpack_change(columns["machine_change"])
     return Change(**columns)

@@ -36,8 +36,8 @@ def accept(call: Call) -> list[Json]:
 
 
 def import_history(call: Call) -> Json:
-    """Load older results from a CSV: all of them, or none."""
-    return tracker.import_csv(call.engine, call.path("name"), call.body(ImportRequest))
+    """Load older results: all of them, or none."""
+    return tracker.import_history(call.engine, call.path("name"), call.body(ImportRequest))
 
 
 _SWEEP = API + "/sweeps/{name}"

@@ -21,14 +21,14 @@ def read(text, rules=None, decimal=None):
     ],
 )
 def test_spreadsheets_read_alike(text):
-    rows = [(row.build, row.metric.name, row.value, row.params) for row in read(text)]
+    rows = [(row.build, row.metric.name, row.values[0], row.params) for row in read(text)]
     assert rows == [("v1", "t", 1234.5, {"café": "é"}), ("v2", "t", 0.125, {"café": "é"})]
 
 
 def test_units_come_from_the_cell_then_the_column_then_the_sweep():
     text = "build,metric,value,unit,better\na,t,2 s,ms,\na,t,2,us,Higher\na,t,2,,\na,n{k=v},2,,"
     rows = read(text, {"t": MetricRule(unit="ms")})
-    assert [(row.value, row.unit, row.better) for row in rows] == [
+    assert [(row.values[0], row.unit, row.better) for row in rows] == [
         (2, "seconds", None),
         (2e-6, "seconds", "higher"),
         (2e-3, "seconds", None),
@@ -39,7 +39,7 @@ def test_units_come_from_the_cell_then_the_column_then_the_sweep():
 
 def test_built_in_metrics_have_their_own_units():
     rows = read("build,metric,value\na,wall_time,2\na,cpu_time,5 ms\na,max_rss,7")
-    assert [(row.value, row.unit) for row in rows] == [
+    assert [(row.values[0], row.unit) for row in rows] == [
         (2, "seconds"),
         (0.005, "seconds"),
         (7, "bytes"),
@@ -52,7 +52,7 @@ def test_an_ambiguous_comma_is_settled_by_the_file_or_the_flag():
     text = "build;metric;value\na;t;1,234\n"
     with pytest.raises(Refused, match="give --decimal"):
         read(text)
-    assert read(text, decimal=",")[0].value == read(text + "b;t;1,5")[0].value == 1.234
+    assert read(text, decimal=",")[0].values[0] == read(text + "b;t;1,5")[0].values[0] == 1.234
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Getting values into a sweep's history, from a run or a CSV, and putting their builds in order.
+"""Getting values into a sweep's history, from a run or a file, and putting their builds in order.
 
 The `gather_` functions block, so they are not for a pass. `store_intake` is.
 """
@@ -8,6 +8,7 @@ import dataclasses
 import json
 import logging
 import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,16 +22,19 @@ from sweepd.analysis.tally import Tally, point_key
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.machine import Machine
 from sweepd.model.base.tables import Table, Text
 from sweepd.model.base.units import usual_direction
-from sweepd.model.history.csv_import import Imported, read_history
+from sweepd.model.history.csv_import import read_history
+from sweepd.model.history.imported import Imported
 from sweepd.model.history.series import Measured, Series
+from sweepd.model.history.tool_import import is_tool_history, read_tool_history
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.file import load_sweep
 from sweepd.model.sweep.keys import Sweep
-from sweepd.store import history, items, runs
+from sweepd.store import history, items, machines, runs
 from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -38,7 +42,7 @@ log = logging.getLogger(__name__)
 
 class ImportRequest(Table):
     text: str
-    """The content of a CSV file."""
+    """A CSV, github-action-benchmark's data.js, or results of asv."""
     path: str = "history.csv"
     """Its name, for messages."""
     executor: str | None = None
@@ -72,7 +76,7 @@ def gather_run(services: Services, run: int) -> Intake | None:
     started = datetime.fromtimestamp(runs.get(db, run)["created"], UTC)
     build = definition.options.build or f"{started:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
     goal, measured = Goal.of(sweep), []
-    for tally, metrics in _fresh_tallies(db, run, sweep.history.max_series):
+    for tally, metrics, machine in _fresh_tallies(db, run, sweep.history.max_series):
         judged = {metric.name for metric in goal.judged(metrics)}
         for metric in metrics:
             matters = metric.name in judged or metric.name not in BUILT_IN_METRICS
@@ -89,7 +93,7 @@ def gather_run(services: Services, run: int) -> Intake | None:
                 watched=matters and metric.better is not None,
                 min_effect=goal.min_effect(metric.name),
             )
-            measured.append(Measured(series, build, tally.of(metric)))
+            measured.append(Measured(series, build, tally.of(metric), machine))
     if not measured:
         return None
     intake = Intake(name, measured, run, definition, sweep.history.reference)
@@ -100,19 +104,29 @@ def gather_run(services: Services, run: int) -> Intake | None:
     return intake
 
 
-def _fresh_tallies(db: Database, run: int, most: int) -> list[tuple[Tally, list[Metric]]]:
+def _fresh_tallies(
+    db: Database, run: int, most: int
+) -> list[tuple[Tally, list[Metric], Machine | None]]:
+    """For each point; the machine is the one that ran most of its items."""
+    ran_on = machines.of_items(db, run)
+    used: dict[str, Counter[Machine | None]] = defaultdict(Counter)
     points: dict[str, tuple[Tally, dict[MetricKey, Metric]]] = {}
     count = 0
     for sample in items.samples(db, run):
         if sample.phase == "succeeded" and not sample.cached:
-            tally, seen = points.setdefault(point_key(sample.params), (Tally(sample.params), {}))
+            key = point_key(sample.params)
+            used[key][ran_on.get(sample.index)] += 1
+            tally, seen = points.setdefault(key, (Tally(sample.params), {}))
             count -= len(seen)
             tally.add(sample, seen)
             count += len(seen)
             if count > most:
                 log.info("run %d is over history.max_series, so it leaves no history", run)
                 return []
-    return [(tally, list(seen.values())) for tally, seen in points.values()]
+    return [
+        (tally, list(seen.values()), used[key].most_common(1)[0][0])
+        for key, (tally, seen) in points.items()
+    ]
 
 
 def gather_import(
@@ -121,9 +135,14 @@ def gather_import(
     """`known` is the sweep and its folder, if the daemon has met it."""
     db, sweep = services.reader(), known[0] if known else _blank_sweep(name)
     existing = {each.identity: each for each in history.all_series(db, name).values()}
-    values: dict[tuple[str, str], list[float]] = {}
+    values: dict[tuple[str, str], tuple[list[float], Machine | None]] = {}
     agreed: dict[str, Series] = {}
-    for row in read_history(request.text, request.path, sweep.metrics, request.decimal):
+    if is_tool_history(request.text):
+        rows = read_tool_history(request.text, request.path, sweep.metrics)
+    else:
+        rows = read_history(request.text, request.path, sweep.metrics, request.decimal)
+    goal = Goal.of(sweep)
+    for row in rows:
         series = Series(
             sweep=name,
             executor=request.executor or sweep.executor,
@@ -134,16 +153,16 @@ def gather_import(
             unit="",
             better=None,
             watched=True,
-            min_effect=Goal.of(sweep).min_effect(row.metric.name),
+            min_effect=goal.min_effect(row.metric.name),
         )
         key = series.identity
         agreed[key] = _agreed(agreed.get(key) or existing.get(key, series), row, request.path)
-        values.setdefault((key, row.build), []).append(row.value)
+        values.setdefault((key, row.build), ([], row.machine))[0].extend(row.values)
     settled = {
         key: dataclasses.replace(each, better=each.better or usual_direction(each.unit) or "lower")
         for key, each in agreed.items()
     }
-    measured = [Measured(settled[key], build, each) for (key, build), each in values.items()]
+    measured = [Measured(settled[key], build, *each) for (key, build), each in values.items()]
     intake = Intake(name, measured, before=request.before)
     if known and sweep.source:
         repository = Repository(sweep.source, known[1], services.state_dir)
@@ -163,7 +182,7 @@ def _agreed(series: Series, row: Imported, file: str) -> Series:
     for key, has, says in (("unit", series.unit, row.unit), ("better", series.better, row.better)):
         if has and says and has != says:
             raise Refused(
-                f"{file}: line {row.line}: {key} is {says}, but {series.metric} already has {has}; "
+                f"{file}: {row.where}: {key} is {says}, but {series.metric} already has {has}; "
                 "mend the row, or use another metric's name; nothing was imported"
             )
     if (row.unit and not series.unit) or (row.better and not series.better):
@@ -212,14 +231,13 @@ def store_intake(db: Database, intake: Intake) -> None:
         history.save_sweep(db, intake.definition, intake.reference)
     history.rename_builds(db, sweep, intake.commits)
     ids: dict[str, int] = {}
-    values: dict[tuple[int, str], list[float]] = {}
-    for series, build, measured in intake.measured:
+    values: dict[tuple[int, str], tuple[list[float], Machine | None]] = {}
+    for series, build, measured, machine in intake.measured:
         if series.identity not in ids:
             ids[series.identity] = history.save_series(db, series)
-        values.setdefault((ids[series.identity], intake.commits.get(build, build)), []).extend(
-            measured
-        )
-    history.save_values(db, intake.run, ((*key, each) for key, each in values.items()))
+        key = (ids[series.identity], intake.commits.get(build, build))
+        values.setdefault(key, ([], machine))[0].extend(measured)
+    history.save_values(db, intake.run, [(*key, *each) for key, each in values.items()])
     positions = intake.positions
     if positions is None:
         positions = _in_order_of_arrival(db, sweep, [build for _, build in values], intake.before)

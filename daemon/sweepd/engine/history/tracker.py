@@ -4,9 +4,7 @@ import dataclasses
 import logging
 import time
 from pathlib import Path
-from typing import NamedTuple
 
-from sweepd.analysis.change_tracking import WINDOW, revise_changes
 from sweepd.engine.history import checks
 from sweepd.engine.history.intake import (
     ImportRequest,
@@ -15,32 +13,25 @@ from sweepd.engine.history.intake import (
     gather_run,
     store_intake,
 )
-from sweepd.engine.history.views import change_view, known_series
+from sweepd.engine.history.search import save_searches, search_stale
+from sweepd.engine.history.views import change_view, known_series, series_title
 from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.services.source import Repository
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Json
-from sweepd.model.history.series import Change, Found
+from sweepd.model.history.likeness import look_alikes
+from sweepd.model.history.series import Found
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
 from sweepd.store import history, runs
-from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
 
 RECORDING, SEARCHING = "history: recording", "history: searching"
-SERIES_AT_ONCE = 200
 PATIENCE_SECONDS = 60
-
-
-class _Search(NamedTuple):
-    series: int
-    mark: int
-    known: list[Change]
-    revised: list[Change]
 
 
 class History(Duty):
@@ -70,7 +61,11 @@ class History(Duty):
         if due := history.first_due(engine.db):
             self._record(*due)
         if history.stale_series(engine.db, 1):
-            self.workers.start(SEARCHING, lambda: _search(engine.services.reader()), self._save)
+            self.workers.start(
+                SEARCHING,
+                lambda: search_stale(engine.services.reader()),
+                lambda searches: save_searches(engine.db, searches),
+            )
         else:
             # Only now is it known which changes came together, and so which to check first.
             is_preparing = checks.advance(engine, self.workers)
@@ -96,31 +91,6 @@ class History(Duty):
 
         self.workers.start(RECORDING, lambda: gather_run(self.services, run), done, refused)
 
-    def _save(self, searches: list[_Search]) -> None:
-        db = self.engine.db
-        for series, mark, known, revised in searches:
-            # Whatever was written during the search must not be undone by it.
-            if history.changes_of_series(db, series) == known and history.mark_searched(
-                db, series, mark
-            ):
-                history.save_changes(db, series, revised)
-
-
-def _search(db: Database) -> list[_Search]:
-    searches = []
-    for number, series, mark in history.stale_series(db, SERIES_AT_ONCE):
-        known = history.changes_of_series(db, number)
-        points = history.points(db, series.sweep, number, WINDOW) if series.watched else []
-        if points:
-            reference = history.reference_point(db, series.sweep, number)
-            revised = revise_changes(
-                points, known, series.min_effect, reference and reference.build
-            )
-        else:
-            revised = [dataclasses.replace(change, withdrawn=True) for change in known]
-        searches.append(_Search(number, mark, known, revised))
-    return searches
-
 
 def wait_until_current(engine: Engine, seconds: float = PATIENCE_SECONDS) -> None:
     """From another thread, so that a question just after a run's end takes that run in."""
@@ -132,10 +102,14 @@ def wait_until_current(engine: Engine, seconds: float = PATIENCE_SECONDS) -> Non
         engine.wait_for_pass(passes, deadline - time.monotonic())
 
 
-def import_csv(engine: Engine, sweep: str, request: ImportRequest) -> Json:
+def import_history(engine: Engine, sweep: str, request: ImportRequest) -> Json:
     """From another thread. All or nothing."""
     wait_until_current(engine)
     intake = gather_import(engine.services, sweep, request, _known_sweep(engine, sweep))
+    old = {s.identity: s for s in history.all_series(engine.services.reader(), sweep).values()}
+    named = {each.series.identity: each.series for each in intake.measured}
+    new = [series for identity, series in named.items() if identity not in old]
+    alike = look_alikes(new, old.values())
 
     def store() -> None:
         store_intake(engine.db, intake)
@@ -147,7 +121,13 @@ def import_csv(engine: Engine, sweep: str, request: ImportRequest) -> Json:
     return {
         "sweep": sweep,
         "values": sum(len(each.values) for each in intake.measured),
-        "series": len({each.series.identity for each in intake.measured}),
+        "series": len(named),
+        "existing": len(old),
+        "created": [
+            series_title(series)
+            | {"resembles": series_title(like) if (like := alike.get(series.identity)) else None}
+            for series in new
+        ],
         "builds": len(builds),
         "off_branch": [b for b in builds if placed.get(intake.commits.get(b, b)) is None],
     }

@@ -4,10 +4,10 @@ from sweepd.analysis.summary import median, relative_change, summarise
 from sweepd.model.base.errors import NotFound, suggestion
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
-from sweepd.model.history.series import Found, Series
+from sweepd.model.history.series import Found, MachineChange, Point, Series, Suspect
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import Selector
-from sweepd.store import history
+from sweepd.store import history, suspects
 from sweepd.store.database import Database
 
 MOST_POINTS = 200_000
@@ -35,8 +35,11 @@ def history_view(db: Database, sweep: str, limit: int, metric: str | None = None
     for found in history.changes(db, sweep):
         changes.setdefault(found.series_id, []).append(change_view(found))
     limit = max(1, min(limit, MOST_POINTS // len(wanted)))
+    off = suspects.open_in(db, sweep)
     shown = [
-        _series_view(db, number, series, limit) | {"changes": changes.get(number, [])}
+        _series_view(db, number, series, limit)
+        | {"changes": changes.get(number, [])}
+        | {"suspects": [suspect_view(series, off[number])] if number in off else []}
         for number, series in wanted.items()
     ]
     shown.sort(key=lambda series: (not series["judged"], not series["watched"]))
@@ -54,15 +57,33 @@ def _series_view(db: Database, number: int, series: Series, limit: int) -> Json:
         level = median(start.values)
         change = relative_change(level, median(points[-1].values))
         reference = {"build": start.build, "median": level, "change": change}
-    return _described(series) | {
+    return series_title(series) | {
         "judged": series.judged,
         "watched": series.watched,
-        "points": [{"build": p.build, "runs": p.runs, **summarise(p.values)} for p in points],
+        "points": list(map(_point_view, points)),
         "reference": reference,
     }
 
 
-def _described(series: Series) -> Json:
+def _point_view(point: Point) -> Json:
+    machine = point.machine._asdict() if point.machine else None
+    return {"build": point.build, "runs": point.runs, "machine": machine, **summarise(point.values)}
+
+
+def _machine_change_view(change: MachineChange | None) -> Json | None:
+    return {"before": change.before._asdict(), "after": change.after._asdict()} if change else None
+
+
+def suspect_view(series: Series, suspect: Suspect) -> Json:
+    return {
+        **{key: getattr(suspect, key) for key in ("build", "good", "before", "after")},
+        "change": relative_change(suspect.before, suspect.after),
+        "verdict": series.verdict(suspect.after > suspect.before),
+        "machine_change": _machine_change_view(suspect.machine_change),
+    }
+
+
+def series_title(series: Series) -> Json:
     return {
         "metric": series.metric,
         "name": series.name,
@@ -85,13 +106,16 @@ def change_view(found: Found) -> Json:
     return {
         "sweep": found.series.sweep,
         "build": change.build,
-        **_described(found.series),
+        **series_title(found.series),
         "change": relative_change(change.before, change.after),
         "verdict": found.verdict,
         **{
             key: getattr(change, key)
             for key in ("accepted", "kind", "before", "after", "run", "confirmed", "culprit")
         },
+        "since": change.since,
+        "suite": change.suite,
+        "machine_change": _machine_change_view(change.machine_change),
     }
 
 
@@ -104,6 +128,10 @@ def change_text(found: Found) -> str:
     size = f"{before} to {after}" + ("" if ratio is None else f", {ratio:+.1%}")
     how = f"crept {found.verdict} by" if change.kind == "creep" else f"got {found.verdict} at"
     text = f"{series.sweep}: {subject} {how} {change.build} ({size})"
+    if change.suite:
+        text += ", along with the rest of the suite"
+    if moved := change.machine_change:
+        text += f"; the machine changed there, from {moved.before} to {moved.after}"
     if change.culprit:
         return f"{text}; the culprit is {change.culprit} (run {change.run})"
     if change.run:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -17,12 +18,22 @@ from pydantic import (
 )
 
 from sweepd.model.base.values import Outcome
-from sweepd.plugin import Link, Observation
+from sweepd.plugin import Link, Machine, Observation
 
 _Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 _Seconds = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=-1e11, lt=1e11)]
 # A limit makes pydantic read the text, and so refuse one that cannot be encoded.
 _Text = Annotated[str, Strict(), Field(max_length=10_000)]
+
+
+def _storable_machine(machine: Machine) -> Machine:
+    cpu, cores, kernel = machine
+    words = all(
+        type(each) is str and len(each) <= 200 and each.isprintable() for each in (cpu, kernel)
+    )
+    if not words or not (cores is None or (type(cores) is int and 0 < cores < 2**31)):
+        raise ValueError("cpu and kernel should be short lines, and cores a count or None")
+    return machine
 
 
 class _Storable(BaseModel):
@@ -44,6 +55,7 @@ class _Storable(BaseModel):
     outputs: InstanceOf[Path] | None
     pins: dict[str, JsonValue] | None
     expires_at: float | None
+    machine: Annotated[InstanceOf[Machine], AfterValidator(_storable_machine)] | None
 
 
 def fault_in(seen: Observation) -> str:

@@ -12,8 +12,8 @@ from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.model.sweep import cache_key
-from sweepd.plugin import Observation, Task
-from sweepd.store import attempts, cache, files, items
+from sweepd.plugin import Machine, Observation, Task
+from sweepd.store import attempts, cache, files, items, machines
 from sweepd.store.attempts import Attempt
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus
@@ -36,9 +36,11 @@ class Recorder(Part):
         self._statuses: list[tuple[int, ItemStatus]] = []
         self._states: dict[str, list[int]] = {"ready": [], "launched": [], "running": []}
         self._outcomes: Counter[str] = Counter()
+        self._machines: dict[Machine | None, int] = {}
 
     def record(self, updates: list[TaskUpdate]) -> None:
         db, live = self._db, self._live
+        self._machines = machines.numbers(db, (seen.machine for seen, _ in updates))
         closed = []
         for seen, result in updates:
             task = live.batch.tasks[seen.position]
@@ -212,6 +214,7 @@ class Recorder(Part):
             measured_from=start,
             measured_to=end,
             log_incomplete=seen.log_incomplete,
+            machine=self._machines.get(seen.machine),
         )
 
 

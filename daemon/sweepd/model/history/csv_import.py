@@ -3,31 +3,19 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, cast
+from typing import cast
 
 from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.base.files import parse_csv
 from sweepd.model.base.units import parse_unit
 from sweepd.model.base.values import Better, Params
+from sweepd.model.history.imported import MOST_ROWS, Imported, check_names
 from sweepd.model.metrics.numbers import DecimalMark, read_quantity
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, MetricRule, Selector
 
 _REQUIRED, _OPTIONAL = ("build", "metric", "value"), ("unit", "better")
-_MOST_ROWS = 200_000
-_LONGEST_BUILD = 200
 # A mark that cannot be a thousands separator, since three digits do not follow it.
 _DECIMAL_MARK = re.compile(r"([.,])(?:\d{1,2}|\d{4,})(?![\d.,])|(?<![\d.,])0([.,])\d")
-
-
-class Imported(NamedTuple):
-    line: int
-    build: str
-    metric: Selector
-    params: Params
-    value: float
-    unit: str
-    """A base unit, or empty if neither the file nor the sweep names one."""
-    better: Better | None
 
 
 def read_history(
@@ -43,8 +31,8 @@ def read_history(
     records = []
     for line, row in rows:
         records.append((line, dict(zip(names, map(str.strip, row), strict=True))))
-        if len(records) > _MOST_ROWS:
-            raise Refused(f"{file}: has more than the limit of {_MOST_ROWS:,} rows; split it")
+        if len(records) > MOST_ROWS:
+            raise Refused(f"{file}: has more than the limit of {MOST_ROWS:,} rows; split it")
     if not records:
         raise Refused(f"{file}: has no rows below the column names")
     decimal = decimal or _decimal_mark(cells["value"] for _, cells in records)
@@ -70,10 +58,7 @@ def _read_row(
     if empty := [name for name in _REQUIRED if not cells[name]]:
         raise Refused(f"{empty[0]} is empty")
     build, metric = cells["build"], Selector.parse(cells["metric"])
-    if len(build) > _LONGEST_BUILD or not build.isprintable():
-        raise Refused(f"build must be one line of at most {_LONGEST_BUILD} characters")
-    if not cells["metric"].isprintable():
-        raise Refused("metric must be one line, with no control characters")
+    check_names(build, cells["metric"])
     better = cells.get("better", "").lower() or None
     if better not in (None, "higher", "lower"):
         raise Refused(f"better is {better!r}, but must be higher or lower")
@@ -89,4 +74,5 @@ def _read_row(
         name: text for name, text in cells.items() if text and name not in _REQUIRED + _OPTIONAL
     }
     base = unit.base if printed or stated else ""
-    return Imported(line, build, metric, params, value, base, cast(Better, better) or rule.better)
+    way = cast(Better, better) or rule.better
+    return Imported(f"line {line}", build, metric, params, [value], base, way)

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from sweepd.model.base.machine import Machine
 from sweepd.model.base.values import Better, Params, as_text
 from sweepd.model.metrics.rules import Selector
+
+FEWEST_IN_SUITE = 5
+"""With fewer series than this, what they do together says little about the machine."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,9 @@ class Series:
     def metric(self) -> str:
         return str(Selector(self.name, self.labels))
 
+    def verdict(self, rises: bool) -> Literal["worse", "better"]:
+        return "better" if rises == (self.better == "higher") else "worse"
+
     @cached_property
     def identity(self) -> str:
         """Parameters count as text, since that is all that a CSV knows of them."""
@@ -40,18 +47,40 @@ class Series:
         return json.dumps(parts, sort_keys=True)
 
 
+class MachineChange(NamedTuple):
+    before: Machine
+    after: Machine
+
+
 class Measured(NamedTuple):
     """Values on their way into a series."""
 
     series: Series
     build: str
     values: list[float]
+    machine: Machine | None = None
 
 
 class Point(NamedTuple):
     build: str
     values: list[float]
     runs: list[int]
+    machine: Machine | None = None
+    """What most of its samples were measured on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A build that looks off, but is not yet a change."""
+
+    build: str
+    good: str
+    """The build before it."""
+    before: float
+    after: float
+    machine_change: MachineChange | None = None
+    dismissed: bool = False
+    """Measuring showed it to be noise. It is kept, since it tells how far the noise reaches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +90,11 @@ class Change:
     before: float
     after: float
     kind: Literal["step", "creep"] = "step"
+    since: str | None = None
+    """For creep: the build from which it is measured."""
+    suite: bool = False
+    """Whether the series that are measured with it changed there too."""
+    machine_change: MachineChange | None = None
     id: int | None = None
     accepted: bool = False
     withdrawn: bool = False
@@ -85,4 +119,4 @@ class Found(NamedTuple):
 
     @property
     def verdict(self) -> Literal["worse", "better"]:
-        return "better" if self.change.rises == (self.series.better == "higher") else "worse"
+        return self.series.verdict(self.change.rises)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from sweepd.model.base.machine import Machine
 from sweepd.model.base.values import Outcome
 from sweepd.plugin._executor import Observation
 from sweepd.plugin._work import Shape
@@ -24,7 +25,16 @@ def judge(position: int, facts: Mapping[str, str], shape: Shape) -> Observation:
         exit_code=int(code) if code else None,
         wall_time=_wall_time(facts.get("began", ""), facts.get("ended", "")),
         cpu_time=_cpu_time(facts.get("cpu", "")),
+        machine=_machine(facts.get("machine", "")),
     )
+
+
+def _machine(fact: str) -> Machine | None:
+    """`CORES,KERNEL,WORD,WORD...`, where the words name the CPU."""
+    found = re.fullmatch(r"([0-9]{1,6}),([^,]*),?(.*)", fact)
+    if not found or not (found[2] or found[3]):
+        return None
+    return Machine.named(found[3].replace(",", " "), int(found[1]), found[2])
 
 
 def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:

@@ -25,6 +25,7 @@ from sweepd.plugin import (
     check_secret_names,
 )
 from sweepd_plugins.executors.local.journal import Journal
+from sweepd_plugins.executors.local.machine import this_machine
 from sweepd_plugins.executors.local.settings import LocalConfig
 from sweepd_plugins.executors.local.spec import write_spec
 from sweepd_plugins.executors.supervisor import processes
@@ -144,7 +145,7 @@ class LocalExecutor(Executor):
                 return self._crashed(batch, position, "its outputs were removed")
         if "measured" in fields:
             fields["measured"] = tuple(fields["measured"])
-        return self._observation(batch, position, state="ended", **fields)
+        return self._observation(batch, position, state="ended", machine=this_machine(), **fields)
 
     def _orphaned(
         self, batch: Batch, handle: Handle, position: int, journal: Journal

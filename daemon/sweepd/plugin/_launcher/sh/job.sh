@@ -20,6 +20,7 @@ sw_begin_job() {
     exec 3<>"$sw_root/wake"
     trap 'sw_stopping=1; echo >&3' TERM INT HUP
     sw_probe_tools
+    sw_probe_machine
     sw_copy_stream
     sw_start_ticker
     sw_write_scripts
@@ -76,6 +77,21 @@ sw_probe_tools() {
     for sw_file in $sw_oom_files; do
         [ ! -r "$sw_file" ] || sw_oom_file=$sw_file
     done
+}
+
+# sw_machine: CORES,KERNEL,WORD,WORD... as one word of a frame. The words name the CPU.
+sw_probe_machine() {
+    sw_kernel='' sw_machine=''
+    { read -r sw_kernel </proc/sys/kernel/osrelease; } 2>/dev/null
+    set -f
+    for sw_key in 'model name' 'CPU implementer' 'CPU part'; do
+        sw_value=$(grep "^$sw_key" /proc/cpuinfo 2>/dev/null | head -n 1)
+        for sw_word in ${sw_value#*:}; do sw_machine=$sw_machine,$sw_word; done
+    done
+    set +f
+    sw_value=$(grep -c ^processor /proc/cpuinfo 2>/dev/null)
+    sw_machine=${sw_value:-0},$sw_kernel$sw_machine
+    case $sw_machine in *'|'*) sw_machine='' ;; esac
 }
 
 # The ticker also clears up after a launcher that was killed outright, where no container does.
@@ -139,7 +155,7 @@ sw_task() {
         sw_flush log "$sw_dir/stage.log" 0
     fi
     sw_frame "$sw_position end $sw_fault $sw_facts cut=$sw_cut log=$sw_log_frames \
-json=$sw_json_frames tar=$sw_tar_frames"
+json=$sw_json_frames tar=$sw_tar_frames machine=$sw_machine"
     sw_ends="$sw_ends$sw_line
 "
     cd "$sw_root" && sw_remove "$sw_dir"

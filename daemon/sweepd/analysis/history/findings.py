@@ -1,0 +1,170 @@
+"""One search of one series: its changes, those that are still held, and its suspect."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sweepd.analysis.history.cuts import VERY_LARGE
+from sweepd.analysis.history.hardware import Suite, machine_change, machine_offsets
+from sweepd.analysis.history.levels import FAR, NEAR, Scale, medians, middle, sampling_error
+from sweepd.analysis.history.shifts import Shift, find_shifts
+from sweepd.analysis.history.suspicion import find_suspect
+from sweepd.model.history.series import Change, Point, Suspect
+
+# One build is enough for a step of this factor, if it has this many samples and all agree.
+_HUGE, _AGREEING_SAMPLES = math.log(5), 3
+_BESIDE_THE_SUITE = 2
+_SPELL = 6
+
+
+class Finding(NamedTuple):
+    change: Change
+    held: bool
+    """It keeps a known change standing, but is not enough for a new one."""
+
+
+class Search:
+    def __init__(self, points: Sequence[Point], min_effect: float, suite: Suite | None) -> None:
+        self.points, self.suite = points, suite
+        self.effect = math.log1p(min_effect)
+        values = medians(points)
+        self.scale = Scale.of(values)
+        self.least_noise = sampling_error(points, self.scale)
+        self.measured = self.scale.apply(values)
+        self.measured -= machine_offsets(points, self.measured)
+        self.steadied = suite.steadied(points, self.measured) if suite else self.measured
+        self.shifts: list[Shift] = []
+        self.settled = 0
+        """Where the latest level begins."""
+
+    def changes(self, accepted: Sequence[tuple[int, Change]], reference: int) -> list[Finding]:
+        """Accepting a change cuts the series there, so that the new level is the one to keep."""
+        cuts = dict(accepted)
+        for start, end in itertools.pairwise(sorted({0, *cuts, len(self.points)})):
+            shifts = self._between(start, end)
+            if any(shift.since is not None and shift.since < reference < end for shift in shifts):
+                steps = [s for s in shifts if s.since is None and s.index <= reference]
+                shifts = steps + self._between(reference, end)
+            for shift in shifts:
+                covered = self._is_covered(shift, start, cuts.get(start), cuts.get(end))
+                self.shifts.append(dataclasses.replace(shift, held=shift.held or covered))
+        self.settled = max([0, *cuts, *(s.index for s in self.shifts if not s.held)])
+        if huge := self._huge_step():
+            self.shifts.append(huge)
+            self.settled = huge.index
+        return [Finding(self._change(shift), shift.held) for shift in self.shifts]
+
+    def _between(self, start: int, end: int) -> list[Shift]:
+        found = find_shifts(self.steadied[start:end], self.effect, self.least_noise)
+        shifts = [_moved(shift, start) for shift in found]
+        edges = [start, *(shift.index for shift in shifts), end]
+        return [
+            self._as_measured(shift, low, high) if shift.since is None else self._if_seen(shift)
+            for low, shift, high in zip(edges, shifts, edges[2:], strict=False)
+        ]
+
+    def _as_measured(self, step: Shift, start: int, end: int) -> Shift:
+        """It is held until the plain medians show it too, since those are what users see."""
+        before = middle(self.measured[max(start, step.index - NEAR) : step.index])
+        size = middle(self.measured[step.index : min(end, step.index + NEAR)]) - before
+        shows = size * np.sign(step.size) >= self.effect - 1e-12
+        agrees = abs(size - step.size) <= abs(step.size) / 2
+        # What hits the whole suite for a few builds is most often a spell on another machine.
+        is_spell = end - step.index < _SPELL and abs(step.size) < VERY_LARGE
+        held = step.held or not shows or (not agrees and end - step.index < NEAR)
+        held = held or (is_spell and self._suite_build(step.index) is not None)
+        return dataclasses.replace(
+            step, before=before, size=size if agrees else step.size, held=held
+        )
+
+    def _if_seen(self, creep: Shift) -> Shift:
+        assert creep.since is not None
+        first = middle(self.measured[max(0, creep.since - _SPELL) : creep.since + _SPELL // 2])
+        last = middle(self.measured[creep.index : creep.index + _SPELL])
+        return dataclasses.replace(creep, held=creep.held or (last - first) / creep.size < 0.5)
+
+    def _suite_build(self, index: int) -> str | None:
+        """Where the whole suite changed, if that is here."""
+        near = self.points[max(0, index - _BESIDE_THE_SUITE) : index + _BESIDE_THE_SUITE + 1]
+        return next((p.build for p in near if self.suite and p.build in self.suite.changed), None)
+
+    def _is_covered(
+        self, shift: Shift, start: int, last: Change | None, nxt: Change | None
+    ) -> bool:
+        """Whether it is the lead-in to an accepted change, or that change placed a little later."""
+        rises = shift.size > 0
+        if nxt and nxt.rises == rises and not shift.abrupt:
+            return True
+        if not last or last.rises != rises:
+            return False
+        level = self.scale.apply(np.array([last.after]))[0]
+        return bool((shift.before + shift.size - level) * np.sign(shift.size) < self.effect) and (
+            shift.index - start <= NEAR // 3
+        )
+
+    def _huge_step(self) -> Shift | None:
+        latest, before = self.points[-1], self.measured[self.settled : -1][-FAR:]
+        if len(latest.values) < _AGREEING_SAMPLES or len(before) < 3 or self.scale.unit:
+            return None
+        samples = self.scale.apply(np.array(latest.values, dtype=float))
+        samples += self.measured[-1] - middle(samples)
+        if max(samples.min() - before.max(), before.min() - samples.max()) < _HUGE:
+            return None
+        level = middle(before[-NEAR:])
+        return Shift(len(self.points) - 1, level, self.measured[-1] - level, abrupt=True)
+
+    def _change(self, shift: Shift) -> Change:
+        is_step, index = shift.since is None, shift.index
+        shared = self._suite_build(index)
+        return Change(
+            build=shared or self.points[index].build,
+            before=self.scale.undo(shift.before),
+            after=self.scale.undo(shift.before + shift.size),
+            kind="step" if is_step else "creep",
+            since=None if shift.since is None else self.points[shift.since].build,
+            suite=bool(shared),
+            machine_change=machine_change(self.points, index) if is_step else None,
+        )
+
+    def suspect(self, since: int, dismissed: Sequence[Suspect]) -> Suspect | None:
+        """After `changes`. `since` is the place of the last change that stands."""
+        start = max(self.settled, since)
+        place = {point.build: at for at, point in enumerate(self.points)} if dismissed else {}
+        taught = {
+            place[each.build] - start: float(
+                np.diff(self.scale.apply(np.array([each.before, each.after])))[0]
+            )
+            for each in dismissed
+            if each.build in place
+        }
+        terms = (self.effect, self.least_noise, taught, self.suite.size if self.suite else 1)
+        found = find_suspect(self.measured[start:], *terms)
+        if not found and self.steadied is not self.measured:
+            found = find_suspect(self.steadied[start:], *terms)
+            # A series that stood still while the suite moved is not the one that is off.
+            if found and (self.measured[-1] - found.before) / found.size < 0.5:
+                found = None
+        if found:
+            found = _moved(found, start)
+        elif self.shifts and (last := self.shifts[-1]).since is None:
+            is_recent = max(start, len(self.points) - NEAR) < last.index
+            is_new = all(abs(last.index - start - at) > NEAR // 3 for at in taught)
+            found = last if is_recent and is_new else None
+        if not found:
+            return None
+        return Suspect(
+            build=self.points[found.index].build,
+            good=self.points[found.index - 1].build,
+            before=self.scale.undo(found.before),
+            after=self.scale.undo(found.before + found.size),
+            machine_change=machine_change(self.points, found.index),
+        )
+
+
+def _moved(shift: Shift, by: int) -> Shift:
+    since = None if shift.since is None else shift.since + by
+    return dataclasses.replace(shift, index=shift.index + by, since=since)

@@ -1,0 +1,56 @@
+"""The first build that looks off. A suspicion is cheap, since it is measured or waited out."""
+
+import math
+from collections.abc import Mapping
+from statistics import NormalDist
+
+from sweepd.analysis.history.levels import FAR, NEAR, Array, middle, spread
+from sweepd.analysis.history.shifts import Shift
+
+# The share of quiet builds that may look off in one way, in any of the series that share a check.
+_FALSE_SHARE = 0.1
+# A build is off if it is beyond all doubt, or if it is that unlikely and also large.
+_CERTAIN_SIGMAS, _LARGE = 10.0, math.log(1.12)
+# It must also pass what noise is known to have reached, by this factor.
+_MARGIN = 1.1
+_FEWEST_BEFORE, _LOOK_BACK, _ENOUGH_TO_KNOW_NOISE = 2, 10, 5
+
+
+def find_suspect(
+    levels: Array, effect: float, least_noise: float, dismissed: Mapping[int, float], sharing: int
+) -> Shift | None:
+    """The first of the latest builds, if it looks off and all after it have stayed there.
+
+    `levels` begin at the series' last change. `dismissed` gives, by index, the size of each
+    suspicion that measuring showed to be noise: it is not raised again, nor is any like it for
+    the next `NEAR` builds. `sharing` is how many series one check serves.
+    """
+    count = len(levels)
+    for index in range(max(_FEWEST_BEFORE, count - _LOOK_BACK), count):
+        if index in dismissed or abs(levels[index] - levels[index - 1]) < effect / 2:
+            continue
+        before = levels[max(0, index - FAR) : index]
+        level = middle(before[-NEAR:])
+        way = math.copysign(1, levels[index] - level)
+        run, past = (levels[index:] - level) * way, (before - level) * way
+        if run[0] < max(effect, 1e-12) or run.min() < min(run[0] / 2, _LARGE):
+            continue
+        # A spike of twice the size, or the other way, says little about this one.
+        is_known = any(
+            0 < index - at <= NEAR and run[0] / _MARGIN <= size * way <= 2 * run[0]
+            for at, size in dismissed.items()
+        )
+        if not is_known and run[0] > _limit(past, least_noise, _FALSE_SHARE / sharing):
+            return Shift(index, level, way * middle(run), held=True)
+    return None
+
+
+def _limit(past: Array, least_noise: float, share: float) -> float:
+    sigma = max(spread(past[-NEAR:]), least_noise)
+    limit = max(_LARGE, NormalDist().inv_cdf(1 - share) * sigma)
+    # A few builds can agree by luck, unless they agree exactly or their samples vouch for them.
+    if len(past) >= _ENOUGH_TO_KNOW_NOISE or least_noise or not sigma:
+        limit = min(limit, _CERTAIN_SIGMAS * sigma)
+    # Real noise has longer tails than the normal. One spike must not blind the series, though.
+    reached = sorted(past.tolist())[-2 - int(share * len(past))]
+    return max(limit, _MARGIN * float(reached))
