@@ -23,6 +23,7 @@ from sweepd.plugin._executor import (
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
 from sweepd.plugin._launcher import JobEnd
 from sweepd.plugin._parser import Figure, Parser, quantity
+from sweepd.plugin._profiler import Frame, Profile, Profiler
 from sweepd.plugin._reporter import Gauge, Report, Reporter, ReporterType, ReportEvent
 from sweepd.plugin._secrets import HostSecret, check_secret_names
 from sweepd.plugin._storage import ObjectInfo, ObjectStore, Storage
@@ -39,6 +40,7 @@ __all__ = [
     "ExecutorType",
     "Figure",
     "Firing",
+    "Frame",
     "Gauge",
     "Handle",
     "HostSecret",
@@ -60,6 +62,8 @@ __all__ = [
     "ParseError",
     "Parser",
     "Pins",
+    "Profile",
+    "Profiler",
     "ProgressChannel",
     "Refused",
     "Report",

@@ -10,6 +10,7 @@ import pluggy
 from sweepd.model.base.tables import Table
 from sweepd.plugin._executor import Executor, ExecutorContext
 from sweepd.plugin._parser import Parser
+from sweepd.plugin._profiler import Profiler
 from sweepd.plugin._reporter import ReporterType
 from sweepd.plugin._storage import Storage
 from sweepd.plugin._trigger import TriggerType
@@ -52,6 +53,10 @@ class Hooks:
 
     @hookspec
     def register_parsers(self) -> Iterable[Parser]:
+        raise NotImplementedError
+
+    @hookspec
+    def register_profilers(self) -> Iterable[Profiler]:
         raise NotImplementedError
 
     @hookspec

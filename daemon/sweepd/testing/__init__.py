@@ -2,6 +2,7 @@
 
 from sweepd.testing.executor import ExecutorContract
 from sweepd.testing.parser import ParserContract
+from sweepd.testing.profiler import ProfilerContract
 from sweepd.testing.reporter import ReporterContract
 from sweepd.testing.storage import ObjectStoreContract, StorageContract
 from sweepd.testing.trigger import TriggerContract
@@ -11,6 +12,7 @@ __all__ = [
     "ExecutorContract",
     "ObjectStoreContract",
     "ParserContract",
+    "ProfilerContract",
     "ReporterContract",
     "StorageContract",
     "TriggerContract",

@@ -9,7 +9,15 @@ import pluggy
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.values import Json
-from sweepd.plugin import ExecutorType, Parser, ReporterType, StorageType, TriggerType, TunerType
+from sweepd.plugin import (
+    ExecutorType,
+    Parser,
+    Profiler,
+    ReporterType,
+    StorageType,
+    TriggerType,
+    TunerType,
+)
 from sweepd.plugin._hooks import Hooks
 
 T = TypeVar("T")
@@ -41,6 +49,7 @@ class Plugins:
         self.executors = self._catalog("executor", "register_executors", ExecutorType)
         self.storage = self._catalog("storage", "register_storage", StorageType)
         self.parsers = self._catalog("parser", "register_parsers", Parser)
+        self.profilers = self._catalog("profiler", "register_profilers", Profiler)
         self.triggers = self._catalog("trigger", "register_triggers", TriggerType)
         self.reporters = self._catalog("reporter", "register_reporters", ReporterType)
         self.tuners = self._catalog("tuner", "register_tuners", TunerType)

@@ -1,0 +1,80 @@
+"""Where one execution spent its time, and how that is kept among an item's outputs."""
+
+import gzip
+import io
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+PROFILE_FILE = "profile.jsonl.gz"
+"""Two lines: a summary, which is all that the statistics read, and then the stacks."""
+
+
+class Frame(NamedTuple):
+    """A function. Leave out whatever differs between like builds: addresses, lines, folders."""
+
+    name: str
+    """Empty if the file has no symbol for it."""
+    file: str
+
+
+Stack: TypeAlias = tuple[Frame, ...]
+Call: TypeAlias = tuple[Frame | None, Frame]
+"""A function's caller, if one is known, and the function."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    stacks: Mapping[Stack, float]
+    """Each stack, outermost frame first, with what was spent in its last frame itself."""
+    notes: Sequence[str] = ()
+    """What makes it less trustworthy, and the mend. The same words for every execution."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    costs: Mapping[Call, float]
+    """Each function's own cost, by its caller."""
+    frames: Sequence[Frame] = ()
+    """All that were on a stack."""
+    notes: Sequence[str] = ()
+    seconds: float = 0.0
+    """How long it took to record."""
+
+
+def pack(profile: Profile, seconds: float, tidy: Callable[[str], str] = str) -> bytes:
+    """`tidy` is applied to all text."""
+    numbers: dict[Frame, int] = {}
+    costs: dict[tuple[int, ...], float] = {}
+    stacks = []
+    for stack, cost in profile.stacks.items():
+        numbered = [numbers.setdefault(frame, len(numbers)) for frame in stack]
+        stacks.append([cost, *numbered])
+        call = tuple(numbered[-2:])
+        costs[call] = costs.get(call, 0) + cost
+    summary = {
+        "frames": [[tidy(frame.name), tidy(frame.file)] for frame in numbers],
+        "costs": [[cost, *call] for call, cost in costs.items()],
+        "notes": [tidy(note) for note in profile.notes],
+        "seconds": seconds,
+    }
+    lines = (json.dumps(part, separators=(",", ":"), allow_nan=False) for part in (summary, stacks))
+    return gzip.compress("".join(f"{line}\n" for line in lines).encode(), 3, mtime=0)
+
+
+def unpack_summary(packed: bytes) -> Summary:
+    with gzip.open(io.BytesIO(packed)) as lines:
+        summary = json.loads(lines.readline())
+    frames = [Frame(*frame) for frame in summary["frames"]]
+    costs: dict[Call, float] = {}
+    for cost, *caller, own in summary["costs"]:
+        call = (frames[caller[0]] if caller else None, frames[own])
+        costs[call] = costs.get(call, 0) + cost
+    return Summary(costs, frames, summary["notes"], summary["seconds"])
+
+
+def unpack_stacks(packed: bytes) -> list[tuple[Stack, float]]:
+    summary, stacks = map(json.loads, gzip.decompress(packed).splitlines())
+    frames = [Frame(*frame) for frame in summary["frames"]]
+    return [(tuple(map(frames.__getitem__, numbers)), cost) for cost, *numbers in stacks]

@@ -1,0 +1,81 @@
+"""Linux's `perf`, on the CPU clock, which needs no hardware counters."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from sweepd.plugin import Frame, ParseError, Profile, Profiler
+from sweepd_plugins.profilers.symbols import native_frame
+
+# Stacks are unwound from DWARF, since optimised builds have no frame pointers. They are resolved
+# and counted on the spot: only there are the binaries, and the recording is too large to keep.
+_SCRIPT = r"""
+need perf "install it (Debian: linux-perf), or use --profiler callgrind"
+need awk "install it"
+data=$TMPDIR/sweepd-perf
+rm -f "$data".*
+perf record --quiet --event cpu-clock --freq "${SWEEPD_PROFILE_RATE:-999}" --call-graph dwarf \
+    --no-buildid --no-buildid-cache --no-bpf-event --output "$data.data" -- \
+    sh -c ': >"$0.began"; exec "$@"' "$data" "$@"
+status=$?
+if [ ! -e "$data.began" ]; then
+    level=$(cat /proc/sys/kernel/perf_event_paranoid)
+    said=$(perf record --event cpu-clock --output "$data.data" true 2>&1 | head -n 3 | tr '\n' ' ')
+    fail "perf cannot record here. It needs kernel.perf_event_paranoid at 2 or less (it is $level) \
+and, in a container, CAP_PERFMON; --profiler callgrind needs neither. perf said: $said"
+fi
+[ "$status" = 0 ] || exit "$status"
+{
+    perf script --input "$data.data" --fields period,ip,sym,dso --no-inline --show-lost-events &&
+        : >"$data.read"
+} | awk '
+    /PERF_RECORD_LOST/ { lost += $NF; next }
+    /^\t/ { sub(/^[ \t]*[0-9a-f]+ /, ""); stack = stack "\t" $0; next }
+    NF { period = $1; next }
+    period { spent[stack] += period; samples++; stack = ""; period = 0 }
+    END {
+        printf "%.0f %.0f\n", samples, lost
+        for (stack in spent) printf "%.0f%s\n", spent[stack], stack
+    }' >"$SWEEPD_PROFILE/stacks" || exit
+rm -f "$data.data"
+[ -e "$data.read" ] || fail "perf script could not read the recording; is \$TMPDIR full?"
+"""
+
+_FRAME = re.compile(r"(.*?) \(([/\[].*)\)")
+_KERNEL = Frame("[kernel]", "")
+_LOSS_WORTH_A_NOTE = 0.1
+
+
+@functools.lru_cache(maxsize=2**16)
+def _frame(text: str) -> Frame | None:
+    """None in the kernel, whose time goes to the function that entered it."""
+    found = _FRAME.fullmatch(text)
+    symbol, path = found.groups() if found else (text, "")
+    is_module = path.startswith("[") and not path.startswith(("[vdso", "[unknown", "[anon", "[JIT"))
+    if is_module or "/vmlinux" in path or re.search(r"\.ko(\.\w+)?$", path):
+        return None
+    return native_frame(symbol, path)
+
+
+def _read(files: Mapping[str, Path]) -> Profile:
+    if "stacks" not in files:
+        raise ParseError("it left no stacks")
+    stacks: dict[tuple[Frame, ...], float] = defaultdict(float)
+    with files["stacks"].open(encoding="utf-8", errors="replace", newline="\n") as lines:
+        samples, lost = map(int, next(lines).split())
+        # Samples are lost when perf itself is kept waiting, whatever the command is doing.
+        seconds = 1e-9 * (1 + lost / max(samples, 1))
+        for line in lines:
+            nanoseconds, *innermost_first = line.rstrip("\n").split("\t")
+            stack = [frame for text in reversed(innermost_first) if (frame := _frame(text))]
+            while len(stack) > 1 and stack[0] == ("", ""):  # where unwinding lost its way
+                del stack[0]
+            nothing = _KERNEL if innermost_first else Frame("", "")
+            stacks[tuple(stack) or (nothing,)] += int(nanoseconds) * seconds
+    note = "perf lost over a tenth of its samples; set a lower SWEEPD_PROFILE_RATE under [env]."
+    return Profile(stacks, [note] if lost > _LOSS_WORTH_A_NOTE * (samples + lost) else [])
+
+
+PROFILER = Profiler(name="perf", script=_SCRIPT, read=_read)

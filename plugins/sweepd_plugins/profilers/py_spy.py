@@ -1,0 +1,89 @@
+"""py-spy, which samples the stacks of CPython from outside."""
+
+import json
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sweepd.plugin import Frame, ParseError, Profile, Profiler
+
+# py-spy drops its command's exit status, and kills the command whenever no Python is running, as
+# between two lines of a script. So its command is this Python, which runs the real one.
+_PARENT = """\
+import os, sys, time
+said, *argv = sys.argv[1:]
+while not os.path.getsize(said):
+    time.sleep(0.01)
+# py-spy looks for new processes every 0.1 s, and then keeps trying them until they are Python.
+late = ["sh", "-c", 'sleep 0.11; exec "$@" >&3 2>&4 3>&- 4>&-', "sh", *argv]
+import _signal
+child = os.posix_spawnp("sh", late, os.environ, setsigdef=[_signal.SIGPIPE, _signal.SIGXFSZ])
+_, status, used = os.wait4(child, 0)
+with open(os.environ["SWEEPD_PROFILE"] + "/facts", "w") as facts:
+    roots = os.getcwd(), os.environ.get("SWEEPD_BUILT", "")
+    print(os.getpid(), used.ru_utime + used.ru_stime, *roots, sep="\\n", file=facts)
+with open(said + ".status", "w") as file:
+    print(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status), file=file)
+"""
+
+_SCRIPT = rf"""
+need py-spy "install it (pip install py-spy), or use --profiler perf"
+case ${{1##*/}} in python*) python=$1 ;; *) python=python3 ;; esac
+need "$python" "install it, or use --profiler perf"
+python=$("$python" -ISc 'import sys; print(sys.executable)') || exit
+said=$TMPDIR/sweepd-py-spy
+rm -f "$said.status"
+py-spy record --subprocesses --nonblocking --function --rate "${{SWEEPD_PROFILE_RATE:-500}}" \
+    --format speedscope --output "$SWEEPD_PROFILE/speedscope.json" -- \
+    "$python" -ISc {shlex.quote(_PARENT)} "$said" "$@" 3>&1 4>&2 >"$said" 2>"$said.errors"
+[ -s "$said.status" ] || fail "py-spy cannot record here. It needs a Python that it knows, \
+kernel.yama.ptrace_scope at 1 or less and, in a container, CAP_SYS_PTRACE. \
+py-spy said: $(head -n 2 "$said.errors" | tr '\n' ' ')"
+exit "$(cat "$said.status")"
+"""
+
+_PYTHON = re.compile(r"(?<![\w.-])(python[\d.]*|pytest)(?![\w./-])|\.py\b")
+_LIBRARIES = re.compile(r".*/(?:(?:site|dist)-packages|lib/python[\d.]+t?)/")
+_UNSEEN = (
+    "py-spy saw under half of the command's CPU time. It misses a process's first 0.1 s or so, "
+    "and all that is not Python; give the command more work, or use --profiler perf."
+)
+
+
+def _short(path: str, roots: Sequence[str]) -> str:
+    if library := _LIBRARIES.match(path):
+        return path[library.end() :]
+    for root in filter(None, roots):
+        if path.startswith(f"{root}/"):
+            return path[len(root) + 1 :]
+    return "/".join(path.lstrip("/").split("/")[-2:])
+
+
+def _read(files: Mapping[str, Path]) -> Profile:
+    if not {"facts", "speedscope.json"} <= files.keys():
+        raise ParseError("it left no samples")
+    parent, cpu_time, *roots = files["facts"].read_text(errors="replace").splitlines()
+    recorded = json.loads(files["speedscope.json"].read_bytes())
+    # Frames with no file stand for processes.
+    frames = [
+        Frame(each["name"], _short(each["file"], roots)) if each["file"] else None
+        for each in recorded["shared"]["frames"]
+    ]
+    stacks: dict[tuple[Frame, ...], float] = defaultdict(float)
+    for thread in recorded["profiles"]:
+        if not thread["name"].startswith(f"Process {parent} "):
+            for numbers, count in Counter(map(tuple, thread["samples"])).items():
+                if stack := tuple(filter(None, map(frames.__getitem__, numbers))):
+                    stacks[stack] += count * thread["weights"][0]
+    seen, used = sum(stacks.values()), float(cpu_time)
+    if seen > used:
+        # py-spy also counts a thread that is waiting for a CPU, which is the neighbours' doing.
+        return Profile({stack: cost * used / seen for stack, cost in stacks.items()})
+    return Profile(stacks, [_UNSEEN] if seen < used / 2 else [])
+
+
+PROFILER = Profiler(
+    name="py-spy", script=_SCRIPT, read=_read, suits=lambda command: bool(_PYTHON.search(command))
+)

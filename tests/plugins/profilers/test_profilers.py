@@ -1,0 +1,108 @@
+"""The built-in profilers, on the real tools."""
+
+import sys
+
+import pytest
+
+from sweepd.plugin import Frame
+from sweepd.testing import ProfilerContract
+from sweepd.testing.profiler import _run
+from sweepd_plugins.profilers import callgrind, perf, py_spy
+from sweepd_plugins.profilers.symbols import native_frame
+from tests.support.needs import need_program
+from tests.support.profiled import compiled, need_perf, path_with_py_spy
+
+PYTHON_PROGRAM = """
+import time
+def inner():
+    while time.process_time() < 0.5:
+        for _ in range(10_000): pass
+def outer(): inner()
+outer()
+"""
+
+
+def own_cost(profile, frame):
+    return sum(cost for stack, cost in profile.stacks.items() if stack[-1] == frame)
+
+
+class TestPerf(ProfilerContract):
+    @pytest.fixture
+    def profiler(self):
+        need_perf()
+        return perf.PROFILER
+
+    @pytest.fixture
+    def program(self, tmp_path):
+        return [compiled(tmp_path), "200000000"]
+
+    def test_a_stripped_binary_gives_one_unnamed_function(self, profiler, tmp_path):
+        _, files = _run(profiler, [compiled(tmp_path, "-s"), "200000000"], tmp_path)
+        profile = profiler.read(files)
+        assert own_cost(profile, Frame("", "program")) > sum(profile.stacks.values()) / 2
+
+
+class TestCallgrind(ProfilerContract):
+    @pytest.fixture
+    def profiler(self):
+        need_program("valgrind")
+        return callgrind.PROFILER
+
+    @pytest.fixture
+    def program(self, tmp_path):
+        return [compiled(tmp_path, "-g"), "1000000"]
+
+    def test_a_fork_does_not_repeat_its_parents_counts(self, profiler, program, tmp_path):
+        plain, forking = (
+            own_cost(profiler.read(_run(profiler, argv, tmp_path)[1]), Frame("inner", "program.c"))
+            for argv in (program, [*program, "1", "fork"])
+        )
+        assert plain == forking > 1_000_000
+
+
+class TestPySpy(ProfilerContract):
+    @pytest.fixture
+    def profiler(self, monkeypatch):
+        monkeypatch.setenv("PATH", path_with_py_spy())
+        need_program("py-spy")
+        return py_spy.PROFILER
+
+    @pytest.fixture
+    def program(self, tmp_path):
+        (tmp_path / "program.py").write_text(PYTHON_PROGRAM)
+        return [sys.executable, str(tmp_path / "program.py")]
+
+    def test_a_script_outlives_its_first_python(self, profiler, program, tmp_path):
+        script = '"$1" -c pass; sleep 0.3; "$@"; echo done'
+        ended, files = _run(profiler, ["sh", "-c", script, "sh", *program], tmp_path)
+        assert ended.stdout == "done\n"
+        assert "inner" in {stack[-1].name for stack in profiler.read(files).stacks}
+
+
+@pytest.mark.parametrize(
+    ("command", "suits"),
+    [
+        (".venv/bin/python3.12 -m bench", True),
+        ("./bench.py --fast", True),
+        ("cd tests\npytest -q", True),
+        ("./bench python-sources/a.pyc", False),
+        ("/opt/python/bin/bench", False),
+    ],
+)
+def test_py_spy_suits_python(command, suits):
+    assert py_spy.PROFILER.suits(command) == suits
+
+
+@pytest.mark.parametrize(
+    ("symbol", "path", "frame"),
+    [
+        ("parse.isra.0.cold", "/builds/1/libjson.so.1.7.18", ("parse", "libjson.so")),
+        ("f(int) [clone .constprop.3]", "/a (deleted)", ("f(int)", "a")),
+        ("a::b::h0123456789abcdef", "/deps/bench-fedcba9876543210", ("a::b", "bench")),
+        ("memcpy@@GLIBC_2.14", "???", ("memcpy", "")),
+        ("main.partition", "/tmp/perf-123.map", ("main.partition", "perf.map")),
+        ("0x0000000000001170", "/bin/stripped", ("", "stripped")),
+    ],
+)
+def test_names_lose_what_differs_between_like_builds(symbol, path, frame):
+    assert native_frame(symbol, path) == frame
