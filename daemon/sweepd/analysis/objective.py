@@ -32,6 +32,8 @@ class Goal:
     rules: Mapping[str, MetricRule] = field(default_factory=dict)
     every_min_effect: float | None = None
     """Instead of each metric's own."""
+    default: str = "wall_time"
+    """What is judged when the sweep and its parser name nothing."""
 
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
@@ -44,7 +46,7 @@ class Goal:
         if self.declared:
             return [metric for metric in metrics if metric.name in self.declared]
         primary = [metric for metric in metrics if metric.primary]
-        return primary or [metric for metric in metrics if metric.name == "wall_time"]
+        return primary or [metric for metric in metrics if metric.name == self.default]
 
     def pick(self, candidates: Sequence[Collection[Metric]]) -> list[Metric | None]:
         """From each candidate's metrics, the one that ranks it, or a refusal that says how.
@@ -54,7 +56,7 @@ class Goal:
         matches = [self.matches(metrics) for metrics in candidates]
         kinds = list({(m.name, m.unit): m for each in matches for m in each}.values())
         if not kinds:
-            wanted = self.objective or next(iter(self.declared), "wall_time")
+            wanted = self.objective or next(iter(self.declared), self.default)
             raise not_measured("objective", wanted, itertools.chain(*candidates))
         if len(rivals := max([*matches, kinds], key=len)) > 1:
             raise Refused(

@@ -30,6 +30,9 @@ _max_pairs = click.option("--max-pairs", type=int, metavar="N", help="Instead of
 _min_effect = click.option(
     "--min-effect", metavar="SHARE", help="A smaller change counts as the same: 1% or 0.01."
 )
+_duet = click.option(
+    "--duet/--no-duet", default=None, help="Run each pair at once on one core; judge CPU time."
+)
 _detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
 
 
@@ -42,6 +45,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @_min_effect
 @_max_pairs
 @max_time_option
+@_duet
 @submission_options
 @rebuild_option
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
@@ -62,6 +66,7 @@ def compare(session: Session, style: Style, merge_base: bool, **options: Any) ->
 @_min_effect
 @_max_pairs
 @max_time_option
+@_duet
 @submission_options
 @rebuild_option
 @_detach

@@ -35,6 +35,7 @@ class RunOptions(TypedDict, total=False):
     max_time: float | str | None
     max_pairs: int | None
     min_effect: float | str | None
+    duet: bool | None
 
 
 class Run:

@@ -40,6 +40,8 @@ class Limits:
     """Repetitions wait for the first result with their parameters, to receive its pins."""
     needs_command: bool = True
     """False if the settings say what to run, so the sweep may have no command or script."""
+    offers: Collection[str] = ()
+    """Which of `duet`, `instructions` and `discard_output` it can give. It is asked no other."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Observation:
     """Seconds of the measured execution alone. None if unknown; never a guess."""
     cpu_time: float | None = None
     max_rss: int | None = None
+    measures: Mapping[str, float] = field(default_factory=dict)
+    """Any others, by name: `cpu_wait` and `steal` in seconds, and `instructions.COUNTER`."""
     log: bytes | Path = b""
     """Both streams, with secrets masked, cut at `log_limit`. Files must last until `release`."""
     log_incomplete: bool = False

@@ -53,6 +53,22 @@ class Shape:
     """The submitter's PATH, HOME and so on. Only for tasks on the daemon's host."""
     linger: bool = False
     """Processes that a task leaves behind live until `release`. Only asked of `local`."""
+    duet: bool = False
+    """A job's two tasks start their measured executions at one moment, on one core."""
+    measures: Sequence[str] = ()
+    """Those that are worth some cost to take. `instructions` must be given, from an execution
+    that is not the timed one. `max_rss`, `cpu_wait` and `steal` may be left out."""
+    discard_output: bool = False
+    """The command's standard output goes to /dev/null."""
+
+    def executions(self, task: "Task") -> dict[str, int]:
+        """The task's executions in order, each with the factor that stretches its time limits.
+
+        Each has its own `before`, warm-ups and `after`, and starts with empty folders. `command`
+        is the measured one. `solo` runs a duet's side alone, for the measures `solo.NAME`.
+        """
+        is_first_pair = self.duet and task.env.get("SWEEPD_REPETITION") == "0"
+        return {**({"solo": 1} if is_first_pair else {}), "command": 2 if self.duet else 1}
 
 
 @dataclass(frozen=True, kw_only=True)

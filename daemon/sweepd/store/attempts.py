@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sweepd import api
 from sweepd.model.base.values import Json
+from sweepd.model.metrics.measures import Measures
 from sweepd.model.run.record import timestamp
 from sweepd.store.database import Database, Row, marks, to_json
 
@@ -26,9 +27,7 @@ class Attempt(NamedTuple):
     queued: float | None
     started: float | None
     ended: float | None
-    wall_time: float | None
-    cpu_time: float | None
-    max_rss: int | None
+    measures: str | None
     measured_from: int | None
     measured_to: int | None
     log_incomplete: bool
@@ -48,6 +47,8 @@ _UPSERT = (
     "ON CONFLICT DO UPDATE SET "
     + ", ".join(f"{name} = {_MERGE.get(name, f'excluded.{name}')}" for name in Attempt._fields[3:])
 )
+# The first release had a column for each.
+_FIRST_MEASURES = ("wall_time", "cpu_time", "max_rss")
 _ONE = "run = ? AND idx = ? AND number = ?"
 
 
@@ -80,6 +81,12 @@ def spans(db: Database, run: int) -> dict[int, tuple[float, float]]:
         (run,),
     )
     return {index: (started, ended) for index, started, ended in rows}
+
+
+def measures(row: Row) -> Measures:
+    if row["measures"] is not None:
+        return dict(json.loads(row["measures"]))
+    return {name: row[name] for name in _FIRST_MEASURES if row[name] is not None}
 
 
 def latest(db: Database, run: int, index: int) -> Row | None:

@@ -177,6 +177,7 @@ def each(db: Database, run: int, phase: str | None = None) -> Iterator[Row]:
 def samples(db: Database, run: int, *, with_measures: bool = False) -> Iterator[Sample]:
     spans = attempts.spans(db, run) if with_measures else {}
     for row in each(db, run):
+        attempt = attempts.get(db, *result_attempt(row)) if with_measures else None
         yield Sample(
             index=row["idx"],
             params=json.loads(row["params"]),
@@ -189,6 +190,7 @@ def samples(db: Database, run: int, *, with_measures: bool = False) -> Iterator[
             metrics=unpack_metrics(row["metrics"]),
             reason=row["reason"],
             span=spans.get(row["idx"]),
+            measures=attempts.measures(attempt) if attempt else {},
         )
 
 

@@ -124,11 +124,12 @@ def _prepare(services: Services, found: Found) -> Definition:
     ]
     good = max(0, at - 1 - _MARGIN, *(other for other in others if other < at))
     bad = min(len(builds) - 1, at + _MARGIN, *(other - 1 for other in others if other > at))
+    is_in_duet = latest.sweep.compare.duet and series.metric == "wall_time"
     options = Options(
         mode="bisect",
         base=builds[good],
         build=builds[bad],
-        metric=series.metric,
+        metric="cpu_time" if is_in_duet else series.metric,
         set=series.settings,
         only={name: [as_text(value)] for name, value in series.params.items()},
         executor=series.executor,

@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
-from sweepd.engine.runs.collector import built_in_metrics
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import NotFound, ParseError, SweepdError
 from sweepd.model.base.values import Json, Params
+from sweepd.model.metrics.measures import built_in_metrics, rules_for
 from sweepd.model.metrics.rules import ParsingRules
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
@@ -109,12 +109,13 @@ def parse_again(services: Services, rules: ParsingRules, run: int, index: int, n
             if name in kept
         }
         span = attempt["measured_from"], attempt["measured_to"]
+        measures = attempts.measures(attempt)
         metrics = services.extractor.extract(
-            rules,
+            rules_for(rules, measures),
             log=content.pop(files.LOG, b""),
             span=None if span[0] is None else span,
             log_incomplete=bool(attempt["log_incomplete"]),
             files={name.removeprefix(files.OUTPUTS): data for name, data in content.items()},
-            built_in=built_in_metrics(*(attempt[n] for n in ("wall_time", "cpu_time", "max_rss"))),
+            built_in=built_in_metrics(measures),
         )
     return pack_metrics(metrics)

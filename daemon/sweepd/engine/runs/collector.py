@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.duets import duet_measures
 from sweepd.engine.services.blobs import chunks_of
 from sweepd.model.base.errors import ParseError
 from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.masking import mask
 from sweepd.model.base.patterns import covers
 from sweepd.model.base.values import Outcome
-from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.measures import Measures, built_in_metrics, rules_for
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
-from sweepd.plugin import Observation, Task
+from sweepd.plugin import Batch, Observation
 from sweepd.store.files import LOG, OUTPUTS, File
 from sweepd.store.items import pack_metrics
 
@@ -34,15 +35,14 @@ class Result:
     metrics: str | None = None
     output: str | None = None
     is_reusable: bool = True
+    measures: Measures = field(default_factory=dict)
 
 
-def built_in_metrics(wall: float | None, cpu: float | None, rss: int | None) -> list[Metric]:
-    known = (("wall_time", wall), ("cpu_time", cpu), ("max_rss", rss))
-    return [
-        Metric(name, value, BUILT_IN_METRICS[name], "lower")
-        for name, value in known
-        if value is not None
-    ]
+def _measures(seen: Observation) -> Measures:
+    fields = {
+        name: value for name in BUILT_IN_METRICS if (value := getattr(seen, name)) is not None
+    }
+    return {**seen.measures, **fields}
 
 
 class Collector:
@@ -59,8 +59,12 @@ class Collector:
         masked = b"".join(mask([reason.encode(errors="replace")], self._secrets))
         return masked.decode(errors="replace")[:MOST_REASON_CHARACTERS]
 
-    def collect(self, task: Task, seen: Observation) -> Result:
-        result = Result(seen.outcome or "malformed", seen.reason)
+    def collect(self, batch: Batch, seen: Observation) -> Result:
+        task = batch.tasks[seen.position]
+        result = Result(seen.outcome or "malformed", seen.reason, measures=_measures(seen))
+        if batch.shape.duet and result.measures:
+            is_alone = any(len(job) == 1 and job[0] is task for job in batch.jobs)
+            result.measures = duet_measures(result.measures, has_partner=not is_alone)
         attempt = (self._run, task.index, task.attempt)
         log: bytes | Path = b""
         if seen.log:
@@ -121,12 +125,12 @@ class Collector:
                 raise ParseError(f"outputs: {pattern!r} matches no file in $SWEEPD_OUT")
         output = read_output(outputs[OUTPUT_JSON]) if OUTPUT_JSON in outputs else None
         metrics = self._services.extractor.extract(
-            self._rules,
+            rules_for(self._rules, result.measures),
             log=log,
             span=seen.measured,
             log_incomplete=seen.log_incomplete,
             files=outputs,
-            built_in=built_in_metrics(seen.wall_time, seen.cpu_time, seen.max_rss),
+            built_in=built_in_metrics(result.measures),
         )
         result.metrics, result.output = pack_metrics(metrics), output
 

@@ -138,6 +138,7 @@ class Expansion(Part):
             if isinstance(plan, Round):
                 if progress.round_size is None and not progress.ending:
                     progress.round_size, progress.together = plan.size, plan.together
+                    progress.method = plan.method
                     state.counts.total += plan.size
                 self._planned = _chunks(context, itertools.islice(plan.items, made, plan.size))
             elif state.is_expanding:

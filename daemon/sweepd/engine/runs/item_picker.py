@@ -62,7 +62,7 @@ class ItemPicker:
 
     def _template(self, row: Row) -> JobTemplate:
         params = json.loads(row["params"]) if self._tasks.varies_in_shape else {}
-        return self._tasks.template(params, row["build"])
+        return self._tasks.template(params, row["build"], self._run.state.progress.method)
 
     def locks_of(self, row: Row) -> list[str]:
         if not self._run.sweep.locks:

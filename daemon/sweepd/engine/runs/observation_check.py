@@ -1,7 +1,7 @@
 """Executors are plugins, so what they report is checked before anything is built on it."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,6 +24,8 @@ _Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 _Seconds = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=-1e11, lt=1e11)]
 # A limit makes pydantic read the text, and so refuse one that cannot be encoded.
 _Text = Annotated[str, Strict(), Field(max_length=10_000)]
+_Name = Annotated[str, Strict(), Field(pattern=r"^[a-z][a-z0-9_.]{0,63}$")]
+_Amount = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, lt=2**63)]
 
 
 def _storable_machine(machine: Machine) -> Machine:
@@ -49,6 +51,7 @@ class _Storable(BaseModel):
     wall_time: _Seconds | None
     cpu_time: _Seconds | None
     max_rss: _Whole | None
+    measures: Annotated[Mapping[_Name, _Amount], Field(max_length=100)]
     log: StrictBytes | InstanceOf[Path] | None
     log_incomplete: bool
     measured: tuple[_Whole, _Whole] | None

@@ -107,7 +107,7 @@ def _update(collector: Collector, batch: Batch, seen: Observation, unmaskable: s
         return TaskUpdate(dataclasses.replace(seen, reason=collector.tidy(seen.reason)), None)
     if unmaskable and seen.outputs:
         seen = dataclasses.replace(seen, outputs=None, outcome="infra_failed", reason=unmaskable)
-    return TaskUpdate(seen, collector.collect(batch.tasks[seen.position], seen))
+    return TaskUpdate(seen, collector.collect(batch, seen))
 
 
 def _check_inputs_held_still(context: RunContext, asked: Poll, updates: list[TaskUpdate]) -> None:

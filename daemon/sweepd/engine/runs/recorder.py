@@ -5,6 +5,7 @@ from collections import Counter
 
 from sweepd.engine.runs.cache_waits import CacheWaits
 from sweepd.engine.runs.collector import Result
+from sweepd.engine.runs.duets import duet_warnings
 from sweepd.engine.runs.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
 from sweepd.engine.runs.part import Part, RunScope
@@ -125,6 +126,9 @@ class Recorder(Part):
             )
             self._keep_for_reuse(task, seen, result)
             progress.flaky += task.attempt > 0
+            if live.batch.shape.duet:
+                for warning in duet_warnings(result.measures, items.unpack_metrics(result.metrics)):
+                    self._state.warn(warning)
         elif result.outcome == "cancelled" or (
             stop == "cancelled" and self._may_retry(task, result)
         ):
@@ -208,9 +212,7 @@ class Recorder(Part):
             queued=self._now if seen.state == "queued" else None,
             started=self._now - (seen.wall_time or 0) if began else None,
             ended=self._now if result else None,
-            wall_time=seen.wall_time,
-            cpu_time=seen.cpu_time,
-            max_rss=seen.max_rss,
+            measures=to_json(result.measures) if result else None,
             measured_from=start,
             measured_to=end,
             log_incomplete=seen.log_incomplete,

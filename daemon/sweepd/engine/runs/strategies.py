@@ -116,6 +116,8 @@ def _two_builds(definition: Definition) -> Strategy:
         points = [point | baseline for point in points]
     goal = dataclasses.replace(Goal.of(sweep), objective=options.metric or sweep.objective)
     goal = dataclasses.replace(goal, every_min_effect=options.min_effect)
+    if definition.is_duet:
+        goal = dataclasses.replace(goal, default="cpu_time")
     goal.check_can_judge()
     ends = CompareStrategy(
         points=points,

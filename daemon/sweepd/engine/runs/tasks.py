@@ -14,6 +14,8 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, Params, Value, as_text
+from sweepd.model.metrics.measures import HOST_MEASURES, INSTRUCTIONS
+from sweepd.model.run.sample import Method
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep import cache_key
@@ -86,13 +88,17 @@ class TaskFactory:
         """Items of one variant need the same steps."""
         return Variant.of(build, params, [*self.sweep.steps.build_for, *self.sweep.steps.setup_for])
 
-    def template(self, params: Params, build: str | None) -> JobTemplate:
+    def template(
+        self, params: Params, build: str | None, method: Method | None = None
+    ) -> JobTemplate:
+        """Raises `Refused` if the executor cannot run it, or cannot measure in that way."""
+        method = method or self.definition.method
         if not self._shape_names:
-            return self._template(())
+            return self._template((), method)
         values = self.values(params, build)
-        return self._template(tuple(values[name] for name in self._shape_names))
+        return self._template(tuple(values[name] for name in self._shape_names), method)
 
-    def _make_template(self, variation: tuple[str, ...]) -> JobTemplate:
+    def _make_template(self, variation: tuple[str, ...], method: Method) -> JobTemplate:
         sweep, file, backend = self.sweep, self.definition.file, self._backend()
         values = dict(zip(self._shape_names, variation, strict=True))
         settings = render(self._settings, values)
@@ -118,6 +124,9 @@ class TaskFactory:
             exclusive=sweep.exclusive,
             items_per_job=sweep.items_per_job if self.remote else 1,
             host_env={} if self.remote else self.definition.options.env,
+            duet=method.duet,
+            measures=self._wanted_measures(method),
+            discard_output=sweep.discard_output,
         )
         try:
             limits = backend.executor.check(shape)
@@ -126,7 +135,25 @@ class TaskFactory:
             raise
         if limits.needs_command and sweep.command is None and sweep.script is None:
             file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
+        file.refuse(self._method_faults(shape, limits, backend.name))
         return JobTemplate(variation, shape, limits, settings)
+
+    def _wanted_measures(self, method: Method) -> list[str]:
+        wanted = list(HOST_MEASURES) if self.definition.measures else []
+        wanted += self.definition.named_metrics & {"max_rss"}
+        return wanted + [INSTRUCTIONS] * method.counts_instructions
+
+    def _method_faults(self, shape: Shape, limits: Limits, executor: str) -> Iterator[str]:
+        asked = {
+            "duet": shape.duet,
+            INSTRUCTIONS: INSTRUCTIONS in shape.measures,
+            "discard_output": shape.discard_output,
+        }
+        for name, is_asked in asked.items():
+            if is_asked and name not in limits.offers:
+                yield f"{name}: the executor {executor!r} cannot give this; drop it, or use another"
+        if shape.duet and "build" in self._shape_names:
+            yield "duet: both builds share a job, so its image and settings cannot name the build"
 
     def locks(self, params: Params, build: str | None) -> list[str]:
         return render(self.sweep.locks, self.values(params, build)) if self.sweep.locks else []
@@ -189,6 +216,8 @@ class TaskFactory:
             "executor": fingerprint(where),
             "image": fingerprint([template.shape.image, pins]),
         }
+        if self.definition.method.counts_instructions:
+            parts[INSTRUCTIONS] = fingerprint(template.limits.fingerprint)
         for key, pattern in self._read_by(values, folder):
             parts[f"{key}.{pattern}"] = scan.find(folder, pattern).contents
         return cache_key.without_ignored(parts, self.sweep.cache.ignore)

@@ -18,6 +18,7 @@ from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders
 from sweepd.model.base.units import parse_unit, usual_direction
 from sweepd.model.base.values import as_text
+from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.run.faults import definition_faults
 from sweepd.model.run.submission import Definition, Options
@@ -61,7 +62,7 @@ def _metric_faults(file: SweepFile) -> Iterator[str]:
         Selector.parse(sweep.objective).name if sweep.objective else next(iter(sweep.metrics), "")
     )
     for name, rule in sweep.metrics.items():
-        if not (rule.extracts or sweep.parser or name in BUILT_IN_METRICS):
+        if not (rule.extracts or sweep.parser or name in (*BUILT_IN_METRICS, INSTRUCTIONS)):
             yield f"metrics.{name}: says nothing of where to find it; add `regex` or `json`"
         has_direction = rule.better or (rule.unit and usual_direction(parse_unit(rule.unit).base))
         if sweep.ranks and name == ranking and rule.extracts and not has_direction:

@@ -22,6 +22,8 @@ def definition_faults(definition: Definition) -> Iterator[str]:
     parameters += [(f"tune.space.{n}", n) for n in (sweep.tune.space if sweep.tune else ())]
     names = [name for _, name in parameters]
     yield from _late_axis_faults(definition)
+    if definition.is_duet:
+        yield from _duet_faults(definition)
     if all(axis.names for axis in axes):  # a CSV that is read later has yet to name its columns
         yield from name_faults(definition.file, parameters)
         yield from _filter_faults(definition, names)
@@ -32,6 +34,18 @@ def definition_faults(definition: Definition) -> Iterator[str]:
     if (size := space.all_workloads.size * each) > most:
         limit = f"the limit of {most:,}" + " with steps.setup_for" * bool(sweep.steps.setup_for)
         yield f"matrix: makes {size:,} items, more than {limit}; split the sweep"
+
+
+def _duet_faults(definition: Definition) -> Iterator[str]:
+    sweep, options = definition.sweep, definition.options
+    if options.mode == "run":
+        yield "duet: needs two builds; use it with compare or bisect"
+    if sweep.locks:
+        yield "locks: keep items apart, and a duet runs two at once; drop the locks or the duet"
+    objective = options.metric or sweep.objective
+    rule = sweep.metrics.get("wall_time")
+    if objective == "wall_time" or (rule and not options.metric and (rule.gate or not objective)):
+        yield "duet: cannot judge wall_time, since its sides share a core; use --metric cpu_time"
 
 
 def _filter_faults(definition: Definition, names: list[str]) -> Iterator[str]:

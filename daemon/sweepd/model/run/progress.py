@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from sweepd.model.base.values import Json
+from sweepd.model.run.sample import Method
 
 # The index under which files of the run itself are kept, below that of any step.
 WHOLE_RUN = -(2**31)
@@ -42,6 +43,8 @@ class Progress(BaseModel):
     round_size: int | None = None
     """None until the round has been planned."""
     together: int = 1
+    method: Method | None = None
+    """The round's, if it is not the run's own."""
     expanded: int = 0
     """How many of the round's items have rows."""
     pins: dict[str, Json] = Field(default_factory=dict)

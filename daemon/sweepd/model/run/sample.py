@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from sweepd.model.base.values import Json, Params, Phase
+from sweepd.model.metrics.measures import Measures
 from sweepd.model.metrics.metric import Metric
 
 
@@ -38,6 +39,16 @@ class Sample:
     reason: str = ""
     span: tuple[float, float] | None = None
     """For strategies: when it started and ended. None if it was cached, or never ran."""
+    measures: Measures = field(default_factory=dict)
+    """For strategies: all that the executor measured, such as `cpu_wait` and `steal`."""
+
+
+class Method(NamedTuple):
+    """How a round's items are measured."""
+
+    duet: bool = False
+    """Each pair runs at once on one core, and has no `wall_time`. Needs `together = 2`."""
+    counts_instructions: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,8 @@ class Round:
     """In the order in which they are to run."""
     together: int = 1
     """Each group of this many consecutive items shares a job, where their shapes are equal."""
+    method: Method | None = None
+    """Default: the run's own, `Definition.method`."""
 
 
 @dataclass(frozen=True)

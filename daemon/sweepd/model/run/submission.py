@@ -1,7 +1,7 @@
 """What is asked for when a run is submitted, and what is stored so that it can be resumed."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,11 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import Share, Table, Text, TimeLimit
 from sweepd.model.base.values import Json, Params
+from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
+from sweepd.model.metrics.rules import Selector
 from sweepd.model.run.grid import Grid, Space
 from sweepd.model.run.kinds import TRAITS, Kind, Traits
+from sweepd.model.run.sample import Method
 from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
@@ -33,6 +36,8 @@ class Options(Table):
     mode: Literal["run", "compare", "bisect"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
+    duet: bool | None = None
+    """For compare and bisect: instead of `compare.duet`."""
     merge_base: bool = False
     """For compare: use the commit at which `build` left `base`."""
     max_time: TimeLimit | None = None
@@ -111,6 +116,25 @@ class Definition:
     @property
     def measures(self) -> bool:
         return self.sweep.measures or self.traits.is_adaptive
+
+    @property
+    def is_duet(self) -> bool:
+        if self.options.duet is not None:
+            return self.options.duet
+        return self.sweep.compare.duet and self.options.mode in ("compare", "bisect")
+
+    @cached_property
+    def named_metrics(self) -> Set[str]:
+        """Those that the run judges, bounds or has settings for."""
+        sweep = self.sweep
+        bounded = sweep.tune.constraints if sweep.tune else ()
+        selectors = filter(None, [self.options.metric or sweep.objective, *bounded])
+        return {*sweep.metrics, *(Selector.parse(text).name for text in selectors)}
+
+    @cached_property
+    def method(self) -> Method:
+        is_named = INSTRUCTIONS in self.named_metrics
+        return Method(self.is_duet, is_named and not gives_own_instructions(self.sweep.parsing))
 
     @property
     def is_cut(self) -> bool:

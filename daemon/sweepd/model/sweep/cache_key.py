@@ -50,6 +50,8 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
         **{f"vars.{name}": value for name, value in variables.items()},
         **{f"env.{name}": value for name, value in sweep.env.items()},
     }
+    if sweep.discard_output:
+        parts["discard_output"] = True
     if names_the_build or not sweep.cache.across_builds:
         parts["build"] = build
     return {name: fingerprint(value) for name, value in parts.items()}

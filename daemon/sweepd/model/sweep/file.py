@@ -12,6 +12,7 @@ from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json
+from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
 from sweepd.model.sweep.keys import Sweep
@@ -98,6 +99,8 @@ def _faults(file: SweepFile) -> Iterator[str]:
         yield "tune: picks its own candidates; move [candidates] into [tune.space], and drop [race]"
     if sweep.history.bisect and not sweep.source:
         yield "history.bisect: needs [source], to know the commits; add it"
+    if sweep.discard_output and sweep.parser and not sweep.parser_file:
+        yield "discard_output: drops what the parser reads; remove it, or set `parser_file`"
     if sweep.parser_file and not sweep.parser:
         yield "parser_file: needs `parser`; add it"
     if sweep.publish and not re.match(r"s3://[^/]+", sweep.publish):
@@ -122,7 +125,7 @@ def _objective_faults(sweep: Sweep) -> Iterator[str]:
     except Refused as error:
         yield f"objective: {error}"
         return
-    known = [*sweep.metrics, *BUILT_IN_METRICS]
+    known = [*sweep.metrics, *BUILT_IN_METRICS, INSTRUCTIONS]
     if not sweep.parser and name not in known:
         yield f"objective: there is no metric {name!r}; {suggestion(name, known)}"
 

@@ -170,6 +170,8 @@ class Sweep(Table):
     """The time from TERM to KILL."""
     log_limit: Annotated[Size, Field(gt=0)] = 256 * 2**20
     """The most that is kept of one attempt's log."""
+    discard_output: bool = False
+    """Send the command's standard output to /dev/null, so that storing it costs no time."""
     min_successes: int | None = Field(default=None, ge=0)
     """Default: all."""
     min_success_ratio: float | None = Field(default=None, ge=0, le=1)

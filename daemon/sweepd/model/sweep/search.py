@@ -219,6 +219,8 @@ class Compare(Table):
     """`compare` and `bisect` end with the answer so far, this long after the first item started."""
     max_bisect_runs: int = Field(default=400, ge=2, le=100_000)
     """`bisect` gives up, naming no culprit, after this many items beyond its two ends."""
+    duet: bool = False
+    """Run both builds of a pair at the same moment on one core, and judge `cpu_time`."""
 
 
 class History(Table):

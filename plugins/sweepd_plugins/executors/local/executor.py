@@ -24,6 +24,7 @@ from sweepd.plugin import (
     TryLater,
     check_secret_names,
 )
+from sweepd_plugins.executors.local.cores import one_cpu_per_core
 from sweepd_plugins.executors.local.journal import Journal
 from sweepd_plugins.executors.local.machine import this_machine
 from sweepd_plugins.executors.local.settings import LocalConfig
@@ -44,14 +45,26 @@ class LocalExecutor(Executor):
 
     def __init__(self, config: LocalConfig, context: ExecutorContext) -> None:
         self._config, self._context = config, context
-        self.slots = config.slots or len(os.sched_getaffinity(0))
+        cpus = os.sched_getaffinity(0)
+        self._cpu_count = len(one_cpu_per_core(cpus) if config.core_per_slot else cpus)
+        self.slots = config.slots or self._cpu_count
         self._host = socket.gethostname()
         self._journals: dict[str, Journal] = {}
 
     def check(self, shape: Shape) -> Limits:
         check_secret_names(shape.secrets, self._config.secrets, self._context.name)
         shape.settings.cpu_numbers()
-        return Limits(max_jobs=2000, throttles=True)
+        if self._config.core_per_slot and (self._config.slots or 0) > self._cpu_count:
+            raise Refused(
+                f"executors.{self._context.name}.core_per_slot: the daemon may use "
+                f"{self._cpu_count} cores; lower `slots` to that in the config"
+            )
+        return Limits(
+            max_jobs=2000,
+            throttles=True,
+            fingerprint="core_per_slot" * self._config.core_per_slot,
+            offers=("duet", "discard_output"),
+        )
 
     def prepare(self, batch: Batch) -> Handle:
         return {"version": 1}
@@ -62,7 +75,10 @@ class LocalExecutor(Executor):
             return handle
         try:
             (folder / "cancel").mkdir(parents=True, exist_ok=True)
-            spec = write_spec(batch, folder, self._secrets(batch.shape), self._context.storage)
+            secrets = self._secrets(batch.shape)
+            # A step, which has a negative index, takes no slot.
+            core_per_slot = self._config.core_per_slot and batch.tasks[0].index >= 0
+            spec = write_spec(batch, folder, secrets, self._context.storage, core_per_slot)
             self._start_supervisor(batch, spec)
         except OSError as error:
             raise TryLater(f"cannot start a supervisor: {error}") from None

@@ -11,6 +11,8 @@ from sweepd.plugin import HostSecret, Refused, Table, Text
 class LocalConfig(Table):
     slots: int | None = Field(default=None, ge=1)
     """Most items at once. Default: one for each CPU."""
+    core_per_slot: bool = False
+    """Keep each item on one core, which no other item uses meanwhile."""
     secrets: dict[str, HostSecret] = Field(default_factory=dict)
     """The secrets that sweeps may name."""
 

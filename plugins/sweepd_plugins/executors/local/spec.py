@@ -8,14 +8,19 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Storage, Task
+from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Shape, Storage, Task
+from sweepd_plugins.executors.local.cores import one_cpu_per_core
 
 # Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
 LEASE_SECONDS = 2.0
 
 
-def write_spec(batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage: Storage) -> bytes:
+def write_spec(
+    batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage: Storage, core_per_slot: bool
+) -> bytes:
     shape = batch.shape
+    cpus = shape.settings.cpu_numbers()
+    needs_cores = shape.duet or core_per_slot
     path = shape.host_env.get("PATH", os.defpath)
 
     def script_argv(name: str, text: str | None, shell: Sequence[str] = ()) -> list[str] | None:
@@ -40,19 +45,24 @@ def write_spec(batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage
         "grace": shape.grace,
         "log_limit": shape.log_limit,
         "linger": shape.linger,
-        "cpus": shape.settings.cpu_numbers(),
+        "cpus": cpus,
+        "cores": one_cpu_per_core(cpus or os.sched_getaffinity(0)) if needs_cores else [],
+        "core_per_slot": core_per_slot,
+        "duet": shape.duet,
+        "notes_delays": "cpu_wait" in shape.measures or "steal" in shape.measures,
+        "discard_output": shape.discard_output,
         "env": {
             "PATH": path,
             **shape.host_env,
             **{name: os.fsdecode(value) for name, value in secrets.items()},
         },
         "secret_names": list(secrets),
-        "jobs": [[_stage(task, folder, storage) for task in job] for job in batch.jobs],
+        "jobs": [[_stage(shape, task, folder, storage) for task in job] for job in batch.jobs],
     }
     return json.dumps(spec).encode()
 
 
-def _stage(task: Task, folder: Path, storage: Storage) -> Json:
+def _stage(shape: Shape, task: Task, folder: Path, storage: Storage) -> Json:
     env = task.env
     if task.previous is not None:
         previous = folder / f"{task.position}.previous.json"
@@ -72,7 +82,13 @@ def _stage(task: Task, folder: Path, storage: Storage) -> Json:
                 except NotFound as error:
                     return {"position": task.position, "refused": str(error)}
                 (folder / "download").replace(target)
-    return {"position": task.position, "argv": task.argv, "env": env, "workdir": str(task.workdir)}
+    return {
+        "position": task.position,
+        "argv": task.argv,
+        "env": env,
+        "workdir": str(task.workdir),
+        "executions": shape.executions(task),
+    }
 
 
 @cache

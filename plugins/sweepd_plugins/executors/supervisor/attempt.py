@@ -10,7 +10,9 @@ import time
 from collections import deque
 
 from sweepd_plugins.executors.supervisor import MARK, processes
+from sweepd_plugins.executors.supervisor.delays import Delays
 from sweepd_plugins.executors.supervisor.log import Log, Masker
+from sweepd_plugins.executors.supervisor.stages import RESET, WAIT, stages_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
     from sweepd_plugins.executors.supervisor.folders import Folders
     from sweepd_plugins.executors.supervisor.main import Supervisor
+    from sweepd_plugins.executors.supervisor.slot import Slot
 
 # Time for a straggler, such as the `tee` of a process substitution, to finish printing.
 SETTLE_SECONDS = 0.5
@@ -39,19 +42,16 @@ INHERITABLY_IGNORED = (
 
 
 class Attempt:
-    def __init__(self, supervisor: Supervisor, task: dict[str, Any], folders: Folders) -> None:
-        self.supervisor, self.task, self.folders = supervisor, task, folders
+    def __init__(
+        self, supervisor: Supervisor, slot: Slot, task: dict[str, Any], folders: Folders
+    ) -> None:
+        self.supervisor, self.slot, self.task, self.folders = supervisor, slot, task, folders
         self.spec = spec = supervisor.spec
         self.position: int = task["position"]
         self.mark = f"{spec['name']}/{self.position}/"
         self.log = Log(f"{spec['folder']}/{self.position}.log", spec["log_limit"])
         self.result: dict[str, Any] = {"outcome": "succeeded"}
-        self.stages = deque(
-            ["before"] * bool(spec["before"])
-            + ["warm-up"] * spec["warmup"]
-            + ["command"]
-            + ["after"] * bool(spec["after"])
-        )
+        self.stages = deque(stages_of(spec, task))
         self.stage = ""
         self.pid = self.pipe = 0
         self.running = False
@@ -64,12 +64,27 @@ class Attempt:
         self.stopping = self.left_processes = False
         self.timeout: float | None = spec["timeout"]
         self.doomed: set[int] = set()
+        self.delays: Delays | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.stage == WAIT
 
     def advance(self) -> None:
         """Start the next stage, or finish."""
         while self.stages:
             self.stage = self.stages.popleft()
-            if self.stage == "after" or self.result["outcome"] == "succeeded":
+            is_well = self.result["outcome"] == "succeeded"
+            if self.stage == WAIT:
+                self.stopping, self.settle_until = False, math.inf
+                return None
+            if self.stage == RESET and not is_well:
+                break
+            if self.stage == RESET:
+                self._end_servers()
+                self.folders.clear_outputs()
+                self.folders.clear_tmp()
+            elif self.stage == "after" or is_well:
                 try:
                     return self._spawn()
                 except OSError as error:
@@ -92,15 +107,23 @@ class Attempt:
         self.kill_at = self.settle_until = math.inf
         os.chdir(task["workdir"])
         program = self.supervisor.locate(argv[0], env.get("PATH", os.defpath))
+        cpus, is_in_duet = self._cpus(), spec["duet"] and self.stage == "command"
+        # One side of a duet waits for the other half of the time, which says nothing of the host.
+        if spec["notes_delays"] and self.stage in ("command", "solo") and not is_in_duet:
+            self.delays = Delays(cpus or self.supervisor.all_cpus)
         reader, writer = os.pipe()
+        output: tuple[Any, ...] = (os.POSIX_SPAWN_DUP2, writer, 1)
+        if spec["discard_output"] and not is_step:
+            output = (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)
         try:
-            self.supervisor.pin_cpus(True)
+            if cpus:
+                os.sched_setaffinity(0, cpus)
             self.stage_began = self.heard = time.monotonic()
             self.pid = os.posix_spawn(
                 program,
                 argv,
                 env,
-                file_actions=((os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)),
+                file_actions=(output, (os.POSIX_SPAWN_DUP2, writer, 2)),
                 setsid=True,
                 setsigdef=INHERITABLY_IGNORED,
             )
@@ -109,14 +132,22 @@ class Attempt:
             raise
         finally:
             os.close(writer)
-            self.supervisor.pin_cpus(False)
+            if cpus:
+                self.supervisor.leave_cpus()
         os.set_blocking(reader, False)
         self.running, self.pipe = True, reader
         self.sessions.append(self.pid)
         self.pipes[reader] = Masker(self.supervisor.secrets) if self.supervisor.secrets else None
         self.supervisor.spawned(self)
 
+    def _cpus(self) -> list[int]:
+        """Empty means any."""
+        is_on_core = self.spec["core_per_slot"] or self.stage == "command"
+        cpus: list[int] = self.spec["cpus"]
+        return [self.slot.core] if is_on_core and self.slot.core is not None else cpus
+
     def _failed_to_start(self, error: OSError) -> None:
+        self.delays = None
         reason = f"cannot run {error.filename or 'the command'}: {error.strerror}"
         if error.errno == errno.ENOEXEC:
             reason += "; does it start with a #! line?"
@@ -129,7 +160,7 @@ class Attempt:
     def _fail(self, outcome: str, reason: str, exit_code: int | None = None) -> None:
         """The first fault is the one reported."""
         if self.result["outcome"] == "succeeded":
-            where = "" if self.stage == "command" else f"{self.stage}: "
+            where = "" if self.stage in ("command", WAIT) else f"{self.stage}: "
             self.result.update(outcome=outcome, reason=where + reason)
             if exit_code is not None:
                 self.result["exit_code"] = exit_code
@@ -175,13 +206,10 @@ class Attempt:
         self.running = False
         code = os.waitstatus_to_exitcode(status)
         exit_code = 128 - code if code < 0 else code
+        if self.stage in ("command", "solo"):
+            self._note_measures(usage, now - self.stage_began)
         if self.stage == "command":
-            self.result.update(
-                exit_code=exit_code,
-                wall_time=now - self.stage_began,
-                cpu_time=usage.ru_utime + usage.ru_stime,
-                max_rss=usage.ru_maxrss * 1024,
-            )
+            self.result["exit_code"] = exit_code
         if exit_code == 137 and not self.stopping and self.supervisor.saw_oom_kill():
             self._fail("out_of_memory", "the kernel killed it: out of memory", exit_code)
         elif code < 0:
@@ -195,6 +223,22 @@ class Attempt:
             self.settle_until = now + SETTLE_SECONDS
         else:
             self._end_stage()
+
+    def _note_measures(self, usage: struct_rusage, wall_time: float) -> None:
+        cpu_time = usage.ru_utime + usage.ru_stime
+        times = {"wall_time": wall_time, "cpu_time": cpu_time}
+        others = self.delays.measures(wall_time, cpu_time) if self.delays else {}
+        self.delays = None
+        if self.stage == "solo":
+            others = {f"solo.{name}": value for name, value in (times | others).items()}
+        else:
+            self.result.update(times, max_rss=usage.ru_maxrss * 1024)
+        if others:
+            self.result.setdefault("measures", {}).update(others)
+
+    def look(self, now: float) -> None:
+        if self.delays:
+            self.delays.look(self.pid, now - self.stage_began)
 
     def _leaves_servers(self) -> bool:
         return not self.stopping and (self.stage == "before" or self.spec["linger"])
@@ -221,8 +265,15 @@ class Attempt:
             return self.kill_at if self.running else time.monotonic() + 0.05
         if not self.running:
             return self.settle_until
+        timeout, idle = self._time_limits()
+        next_look = self.delays.next_look if self.delays else math.inf
+        return min(self.stage_began + min(timeout, next_look), self.heard + idle)
+
+    def _time_limits(self) -> tuple[float, float]:
+        """`timeout` and `idle_timeout`, stretched where the way of measuring slows the stage."""
+        slowdown = self.task["executions"].get(self.stage, 1)
         timeout, idle = self.timeout or math.inf, self.spec["idle_timeout"] or math.inf
-        return min(self.stage_began + timeout, self.heard + idle)
+        return timeout * slowdown, idle * slowdown
 
     def tick(self, now: float) -> None:
         if self.stopping and not self.running:
@@ -234,10 +285,14 @@ class Attempt:
             processes.kill_family(self.mark + self.stage, self._doomed())
         elif not self.running:
             self._end_stage()
-        elif self.timeout and now >= self.stage_began + self.timeout:
-            self.stop("timed_out", f"still running after {self.timeout:g} s (timeout)")
         else:
-            self.stop("timed_out", f"silent for {self.spec['idle_timeout']:g} s (idle_timeout)")
+            timeout, idle = self._time_limits()
+            if now >= self.stage_began + timeout:
+                self.stop("timed_out", f"still running after {timeout:g} s (timeout)")
+            elif now >= self.heard + idle:
+                self.stop("timed_out", f"silent for {idle:g} s (idle_timeout)")
+            else:
+                self.look(now)
 
     def _doomed(self) -> set[int]:
         """Sessions to end. One that was started below the stage outlives its link to it."""
@@ -266,14 +321,17 @@ class Attempt:
             self.folders.clear_outputs()
         self.advance()
 
+    def _end_servers(self) -> None:
+        if self.spec["before"]:
+            processes.kill_family(self.mark, self.sessions)
+        for pipe in list(self.pipes):
+            self._drain(pipe)
+            if pipe in self.pipes:
+                self._close(pipe)
+
     def _finish(self) -> None:
         if not self.spec["linger"]:
-            if self.spec["before"]:
-                processes.kill_family(self.mark, self.sessions)
-            for pipe in list(self.pipes):
-                self._drain(pipe)
-                if pipe in self.pipes:
-                    self._close(pipe)
+            self._end_servers()
             outputs = f"{self.spec['folder']}/{self.position}.out"
             self.result["outputs"] = self.folders.hand_over_outputs(outputs)
             self.folders.clear_tmp()

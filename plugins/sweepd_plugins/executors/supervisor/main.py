@@ -14,7 +14,7 @@ from collections import deque
 
 from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
 from sweepd_plugins.executors.supervisor.attempt import Attempt
-from sweepd_plugins.executors.supervisor.folders import Folders
+from sweepd_plugins.executors.supervisor.slot import Slot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,16 +25,6 @@ PR_SET_CHILD_SUBREAPER = 36
 MOST_IDS_TO_ASK_AFTER = 500
 
 
-class Slot:
-    """Runs one job's tasks in turn."""
-
-    def __init__(self, folders: Folders) -> None:
-        self.folders = folders
-        self.job = -1
-        self.tasks: deque[dict[str, Any]] = deque()
-        self.attempt: Attempt | None = None
-
-
 class Supervisor:
     def __init__(self, spec: dict[str, Any], journal: int) -> None:
         self.spec, self.journal = spec, journal
@@ -42,7 +32,7 @@ class Supervisor:
         self.loadavg = os.open("/proc/loadavg", os.O_RDONLY)
         self.secrets = [os.fsencode(spec["env"][name]) for name in spec["secret_names"]]
         self.waiting = deque(enumerate(spec["jobs"]))
-        self.slots = [Slot(Folders(f"{spec['folder']}/slot{n}")) for n in range(spec["width"])]
+        self.slots = [Slot(spec, number) for number in range(spec["width"])]
         self.by_pid: dict[int, Attempt] = {}
         self.by_pipe: dict[int, Attempt] = {}
         self.programs: dict[tuple[str, str], str] = {}
@@ -65,14 +55,14 @@ class Supervisor:
                 self._look_for_cancels()
                 self.cancel_due = now + CANCEL_CHECK_SECONDS
             for slot in self.slots:
-                if slot.attempt:
-                    slot.attempt.tick(now)
+                for attempt in list(slot.attempts):
+                    attempt.tick(now)
                 self._fill(slot)
             if now > self.lease_ends:
                 # The engine shares slots between runs only when it cuts a batch.
                 while self.waiting:
                     self._skip(self.waiting.popleft()[1])
-            deadlines = [slot.attempt.deadline() for slot in self.slots if slot.attempt]
+            deadlines = [attempt.deadline() for slot in self.slots for attempt in slot.attempts]
             if not deadlines and not self._lingers():
                 break
             self._wait(min([self.cancel_due, *deadlines]) - time.monotonic())
@@ -91,7 +81,7 @@ class Supervisor:
         for descriptor, _ in ready:
             if descriptor == self.wakeup:
                 os.read(self.wakeup, 4096)
-                exits = self._reap()
+                exits = self._reap(now)
             elif attempt := self.by_pipe.get(descriptor):
                 attempt.read(descriptor)
         for pid, status, usage in exits:
@@ -100,30 +90,36 @@ class Supervisor:
             elif not self.by_pid:
                 self.last_orphan_was_killed = os.waitstatus_to_exitcode(status) == -signal.SIGKILL
 
-    def _reap(self) -> list[tuple[int, int, Any]]:
+    def _reap(self, now: float) -> list[tuple[int, int, Any]]:
         exits = []
         try:
-            while (exited := os.wait4(-1, os.WNOHANG))[0]:
-                exits.append(exited)
+            while exited := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if attempt := self.by_pid.get(exited.si_pid):
+                    attempt.look(now)  # reaping takes it out of /proc
+                exits.append(os.wait4(exited.si_pid, 0))
         except ChildProcessError:
             pass
         return exits
 
     def _fill(self, slot: Slot) -> None:
-        while slot.attempt is None and (slot.tasks or self.waiting):
+        slot.give_cues()
+        while not slot.attempts and (slot.tasks or self.waiting):
             if not slot.tasks:
                 slot.job, tasks = self.waiting.popleft()
                 slot.tasks.extend(tasks)
-            task = slot.tasks.popleft()
-            if slot.job in self.cancelled:
-                self._skip([task])
-            elif "refused" in task:
-                result = {"outcome": "rejected", "reason": task["refused"]}
-                self._write(json.dumps(["end", task["position"], result]))
-            else:
-                self._write(f'["start",{task["position"]}]')
-                slot.attempt = Attempt(self, task, slot.folders)
-                slot.attempt.advance()
+            attempts = []
+            for folders in slot.folders[: len(slot.tasks)]:
+                task = slot.tasks.popleft()
+                if slot.job in self.cancelled:
+                    self._skip([task])
+                elif "refused" in task:
+                    result = {"outcome": "rejected", "reason": task["refused"]}
+                    self._write(json.dumps(["end", task["position"], result]))
+                else:
+                    self._write(f'["start",{task["position"]}]')
+                    attempts.append(Attempt(self, slot, task, folders))
+            slot.begin(attempts)
+            slot.give_cues()
 
     def _look_for_cancels(self) -> None:
         try:
@@ -140,8 +136,8 @@ class Supervisor:
                 self._skip(tasks)
         self.waiting = deque(job for job in self.waiting if job[0] not in self.cancelled)
         for slot in self.slots:
-            if slot.attempt and slot.job in self.cancelled:
-                slot.attempt.cancel()
+            for attempt in slot.attempts if slot.job in self.cancelled else ():
+                attempt.cancel()
 
     def _skip(self, tasks: list[dict[str, Any]]) -> None:
         for task in tasks:
@@ -171,10 +167,10 @@ class Supervisor:
                 return candidate
         raise FileNotFoundError(errno.ENOENT, "not found in PATH", program)
 
-    def pin_cpus(self, pinned: bool) -> None:
-        """A child inherits the affinity; the supervisor itself keeps out of its way."""
-        if cpus := self.spec["cpus"]:
-            os.sched_setaffinity(0, cpus if pinned else self.all_cpus - set(cpus) or cpus)
+    def leave_cpus(self) -> None:
+        """A child inherits the affinity that it was started with; then keep out of its way."""
+        taken = {slot.core for slot in self.slots if slot.attempts} | set(self.spec["cpus"])
+        os.sched_setaffinity(0, self.all_cpus - taken or self.all_cpus)
 
     def spawned(self, attempt: Attempt) -> None:
         self.by_pid[attempt.pid] = self.by_pipe[attempt.pipe] = attempt
@@ -190,10 +186,8 @@ class Supervisor:
     def finished(self, attempt: Attempt) -> None:
         if self._lingers():
             self._write('["linger"]')
+        attempt.slot.remove(attempt)  # first, so that the next batch finds its core free
         self._write(json.dumps(["end", attempt.position, attempt.result]))
-        for slot in self.slots:
-            if slot.attempt is attempt:
-                slot.attempt = None
 
     def saw_oom_kill(self) -> bool:
         before, self.oom_kills = self.oom_kills, processes.oom_kills()

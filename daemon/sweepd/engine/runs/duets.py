@@ -1,0 +1,55 @@
+"""What counts of a duet's measures, and when to doubt them."""
+
+from collections.abc import Iterable, Iterator
+
+from sweepd.model.metrics.measures import DUET_TIME, Measures
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import BUILT_IN_METRICS
+
+SEVERAL_CORES = 1.3
+MOSTLY_BUSY = 0.7
+# A command that watches the clock gets less CPU time in a duet, and yet ends about as soon.
+LESS_CPU, AS_SOON = 0.85, (0.9, 1.25)
+# Below this, starting a process is most of what is measured.
+BRIEF_SECONDS = 0.02
+
+
+def duet_measures(measures: Measures, *, has_partner: bool) -> Measures:
+    """A side that is tried again runs alone, so its CPU time cannot be set against the other's."""
+    kept = dict(measures)
+    kept[DUET_TIME] = kept.pop("wall_time", 0)
+    if not has_partner:
+        kept.pop("cpu_time", None)
+    return kept
+
+
+def duet_warnings(measures: Measures, metrics: Iterable[Metric]) -> Iterator[str]:
+    if any(_is_clocked(metric) for metric in metrics):
+        yield (
+            "a duet distorts the times and rates that the command takes from a wall clock, and "
+            "hides most of a change in them; judge cpu_time, or drop the duet"
+        )
+    yield from _blind_spots(measures)
+
+
+def _is_clocked(metric: Metric) -> bool:
+    is_time = metric.unit == "seconds" or metric.unit.endswith("/s")
+    return is_time and metric.name not in BUILT_IN_METRICS
+
+
+def _blind_spots(measures: Measures) -> Iterator[str]:
+    """From the execution that the first pair's sides each have alone, on all cores."""
+    wall, cpu = measures.get("solo.wall_time", 0), measures.get("solo.cpu_time", 0)
+    if wall < BRIEF_SECONDS:
+        return
+    held_up = measures.get("solo.cpu_wait", 0) + measures.get("solo.steal", 0)
+    if cpu + measures.get("solo.cpu_wait", 0) > SEVERAL_CORES * wall:
+        yield "the command uses several cores, and a duet cannot see a loss of parallelism"
+    elif "solo.cpu_wait" in measures and cpu + held_up < MOSTLY_BUSY * wall:
+        yield "the command spends much of its time waiting, and a duet cannot see a longer wait"
+    has_less_cpu = cpu > BRIEF_SECONDS and measures.get("cpu_time", cpu) < LESS_CPU * cpu
+    if has_less_cpu and AS_SOON[0] < measures[DUET_TIME] / wall < AS_SOON[1]:
+        yield (
+            "the command seems to run for a fixed time, so a duet cannot see it slow down; "
+            "give it a fixed amount of work"
+        )
