@@ -15,6 +15,7 @@ script = 'echo cost=$n; echo [1] > $SWEEPD_OUT/output.json; test $n != 3'
 outputs = ["output.json"]
 candidates.n = [1, 2, 3]
 repetitions = 2
+steps.setup = "echo > $SWEEPD_OUT/note"
 """
 RACE = "script = 'echo cost=$n'\ncandidates.n = [1, 2]\nrace.max_runs = 6\n"
 TUNE = """
@@ -93,7 +94,7 @@ def test_replies_fit_the_document(tmp_path):
         assert {run["kind"] for run in runs} == set(kinds)
         assert any(run["kind"] == "bisect" and run["answer"]["culprit"] for run in runs)
         for run in runs:
-            for part in ("events", "items", "items/0", "results", "outputs"):
+            for part in ("events", "items", "items/0", "results", "outputs", "steps"):
                 daemon.http.get(f"/runs/{run['id']}/{part}")
         use_the_history(daemon)
         for route in ("/sweeps", "/daemon", "/plugins", "/openapi.json"):

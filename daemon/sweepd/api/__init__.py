@@ -45,6 +45,8 @@ from sweepd.api._runs import (
     RunEvent,
     RunMetadata,
     RunResource,
+    Step,
+    StoredFile,
 )
 
 __all__ = [
@@ -84,7 +86,9 @@ __all__ = [
     "RunResource",
     "Series",
     "Statistics",
+    "Step",
     "Stopping",
+    "StoredFile",
     "Trial",
     "Trigger",
     "Tuning",

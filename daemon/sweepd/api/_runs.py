@@ -139,12 +139,27 @@ class Item(TypedDict):
     metrics: list[Metric]
 
 
-class OutputFile(TypedDict):
-    index: int
+class StoredFile(TypedDict):
     name: str
     size: int
     sha256: str
     executable: bool
+
+
+class OutputFile(StoredFile):
+    index: int
+
+
+class Step(TypedDict):
+    number: int
+    kind: Literal["build", "setup", "teardown"]
+    build: str | None
+    params: dict[str, str]
+    """The values of `build_for` and `setup_for` that it is run for."""
+    reused_from: int | None
+    """For a kept build: the run that made it. The attempts and outputs are that run's."""
+    attempts: list[Attempt]
+    outputs: list[StoredFile]
 
 
 class PlanCounts(TypedDict):

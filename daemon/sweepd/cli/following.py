@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from sweepd.cli.common import Status, note, warn
 from sweepd.cli.sheets import printable
+from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json, label
@@ -139,7 +140,10 @@ def say_how_it_ended(client: Transport, run: Json) -> None:
     for warning in run["warnings"]:
         warn(warning)
     if run["phase"] != "cancelled" and run["kind"] != "external":
-        with contextlib.suppress(SweepdError):  # the verdict matters more than the tail
+        with contextlib.suppress(SweepdError):  # the verdict matters more than these
+            if reused := reuse_note(list(client.pages(f"/runs/{run['id']}/steps", limit=1000))):
+                note(reused)
+        with contextlib.suppress(SweepdError):
             _show_failing_log(client, run)
     note(f"run {run['id']} {run['phase']}: {tally(run)}")
     if run["reason"] and run["reason"] != run["phase"]:

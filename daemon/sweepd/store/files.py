@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from sweepd import api
 from sweepd.store.database import Database, marks
 
 LOG = "log"
@@ -23,6 +24,15 @@ class File(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(File._fields)} FROM files"
+
+
+def view(file: File) -> api.StoredFile:
+    return {
+        "name": file.name.removeprefix(OUTPUTS),
+        "size": file.size,
+        "sha256": file.sha256,
+        "executable": bool(file.executable),
+    }
 
 
 def insert(db: Database, files: Iterable[File]) -> None:

@@ -14,7 +14,6 @@ from sweepd.engine.submit.reparse import reparse_run
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
-from sweepd.model.run.steps import STEP_KINDS
 from sweepd.model.run.submission import Definition, Submission
 from sweepd.store import files, items, runs
 from sweepd.web import submissions
@@ -136,18 +135,8 @@ def item_log(call: Call) -> Response:
     """An attempt's log so far. `X-Sweepd-Complete: true` says that no more will come."""
     attempt = None if call.text("attempt") is None else call.number("attempt")
     index, offset = call.number("index"), call.number("offset")
-    return _log_response(
+    return log_response(
         call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, offset)
-    )
-
-
-def step_log(call: Call) -> Response:
-    """The log of `build`, `setup` or `teardown`, like an item's."""
-    if (step := call.path("step")) not in STEP_KINDS:
-        raise NotFound("only `build`, `setup` and `teardown` have logs of their own")
-    build, offset = call.text("build"), call.number("offset")
-    return _log_response(
-        call, logs.step_log(call.services, call.live_log, call.run(), step, build, offset)
     )
 
 
@@ -157,7 +146,7 @@ def log_source(call: Call) -> str | None:
     return None if row["phase"] in FINAL_PHASES else row["executor"]
 
 
-def _log_response(call: Call, part: logs.LogPart) -> Response:
+def log_response(call: Call, part: logs.LogPart) -> Response:
     complete = str(part.is_complete).lower()
     return byte_response(
         call, part.content, {"X-Sweepd-Attempt": str(part.attempt), "X-Sweepd-Complete": complete}
@@ -171,16 +160,7 @@ def list_outputs(call: Call) -> Response:
     for index, file in files.outputs_of_run(call.db, call.run(), call.number("after", -1, -1)):
         if len(listed) >= limit and index != listed[-1]["index"]:
             break
-        name = file.name.removeprefix(files.OUTPUTS)
-        listed.append(
-            {
-                "index": index,
-                "name": name,
-                "size": file.size,
-                "sha256": file.sha256,
-                "executable": bool(file.executable),
-            }
-        )
+        listed.append({"index": index, **files.view(file)})
     return call.page(listed, limit, after=listed and listed[-1]["index"])
 
 
@@ -194,10 +174,10 @@ def output_file(call: Call) -> Response:
 
 
 _RUN = f"{API}/runs/{{id}}"
-_BYTES = "application/octet-stream"
-_PAGING = {"limit": "The page's size.", "after": "Where the last page ended."}
+BYTES = "application/octet-stream"
+PAGING = {"limit": "The page's size.", "after": "Where the last page ended."}
 _PHASE = {"phase": "Only those in this phase."}
-_OFFSET = {"offset": "The first byte."}
+LOG_QUERY = {"offset": "The first byte.", "attempt": "Default: the latest."}
 _RESULTS = {
     "limit": "Most points to describe.",
     "whole": "1 lifts the default limit.",
@@ -230,7 +210,7 @@ ENDPOINTS = [
     Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, reply=api.Run),
     Endpoint("POST", f"{_RUN}/retry", retry, reply=api.Run),
     Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, reply=api.Reparsed),
-    Endpoint("GET", f"{_RUN}/events", list_events, query=_PAGING, reply=list[api.RunEvent]),
+    Endpoint("GET", f"{_RUN}/events", list_events, query=PAGING, reply=list[api.RunEvent]),
     Endpoint(
         "GET",
         f"{_RUN}/results",
@@ -238,26 +218,16 @@ ENDPOINTS = [
         query=_RESULTS,
         reply=api.Results,
     ),
-    Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=_PAGING, reply=list[api.OutputFile]),
-    Endpoint("GET", f"{_RUN}/items", list_items, query=_PAGING | _PHASE, reply=list[api.Item]),
+    Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=PAGING, reply=list[api.OutputFile]),
+    Endpoint("GET", f"{_RUN}/items", list_items, query=PAGING | _PHASE, reply=list[api.Item]),
     Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, reply=api.Item),
     Endpoint(
         "GET",
         f"{_RUN}/items/{{index}}/log",
         item_log,
-        query=_OFFSET | {"attempt": "Default: the latest."},
-        media_type=_BYTES,
+        query=LOG_QUERY,
+        media_type=BYTES,
         waits_on=log_source,
     ),
-    Endpoint(
-        "GET", f"{_RUN}/items/{{index}}/outputs/{{name:path}}", output_file, media_type=_BYTES
-    ),
-    Endpoint(
-        "GET",
-        f"{_RUN}/steps/{{step}}/log",
-        step_log,
-        query=_OFFSET | {"build": "Which build's."},
-        media_type=_BYTES,
-        waits_on=log_source,
-    ),
+    Endpoint("GET", f"{_RUN}/items/{{index}}/outputs/{{name:path}}", output_file, media_type=BYTES),
 ]

@@ -106,7 +106,7 @@ def test_nothing_but_the_pages_own_script_may_run(browser, site):
         ("/runs/<i>", 404, "&lt;i&gt;"),
         ("/runs/1/items/99", 404, "has no item 99"),
         ("/runs/1/items/0?attempt=5", 404, "has no attempt 5"),
-        ("/runs/1/steps/before", 404, "only `setup` and `teardown`"),
+        ("/runs/1/steps/before", 404, "a step is `build`, `setup`"),
         ("/runs/1?first=2&last=1", 422, "last: must be a whole number"),
         ("/runs/1?phase=faild", 422, "did you mean"),
         ("/sweeps/nothing", 404, "there is no sweep"),

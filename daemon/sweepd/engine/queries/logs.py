@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from sweepd.engine.queries.steps import matching
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
@@ -43,25 +44,34 @@ def item_log(
     return _attempt_log(services, live_log, attempt, offset)
 
 
-def step_log(
-    services: Services, live_log: LiveLog, run: int, step: str, build: str | None, offset: int
-) -> LogPart:
-    """By default that of one that failed, or else of the first.
+class WhichStep(NamedTuple):
+    name: str
+    """Its number, or its kind: then one that failed, or else the first."""
+    build: str | None = None
+    attempt: int | None = None
 
-    For a build that was reused, it is that of the run that made it.
-    """
+
+def step_log(
+    services: Services, live_log: LiveLog, run: int, which: WhichStep, offset: int
+) -> LogPart:
+    """For a build that was reused, it is that of the run that made it."""
     db = services.reader()
-    row = runs.get(db, run)
-    fitting = [
-        each
-        for each in steps.of_run(db, run)
-        if each.kind == step and (each.variant.build or "").startswith(build or "")
-    ]
-    for each in sorted(fitting, key=lambda each: not each.failure):
-        if attempt := steps.attempt_of(db, run, each):
+    has_ended = runs.get(db, run)["phase"] in FINAL_PHASES
+    fitting = matching(db, run, which.name, which.build)
+    for step in fitting:
+        attempt = steps.attempt_of(db, run, step)
+        if attempt and which.attempt is not None:
+            attempt = attempts.get(db, attempt["run"], attempt["idx"], which.attempt)
+            if not attempt:
+                raise NotFound(f"that {step.kind} of run {run} has no attempt {which.attempt}")
+        if attempt:
             return _attempt_log(services, live_log, attempt, offset)
-    if row["phase"] in FINAL_PHASES:
-        raise NotFound(f"run {run} ran no {step}" + (f" for build {build}" if build else ""))
+    is_numbered = which.name.isdigit()
+    if is_numbered and fitting:
+        return LogPart(0, has_ended or fitting[0].is_settled, iter(()))
+    if has_ended:
+        name = f"step {which.name}" if is_numbered else which.name
+        raise NotFound(f"run {run} ran no {name}" + f" for build {which.build}" * bool(which.build))
     return LogPart(0, False, iter(()))
 
 

@@ -44,3 +44,7 @@ class Step(BaseModel):
     """For a setup: why it is to be torn down before the run ends."""
     closes: int | None = None
     """For a teardown: the index of its setup."""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.state in ("succeeded", "failed", "closed")

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from sweepd.web import runs
+from sweepd.web import runs, steps
 from sweepd.web.endpoints import API, Endpoint
 from sweepd.web.pages.item import item_page, step_page
 from sweepd.web.pages.overview import overview_page
@@ -21,7 +21,8 @@ ENDPOINTS = [
     # The API asks for a bearer token, which a browser cannot give, so files are served here too.
     Endpoint("GET", "/runs/{id}/items/{index}/log", runs.item_log, waits_on=runs.log_source),
     Endpoint("GET", "/runs/{id}/items/{index}/outputs/{name:path}", runs.output_file),
-    Endpoint("GET", "/runs/{id}/steps/{step}/log", runs.step_log, waits_on=runs.log_source),
+    Endpoint("GET", "/runs/{id}/steps/{step}/log", steps.step_log, waits_on=runs.log_source),
+    Endpoint("GET", "/runs/{id}/steps/{step}/outputs/{name:path}", steps.step_output),
 ]
 
 

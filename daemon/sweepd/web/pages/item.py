@@ -1,13 +1,10 @@
 """The pages of one item and of one step. The browser fetches the log, and follows it."""
 
-from urllib.parse import urlencode
-
 from starlette.responses import Response
 
-from sweepd.engine.queries import logs
+from sweepd.engine.queries import logs, steps
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
-from sweepd.model.run.steps import STEP_KINDS
 from sweepd.store import files, items, runs
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.rendering import render
@@ -37,21 +34,21 @@ def item_page(call: Call) -> Response:
         log_path=f"/runs/{number}/items/{item['index']}/log?{query}",
         log_start=max(0, log.size - LOG_BYTES) if log else 0,
         log_bytes=LOG_BYTES,
-        outputs=[(f.name.removeprefix(files.OUTPUTS), f.size) for f in outputs[:MOST_OUTPUTS]],
-        hidden_outputs=max(0, len(outputs) - MOST_OUTPUTS),
+        outputs=list(map(files.view, outputs)),
+        most_outputs=MOST_OUTPUTS,
     )
 
 
 def step_page(call: Call) -> Response:
-    number, step, build = call.run(), call.path("step"), call.text("build")
-    if step not in STEP_KINDS:
-        raise NotFound("only `setup` and `teardown` have pages of their own")
+    db, run, which = call.db, call.run(), call.path("step")
+    views = (steps.view(db, run, s) for s in steps.matching(db, run, which, call.text("build")))
+    if not (step := next(filter(None, views), None)):
+        raise NotFound(f"run {run} has no such step")
     return render(
         "step.html",
-        run=runs.view(runs.get(call.db, number)),
+        run=runs.view(runs.get(db, run)),
         step=step,
-        build=build,
-        log_path=f"/runs/{number}/steps/{step}/log?{urlencode({'build': build} if build else {})}",
-        log_start=0,
+        log_query="" if call.text("attempt") is None else f"attempt={call.number('attempt')}",
         log_bytes=LOG_BYTES,
+        most_outputs=MOST_OUTPUTS,
     )

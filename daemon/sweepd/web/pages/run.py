@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from starlette.responses import Response
 
 from sweepd import api
+from sweepd.engine.queries import steps
 from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json
@@ -12,7 +13,6 @@ from sweepd.model.metrics.log import Log
 from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import group_failures
 from sweepd.store import attempts, files, items, runs
-from sweepd.store import steps as stored_steps
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
 from sweepd.web.pages import findings
@@ -53,7 +53,7 @@ def _contents(call: Call, *, saved: bool) -> Json:
         "steps": _steps(call, row, saved),
         "children": list(map(runs.view, runs.newest(db, MOST_CHILDREN, parent=run["id"]))),
         "events": runs.events(db, run["id"], 0, MOST_EVENTS),
-        "most": {"children": MOST_CHILDREN, "events": MOST_EVENTS},
+        "most": {"children": MOST_CHILDREN, "events": MOST_EVENTS, "steps": MOST_STEPS},
     }
 
 
@@ -132,12 +132,11 @@ def _listing(call: Call, run: api.Run, saved: bool) -> Json:
 
 
 def _steps(call: Call, row: Row, saved: bool) -> list[Json]:
-    every = stored_steps.of_run(call.db, row["id"])[:MOST_STEPS]
-    tried = attempts.views(call.db, row["id"], [step.idx for step in every])
-    steps = []
-    for step in (step for step in every if step.idx in tried):
-        index, attempt = step.idx, tried[step.idx][-1]
-        has_failed = attempt["outcome"] not in (None, "succeeded", "cancelled")
-        tail = _log_tail(call, row["id"], index, saved) if has_failed else ""
-        steps.append(attempt | {"build": step.variant.build, "step": step.kind, "tail": tail})
-    return steps
+    shown = []
+    for step in steps.page(call.db, row["id"], 0, MOST_STEPS):
+        last = step["attempts"][-1] if step["attempts"] else None
+        has_failed = last and last["outcome"] not in (None, "succeeded", "cancelled")
+        tail = _log_tail(call, row["id"], -step["number"], saved) if has_failed else ""
+        if last or step["reused_from"]:
+            shown.append({**step, "last": last, "tail": tail})
+    return shown

@@ -13,7 +13,6 @@ from sweepd.model.run.steps import Step, Variant
 from sweepd.store import retention, workspaces
 
 T = TypeVar("T")
-_SETTLED = ("succeeded", "failed", "closed")
 
 
 class Builds(Part):
@@ -34,7 +33,7 @@ class Builds(Part):
 
     def current(self) -> Step | None:
         """The first that the run still waits for."""
-        return next((step for step in self.steps.values() if step.state not in _SETTLED), None)
+        return next((step for step in self.steps.values() if not step.is_settled), None)
 
     def advance(self, step: Step, turns: HostTurns) -> None:
         context, variant, workspace = self._context, step.variant, step.workspace
