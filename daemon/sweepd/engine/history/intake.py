@@ -7,9 +7,8 @@ import bisect
 import dataclasses
 import json
 import logging
-import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +20,7 @@ from sweepd.analysis.objective import Goal, MetricKey
 from sweepd.analysis.tally import Tally, point_key
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
+from sweepd.engine.services.source.mirror import is_full_id
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.machine import Machine
 from sweepd.model.base.tables import Table, Text
@@ -166,7 +166,7 @@ def gather_import(
     intake = Intake(name, measured, before=request.before)
     if known and sweep.source:
         repository = Repository(sweep.source, known[1], services.state_dir)
-        repository.fetch()
+        repository.fetch(*{each.build for each in measured})
         _place_on_branch(db, intake, repository)
     return intake
 
@@ -193,8 +193,8 @@ def _agreed(series: Series, row: Imported, file: str) -> Series:
 
 def _place_on_branch(db: Database, intake: Intake, repository: Repository) -> None:
     """Every build is placed anew, since a branch can be rewritten, or take in a tested commit."""
-    branch = {commit: at for at, commit in enumerate(repository.commits(repository.resolve()))}
     was = history.positions(db, intake.sweep)
+    branch = {commit: at for at, commit in enumerate(_branch(repository, was))}
     new = {each.build for each in intake.measured} | {intake.reference or ""} - {""}
     unsettled = new | {build for build, position in was.items() if position is not None}
     intake.commits = _commits_of(unsettled, sorted(branch), repository)
@@ -208,20 +208,32 @@ def _place_on_branch(db: Database, intake: Intake, repository: Repository) -> No
     }
 
 
+def _branch(repository: Repository, was: Mapping[str, int | None]) -> list[str]:
+    """Oldest first. Builds that a shallow source cannot see stay on it, placed by their dates."""
+    seen = repository.commits(repository.resolve())
+    if seen[0] not in repository.mirror.cut_commits():
+        return seen
+    placed = {build: at for build, at in was.items() if at is not None and is_full_id(build)}
+    unseen = sorted(placed.keys() - set(seen), key=placed.__getitem__)
+    times = repository.commit_times([*unseen, seen[-1]])
+    later = dict.fromkeys(each for each in unseen if times.get(each, 0) > times[seen[-1]])
+    return [*(each for each in unseen if each not in later), *seen, *later]
+
+
 def _commits_of(
     builds: Iterable[str], ordered: Sequence[str], repository: Repository
 ) -> dict[str, str]:
     commits = {}
     for build in builds:
-        if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", build):
+        if is_full_id(build):
             continue
         # Asking git costs a process, and a file can hold thousands of short ids.
         at = bisect.bisect_left(ordered, build)
         alike = [commit for commit in ordered[at : at + 2] if commit.startswith(build)]
         if len(build) >= 7 and len(alike) == 1:
             commits[build] = alike[0]
-        elif repository.has(build):
-            commits[build] = repository.resolve(build)
+        elif commit := repository.find(build):
+            commits[build] = commit
     return commits
 
 

@@ -169,8 +169,7 @@ def _commit_named(engine: Engine, sweep: str, build: str) -> str:
     known = _known_sweep(engine, sweep)
     if known and known[0].source:
         repository = Repository(known[0].source, known[1], engine.services.state_dir)
-        if repository.has(build):
-            return repository.resolve(build)
+        return repository.find(build) or build
     return build
 
 

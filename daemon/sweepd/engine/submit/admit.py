@@ -79,17 +79,17 @@ def _resolve_builds(
         return options, []
     repository = Repository(file.sweep.source, folder, services.state_dir)
     try:
-        repository.fetch()
+        repository.fetch(options.build, options.base, file.sweep.history.reference)
         head = repository.resolve(options.build)
         base = repository.resolve(options.base) if options.base else None
         if base and options.merge_base:
             base = repository.merge_base(base, head)
         commits = []
         if base and options.mode == "bisect":
-            if base == head or repository.merge_base(base, head) != base:
-                raise Refused(f"{options.base} does not come before {options.build}; swap them")
-            commits = [base, *repository.commits(head, since=base)]
-            if repository.resolve(f"{commits[1]}^") != base:
+            commits = [base, *repository.every_commit(head, since=base)]
+            if len(commits) == 1 or repository.find(f"{commits[1]}^") != base:
+                if base == head or repository.merge_base(base, head) != base:
+                    raise Refused(f"{options.base} does not come before {options.build}; swap them")
                 raise Refused(
                     f"{options.base} is on a merged branch; name a commit of the main line"
                 )

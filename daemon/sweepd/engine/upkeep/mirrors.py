@@ -5,8 +5,9 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from sweepd.engine.services import source
 from sweepd.engine.services.context import Services
+from sweepd.engine.services.source import Repository
+from sweepd.engine.services.source.mirror import mirrors
 from sweepd.model.base.errors import SweepdError
 from sweepd.store import old_runs, runs
 
@@ -26,26 +27,26 @@ def tidy_mirrors(
 ) -> tuple[int, int]:
     """How many were compacted, and how many dropped for having had no use since `oldest`."""
     oldest = min(oldest, time.time() - GRACE_SECONDS)
-    mirrors = source.mirrors(services.state_dir)
-    idle = {mirror for mirror in mirrors if source.last_used(mirror) < oldest}
+    every = mirrors(services.state_dir)
+    idle = {mirror.path for mirror in every if mirror.last_used() < oldest}
     unused = _without_runs(services, idle, dropped_runs)
     if dry_run:
         return 0, len(unused)
     compacted = dropped = 0
-    for mirror in mirrors:
+    for mirror in every:
         try:
-            if mirror in unused:
-                dropped += source.drop(mirror, oldest, services.blobs.scratch)
+            if mirror.path in unused:
+                dropped += mirror.drop(oldest, services.blobs.scratch)
             elif has_room:
-                compacted += source.compact(mirror)
+                compacted += mirror.compact()
         except (SweepdError, OSError) as error:
-            log.warning("the mirror %s was left as it is: %s", mirror, error)
+            log.warning("the mirror %s was left as it is: %s", mirror.path, error)
     return compacted, dropped
 
 
-def _without_runs(services: Services, mirrors: set[Path], dropped: Collection[int]) -> set[Path]:
+def _without_runs(services: Services, idle: set[Path], dropped: Collection[int]) -> set[Path]:
     """A stored run may be retried, and only its mirror may still have its commit."""
-    db, unused = services.reader(), set(mirrors)
+    db, unused = services.reader(), set(idle)
     for run in old_runs.with_builds(db) if unused else ():
         if run in dropped:
             continue
@@ -55,7 +56,7 @@ def _without_runs(services: Services, mirrors: set[Path], dropped: Collection[in
             log.warning("no mirror is dropped, since run %d may use any: %s", run, error)
             return set()
         if origin := definition.sweep.source:
-            unused.discard(source.Repository(origin, definition.folder, services.state_dir).mirror)
+            unused.discard(Repository(origin, definition.folder, services.state_dir).mirror.path)
             if not unused:
                 break
     return unused

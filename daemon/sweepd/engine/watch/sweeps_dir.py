@@ -78,7 +78,7 @@ class SweepsDir(Duty):
             self.workers.start(KEY, self._look, done, pool=KEY)
         for run in self.engine.duty(Runs).live() if self._stale else ():
             file = run.definition.file
-            if self._stale.get(file.path) == file.text:
+            if self._stale.get(file.path) == file.stored_text:
                 run.state.warn(
                     f"{file.path} is broken, so this is its last good version; see `sweepd check`"
                 )
@@ -129,13 +129,15 @@ class SweepsDir(Duty):
 
     def _adopt(self, entries: list[Entry], error: str) -> None:
         sweeps = {entry.sweep.name: entry.sweep for entry in entries if entry.sweep}
-        watched.save_good_texts(self.engine.db, {file.path: file.text for file in sweeps.values()})
+        watched.save_good_texts(
+            self.engine.db, {file.path: file.stored_text for file in sweeps.values()}
+        )
         told = {self.error, *(entry.error for entry in self.entries)}
         for fault in sorted({error, *(entry.error for entry in entries)} - told - {""}):
             log.error("%s", fault)
         self.entries, self.error = entries, error
         self._stale = {
-            each.path: each.sweep.text for each in entries if each.sweep and each.is_stale
+            each.path: each.sweep.stored_text for each in entries if each.sweep and each.is_stale
         }
         if sweeps != self.sweeps:
             _log_changes(self.sweeps, sweeps)

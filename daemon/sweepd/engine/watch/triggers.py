@@ -60,7 +60,9 @@ class Armed:
         repository = Repository(self.file.sweep.source, Path(self.file.path).parent, self.state_dir)
         repository.fetch()
         head = repository.resolve()
-        return repository.commits(head, since, limit) if since and repository.has(since) else [head]
+        return (
+            repository.commits(head, since, limit) if since and repository.find(since) else [head]
+        )
 
 
 def _triggers_of(file: SweepFile) -> Iterator[tuple[TriggerKey, Json]]:

@@ -8,6 +8,7 @@ from typing import get_type_hints
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_toml
+from sweepd.model.base.logins import hide_logins, login_of
 from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
@@ -41,8 +42,22 @@ class SweepFile:
         if lines := [f"{self.path}: {fault}" for fault in faults]:
             raise Refused("\n".join(lines))
 
+    @property
+    def stored_text(self) -> str:
+        """With no login in the URL of `[source]`."""
+        url = self.sweep.source.git if self.sweep.source else ""
+        if not login_of(url):
+            return self.text
+        # If the file spells it with escapes, every URL has to be treated.
+        return (
+            self.text.replace(url, hide_logins(url)) if url in self.text else hide_logins(self.text)
+        )
+
     def to_json(self) -> Json:
-        return {name: to_stored(value) for name, value in vars(self).items()}
+        stored = {name: to_stored(value) for name, value in vars(self).items()}
+        if self.sweep.source:
+            stored["sweep"]["source"]["git"] = hide_logins(self.sweep.source.git)
+        return stored | {"text": self.stored_text}
 
     @classmethod
     def from_json(cls, stored: Json) -> "SweepFile":

@@ -1,0 +1,5 @@
+"""`[source]`: a mirror of the repository, and a checkout for each build. Calls here block."""
+
+from sweepd.engine.services.source.repository import Repository
+
+__all__ = ["Repository"]

@@ -1,0 +1,123 @@
+"""Makes what `git clone --recurse-submodules` would, out of mirrors."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from sweepd.engine.services.source.git import Git
+from sweepd.engine.services.source.mirror import Mirror, object_format
+from sweepd.engine.services.source.remote import Remote
+from sweepd.model.base.errors import Refused
+
+GITLINK = "160000"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.required": "false"}
+
+
+def check_out(mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Path) -> None:
+    """The mirror has the commit. What else is needed comes from the first remote that has it."""
+    target.mkdir(parents=True, exist_ok=True)
+    git = Git(target)
+    _borrow(mirror, git, commit)
+    git("remote", "add", "--", "origin", remotes[0].url)
+    git.with_config(_LFS_OFF)("checkout", "--progress", "--detach", commit)
+    _fill_large_files(mirror, remotes, git)
+    if links := gitlinks(git):
+        _fill_submodules(mirror, remotes, git, links)
+
+
+def gitlinks(git: Git) -> dict[str, str]:
+    """The commit of each submodule in the index, by its path."""
+    entries = (entry.split("\t", 1) for entry in git.entries("ls-files", "--stage"))
+    return {path: facts.split()[1] for facts, path in entries if facts.startswith(GITLINK)}
+
+
+def _borrow(mirror: Mirror, git: Git, commit: str) -> None:
+    """Like `clone --shared`, which would copy a shallow mirror, and only its branches."""
+    git("init", "--quiet", "--template=", object_format(commit))
+    own = git.folder / ".git"
+    (own / "objects/info/alternates").write_bytes(os.fsencode(mirror.path / "objects") + b"\n")
+    if cut := mirror.cut_commits():
+        (own / "shallow").write_text("".join(f"{each}\n" for each in cut))
+    refs = "".join(
+        f"create {name.replace('refs/heads/', 'refs/remotes/origin/', 1)} {target}\n"
+        for name, target in mirror.refs().items()
+        if not name.startswith("refs/remotes/")
+    )
+    git("update-ref", "--stdin", stdin=refs)
+    git("pack-refs", "--all")
+
+
+def _fill_large_files(mirror: Mirror, remotes: Sequence[Remote], git: Git) -> None:
+    tracked = git.entries("ls-files", "--", ":(attr:filter=lfs)")
+    if not (pointer := next((path for path in tracked if _is_pointer(git.folder / path)), None)):
+        return
+    if git.ask("lfs", "version") is None:
+        raise Refused(f"source: {pointer} is in Git LFS; install git-lfs on the daemon's host")
+    git("lfs", "install", "--local", "--force", "--skip-repo")
+    git("config", "lfs.storage", str(mirror.path / "lfs"))
+
+    def pull(remote: Remote) -> None:
+        url = remote.path.as_uri() if remote.path else remote.url
+        remote.reach(git).with_config({"remote.lfs.url": url})("lfs", "pull", "lfs")
+
+    _with_any(_and_upstreams(remotes), pull, "the files in Git LFS")
+
+
+def _is_pointer(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+
+
+def _fill_submodules(
+    mirror: Mirror, remotes: Sequence[Remote], git: Git, links: dict[str, str]
+) -> None:
+    declared = _declared_submodules(git)
+    for path, commit in links.items():
+        inner, keys = mirror.of_submodule(path), declared.get(path, {})
+        # A clone on this host has commits that were never pushed, and needs no network.
+        places = [Remote(str(own.folder / path)) for each in remotes if (own := each.worktree)]
+        places = [place for place in places if place.worktree]
+        if url := keys.get("url"):
+            places += [each.submodule(url) for each in _and_upstreams(remotes)]
+        is_wanted = url and keys.get("update") != "none"
+        if places and (is_wanted or inner.commit(commit)):
+            _obtain(inner, list(dict.fromkeys(places)), commit, path)
+            check_out(inner, places, commit, git.folder / path)
+            if url:
+                git("config", f"submodule.{keys['name']}.url", places[0].url)
+
+
+def _declared_submodules(git: Git) -> dict[str, dict[str, str]]:
+    """The keys of each section of `.gitmodules`, by its path."""
+    sections: dict[str, dict[str, str]] = {}
+    if os.path.lexists(git.folder / ".gitmodules"):
+        for entry in git.entries("config", "--blob=HEAD:.gitmodules", "--list"):
+            key, _, value = entry.partition("\n")
+            name, _, last = key.removeprefix("submodule.").rpartition(".")
+            sections.setdefault(name, {"name": name})[last] = value
+    return {keys["path"].rstrip("/"): keys for keys in sections.values() if "path" in keys}
+
+
+def _obtain(mirror: Mirror, remotes: Sequence[Remote], commit: str, path: str) -> None:
+    def fetch(remote: Remote) -> None:
+        if not mirror.obtain(remote, commit):
+            raise Refused(f"it has no commit {commit}; push that commit")
+
+    _with_any(remotes, fetch, f"the submodule {path}")
+
+
+def _and_upstreams(remotes: Sequence[Remote]) -> list[Remote]:
+    return list(dict.fromkeys([*remotes, *(each.upstream for each in remotes if each.upstream)]))
+
+
+def _with_any(remotes: Iterable[Remote], fetch: Callable[[Remote], None], what: str) -> None:
+    faults = []
+    for remote in remotes:
+        try:
+            return fetch(remote)
+        except Refused as error:
+            faults.append(f"from {remote.url}: {str(error).removeprefix('source: ')}")
+    raise Refused(f"source: cannot fetch {what} " + "\nnor ".join(faults))

@@ -1,0 +1,135 @@
+"""Runs git so that it asks nothing, cannot hang, and says all of what went wrong."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO
+
+from sweepd.model.base.errors import Refused, TryLater
+from sweepd.model.base.logins import hide_logins
+
+GIT_SILENCE_SECONDS = 900
+MOST_GIT_ERROR_LINES = 20
+_GRACE_SECONDS = 2
+# Set when a git hook starts the daemon. They would lead git into that hook's repository.
+_OF_A_HOOK = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|SHALLOW_FILE|QUARANTINE_PATH"
+    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|\w+_PATHSPECS)"
+)
+_UNATTENDED = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "SSH_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_LFS_FORCE_PROGRESS": "1",
+}
+# Checkouts borrow a mirror's objects, so none may ever be collected.
+_ALWAYS = {"gc.auto": "0", "maintenance.auto": "false", "core.fsmonitor": "false"}
+_PROGRESS = re.compile(r".*: +\d+% \(\d+/\d+\).*|remote: (Enumerating objects:|Total) \d+.*")
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: Path
+    config: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def at(self, folder: Path) -> "Git":
+        return replace(self, folder=folder)
+
+    def with_config(self, config: Mapping[str, str]) -> "Git":
+        return replace(self, config={**self.config, **config})
+
+    def with_env(self, **env: str) -> "Git":
+        return replace(self, env={**self.env, **env})
+
+    def __call__(self, *arguments: str, stdin: str = "", patience: float | None = None) -> str:
+        """Its output. It may take any time, but may be silent for only `patience` seconds."""
+        patience = patience or GIT_SILENCE_SECONDS
+        # Not a pipe for errors, which an ssh that stays to share its connection would hold open.
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
+            given.write(os.fsencode(stdin))
+            given.seek(0)
+            with self._start(arguments, given, errors) as process:
+                output = _output_of(process, errors, patience)
+            if output is None:
+                fault = f"was stopped after {patience:g} s of silence"
+                raise TryLater(f"source: git {arguments[0]} {fault}{_complaint(errors)}")
+            if process.returncode:
+                raise Refused(f"source: git {arguments[0]} failed{_complaint(errors)}")
+        return os.fsdecode(output).removesuffix("\n")
+
+    def ask(self, *arguments: str) -> str | None:
+        """For a command whose failure is an answer."""
+        try:
+            return self(*arguments)
+        except Refused:
+            return None
+
+    def entries(self, command: str, *arguments: str) -> list[str]:
+        """For a command that lists paths, which may hold any character."""
+        return self(command, "-z", *arguments).split("\0")[:-1]
+
+    def _start(
+        self, arguments: tuple[str, ...], given: IO[bytes], errors: IO[bytes]
+    ) -> "subprocess.Popen[bytes]":
+        try:
+            return subprocess.Popen(
+                ["git", *arguments],
+                cwd=self.folder,
+                env=self._environment(),
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,  # so ssh has no terminal to ask on, and ends with git
+            )
+        except OSError as error:
+            if error.filename == "git":
+                raise Refused("source: cannot run git on the daemon's host; install it") from None
+            if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
+                raise Refused(f"source: cannot enter {self.folder}: {error.strerror}") from None
+            raise
+
+    def _environment(self) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if not _OF_A_HOOK.fullmatch(name)}
+        # In a repository that is half made, git must not find another further up.
+        env |= {**_UNATTENDED, "GIT_CEILING_DIRECTORIES": str(self.folder.parent), **self.env}
+        config, first = {**_ALWAYS, **self.config}, int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(config.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env | {"GIT_CONFIG_COUNT": str(first + len(config))}
+
+
+def _output_of(
+    process: "subprocess.Popen[bytes]", errors: IO[bytes], patience: float
+) -> bytes | None:
+    """None if it fell silent, and was ended with all that it started."""
+    said, deadline = 0, time.monotonic() + patience
+    while time.monotonic() < deadline:
+        try:
+            return process.communicate(timeout=patience / 20)[0]
+        except subprocess.TimeoutExpired as waiting:
+            size = len(waiting.output or b"") + os.fstat(errors.fileno()).st_size
+            if size > said:
+                said, deadline = size, time.monotonic() + patience
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)  # which lets git remove its lock files
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+        os.killpg(process.pid, signal.SIGKILL)
+    return None
+
+
+def _complaint(errors: IO[bytes]) -> str:
+    errors.seek(0)
+    lines = map(str.strip, errors.read().decode(errors="replace").splitlines())
+    said = [line for line in lines if line and not _PROGRESS.fullmatch(line)]
+    return ": " + hide_logins("\n  ".join(said[-MOST_GIT_ERROR_LINES:])) if said else ""

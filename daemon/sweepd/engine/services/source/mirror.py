@@ -1,0 +1,188 @@
+"""A bare repository that holds what has been fetched, and never loses a commit."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from sweepd.engine.services.source.git import Git
+from sweepd.engine.services.source.remote import Remote
+from sweepd.model.base.errors import Refused
+
+GIT_ANSWER_SECONDS = 120
+THEIR_HEAD = "refs/source/HEAD"
+_ASKED_FOR = "refs/source/asked"
+_USE_NOTE = "FETCH_HEAD"  # git writes it at every fetch
+_KINDS = ("refs/heads/", "refs/tags/", "refs/remotes/")
+_locks: defaultdict[Path, threading.RLock] = defaultdict(threading.RLock)
+
+Refs = dict[str, str]
+"""Object ids by full name."""
+
+
+def folder_name(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def is_full_id(name: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name))
+
+
+def mirrors(state_dir: Path) -> list["Mirror"]:
+    paths = sorted(state_dir.glob("sources/*"))
+    return [Mirror(path) for path in paths if path.is_dir() and not path.is_symlink()]
+
+
+def _refs(listing: str) -> Refs:
+    pairs = (line.split("\t") for line in listing.split("\n") if line)
+    return {name: target for target, name in pairs if not name.endswith("^{}")}
+
+
+class Mirror:
+    def __init__(self, path: Path) -> None:
+        self.path, self.lock = path, _locks[path]
+        self.git = Git(path, env={"GIT_DIR": str(path)})
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "HEAD").exists()
+
+    def create(self, like_id: str) -> None:
+        with self.lock:
+            if not self.exists:
+                self.path.mkdir(parents=True, exist_ok=True)
+                self.git("init", "--quiet", "--bare", object_format(like_id))
+
+    def of_submodule(self, path: str) -> "Mirror":
+        """Inside this one, so that it is kept for just as long."""
+        return Mirror(self.path / "submodules" / folder_name(path))
+
+    def commit(self, revision: str) -> str | None:
+        if not self.exists:
+            return None
+        return self.git.ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+    def refs(self) -> Refs:
+        return _refs(self.git("for-each-ref", "--format=%(objectname)\t%(refname)", *_KINDS))
+
+    def list_remote(self, remote: Remote) -> Refs:
+        """A server may hold a ref for every review ever made, so it is asked for fewer."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        kinds = () if remote.path else ("--heads", "--tags")
+        git = remote.reach(self.git)
+        return _refs(git("ls-remote", *kinds, "--", remote.url, patience=GIT_ANSWER_SECONDS))
+
+    def forget_all_but(self, theirs: Refs) -> None:
+        """A tag that has moved goes too, and the next fetch brings it back in its new place."""
+        stale = [
+            name
+            for name, target in self.refs().items()
+            if name not in theirs or (name.startswith("refs/tags/") and theirs[name] != target)
+        ]
+        if stale:
+            self.git("update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in stale))
+
+    def fetch(self, remote: Remote, refspecs: Iterable[str]) -> None:
+        """With the tags that point into what is fetched."""
+        with self.lock:
+            # A shallow source may have been deepened since the last time.
+            depth = ["--unshallow"] if self.cut_commits() else []
+            options = ["--progress", "--update-shallow", "--no-recurse-submodules", "--no-prune"]
+            wanted = "".join(f"{each}\n" for each in refspecs)
+            git = remote.reach(self.git)
+            git("fetch", *options, *depth, "--stdin", "--", remote.url, stdin=wanted)
+            self._join_history()
+
+    def fetch_one(self, remote: Remote, name: str) -> str | None:
+        """The commit of a full id, or of a ref of any kind. None if the remote will not give it."""
+        with self.lock:
+            try:
+                self.fetch(remote, [f"+{name}:{_ASKED_FOR}"])
+            except Refused:
+                return None
+            return self.commit(name if is_full_id(name) else _ASKED_FOR)
+
+    def fetch_all(self, remote: Remote) -> None:
+        self.fetch(remote, [f"+{kind}*:{kind}*" for kind in _KINDS])
+
+    def obtain(self, remote: Remote, commit: str) -> bool:
+        """False if the remote lacks the commit. Some servers give only what a ref leads to."""
+        if not self.commit(commit):
+            self.create(commit)
+            if not self.fetch_one(remote, commit):
+                self.fetch_all(remote)
+                return self.commit(commit) is not None
+        return True
+
+    def cut_commits(self) -> set[str]:
+        """Those whose parents a shallow source did not have."""
+        try:
+            return set((self.path / "shallow").read_text().split())
+        except FileNotFoundError:
+            return set()
+
+    def _join_history(self) -> None:
+        """Git cuts where the source is cut, even if earlier fetches brought the parents."""
+        if not (cut := self.cut_commits()):
+            return
+        uncut = self.git.with_env(GIT_SHALLOW_FILE="")
+        listed = uncut("cat-file", "--batch", stdin="\n".join(cut) + "\n")
+        found = re.findall(r"^(\w+) commit \d+\ntree \w+\n((?:parent \w+\n)*)", listed, re.M)
+        parents = {commit: lines.split()[1::2] for commit, lines in found}
+        asked = "".join(f"{parent}\n" for each in parents.values() for parent in each)
+        missing = set(re.findall(r"(\w+) missing", uncut("cat-file", "--batch-check", stdin=asked)))
+        left = sorted(commit for commit in cut if missing.intersection(parents.get(commit, ())))
+        if not left:
+            (self.path / "shallow").unlink()
+        elif len(left) < len(cut):
+            self.write("shallow", "".join(f"{commit}\n" for commit in left))
+
+    def write(self, name: str, text: str) -> None:
+        """In one step, and for the daemon's user alone."""
+        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
+            file.write(text)
+        os.replace(file.name, self.path / name)
+
+    def note_use(self) -> None:
+        (self.path / _USE_NOTE).touch()
+
+    def last_used(self) -> float:
+        """When it was last fetched into or checked out."""
+        note = self.path / _USE_NOTE
+        return (note if note.exists() else self.path).stat().st_mtime
+
+    def compact(self) -> bool:
+        """Pack what fetches left loose. True if that left fewer files.
+
+        Every object stays, reachable or not: a checkout may borrow it, and `retry` may ask for a
+        commit that its branch has lost. Large packs are left alone, so the cost follows what is
+        new.
+        """
+
+        def count_files() -> int:
+            patterns = ("objects/??/*", "objects/pack/*.pack")
+            return sum(1 for pattern in patterns for _ in self.path.glob(pattern))
+
+        inner = [Mirror(path).compact() for path in self.path.glob("submodules/*")]
+        if (before := count_files()) > 1:
+            self.git("repack", "--quiet", "-d", "--geometric=2")
+            with self.lock:
+                self.git("pack-refs", "--all")
+        return any(inner) or count_files() < before
+
+    def drop(self, unused_since: float, scratch: Path) -> bool:
+        """False if it has been used since. It leaves in one step, so no one finds half of it."""
+        with tempfile.TemporaryDirectory(dir=scratch) as trash, self.lock:
+            if self.last_used() >= unused_since:
+                return False
+            shutil.move(self.path, trash)
+        return True
+
+
+def object_format(like_id: str) -> str:
+    return f"--object-format={'sha256' if len(like_id) == 64 else 'sha1'}"

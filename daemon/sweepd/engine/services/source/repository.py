@@ -1,0 +1,172 @@
+"""What the engine asks of a `[source]`: which commit a name means, and what lies between two."""
+
+import contextlib
+import re
+from collections.abc import Container, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from sweepd.engine.services.folders import remove_tree
+from sweepd.engine.services.source import checkout
+from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name, is_full_id
+from sweepd.engine.services.source.remote import Remote, is_address
+from sweepd.model.base.errors import Refused
+from sweepd.model.sweep.keys import Source
+
+_LOGIN_FILE = "login"
+_DEEPEN = (
+    "it is a shallow clone, so run `git fetch --unshallow` in it, "
+    "or have CI fetch all history (fetch-depth: 0)"
+)
+
+
+def _split(revision: str) -> tuple[str, str]:
+    """`main~2` is the ref `main`, and then `~2`."""
+    name = re.split(r"[~^]", revision, maxsplit=1)[0]
+    return "HEAD" if name == "@" else name, revision[len(name) :]
+
+
+class Repository:
+    def __init__(self, source: Source, folder: Path, state_dir: Path) -> None:
+        url = source.git if is_address(source.git) else str(folder / Path(source.git).expanduser())
+        self._remote = Remote.at(url)
+        self._branch = source.branch or "HEAD"
+        # A mirror that is named after its URL with the login gets a link under the name without.
+        self._link = state_dir / "sources" / folder_name(self._remote.url)
+        with_login = self._link.with_name(folder_name(url))
+        if self._link.is_symlink():
+            path = self._link.parent / self._link.readlink()
+        else:
+            path = with_login if with_login.exists() else self._link
+        self.mirror = Mirror(path)
+        self.notices: list[str] = []
+        """What the user should know about the names that were resolved."""
+        self._git = self.mirror.git
+        if not self._remote.login:
+            with contextlib.suppress(OSError):
+                self._remote = replace(self._remote, login=(path / _LOGIN_FILE).read_text())
+
+    def fetch(self, *revisions: str | None) -> None:
+        """Bring the branch up to date, and each branch or tag that these start from."""
+        mirror, remote = self.mirror, self._remote
+        with mirror.lock:
+            self._link.parent.mkdir(mode=0o700, exist_ok=True)
+            theirs = mirror.list_remote(remote)
+            mirror.create(next(iter(theirs.values()), ""))
+            self._keep_login()
+            mirror.forget_all_but(theirs)
+            names = {_split(each)[0] for each in (self._branch, *revisions) if each}
+            refs = {ref for name in names for ref in self._refs_named(name, theirs)}
+            wanted = [f"+{ref}:{ref}" for ref in sorted(refs)]
+            if "HEAD" in names:
+                wanted.append(f"+HEAD:{THEIR_HEAD}")
+            if wanted:
+                mirror.fetch(remote, wanted)
+
+    def _keep_login(self) -> None:
+        """Stored sweeps lack it, and a run may have to fetch again."""
+        if self._remote.login:
+            self.mirror.write(_LOGIN_FILE, self._remote.login)
+        if self.mirror.path != self._link and not self._link.is_symlink():
+            with contextlib.suppress(FileExistsError):
+                self._link.symlink_to(self.mirror.path.name)
+
+    def _refs_named(self, name: str, refs: Container[str]) -> list[str]:
+        """The likeliest first. A checkout made by CI may have only `origin/main` for `main`."""
+        branches, tags = ["refs/heads/", "refs/remotes/", "refs/remotes/origin/"], ["refs/tags/"]
+        places = ["", "refs/", *(branches + tags if name == self._branch else tags + branches)]
+        return [] if name == "HEAD" else [at + name for at in places if at + name in refs]
+
+    def resolve(self, build: str | None = None) -> str:
+        """The full id of a revision, or of the branch's head. A ref is as `fetch` last saw it."""
+        revision = build or self._branch
+        if commit := self.find(revision) or self._fetch_unlisted(revision):
+            return commit
+        fault = f"source: {self._remote.url} has no commit {revision!r}"
+        raise Refused(f"{fault}; {_DEEPEN}" if self.is_shallow else fault)
+
+    def find(self, revision: str) -> str | None:
+        """Like `resolve`, among what has been fetched."""
+        if not self.mirror.exists:  # retention dropped it, or the state is from a backup
+            self.fetch(revision)
+        name, steps = _split(revision)
+        if name == "HEAD":
+            return self.mirror.commit(THEIR_HEAD + steps)
+        refs = [] if is_full_id(name) else self._refs_named(name, self.mirror.refs())
+        if not refs:
+            is_id = re.fullmatch(r"(.*-g)?[0-9a-fA-F]{4,64}", name)
+            return self.mirror.commit(revision) if is_id else None
+        if refs[:2] == [f"refs/tags/{name}", f"refs/heads/{name}"]:
+            self.notices.append(
+                f"{name} is both a tag and a branch, and the tag is used; "
+                f"write heads/{name} for the branch"
+            )
+        return self.mirror.commit(refs[0] + steps)
+
+    def _fetch_unlisted(self, revision: str) -> str | None:
+        """A pull request's ref, a commit of another branch or of none, or `stash@{1}`."""
+        mirror, remote = self.mirror, self._remote
+        name, steps = _split(revision)
+        if local := remote.local:
+            commit = local.ask(
+                "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+            )
+            if commit and is_full_id(commit):
+                return commit if mirror.obtain(remote, commit) else None
+        if not re.fullmatch(r"\w[\w./+-]*", name):
+            return None
+        if commit := mirror.fetch_one(remote, name):
+            return mirror.commit(commit + steps)
+        if re.search(r"[0-9a-fA-F]{4}$", name):
+            mirror.fetch_all(remote)
+        return self.find(revision)
+
+    @property
+    def is_shallow(self) -> bool:
+        return bool(self.mirror.cut_commits())
+
+    def _need_history(self, commits: Iterable[str]) -> None:
+        if cut := self.mirror.cut_commits().intersection(commits):
+            fault = f"{self._remote.url} lacks the history before {min(cut)[:12]}"
+            raise Refused(f"source: {fault}; {_DEEPEN}")
+
+    def commits(self, head: str, since: str | None = None, limit: int | None = None) -> list[str]:
+        """The first-parent commits up to `head` that `since` lacks, oldest first.
+
+        In a shallow source, only those that are there.
+        """
+        bounds = [f"--max-count={limit}"] * bool(limit) + [head] + [f"^{since}"] * bool(since)
+        return self._git("rev-list", "--first-parent", *bounds, "--").split()[::-1]
+
+    def every_commit(self, head: str, since: str) -> list[str]:
+        """Like `commits`, but refuses if some may be missing."""
+        commits = self.commits(head, since)
+        self._need_history(commits[:1])
+        return commits
+
+    def commit_times(self, commits: Iterable[str]) -> dict[str, int]:
+        """Of those that the mirror has."""
+        options = ("--no-walk", "--ignore-missing", "--timestamp", "--stdin")
+        listed = self._git("rev-list", *options, stdin="".join(f"{each}\n" for each in commits))
+        return {commit: int(time) for time, commit in map(str.split, listed.splitlines())}
+
+    def content_id(self, commit: str) -> str:
+        """Equal for commits that hold the same files."""
+        return self._git("rev-parse", f"{self.resolve(commit)}^{{tree}}")
+
+    def merge_base(self, one: str, other: str) -> str:
+        base = self._git.ask("merge-base", one, other)
+        if self.is_shallow:  # a later one may lie behind a cut
+            self._need_history(
+                self._git("rev-list", one, other, *[f"^{base}"] * bool(base)).split()
+            )
+        if base is None:
+            raise Refused(f"source: {one[:12]} and {other[:12]} have no commit in common")
+        return base
+
+    def check_out(self, commit: str, target: Path) -> None:
+        self.resolve(commit)  # which fetches it, if the mirror is new
+        self.mirror.note_use()
+        self._keep_login()
+        remove_tree(target)
+        checkout.check_out(self.mirror, [self._remote], commit, target)

@@ -1,0 +1,50 @@
+"""Serves a folder of repositories on loopback with git's own `http-backend`, behind a password."""
+
+import base64
+import contextlib
+import os
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+LOGIN = "bench:s3cret-word"
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """Yields `host:port`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if (
+                self.headers["Authorization"]
+                != f"Basic {base64.b64encode(LOGIN.encode()).decode()}"
+            ):
+                self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
+                return
+            path, _, query = self.path.partition("?")
+            env = os.environ | {
+                "GIT_PROJECT_ROOT": str(folder),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "PATH_INFO": path,
+                "QUERY_STRING": query,
+                "REQUEST_METHOD": self.command,
+                "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+                "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
+            }
+            done = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True)
+            status = b"404 No" if done.stdout.startswith(b"Status: 404") else b"200 OK"
+            self.wfile.write(b"HTTP/1.0 " + status + b"\r\n" + done.stdout)
+
+        do_POST = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
