@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import re
 import statistics
 
 import pytest
@@ -37,6 +38,9 @@ def builds(base, head, noise=0.0, seed=0):
         (0, 0, "same", 0),
         (0, 3, "worse", None),
         (3, 0, "better", -1),
+        (-10, -5, "worse", 0.5),
+        (-5, -10, "better", -1),
+        (-100, -99, "same", 0.01),
     ],
 )
 def test_exact_measurements_get_a_quick_verdict(base, head, verdict, change):
@@ -194,3 +198,107 @@ def test_a_workload_that_time_leaves_unmeasured_is_no_pass():
         max_time=9,
     )
     assert "nothing was measured for w=1" in answer["failure"]
+
+
+def test_a_change_across_zero_is_a_share_of_the_base():
+    (found,) = compare(builds(-5, 5))["comparisons"]
+    assert (found["verdict"], found["change"], found["low"]) == ("worse", 2, None)
+
+
+@pytest.mark.parametrize(
+    ("better", "head", "verdict"),
+    [
+        ("lower", 105, "within"),
+        ("lower", 105.1, "worse"),
+        ("lower", 90, "better"),
+        ("higher", 95, "within"),
+        ("higher", 94.9, "worse"),
+        ("higher", 101, "within"),
+    ],
+)
+def test_a_tolerance_bounds_only_the_worse_side(better, head, verdict):
+    measure = builds(100, head)
+    answer = compare(
+        lambda item: [Metric("m", measure(item), "count", better)], goal=Goal("m", tolerance=0.05)
+    )
+    assert (answer["verdict"], answer["passes"]) == (verdict, verdict != "worse")
+
+
+def test_a_gate_passes_many_noisy_metrics_and_stops_at_one_that_fails():
+    def gate(slowdown, **keys):
+        rng = random.Random(0)
+
+        def measure(item):
+            costs = [slowdown if item.build == "new" else 1, *[1] * 29]
+            return [seconds(c * rng.gauss(1, 0.04), "t", b=str(n)) for n, c in enumerate(costs)]
+
+        return compare(measure, goal=Goal("t", tolerance=0.05), max_pairs=100, **keys)
+
+    passed, failed = gate(1), gate(1.5, passes_undecided=True)
+    assert (passed["verdict"], failed["verdict"], failed["passes"]) == ("within", "worse", False)
+    assert all(each["high"] <= 0.05 for each in passed["comparisons"])
+    assert failed["comparisons"][0]["pairs"] < 15 < passed["comparisons"][0]["pairs"]
+
+
+@pytest.mark.parametrize(("head", "error"), [(1.0501, "within"), (1.0499, "worse")])
+def test_a_gate_keeps_its_error_rates_at_the_very_tolerance(head, error):
+    goal = Goal(tolerance=0.05)
+    found = [compare(builds(1, head, 0.03, seed), goal=goal, max_pairs=25) for seed in range(80)]
+    assert sum(each["verdict"] == error for each in found) <= 4
+
+
+def test_a_judged_benchmark_that_vanishes_fails_even_a_gate_that_passes_the_undecided():
+    def measure(item):
+        return [seconds(1, "t", b=name) for name in ("kept", item.build)]
+
+    answer = compare(measure, goal=Goal("t", tolerance=0.05), passes_undecided=True)
+    assert (answer["verdict"], answer["passes"]) == ("undecided", False)
+    assert answer["notes"] == ["No pass: the head no longer gives t{b=old}."]
+
+
+@pytest.mark.parametrize(("head", "verdict"), [(1.005, "worse"), (1, "same"), (0.9, "better")])
+def test_two_agreeing_pairs_decide_an_exact_metric(head, verdict):
+    goal = Goal(rules={"wall_time": MetricRule(exact=True, min_effect=0.002)})
+    (found,) = compare(builds(1, head, 0.00005), goal=goal)["comparisons"]
+    assert (found["verdict"], found["pairs"]) == (verdict, 2)
+    assert found["low"] < head - 1 < found["high"]
+
+
+def test_a_noisy_metric_is_not_believed_to_be_exact():
+    goal = Goal(rules={"wall_time": MetricRule(exact=True)})
+    answers = [compare(builds(1, 1, 0.05, seed), goal=goal, max_pairs=4) for seed in range(40)]
+    assert {each["verdict"] for each in answers} == {"undecided"}
+    assert any("Not exact" in note for note in answers[0]["notes"])
+
+
+def test_more_instructions_in_the_same_time_are_pointed_out():
+    count = builds(1000, 1100)
+    answer = compare(
+        lambda item: [seconds(1), Metric("instructions", count(item), "count", "lower")],
+        goal=Goal("wall_time", rules={"instructions": MetricRule(gate=True)}),
+    )
+    assert answer["notes"] == ["More instructions, same time: wall_time."]
+
+
+def test_medians_that_contradict_the_verdict_are_explained():
+    base = [1.0] * 10 + [9.0] * 11
+    head = [1.03 * each for each in base[:-1]] + [1.0]
+    answer = compare(
+        lambda item: (head if item.build == "new" else base)[item.repetition], min_pairs=21
+    )
+    assert answer["verdict"] == "worse"
+    assert "wall_time (-88.6%, not +3.0%)" in answer["notes"][0]
+
+
+def test_the_way_out_of_undecided_leads_to_a_verdict():
+    lacking, tolerance, _ = compare(builds(1, 1, 0.04), max_pairs=40)["notes"]
+    pairs = int(re.search(r"--max-pairs (\d+)", lacking)[1])
+    assert compare(builds(1, 1, 0.04), max_pairs=pairs)["verdict"] == "same"
+    goal = Goal(tolerance=int(re.search(r"--tolerance (\d+)%", tolerance)[1]) / 100)
+    assert compare(builds(1, 1, 0.04), max_pairs=40, goal=goal)["verdict"] == "within"
+
+
+def test_a_steadier_metric_is_offered_in_place_of_wall_time():
+    wall = builds(1, 1, 0.2)
+    answer = compare(lambda item: [seconds(wall(item)), seconds(0.1, "cpu_time")], max_pairs=20)
+    assert any("is same; --metric cpu_time" in note for note in answer["notes"])

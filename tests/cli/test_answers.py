@@ -56,7 +56,10 @@ def test_compare_gives_its_verdict_as_json_and_status(shared, head, status, verd
 
 def test_compare_tells_undecided_from_broken_from_unmeasured(shared):
     brief = shared.write("brief.toml", BY_BUILD + "[compare]\nmax_pairs = 2")
-    assert "Raise compare.max_pairs" in shared.cli("compare", brief, 1, 2, status=4).stdout
+    assert "max_pairs ran out" in shared.cli("compare", brief, 1, 2, status=4).stdout
+    assert ": undecided" in shared.cli("compare", brief, 1, 2, "--undecided", "pass").stdout
+    gate = ["--tolerance", "5%", "--max-pairs", 6]
+    assert shared.json("compare", brief, 100, 104, *gate)["verdict"] == "within"
     assert "the head, oops, failed" in shared.json("compare", brief, 1, "oops", status=1)["failure"]
     unmeasured = shared.cli("compare", brief, 1, 2, "--metric", "absent", status=1)
     assert "nothing was measured" in unmeasured.stdout
@@ -115,6 +118,7 @@ def test_pairs_run_in_random_order_after_both_builds_are_set_up(shared):
         (["compare", "a", "b", "--max-time", "soon"], BY_BUILD, "max_time: is not a duration"),
         (["compare", "a", "b", "--min-effect", "5"], BY_BUILD, 'like "5%" or 0.05'),
         (["run", "--max-time", "1m"], BY_BUILD, "add [race] or [tune]"),
+        (["compare", "a", "b", "--tolerance", "-5%"], BY_BUILD, "tolerance: is not a share"),
         (["run", "--limit", "3"], BOWL, "use --only"),
         (["run"], BOWL + "tuner = 'gausian-process'", "did you mean 'gaussian-process'"),
         (["run"], BY_BUILD + "[candidates]\nc = [1, 2]\n[race]\nmax_runs = 1", "race.max_runs"),

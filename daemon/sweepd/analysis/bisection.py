@@ -9,9 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweepd.analysis.comparison import CompareStrategy, Contrast, Evidence, is_unbuildable
+from sweepd.analysis.comparison import CompareStrategy, is_unbuildable
+from sweepd.analysis.contrast import Contrast
+from sweepd.analysis.evidence import Evidence
 from sweepd.analysis.objective import metric_key
-from sweepd.analysis.paired import ALPHA, PairedTest, log_ratio
+from sweepd.analysis.paired import ALPHA, log_ratio
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.step_location import Array, Pair, culprit_chances
 from sweepd.analysis.tally import PROBE
@@ -141,24 +143,26 @@ class _Search:
         earlier = _nearest(usable[:middle][::-1].tolist(), past[:middle][::-1], self.values)
         return earlier, _nearest(usable[middle:].tolist(), 1 - past[middle:], self.values)
 
-    def confirmation(self, earlier: int, later: int) -> PairedTest | None:
+    def confirmation(self, earlier: int, later: int) -> Contrast | None:
         """The direct test between neighbours, once it and the rest of the evidence agree."""
         neighbours = self.skipped.issuperset(range(earlier + 1, later))
         if not neighbours or self.chances[earlier + 1 : later + 1].sum() < _SURE:
             return None
-        ratios = [
-            log_ratio(pair.earlier_level, pair.later_level)
-            for pair in self.measured
-            if (pair.earlier, pair.later) == (earlier, later)
-        ]
-        test = PairedTest(ratios, ALPHA)
+        own = [pair for pair in self.measured if (pair.earlier, pair.later) == (earlier, later)]
+        found = dataclasses.replace(
+            self.step,
+            base={n: pair.earlier_level for n, pair in enumerate(own)},
+            head={n: pair.later_level for n, pair in enumerate(own)},
+            alpha=ALPHA,
+        )
+        test = found.test
         least = min(math.log1p(self.step.min_effect), abs(self.step.test.centre()) / 2)
-        stands = ratios and test.shows(self.direction) and self.direction * test.centre() >= least
-        return test if stands else None
+        stands = own and test.shows(self.direction) and self.direction * test.centre() >= least
+        return found if stands else None
 
-    def conclude(self, earlier: int, later: int, test: PairedTest, ends: Json) -> Conclusion:
+    def conclude(self, earlier: int, later: int, step: Contrast, ends: Json) -> Conclusion:
         answer = self._answer(ends) | dict(
-            zip(("change", "low", "high"), test.estimate(), strict=True)
+            zip(("change", "low", "high"), step.estimate(), strict=True)
         )
         suspects = list(self.commits[earlier + 1 : later + 1])
         if len(suspects) == 1:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self, TypeAlias
 
 from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule, Selector
 from sweepd.model.sweep.keys import Sweep
@@ -32,6 +33,7 @@ class Goal:
     rules: Mapping[str, MetricRule] = field(default_factory=dict)
     every_min_effect: float | None = None
     """Instead of each metric's own."""
+    tolerance: float | None = None
     default: str = "wall_time"
     """What is judged when the sweep and its parser name nothing."""
 
@@ -84,6 +86,10 @@ class Goal:
                 f"objective: several metrics could be judged ({_some(self.declared)}); "
                 "name one as `objective`, or set `gate = true` on those that matter"
             )
+
+    def is_exact(self, name: str) -> bool:
+        stated = self.rules[name].exact if name in self.rules else None
+        return name == INSTRUCTIONS if stated is None else stated
 
     def min_effect(self, name: str) -> float:
         if self.every_min_effect is not None:

@@ -7,26 +7,25 @@ Trying every other centre in place of zero gives the interval.
 """
 
 import bisect
+import copy
+import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Self
 
 import numpy as np
-
-from sweepd.model.base.values import Better
-
-Verdict: TypeAlias = Literal["worse", "better", "same", "undecided"]
+from numpy.typing import NDArray
 
 ALPHA = 0.05
-# Three gamblers share the stake. Two expect a small and a large change in normal noise, and hold
-# a little back so that a spike cannot ruin them. The third suits ragged noise: it stakes less,
-# on little more than the sign.
-_BOLDNESS = np.array([[0.5], [1.5], [20.0]])
-_MOST_STAKED = np.array([[0.95], [0.95], [0.35]])
-_SHARE = np.array([0.15, 0.57, 0.28])
-_LARGEST_LOG_RATIO = 20.0
-_FINEST = 1e-12
+# Four gamblers share the stake. The first expects a plain change, and holds a little back so that
+# a spike cannot ruin it. The second suits ragged noise: it stakes less, on little more than the
+# sign. The last two are timid enough to profit, in the long run, from a change far below the noise.
+_BOLDNESS = np.array([[1.0], [2.0], [1.0], [1.0]])
+_MOST_STAKED = np.array([[0.95], [0.6], [0.25], [0.07]])
+_SHARE = np.array([0.67, 0.24, 0.06, 0.03])
+LARGEST_LOG_RATIO = 20.0
+FINEST = 1e-12
 _NOISE_MEMORY = 200
 
 
@@ -35,33 +34,46 @@ def log_ratio(base: float, head: float) -> float:
     if base == head:
         return 0.0
     if min(base, head) > 0 or max(base, head) < 0:
-        size = min(abs(math.log(abs(head)) - math.log(abs(base))), _LARGEST_LOG_RATIO)
+        size = min(abs(math.log(abs(head)) - math.log(abs(base))), LARGEST_LOG_RATIO)
     else:
-        size = _LARGEST_LOG_RATIO
+        size = LARGEST_LOG_RATIO
     return size if head > base else -size
 
 
+@functools.cache
 def fewest_pairs(alpha: float) -> int:
     """No verdict can come sooner, however plain the change."""
     return next(n for n in itertools.count(1) if PairedTest([1.0] * n, alpha).shows(1))
 
 
 class PairedTest:
-    """`ratios` are the pairs' log ratios, oldest first."""
+    """`ratios` are the pairs' log ratios, oldest first. `known` bounds them by other means."""
 
-    def __init__(self, ratios: Sequence[float], alpha: float = ALPHA) -> None:
+    def __init__(
+        self,
+        ratios: Sequence[float],
+        alpha: float = ALPHA,
+        known: tuple[float, float] = (-math.inf, math.inf),
+    ) -> None:
         self._ratios = np.array(ratios)
         self._noise = np.array(_noise_before_each(ratios))
-        self._enough = math.log(2 / alpha)
+        self._alpha, self._known = alpha, known
 
-    def evidence(self, direction: int, beyond: float = 0.0) -> float:
-        """The log of the winnings from betting on a centre above (1) or below (-1) `beyond`."""
-        surprise = direction * (self._ratios - beyond) / self._noise
-        winnings = np.log1p(_MOST_STAKED * np.tanh(_BOLDNESS * surprise)).sum(axis=1)
-        return float(np.logaddexp.reduce(winnings + np.log(_SHARE)))
+    def at(self, alpha: float) -> Self:
+        other = copy.copy(self)
+        other._alpha = alpha
+        return other
 
     def shows(self, direction: int, beyond: float = 0.0) -> bool:
-        return self.evidence(direction, beyond) >= self._enough
+        """Whether the centre is above (1) or below (-1) `beyond`."""
+        if direction * (self._known[direction < 0] - beyond) > 0:
+            return True
+        winnings = _gains(direction * (self._ratios - beyond) / self._noise).sum(axis=1)
+        return bool(np.logaddexp.reduce(winnings - self._goals()) >= 0)
+
+    def _goals(self) -> NDArray[np.float64]:
+        """The log of the winnings with which each gambler would prove its case alone."""
+        return np.asarray(np.log(2 / self._alpha / _SHARE))
 
     def centre(self) -> float:
         """The Hodges-Lehmann estimate, which is nearly as precise as a mean and ignores spikes."""
@@ -70,24 +82,9 @@ class PairedTest:
         first, second = np.triu_indices(len(self._ratios))
         return float(np.median(self._ratios[first] + self._ratios[second]) / 2)
 
-    def verdict(self, better: Better, min_effect: float) -> Verdict:
-        least = math.log1p(-min_effect) if min_effect < 1 else -2 * _LARGEST_LOG_RATIO
-        most = math.log1p(min_effect)
-        for direction, margin in ((1, most), (-1, least)):
-            if self.shows(direction) and direction * (self.centre() - margin) >= -_FINEST:
-                return "better" if (direction > 0) == (better == "higher") else "worse"
-        within = self.shows(1, least - _FINEST) and self.shows(-1, most + _FINEST)
-        return "same" if within else "undecided"
-
-    def estimate(self) -> tuple[float | None, float | None, float | None]:
-        """head/base - 1, then its interval. None stands for no finite figure."""
-        low, high = self._edge(1), self._edge(-1)
-        centre = self.centre()
-        return _as_change(centre), _as_change(min(low, centre)), _as_change(max(high, centre))
-
-    def _edge(self, direction: int) -> float:
-        """Evidence falls steadily as the centre under test moves towards the data."""
-        ruled_out, plausible = -direction * 2 * _LARGEST_LOG_RATIO, direction * _LARGEST_LOG_RATIO
+    def edge(self, direction: int) -> float:
+        """The interval's low (1) or high (-1) end. Evidence falls steadily towards the data."""
+        ruled_out, plausible = -direction * 2 * LARGEST_LOG_RATIO, direction * LARGEST_LOG_RATIO
         if not self.shows(direction, ruled_out):
             return ruled_out
         while abs(plausible - ruled_out) > 1e-7:
@@ -98,9 +95,35 @@ class PairedTest:
                 plausible = middle
         return plausible
 
+    def pairs_to_show(self, direction: int, beyond: float = 0.0) -> float:
+        """About how many more it would take, if they were like those so far. May be infinite."""
+        if self.shows(direction, beyond):
+            return 0
+        winnings = _gains(direction * (self._ratios - beyond) / self._noise).sum(axis=1)
+        rates = _gains(direction * (self._ratios - beyond) / self._noise[-1]).mean(axis=1)
+        lacking = self._goals() - winnings
+        return float(min(lacking[rates > 0] / rates[rates > 0], default=math.inf))
 
-def _as_change(ratio: float) -> float | None:
-    return math.expm1(ratio) if ratio < _LARGEST_LOG_RATIO / 2 else None
+    def smallest_shown(self, pairs: int) -> float:
+        """The smallest log ratio that so many pairs would show nine times in ten, in this noise."""
+        if pairs < fewest_pairs(self._alpha):
+            return math.inf
+        scatter = self._ratios - self.centre()
+        missed, shown = 0.0, LARGEST_LOG_RATIO
+        while shown - missed > 1e-6:
+            middle = (missed + shown) / 2
+            gains = _gains((np.r_[scatter, -scatter] + middle) / self._noise[-1])
+            unlucky = pairs * gains.mean(axis=1) - 1.28 * math.sqrt(pairs) * gains.std(axis=1)
+            if np.logaddexp.reduce(unlucky - self._goals()) >= 0:
+                shown = middle
+            else:
+                missed = middle
+        return shown
+
+
+def _gains(surprises: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each gambler and each bet, the log of the factor by which its money grows."""
+    return np.asarray(np.log1p(_MOST_STAKED * np.tanh(_BOLDNESS * surprises)))
 
 
 def _noise_before_each(ratios: Sequence[float]) -> list[float]:
@@ -110,5 +133,5 @@ def _noise_before_each(ratios: Sequence[float]) -> list[float]:
     for count in range(len(ratios)):
         if 2 <= count <= _NOISE_MEMORY:
             bisect.insort(steps, abs(ratios[count - 1] - ratios[count - 2]))
-        noise.append(max(steps[(len(steps) - 1) // 2] if steps else 0.0, _FINEST / 1000))
+        noise.append(max(steps[(len(steps) - 1) // 2] if steps else 0.0, FINEST / 1000))
     return noise

@@ -1,6 +1,7 @@
 """Results put into words, the same in a terminal and on a page."""
 
 import re
+from collections.abc import Sequence
 
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
@@ -14,13 +15,28 @@ def percent(change: float | None) -> str:
     return "-" if change is None else f"{change:+.1%}"
 
 
+def share(size: float) -> str:
+    """Unsigned, to about two figures."""
+    return f"{size:.{0 if size >= 0.0995 or not size else 1 if size >= 0.001 else 3}%}"
+
+
+def rough_time(seconds: float) -> str:
+    size, unit = (3600, "h") if seconds > 5400 else (60, "min") if seconds > 90 else (1, "s")
+    return f"{max(1, round(seconds / size))} {unit}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def interval(summary: Json, unit: str) -> str:
     low, high = summary["low"], summary["high"]
     return "-" if low is None else f"{quantity(low, unit)} to {quantity(high, unit)}"
 
 
 def change_interval(entry: Json) -> str:
-    return "-" if entry["high"] is None else f"{percent(entry['low'])} to {percent(entry['high'])}"
+    low, high = entry["low"], entry["high"]
+    return "-" if None in (low, high) else f"{percent(low)} to {percent(high)}"
 
 
 def short(build: str) -> str:
@@ -54,7 +70,7 @@ def comparison_entries(answer: Json) -> list[Json]:
         *(each | {"verdict": "not judged"} for each in answer["others"]),
         *(each | {"verdict": kind} for kind in ("added", "missing") for each in answer[kind]),
     ]
-    order = ["worse", "better", "missing", "added", "undecided", "same", "not judged"]
+    order = ["worse", "better", "missing", "added", "undecided", "within", "same", "not judged"]
     return sorted(entries, key=lambda entry: order.index(entry["verdict"]))
 
 
@@ -62,12 +78,11 @@ def comparison_caveats(answer: Json) -> list[str]:
     caveats = []
     if answer["failed_items"]:
         caveats.append(f"{answer['failed_items']} items failed, and their pairs are left out.")
-    if any(each["verdict"] == "undecided" for each in answer["comparisons"]):
-        budget = "max_time" if answer.get("out_of_time") else "max_pairs"
+    if (tolerance := answer.get("tolerance")) is not None:
         caveats.append(
-            "Undecided: the budget ran out before the noise allowed a verdict. Raise "
-            f"compare.{budget} or the metric's min_effect, or use a quieter machine."
+            f"The tolerance is {100 * tolerance:g}%. A false within and a false worse each have a "
+            "chance of at most 2.5%."
         )
-    elif answer["verdict"] == "undecided":
-        caveats.append("Undecided: the head no longer gives a metric that is judged.")
-    return caveats
+    if answer["verdict"] == "undecided" and answer.get("passes"):
+        caveats.append("It passes only because undecided is set to pass.")
+    return [*answer.get("notes", ()), *caveats]

@@ -31,9 +31,12 @@ class TimeBudget:
     @property
     def capacity(self) -> float:
         """How many items the whole budget holds."""
-        if self._max_time is None or self._end <= self._start:
-            return math.inf
-        return self._items * self._max_time / (self._end - self._start)
+        return self._max_time / self.pace if self._max_time and self.pace > 0 else math.inf
+
+    @property
+    def pace(self) -> float:
+        """Seconds for each item. Zero until one has run."""
+        return (self._end - self._start) / self._items if self._items else 0.0
 
     def affords(self, items: float) -> bool:
         fits = self._items + items <= self.capacity

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from sweepd.model.base.values import Better, Params
 
-Verdict: TypeAlias = Literal["better", "same", "worse", "undecided"]
+Verdict: TypeAlias = Literal["better", "same", "within", "worse", "undecided"]
 
 
 class Statistics(TypedDict):
@@ -98,6 +98,13 @@ class Contrast(MetricTitle):
     values: NotRequired[list[list[float]]]
 
 
+class HostLoad(TypedDict):
+    """Shares of the items' wall time. None where the executor cannot tell."""
+
+    cpu_wait: float | None
+    steal: float | None
+
+
 class Comparison(TypedDict):
     verdict: Verdict
     base: str
@@ -107,6 +114,12 @@ class Comparison(TypedDict):
     added: list[Contrast]
     missing: list[Contrast]
     failed_items: int
+    host: NotRequired[HostLoad]
+    passes: NotRequired[bool]
+    """Whether a gate should let the head through."""
+    tolerance: NotRequired[float | None]
+    notes: NotRequired[list[str]]
+    """For people: what needs explaining, and how to get a verdict where there is none."""
     out_of_time: NotRequired[bool]
     """`max_time` ended it, with pairs still wanted."""
 

@@ -69,6 +69,8 @@ def format_bisection(answer: Json) -> str:
     if answer["culprit"] or answer["change"] is not None:
         lines.append(f"At the step: {_change_line(answer)}")
     lines += [f"End to end: {_change_line(entry)}" for entry in ends[:10]]
+    if not answer["metric"]:
+        lines += answer["ends"].get("notes", ())
     if answer["suspects"]:
         lines += ["Suspects, oldest first:", *(f"  {commit}" for commit in answer["suspects"])]
     if answer["skipped"]:

@@ -21,7 +21,7 @@ from sweepd.model.base.values import Json
 _STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
 # What a script finds when the run ended before its strategy could answer.
 _NO_ANSWER: dict[str, Json] = {
-    "compare": {"verdict": "undecided", "comparisons": []},
+    "compare": {"verdict": "undecided", "passes": False, "comparisons": []},
     "bisect": {"culprit": None, "change": None},
 }
 
@@ -43,6 +43,12 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @click.option("--merge-base", is_flag=True, help="Use the commit at which HEAD left BASE.")
 @_metric
 @_min_effect
+@click.option("--tolerance", metavar="SHARE", help="Pass what is shown to be no worse than this.")
+@click.option(
+    "--undecided",
+    type=click.Choice(["pass", "fail"]),
+    help="What to do if the budget runs out with nothing shown to be worse.",
+)
 @_max_pairs
 @max_time_option
 @_duet
@@ -53,7 +59,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
     """Run two builds in pairs until there is a verdict.
 
-    Exit status: 0 same or better, 1 failed or nothing measured, 3 worse, 4 undecided.
+    Exit status: 0 same, within or better, 1 failed or nothing measured, 3 worse, 4 undecided.
     """
     return _ask(session, style, mode="compare", merge_base=merge_base or None, **options)
 
@@ -101,4 +107,6 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
         return Status.FAILED
     if run["kind"] == "bisect":
         return Status.DONE if answer["culprit"] else Status.UNDECIDED
+    if answer.get("passes"):
+        return Status.DONE
     return _STATUS_OF_VERDICT.get(answer["verdict"], Status.DONE)

@@ -34,6 +34,8 @@ class RunOptions(TypedDict, total=False):
     merge_base: bool
     max_time: float | str | None
     max_pairs: int | None
+    tolerance: float | str | None
+    undecided: Literal["pass", "fail"] | None
     min_effect: float | str | None
     duet: bool | None
 

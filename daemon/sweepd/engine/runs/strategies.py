@@ -45,6 +45,9 @@ def _idle_options(definition: Definition) -> Iterator[str]:
     for name in ("max_pairs", "min_effect"):
         if getattr(options, name) is not None and not traits.has_answer:
             yield f"{name}: is for compare and bisect; leave it out"
+    for name in ("tolerance", "undecided"):
+        if getattr(options, name) is not None and definition.kind != "compare":
+            yield f"{name}: is for compare; leave it out"
 
 
 def _few(points: Iterable[Params], kind: str) -> list[Params]:
@@ -118,6 +121,9 @@ def _two_builds(definition: Definition) -> Strategy:
     goal = dataclasses.replace(goal, every_min_effect=options.min_effect)
     if definition.is_duet:
         goal = dataclasses.replace(goal, default="cpu_time")
+    if kind == "compare":  # a bisection looks for a change of any size, in either direction
+        tolerance = sweep.compare.tolerance if options.tolerance is None else options.tolerance
+        goal = dataclasses.replace(goal, tolerance=tolerance)
     goal.check_can_judge()
     ends = CompareStrategy(
         points=points,
@@ -129,6 +135,9 @@ def _two_builds(definition: Definition) -> Strategy:
         max_time=options.max_time or sweep.compare.max_time,
         min_pairs=sweep.repetitions,
         allows_failures=sweep.min_successes is not None or sweep.min_success_ratio is not None,
+        passes_undecided=(options.undecided or sweep.compare.undecided) == "pass",
+        is_bisection=kind == "bisect",
+        is_duet=definition.is_duet,
         gates=kind == "compare" and not options.metric,
     )
     if kind == "compare":

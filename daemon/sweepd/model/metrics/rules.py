@@ -84,6 +84,8 @@ class MetricRule(Table):
     """Whether `compare` judges this metric as well as the objective."""
     min_effect: Annotated[_Finite, Field(ge=0)] = 0.02
     """A relative change smaller than this counts as the same."""
+    exact: bool | None = None
+    """It does not vary between runs, so two agreeing pairs decide. Default: only `instructions`."""
 
     @property
     def extracts(self) -> bool:
@@ -125,7 +127,7 @@ class ParsingRules:
     def fingerprint(self) -> str:
         """Changes when extraction could give another result, as it can after an upgrade."""
         rules = {
-            name: rule.model_dump(exclude={"gate", "min_effect"}, exclude_defaults=True)
+            name: rule.model_dump(exclude={"gate", "min_effect", "exact"}, exclude_defaults=True)
             for name, rule in self.metrics.items()
         }
         versions = _plugin_versions() if self._sources else []

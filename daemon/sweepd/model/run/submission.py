@@ -46,6 +46,10 @@ class Options(Table):
     """Instead of `compare.max_pairs`."""
     min_effect: Share | None = None
     """For compare and bisect: instead of every metric's own."""
+    tolerance: Share | None = None
+    """Instead of `compare.tolerance`."""
+    undecided: Literal["pass", "fail"] | None = None
+    """Instead of `compare.undecided`."""
     set: dict[str, Text] = Field(default_factory=dict)
     """New values for vars."""
     only: dict[str, list[Text]] = Field(default_factory=dict)

@@ -2,16 +2,17 @@
 
 import math
 from fractions import Fraction
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from sweepd.model.base.errors import Refused, suggestion
-from sweepd.model.base.tables import Scalar, Table, Text, TimeLimit
+from sweepd.model.base.tables import Scalar, Share, Table, Text, TimeLimit
 from sweepd.model.base.values import Value, as_text, as_value
 from sweepd.model.metrics.rules import Selector
 
 DEFAULT_TUNER = "gaussian-process"
+PAIRS_LIMIT = 10_000
 _DIGITS = 5
 
 
@@ -209,7 +210,7 @@ def _parsed(text: str) -> float:
         return math.nan
 
 
-PairCount = Annotated[int, Field(ge=1, le=10_000)]
+PairCount = Annotated[int, Field(ge=1, le=PAIRS_LIMIT)]
 
 
 class Compare(Table):
@@ -217,6 +218,10 @@ class Compare(Table):
     """`compare` gives up, undecided, after this many pairs for each workload and candidate."""
     max_time: TimeLimit | None = None
     """`compare` and `bisect` end with the answer so far, this long after the first item started."""
+    tolerance: Share | None = None
+    """`compare` passes a metric that is shown to be no more than this much worse."""
+    undecided: Literal["pass", "fail"] = "fail"
+    """Whether `compare` passes when its budget runs out with nothing shown to be worse."""
     max_bisect_runs: int = Field(default=400, ge=2, le=100_000)
     """`bisect` gives up, naming no culprit, after this many items beyond its two ends."""
     duet: bool = False

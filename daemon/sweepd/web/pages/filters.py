@@ -20,7 +20,7 @@ _LOOKS = {
     "idle": ("queued",),
     "cached": ("cached",),
     "stopped": ("cancelled",),
-    "level": ("same", "tied"),
+    "level": ("same", "within", "tied"),
     "unsure": ("undecided",),
     "backend": ("infra_failed", "expired", "lost", "rejected", "malformed"),
 }

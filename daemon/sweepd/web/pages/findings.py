@@ -116,7 +116,10 @@ def comparison(answer: Json) -> Comparison:
     # Metrics that only inform can be wild, and would squash those that decide.
     judged = [each for each in entries if "min_effect" in each]
     ends = [each[key] for each in judged for key in ("low", "change", "high")]
-    ends += [sign * each["min_effect"] for each in judged for sign in (-1, 1)]
+    tolerance = answer.get("tolerance")
+    for each in judged:
+        reach = each["min_effect"] if tolerance is None else tolerance
+        ends += [-reach, reach]
     axis = value_axis([0, *ends], "ratio", signed=True)
     caveats = phrases.comparison_caveats(answer)
     return Comparison(answer, entries, len(every) - len(entries), caveats, axis)

@@ -1,0 +1,159 @@
+"""One metric in two builds: how much it changed, and the verdict on that."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sweepd.analysis.objective import metric_title
+from sweepd.analysis.paired import ALPHA, FINEST, LARGEST_LOG_RATIO, PairedTest, log_ratio
+from sweepd.analysis.summary import median, relative_change, robust_deviation
+from sweepd.api._answers import Verdict
+from sweepd.model.base.values import Json, Params
+from sweepd.model.metrics.metric import Metric
+
+# Counts of instructions wander by up to about 0.03%. Timings almost never agree so closely.
+_AGREEMENT = 0.002
+
+
+@dataclass
+class Contrast:
+    """Values are keyed by the number of their pair."""
+
+    params: Params
+    metric: Metric
+    base: dict[int, float] = field(default_factory=dict)
+    head: dict[int, float] = field(default_factory=dict)
+    judged: bool = False
+    min_effect: float = 0.0
+    tolerance: float | None = None
+    exact: bool = False
+    """It is said not to vary, which is believed only while its values agree."""
+    alpha: float = ALPHA
+
+    @cached_property
+    def pairs(self) -> list[tuple[float, float]]:
+        return [(self.base[n], self.head[n]) for n in sorted(self.base.keys() & self.head.keys())]
+
+    @cached_property
+    def test(self) -> PairedTest:
+        ratios = [log_ratio(*pair) for pair in self.pairs]
+        return PairedTest(ratios, self.alpha, self._agreed_range or (-math.inf, math.inf))
+
+    @cached_property
+    def lone_test(self) -> PairedTest:
+        """A gate passes only if every metric clears it, so clearing need not share the risk."""
+        return self.test.at(ALPHA)
+
+    @cached_property
+    def _agreed_range(self) -> tuple[float, float] | None:
+        if not self.exact or len(self.pairs) < 2:
+            return None
+        bases, heads = zip(*self.pairs, strict=True)
+        low, high = log_ratio(max(bases), min(heads)), log_ratio(min(bases), max(heads))
+        # Two values understate how far a third might stray.
+        slack = 2 * (high - low)
+        return (low - slack, high + slack) if high - low <= _AGREEMENT else None
+
+    @property
+    def varied(self) -> bool:
+        """Though it was said to be exact."""
+        return self.exact and len(self.pairs) > 1 and not self._agreed_range
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of a pair's log ratio, spikes aside."""
+        centre = self.test.centre()
+        return robust_deviation([log_ratio(*pair) - centre for pair in self.pairs])
+
+    @property
+    def worse(self) -> int:
+        """The direction in which it gets worse."""
+        return -1 if self.metric.better == "higher" else 1
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if not self.pairs or self.metric.better is None:
+            return "undecided"
+        if self.has_moved(-self.worse, self.test):
+            return "better"
+        if self.tolerance is not None:
+            limit = self._limit(self.worse, self.tolerance)
+            if self.test.shows(self.worse, limit):
+                return "worse"
+            return "within" if self.lone_test.shows(-self.worse, limit) else "undecided"
+        if self.has_moved(self.worse, self.test):
+            return "worse"
+        is_small = all(self.test.shows(-way, self._limit(way, self.min_effect)) for way in (1, -1))
+        return "same" if is_small else "undecided"
+
+    def has_moved(self, direction: int, test: PairedTest) -> bool:
+        return test.shows(direction) and self._seems_to_move(direction)
+
+    def _seems_to_move(self, direction: int) -> bool:
+        least = self._as_ratio(direction * self.min_effect)
+        return direction * (self.test.centre() - least) >= -FINEST
+
+    @cached_property
+    def more_pairs(self) -> float:
+        """About how many a verdict would take, if the change is what it seems. May be infinite."""
+        test, worse = self.test, self.worse
+        if self.tolerance is not None:
+            limit = self._limit(worse, self.tolerance)
+            ways = [test.pairs_to_show(worse, limit), self.lone_test.pairs_to_show(-worse, limit)]
+        else:
+            ways = [test.pairs_to_show(way) for way in (1, -1) if self._seems_to_move(way)]
+            sides = (test.pairs_to_show(-way, self._limit(way, self.min_effect)) for way in (1, -1))
+            ways.append(max(sides))
+        return min(ways)
+
+    def estimate(self) -> tuple[float | None, float | None, float | None]:
+        """The change as a share of the base, then its interval. None is for no finite figure."""
+        if not self.pairs:
+            return None, None, None
+        base, head = (median(side) for side in zip(*self.pairs, strict=True))
+        if min(base, head) < 0 < max(base, head):  # no ratio describes a move across zero
+            return relative_change(base, head), None, None
+        centre = self.test.centre()
+        # With a tolerance, each end is the one that its verdict rests on.
+        clears = -self.worse if self.tolerance is not None else 0
+        low, high = ((self.lone_test if way == clears else self.test).edge(way) for way in (1, -1))
+        change = self.as_change
+        return change(centre), change(min(low, centre)), change(max(high, centre))
+
+    @cached_property
+    def _sign(self) -> int:
+        """Below zero a rise shrinks the value: from -10 to -5 is +50%, and a ratio of 2."""
+        return -1 if median([base for base, _ in self.pairs]) < 0 else 1
+
+    def as_change(self, ratio: float) -> float | None:
+        growth = self._sign * ratio
+        return self._sign * math.expm1(growth) if growth < LARGEST_LOG_RATIO / 2 else None
+
+    def _as_ratio(self, change: float) -> float:
+        growth = self._sign * change
+        return self._sign * (math.log1p(growth) if growth > -1 else -2 * LARGEST_LOG_RATIO)
+
+    def _limit(self, direction: int, share: float) -> float:
+        """A change of exactly `share` is inside it."""
+        return self._as_ratio(direction * share) + direction * FINEST
+
+    def to_json(self) -> Json:
+        change, low, high = self.estimate()
+        described = {
+            "params": self.params,
+            "metric": metric_title(self.metric),
+            "name": self.metric.name,
+            "labels": dict(self.metric.labels),
+            "unit": self.metric.unit,
+            "better": self.metric.better,
+            "base": median(list(self.base.values())) if self.base else None,
+            "head": median(list(self.head.values())) if self.head else None,
+            "change": change,
+            "low": low,
+            "high": high,
+            "pairs": len(self.pairs),
+        }
+        if not self.judged:
+            return described
+        verdict = {"verdict": self.verdict, "min_effect": self.min_effect}
+        return described | verdict | {"values": [list(pair) for pair in self.pairs]}
