@@ -237,6 +237,15 @@ def test_a_point_has_its_machine_and_the_third_build_can_be_a_suspect(shared):
     assert "+24.4% suspect" in shared.cli("history", "early").stdout
 
 
+def test_history_claims_no_change_that_was_not_found_and_hides_none_that_was(shared):
+    load(shared, "jumpy", numbered(*[100, 115, 108, 93] * 5, 115))
+    shown = shared.cli("history", "jumpy").stdout
+    assert "no change found" in shown and "15.0%" not in shown
+    load(shared, "bygone", numbered(*[100] * 10, *[150] * 30, 200))
+    assert "earlier, at b10: +50.0% worse" in shared.cli("history", "bygone").stdout
+    assert "a build looks off in 1 series" in shared.cli("changes", "bygone").stderr
+
+
 def test_a_change_in_the_whole_suite_is_one_line(shared):
     rows = [f"b{at},t{n},{(n + 1) * (1 + at // 12 / 2)}" for n in range(6) for at in range(24)]
     shared.post("/sweeps/whole/import", {"text": "\n".join(["build,metric,value", *rows])})

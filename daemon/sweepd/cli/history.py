@@ -4,8 +4,16 @@ from pathlib import Path
 
 import click
 
+from sweepd.analysis.change_phrases import (
+    STANDINGS,
+    findings,
+    is_open,
+    machine_move,
+    standing,
+    subject,
+    tally,
+)
 from sweepd.analysis.phrases import percent, quantity, short
-from sweepd.analysis.summary import median
 from sweepd.cli.asv_folder import pack_asv_folder
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import (
@@ -52,21 +60,21 @@ def history(
         note(f"only the latest {found['limit']} builds are shown; see --limit and --metric")
 
 
-def _subject(entry: Json) -> str:
-    executor = f"on {entry['executor']}" if entry["executor"] != "local" else ""
-    parts = [entry["metric"], label(entry["set"] | entry["params"]), executor]
-    return " ".join(filter(None, parts))
-
-
 def _as_tables(found: Json, style: Style) -> str:
     every = found["series"]
-    shown = (
-        [each for each in every if each["judged"] or each["changes"] or each["suspects"]] or every
-    )[:SERIES_TO_PRINT]
-    tables = [_series_table(series, style) for series in shown]
-    if hidden := len(every) - len(shown):
-        tables.append(f"{hidden} more series are not shown; see --metric, or --format csv.")
-    return "\n\n".join(tables)
+    telling = [each for each in every if each["judged"] or each["changes"] or each["suspects"]]
+    shown = sorted(telling or every, key=lambda each: STANDINGS.index(_standing(each)))
+    parts = [_series_table(series, style) for series in shown[:SERIES_TO_PRINT]]
+    if hidden := len(every) - len(parts):
+        parts.append(f"{hidden} more series are not shown; see --metric, or --format csv.")
+    if len(standings := [_standing(each) for each in every if each["watched"]]) > 1:
+        counts = ", ".join(f"{count} {word}" for word, count in tally(standings).items())
+        parts.append(f"Of {len(standings)} watched series: {counts}.")
+    return "\n\n".join(parts)
+
+
+def _standing(series: Json) -> str:
+    return standing(series["changes"], bool(series["suspects"]))
 
 
 def _series_table(series: Json, style: Style) -> str:
@@ -76,15 +84,28 @@ def _series_table(series: Json, style: Style) -> str:
         [short(each["build"]), *statistic_cells(each, series["unit"]), marks.get(each["build"], "")]
         for each in series["points"]
     ]
-    notes = [] if rows else ["None of its builds is a commit of the sweep's branch."]
-    if (start := series["reference"]) and start["build"] != series["points"][-1]["build"]:
-        level = quantity(start["median"], series["unit"])
-        notes.append(f"{percent(start['change'])} since {short(start['build'])} ({level})")
-    notes += _machine_notes(series["points"])
-    title = _subject(series)
+    off_branch = "None of its builds is a commit of the sweep's branch."
+    notes = _series_notes(series) if rows else [off_branch]
+    title = subject(series)
     heading = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
     header = ["build", "median", "95% interval", "samples", ""]
     return f"{heading}\n{page(style, header, rows, range(1, 4), notes)}"
+
+
+def _series_notes(series: Json) -> list[str]:
+    shown = {point["build"] for point in series["points"]}
+    notes = [
+        f"earlier, at {short(change['build'])}: {_mark(change)}"
+        for change in series["changes"]
+        if is_open(change) and change["build"] not in shown
+    ]
+    notes += [
+        f"{short(each['build'])} looks {each['verdict']}, but is not yet a change"
+        for each in series["suspects"]
+    ]
+    if series["watched"] and _standing(series) == "steady":
+        notes.append("no open change" if series["changes"] else "no change found")
+    return notes + _machine_notes(series["points"])
 
 
 def _machine_notes(points: list[Json]) -> list[str]:
@@ -94,7 +115,10 @@ def _machine_notes(points: list[Json]) -> list[str]:
             builds.setdefault(Machine(**point["machine"]), []).append(short(point["build"]))
     if len(builds) < 2:
         return []
-    return [f"on {machine}: {', '.join(names)}" for machine, names in builds.items()]
+    return [
+        f"on {machine}: {', '.join(names[:3])}" + f" and {len(names) - 3} more" * (len(names) > 3)
+        for machine, names in builds.items()
+    ]
 
 
 def _mark(change: Json) -> str:
@@ -144,44 +168,29 @@ def _as_csv(found: Json) -> str:
 def changes(session: Session, name: str) -> None:
     """List the steps and creep found in a sweep's history."""
     session.show(session.client.get(_route(name, "changes")), _changes_table)
+    if not session.wants_json:
+        latest = session.client.get(_route(name, "history"), limit=1)["series"]
+        if count := sum(bool(series["suspects"]) for series in latest):
+            note(f"a build looks off in {count} series, but is not yet a change; see `history`")
 
 
 def _changes_table(found: list[Json]) -> str:
-    findings: dict[object, list[Json]] = {}
-    for at, change in enumerate(found):
-        shared = (change["build"], change["executor"], label(change["set"]), change["verdict"])
-        findings.setdefault((*shared, change["accepted"]) if change["suite"] else at, []).append(
-            change
-        )
-    rows = [_suite_row(each) if each[1:] else _change_row(each[0]) for each in findings.values()]
-    moves = {
-        f"at {short(change['build'])} the machine changed from {Machine(**moved['before'])} "
-        f"to {Machine(**moved['after'])}": None
-        for change in found
-        if (moved := change["machine_change"])
-    }
     header = ["build", "series", "before", "after", "change", "verdict", ""]
-    return page("table", header, rows, range(2, 5), list(moves)) or "No changes."
+    rows = list(map(_change_row, findings(found)))
+    moves = list(dict.fromkeys(filter(None, map(machine_move, found))))
+    return page("table", header, rows, range(2, 5), moves) or "No changes."
 
 
-def _change_row(change: Json) -> list[str]:
+def _change_row(finding: Json) -> list[str]:
+    levels = (finding["before"], finding["after"])
     return [
-        short(change["build"]),
-        _subject(change),
-        *(quantity(change[level], change["unit"]) for level in ("before", "after")),
-        percent(change["change"]),
-        change["verdict"],
-        _state(change),
+        short(finding["build"]),
+        finding["subject"],
+        *("" if level is None else quantity(level, finding["unit"]) for level in levels),
+        percent(finding["change"]),
+        finding["verdict"],
+        _state(finding),
     ]
-
-
-def _suite_row(changes: list[Json]) -> list[str]:
-    """The median of their sizes, and the state of one that was checked, if any was."""
-    sizes = [each["change"] for each in changes if each["change"] is not None]
-    lead = max(changes, key=lambda each: (bool(each["culprit"]), bool(each["run"])))
-    subject = _subject(lead | {"metric": f"the whole suite ({len(changes)} series)", "params": {}})
-    size = percent(median(sizes) if sizes else None)
-    return [short(lead["build"]), subject, "", "", size, lead["verdict"], _state(lead)]
 
 
 @command("accept")
@@ -207,7 +216,7 @@ def import_(session: Session, name: str, file: Path, set_: list[str], **options:
     session.show(done, _import_summary)
     for series in [each for each in done["created"] if each["resembles"]][:SERIES_TO_PRINT]:
         # In quotes, a no-break space shows as its escape.
-        new, old = (repr(_subject(each)) for each in (series, series["resembles"]))
+        new, old = (repr(subject(each)) for each in (series, series["resembles"]))
         note(f"warning: {new} is a new series, apart from {old}")
     if off := done["off_branch"]:
         note(f"warning: {len(off)} builds are off the branch and do not count, such as {off[0]}")
@@ -218,7 +227,7 @@ def _import_summary(done: Json) -> str:
     if created := done["created"]:
         beside = f", beside {done['existing']} that the sweep had" if done["existing"] else ""
         lines.append(f"created {len(created)} series{beside}:")
-        lines += [f"  {printable(_subject(each))}" for each in created[:SERIES_TO_PRINT]]
+        lines += [f"  {printable(subject(each))}" for each in created[:SERIES_TO_PRINT]]
         if more := len(created[SERIES_TO_PRINT:]):
             lines.append(f"  and {more} more; see --json")
     return "\n".join(lines)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweepd.model.base.units import BASE_UNITS
-from sweepd.web.pages.plots import order_axis, value_axis
+from sweepd.web.pages.plots import Chart, Flag, order_axis, value_axis
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,29 @@ def test_a_long_row_names_a_few_and_always_the_last():
     ticks = order_axis([f"build-{n}" for n in range(1000)]).ticks
     assert len(ticks) == 4 and ticks[0].text == "build-999"
     assert order_axis(["only"]).ticks == [(50, "only")]
+
+
+@pytest.mark.parametrize(
+    ("form", "last"),
+    [
+        ("nightly-release-2026-{}", "…2026-199"),
+        ("{}-nightly-release-candidate", "199-nightly…"),
+        ("2026-12-25T10:{}:00.000Z", "…199:00.000Z"),
+        ("averylongsinglewordbuild{}", "…ordbuild199"),
+    ],
+)
+def test_long_names_keep_what_tells_them_apart(form, last):
+    texts = [tick.text for tick in order_axis([form.format(n) for n in range(100, 200)]).ticks]
+    assert (texts[0], len(set(texts))) == (last, 4)
+
+
+def test_crowded_flags_give_up_their_words_and_a_phone_gives_up_more():
+    axis = order_axis(list(map(str, range(100))))
+    flags = [Flag(at, "+20.0% worse", "worse", "") for at in (40, 41, 42, 60)]
+    captions = Chart(axis, "", axis, "", [], flags=flags).captions()
+    assert [each and (each.row, each.is_wide) for each in captions] == [
+        (0, False),
+        (1, False),
+        None,
+        (0, True),
+    ]

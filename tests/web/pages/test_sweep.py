@@ -1,3 +1,5 @@
+import itertools
+import json
 import re
 
 import pytest
@@ -33,6 +35,47 @@ def test_a_change_is_marked_at_its_build_and_leads_to_its_run(page, site):
     expect(page.locator("#changes")).to_contain_text("accepted")
     expect(page.locator(".flag.plain")).to_have_count(1)
     expect(page.locator(".mark")).to_have_count(25)
+
+
+def test_an_old_change_a_spike_and_a_suspect_all_show_on_a_phone(page, site):
+    costs = [100] * 40 + [150] * 120
+    costs[100], costs[-1] = 15_000, 200
+    rows = "".join(f"nightly-release-2026-{n:03},cost,{cost},ms\n" for n, cost in enumerate(costs))
+    site.post("/sweeps/old/import", {"text": f"build,metric,value,unit\n{rows}"})
+    site.get("/sweeps/old/changes")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{site.url}/sweeps/old")
+    expect(page.locator("#changes .badge")).to_have_text(["+33.3% suspect", "+50.0% worse"])
+    expect(page.locator(".flag text")).to_have_text(["+50.0% worse", "+33.3% suspect"])
+    expect(page.locator("text.y").last).to_have_text("200 ms")
+    expect(page.locator(".mark", has=page.locator(".beyond"))).to_contain_text("100: 15.0 s")
+    boxes = [text.bounding_box() for text in page.locator(".x text:visible").all()]
+    assert len(boxes) > 1
+    assert all(right["x"] > left["x"] + left["width"] for right, left in itertools.pairwise(boxes))
+    page.get_by_role("link", name="25 builds").click()
+    expect(page.locator(".flag.bad text")).to_have_text("← +50.0% worse")
+
+
+def test_a_new_machine_under_a_whole_suite_is_one_row_and_shows_in_each_plot(page, site):
+    files = {
+        str(n): {
+            "commit_hash": f"c{n}",
+            "date": n,
+            "params": {"cpu": "Xeon" if n < 20 else "EPYC <b>"},
+            "results": {f"time_{k}": (1 if n < 20 else 1.5) + n * k % 3 / 500 for k in range(6)},
+        }
+        for n in range(40)
+    }
+    site.post("/sweeps/moved/import", {"text": json.dumps({"files": files})})
+    site.get("/sweeps/moved/changes")
+    page.goto(f"{site.url}/sweeps/moved")
+    expect(page.locator("#changes tbody tr")).to_have_text(
+        re.compile(r"c20\s*the whole suite \(6 series\).*the machine changed", re.DOTALL)
+    )
+    expect(page.locator(".chart").first.locator(".key")).to_have_text(["Xeon", "EPYC <b>"])
+    expect(page.locator("#suite h2")).to_contain_text("6 worse")
+    page.locator("#suite a", has_text="time_4").click()
+    expect(page.locator("#history h3").first).to_contain_text("time_4")
 
 
 def test_many_series_come_a_few_at_a_time(page, site):

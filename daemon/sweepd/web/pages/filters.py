@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from sweepd.analysis import phrases
+from sweepd.analysis import change_phrases, phrases
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, as_text, label
 
@@ -20,8 +20,11 @@ _LOOKS = {
     "idle": ("queued",),
     "cached": ("cached",),
     "stopped": ("cancelled",),
-    "level": ("same", "within", "tied"),
-    "unsure": ("undecided",),
+    "level": ("same", "within", "tied", "steady"),
+    "unsure": (
+        "undecided",
+        "suspect",
+    ),
     "backend": ("infra_failed", "expired", "lost", "rejected", "malformed"),
 }
 _LOOK_OF = {word: look for look, words in _LOOKS.items() for word in words}
@@ -87,7 +90,7 @@ FILTERS: dict[str, Callable[..., object]] = {
         *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
         *(label, as_text),
         *(phrases.quantity, phrases.percent, phrases.short),
-        *(phrases.interval, phrases.change_interval),
+        *(phrases.interval, phrases.change_interval, change_phrases.machine_move),
     )
 } | {
     "number": "{:,}".format,

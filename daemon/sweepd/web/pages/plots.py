@@ -1,5 +1,6 @@
 """The geometry of plots. Positions are percentages, so a plot fits any width."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,10 @@ from sweepd.model.base.units import format_quantity, parse_unit
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 # Beyond these, a range's width or a tick's step would overflow.
 _SMALLEST, _LARGEST = 1e-290, 1e290
+# Two names of this length, half a plot apart, stay clear of each other on a phone.
+_NAME_WIDTH = 12
+# The share of a plot's width that one letter takes: on a phone, and just past a phone's width.
+_LETTER_WIDTHS = (2.9, 1.2)
 
 
 class Tick(NamedTuple):
@@ -28,6 +33,11 @@ class Axis:
         """From 0 to 100. A value off the axis is put at its edge."""
         within = min(max(value, self.low), self.high)
         return round(100 * (within - self.low) / (self.high - self.low), 2)
+
+    def is_beyond(self, value: float) -> bool:
+        """By more than the rounding of the axis' ends."""
+        slack = (self.high - self.low) / 1000
+        return not self.low - slack <= value <= self.high + slack
 
     def down(self, value: float) -> float:
         """For an upright axis, as SVG counts from the top."""
@@ -71,8 +81,26 @@ def order_axis(names: Sequence[str], places: Sequence[int] = ()) -> Axis:
     ticks: list[Tick] = []
     for name, place in zip(reversed(names), reversed(places), strict=True):
         if not ticks or ticks[-1].at - bare.at(place) >= gap:
-            ticks.append(Tick(bare.at(place), name if len(name) <= 20 else f"{name[:19]}…"))
-    return Axis(bare.low, bare.high, ticks)
+            ticks.append(Tick(bare.at(place), name))
+    texts = _shortened([tick.text for tick in ticks])
+    return Axis(bare.low, bare.high, [Tick(t.at, s) for t, s in zip(ticks, texts, strict=True)])
+
+
+def _shortened(names: Sequence[str]) -> list[str]:
+    """Long names lose the words that they all begin with, and then their ends."""
+    if max(map(len, names)) <= _NAME_WIDTH:
+        return list(names)
+    for word in (r"[^\W_]+[\W_]*|.", r"."):
+        columns = zip(*(re.findall(word, name, re.DOTALL) for name in names), strict=False)
+        shared = [each[0] for each in itertools.takewhile(lambda c: len(set(c)) == 1, columns)]
+        starts = [0, *itertools.accumulate(map(len, shared))]
+        needed = max(map(len, names)) - _NAME_WIDTH + 1
+        start = next((at for at in starts if at >= needed), starts[-1])
+        texts = [f"{'…' * bool(start)}{name[start:]}" for name in names]
+        texts = [t if len(t) <= _NAME_WIDTH else f"{t[: _NAME_WIDTH - 1]}…" for t in texts]
+        if len(set(texts)) == len(set(names)) and "…" not in texts:
+            return texts
+    return [f"…{name[1 - _NAME_WIDTH :]}" if len(name) > _NAME_WIDTH else name for name in names]
 
 
 @dataclass(frozen=True)
@@ -99,6 +127,23 @@ class Flag:
     path: str | None = None
 
 
+class Caption(NamedTuple):
+    """Where a flag's words go."""
+
+    row: int
+    anchor: str
+    is_wide: bool
+    """A phone has no room for them."""
+
+
+class Band(NamedTuple):
+    """A stretch along the foot of a plot. Those with one text share a colour."""
+
+    start: float
+    end: float
+    text: str
+
+
 @dataclass(frozen=True)
 class Chart:
     x: Axis
@@ -108,6 +153,28 @@ class Chart:
     marks: Sequence[Mark]
     line: Sequence[tuple[float, float]] = ()
     flags: Sequence[Flag] = ()
+    bands: Sequence[Band] = ()
+
+    def captions(self) -> list[Caption | None]:
+        """For each flag. Earlier flags choose first, and one with no room left has none."""
+        placed: dict[int, Caption] = {}
+        for letter in _LETTER_WIDTHS:
+            for number, flag in enumerate(self.flags):
+                anchor, start, end = self._extent(flag, letter)
+                taken = {
+                    caption.row
+                    for other, caption in placed.items()
+                    for _, low, high in [self._extent(self.flags[other], letter)]
+                    if low < end and start < high
+                }
+                if number not in placed and (free := {0, 1} - taken):
+                    placed[number] = Caption(min(free), anchor, letter != _LETTER_WIDTHS[0])
+        return [placed.get(number) for number in range(len(self.flags))]
+
+    def _extent(self, flag: Flag, letter: float) -> tuple[str, float, float]:
+        at, width = self.x.at(flag.x), letter * (len(flag.text) + 1)
+        anchor, share = ("end", 1) if at > 75 else ("start", 0) if at < 10 else ("middle", 0.5)
+        return anchor, at - share * width, at + (1 - share) * width
 
 
 def metric_caption(metric: str, better: str | None) -> str:

@@ -1,115 +1,146 @@
 """A sweep's page: its history by build, the changes found in it, and its runs."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from starlette.responses import Response
 
-from sweepd.analysis import phrases
-from sweepd.analysis.summary import summarise
+from sweepd.analysis import change_phrases
 from sweepd.engine.history.tracker import wait_until_current
-from sweepd.engine.history.views import change_text, change_view
+from sweepd.engine.history.views import change_view, series_title, suspect_view
 from sweepd.model.base.errors import NotFound, suggestion
-from sweepd.model.base.values import Json, label
-from sweepd.model.history.series import Found, Point, Series
-from sweepd.store import history, runs
+from sweepd.model.base.values import Json
+from sweepd.model.history.series import Found
+from sweepd.store import history, runs, suspects
 from sweepd.store.database import Database
 from sweepd.web.endpoints import Call
+from sweepd.web.pages.history_plots import SeriesPlot
 from sweepd.web.pages.overview import run_listing, sweep_states
-from sweepd.web.pages.plots import Chart, Flag, Mark, metric_caption, order_axis, value_axis
 from sweepd.web.pages.rendering import render
 
-SERIES_SHOWN = 8
+SERIES_SHOWN, SERIES_AT_A_GLANCE = 8, 48
 BUILDS, MOST_BUILDS = 100, 1000
+BUILDS_BEFORE_A_CHANGE = 20
 MOST_CHANGES = 50
 PATIENCE_SECONDS = 2
 
 
 def sweep_page(call: Call) -> Response:
-    db, name, states = call.db, call.path("name"), sweep_states(call)
+    name, states = call.path("name"), sweep_states(call)
     if name not in states:
         mend = suggestion(name, list(states)[:200]) if states else "none has run yet"
         raise NotFound(f"there is no sweep {name!r}; {mend}")
     wait_until_current(call.engine, PATIENCE_SECONDS)
-    every, changes = history.all_series(db, name), history.changes(db, name)
-    metrics = sorted({series.name for series in every.values()})
-    metric, builds = call.text("metric"), call.number("builds", BUILDS, 1, MOST_BUILDS)
+    builds = call.number("builds", BUILDS, 1, MOST_BUILDS) if call.text("builds") else None
+    past = _History(call.db, name, builds)
+    metrics, metric = sorted({series.name for series in past.series.values()}), call.text("metric")
     if metric is not None and metric not in metrics:
         raise NotFound(f"{name!r} has no metric {metric!r}; {suggestion(metric, metrics)}")
-    unsettled = {found.series_id for found in changes if not found.change.accepted}
-    wanted = sorted(
-        (number for number, series in every.items() if metric in (None, series.name)),
-        key=lambda number: (number not in unsettled, not every[number].watched, number),
-    )
+    wanted = [number for number in past.by_urgency() if metric in (None, past.series[number].name)]
     skip = call.number("skip", 0, 0, max(0, len(wanted) - 1))
-    shown, listed = wanted[skip : skip + SERIES_SHOWN], changes[::-1][:MOST_CHANGES]
-    points = {
-        number: history.points(db, name, number, builds)
-        for number in {*shown, *(found.series_id for found in listed)}
-    }
+    plots = [past.plot(number) for number in wanted[skip : skip + SERIES_SHOWN]]
+    watched = [(at, number) for at, number in enumerate(wanted) if past.series[number].watched]
+    findings, doubts = past.findings()[::-1], past.suspect_views()
     return render(
         "sweep.html",
         sweep=states[name],
         metrics=metrics,
         query={"metric": metric, "builds": builds},
         build_choices=(BUILDS // 4, BUILDS, MOST_BUILDS),
-        charts=[
-            (every[n], _chart(db, every[n], points[n], [c for c in changes if c.series_id == n]))
-            for n in shown
-            if points[n]
-        ],
+        charts=[(plot.series, plot.chart(past.run_path)) for plot in plots if plot.points],
         paging={"skip": skip, "size": SERIES_SHOWN, "total": len(wanted)},
-        changes=[_change(db, found, points[found.series_id]) for found in listed],
-        hidden_changes=len(changes) - len(listed),
+        tally=change_phrases.tally(past.standings[number] for _, number in watched),
+        tiles=[past.tile(number) | {"skip": at} for at, number in watched[:SERIES_AT_A_GLANCE]],
+        changes=[past.with_runs(each) for each in findings[:MOST_CHANGES]],
+        hidden_changes=len(findings[MOST_CHANGES:]),
+        suspects=doubts[:SERIES_SHOWN],
+        hidden_suspects=len(doubts[SERIES_SHOWN:]),
         listing=run_listing(call, name),
     )
 
 
-def _stored(db: Database, numbers: Sequence[int | None]) -> list[int]:
-    """History outlives its runs, and only those that are left get a link."""
-    return [run for run in numbers if run and runs.exists(db, run)]
+class _History:
+    """One sweep's, as one request reads it."""
 
+    def __init__(self, db: Database, sweep: str, builds: int | None) -> None:
+        self._db, self._sweep, self._builds = db, sweep, builds
+        self.series = history.all_series(db, sweep)
+        self._suspects = suspects.open_in(db, sweep)
+        self._changes: dict[int, list[Found]] = defaultdict(list)
+        self._views: list[Json] = []
+        views = defaultdict(list)
+        for found in history.changes(db, sweep):
+            self._changes[found.series_id].append(found)
+            self._views.append(change_view(found) | {"number": found.series_id})
+            views[found.series_id].append(self._views[-1])
+        self._open = {n: list(filter(change_phrases.is_open, views[n])) for n in self.series}
+        self.standings = {
+            n: change_phrases.standing(self._open[n], n in self._suspects) for n in self.series
+        }
+        positions = history.positions(db, sweep)
+        placed = [build for build, position in positions.items() if position is not None]
+        placed.sort(key=lambda build: -(positions[build] or 0))
+        self._age = {build: age for age, build in enumerate(placed, 1)}
+        self.plot = functools.cache(self._plot)
 
-def _change(db: Database, found: Found, points: Sequence[Point]) -> Json:
-    measured_by = next((point.runs for point in points if point.build == found.change.build), [])
-    subject = f"{found.series.metric} {label({**found.series.settings, **found.series.params})}"
-    return change_view(found) | {
-        "measured_by": _stored(db, measured_by[-3:]),
-        "checked_by": _stored(db, [found.change.run]),
-        "subject": subject.strip(),
-    }
+    def by_urgency(self) -> list[int]:
+        def urgency(number: int) -> tuple[int, bool, float]:
+            rank = change_phrases.STANDINGS.index(self.standings[number])
+            return rank, not self.series[number].watched, -abs(self._size(number) or 0)
 
+        return sorted(self.series, key=urgency)
 
-def _chart(
-    db: Database, series: Series, points: Sequence[Point], changes: Sequence[Found]
-) -> Chart:
-    marks = [_mark(db, place, point, series.unit) for place, point in enumerate(points)]
-    by_build = {point.build: mark for point, mark in zip(points, marks, strict=True)}
-    return Chart(
-        x=order_axis([phrases.short(point.build) for point in points]),
-        x_title="build, oldest first",
-        y=value_axis((end for m in marks for end in (m.low, m.y, m.high)), series.unit),
-        y_title=metric_caption(series.metric, series.better),
-        marks=marks,
-        line=[(mark.x, mark.y) for mark in marks if mark.y is not None],
-        flags=[
-            _flag(db, c, by_build[c.change.build]) for c in changes if c.change.build in by_build
-        ],
-    )
+    def _size(self, number: int) -> float | None:
+        """Of the latest finding that gives the series its standing."""
+        standing = self.standings[number]
+        views = [view for view in self._open[number] if view["verdict"] == standing]
+        if standing == "suspect":
+            views = [suspect_view(self.series[number], self._suspects[number])]
+        size: float | None = views[-1]["change"] if views else None
+        return size
 
+    def _plot(self, number: int) -> SeriesPlot:
+        """Unless told how many builds to show, it reaches back to the oldest open change."""
+        starts = (self._age.get(v["since"] or v["build"], 0) for v in self._open[number])
+        needed = max(starts, default=0) + BUILDS_BEFORE_A_CHANGE
+        builds = self._builds or min(max(BUILDS, needed), MOST_BUILDS)
+        points = history.points(self._db, self._sweep, number, builds)
+        changes, suspect = self._changes[number], self._suspects.get(number)
+        return SeriesPlot(self.series[number], points, changes, suspect)
 
-def _mark(db: Database, place: int, point: Point, unit: str) -> Mark:
-    summary = summarise(point.values)
-    tip = f"{point.build}: {phrases.quantity(summary['median'], unit)}"
-    if summary["low"] is not None:
-        tip += f" ({phrases.interval(summary, unit)}, {summary['samples']} samples)"
-    path = f"/runs/{point.runs[-1]}" if _stored(db, point.runs[-1:]) else None
-    return Mark(place, summary["median"], tip, summary["low"], summary["high"], path=path)
+    def tile(self, number: int) -> Json:
+        return {
+            "subject": change_phrases.subject(series_title(self.series[number])),
+            "standing": self.standings[number],
+            "change": self._size(number),
+            "line": plot.sparkline() if (plot := self.plot(number)).points else "",
+        }
 
+    def findings(self) -> list[Json]:
+        return change_phrases.findings(self._views)
 
-def _flag(db: Database, found: Found, mark: Mark) -> Flag:
-    change = found.change
-    size = change_view(found)["change"]
-    text = found.verdict if size is None else f"{phrases.percent(size)} {found.verdict}"
-    is_settled = change.accepted or change.confirmed is False
-    path = f"/runs/{change.run}" if _stored(db, [change.run]) else mark.path
-    return Flag(mark.x, text, "settled" if is_settled else found.verdict, change_text(found), path)
+    def suspect_views(self) -> list[Json]:
+        """Largest first."""
+        views = [
+            suspect_view(self.series[number], suspect)
+            | {"subject": change_phrases.subject(series_title(self.series[number]))}
+            | {"unit": self.series[number].unit}
+            for number, suspect in self._suspects.items()
+        ]
+        return sorted(views, key=lambda view: -abs(view["change"] or 0))
+
+    def with_runs(self, finding: Json) -> Json:
+        points = self.plot(finding["number"]).points
+        measured_by = next((p.runs for p in points if p.build == finding["build"]), [])
+        return finding | {
+            "measured_by": self._stored(measured_by[-3:]),
+            "checked_by": self._stored([finding["run"]]),
+        }
+
+    def run_path(self, numbers: Sequence[int | None]) -> str | None:
+        return f"/runs/{numbers[-1]}" if self._stored(numbers[-1:]) else None
+
+    def _stored(self, numbers: Sequence[int | None]) -> list[int]:
+        """History outlives its runs, and only those that are left get a link."""
+        return [run for run in numbers if run and runs.exists(self._db, run)]
