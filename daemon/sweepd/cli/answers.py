@@ -14,7 +14,7 @@ from sweepd.cli.common import (
     submission,
     submission_options,
 )
-from sweepd.cli.following import follow, start
+from sweepd.cli.following import follow, leave, start
 from sweepd.cli.result_formats import STYLES, Style
 from sweepd.model.base.values import Json
 
@@ -39,7 +39,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @command("compare")
 @click.argument("sweep", type=click.Path())
 @click.argument("base")
-@click.argument("build", metavar="HEAD")
+@click.argument("build", metavar="[HEAD]", required=False)
 @click.option("--merge-base", is_flag=True, help="Use the commit at which HEAD left BASE.")
 @_metric
 @_min_effect
@@ -58,6 +58,8 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @_detach
 def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
     """Run two builds in pairs until there is a verdict.
+
+    With no HEAD, BASE is compared with WORKTREE: the files on disk.
 
     Exit status: 0 same, within or better, 1 failed or nothing measured, 3 worse, 4 undecided.
     """
@@ -87,8 +89,7 @@ def bisect(session: Session, **options: Any) -> Status:
 def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status:
     started = start(session.client, "/runs", submission(session, **options))
     if detach:
-        session.show(started, lambda run: str(run["id"]))
-        return Status.DONE
+        return leave(session, started)
     return report_answer(session, follow(session.client, started, cancel_on_interrupt=True), style)
 
 

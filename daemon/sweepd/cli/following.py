@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from sweepd.cli.common import Status, note, warn
+from sweepd.cli.common import Session, Status, note, warn
 from sweepd.cli.sheets import printable
 from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
@@ -50,14 +50,24 @@ def start(client: Transport, route: str, body: Json | None = None) -> Json:
     return run
 
 
+def leave(session: Session, run: Json) -> Status:
+    """For `--detach`."""
+    for warning in run["warnings"]:
+        warn(warning)
+    session.show(run, lambda _: str(run["id"]))
+    return Status.DONE
+
+
 def follow(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json:
     ended = wait_out(client, run, cancel_on_interrupt=cancel_on_interrupt)
-    say_how_it_ended(client, ended)
+    say_how_it_ended(client, ended, run)
     return ended
 
 
 def wait_out(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json:
     """Wait, showing progress. Returns the final record."""
+    for warning in run["warnings"]:
+        warn(warning)
     try:
         run = _until_ended(client, run)
     except KeyboardInterrupt:
@@ -67,7 +77,7 @@ def wait_out(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json
             raise
         client.post(f"/runs/{run['id']}/cancel")
         note(f"cancelling run {run['id']}; press Ctrl-C again to stop waiting for that")
-        say_how_it_ended(client, _until_ended(client, run))
+        say_how_it_ended(client, _until_ended(client, run), run)
         raise
     return run
 
@@ -136,9 +146,11 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
         yield show
 
 
-def say_how_it_ended(client: Transport, run: Json) -> None:
+def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
+    """`started` is the record that `wait_out` was given, whose warnings have been shown."""
     for warning in run["warnings"]:
-        warn(warning)
+        if warning not in started["warnings"]:
+            warn(warning)
     if run["phase"] != "cancelled" and run["kind"] != "external":
         with contextlib.suppress(SweepdError):  # the verdict matters more than these
             if reused := reuse_note(list(client.pages(f"/runs/{run['id']}/steps", limit=1000))):

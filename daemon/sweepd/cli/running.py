@@ -16,7 +16,7 @@ from sweepd.cli.common import (
     submission_options,
     warn,
 )
-from sweepd.cli.following import follow, say_how_it_ended, start, status_of, wait_out
+from sweepd.cli.following import follow, leave, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import format_results
 from sweepd.cli.sheets import text_table
@@ -48,7 +48,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
     """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels."""
     started = start(session.client, "/runs", submission(session, sweep, **options))
-    return _detached(session, started) if detach else _see_out(session, started, is_mine=True)
+    return leave(session, started) if detach else _see_out(session, started, is_mine=True)
 
 
 @command("retry")
@@ -57,7 +57,7 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
 def retry(session: Session, run: str, detach: bool) -> Status:
     """Run the same stored sweep again, keeping its successes."""
     started = start(session.client, f"/runs/{segment(run)}/retry")
-    return _detached(session, started) if detach else _see_out(session, started, is_mine=True)
+    return leave(session, started) if detach else _see_out(session, started, is_mine=True)
 
 
 @command("wait")
@@ -65,11 +65,6 @@ def retry(session: Session, run: str, detach: bool) -> Status:
 def wait(session: Session, run: str) -> Status:
     """Wait for a run, and print its results. Ctrl-C cancels nothing."""
     return _see_out(session, session.client.get(f"/runs/{segment(run)}"), is_mine=False)
-
-
-def _detached(session: Session, started: Json) -> Status:
-    session.show(started, lambda run: str(run["id"]))
-    return Status.DONE
 
 
 def _see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
@@ -86,7 +81,8 @@ def _see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
             return _report_results(session, ended) or status_of(ended)
         return status_of(ended)
     finally:
-        say_how_it_ended(session.client, ended)  # last, so that no table scrolls a failure away
+        # Last, so that no table scrolls a failure away.
+        say_how_it_ended(session.client, ended, started)
 
 
 def _report_results(session: Session, run: Json) -> Status:

@@ -72,6 +72,8 @@ class Intake:
 def gather_run(services: Services, run: int) -> Intake | None:
     db = services.reader()
     definition = runs.definition(db, run)
+    if definition.is_worktree:
+        return None
     sweep, name = definition.sweep, definition.file.name
     started = datetime.fromtimestamp(runs.get(db, run)["created"], UTC)
     build = definition.options.build or f"{started:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"

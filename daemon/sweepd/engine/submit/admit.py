@@ -15,11 +15,10 @@ from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
-from sweepd.engine.submit import validate
+from sweepd.engine.submit import builds, validate
 from sweepd.model.base.errors import Conflict, Refused
 from sweepd.model.base.host_env import host_env
 from sweepd.model.base.values import FINAL_PHASES
-from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
@@ -37,21 +36,16 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
         "env": host_env(options.env or os.environ),
     }
     options = Options.model_validate(options.model_dump(include={*Options.model_fields}) | chosen)
-    if (
-        options.mode != "run"
-        and TRAITS[options.mode].has_two_builds
-        and not (options.base and options.build)
-    ):
-        raise Refused(f"{options.mode} needs two builds; give `base` and `build`")
     try:
         backend = services.backend(options.executor or file.sweep.executor)
     except Refused as error:
         raise Refused(f"{path}: executor: {error}") from None
-    options, commits = _resolve_builds(services, file, folder, options)
+    resolved = builds.resolve(file, folder, services.state_dir, options)
+    options = resolved.options
     with _axis_folder(services, file, folder, options.build) as axis_folder:
         files = AxisReader(axis_folder, folder, services.blobs.storage)
         definition = validate.define(file, folder, options, files)
-    definition = dataclasses.replace(definition, commits=commits)
+    definition = resolved.added_to(definition)
     validate.check_against(definition, backend, services.blobs.storage)
     strategy_for(definition)
     return definition
@@ -66,36 +60,6 @@ def _folder(services: Services, file: SweepFile) -> Path:
     if not os.access(folder, os.R_OK | os.X_OK):
         file.refuse([f"the daemon cannot enter {folder}; give its user access, or move the sweep"])
     return folder
-
-
-def _resolve_builds(
-    services: Services, file: SweepFile, folder: Path, options: Options
-) -> tuple[Options, list[str]]:
-    if not file.sweep.source:
-        if options.mode == "bisect":
-            file.refuse(["source: bisect needs it, to know the commits; add [source]"])
-        if options.merge_base:
-            file.refuse(["source: --merge-base needs it; add [source]"])
-        return options, []
-    repository = Repository(file.sweep.source, folder, services.state_dir)
-    try:
-        repository.fetch(options.build, options.base, file.sweep.history.reference)
-        head = repository.resolve(options.build)
-        base = repository.resolve(options.base) if options.base else None
-        if base and options.merge_base:
-            base = repository.merge_base(base, head)
-        commits = []
-        if base and options.mode == "bisect":
-            commits = [base, *repository.every_commit(head, since=base)]
-            if len(commits) == 1 or repository.find(f"{commits[1]}^") != base:
-                if base == head or repository.merge_base(base, head) != base:
-                    raise Refused(f"{options.base} does not come before {options.build}; swap them")
-                raise Refused(
-                    f"{options.base} is on a merged branch; name a commit of the main line"
-                )
-    except Refused as error:
-        raise Refused(f"{file.path}: {error}") from None
-    return options.model_copy(update={"build": head, "base": base}), commits
 
 
 @contextlib.contextmanager
@@ -122,9 +86,8 @@ def admit(
     db = engine.db
     if idempotency_key and (earlier := runs.with_idempotency_key(db, idempotency_key)):
         return earlier
-    progress = Progress(
-        ranks=definition.sweep.ranks, warnings=list(validate.unmatched_excludes(definition))[:5]
-    )
+    warnings = [*definition.notices, *list(validate.unmatched_excludes(definition))[:5]]
+    progress = Progress(ranks=definition.sweep.ranks, warnings=warnings)
     if definition.retry_of:
         progress.pins = Progress.model_validate_json(
             runs.get(db, definition.retry_of)["progress"]

@@ -48,7 +48,7 @@ def plan(services: Services, definition: Definition, most_items: int) -> Json:
         "build": definition.options.build,
         "executor": definition.executor,
         "counts": {"total": total, "cached": hits, "to_run": total - hits},
-        "notes": list(planner.notes),
+        "notes": [*definition.notices, *planner.notes],
         "items": sorted(listed, key=lambda item: item["index"]),
     }
 

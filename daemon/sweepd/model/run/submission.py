@@ -30,7 +30,10 @@ STORED_VERSION = 2
 
 class Options(Table):
     build: Text | None = Field(default=None, min_length=1, max_length=200)
-    """The version under test. For compare and bisect: the head, or the bad build."""
+    """The version under test. For compare and bisect: the head, or the bad build.
+
+    `WORKTREE` is a local `[source]` as it is on disk, and the default head of a comparison.
+    """
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
     mode: Literal["run", "compare", "bisect"] = "run"
@@ -90,6 +93,10 @@ class Definition:
     candidates: list[Axis]
     commits: list[str] = dataclasses.field(default_factory=list)
     """For bisect: the branch from the good commit to the bad one, both included."""
+    is_worktree: bool = False
+    """One of its builds is a snapshot of files on disk."""
+    notices: list[str] = dataclasses.field(default_factory=list)
+    """What the submitter should know about its builds. They become the run's first warnings."""
     retry_of: int | None = None
     reparsed_with: SweepFile | None = None
     axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)
@@ -212,6 +219,7 @@ class Definition:
             "candidates": [vars(axis) for axis in self.candidates],
             "axes_read": [[vars(axis) for axis in each] for each in self.axes_read],
             "commits": self.commits,
+            "is_worktree": self.is_worktree,
             "retry_of": self.retry_of,
         }
 
@@ -242,6 +250,7 @@ class Definition:
             candidates=[Axis.from_json(axis) for axis in stored["candidates"]],
             axes_read=[list(map(Axis.from_json, each)) for each in stored.get("axes_read", ())],
             commits=from_stored(list[str], stored["commits"], "commits"),
+            is_worktree=from_stored(bool, stored.get("is_worktree", False), "is_worktree"),
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
         )
         other = stored["reparsed_with"]

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweepd.engine.services.folders import remove_tree
-from sweepd.engine.services.source import checkout
+from sweepd.engine.services.source import checkout, worktree
 from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name, is_full_id
 from sweepd.engine.services.source.remote import Remote, is_address
+from sweepd.model.base.builds import WORKTREE
 from sweepd.model.base.errors import Refused
 from sweepd.model.sweep.keys import Source
 
@@ -30,6 +31,7 @@ class Repository:
     def __init__(self, source: Source, folder: Path, state_dir: Path) -> None:
         url = source.git if is_address(source.git) else str(folder / Path(source.git).expanduser())
         self._remote = Remote.at(url)
+        self._state_dir = state_dir
         self._branch = source.branch or "HEAD"
         # A mirror that is named after its URL with the login gets a link under the name without.
         self._link = state_dir / "sources" / folder_name(self._remote.url)
@@ -163,6 +165,29 @@ class Repository:
         if base is None:
             raise Refused(f"source: {one[:12]} and {other[:12]} have no commit in common")
         return base
+
+    def snapshot(self) -> str:
+        """A commit of the files on disk, with untracked ones that git does not ignore."""
+        if not (own := self._remote.worktree):
+            raise Refused(
+                f"source: {WORKTREE} needs a working tree on the daemon's host, which "
+                f'{self._remote.url} is not; name a commit, or set source.git to a path like "."'
+            )
+        if self._state_dir.resolve().is_relative_to(own.folder):
+            (self._state_dir / ".gitignore").write_text("*\n")
+        return worktree.snapshot(self.mirror, own.folder)
+
+    def edits_on_top_of(self, commit: str, but: Path) -> list[str]:
+        """The files with uncommitted edits, if that commit is checked out in a local source."""
+        own = self._remote.worktree
+        if not own or own.ask("rev-parse", "HEAD") != commit:
+            return []
+        try:
+            edited = worktree.edited_files(own)
+        except Refused:  # what is committed can be run even so
+            return []
+        skipped = but.resolve()
+        return [path for path in edited if own.folder / path != skipped]
 
     def check_out(self, commit: str, target: Path) -> None:
         self.resolve(commit)  # which fetches it, if the mirror is new

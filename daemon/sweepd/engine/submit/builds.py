@@ -1,0 +1,101 @@
+"""Turns the builds that a submission names into commits. Calls here block."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sweepd.engine.services.source import Repository
+from sweepd.model.base.builds import WORKTREE
+from sweepd.model.base.errors import Refused
+from sweepd.model.run.kinds import TRAITS
+from sweepd.model.run.submission import Definition, Options
+from sweepd.model.sweep.file import SweepFile
+
+_EDITS_TO_NAME = 3
+
+
+@dataclass
+class Resolved:
+    options: Options
+    commits: list[str] = field(default_factory=list)
+    is_worktree: bool = False
+    notices: list[str] = field(default_factory=list)
+
+    def added_to(self, definition: Definition) -> Definition:
+        return dataclasses.replace(
+            definition, commits=self.commits, is_worktree=self.is_worktree, notices=self.notices
+        )
+
+
+def resolve(file: SweepFile, folder: Path, state_dir: Path, options: Options) -> Resolved:
+    source = file.sweep.source
+    if source and options.mode == "compare" and not options.build:
+        options = options.model_copy(update={"build": WORKTREE})
+    has_two = options.mode != "run" and TRAITS[options.mode].has_two_builds
+    if has_two and not (options.base and options.build):
+        mend = "give `base` and `build`"
+        if options.base and options.mode == "compare":
+            mend = f"name a second one, or add [source] to compare {options.base} with {WORKTREE}"
+        raise Refused(f"{options.mode} needs two builds; {mend}")
+    if not source:
+        if options.mode == "bisect":
+            file.refuse(["source: bisect needs it, to know the commits; add [source]"])
+        if options.merge_base:
+            file.refuse(["source: --merge-base needs it; add [source]"])
+        return Resolved(options)
+    try:
+        return _in_source(Repository(source, folder, state_dir), file, options)
+    except Refused as error:
+        raise Refused(f"{file.path}: {error}") from None
+
+
+def _in_source(repository: Repository, file: SweepFile, typed: Options) -> Resolved:
+    def commit_of(name: str | None) -> str:
+        return repository.snapshot() if name == WORKTREE else repository.resolve(name)
+
+    repository.fetch(typed.build, typed.base, file.sweep.history.reference)
+    head, base = commit_of(typed.build), commit_of(typed.base) if typed.base else None
+    if base and typed.merge_base:
+        base = repository.merge_base(base, head)
+    resolved = Resolved(
+        typed.model_copy(update={"build": head, "base": base}),
+        is_worktree=WORKTREE in (typed.build, typed.base),
+        notices=list(repository.notices),
+    )
+    if base and typed.mode == "bisect":
+        resolved.commits = _between(repository, base, head, typed)
+    elif base and resolved.is_worktree:
+        if repository.content_id(base) == repository.content_id(head):
+            raise Refused(
+                f"{typed.base} and {typed.build} hold the same files, so there is nothing to "
+                "compare; edit something, or name another build"
+            )
+    elif base == head:
+        how = "has no commit beyond" if typed.merge_base else "is the same commit as"
+        resolved.notices.append(
+            f"{typed.build} {how} {typed.base}, so {head[:12]} is compared with itself, "
+            "which measures only noise"
+        )
+    # Whoever gives a full id, as triggers do, means just that commit.
+    if typed.build != head and typed.mode != "bisect" and not resolved.is_worktree:
+        resolved.notices += _edits_left_out(repository, head, Path(file.path))
+    return resolved
+
+
+def _between(repository: Repository, base: str, head: str, typed: Options) -> list[str]:
+    later = repository.every_commit(head, since=base)
+    if later and repository.find(f"{later[0]}^") == base:
+        return [base, *later]
+    if not later or repository.merge_base(base, head) != base:
+        raise Refused(f"{typed.base} does not come before {typed.build}; swap them")
+    raise Refused(f"{typed.base} is on a merged branch; name a commit of the main line")
+
+
+def _edits_left_out(repository: Repository, head: str, sweep_file: Path) -> list[str]:
+    # The sweep itself is read from the disk.
+    if not (edited := repository.edits_on_top_of(head, but=sweep_file)):
+        return []
+    names = ", ".join(edited[:_EDITS_TO_NAME])
+    if more := len(edited[_EDITS_TO_NAME:]):
+        names += f" and {more} more"
+    return [f"uncommitted edits to {names} are left out; the build {WORKTREE} has them"]
