@@ -208,7 +208,7 @@ def test_a_new_step_is_confirmed_and_bisected_before_it_is_reported(own, hook):
         True,
         commits[11],
     )
-    assert len(own.get("/runs")) == 2
+    assert [run["kind"] for run in own.get("/runs")] == ["bisect", "compare", "grid"]
     assert own.json("accept", "nightly", commits[11][:12])[0]["accepted"]
 
 

@@ -45,6 +45,9 @@ class Report:
 class Reporter(ABC):
     """Delivers reports to one place. Constructing a reporter must touch nothing."""
 
+    groups_changes: bool = False
+    """Take one report for all the changes of a build, with `changes` in place of `change`."""
+
     def wants(self, event: ReportEvent) -> bool:
         """Other reports are never queued. Give False for an event that you do not know."""
         return True

@@ -1,5 +1,7 @@
 """Builds that look off. A series has at most one that is open, and keeps those dismissed."""
 
+import dataclasses
+
 from sweepd.model.history.series import Suspect
 from sweepd.store.database import Database, Row
 from sweepd.store.machines import pack_change, unpack_change
@@ -22,11 +24,19 @@ def open_in(db: Database, sweep: str) -> dict[int, Suspect]:
 def replace_open(db: Database, series: int, suspect: Suspect | None) -> None:
     db.execute("DELETE FROM history_suspects WHERE series = ? AND NOT dismissed", (series,))
     if suspect:
-        levels = (suspect.before, suspect.after, pack_change(suspect.machine_change))
-        db.execute(
-            "INSERT OR IGNORE INTO history_suspects VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (series, suspect.build, suspect.good, *levels, suspect.dismissed),
-        )
+        _insert(db, series, suspect, "IGNORE")
+
+
+def dismiss(db: Database, series: int, suspect: Suspect) -> None:
+    _insert(db, series, dataclasses.replace(suspect, dismissed=True), "REPLACE")
+
+
+def _insert(db: Database, series: int, suspect: Suspect, on_conflict: str) -> None:
+    levels = (suspect.before, suspect.after, pack_change(suspect.machine_change))
+    db.execute(
+        f"INSERT OR {on_conflict} INTO history_suspects VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (series, suspect.build, suspect.good, *levels, suspect.dismissed),
+    )
 
 
 def _suspect(row: Row) -> Suspect:

@@ -3,7 +3,9 @@
 import hmac
 import html
 import json
+import re
 from collections.abc import Iterable
+from typing import Literal
 
 from pydantic import Field
 
@@ -21,6 +23,8 @@ from sweepd.plugin import (
 from sweepd_plugins.addresses import HttpAddress
 from sweepd_plugins.reporters.delivery import deliver
 
+LONGEST_CHAT_MESSAGE = 3000
+
 
 class WebhookConfig(Table):
     url: HttpAddress
@@ -29,6 +33,8 @@ class WebhookConfig(Table):
         default=["succeeded", "failed", "cancelled", "worse", "better"], min_length=1
     )
     """The events to send."""
+    format: Literal["json", "chat"] = "json"
+    """`chat` sends the text alone, and one message for all the changes of a build."""
     secret: HostSecret | None = None
     """The key with which bodies are signed. Default: they are not signed."""
 
@@ -36,6 +42,7 @@ class WebhookConfig(Table):
 class Webhook(Reporter):
     def __init__(self, config: WebhookConfig) -> None:
         self._config = config
+        self.groups_changes = config.format == "chat"
 
     def wants(self, event: ReportEvent) -> bool:
         return event in self._config.events
@@ -50,7 +57,9 @@ class Webhook(Reporter):
             # Slack reads <...> as a link or a mention, and parameters may hold anything.
             "text": html.escape(report.text, quote=False),
         }
-        body = json.dumps(report.details | message).encode()
+        is_chat = self._config.format == "chat"
+        whole = {"text": _for_chat(report.text)} if is_chat else report.details | message
+        body = json.dumps(whole).encode()
         headers = {
             "Content-Type": "application/json",
             "X-Sweepd-Event": report.event,
@@ -59,6 +68,13 @@ class Webhook(Reporter):
         if self._config.secret:
             headers["X-Sweepd-Signature"] = _signature(self._config.secret, body)
         deliver("POST", self._config.url, body, headers)
+
+
+def _for_chat(text: str) -> str:
+    """An invisible space keeps a commit's subject, say, from making a mention or a link."""
+    if len(text) > LONGEST_CHAT_MESSAGE:
+        text = text[: LONGEST_CHAT_MESSAGE - 1] + "…"
+    return re.sub(r"@|\](?=\()", "\\g<0>\u200b", html.escape(text, quote=False))
 
 
 def _signature(secret: HostSecret, body: bytes) -> str:

@@ -96,3 +96,14 @@ def test_loopback_takes_no_proxy(receiver, monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         webhook(receiver).send(example_report())
     assert (len(receiver.accepted), proxy.accepted) == (1, [])
+
+
+def test_chat_gets_the_text_alone_short_and_with_no_mention_or_link(receiver):
+    text = "@channel [see](https://example.org) <!here>" + "x" * 400_000
+    webhook(receiver, format="chat").send(replace(example_report(), text=text))
+    (message,) = receiver.messages
+    assert list(message) == ["text"]
+    assert message["text"].startswith(
+        "@\u200bchannel [see]\u200b(https://example.org) &lt;!here&gt;"
+    )
+    assert len(message["text"]) < 4000

@@ -1,138 +1,165 @@
-"""What becomes of a new change: it is announced, after a bisect if its sweep asks for one."""
+"""Measures what a history has in doubt: a comparison first, and then a bisect if one is wanted.
 
-import dataclasses
+A sweep has one check at a time, and its changes are not announced until that has ended.
+"""
+
 import logging
-from collections import Counter
-from typing import Any
+from collections import defaultdict
 
-from sweepd.analysis.change_tracking import WINDOW
-from sweepd.analysis.summary import relative_change
-from sweepd.engine.history.views import change_text, change_view
+from sweepd.engine.history import announcements, check_results, doubts
 from sweepd.engine.loop import Engine
-from sweepd.engine.reports import outbox
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Workers
 from sweepd.engine.submit import admit
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, as_text
+from sweepd.model.history.check import Check
 from sweepd.model.history.series import Found
 from sweepd.model.run.submission import Definition, Options
-from sweepd.store import history, runs
+from sweepd.store import checks, history, runs
 
 log = logging.getLogger(__name__)
 
-PREPARING = "history: preparing a bisect"
-# A new machine moves every series at once, and must not cost a run for each.
+PREPARING = "preparing a check"
+DAY_SECONDS = 86400
+# An import can bring years of changes at once, and they must not cost a run each.
 MOST_CHECKS_WAITING = 10
-# The search can misplace a step by a build or two, so the bisect starts wider than that.
-_MARGIN = 2
 
 
-def advance(engine: Engine, workers: Workers) -> bool:
-    """Inside a pass. True while a bisect is still to be submitted."""
-    bisects: dict[str, bool] = {}
-    under_way: set[str] = set()
-    waiting: list[Found] = []
-    for found in history.unannounced(engine.db):
-        sweep, change = found.series.sweep, found.change
-        if sweep not in bisects:
-            definition = history.definition(engine.db, sweep)
-            bisects[sweep] = bool(definition and definition.sweep.history.bisect)
-        if change.run:
-            if not _conclude(engine, found, change.run):
-                under_way.add(sweep)
-        elif bisects[sweep] and change.kind == "step" and not change.accepted:
-            waiting.append(found)
-        else:
-            _announce(engine, found)
-    counts: Counter[str] = Counter()
-    for found in sorted(waiting, key=_gravity, reverse=True):
-        counts[found.series.sweep] += 1
-        if counts[found.series.sweep] > MOST_CHECKS_WAITING:
-            _announce(engine, found)
-    due = [found for found in waiting if found.series.sweep not in under_way]
-    if due:
-        _submit(engine, workers, max(due, key=_gravity))
-    return bool(due)
+class Checks:
+    """For one pass."""
 
+    def __init__(self, engine: Engine, workers: Workers) -> None:
+        self._engine, self._db, self._workers = engine, engine.db, workers
+        self._now = engine.services.clock.time()
+        self._has_more = False
 
-def _gravity(found: Found) -> tuple[bool, float]:
-    change = relative_change(found.change.before, found.change.after)
-    return found.verdict == "worse", float("inf") if change is None else abs(change)
+    def advance(self) -> bool:
+        """True if there is more to do before any run has ended."""
+        busy = {check.sweep for check in checks.under_way(self._db) if self._follow(check)}
+        if not history.is_current(self._db):
+            return True
+        news: defaultdict[str, list[Found]] = defaultdict(list)
+        for found in history.unannounced(self._db):
+            news[found.series.sweep].append(found)
+        for sweep in sorted({*news, *checks.sweeps_with_suspects(self._db)} - busy):
+            self._check_or_announce(sweep, news[sweep])
+        return self._has_more
 
+    def _definition(self, sweep: str) -> Definition | None:
+        try:
+            return history.definition(self._db, sweep)
+        except Refused as error:
+            log.warning("%s: its changes cannot be checked: %s", sweep, error)
+            return None
 
-def _update(engine: Engine, found: Found, **fields: Any) -> Found:
-    change = dataclasses.replace(found.change, **fields)
-    history.save_changes(engine.db, found.series_id, [change])
-    return found._replace(change=change)
+    def _seconds_left(self, definition: Definition) -> float:
+        spent = checks.seconds_since(self._db, definition.file.name, self._now - DAY_SECONDS)
+        return definition.sweep.history.max_check_time - spent
 
+    def _check_or_announce(self, sweep: str, news: list[Found]) -> None:
+        definition, due = self._definition(sweep), []
+        if definition and definition.sweep.history.checks and self._seconds_left(definition) > 0:
+            wanting = [found for found in news if doubts.wants_check(self._db, found)]
+            due = doubts.checks_due(self._db, sweep, wanting)[:MOST_CHECKS_WAITING]
+        waiting = {(doubt.series, check.build) for check in due for doubt in check.doubts}
+        ready = [found for found in news if (found.series_id, found.change.build) not in waiting]
+        announcements.announce(self._engine, ready)
+        if definition and due:
+            self._start(due[0], definition)
 
-def _announce(engine: Engine, found: Found, **fields: Any) -> None:
-    found = _update(engine, found, announced=True, **fields)
-    if not found.change.accepted and found.change.confirmed is not False:
-        text = change_text(found)
-        log.info("%s", text)
-        details = {"change": change_view(found)}
-        outbox.announce(engine, found.verdict, found.series.sweep, text, details)
+    def _follow(self, check: Check) -> bool:
+        """True while it is under way."""
+        if check.bisects is not None and check.bisect_run is None:
+            definition = self._definition(check.sweep)
+            if definition and self._seconds_left(definition) > check.seconds:
+                self._start(check, definition)
+                return True
+        elif (answer := self._answer(check)) is None:
+            return True
+        elif check.bisect_run:
+            check_results.apply_bisection(self._db, check, answer)
+        elif self._conclude_comparison(check, answer):
+            checks.save(self._db, check)
+            self._has_more = True
+            self._engine.wake()
+            return True
+        self._end(check)
+        return False
 
-
-def _conclude(engine: Engine, found: Found, run: int) -> bool:
-    """False if the run has yet to end."""
-    try:
-        row = runs.get(engine.db, run)
-    except NotFound:
-        answer: Json = {}
-    else:
+    def _answer(self, check: Check) -> Json | None:
+        """Of its latest run. None until that has ended."""
+        try:
+            row = runs.get(self._db, check.bisect_run or check.compare_run or 0)
+        except NotFound:
+            return {}
         if row["phase"] not in FINAL_PHASES:
-            return False
-        answer = dict(runs.view(row)["answer"] or {})
-    verdict = answer.get("verdict", "undecided")
-    confirmed = None if verdict == "undecided" else verdict == found.verdict
-    _announce(engine, found, confirmed=confirmed, culprit=answer["culprit"] if confirmed else None)
-    return True
+            return None
+        check.seconds += max(row["ended"] - row["created"], 0)
+        return dict(runs.view(row)["answer"] or {}) if row["phase"] == "succeeded" else {}
+
+    def _conclude_comparison(self, check: Check, answer: Json) -> bool:
+        """True if a bisect is to follow."""
+        confirmed = check_results.apply_comparison(self._db, check, answer)
+        definition, places = self._definition(check.sweep), history.positions(self._db, check.sweep)
+        commits = (places.get(check.bad) or 0) - (places.get(check.good) or 0)
+        if confirmed and commits > 1 and definition and definition.sweep.history.bisect:
+            check.bisects = confirmed[0]
+        return check.bisects is not None
+
+    def _end(self, check: Check) -> None:
+        checks.save(self._db, check, ended=self._now)
+        checks.forget_before(self._db, check.sweep, self._now - DAY_SECONDS)
+        self._engine.wake()
+
+    def _start(self, check: Check, latest: Definition) -> None:
+        engine, seconds = self._engine, self._seconds_left(latest) - check.seconds
+
+        def done(definition: Definition) -> None:
+            run = admit.admit(engine, definition, f"a check of the history at {check.build}")
+            if check.compare_run:
+                check.bisect_run = run
+            else:
+                check.good, check.bad = (
+                    definition.options.base or "",
+                    definition.options.build or "",
+                )
+                check.compare_run = run
+            checks.save(engine.db, check)
+
+        def refused(reason: str) -> None:
+            log.warning("%s: cannot check %s: %s", check.sweep, check.build, reason)
+            self._end(check)
+
+        self._has_more = True
+        self._workers.start(
+            PREPARING, lambda: _prepare(engine.services, check, latest, seconds), done, refused
+        )
 
 
-def _submit(engine: Engine, workers: Workers, found: Found) -> None:
-    def as_it_stands() -> Found | None:
-        now = history.unannounced(engine.db)
-        return next((each for each in now if each.change.id == found.change.id), None)
-
-    def done(definition: Definition) -> None:
-        if current := as_it_stands():
-            origin = f"a change in {found.series.metric} at {found.change.build}"
-            _update(engine, current, run=admit.admit(engine, definition, origin))
-
-    def refused(reason: str) -> None:
-        log.warning("%s: cannot bisect a change: %s", found.series.sweep, reason)
-        if current := as_it_stands():
-            _announce(engine, current)
-
-    workers.start(PREPARING, lambda: _prepare(engine.services, found), done, refused)
-
-
-def _prepare(services: Services, found: Found) -> Definition:
-    db, series = services.reader(), found.series
-    latest = history.definition(db, series.sweep)
-    builds = [point.build for point in history.points(db, series.sweep, found.series_id, WINDOW)]
-    if latest is None or found.change.build not in builds[1:]:
+def _prepare(services: Services, check: Check, latest: Definition, seconds: float) -> Definition:
+    db = services.reader()
+    ends = (check.good, check.bad) if check.compare_run else doubts.builds_to_compare(db, check)
+    if ends is None:
         raise Refused("it is too old")
-    at = builds.index(found.change.build)
-    others = [
-        builds.index(change.build)
-        for change in history.changes_of_series(db, found.series_id)
-        if not change.withdrawn and change.build in builds
-    ]
-    good = max(0, at - 1 - _MARGIN, *(other for other in others if other < at))
-    bad = min(len(builds) - 1, at + _MARGIN, *(other - 1 for other in others if other > at))
-    is_in_duet = latest.sweep.compare.duet and series.metric == "wall_time"
+    every = history.all_series(db, check.sweep)
+    numbers = [doubt.series for doubt in check.doubts] if check.bisects is None else [check.bisects]
+    first = every[numbers[0]]
+    only: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for number in numbers:
+        for name, value in every[number].params.items():
+            only[name][as_text(value)] = None
+    is_duet_time = first.name == "wall_time" and latest.sweep.compare.duet
+    metric = "cpu_time" if is_duet_time else first.metric
     options = Options(
-        mode="bisect",
-        base=builds[good],
-        build=builds[bad],
-        metric="cpu_time" if is_in_duet else series.metric,
-        set=series.settings,
-        only={name: [as_text(value)] for name, value in series.params.items()},
-        executor=series.executor,
+        mode="compare" if check.bisects is None else "bisect",
+        base=ends[0],
+        build=ends[1],
+        metric=None if first.judged and check.bisects is None else metric,
+        set=first.settings,
+        only={name: list(values) for name, values in only.items()},
+        executor=first.executor,
         env=latest.options.env,
+        max_time=min(seconds, latest.sweep.compare.max_time or seconds),
     )
     return admit.prepare(services, latest.file.text, latest.file.path, options)

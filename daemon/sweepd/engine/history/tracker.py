@@ -68,7 +68,7 @@ class History(Duty):
             )
         else:
             # Only now is it known which changes came together, and so which to check first.
-            is_preparing = checks.advance(engine, self.workers)
+            is_preparing = checks.Checks(engine, self.workers).advance()
             self.has_work = is_preparing or due is not None
 
     def is_busy(self) -> bool:

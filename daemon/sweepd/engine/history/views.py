@@ -119,15 +119,22 @@ def change_view(found: Found) -> Json:
     }
 
 
+def series_label(series: Series) -> str:
+    return " ".join(filter(None, [series.metric, label({**series.settings, **series.params})]))
+
+
+def change_size(found: Found) -> str:
+    change, unit = found.change, found.series.unit
+    ratio = relative_change(change.before, change.after)
+    before, after = (format_quantity(level, unit) for level in (change.before, change.after))
+    return f"{before} to {after}" + ("" if ratio is None else f", {ratio:+.1%}")
+
+
 def change_text(found: Found) -> str:
     """A sentence for a report."""
     series, change = found.series, found.change
-    subject = " ".join(filter(None, [series.metric, label({**series.settings, **series.params})]))
-    ratio = relative_change(change.before, change.after)
-    before, after = (format_quantity(level, series.unit) for level in (change.before, change.after))
-    size = f"{before} to {after}" + ("" if ratio is None else f", {ratio:+.1%}")
     how = f"crept {found.verdict} by" if change.kind == "creep" else f"got {found.verdict} at"
-    text = f"{series.sweep}: {subject} {how} {change.build} ({size})"
+    text = f"{series.sweep}: {series_label(series)} {how} {change.build} ({change_size(found)})"
     if change.suite:
         text += ", along with the rest of the suite"
     if moved := change.machine_change:
@@ -135,6 +142,8 @@ def change_text(found: Found) -> str:
     if change.culprit:
         return f"{text}; the culprit is {change.culprit} (run {change.run})"
     if change.run:
-        outcome = "confirmed it, but named no commit" if change.confirmed else "could not tell why"
+        outcome = (
+            "confirmed it, but named no commit" if change.confirmed else "could not confirm it"
+        )
         return f"{text}; run {change.run} {outcome}"
     return text

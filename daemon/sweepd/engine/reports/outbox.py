@@ -18,30 +18,6 @@ log = logging.getLogger(__name__)
 GIVE_UP_AFTER = timedelta(days=3)
 
 
-def announce(
-    engine: Engine,
-    event: ReportEvent,
-    sweep: str,
-    text: str,
-    details: Json,
-    gauges: Sequence[Gauge] = (),
-) -> None:
-    """Inside a pass, so that the report is stored together with what it tells of."""
-    report = Report(
-        id=uuid.uuid4().hex,
-        event=event,
-        sweep=sweep,
-        time=datetime.now(UTC),
-        host=engine.services.settings.config.instance,
-        text=text,
-        details=details,
-        gauges=gauges,
-    )
-    if names := engine.duty(Outbox).wanting(event):
-        outbox.add(engine.db, names, report)
-        engine.wake()
-
-
 class Outbox(Duty):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
@@ -69,6 +45,39 @@ class Outbox(Duty):
         return [
             name for name in self.engine.services.settings.reporters if self._wants(name, event)
         ]
+
+    def groups(self, name: str) -> bool:
+        """Whether it takes all the changes of a build in one report."""
+        return name in self._reporters and self._reporters[name].groups_changes
+
+    def announce(
+        self, event: ReportEvent, sweep: str, text: str, details: Json, gauges: Sequence[Gauge] = ()
+    ) -> None:
+        self.post(self.wanting(event), event, sweep, text, details, gauges)
+
+    def post(
+        self,
+        names: list[str],
+        event: ReportEvent,
+        sweep: str,
+        text: str,
+        details: Json,
+        gauges: Sequence[Gauge] = (),
+    ) -> None:
+        """Inside a pass, so that the report is stored together with what it tells of."""
+        if names:
+            report = Report(
+                id=uuid.uuid4().hex,
+                event=event,
+                sweep=sweep,
+                time=datetime.now(UTC),
+                host=self.services.settings.config.instance,
+                text=text,
+                details=details,
+                gauges=gauges,
+            )
+            outbox.add(self.db, names, report)
+            self.engine.wake()
 
     def _wants(self, name: str, event: ReportEvent) -> bool:
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.queries.results import results
-from sweepd.engine.reports import outbox
+from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.result_gauges import MOST_SERIES, gauge, result_gauges
 from sweepd.engine.reports.run_text import run_text
 from sweepd.engine.services.workers import describe
@@ -100,7 +100,7 @@ class Summaries(Duty):
             event: ReportEvent = run["phase"]
             if summary.due.reparsed:
                 event, text = "reparsed", f"Parsed again: {text}"
-            outbox.announce(engine, event, run["sweep"], text, details, gauges)
+            engine.duty(Outbox).announce(event, run["sweep"], text, details, gauges)
             summaries.mark_done(engine.db, summary.due)
         self._tidy_at = 0
 
@@ -135,4 +135,4 @@ class Summaries(Duty):
         for latest in gone + others[MOST_UNWATCHED:]:
             summaries.forget_latest(db, latest.sweep)
             why = "its file has gone" if latest.watched else "it is no longer run"
-            outbox.announce(self.engine, "removed", latest.sweep, f"{latest.sweep}: {why}", {})
+            self.engine.duty(Outbox).announce("removed", latest.sweep, f"{latest.sweep}: {why}", {})

@@ -112,8 +112,9 @@ def _faults(file: SweepFile) -> Iterator[str]:
         yield "race: needs [candidates] to choose between; add them"
     if sweep.tune and (sweep.race or sweep.candidates):
         yield "tune: picks its own candidates; move [candidates] into [tune.space], and drop [race]"
-    if sweep.history.bisect and not sweep.source:
-        yield "history.bisect: needs [source], to know the commits; add it"
+    if sweep.history.checks and not sweep.source:
+        key = "bisect" if sweep.history.bisect else "confirm"
+        yield f"history.{key}: needs [source], to know the commits; add it"
     if sweep.discard_output and sweep.parser and not sweep.parser_file:
         yield "discard_output: drops what the parser reads; remove it, or set `parser_file`"
     if sweep.parser_file and not sweep.parser:

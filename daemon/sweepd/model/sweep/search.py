@@ -229,9 +229,17 @@ class Compare(Table):
 
 
 class History(Table):
+    confirm: bool = False
+    """Compare the first build that looks off with the last good one, at once. Needs `[source]`."""
     bisect: bool = False
-    """Confirm each new step with `compare`, then `bisect` it. Needs `[source]`."""
+    """Also find the commit behind each confirmed change. Implies `confirm`."""
+    max_check_time: TimeLimit = 4 * 3600
+    """The most that those comparisons and bisects may take in a day."""
     reference: Text | None = None
     """The build against which slow creep is measured. Default: the last accepted, or the first."""
     max_series: int = Field(default=5000, ge=0, le=1_000_000)
     """A run that would add to more series than this adds to none. 0 turns history off."""
+
+    @property
+    def checks(self) -> bool:
+        return self.confirm or self.bisect

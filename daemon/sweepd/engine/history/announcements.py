@@ -1,0 +1,87 @@
+"""Tells reporters of new changes: a report for each, or one for all those of a build."""
+
+import dataclasses
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from sweepd.engine.history.doubts import gravity
+from sweepd.engine.history.views import change_size, change_text, change_view, series_label
+from sweepd.engine.loop import Engine
+from sweepd.engine.reports.outbox import Outbox
+from sweepd.model.history.series import Found
+from sweepd.store import history, suspects
+
+log = logging.getLogger(__name__)
+
+MOST_SERIES_IN_A_MESSAGE = 5
+
+
+def announce(engine: Engine, news: list[Found]) -> None:
+    """Inside a pass. All are of one sweep."""
+    if not news:
+        return
+    db, sweep, outbox = engine.db, news[0].series.sweep, engine.duty(Outbox)
+    earlier = [each for each in history.changes(db, sweep) if each.change.announced]
+    by_build: defaultdict[str, list[Found]] = defaultdict(list)
+    for found in news:
+        change = dataclasses.replace(found.change, announced=True)
+        dismissed = {s.build for s in suspects.of_series(db, found.series_id) if s.dismissed}
+        if change.confirmed is None and change.kind == "step" and change.build in dismissed:
+            change = dataclasses.replace(change, confirmed=False)
+        history.save_changes(db, found.series_id, [change])
+        if _is_news(found := found._replace(change=change)):
+            log.info("%s", text := change_text(found))
+            names = [name for name in outbox.wanting(found.verdict) if not outbox.groups(name)]
+            outbox.post(names, found.verdict, sweep, text, {"change": change_view(found)})
+            by_build[change.build].append(found)
+    for build, changes in by_build.items():
+        told = [each for each in earlier if each.change.build == build and _is_news(each)]
+        for name in filter(outbox.groups, engine.services.settings.reporters):
+            _post_together(engine, name, changes, told)
+
+
+def _is_news(found: Found) -> bool:
+    return not found.change.accepted and found.change.confirmed is not False
+
+
+def _gravity(found: Found) -> tuple[bool, bool, float]:
+    return gravity(found.series, found.change.before, found.change.after)
+
+
+def _post_together(engine: Engine, name: str, changes: list[Found], told: list[Found]) -> None:
+    outbox = engine.duty(Outbox)
+    verdicts = [each for each in ("worse", "better") if name in outbox.wanting(each)]
+    changes = sorted((f for f in changes if f.verdict in verdicts), key=_gravity, reverse=True)
+    # Smaller changes of the same cause take longer to show, and are not worth another message.
+    if changes and all(_gravity(f) < _gravity(changes[0]) for f in told if f.verdict in verdicts):
+        text = "\n".join(_lines(engine, changes))
+        details = {"changes": [change_view(each) for each in changes]}
+        outbox.post([name], changes[0].verdict, changes[0].series.sweep, text, details)
+
+
+def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
+    sweep, first = changes[0].series.sweep, changes[0].change
+    counts = [(sum(f.verdict == each for f in changes), each) for each in ("worse", "better")]
+    what = " and ".join(f"{count} series got {each}" for count, each in counts if count)
+    yield f"{sweep}: {what} {'by' if first.kind == 'creep' else 'at'} {_build(engine, first.build)}"
+    for found in changes[:MOST_SERIES_IN_A_MESSAGE]:
+        yield f"• {series_label(found.series)[:200]}: {change_size(found)}"
+    if len(changes) > MOST_SERIES_IN_A_MESSAGE:
+        yield f"• and {len(changes) - MOST_SERIES_IN_A_MESSAGE} more"
+    checked = max(
+        changes, key=lambda each: (bool(each.change.culprit), bool(each.change.confirmed))
+    )
+    if culprit := checked.change.culprit:
+        yield f"The culprit is {_build(engine, culprit)}, found by run {checked.change.run}"
+    elif checked.change.confirmed:
+        yield f"Confirmed by run {checked.change.run}"
+    if moved := first.machine_change:
+        yield f"The machine changed there, from {moved.before} to {moved.after}"
+    if url := engine.services.settings.config.http.public_url:
+        yield f"{url}/sweeps/{quote(sweep, safe='')}"
+
+
+def _build(engine: Engine, build: str) -> str:
+    return build

@@ -1,0 +1,94 @@
+"""Carries what a check's runs found into the history. All of this is for a pass."""
+
+import dataclasses
+from typing import Any
+
+from sweepd.analysis.confirmation import Finding, judge
+from sweepd.model.base.values import Json, as_text
+from sweepd.model.history.check import Check, Doubt
+from sweepd.model.history.series import Change, Series, Suspect
+from sweepd.store import history, suspects
+from sweepd.store.database import Database
+
+# A search may since have moved a change by up to this many builds.
+_NEARBY_COMMITS = 10
+
+
+def apply_comparison(db: Database, check: Check, answer: Json) -> list[int]:
+    """Returns the series whose change is confirmed, the gravest first."""
+    every, places = history.all_series(db, check.sweep), history.positions(db, check.sweep)
+    good, bad = places.get(check.good), places.get(check.bad)
+    culprit = check.bad if good is not None and bad == good + 1 else None
+    measured = {
+        _identity(each["params"], each["name"], each["labels"]): each
+        for each in answer.get("comparisons", []) + answer.get("others", [])
+    }
+    confirmed = []
+    for doubt in check.doubts:
+        finding = _finding(every[doubt.series], doubt, measured)
+        known = _change_near(db, check, doubt, places)
+        if finding == "confirmed":
+            confirmed.append(doubt.series)
+            new = known or Change(build=check.build, before=doubt.before, after=doubt.after)
+            _save(db, doubt.series, new, run=check.compare_run, confirmed=True, culprit=culprit)
+        elif known:
+            is_real = None if finding == "open" else False
+            _save(db, doubt.series, known, run=check.compare_run, confirmed=is_real)
+        if finding == "dismissed":
+            suspect = Suspect(
+                build=check.build, good=check.good, before=doubt.before, after=doubt.after
+            )
+            suspects.dismiss(db, doubt.series, suspect)
+        history.mark_stale(db, doubt.series)
+    return confirmed
+
+
+def _identity(params: Json, name: str, labels: dict[str, str]) -> object:
+    return frozenset((n, as_text(v)) for n, v in params.items()), name, frozenset(labels.items())
+
+
+def _finding(series: Series, doubt: Doubt, measured: dict[object, Json]) -> Finding:
+    if compared := measured.get(_identity(series.params, series.name, series.labels)):
+        return judge(doubt.before, doubt.after, compared, series.min_effect)
+    # A duet has no wall time. More CPU time bears a slowdown out, but the same does not refute it.
+    cpu_time = measured.get(_identity(series.params, "cpu_time", {}))
+    if series.name == "wall_time" and cpu_time:
+        finding = judge(doubt.before, doubt.after, cpu_time, series.min_effect)
+        return "confirmed" if finding == "confirmed" else "open"
+    return "open"
+
+
+def _change_near(
+    db: Database, check: Check, doubt: Doubt, places: dict[str, int | None]
+) -> Change | None:
+    """The one that the search has found for this doubt, if it has."""
+
+    def distance(change: Change) -> int:
+        return abs((places.get(change.build) or 0) - (places.get(check.build) or 0))
+
+    fitting = [
+        change
+        for change in history.changes_of_series(db, doubt.series)
+        if change.rises == (doubt.after > doubt.before) and change.kind == "step"
+        if change.build == check.build or not (change.announced or change.run or change.withdrawn)
+        if distance(change) <= _NEARBY_COMMITS
+    ]
+    return min(fitting, key=distance, default=None)
+
+
+def _save(db: Database, series: int, change: Change, **fields: Any) -> None:
+    history.save_changes(db, series, [dataclasses.replace(change, withdrawn=False, **fields)])
+
+
+def apply_bisection(db: Database, check: Check, answer: Json) -> None:
+    """Only the series that was bisected gets the culprit, since the others may have another."""
+    assert check.bisects is not None
+    series, verdict = history.all_series(db, check.sweep)[check.bisects], answer.get("verdict")
+    for change in history.changes_of_series(db, check.bisects):
+        if change.run != check.compare_run:
+            continue
+        agrees = verdict == series.verdict(change.rises)
+        # A bisect from before there were checks had no comparison before it.
+        confirmed = change.confirmed or (None if verdict in (None, "undecided") else agrees)
+        culprit = answer["culprit"] if agrees else None
+        _save(db, check.bisects, change, run=check.bisect_run, confirmed=confirmed, culprit=culprit)

@@ -1,0 +1,147 @@
+"""A build that looks off is measured at once, and is reported only if the code is to blame."""
+
+import pytest
+
+from tests.support.commits import Commits
+from tests.support.daemon import Daemon, wait_for
+from tests.support.webhook import Receiver
+
+# The weather stands for the machine: it adds to the cost of whichever build a run measures.
+SWEEP = """
+script = '''
+weather=$(cat "{folder}/weather$SWEEPD_RUN" || echo 0)
+for name in {names}; do echo "$name=$(( $(cat built) + weather ))"; done
+'''
+[source]
+git = "{folder}/repo"
+branch = "main"
+[steps]
+build = 'cp cost built'
+[history]
+{history}
+"""
+METRIC = "[metrics.{0}]\nregex = '{0}=(\\S+)'\nbetter = 'lower'\n"
+
+
+@pytest.fixture(scope="module")
+def hooks():
+    with Receiver() as events, Receiver() as chat:
+        yield events, chat
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, hooks):
+    config = 'http.public_url = "https://sweepd.example"\n' + "".join(
+        f'[reporters.{format}]\ntype = "webhook"\nurl = "{hook.url}"\n'
+        f'format = "{format}"\nevents = ["worse", "better"]\n'
+        for format, hook in zip(("json", "chat"), hooks, strict=True)
+    )
+    with Daemon(tmp_path_factory.mktemp("checks"), config).start() as daemon:
+        yield daemon
+
+
+class Project:
+    def __init__(self, daemon, hooks, folder, name):
+        self.daemon, self.hooks, self.name = daemon, hooks, name
+        self.repo, self.folder = Commits(folder), folder
+        self.history, self.metrics = "confirm = true", ["cost"]
+
+    def measure(self, build, weather=0):
+        """The weather has cleared by the time that any check runs."""
+        (self.folder / f"weather{self._next_run()}").write_text(str(weather))
+        keys = {"folder": self.folder, "names": " ".join(self.metrics), "history": self.history}
+        text = SWEEP.format(**keys) + "".join(map(METRIC.format, self.metrics))
+        self.daemon.run(text, self.name, build=build)
+
+    def _next_run(self):
+        return max((run["id"] for run in self.daemon.get("/runs")), default=0) + 1
+
+    def load(self, costs):
+        rows = "".join(f"{b},{m},{cost}\n" for b, cost in costs.items() for m in self.metrics)
+        self.daemon.post(f"/sweeps/{self.name}/import", {"text": f"build,metric,value\n{rows}"})
+
+    def checks(self):
+        """The kinds of the runs that checks started, oldest first, once none is under way."""
+
+        def runs():
+            self.daemon.get(f"/sweeps/{self.name}/changes")
+            return [r for r in self.daemon.get("/runs", sweep=self.name) if r["kind"] != "grid"]
+
+        wait_for(lambda: all(run["phase"] == "succeeded" for run in runs()))
+        return [run["kind"] for run in reversed(runs())]
+
+    def suspects(self):
+        every = self.daemon.get(f"/sweeps/{self.name}/history", metric="cost")["series"]
+        return [each["build"] for series in every for each in series["suspects"]]
+
+    def changes(self):
+        return self.daemon.get(f"/sweeps/{self.name}/changes")
+
+    def events(self):
+        return [each for each in self.hooks[0].messages if each["sweep"] == self.name]
+
+    def chat(self):
+        return [each for each in self.hooks[1].messages if each["text"].startswith(self.name)]
+
+
+@pytest.fixture
+def project(daemon, hooks, tmp_path, request):
+    return Project(daemon, hooks, tmp_path, request.node.name[5:40].replace("_", "-"))
+
+
+def test_the_first_bad_build_of_a_young_history_is_reported_once(project):
+    commits = project.repo.add(100, 100, 120, 120, 120, 120, 120)
+    for commit in commits[:3]:
+        project.measure(commit)
+    (event,) = wait_for(project.events)
+    expected = {"build": commits[2], "confirmed": True, "culprit": commits[2], "verdict": "worse"}
+    assert event["change"].items() >= expected.items()
+    assert event["change"]["change"] == pytest.approx(0.2)
+
+    project.load(dict.fromkeys(commits[3:], 120))
+    assert [change["build"] for change in project.changes()] == [commits[2]]
+    assert (project.checks(), project.suspects(), len(project.events())) == (["compare"], [], 1)
+
+
+def test_a_build_that_only_looked_off_is_dismissed_and_teaches_the_noise(project):
+    commits = project.repo.add(*[100] * 8)
+    project.load(dict.fromkeys(commits[:4], 100))
+    project.measure(commits[4], weather=30)
+    wait_for(lambda: project.checks() and not project.suspects())
+    project.measure(commits[5])
+    project.measure(commits[6], weather=28)
+    assert (project.suspects(), project.checks(), project.changes()) == ([], ["compare"], [])
+    assert not project.events()
+
+
+def test_one_check_and_one_message_serve_all_the_series_of_a_build(project):
+    project.metrics = ["cost", *(f"m{n}" for n in range(11))]
+    project.history = "bisect = true"
+    commits = project.repo.add(*[100] * 5, *[200] * 3)
+    project.repo.git("commit", "--quiet", "--allow-empty", "-m", "Tell @everyone <now>")
+    head = project.repo.git("rev-parse", "HEAD")
+    project.load(dict.fromkeys(commits[:3], 100))
+    project.measure(head)
+    (message,) = wait_for(project.chat)
+    wait_for(lambda: len(project.events()) == 12)
+    assert project.checks() == ["compare", "bisect"]
+    assert list(message) == ["text"]
+    lines = message["text"].splitlines()
+    assert f"12 series got worse at {head[:7]}" in lines[0]
+    assert lines[1] == "• cost: 100 to 200, +100.0%"
+    assert lines[6] == "• and 7 more"
+    assert lines[7].startswith(f"The culprit is {commits[5][:7]}")
+    assert lines[-1] == f"https://sweepd.example/sweeps/{project.name}"
+    assert len(project.chat()) == 1
+
+
+def test_when_the_time_for_checks_is_spent_changes_are_still_reported(project):
+    project.history = "confirm = true\nmax_check_time = '0.001s'"
+    commits = project.repo.add(*[100] * 6, *[200] * 6, *[400] * 6)
+    project.load(dict.fromkeys(commits[:6], 100))
+    project.measure(commits[6])
+    wait_for(project.checks)
+    project.load(dict.fromkeys(commits[7:12], 200) | dict.fromkeys(commits[12:], 400))
+    wait_for(lambda: len(project.events()) == 2)
+    assert project.events()[1]["change"].items() >= {"build": commits[12], "run": None}.items()
+    assert project.checks() == ["compare"]
