@@ -8,6 +8,8 @@ from typing import Any
 
 from sweepd.model.base.values import Json
 
+_COUNTING_SLOWDOWN = 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
@@ -66,9 +68,12 @@ class Shape:
 
         Each has its own `before`, warm-ups and `after`, and starts with empty folders. `command`
         is the measured one. `solo` runs a duet's side alone, for the measures `solo.NAME`.
+        `counting` gives `instructions.COUNTER`.
         """
         is_first_pair = self.duet and task.env.get("SWEEPD_REPETITION") == "0"
-        return {**({"solo": 1} if is_first_pair else {}), "command": 2 if self.duet else 1}
+        executions = {"counting": _COUNTING_SLOWDOWN} if "instructions" in self.measures else {}
+        executions |= {"solo": 1} if is_first_pair else {}
+        return executions | {"command": 2 if self.duet else 1}
 
 
 @dataclass(frozen=True, kw_only=True)

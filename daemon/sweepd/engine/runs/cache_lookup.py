@@ -15,7 +15,7 @@ from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.store import attempts, cache, files
 from sweepd.store.cache import Entry
-from sweepd.store.items import ItemStatus, pack_metrics
+from sweepd.store.items import ItemStatus, pack_metrics, unpack_metrics
 
 READY = ItemStatus("ready")
 
@@ -60,6 +60,7 @@ class Lookup:
         self._now = time.time()
         self._oldest = self._now - (tasks.sweep.cache.max_age or self._now)
         self._outage = ""
+        self._needs_max_rss = "max_rss" in tasks.definition.named_metrics and not tasks.remote
 
     def statuses(self, keys: Sequence[bytes | None]) -> list[ItemStatus]:
         """A hit, or `ready` with the reason why an entry could not be used."""
@@ -74,6 +75,8 @@ class Lookup:
                 metrics = parse_again(self._services, self._rules, *entry[1:4])
             except (SweepdError, OSError) as error:
                 fault = f"gives no result with these parser settings: {error}"
+        if not fault and self._needs_max_rss:  # a small one is taken only on request
+            fault = "has no max_rss" * all(m.name != "max_rss" for m in unpack_metrics(metrics))
         if fault:
             return ItemStatus("ready", f"the result of run {entry.run} {fault}", entry.created)
         return ItemStatus("succeeded", "", None, True, metrics, entry.output, *entry[1:4])

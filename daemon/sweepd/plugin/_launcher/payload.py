@@ -28,7 +28,7 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
     chosen = {job: batch.jobs[job] for job in (range(len(batch.jobs)) if jobs is None else jobs)}
     shared_env = _shared_env([task for tasks in chosen.values() for task in tasks])
     lines = [
-        _launcher(),
+        _sh("job", "step", "frames", "files"),
         'sw_job="$1" sw_outbox="${2-}"',
         *_settings(batch, transport),
         *_shared_functions(batch.shape, transport, shared_env),
@@ -60,10 +60,17 @@ def compact(sh: str) -> str:
     return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 
+def counting_command(counter: str) -> list[str]:
+    """Followed by a new folder and a command, it writes "COUNTER INSTRUCTIONS" to `total` there.
+
+    `counter` is `hardware`, `valgrind` or `any`. Alone, it prints the one that it would use.
+    """
+    return ["/bin/sh", "-c", _sh("count"), "sweepd-count", counter]
+
+
 @cache
-def _launcher() -> str:
+def _sh(*parts: str) -> str:
     folder = resources.files(__package__) / "sh"
-    parts = ("job", "step", "frames", "files")
     return compact("".join((folder / f"{part}.sh").read_text() for part in parts))
 
 

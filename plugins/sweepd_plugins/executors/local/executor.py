@@ -25,6 +25,7 @@ from sweepd.plugin import (
     check_secret_names,
 )
 from sweepd_plugins.executors.local.cores import one_cpu_per_core
+from sweepd_plugins.executors.local.counters import instruction_counter
 from sweepd_plugins.executors.local.journal import Journal
 from sweepd_plugins.executors.local.machine import this_machine
 from sweepd_plugins.executors.local.settings import LocalConfig
@@ -59,11 +60,12 @@ class LocalExecutor(Executor):
                 f"executors.{self._context.name}.core_per_slot: the daemon may use "
                 f"{self._cpu_count} cores; lower `slots` to that in the config"
             )
+        counter = instruction_counter(shape) if "instructions" in shape.measures else ""
         return Limits(
             max_jobs=2000,
             throttles=True,
-            fingerprint="core_per_slot" * self._config.core_per_slot,
-            offers=("duet", "discard_output"),
+            fingerprint="core_per_slot" * self._config.core_per_slot + counter,
+            offers=("duet", "instructions", "discard_output"),
         )
 
     def prepare(self, batch: Batch) -> Handle:

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Shape, Storage, Task
+from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Shape, Storage, Task, launcher
 from sweepd_plugins.executors.local.cores import one_cpu_per_core
+from sweepd_plugins.executors.local.counters import instruction_counter
 
 # Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
 LEASE_SECONDS = 2.0
@@ -20,6 +21,7 @@ def write_spec(
 ) -> bytes:
     shape = batch.shape
     cpus = shape.settings.cpu_numbers()
+    counts = "instructions" in shape.measures
     needs_cores = shape.duet or core_per_slot
     path = shape.host_env.get("PATH", os.defpath)
 
@@ -50,6 +52,8 @@ def write_spec(
         "core_per_slot": core_per_slot,
         "duet": shape.duet,
         "notes_delays": "cpu_wait" in shape.measures or "steal" in shape.measures,
+        "setsid": shutil.which("setsid") if "max_rss" in shape.measures else None,
+        "counting": launcher.counting_command(instruction_counter(shape)) if counts else None,
         "discard_output": shape.discard_output,
         "env": {
             "PATH": path,

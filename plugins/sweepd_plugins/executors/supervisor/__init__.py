@@ -1,6 +1,6 @@
 """The detached process that runs one local batch, so that the daemon can die or be upgraded.
 
-It starts once for each batch and its size is the floor of every `max_rss`, so it uses a few
+It starts once for each batch and its size hides any smaller `max_rss`, so it uses a few
 modules of the standard library and nothing else. It shares a folder with the daemon:
 
     journal    JSON lines, appended by the supervisor, which holds a lock on it for life

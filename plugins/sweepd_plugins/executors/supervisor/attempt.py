@@ -9,8 +9,9 @@ import signal
 import time
 from collections import deque
 
-from sweepd_plugins.executors.supervisor import MARK, processes
+from sweepd_plugins.executors.supervisor import MARK, memory, processes
 from sweepd_plugins.executors.supervisor.delays import Delays
+from sweepd_plugins.executors.supervisor.folders import remove_tree
 from sweepd_plugins.executors.supervisor.log import Log, Masker
 from sweepd_plugins.executors.supervisor.stages import RESET, WAIT, stages_of
 
@@ -65,6 +66,9 @@ class Attempt:
         self.timeout: float | None = spec["timeout"]
         self.doomed: set[int] = set()
         self.delays: Delays | None = None
+        self.counts_folder = f"{spec['folder']}/{self.position}.counts"
+        self.setsid = spec["setsid"] if supervisor.adopts_orphans else None
+        """Set if the command is started through this program, to learn its own peak memory."""
 
     @property
     def is_waiting(self) -> bool:
@@ -95,6 +99,8 @@ class Attempt:
         spec, task = self.spec, self.task
         is_step = self.stage in ("before", "after")
         argv = spec[self.stage] if is_step else spec["script"] or task["argv"]
+        if self.stage == "counting":
+            argv = [*spec["counting"], self.counts_folder, *argv]
         env = {
             **spec["env"],
             **task["env"],
@@ -107,6 +113,8 @@ class Attempt:
         self.kill_at = self.settle_until = math.inf
         os.chdir(task["workdir"])
         program = self.supervisor.locate(argv[0], env.get("PATH", os.defpath))
+        if is_forked := self.setsid and self.stage == "command":
+            program, argv = self.setsid, [self.setsid, *argv]
         cpus, is_in_duet = self._cpus(), spec["duet"] and self.stage == "command"
         # One side of a duet waits for the other half of the time, which says nothing of the host.
         if spec["notes_delays"] and self.stage in ("command", "solo") and not is_in_duet:
@@ -127,6 +135,8 @@ class Attempt:
                 setsid=True,
                 setsigdef=INHERITABLY_IGNORED,
             )
+            if is_forked:
+                self.pid = memory.forked_child(self.pid, env[MARK], self.supervisor.by_pid)
         except OSError:
             os.close(reader)
             raise
@@ -232,9 +242,20 @@ class Attempt:
         if self.stage == "solo":
             others = {f"solo.{name}": value for name, value in (times | others).items()}
         else:
-            self.result.update(times, max_rss=usage.ru_maxrss * 1024)
+            peak = usage.ru_maxrss * 1024
+            is_own = self.setsid or self.supervisor.memory_floor.is_below(peak)
+            self.result.update(times, max_rss=peak if is_own else None)
         if others:
             self.result.setdefault("measures", {}).update(others)
+
+    def _note_count(self) -> None:
+        try:
+            with open(f"{self.counts_folder}/total") as file:
+                counter, total = file.read().split()
+            self.result.setdefault("measures", {})[f"instructions.{counter}"] = int(total)
+            remove_tree(self.counts_folder)
+        except (OSError, ValueError):
+            self._fail("infra_failed", "the count was lost; is the disk full?")
 
     def look(self, now: float) -> None:
         if self.delays:
@@ -319,6 +340,8 @@ class Attempt:
             self.log.write(bytes(self.deferred))
         elif self.stage == "warm-up":
             self.folders.clear_outputs()
+        elif self.stage == "counting":
+            self._note_count()
         self.advance()
 
     def _end_servers(self) -> None:

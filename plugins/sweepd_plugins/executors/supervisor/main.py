@@ -12,7 +12,7 @@ import sys
 import time
 from collections import deque
 
-from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
+from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, memory, processes
 from sweepd_plugins.executors.supervisor.attempt import Attempt
 from sweepd_plugins.executors.supervisor.slot import Slot
 
@@ -41,6 +41,7 @@ class Supervisor:
         self.cancel_due = 0.0
         self.lease_ends = time.monotonic() + spec["lease"]
         self.oom_kills = processes.oom_kills()
+        self.memory_floor = memory.Floor()
         self.all_cpus = os.sched_getaffinity(0)
         self.poller = select.epoll()
         self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -66,13 +67,13 @@ class Supervisor:
             if not deadlines and not self._lingers():
                 break
             self._wait(min([self.cancel_due, *deadlines]) - time.monotonic())
-        if _has_child():
+        if processes.has_child():
             processes.kill_family(self.spec["name"] + "/", (), parent=os.getpid())
         if self.spec["linger"] and not self.last_orphan_was_killed:
             self._write('["finish"]')
 
     def _lingers(self) -> bool:
-        return self.spec["linger"] and not self.released and _has_child()
+        return self.spec["linger"] and not self.released and processes.has_child()
 
     def _wait(self, seconds: float) -> None:
         ready = self.poller.poll(max(seconds, 0))
@@ -202,15 +203,7 @@ class Supervisor:
         if not self.adopts_orphans or not 0 <= newest - since_pid < MOST_IDS_TO_ASK_AFTER:
             return True
         later = range(since_pid + 1, newest + 1)
-        return any(pid not in self.by_pid and _has_child(os.P_PID, pid) for pid in later)
-
-
-def _has_child(kind: int = os.P_ALL, pid: int = 0) -> bool:
-    try:
-        os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except OSError:
-        return False
-    return True
+        return any(pid not in self.by_pid and processes.has_child(os.P_PID, pid) for pid in later)
 
 
 def claim_journal(folder: str) -> int | None:

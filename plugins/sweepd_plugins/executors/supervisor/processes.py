@@ -35,6 +35,14 @@ def oom_kills() -> int:
     return int(read_proc("vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
 
 
+def has_child(kind: int = os.P_ALL, pid: int = 0) -> bool:
+    try:
+        os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except OSError:
+        return False
+    return True
+
+
 def live_processes() -> Iterator[Process]:
     for name in os.listdir("/proc"):
         if name.isdigit():

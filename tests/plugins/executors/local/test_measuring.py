@@ -97,3 +97,24 @@ def test_two_threads_of_a_core_count_as_one(tmp_path):
         (tmp_path / f"cpu{cpu}/topology/thread_siblings_list").write_text(siblings)
     assert one_cpu_per_core(range(4), tmp_path) == [1, 0]
     assert one_cpu_per_core([0, 2, 3], tmp_path) == [3, 0]
+
+
+def test_peak_memory_is_the_commands_own_or_absent(local):
+    tasks = [{"argv": ["true"]}, {"argv": [sys.executable, "-Sc", "b'x' * 80_000_000"]}]
+    small, large = local.run(tasks)
+    assert small.max_rss is None and 80e6 < large.max_rss < 100e6
+    small, large = local.run(tasks, measures=["max_rss"])
+    assert 0 < small.max_rss < 4e6 and 80e6 < large.max_rss < 100e6
+
+
+def test_a_command_whose_memory_is_wanted_ends_like_any_other(local):
+    commands = [["sh", "-c", "exit 7"], ["sleep", "99"], ["absent"], ["sh", "-c", "kill -INT $$"]]
+    results = local.run(*([{"argv": argv}] for argv in commands), measures=["max_rss"], timeout=3)
+    assert [result.exit_code for result in results] == [7, 143, 127, 130]
+
+
+def test_a_cached_result_without_the_wanted_memory_is_measured_again(daemon):
+    sweep = "command = ['true']\ncache = true\n"
+    daemon.run(sweep)
+    runs = [daemon.run(sweep + "objective = 'max_rss'") for _ in range(2)]
+    assert [run["counts"]["cached"] for run in runs] == [0, 1]
