@@ -6,7 +6,7 @@ from starlette.routing import compile_path
 
 from sweepd.web.app import API_ENDPOINTS
 from tests.support.commits import SWEEP, Commits
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, wait_for
 
 COST = "metrics.cost = { regex = 'cost=(\\S+)', better = 'lower' }\n"
 GRID = """
@@ -114,6 +114,10 @@ def make_every_kind_of_run(daemon):
     daemon.post("/plan", {"text": COST + GRID})
     daemon.post(f"/runs/{grid}/reparse", {"text": COST + GRID})
     daemon.wait(daemon.post(f"/runs/{grid}/retry")["id"])
+    daemon.get(f"/runs/{grid}/items/0/script")
+    shell = daemon.post(f"/runs/{grid}/items/0/shell")["id"]
+    wait_for(lambda: daemon.http.get(f"/runs/{shell}/shell").is_success)
+    daemon.post(f"/runs/{shell}/cancel")
     daemon.run(COST + RACE, "race")
     daemon.run(COST + TUNE, "tune")
     daemon.run(COST + "script = 'echo cost=$SWEEPD_BUILD'", "two", mode="compare", base=1, build=2)

@@ -45,6 +45,8 @@ from sweepd.api._runs import (
     RunEvent,
     RunMetadata,
     RunResource,
+    Script,
+    Shell,
     Step,
     StoredFile,
 )
@@ -84,7 +86,9 @@ __all__ = [
     "RunEvent",
     "RunMetadata",
     "RunResource",
+    "Script",
     "Series",
+    "Shell",
     "Statistics",
     "Step",
     "Stopping",

@@ -55,7 +55,7 @@ class Run(TypedDict):
     reason: str
     """While it is under way: what it waits for."""
     counts: Counts
-    kind: Literal["grid", "race", "tune", "compare", "bisect", "external"]
+    kind: Literal["grid", "race", "tune", "compare", "bisect", "shell", "external"]
     executor: str | None
     origin: str
     parent: int | None
@@ -160,6 +160,19 @@ class Step(TypedDict):
     """For a kept build: the run that made it. The attempts and outputs are that run's."""
     attempts: list[Attempt]
     outputs: list[StoredFile]
+
+
+class Script(TypedDict):
+    script: str
+
+
+class Shell(TypedDict):
+    folder: str
+    env: dict[str, str]
+    lock: str
+    """A file to `flock` and then write to. The run ends once it is unlocked."""
+    notes: list[str]
+    """How this differs from what the item had."""
 
 
 class PlanCounts(TypedDict):

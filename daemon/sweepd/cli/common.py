@@ -68,17 +68,15 @@ def common_options(function: F) -> F:
     return functools.reduce(lambda wrapped, option: option(wrapped), options, function)
 
 
-def command(name: str) -> Callable[[Callable[..., Status | None]], click.Command]:
+def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
     """A command whose function takes a `Session` first, and may return its exit status.
 
     Put it above the function's own click options. The common ones may also precede its name.
     """
 
-    def make(function: Callable[..., Status | None]) -> click.Command:
+    def make(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
-        def run(
-            wants_json: bool, url: str | None, config: Path | None, **own: Any
-        ) -> Status | None:
+        def run(wants_json: bool, url: str | None, config: Path | None, **own: Any) -> int | None:
             outer = click.get_current_context().find_root().params
             url = url or outer.get("url") or os.environ.get("SWEEPD_URL")
             client = Transport(config or outer.get("config"), url, warn)

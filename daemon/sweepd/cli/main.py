@@ -22,6 +22,7 @@ _MODULES = {
     "running": ("run", "plan", "wait", "cancel", "retry"),
     "reading": ("list", "show", "items", "events", "results"),
     "files": ("logs", "outputs"),
+    "shell": ("shell",),
     "report": ("report",),
     "parse": ("parse", "reparse"),
     "answers": ("compare", "bisect"),

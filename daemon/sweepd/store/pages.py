@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 from sweepd.store.database import Database
+from sweepd.store.runs import IS_WORK
 
 # A failed item takes the outcome of its last attempt, unless that attempt was not what failed.
 _OUTCOME = """CASE
@@ -34,15 +35,16 @@ def outcomes(db: Database, run: int, firsts: range) -> list[Counter[str]]:
 
 
 def latest_runs(db: Database) -> dict[str, int]:
-    """Each sweep's newest run. It steps from name to name in the index, and reads no run."""
-    sql = """
+    """Each sweep's newest run. It steps from name to name in the index."""
+    sql = f"""
     WITH RECURSIVE names (name) AS (
         SELECT min(sweep) FROM runs
         UNION ALL SELECT (SELECT min(sweep) FROM runs WHERE sweep > name) FROM names
         WHERE name IS NOT NULL
     )
-    SELECT name, (SELECT max(id) FROM runs WHERE sweep = name) FROM names WHERE name IS NOT NULL"""
-    return {row[0]: row[1] for row in db.all(sql)}
+    SELECT name, (SELECT id FROM runs WHERE sweep = name AND {IS_WORK} ORDER BY id DESC LIMIT 1)
+    FROM names WHERE name IS NOT NULL"""
+    return {row[0]: row[1] or 0 for row in db.all(sql)}
 
 
 def unfinished_runs(db: Database, limit: int) -> list[int]:

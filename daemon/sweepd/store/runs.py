@@ -15,6 +15,8 @@ from sweepd.model.run.submission import Definition
 from sweepd.store.database import Database, Row, marks, to_json
 
 MOST_ID = 2**63 - 1
+# A shell is never the last run, and no trigger waits for one.
+IS_WORK = "kind != 'shell'"
 
 
 def insert(db: Database, first_event: Event, **columns: object) -> int:
@@ -120,13 +122,24 @@ def newest(
     return db.all(sql, (before, *wanted.values(), limit))
 
 
+def last(db: Database) -> int | None:
+    run: int | None = db.value(f"SELECT id FROM runs WHERE {IS_WORK} ORDER BY id DESC LIMIT 1")
+    return run
+
+
+def label(row: Row) -> str:
+    """Unique for ever, though a restored backup reuses ids."""
+    return f"{row['id']}-{row['nonce']}"
+
+
 def live_ids(db: Database, after: int = 0) -> list[int]:
     sql = "SELECT id FROM runs INDEXED BY runs_live WHERE live AND id > ? ORDER BY id"
     return [row[0] for row in db.all(sql, (after,))]
 
 
 def sweeps_under_way(db: Database) -> set[str]:
-    return {row[0] for row in db.all("SELECT sweep FROM runs WHERE live AND ended IS NULL")}
+    sql = f"SELECT sweep FROM runs WHERE live AND ended IS NULL AND {IS_WORK}"
+    return {row[0] for row in db.all(sql)}
 
 
 def ended_among(db: Database, runs: list[int]) -> list[int]:

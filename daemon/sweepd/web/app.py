@@ -17,7 +17,18 @@ from sweepd.engine.loop import Engine
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.base.values import Json
-from sweepd.web import history, inbound, maintenance, metrics, openapi, pages, runs, status, steps
+from sweepd.web import (
+    history,
+    inbound,
+    maintenance,
+    metrics,
+    openapi,
+    pages,
+    runs,
+    shells,
+    status,
+    steps,
+)
 from sweepd.web.endpoints import API, Call, Endpoint, json_response
 from sweepd.web.guard import FROM_SOCKET, Denied, Guard
 from sweepd.web.lanes import Lanes
@@ -36,6 +47,7 @@ def describe_api(call: Call) -> Json:
 API_ENDPOINTS: list[Endpoint] = [
     *runs.ENDPOINTS,
     *steps.ENDPOINTS,
+    *shells.ENDPOINTS,
     *pages.API_ENDPOINTS,
     *history.ENDPOINTS,
     *maintenance.ENDPOINTS,

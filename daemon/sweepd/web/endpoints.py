@@ -89,9 +89,9 @@ class Call:
             return int(runs.get(self.db, int(self.path("id")))["id"])
         if self.request.method not in ("GET", "HEAD"):
             raise Refused("`last` may be someone else's run by now; give the run's id")
-        if not (newest := runs.newest(self.db, 1)):
+        if not (last := runs.last(self.db)):
             raise NotFound("there are no runs yet; start one with `sweepd run`")
-        return int(newest[0]["id"])
+        return last
 
     def body(self, model: type[M]) -> M:
         try:

@@ -52,16 +52,16 @@ def submit(call: Call) -> Response:
     key = call.request.headers.get("idempotency-key")
     if key and (earlier := runs.with_idempotency_key(call.db, f"api {key}")):
         return json_response(_view(call, earlier))
-    return _admit(call, submissions.definition(call), "submitted")
+    return admit_run(call, submissions.definition(call), "submitted")
 
 
 def retry(call: Call) -> Response:
     """Start a run of the same stored sweep that keeps the successes and runs the rest."""
     run = call.run()
-    return _admit(call, admit.prepare_retry(call.services, run), f"retry of run {run}")
+    return admit_run(call, admit.prepare_retry(call.services, run), f"retry of run {run}")
 
 
-def _admit(call: Call, definition: Definition, origin: str) -> Response:
+def admit_run(call: Call, definition: Definition, origin: str) -> Response:
     engine, key = call.engine, call.request.headers.get("idempotency-key")
     run = engine.call(lambda: admit.admit(engine, definition, origin, key and f"api {key}"))
     return json_response(_view(call, run), 201, {"Location": f"{API}/runs/{run}"})

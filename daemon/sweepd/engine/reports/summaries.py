@@ -38,12 +38,16 @@ class Summary:
     results: Json | None = None
     gauges: list[Gauge] = field(default_factory=list)
 
+    @property
+    def is_reported(self) -> bool:
+        return TRAITS[self.run["kind"]].is_reported
+
 
 def _sum_up(db: Database, due: Due) -> Summary:
     run = due.run
     row = runs.get(db, run)
     summary = Summary(due, dict(runs.view(row)), row["ended"])
-    if row["kind"] == "external" or row["phase"] == "cancelled":
+    if row["kind"] == "external" or row["phase"] == "cancelled" or not summary.is_reported:
         return summary
     try:
         definition = runs.definition(db, run)
@@ -94,6 +98,9 @@ class Summaries(Duty):
         engine = self.engine
         for summary in done:
             run = summary.run
+            summaries.mark_done(engine.db, summary.due)
+            if not summary.is_reported:
+                continue
             gauges = self._make_latest(summary) if self._is_latest(summary) else []
             text = run_text(run, summary.results, engine.services.settings.config.http.public_url)
             details = {"run": run, "results": summary.results}
@@ -101,7 +108,6 @@ class Summaries(Duty):
             if summary.due.reparsed:
                 event, text = "reparsed", f"Parsed again: {text}"
             engine.duty(Outbox).announce(event, run["sweep"], text, details, gauges)
-            summaries.mark_done(engine.db, summary.due)
         self._tidy_at = 0
 
     def _is_latest(self, summary: Summary) -> bool:

@@ -15,6 +15,7 @@ from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.publish import PUBLISH, Publisher
 from sweepd.engine.runs.recorder import Recorder
 from sweepd.engine.runs.run_batches import RunBatches
+from sweepd.engine.runs.shell.hold import ShellHold
 from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.steps.sequence import Steps
 
@@ -54,7 +55,11 @@ class LiveRun:
         self.waits = CacheWaits(scope, self.queue, keys)
         self.steps = Steps(scope, self.batches)
         self.builder = BatchBuilder(scope, self.batches, self.queue, self.waits)
-        self._expansion = Expansion(scope, self.queue, self.steps, reload)
+        self._expansion = (
+            ShellHold(scope, self.steps, self.definition.shell)
+            if self.definition.shell
+            else Expansion(scope, self.queue, self.steps, reload)
+        )
         self._publisher = Publisher(scope)
         self._finisher = Finisher(scope, self.batches, self.steps, on_end)
         self._drivers: dict[str, BatchDriver] = {}

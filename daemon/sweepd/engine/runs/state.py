@@ -27,7 +27,7 @@ class RunState:
         record = json.loads(row["record"])
         self._db = db
         self.id: int = row["id"]
-        self.label = f"{self.id}-{row['nonce']}"
+        self.label = runs.label(row)
         self.created: float = row["created"]
         self.phase: Phase = row["phase"]
         self.counts = Counts(**json.loads(row["counts"]))

@@ -35,6 +35,28 @@ class JobTemplate:
     settings: Json
 
 
+def item_values(definition: Definition, params: Params, build: str | None) -> dict[str, str]:
+    texts = {name: as_text(value) for name, value in params.items()}
+    return {**definition.variables, **texts, "build": build or ""}
+
+
+def item_environment(
+    definition: Definition,
+    values: dict[str, str],
+    run: int,
+    index: int,
+    repetition: int,
+    attempt: int,
+) -> dict[str, str]:
+    """All but secrets and folders."""
+    extra = definition.sweep.env
+    env = values | render(extra, values) if extra else dict(values)
+    env["SWEEPD_BUILD"] = env.pop("build")
+    env["SWEEPD_RUN"], env["SWEEPD_INDEX"] = str(run), str(index)
+    env["SWEEPD_REPETITION"], env["SWEEPD_ATTEMPT"] = str(repetition), str(attempt)
+    return env
+
+
 class TaskFactory:
     """Safe to use from several threads."""
 
@@ -81,8 +103,7 @@ class TaskFactory:
         )
 
     def values(self, params: Params, build: str | None) -> dict[str, str]:
-        texts = {name: as_text(value) for name, value in params.items()}
-        return {**self.definition.variables, **texts, "build": build or ""}
+        return item_values(self.definition, params, build)
 
     def variant(self, params: Params, build: str | None) -> Variant:
         """Items of one variant need the same steps."""
@@ -107,7 +128,7 @@ class TaskFactory:
             folder=self.definition.folder,
             settings=validate(backend.type.settings, settings, file.path, [backend.type.name]),
             script=sweep.script,
-            shell=sweep.shell[:-1] if sweep.shell[1:][-1:] == ["-c"] else sweep.shell,
+            shell=sweep.script_shell,
             before=sweep.steps.before,
             after=sweep.steps.after,
             warmup=sweep.warmup,
@@ -173,10 +194,7 @@ class TaskFactory:
         sweep, build = self.sweep, item["build"]
         index, attempt = item["idx"], item["attempts"]
         values = self.values(params, build)
-        env = values | render(sweep.env, values) if sweep.env else dict(values)
-        env["SWEEPD_BUILD"] = env.pop("build")
-        env["SWEEPD_RUN"], env["SWEEPD_INDEX"] = str(run), str(index)
-        env["SWEEPD_REPETITION"], env["SWEEPD_ATTEMPT"] = str(item["repetition"]), str(attempt)
+        env = item_environment(self.definition, values, run, index, item["repetition"], attempt)
         variant = Variant.of(build, values, sweep.steps.build_for)
         workdir = self.folders.workdir(variant)
         inputs = self.inputs(values, workdir, scan) if sweep.inputs else []

@@ -87,7 +87,7 @@ def admit(
     if idempotency_key and (earlier := runs.with_idempotency_key(db, idempotency_key)):
         return earlier
     warnings = [*definition.notices, *list(validate.unmatched_excludes(definition))[:5]]
-    progress = Progress(ranks=definition.sweep.ranks, warnings=warnings)
+    progress = Progress(ranks=definition.sweep.ranks and not definition.shell, warnings=warnings)
     if definition.retry_of:
         progress.pins = Progress.model_validate_json(
             runs.get(db, definition.retry_of)["progress"]
@@ -114,6 +114,8 @@ def admit(
 
 def prepare_retry(services: Services, run: int) -> Definition:
     definition = runs.definition(services.reader(), run)
+    if definition.shell:
+        raise Refused(f"run {run} was a shell; open another with `sweepd shell`")
     if runs.get(services.reader(), run)["phase"] not in FINAL_PHASES:
         raise Conflict(f"run {run} is still under way; wait for it, or cancel it")
     services.backend(definition.executor)

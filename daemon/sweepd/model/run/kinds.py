@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["grid", "race", "tune", "compare", "bisect"]
+Kind = Literal["grid", "race", "tune", "compare", "bisect", "shell"]
 
 
 class Traits(NamedTuple):
@@ -11,6 +11,8 @@ class Traits(NamedTuple):
     has_answer: bool = False
     """It is read for its `answer`, not for its results, and is never a sweep's latest run."""
     has_two_builds: bool = False
+    is_reported: bool = True
+    """Reporters and /metrics hear of its end."""
     enters_history: bool = False
     searches_commits: bool = False
     """It may come to need any commit between its two builds."""
@@ -22,5 +24,6 @@ TRAITS: dict[str, Traits] = {
     "tune": Traits(),
     "compare": Traits(has_answer=True, has_two_builds=True),
     "bisect": Traits(has_answer=True, has_two_builds=True, searches_commits=True),
+    "shell": Traits(is_adaptive=False, is_reported=False),
     "external": Traits(is_adaptive=False),
 }

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.stored import check_keys, from_stored, to_stored
@@ -82,6 +82,18 @@ class Submission(Options):
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
 
 
+class ShellItem(BaseModel):
+    """The item that a shell reproduces."""
+
+    run: int
+    index: int
+    repetition: int
+    build: str | None
+    params: Params
+    ran_on: str
+    """Its executor, unless that is a local one."""
+
+
 @dataclass(frozen=True)
 class Definition:
     """A sweep as one run has it: builds resolved, and axes as they were at submission."""
@@ -101,6 +113,7 @@ class Definition:
     reparsed_with: SweepFile | None = None
     axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)
     """For each round so far, the `late_axes` as the steps left them."""
+    shell: ShellItem | None = None
 
     @property
     def sweep(self) -> Sweep:
@@ -116,6 +129,8 @@ class Definition:
 
     @property
     def kind(self) -> Kind:
+        if self.shell:
+            return "shell"
         if self.options.mode != "run":
             return self.options.mode
         return "tune" if self.sweep.tune else "race" if self.sweep.race else "grid"
@@ -221,6 +236,7 @@ class Definition:
             "commits": self.commits,
             "is_worktree": self.is_worktree,
             "retry_of": self.retry_of,
+            **({"shell": self.shell.model_dump()} if self.shell else {}),
         }
 
     @classmethod
@@ -252,6 +268,7 @@ class Definition:
             commits=from_stored(list[str], stored["commits"], "commits"),
             is_worktree=from_stored(bool, stored.get("is_worktree", False), "is_worktree"),
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
+            shell=ShellItem.model_validate(stored["shell"]) if "shell" in stored else None,
         )
         other = stored["reparsed_with"]
         return definition.parsed_as(read_file(other)) if other else definition

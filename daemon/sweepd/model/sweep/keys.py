@@ -207,5 +207,10 @@ class Sweep(Table):
         return bool(self.candidates or self.tune)
 
     @property
+    def script_shell(self) -> list[str]:
+        """It is given a path, so the `-c` that people add from habit is dropped."""
+        return self.shell[:-1] if self.shell[1:][-1:] == ["-c"] else self.shell
+
+    @property
     def measures(self) -> bool:
         return self.ranks or self.repetitions > 1

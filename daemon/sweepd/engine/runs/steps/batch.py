@@ -28,17 +28,21 @@ def step_variables(definition: Definition, variant: Variant) -> dict[str, str]:
     }
 
 
+def step_environment(definition: Definition, run: int, variant: Variant) -> dict[str, str]:
+    return step_variables(definition, variant) | {
+        "SWEEPD_RUN": str(run),
+        "SWEEPD_BUILD": variant.build or "",
+        "SWEEPD_SWEEP_DIR": str(definition.folder),
+    }
+
+
 def prepare_step(
     context: RunContext, executor: str, step: Step, ending: Json
 ) -> tuple[NewBatch, str]:
     """The step's batch, and why teardown lacks some outputs, if it does."""
     sweep, definition = context.sweep, context.definition
     backend, (workdir, built) = context.services.backend(executor), _folders(context, step)
-    env = step_variables(definition, step.variant) | {
-        "SWEEPD_RUN": str(context.id),
-        "SWEEPD_BUILD": step.variant.build or "",
-        "SWEEPD_SWEEP_DIR": str(definition.folder),
-    }
+    env = step_environment(definition, context.id, step.variant)
     if sweep.steps.build:
         env["SWEEPD_BUILT"] = str(built)
     missing_outputs = ""

@@ -98,7 +98,9 @@ class Steps(Part):
         self._suspicions += self._can_be_lost
 
     def add_to(self, use: HostUse) -> None:
-        if self._shared_folder and self._runner.by_index and not self._state.has_ended:
+        is_open_shell = self._context.definition.shell and self._state.phase == "running"
+        is_done_there = self._state.has_ended or is_open_shell
+        if self._shared_folder and self._runner.by_index and not is_done_there:
             use.folders[self._shared_folder] = self._id
         if (build := self._builds.current()) and self._runner.is_running(build):
             use.builds += 1

@@ -1,0 +1,1 @@
+"""Reproducing one item by hand."""

@@ -1,0 +1,80 @@
+"""The API's routes for reproducing one item by hand."""
+
+import dataclasses
+import json
+
+from starlette.responses import Response
+
+from sweepd import api
+from sweepd.engine.runs.folders import run_folder
+from sweepd.engine.runs.shell.folder import ShellFolder
+from sweepd.engine.runs.shell.scripts import whole_script
+from sweepd.model.base.errors import Conflict, Refused
+from sweepd.model.run.submission import Definition, Options, ShellItem
+from sweepd.store import items, runs
+from sweepd.web.endpoints import API, Call, Endpoint
+from sweepd.web.guard import FROM_SOCKET
+from sweepd.web.runs import admit_run
+
+
+def _chosen(call: Call) -> tuple[Definition, ShellItem]:
+    run = call.run()
+    definition, row = runs.definition(call.db, run), items.get(call.db, run, call.number("index"))
+    if definition.sweep.command is None and definition.sweep.script is None:
+        raise Refused(f"run {run} has no `command` or `script`, so there is nothing to reproduce")
+    own = call.services.backends.get(definition.executor)
+    return definition, ShellItem(
+        run=run,
+        index=row["idx"],
+        repetition=row["repetition"],
+        build=row["build"],
+        params=json.loads(row["params"]),
+        ran_on="" if own and own.type.name == "local" else definition.executor,
+    )
+
+
+def _refuse_other_hosts(call: Call) -> None:
+    if not call.request.scope.get(FROM_SOCKET):
+        raise Refused(
+            "a shell opens in a folder on the daemon's host, so it cannot be had over --url; "
+            "run this command there, or add --print for a script that reproduces the item"
+        )
+
+
+def item_script(call: Call) -> api.Script:
+    """A shell script that reproduces the item with no daemon."""
+    return {"script": whole_script(*_chosen(call))}
+
+
+def open_shell(call: Call) -> Response:
+    """Start a run that makes the item's folder anew, and is `running` once that is ready."""
+    _refuse_other_hosts(call)
+    definition, item = _chosen(call)
+    executor = "local" if item.ran_on else definition.executor
+    was = definition.options
+    options = Options(build=item.build, executor=executor, set=was.set, env=was.env)
+    shell = dataclasses.replace(definition, options=options, commits=[], retry_of=None, shell=item)
+    return admit_run(call, shell, f"shell for item {item.index} of run {item.run}")
+
+
+def show_shell(call: Call) -> api.Shell:
+    """Where a shell that is ready starts, and with what environment."""
+    _refuse_other_hosts(call)
+    row = runs.get(call.db, call.run())
+    run, definition = row["id"], runs.definition(call.db, row["id"])
+    if not definition.shell or row["phase"] != "running":
+        raise Conflict(f"run {run} is not an open shell")
+    root = run_folder(call.services.state_dir, runs.label(row))
+    return ShellFolder(definition, definition.shell, run, root).view()
+
+
+_RUN = f"{API}/runs/{{id}}"
+
+# Both replies hold the sweep's text, which no route for readers gives out.
+ENDPOINTS = [
+    Endpoint(
+        "GET", f"{_RUN}/items/{{index}}/script", item_script, access="write", reply=api.Script
+    ),
+    Endpoint("POST", f"{_RUN}/items/{{index}}/shell", open_shell, reply=api.Run),
+    Endpoint("GET", f"{_RUN}/shell", show_shell, access="write", reply=api.Shell),
+]
