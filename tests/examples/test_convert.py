@@ -8,7 +8,8 @@ AWKWARD = "Q3 team's $5 (v2)"
 def test_a_bad_scan_is_tolerated_and_is_the_only_one_redone_once_mended(example):
     def run(*flags):
         counts = daemon.json("run", "images.toml", *flags)["counts"]
-        with (daemon.folder / "index.csv").open() as file:
+        daemon.cli("outputs", "last", "converted")
+        with (daemon.folder / "converted/teardown/index.csv").open() as file:
             index = {row["scan"]: row["png"] for row in csv.DictReader(file)}
         assert len(index) == counts["succeeded"]
         assert index[f"{AWKWARD}.pgm"] == f"{AWKWARD}.png"
@@ -21,6 +22,5 @@ def test_a_bad_scan_is_tolerated_and_is_the_only_one_redone_once_mended(example)
     (daemon.folder / "scans/sheet-13.pgm").write_bytes(b"P5\n2 2\n255\nabcd")
     assert run() == (20, 19, 0)
 
-    daemon.cli("outputs", "last", "converted")
     (image,) = daemon.folder.glob("converted/*/sheet-13.png")
     assert zlib.decompressobj().decompress(image.read_bytes().split(b"IDAT")[1]) == b"\0ab\0cd"

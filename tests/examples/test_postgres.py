@@ -35,5 +35,6 @@ def test_tuning_writes_the_settings_that_won_and_removes_its_cluster(example):
     assert best["median"] == float(re.search(r"tps = (\S+)", log)[1])
     daemon.cli("outputs", 1, "kept")
     measured = (daemon.folder / f"kept/{index}/trial.conf").read_text()
-    assert (daemon.folder / "best.conf").read_text() == f"# For 4 clients\n{measured}"
+    written = (daemon.folder / "kept/teardown/scale=1/best.conf").read_text()
+    assert written == f"# For 4 clients at scale 1\n{measured}"
     assert not Path(re.search(r'Unix socket "(.*)/', log)[1]).exists()

@@ -3,7 +3,8 @@ from xml.etree import ElementTree
 
 def test_only_the_changed_suite_reruns_and_its_failures_are_merged(example):
     def merged():
-        report = ElementTree.parse(daemon.folder / "junit.xml")
+        daemon.cli("outputs", "last", "reports")
+        report = ElementTree.parse(daemon.folder / "reports/teardown/junit.xml")
         cases = {case.get("name"): case.find("failure") for case in report.iter("testcase")}
         assert len(cases) == len(list(report.iter("testcase"))) == 11
         return [name for name, failure in cases.items() if failure is not None]
@@ -21,3 +22,5 @@ def test_only_the_changed_suite_reruns_and_its_failures_are_merged(example):
         (True, 0),
         (False, 2),
     ]
+    by_hand = daemon.cli("shell", "last", 2, "--", "sweepd-item", status=1)
+    assert "test_leap_years[1900-False]" in by_hand.stdout

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 SETTINGS = """\
-# For {clients} clients
+# For {clients} clients at scale {scale}
 shared_buffers = {shared_buffers_mb}MB
 commit_delay = {commit_delay}
 synchronous_commit = {synchronous_commit}
