@@ -82,6 +82,17 @@ def test_a_build_that_is_gone_is_made_again_and_its_failure_is_shown(ran):
     assert "Is a directory" in ran.cli("shell", 1, 1, "--", "true", status=1).stderr
 
 
+def test_with_rebuild_baked_paths_lead_to_the_shells_own_folder(daemon):
+    Commits(daemon.folder).add(10)
+    text = "source.git = 'repo'\nsteps.build = 'ln -s $PWD/cost baked'\nscript = 'cat baked'"
+    daemon.run(text)
+    kept, edit = list((daemon.state / "builds").iterdir()), "printf 99 > cost; sweepd-item"
+    assert "give --rebuild" in daemon.cli("shell", 1, 0, "--", "true").stderr
+    assert daemon.cli("shell", 1, 0, "--rebuild", "--", "sh", "-c", edit).stdout == "99"
+    assert daemon.item_log(daemon.run(text)["id"]) == b"10"
+    assert list((daemon.state / "builds").iterdir()) == kept
+
+
 def test_the_printed_script_needs_no_daemon(ran):
     script = ran.cli("shell", 1, 1, "--print").stdout
     ran.kill()

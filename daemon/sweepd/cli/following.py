@@ -19,6 +19,8 @@ TAIL_BYTES = 4096
 
 
 def tally(run: Json) -> str:
+    if run["kind"] == "shell":
+        return str(run["origin"])
     counts = run["counts"]
     words = [f"{counts['succeeded']} of {counts['total']} succeeded"]
     kinds = {"cached": counts["cached"], "after a retry": run["flaky"]}

@@ -24,7 +24,10 @@ _TERMINAL = ("TERM", "COLORTERM", "SHELL")
 @click.argument("index", type=click.IntRange(0))
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1)
 @click.option("--print", "prints", is_flag=True, help="Print a script that reproduces it instead.")
-def shell(session: Session, run: str, index: int, argv: tuple[str, ...], prints: bool) -> int:
+@click.option("--rebuild", is_flag=True, help="Build in its own folder, to edit and build again.")
+def shell(
+    session: Session, run: str, index: int, argv: tuple[str, ...], prints: bool, rebuild: bool
+) -> int:
     """Open a shell, or run CMD, in a fresh copy of an item's folder, with its environment."""
     client = session.client
     if prints and argv:
@@ -34,7 +37,7 @@ def shell(session: Session, run: str, index: int, argv: tuple[str, ...], prints:
     if prints:
         session.show(client.get(f"{route}/script"), lambda found: found["script"].rstrip("\n"))
         return Status.DONE
-    holder = _until_ready(client, start(client, f"{route}/shell"))
+    holder = _until_ready(client, start(client, f"{route}/shell", {"rebuild": rebuild}))
     if holder["phase"] != "running":
         say_how_it_ended(client, holder)
         return Status.FAILED

@@ -10,11 +10,17 @@ from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.shell.folder import ShellFolder
 from sweepd.engine.runs.shell.scripts import whole_script
 from sweepd.model.base.errors import Conflict, Refused
+from sweepd.model.base.tables import Table
 from sweepd.model.run.submission import Definition, Options, ShellItem
 from sweepd.store import items, runs
 from sweepd.web.endpoints import API, Call, Endpoint
 from sweepd.web.guard import FROM_SOCKET
 from sweepd.web.runs import admit_run
+
+
+class ShellRequest(Table):
+    rebuild: bool = False
+    """Run `steps.build` in the shell's own folder, instead of copying the kept build."""
 
 
 def _chosen(call: Call) -> tuple[Definition, ShellItem]:
@@ -51,8 +57,10 @@ def open_shell(call: Call) -> Response:
     _refuse_other_hosts(call)
     definition, item = _chosen(call)
     executor = "local" if item.ran_on else definition.executor
-    was = definition.options
-    options = Options(build=item.build, executor=executor, set=was.set, env=was.env)
+    was, rebuild = definition.options, call.body(ShellRequest).rebuild
+    options = Options(
+        build=item.build, executor=executor, set=was.set, env=was.env, rebuild=rebuild
+    )
     shell = dataclasses.replace(definition, options=options, commits=[], retry_of=None, shell=item)
     return admit_run(call, shell, f"shell for item {item.index} of run {item.run}")
 
@@ -75,6 +83,6 @@ ENDPOINTS = [
     Endpoint(
         "GET", f"{_RUN}/items/{{index}}/script", item_script, access="write", reply=api.Script
     ),
-    Endpoint("POST", f"{_RUN}/items/{{index}}/shell", open_shell, reply=api.Run),
+    Endpoint("POST", f"{_RUN}/items/{{index}}/shell", open_shell, ShellRequest, reply=api.Run),
     Endpoint("GET", f"{_RUN}/shell", show_shell, access="write", reply=api.Shell),
 ]

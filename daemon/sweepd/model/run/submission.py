@@ -163,6 +163,11 @@ class Definition:
         return Method(self.is_duet, is_named and not gives_own_instructions(self.sweep.parsing))
 
     @property
+    def builds_in_place(self) -> bool:
+        """So that the paths that are baked into the build lead to the files that the user edits."""
+        return bool(self.shell and self.options.rebuild)
+
+    @property
     def is_cut(self) -> bool:
         return bool(self.options.only or self.options.limit)
 

@@ -70,6 +70,11 @@ class ShellFolder:
         if definition.sweep.steps.build:
             env["SWEEPD_BUILT"] = str(self._folders.built(variant))
         notes = scripts.differences(definition, item)
+        if definition.sweep.steps.build and not definition.builds_in_place:
+            notes.append(
+                "paths that are baked into the build, as by CMake or a virtualenv, lead to the "
+                "kept original; to edit, install or build again here, give --rebuild"
+            )
         if by_hand := [f"`{name}`" for name in self._programs()][1:]:
             notes.append(
                 f"setup has not been run here; if you need it, use {' and '.join(by_hand)}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.steps.batch import step_values, step_variables
 from sweepd.engine.services.context import Services
+from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.inputs import InputScan
 from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.engine.services.source import Repository
@@ -55,6 +56,13 @@ def begin(context: RunContext, variant: Variant, workspace: str) -> None:
     kept = KeptBuild(context.services.state_dir, workspace)
     kept.clear()
     check_out(context, variant, kept.checkout)
+
+
+def begin_in_place(context: RunContext, variant: Variant) -> None:
+    """For a build in the run's own folders, which is not kept."""
+    remove_tree(built := context.folders.built(variant))
+    built.mkdir(parents=True)
+    check_out(context, variant, context.folders.workdir(variant))
 
 
 def seal(context: RunContext, variant: Variant, workspace: str) -> int | None:

@@ -42,12 +42,14 @@ class Builds(Part):
         if not self._sweep.steps.build:
             target = context.folders.workdir(variant)
             self._then(step, "succeeded", lambda: build_work.check_out(context, variant, target))
+        elif step.state == "checked_out":
+            self._runner.start(step, turns, lambda reason: self.ended(step, "failed", reason))
+        elif context.definition.builds_in_place:
+            self._then(step, "checked_out", lambda: build_work.begin_in_place(context, variant))
         elif workspace is None:
             self._find_workspace(step)
         elif step.state == "pending":
             self._then(step, "checked_out", lambda: build_work.begin(context, variant, workspace))
-        elif step.state == "checked_out":
-            self._runner.start(step, turns, lambda reason: self.ended(step, "failed", reason))
         elif step.state == "sealing":
             self._seal(step, workspace)
         else:
@@ -96,7 +98,7 @@ class Builds(Part):
 
     def ended(self, step: Step, outcome: Outcome, reason: str) -> None:
         if outcome == "succeeded":
-            self._runner.update(step, state="sealing")
+            self._runner.update(step, state="sealing" if step.workspace else "succeeded")
         elif not self._state.progress.ending and self._runner.count_interruption(step, outcome):
             self._runner.update(step, state="pending", attempt=step.attempt + 1)
         else:
