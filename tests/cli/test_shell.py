@@ -7,6 +7,7 @@ import pytest
 from tests.support.commits import Commits
 from tests.support.daemon import Daemon, is_alive, wait_for
 from tests.support.servers import free_port
+from tests.support.swarming.server import Swarming
 
 AWKWARD = 'it\'s $(touch oops)\n"two"'
 SWEEP = r"""
@@ -129,3 +130,20 @@ def test_secrets_and_the_users_folder_are_left_alone(tmp_path):
         script = daemon.cli(*url, "shell", 1, 0, "--print").stdout
         assert "# secrets are left unset: KEY" in script
         assert "hidden-value" not in script
+
+
+def test_a_remote_item_is_reproduced_here(tmp_path):
+    text = """
+        command = ["sh", "-c", 'cat "$SWEEPD_BUILT/made"; echo "$0"', "${{ word }}"]
+        executor = "farm"
+        matrix.word = ["a b"]
+        steps.build = 'echo made > "$SWEEPD_BUILT/made"'
+    """
+    with (
+        Swarming(tmp_path / "farm") as farm,
+        Daemon(tmp_path / "daemon", farm.config_toml("farm")).start() as daemon,
+    ):
+        assert daemon.run(text)["phase"] == "succeeded"
+        done = daemon.cli("shell", 1, 0, "--", "sweepd-item")
+        assert done.stdout == daemon.item_log(1).decode() == "made\na b\n"
+        assert "ran on the executor farm; this is a local reproduction" in done.stderr

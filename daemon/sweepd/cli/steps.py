@@ -36,7 +36,4 @@ def output_folders(run: Json, steps: list[Json]) -> Iterator[tuple[Json, Path]]:
             words.insert(0, f"build={step['build']}")
         folder = Path(step["kind"], quote(",".join(words), safe="=,+")[:NAME_CHARACTERS])
         seen[folder] += 1
-        yield (
-            step,
-            folder.with_name(f"{folder.name}#{seen[folder]}") if seen[folder] > 1 else folder,
-        )
+        yield step, Path(f"{folder}#{seen[folder]}") if seen[folder] > 1 else folder

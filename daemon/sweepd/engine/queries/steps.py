@@ -30,8 +30,10 @@ def page(db: Database, run: int, after: int, limit: int) -> list[api.Step]:
 
 
 def view(db: Database, run: int, step: Step) -> api.Step | None:
-    maker, index, _ = step.reuses or (run, step.idx, 0)
+    maker, index, last = step.reuses or (run, step.idx, step.attempt)
     tries = attempts.views(db, maker, [index]).get(index, [])
+    if step.reuses:  # its maker may have built again since
+        tries = [attempt for attempt in tries if attempt["number"] <= last]
     if step.is_settled and not (tries or step.reuses):
         return None
     stored = files.of_attempt(db, maker, index, tries[-1]["number"]) if tries else {}
