@@ -128,9 +128,11 @@ def test_one_check_and_one_message_serve_all_the_series_of_a_build(project):
     assert list(message) == ["text"]
     lines = message["text"].splitlines()
     assert f"12 series got worse at {head[:7]}" in lines[0]
+    assert lines[0].endswith(": Tell @\u200beveryone &lt;now&gt;)")
     assert lines[1] == "• cost: 100 to 200, +100.0%"
     assert lines[6] == "• and 7 more"
     assert lines[7].startswith(f"The culprit is {commits[5][:7]}")
+    assert ": Cost 200), found by run" in lines[7]
     assert lines[-1] == f"https://sweepd.example/sweeps/{project.name}"
     assert len(project.chat()) == 1
 

@@ -1,8 +1,8 @@
 """Results put into words, the same in a terminal and on a page."""
 
-import re
 from collections.abc import Sequence
 
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
 
@@ -40,7 +40,7 @@ def change_interval(entry: Json) -> str:
 
 
 def short(build: str) -> str:
-    return build[:12] if re.fullmatch(r"[0-9a-f]{40,64}", build) else build
+    return BuildLabel(build).short
 
 
 def tied_labels(workload: Json) -> set[str]:

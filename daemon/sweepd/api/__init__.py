@@ -5,6 +5,7 @@ They are TypedDicts, so a reply needs no conversion and a command need not impor
 
 from sweepd.api._answers import (
     Bisection,
+    BuildLabel,
     Candidate,
     Comparison,
     Contrast,
@@ -54,6 +55,7 @@ from sweepd.api._runs import (
 __all__ = [
     "Attempt",
     "Bisection",
+    "BuildLabel",
     "Candidate",
     "Change",
     "Collected",

@@ -9,6 +9,14 @@ from sweepd.model.base.values import Better, Params
 Verdict: TypeAlias = Literal["better", "same", "within", "worse", "undecided"]
 
 
+class BuildLabel(TypedDict):
+    name: str
+    """The branch or tag that was typed, or else a tag of the commit. It may be empty."""
+    subject: str
+    date: str
+    """When it was committed, in UTC. Empty for `WORKTREE`."""
+
+
 class Statistics(TypedDict):
     samples: int
     median: float | None

@@ -4,7 +4,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from sweepd.api._answers import MetricTitle, Statistics
+from sweepd.api._answers import BuildLabel, MetricTitle, Statistics
 from sweepd.model.base.values import Params
 
 
@@ -39,6 +39,7 @@ class Suspect(TypedDict):
 class Change(SeriesTitle):
     sweep: str
     build: str
+    build_labels: dict[str, BuildLabel]
     kind: Literal["step", "creep"]
     before: float
     after: float
@@ -81,6 +82,7 @@ class History(TypedDict):
     sweep: str
     limit: int
     series: list[Series]
+    build_labels: dict[str, BuildLabel]
 
 
 class CreatedSeries(SeriesTitle):

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from sweepd.api._answers import Bisection, Comparison, Tuning
+from sweepd.api._answers import Bisection, BuildLabel, Comparison, Tuning
 from sweepd.model.base.values import Better, Json, Outcome, Params, Phase
 
 
@@ -50,6 +50,8 @@ class Run(TypedDict):
     id: int
     sweep: str
     build: str | None
+    build_labels: dict[str, BuildLabel]
+    """By id, for the commits that it and its answer name."""
     phase: Phase
     phase_version: int
     reason: str

@@ -8,7 +8,6 @@ from sweepd.analysis.phrases import (
     comparison_entries,
     percent,
     quantity,
-    short,
 )
 from sweepd.cli.result_formats import (
     Style,
@@ -18,6 +17,7 @@ from sweepd.cli.result_formats import (
     param_names,
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 
 # A forge refuses a comment of more than about 65,000 characters.
@@ -48,7 +48,8 @@ def format_comparison(answer: Json, style: Style) -> str:
     notes = list(_comparison_notes(answer, len(entries) - len(rows)))
     body = page(style, header, rows, range(len(names) + 1, len(header) - 1), notes)
     verdict = "failed" if answer["failure"] else answer["verdict"]
-    title = f"{short(answer['head'])} against {short(answer['base'])}: {verdict}"
+    head, base = (BuildLabel.of(answer[side], answer) for side in ("head", "base"))
+    title = f"{head.short} against {base.short}: {verdict}"
     heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
     return f"{heading}\n\n{body}".rstrip()
 
@@ -57,10 +58,18 @@ def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:
     if hidden:
         yield f"{hidden} more rows are not shown; --format csv or json has them."
     yield from [answer["failure"]] if answer["failure"] else comparison_caveats(answer)
+    for side in ("base", "head"):
+        if (build := BuildLabel.of(answer[side], answer)).about:
+            yield f"{side}: {build}"
 
 
 def format_bisection(answer: Json) -> str:
-    lines = [f"{answer['culprit']} is the culprit" if answer["culprit"] else answer["reason"]]
+    def listed(commits: list[str]) -> list[str]:
+        return [f"  {BuildLabel.of(commit, answer)}" for commit in commits]
+
+    lines = [answer["reason"]]
+    if culprit := answer["culprit"]:
+        lines = [f"{culprit} is the culprit", *listed([culprit])]
     ends = answer["ends"]["comparisons"]
     if answer["metric"]:
         ends = [
@@ -72,9 +81,9 @@ def format_bisection(answer: Json) -> str:
     if not answer["metric"]:
         lines += answer["ends"].get("notes", ())
     if answer["suspects"]:
-        lines += ["Suspects, oldest first:", *(f"  {commit}" for commit in answer["suspects"])]
+        lines += ["Suspects, oldest first:", *listed(answer["suspects"])]
     if answer["skipped"]:
-        lines.append(f"Skipped, as they fail: {' '.join(map(short, answer['skipped']))}")
+        lines += ["Skipped, as they fail:", *listed(answer["skipped"])]
     return "\n".join(map(printable, lines))
 
 

@@ -98,6 +98,7 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
     failure = "" if run["phase"] == "succeeded" else run["reason"] or run["phase"]
     found = run["answer"] or _NO_ANSWER[run["kind"]]
     answer = {"run": run["id"], **found, "reason": run["reason"], "failure": failure or None}
+    answer["build_labels"] = run.get("build_labels", {})
     if session.wants_json or style == "json":
         Session(session.client, wants_json=True).show(answer, str)
     elif run["answer"] and run["kind"] == "compare":

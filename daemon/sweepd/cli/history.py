@@ -26,6 +26,7 @@ from sweepd.cli.result_formats import (
 )
 from sweepd.cli.sheets import csv_table, markdown_text, printable
 from sweepd.client._transport import segment
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_text
 from sweepd.model.base.machine import Machine
@@ -64,7 +65,7 @@ def _as_tables(found: Json, style: Style) -> str:
     every = found["series"]
     telling = [each for each in every if each["judged"] or each["changes"] or each["suspects"]]
     shown = sorted(telling or every, key=lambda each: STANDINGS.index(_standing(each)))
-    parts = [_series_table(series, style) for series in shown[:SERIES_TO_PRINT]]
+    parts = [_series_table(series, found, style) for series in shown[:SERIES_TO_PRINT]]
     if hidden := len(every) - len(parts):
         parts.append(f"{hidden} more series are not shown; see --metric, or --format csv.")
     if len(standings := [_standing(each) for each in every if each["watched"]]) > 1:
@@ -77,25 +78,32 @@ def _standing(series: Json) -> str:
     return standing(series["changes"], bool(series["suspects"]))
 
 
-def _series_table(series: Json, style: Style) -> str:
+def _series_table(series: Json, reply: Json, style: Style) -> str:
     marks = {each["build"]: f"{percent(each['change'])} suspect" for each in series["suspects"]}
     marks |= {change["build"]: _mark(change) for change in series["changes"]}
+    builds = [BuildLabel.of(each["build"], reply) for each in series["points"]]
     rows = [
-        [short(each["build"]), *statistic_cells(each, series["unit"]), marks.get(each["build"], "")]
-        for each in series["points"]
+        [
+            build.short,
+            *statistic_cells(each, series["unit"]),
+            marks.get(build.build, ""),
+            build.about,
+        ]
+        for build, each in zip(builds, series["points"], strict=True)
     ]
     off_branch = "None of its builds is a commit of the sweep's branch."
     notes = _series_notes(series) if rows else [off_branch]
     title = subject(series)
     heading = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
     header = ["build", "median", "95% interval", "samples", ""]
+    header, rows = _with_commits(header, rows)
     return f"{heading}\n{page(style, header, rows, range(1, 4), notes)}"
 
 
 def _series_notes(series: Json) -> list[str]:
     shown = {point["build"] for point in series["points"]}
     notes = [
-        f"earlier, at {short(change['build'])}: {_mark(change)}"
+        f"earlier, at {BuildLabel.of(change['build'], change).short}: {_mark(change)}"
         for change in series["changes"]
         if is_open(change) and change["build"] not in shown
     ]
@@ -106,6 +114,13 @@ def _series_notes(series: Json) -> list[str]:
     if series["watched"] and _standing(series) == "steady":
         notes.append("no open change" if series["changes"] else "no change found")
     return notes + _machine_notes(series["points"])
+
+
+def _with_commits(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """Each row ends with its commit's date and subject, which other builds do not have."""
+    if any(row[-1] for row in rows):
+        return [*header, "commit"], rows
+    return header, [row[:-1] for row in rows]
 
 
 def _machine_notes(points: list[Json]) -> list[str]:
@@ -129,10 +144,11 @@ def _mark(change: Json) -> str:
 
 def _state(change: Json) -> str:
     outcome = {True: "confirmed", False: "not reproduced", None: "unconfirmed"}[change["confirmed"]]
-    outcome = f"culprit {short(change['culprit'])}" if change["culprit"] else outcome
-    since = change["since"]
+    if change["culprit"]:
+        outcome = f"culprit {BuildLabel.of(change['culprit'], change).short}"
+    since = change["since"] and BuildLabel.of(change["since"], change).short
     remarks = {
-        f"creep since {short(since)}" if since else "creep": change["kind"] == "creep",
+        f"creep since {since}" if since else "creep": change["kind"] == "creep",
         "the machine changed": change["machine_change"],
         f"{outcome} (run {change['run']})": change["run"],
         "accepted": change["accepted"],
@@ -176,20 +192,22 @@ def changes(session: Session, name: str) -> None:
 
 def _changes_table(found: list[Json]) -> str:
     header = ["build", "series", "before", "after", "change", "verdict", ""]
-    rows = list(map(_change_row, findings(found)))
+    header, rows = _with_commits(header, list(map(_change_row, findings(found))))
     moves = list(dict.fromkeys(filter(None, map(machine_move, found))))
     return page("table", header, rows, range(2, 5), moves) or "No changes."
 
 
 def _change_row(finding: Json) -> list[str]:
     levels = (finding["before"], finding["after"])
+    build = BuildLabel.of(finding["build"], finding)
     return [
-        short(finding["build"]),
+        build.short,
         finding["subject"],
         *("" if level is None else quantity(level, finding["unit"]) for level in levels),
         percent(finding["change"]),
         finding["verdict"],
         _state(finding),
+        build.about,
     ]
 
 

@@ -12,6 +12,7 @@ from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import STYLES, Style, result_chunks
 from sweepd.cli.sheets import printable, text_table
 from sweepd.client._transport import segment
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import FINAL_PHASES, PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS
@@ -51,7 +52,7 @@ def list_runs(session: Session, sweep: str | None, phase: str | None, limit: int
         return [
             run["id"],
             run["sweep"],
-            (run["build"] or "-")[:12],
+            BuildLabel.of(run["build"] or "-", run).short,
             run["phase"],
             *when,
             tally(run),
@@ -76,7 +77,9 @@ def show(session: Session, run: str) -> None:
 def _record_text(run: Json) -> str:
     facts = {
         "run": run["id"],
-        **{name: run[name] for name in ("sweep", "build", "kind", "executor", "origin", "parent")},
+        "sweep": run["sweep"],
+        "build": run["build"] and BuildLabel.of(run["build"], run),
+        **{name: run[name] for name in ("kind", "executor", "origin", "parent")},
         **{name: run[name] for name in ("phase", "reason")},
         "items": run["counts"]["total"] and tally(run),
         "created": _moment(run["created_at"]),
@@ -100,14 +103,19 @@ def items(session: Session, run: str, phase: str | None) -> None:
             tries[-1]["reason"] if item["phase"] not in FINAL_PHASES and tries else ""
         ) or item["reason"]
         return [
-            *(item["index"], label(item["params"]), item["repetition"]),
+            item["index"],
+            *(BuildLabel.of(item["build"] or "-", record).short for _ in build_column),
+            *(label(item["params"]), item["repetition"]),
             *("cached" if item["cached"] else item["phase"], len(tries)),
             *("-" if wall is None else format_quantity(wall, "seconds"), reason),
         ]
 
-    header = ["index", "parameters", "repetition", "phase", "attempts", "wall_time", "reason"]
-    found = session.client.pages(f"/runs/{segment(run)}/items", phase=phase)
-    session.show_each(found, _table(header, row, {0, 2, 4, 5}))
+    record = session.client.get(f"/runs/{segment(run)}")
+    build_column = ["build"] if record["build"] else []
+    header = ["index", *build_column, "parameters", "repetition", "phase", "attempts", "wall_time"]
+    right = {header.index(name) for name in ("index", "repetition", "attempts", "wall_time")}
+    found = session.client.pages(f"/runs/{record['id']}/items", phase=phase)
+    session.show_each(found, _table([*header, "reason"], row, right))
 
 
 @command("events")

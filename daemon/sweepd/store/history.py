@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from sweepd.model.base.machine import Machine
 from sweepd.model.history.series import Change, Found, Point, Series
 from sweepd.model.run.submission import Definition
-from sweepd.store import machines
+from sweepd.store import build_labels, machines
 from sweepd.store.database import Database, Row, marks, to_json
 
 IMPORT = 0
@@ -191,7 +191,12 @@ def _select_changes(db: Database, where: str, *arguments: object) -> list[Found]
         "ORDER BY s.sweep, b.position, c.id",
         arguments,
     )
-    return [Found(row["series"], _series(row), _change(row)) for row in rows]
+    named = [(row["build"], row["since"], row["culprit"]) for row in rows]
+    known = build_labels.of(db, (build for each in named for build in each))
+    return [
+        Found(row["series"], _series(row), _change(row), {b: known[b] for b in own if b in known})
+        for row, own in zip(rows, named, strict=True)
+    ]
 
 
 def changes(db: Database, sweep: str) -> list[Found]:

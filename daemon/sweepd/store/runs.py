@@ -171,7 +171,7 @@ def view(row: Row) -> api.Run:
         "counts": Counts(**json.loads(row["counts"])).to_json(),
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
-        **progress.model_dump(include={"ranks", "flaky", "warnings", "answer"}),
+        **progress.model_dump(include={"ranks", "flaky", "warnings", "answer", "build_labels"}),
         **record,
     }
     if row["kind"] == "external":

@@ -65,7 +65,8 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
     sweep, first = changes[0].series.sweep, changes[0].change
     counts = [(sum(f.verdict == each for f in changes), each) for each in ("worse", "better")]
     what = " and ".join(f"{count} series got {each}" for count, each in counts if count)
-    yield f"{sweep}: {what} {'by' if first.kind == 'creep' else 'at'} {_build(engine, first.build)}"
+    build = changes[0].label_of(first.build)
+    yield f"{sweep}: {what} {'by' if first.kind == 'creep' else 'at'} {build}"
     for found in changes[:MOST_SERIES_IN_A_MESSAGE]:
         yield f"• {series_label(found.series)[:200]}: {change_size(found)}"
     if len(changes) > MOST_SERIES_IN_A_MESSAGE:
@@ -74,14 +75,10 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
         changes, key=lambda each: (bool(each.change.culprit), bool(each.change.confirmed))
     )
     if culprit := checked.change.culprit:
-        yield f"The culprit is {_build(engine, culprit)}, found by run {checked.change.run}"
+        yield f"The culprit is {checked.label_of(culprit)}, found by run {checked.change.run}"
     elif checked.change.confirmed:
         yield f"Confirmed by run {checked.change.run}"
     if moved := first.machine_change:
         yield f"The machine changed there, from {moved.before} to {moved.after}"
     if url := engine.services.settings.config.http.public_url:
         yield f"{url}/sweeps/{quote(sweep, safe='')}"
-
-
-def _build(engine: Engine, build: str) -> str:
-    return build

@@ -20,7 +20,7 @@ from sweepd.analysis.objective import Goal, MetricKey
 from sweepd.analysis.tally import Tally, point_key
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
-from sweepd.engine.services.source.mirror import is_full_id
+from sweepd.model.base.builds import BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.machine import Machine
 from sweepd.model.base.tables import Table, Text
@@ -34,7 +34,7 @@ from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.file import load_sweep
 from sweepd.model.sweep.keys import Sweep
-from sweepd.store import history, items, machines, runs
+from sweepd.store import build_labels, history, items, machines, runs
 from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,7 @@ class Intake:
     before: bool = False
     commits: dict[str, str] = field(default_factory=dict)
     """The full id for each build that went by another name."""
+    labels: list[BuildLabel] = field(default_factory=list)
     positions: dict[str, int | None] | None = None
     """With a `[source]`: the builds whose place on the branch is new, or has changed."""
 
@@ -203,6 +204,7 @@ def _place_on_branch(db: Database, intake: Intake, repository: Repository) -> No
     if intake.reference:
         intake.reference = intake.commits.get(intake.reference, intake.reference)
     builds = {intake.commits.get(build, build) for build in new | was.keys()}
+    intake.labels = repository.labels(builds - build_labels.of(db, builds).keys())
     intake.positions = {
         build: branch.get(build)
         for build in builds
@@ -217,8 +219,8 @@ def _branch(repository: Repository, was: Mapping[str, int | None]) -> list[str]:
         return seen
     placed = {build: at for build, at in was.items() if at is not None and is_full_id(build)}
     unseen = sorted(placed.keys() - set(seen), key=placed.__getitem__)
-    times = repository.commit_times([*unseen, seen[-1]])
-    later = dict.fromkeys(each for each in unseen if times.get(each, 0) > times[seen[-1]])
+    dates = {each.build: each.date for each in repository.labels([*unseen, seen[-1]])}
+    later = dict.fromkeys(each for each in unseen if dates.get(each, "") > dates[seen[-1]])
     return [*(each for each in unseen if each not in later), *seen, *later]
 
 
@@ -243,6 +245,7 @@ def store_intake(db: Database, intake: Intake) -> None:
     sweep = intake.sweep
     if intake.definition:
         history.save_sweep(db, intake.definition, intake.reference)
+    build_labels.save(db, intake.labels)
     history.rename_builds(db, sweep, intake.commits)
     ids: dict[str, int] = {}
     values: dict[tuple[int, str], tuple[list[float], Machine | None]] = {}

@@ -7,7 +7,7 @@ from sweepd.model.base.values import Json, label
 from sweepd.model.history.series import Found, MachineChange, Point, Series, Suspect
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import Selector
-from sweepd.store import history, suspects
+from sweepd.store import build_labels, history, suspects
 from sweepd.store.database import Database
 
 MOST_POINTS = 200_000
@@ -43,7 +43,9 @@ def history_view(db: Database, sweep: str, limit: int, metric: str | None = None
         for number, series in wanted.items()
     ]
     shown.sort(key=lambda series: (not series["judged"], not series["watched"]))
-    return {"sweep": sweep, "limit": limit, "series": shown}
+    points = (point for each in shown for point in [*each["points"], each["reference"]] if point)
+    labels = build_labels.of(db, (point["build"] for point in points))
+    return {"sweep": sweep, "limit": limit, "series": shown, "build_labels": labels}
 
 
 def _is_named(series: Series, metric: str) -> bool:
@@ -106,6 +108,7 @@ def change_view(found: Found) -> Json:
     return {
         "sweep": found.series.sweep,
         "build": change.build,
+        "build_labels": dict(found.build_labels),
         **series_title(found.series),
         "change": relative_change(change.before, change.after),
         "verdict": found.verdict,
@@ -134,13 +137,14 @@ def change_text(found: Found) -> str:
     """A sentence for a report."""
     series, change = found.series, found.change
     how = f"crept {found.verdict} by" if change.kind == "creep" else f"got {found.verdict} at"
-    text = f"{series.sweep}: {series_label(series)} {how} {change.build} ({change_size(found)})"
+    build = found.label_of(change.build)
+    text = f"{series.sweep}: {series_label(series)} {how} {build} ({change_size(found)})"
     if change.suite:
         text += ", along with the rest of the suite"
     if moved := change.machine_change:
         text += f"; the machine changed there, from {moved.before} to {moved.after}"
     if change.culprit:
-        return f"{text}; the culprit is {change.culprit} (run {change.run})"
+        return f"{text}; the culprit is {found.label_of(change.culprit)} (run {change.run})"
     if change.run:
         outcome = (
             "confirmed it, but named no commit" if change.confirmed else "could not confirm it"

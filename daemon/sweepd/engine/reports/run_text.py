@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
 
@@ -24,12 +25,13 @@ def _headline(run: Json) -> str:
     counts, answer = run["counts"], run["answer"] or {}
     text = f"{run['sweep']}: run {run['id']} {run['phase']}"
     if run["build"]:
-        text += f" at {run['build']}"
+        text += f" at {BuildLabel.of(run['build'], run).short}"
     if counts["total"]:
         text += f" ({counts['succeeded']} of {counts['total']} items succeeded)"
-    for key in ("verdict", "culprit"):
-        if answer.get(key):
-            text += f"; {key}: {answer[key]}"
+    if answer.get("verdict"):
+        text += f"; verdict: {answer['verdict']}"
+    if answer.get("culprit"):
+        text += f"; culprit: {BuildLabel.of(answer['culprit'], run)}"
     return text
 
 

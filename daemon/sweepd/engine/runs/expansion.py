@@ -21,7 +21,7 @@ from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import minimum_successes
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Pins
-from sweepd.store import cache, items, runs
+from sweepd.store import build_labels, cache, items, runs
 from sweepd.store.items import NewItem
 
 PLAN, PIN = "plan", "pin"
@@ -150,7 +150,12 @@ class Expansion(Part):
 
     def _conclude(self, conclusion: Conclusion) -> None:
         state = self._state
-        state.progress.answer = conclusion.answer or None
+        answer = state.progress.answer = conclusion.answer or None
+        if answer and self._context.definition.traits.searches_commits:
+            probed = (probe["build"] for probe in answer["probes"])
+            named = [answer["culprit"], *answer["suspects"], *answer["skipped"], *probed]
+            found = build_labels.of(self._db, named)
+            state.progress.build_labels = found | state.progress.build_labels
         if conclusion.failure:
             state.fail(conclusion.failure)
         elif state.counts.succeeded < self._needed_successes():

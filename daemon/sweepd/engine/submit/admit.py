@@ -22,7 +22,7 @@ from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
-from sweepd.store import cache, runs
+from sweepd.store import build_labels, cache, runs
 
 log = logging.getLogger(__name__)
 
@@ -89,9 +89,14 @@ def admit(
     warnings = [*definition.notices, *list(validate.unmatched_excludes(definition))[:5]]
     progress = Progress(ranks=definition.sweep.ranks and not definition.shell, warnings=warnings)
     if definition.retry_of:
-        progress.pins = Progress.model_validate_json(
-            runs.get(db, definition.retry_of)["progress"]
-        ).pins
+        before = Progress.model_validate_json(runs.get(db, definition.retry_of)["progress"])
+        progress.pins, progress.build_labels = before.pins, before.build_labels
+    else:
+        build_labels.save(db, definition.labels)
+        options = definition.options
+        progress.build_labels = build_labels.of(db, [options.base, options.build])
+        for build, label in progress.build_labels.items():
+            label["name"] = definition.typed_names.get(build, label["name"])
     run = runs.insert(
         db,
         event_now("queued"),

@@ -4,14 +4,13 @@ import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sweepd.analysis.phrases import some
 from sweepd.engine.services.source import Repository
-from sweepd.model.base.builds import WORKTREE
+from sweepd.model.base.builds import WORKTREE, BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
-
-_EDITS_TO_NAME = 3
 
 
 @dataclass
@@ -20,10 +19,17 @@ class Resolved:
     commits: list[str] = field(default_factory=list)
     is_worktree: bool = False
     notices: list[str] = field(default_factory=list)
+    labels: list[BuildLabel] = field(default_factory=list)
+    typed_names: dict[str, str] = field(default_factory=dict)
 
     def added_to(self, definition: Definition) -> Definition:
         return dataclasses.replace(
-            definition, commits=self.commits, is_worktree=self.is_worktree, notices=self.notices
+            definition,
+            commits=self.commits,
+            is_worktree=self.is_worktree,
+            notices=self.notices,
+            labels=self.labels,
+            typed_names=self.typed_names,
         )
 
 
@@ -55,12 +61,17 @@ def _in_source(repository: Repository, file: SweepFile, typed: Options) -> Resol
 
     repository.fetch(typed.build, typed.base, file.sweep.history.reference)
     head, base = commit_of(typed.build), commit_of(typed.base) if typed.base else None
-    if base and typed.merge_base:
-        base = repository.merge_base(base, head)
+    names = {head: typed.build or repository.branch}
+    if base and typed.base:
+        if typed.merge_base and (fork := repository.merge_base(base, head)) != base:
+            base = fork
+            names.setdefault(base, f"merge base with {typed.base}")
+        names.setdefault(base, typed.base)
     resolved = Resolved(
         typed.model_copy(update={"build": head, "base": base}),
         is_worktree=WORKTREE in (typed.build, typed.base),
         notices=list(repository.notices),
+        typed_names={at: name for at, name in names.items() if not at.startswith(name.lower())},
     )
     if base and typed.mode == "bisect":
         resolved.commits = _between(repository, base, head, typed)
@@ -79,6 +90,10 @@ def _in_source(repository: Repository, file: SweepFile, typed: Options) -> Resol
     # Whoever gives a full id, as triggers do, means just that commit.
     if typed.build != head and typed.mode != "bisect" and not resolved.is_worktree:
         resolved.notices += _edits_left_out(repository, head, Path(file.path))
+    resolved.labels = [
+        each._replace(name=WORKTREE, date="") if names.get(each.build) == WORKTREE else each
+        for each in repository.labels([*names, *resolved.commits])
+    ]
     return resolved
 
 
@@ -95,7 +110,4 @@ def _edits_left_out(repository: Repository, head: str, sweep_file: Path) -> list
     # The sweep itself is read from the disk.
     if not (edited := repository.edits_on_top_of(head, but=sweep_file)):
         return []
-    names = ", ".join(edited[:_EDITS_TO_NAME])
-    if more := len(edited[_EDITS_TO_NAME:]):
-        names += f" and {more} more"
-    return [f"uncommitted edits to {names} are left out; the build {WORKTREE} has them"]
+    return [f"uncommitted edits to {some(edited)} are left out; the build {WORKTREE} has them"]

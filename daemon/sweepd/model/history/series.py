@@ -1,12 +1,15 @@
 """A sweep's results over builds, and the changes found in them."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.machine import Machine
-from sweepd.model.base.values import Better, Params, as_text
+from sweepd.model.base.values import Better, Json, Params, as_text
 from sweepd.model.metrics.rules import Selector
 
 FEWEST_IN_SUITE = 5
@@ -116,6 +119,10 @@ class Found(NamedTuple):
     series_id: int
     series: Series
     change: Change
+    build_labels: Mapping[str, Json] = MappingProxyType({})
+
+    def label_of(self, build: str) -> BuildLabel:
+        return BuildLabel.of(build, self._asdict())
 
     @property
     def verdict(self) -> Literal["worse", "better"]:

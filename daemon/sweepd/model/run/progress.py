@@ -58,4 +58,5 @@ class Progress(BaseModel):
     flaky: int = 0
     """Items that succeeded, but not at their first attempt."""
     answer: Json | None = None
+    build_labels: dict[str, Json] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)

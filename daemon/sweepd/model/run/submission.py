@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.stored import check_keys, from_stored, to_stored
 from sweepd.model.base.tables import Share, Table, Text, TimeLimit
@@ -109,6 +110,10 @@ class Definition:
     """One of its builds is a snapshot of files on disk."""
     notices: list[str] = dataclasses.field(default_factory=list)
     """What the submitter should know about its builds. They become the run's first warnings."""
+    labels: list[BuildLabel] = dataclasses.field(default_factory=list)
+    """Of each commit that it may run. Like its notices and names, they are stored elsewhere."""
+    typed_names: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The branch or tag by which a commit was asked for."""
     retry_of: int | None = None
     reparsed_with: SweepFile | None = None
     axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)

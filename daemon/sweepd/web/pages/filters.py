@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from sweepd.analysis import change_phrases, phrases
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, as_text, label
 
@@ -93,6 +94,7 @@ FILTERS: dict[str, Callable[..., object]] = {
         *(phrases.interval, phrases.change_interval, change_phrases.machine_move),
     )
 } | {
+    "build_label": BuildLabel.of,
     "number": "{:,}".format,
     "pretty": lambda value: clipped(json.dumps(value, indent=2, ensure_ascii=False), 20_000),
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sweepd.engine.services.source.git import Git
 from sweepd.engine.services.source.remote import Remote
+from sweepd.model.base.builds import is_full_id
 from sweepd.model.base.errors import Refused
 
 GIT_ANSWER_SECONDS = 120
@@ -27,10 +28,6 @@ Refs = dict[str, str]
 
 def folder_name(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-
-
-def is_full_id(name: str) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name))
 
 
 def mirrors(state_dir: Path) -> list["Mirror"]:

@@ -1,6 +1,7 @@
 """What the engine asks of a `[source]`: which commit a name means, and what lies between two."""
 
 import contextlib
+import os
 import re
 from collections.abc import Container, Iterable
 from dataclasses import replace
@@ -8,12 +9,13 @@ from pathlib import Path
 
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.source import checkout, worktree
-from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name, is_full_id
+from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name
 from sweepd.engine.services.source.remote import Remote, is_address
-from sweepd.model.base.builds import WORKTREE
+from sweepd.model.base.builds import WORKTREE, BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
 from sweepd.model.sweep.keys import Source
 
+LONGEST_SUBJECT = 100
 _LOGIN_FILE = "login"
 _DEEPEN = (
     "it is a shallow clone, so run `git fetch --unshallow` in it, "
@@ -32,7 +34,7 @@ class Repository:
         url = source.git if is_address(source.git) else str(folder / Path(source.git).expanduser())
         self._remote = Remote.at(url)
         self._state_dir = state_dir
-        self._branch = source.branch or "HEAD"
+        self.branch = source.branch or "HEAD"
         # A mirror that is named after its URL with the login gets a link under the name without.
         self._link = state_dir / "sources" / folder_name(self._remote.url)
         with_login = self._link.with_name(folder_name(url))
@@ -57,7 +59,7 @@ class Repository:
             mirror.create(next(iter(theirs.values()), ""))
             self._keep_login()
             mirror.forget_all_but(theirs)
-            names = {_split(each)[0] for each in (self._branch, *revisions) if each}
+            names = {_split(each)[0] for each in (self.branch, *revisions) if each}
             refs = {ref for name in names for ref in self._refs_named(name, theirs)}
             wanted = [f"+{ref}:{ref}" for ref in sorted(refs)]
             if "HEAD" in names:
@@ -76,12 +78,12 @@ class Repository:
     def _refs_named(self, name: str, refs: Container[str]) -> list[str]:
         """The likeliest first. A checkout made by CI may have only `origin/main` for `main`."""
         branches, tags = ["refs/heads/", "refs/remotes/", "refs/remotes/origin/"], ["refs/tags/"]
-        places = ["", "refs/", *(branches + tags if name == self._branch else tags + branches)]
+        places = ["", "refs/", *(branches + tags if name == self.branch else tags + branches)]
         return [] if name == "HEAD" else [at + name for at in places if at + name in refs]
 
     def resolve(self, build: str | None = None) -> str:
         """The full id of a revision, or of the branch's head. A ref is as `fetch` last saw it."""
-        revision = build or self._branch
+        revision = build or self.branch
         if commit := self.find(revision) or self._fetch_unlisted(revision):
             return commit
         fault = f"source: {self._remote.url} has no commit {revision!r}"
@@ -146,11 +148,21 @@ class Repository:
         self._need_history(commits[:1])
         return commits
 
-    def commit_times(self, commits: Iterable[str]) -> dict[str, int]:
-        """Of those that the mirror has."""
-        options = ("--no-walk", "--ignore-missing", "--timestamp", "--stdin")
-        listed = self._git("rev-list", *options, stdin="".join(f"{each}\n" for each in commits))
-        return {commit: int(time) for time, commit in map(str.split, listed.splitlines())}
+    def labels(self, builds: Iterable[str]) -> list[BuildLabel]:
+        """For those that are commits in the mirror. Dates are in UTC, so they sort as text."""
+        listed = self._git.with_env(TZ="UTC0")(
+            *("rev-list", "--no-walk", "--ignore-missing", "--stdin", "--encoding=UTF-8"),
+            *("--format=%x00%H%x00%D%x00%s%x00%cd%x00", "--date=format-local:%FT%TZ"),
+            stdin="".join(f"{each}\n" for each in builds if is_full_id(each)),
+        )
+        text = os.fsencode(listed).decode(errors="replace")
+        labels = []
+        for commit, refs, subject, date in re.findall(r"\0(.*?)\0(.*?)\0(.*?)\0(.*?)\0", text):
+            tag = next(iter(re.findall(r"tag: (\S+?)(?:, |$)", refs)), "")
+            if len(subject) > LONGEST_SUBJECT:
+                subject = subject[: LONGEST_SUBJECT - 1] + "…"
+            labels.append(BuildLabel(commit, tag, subject, date))
+        return labels
 
     def content_id(self, commit: str) -> str:
         """Equal for commits that hold the same files."""

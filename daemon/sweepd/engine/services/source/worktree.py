@@ -67,6 +67,7 @@ def _trust_no_flags(git: Git) -> None:
 
 
 def _commit(git: Git, tree: str, parent: str) -> str:
+    """It takes its parent's date, since the present time would give it a new id."""
     time = git("rev-list", "--no-walk", "--timestamp", parent).split()[0]
     who = f"sweepd <> {time} +0000"
     text = f"tree {tree}\nparent {parent}\nauthor {who}\ncommitter {who}\n\n"
