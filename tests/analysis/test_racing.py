@@ -1,3 +1,4 @@
+import itertools
 import random
 from collections import Counter
 
@@ -7,13 +8,14 @@ from sweepd.analysis.results import build_results
 from tests.support.samples import play
 
 
-def race(costs, noise=0.0, seed=0, fails=lambda item: False, **keys):
+def race(costs, noise=0.0, seed=0, fails=lambda item: False, drift=1.0, **keys):
+    clock = itertools.count()
     rng = random.Random(seed)
     fields = [({}, [{"c": c} for c in range(len(costs))])]
     keys = {"workload_names": (), "build": None, "goal": Goal(), "max_runs": 70} | keys
     _, samples = play(
         lambda: RaceStrategy(fields=fields, seed=seed, **keys),
-        lambda item: "exit 1" if fails(item) else costs[item.params["c"]] * rng.gauss(1, noise),
+        lambda item: "exit 1" if fails(item) else costs[item.params["c"]] * rng.gauss(1, noise) * drift ** next(clock),
     )
     assert len({(s.params["c"], s.repetition) for s in samples}) == len(samples)
     (workload,) = build_results(
@@ -62,3 +64,9 @@ def test_opening_repetitions_give_way_to_the_budget():
 def test_time_that_runs_out_leaves_the_leader_so_far():
     best, _, runs = race([2, 1, 3], 0.01, repetitions=20, max_time=10)
     assert (best, runs) == (1, {0: 3, 1: 3, 2: 3})
+
+
+def test_a_slowing_machine_neither_hides_a_slow_candidate_nor_crowns_it():
+    for seed in range(20):
+        best, tied, _ = race([2.5, 1.05, 1, 1.02], 0.1, seed, drift=1.04, max_runs=40)
+        assert 0 not in (best, *tied)

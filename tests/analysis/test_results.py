@@ -9,6 +9,7 @@ from scipy.stats import binom
 
 from sweepd.analysis.results import build_results
 from sweepd.analysis.summary import summarise
+from sweepd.cli.result_formats import format_results
 from sweepd.model.base.errors import Refused
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.sweep.search import Tune
@@ -210,3 +211,11 @@ def test_the_best_trial_stands_in_until_every_leader_has_run():
     assert best(sample({"x": 3}, 3, role="leader"), cancelled) == (1, False)
     assert best(sample({"x": 1}, "exit 1", role="leader"), cancelled) == (2, False)
     assert best(sample({"x": 3}, 3, role="leader")) == (3, True)
+
+
+def test_a_field_that_is_all_tied_has_no_best_in_any_wording():
+    found = results([sample({"c": c}, c) for c in (1, 2)])
+    assert found["workloads"][0]["all_tied"]
+    table = format_results(found, "table")
+    assert "No best: the data cannot tell c=1 from c=2" in table
+    assert (table.count("tied"), table.count("best")) == (2, 1)

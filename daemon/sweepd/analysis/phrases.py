@@ -45,13 +45,14 @@ def short(build: str) -> str:
 
 def tied_labels(workload: Json) -> set[str]:
     # Ties are told by label, because as parameters 1 and true would compare equal.
-    return set(map(label, workload["tied"]))
+    leader = [workload["best"]] if workload.get("all_tied") else []
+    return set(map(label, [*leader, *workload["tied"]]))
 
 
 def standing(candidate: Json, tied: set[str]) -> str:
-    if candidate["rank"] == 1:
-        return "best"
-    return "tied" if candidate["rank"] and label(candidate["params"]) in tied else ""
+    if candidate["rank"] and label(candidate["params"]) in tied:
+        return "tied"
+    return "best" if candidate["rank"] == 1 else ""
 
 
 def remarks(candidate: Json, tied: set[str]) -> list[str]:

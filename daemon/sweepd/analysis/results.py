@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweepd.analysis.objective import Goal, MetricKey, metric_title
-from sweepd.analysis.ranking import on_log_scale, steady_means, tied_with
-from sweepd.analysis.summary import mean, median, summarise
+from sweepd.analysis.ranking import Ranking
+from sweepd.analysis.summary import median, summarise
 from sweepd.analysis.tally import (
     BASE,
     HEAD,
     LEADER,
     MAX_POINTS,
     PROBE,
-    RACE,
     TRIAL,
     Tallies,
     Tally,
@@ -116,6 +115,10 @@ class Results:
             "tied": [tallies[contenders[position]].params for position in tied],
             "candidates": _Candidates(len(tallies), candidate),
         }
+        # A tuning's leaders beat the other trials, so only the baseline can spoil their win.
+        is_open = not tune or any(tallies[at].params == baseline for at in contenders)
+        if tied and len(tied) + 1 == len(order) and is_open:
+            described["all_tied"] = True
         if trials := workload.with_role(TRIAL):
             described["trials"] = len(trials)
             described["remeasured"] = not stand_in
@@ -172,16 +175,8 @@ def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
     """The positions of all, best first, and of those that are tied with the best."""
     if len(contenders) < 2:
         return list(range(len(contenders))), []
-    costs = [tally.costs for tally in contenders]
-    logs = on_log_scale(costs)
-    if contenders[0].role == RACE:
-        # A race has no runs to spare, and a median would waste a third of them.
-        scores = [(each, 0.0) for each in steady_means(logs)]
-    else:
-        scores = [(median(each), mean(each)) for each in costs]
-    order = sorted(range(len(costs)), key=scores.__getitem__)
-    tied = set(tied_with(order[0], logs))
-    return order, [position for position in order if position in tied]
+    ranking = Ranking([tally.runs for tally in contenders])
+    return ranking.order, ranking.tied()
 
 
 def _stand_in(

@@ -56,6 +56,8 @@ class Tally:
     reason: str = ""
     """Why its first failed item failed."""
     values: dict[MetricKey, list[float]] | _PackedValues = field(default_factory=dict)
+    turns: list[int] = field(default_factory=list)
+    """The repetition of each item that succeeded."""
     objective: Metric | None = None
     """Set by `Tallies.find_objective`."""
 
@@ -63,6 +65,7 @@ class Tally:
         """Count the sample, and leave an example of each of its metrics in `seen`."""
         if sample.phase == "succeeded":
             self.succeeded += 1
+            self.turns.append(sample.repetition)
             self.cached += sample.cached
             self.values = values = self.all_values()
             for metric in sample.metrics:
@@ -93,6 +96,13 @@ class Tally:
         """The scores, signed so that lower is better."""
         higher = self.objective and self.objective.better == "higher"
         return [-score for score in self.scores] if higher else self.scores
+
+    @property
+    def runs(self) -> dict[int, float]:
+        """The costs by turn. A point that is listed twice has none to tell its values apart."""
+        costs = self.costs
+        has_turns = len(set(self.turns)) == len(costs)
+        return dict(zip(self.turns, costs, strict=False) if has_turns else enumerate(costs))
 
     @property
     def can_win(self) -> bool:

@@ -76,6 +76,8 @@ class Workload(TypedDict):
     tied: list[Params]
     """The candidates that the data cannot tell from the best."""
     candidates: list[Candidate]
+    all_tied: NotRequired[bool]
+    """Nothing is shown to be behind `best`, which is then merely the one that came first."""
     trials: NotRequired[int]
     remeasured: NotRequired[bool]
     """False if `best` is only the best trial, as the leaders have not all run."""

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from sweepd.analysis.phrases import interval, quantity, remarks, standing, tied_labels
+from sweepd.analysis.phrases import interval, quantity, remarks, some, standing, tied_labels
 from sweepd.analysis.result_stream import json_pieces
 from sweepd.cli.sheets import csv_lines, markdown_table, markdown_text, printable, text_table
 from sweepd.model.base.errors import Refused
@@ -201,16 +201,22 @@ def _winner(results: Json, workload: Json, points: Sequence[_Point]) -> Iterator
             yield f"No best{where}{after}: no candidate has a full set of acceptable results."
         return
     line = f"Best{where}{after}: {label(workload['best'])}"
-    if results["better"]:
+    if workload.get("all_tied"):
+        line = f"No best{where}{after}: the data cannot tell {label(workload['best'])}"
+    elif results["better"]:
         line += f" ({results['better']} {results['objective']} is better)"
     if not workload.get("remeasured", True):
         line += "; it was not measured again, so its figure may be partly luck"
     if tied := workload["tied"]:
-        more = f" and {len(tied) - 5} more" if len(tied) > 5 else ""
-        line += f"; tied with {', '.join(map(label, tied[:5]))}{more}"
+        line += " from " if workload.get("all_tied") else "; tied with "
+        line += some([label(each) for each in tied], 5)
         if all(point.summary["samples"] < 2 for point in points):
-            line += "; one sample each cannot tell them apart, so set `repetitions`"
+            line += "; one sample each is too few, so set `repetitions`"
     yield line
+    medians = [point.summary["median"] for point in points if point.summary["rank"]]
+    best_median = (max if results["better"] == "higher" else min)(medians)
+    if results["better"] and medians[0] != best_median and not workload.get("all_tied"):
+        yield f"Another median{where} looks better, but ranks compare only runs of the same turn."
 
 
 def _omission(results: Json) -> str:

@@ -48,6 +48,8 @@ def _leader(workload: Json, candidate: Json) -> str:
     ]
     figure = format_quantity(objective["median"], objective["unit"])
     where = f" for {label(workload['params'])}" if workload["params"] else ""
+    if workload.get("all_tied"):
+        return f"no best{where}: all {len(workload['tied']) + 1} are tied, near {figure}"
     tied = f"; tied with {', '.join(map(label, workload['tied']))}" if workload["tied"] else ""
     tied += "" if workload.get("remeasured", True) else "; not measured again"
     return f"best{where}: {label(candidate['params'])} ({objective['metric']} {figure}){tied}"
