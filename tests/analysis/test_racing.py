@@ -15,7 +15,11 @@ def race(costs, noise=0.0, seed=0, fails=lambda item: False, drift=1.0, **keys):
     keys = {"workload_names": (), "build": None, "goal": Goal(), "max_runs": 70} | keys
     _, samples = play(
         lambda: RaceStrategy(fields=fields, seed=seed, **keys),
-        lambda item: "exit 1" if fails(item) else costs[item.params["c"]] * rng.gauss(1, noise) * drift ** next(clock),
+        lambda item: (
+            "exit 1"
+            if fails(item)
+            else costs[item.params["c"]] * rng.gauss(1, noise) * drift ** next(clock)
+        ),
     )
     assert len({(s.params["c"], s.repetition) for s in samples}) == len(samples)
     (workload,) = build_results(

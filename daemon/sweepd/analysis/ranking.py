@@ -67,7 +67,9 @@ class Ranking:
             variance = max(own, (degrees * own + borrowed * field) / (degrees + borrowed))
             return _t_tail(mean(gaps), math.sqrt(variance / len(gaps)), degrees + borrowed)
         # With a coarse clock, a few gaps are often equal by chance.
-        return _t_tail(mean(gaps), math.sqrt(own / len(gaps)), degrees) if own or degrees > 3 else 1.0
+        return (
+            _t_tail(mean(gaps), math.sqrt(own / len(gaps)), degrees) if own or degrees > 3 else 1.0
+        )
 
 
 def _t_tail(gap: float, error: float, freedom: float) -> float:

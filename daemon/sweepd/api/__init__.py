@@ -30,6 +30,7 @@ from sweepd.api._daemon import (
     WatchedSweep,
 )
 from sweepd.api._history import Change, History, HistoryPoint, Imported, Reference, Series
+from sweepd.api._profiles import MeasuredTime, Profile, ProfiledFunction
 from sweepd.api._runs import (
     Attempt,
     Counts,
@@ -71,6 +72,7 @@ __all__ = [
     "Imported",
     "Item",
     "Link",
+    "MeasuredTime",
     "Metric",
     "MetricStatistics",
     "OutputFile",
@@ -79,6 +81,8 @@ __all__ = [
     "PlannedItem",
     "Plugin",
     "Probe",
+    "Profile",
+    "ProfiledFunction",
     "Reference",
     "Reparsed",
     "Results",

@@ -4,6 +4,7 @@ from typing import Literal, NotRequired, TypeAlias
 
 from typing_extensions import TypedDict
 
+from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Better, Params
 
 Verdict: TypeAlias = Literal["better", "same", "within", "worse", "undecided"]
@@ -130,6 +131,7 @@ class Comparison(TypedDict):
     tolerance: NotRequired[float | None]
     notes: NotRequired[list[str]]
     """For people: what needs explaining, and how to get a verdict where there is none."""
+    profile: NotRequired[Profile]
     out_of_time: NotRequired[bool]
     """`max_time` ended it, with pairs still wanted."""
 
@@ -152,6 +154,7 @@ class Bisection(TypedDict):
     skipped: list[str]
     probes: list[Probe]
     ends: Comparison
+    profile: NotRequired[Profile]
 
 
 class Tuning(TypedDict):

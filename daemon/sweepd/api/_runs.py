@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from sweepd.api._answers import Bisection, BuildLabel, Comparison, Tuning
+from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Better, Json, Outcome, Params, Phase
 
 
@@ -57,7 +58,7 @@ class Run(TypedDict):
     reason: str
     """While it is under way: what it waits for."""
     counts: Counts
-    kind: Literal["grid", "race", "tune", "compare", "bisect", "shell", "external"]
+    kind: Literal["grid", "race", "tune", "compare", "bisect", "profile", "shell", "external"]
     executor: str | None
     origin: str
     parent: int | None
@@ -67,7 +68,7 @@ class Run(TypedDict):
     flaky: int
     """Items that succeeded, but not at their first attempt."""
     warnings: list[str]
-    answer: Comparison | Bisection | Tuning | None
+    answer: Comparison | Bisection | Profile | Tuning | None
     created_at: str
     updated_at: str
     started_at: str | None

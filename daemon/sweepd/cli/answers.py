@@ -15,6 +15,7 @@ from sweepd.cli.common import (
     submission_options,
 )
 from sweepd.cli.following import follow, leave, start
+from sweepd.cli.profile_formats import ROWS_BELOW_A_VERDICT, format_profile
 from sweepd.cli.result_formats import STYLES, Style
 from sweepd.model.base.values import Json
 
@@ -23,6 +24,7 @@ _STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
 _NO_ANSWER: dict[str, Json] = {
     "compare": {"verdict": "undecided", "passes": False, "comparisons": []},
     "bisect": {"culprit": None, "change": None},
+    "profile": {"profiler": None, "functions": []},
 }
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
@@ -33,6 +35,10 @@ _min_effect = click.option(
 _duet = click.option(
     "--duet/--no-duet", default=None, help="Run each pair at once on one core; judge CPU time."
 )
+_profile = click.option(
+    "--profile/--no-profile", default=None, help="If it is worse, name the functions that changed."
+)
+_profiler = click.option("--profiler", metavar="NAME", help="Default: one that suits the command.")
 _detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
 
 
@@ -52,6 +58,8 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @_max_pairs
 @max_time_option
 @_duet
+@_profile
+@_profiler
 @submission_options
 @rebuild_option
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
@@ -75,6 +83,8 @@ def compare(session: Session, style: Style, merge_base: bool, **options: Any) ->
 @_max_pairs
 @max_time_option
 @_duet
+@_profile
+@_profiler
 @submission_options
 @rebuild_option
 @_detach
@@ -86,6 +96,27 @@ def bisect(session: Session, **options: Any) -> Status:
     return _ask(session, "table", mode="bisect", **options)
 
 
+@command("profile")
+@click.argument("sweep", type=click.Path())
+@click.argument("first", metavar="[BUILD]", required=False)
+@click.argument("head", required=False)
+@_profiler
+@max_time_option
+@submission_options
+@rebuild_option
+@click.option("--format", "style", type=click.Choice(STYLES), default="table")
+@_detach
+def profile(
+    session: Session, style: Style, first: str | None, head: str | None, **options: Any
+) -> Status:
+    """Show where a build spends its time, or which functions differ in HEAD.
+
+    Exit status: 0 profiled, 1 failed.
+    """
+    options |= {"build": first} if head is None else {"base": first, "build": head}
+    return _ask(session, style, mode="profile", **options)
+
+
 def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status:
     started = start(session.client, "/runs", submission(session, **options))
     if detach:
@@ -94,7 +125,7 @@ def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status
 
 
 def report_answer(session: Session, run: Json, style: Style = "table") -> Status:
-    """Print what an ended compare or bisect found, and give its exit status."""
+    """Print what an ended compare, bisect or profile found, and give its exit status."""
     failure = "" if run["phase"] == "succeeded" else run["reason"] or run["phase"]
     found = run["answer"] or _NO_ANSWER[run["kind"]]
     answer = {"run": run["id"], **found, "reason": run["reason"], "failure": failure or None}
@@ -103,10 +134,16 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
         Session(session.client, wants_json=True).show(answer, str)
     elif run["answer"] and run["kind"] == "compare":
         click.echo(format_comparison(answer, style))
+    elif run["answer"] and run["kind"] == "profile":
+        click.echo(format_profile(answer, style))
     elif run["answer"] and not failure:
         click.echo(format_bisection(answer))
+    if "profile" in answer and not session.wants_json and style not in ("json", "csv"):
+        click.echo("\n" + format_profile(answer["profile"], style, ROWS_BELOW_A_VERDICT))
     if failure:
         return Status.FAILED
+    if run["kind"] == "profile":
+        return Status.DONE
     if run["kind"] == "bisect":
         return Status.DONE if answer["culprit"] else Status.UNDECIDED
     if answer.get("passes"):

@@ -25,7 +25,7 @@ _MODULES = {
     "shell": ("shell",),
     "report": ("report",),
     "parse": ("parse", "reparse"),
-    "answers": ("compare", "bisect"),
+    "answers": ("compare", "bisect", "profile"),
     "history": ("history", "changes", "accept", "import"),
     "service": ("check", "serve", "stop", "plugins", "schema", "completion"),
     "maintenance": ("gc", "backup"),

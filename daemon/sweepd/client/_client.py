@@ -28,10 +28,12 @@ class RunOptions(TypedDict, total=False):
     rebuild: bool
     seed: int | None
     env: Mapping[str, str]
-    mode: Literal["run", "compare", "bisect"]
+    mode: Literal["run", "compare", "bisect", "profile"]
     base: str | None
     metric: str | None
     merge_base: bool
+    profile: bool | None
+    profiler: str | None
     max_time: float | str | None
     max_pairs: int | None
     tolerance: float | str | None

@@ -32,10 +32,8 @@ class Profiler:
     """
     read: Callable[[Mapping[str, Path]], Profile]
     """Takes those files by name. Raises `ParseError` if they hold no trustworthy profile."""
-    unit: str = "s"
+    unit: str = "seconds"
     """Of costs: seconds on a CPU, or the name of what is counted."""
-    is_exact: bool = False
-    """It counts and does not sample, so a few executions that agree are enough."""
     slowdown: float = 3.0
     """The sweep's timeouts are multiplied by this."""
     suits: Callable[[str], bool] = lambda command: False

@@ -75,6 +75,4 @@ def _read(files: Mapping[str, Path]) -> Profile:
     return Profile(stacks)
 
 
-PROFILER = Profiler(
-    name="callgrind", script=_SCRIPT, read=_read, unit="instructions", is_exact=True, slowdown=100
-)
+PROFILER = Profiler(name="callgrind", script=_SCRIPT, read=_read, unit="instructions", slowdown=100)

@@ -16,7 +16,7 @@ need perf "install it (Debian: linux-perf), or use --profiler callgrind"
 need awk "install it"
 data=$TMPDIR/sweepd-perf
 rm -f "$data".*
-perf record --quiet --event cpu-clock --freq "${SWEEPD_PROFILE_RATE:-999}" --call-graph dwarf \
+perf record --quiet --event cpu-clock --freq "${PROFILE_RATE:-999}" --call-graph dwarf \
     --no-buildid --no-buildid-cache --no-bpf-event --output "$data.data" -- \
     sh -c ': >"$0.began"; exec "$@"' "$data" "$@"
 status=$?
@@ -28,10 +28,11 @@ and, in a container, CAP_PERFMON; --profiler callgrind needs neither. perf said:
 fi
 [ "$status" = 0 ] || exit "$status"
 {
-    perf script --input "$data.data" --fields period,ip,sym,dso --no-inline --show-lost-events &&
-        : >"$data.read"
+    perf script --input "$data.data" --fields period,ip,sym,dso --no-inline --show-lost-events \
+        --kallsyms /dev/null && : >"$data.read"
 } | awk '
     /PERF_RECORD_LOST/ { lost += $NF; next }
+    /^\tffff/ { if (!stack) stack = "\tany ([kernel])"; next }
     /^\t/ { sub(/^[ \t]*[0-9a-f]+ /, ""); stack = stack "\t" $0; next }
     NF { period = $1; next }
     period { spent[stack] += period; samples++; stack = ""; period = 0 }
@@ -74,8 +75,9 @@ def _read(files: Mapping[str, Path]) -> Profile:
                 del stack[0]
             nothing = _KERNEL if innermost_first else Frame("", "")
             stacks[tuple(stack) or (nothing,)] += int(nanoseconds) * seconds
-    note = "perf lost over a tenth of its samples; set a lower SWEEPD_PROFILE_RATE under [env]."
-    return Profile(stacks, [note] if lost > _LOSS_WORTH_A_NOTE * (samples + lost) else [])
+    note = "perf lost over a tenth of its samples; set a lower PROFILE_RATE under [env]."
+    notes = [note] if lost > _LOSS_WORTH_A_NOTE * (samples + lost) else []
+    return Profile(stacks, notes, sum(stacks.values()) / max(samples, 1))
 
 
 PROFILER = Profiler(name="perf", script=_SCRIPT, read=_read)

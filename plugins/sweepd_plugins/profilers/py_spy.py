@@ -35,7 +35,7 @@ need "$python" "install it, or use --profiler perf"
 python=$("$python" -ISc 'import sys; print(sys.executable)') || exit
 said=$TMPDIR/sweepd-py-spy
 rm -f "$said.status"
-py-spy record --subprocesses --nonblocking --function --rate "${{SWEEPD_PROFILE_RATE:-500}}" \
+py-spy record --subprocesses --nonblocking --function --rate "${{PROFILE_RATE:-500}}" \
     --format speedscope --output "$SWEEPD_PROFILE/speedscope.json" -- \
     "$python" -ISc {shlex.quote(_PARENT)} "$said" "$@" 3>&1 4>&2 >"$said" 2>"$said.errors"
 [ -s "$said.status" ] || fail "py-spy cannot record here. It needs a Python that it knows, \
@@ -72,16 +72,17 @@ def _read(files: Mapping[str, Path]) -> Profile:
         for each in recorded["shared"]["frames"]
     ]
     stacks: dict[tuple[Frame, ...], float] = defaultdict(float)
+    period = next((each for thread in recorded["profiles"] for each in thread["weights"]), 0.0)
     for thread in recorded["profiles"]:
         if not thread["name"].startswith(f"Process {parent} "):
             for numbers, count in Counter(map(tuple, thread["samples"])).items():
                 if stack := tuple(filter(None, map(frames.__getitem__, numbers))):
-                    stacks[stack] += count * thread["weights"][0]
+                    stacks[stack] += count * period
     seen, used = sum(stacks.values()), float(cpu_time)
     if seen > used:
         # py-spy also counts a thread that is waiting for a CPU, which is the neighbours' doing.
-        return Profile({stack: cost * used / seen for stack, cost in stacks.items()})
-    return Profile(stacks, [_UNSEEN] if seen < used / 2 else [])
+        stacks = {stack: cost * used / seen for stack, cost in stacks.items()}
+    return Profile(stacks, [_UNSEEN] if seen < used / 2 else [], period)
 
 
 PROFILER = Profiler(

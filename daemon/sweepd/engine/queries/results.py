@@ -11,6 +11,7 @@ from sweepd.analysis.result_stream import json_pieces, workload_lines
 from sweepd.analysis.results import MAX_POINTS, Results
 from sweepd.model.base.errors import TryLater
 from sweepd.model.base.values import Json
+from sweepd.model.run.sample import PROFILED
 from sweepd.store import items, runs
 from sweepd.store.database import Database
 
@@ -68,6 +69,8 @@ def _results(db: Database, run: int, max_points: int | None) -> tuple[Results, i
         enough = (max_points + 1) * sweep.repetitions
         samples = itertools.takewhile(lambda sample: sample.index < enough, samples)
         unread = items.count_from(db, run, enough)
+    if definition.profiles:
+        samples = (sample for sample in samples if sample.role not in PROFILED)
     found = Results(
         samples,
         workload_names=definition.space.all_workloads.names,

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.duets import duet_measures
+from sweepd.engine.runs.profiling.collecting import LeftFiles
+from sweepd.engine.runs.profiling.wrapping import MARK
 from sweepd.engine.services.blobs import chunks_of
 from sweepd.model.base.errors import ParseError
 from sweepd.model.base.files import is_too_deep
@@ -15,6 +17,7 @@ from sweepd.model.base.masking import mask
 from sweepd.model.base.patterns import covers
 from sweepd.model.base.values import Outcome
 from sweepd.model.metrics.measures import Measures, built_in_metrics, rules_for
+from sweepd.model.metrics.profile import PROFILE_FILE
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.plugin import Batch, Observation
 from sweepd.store.files import LOG, OUTPUTS, File
@@ -79,7 +82,10 @@ class Collector:
             if result.outcome == "failed" and seen.exit_code in self._sweep.retry.exit_codes:
                 result.outcome = "infra_failed"
             try:
-                self._judge(attempt, seen, log, result)
+                if profiler := task.env.get(MARK):
+                    self._keep_profile(attempt, seen, profiler, result)
+                else:
+                    self._judge(attempt, seen, log, result)
             except ParseError as error:
                 if result.outcome == "succeeded":
                     result.outcome, result.reason = "invalid", str(error)
@@ -113,6 +119,19 @@ class Collector:
         patterns = [*self._sweep.outputs, *self._sweep.optional_outputs]
         is_read = name == OUTPUT_JSON or name in self._rules.files
         return is_read or any(covers(pattern, name) for pattern in patterns)
+
+    def _keep_profile(
+        self, attempt: tuple[int, int, int], seen: Observation, profiler: str, result: Result
+    ) -> None:
+        """Nothing is parsed: what a command reports under a profiler is no measurement."""
+        left = LeftFiles(_wanted(seen.outputs, LeftFiles.wants) if seen.outputs else ())
+        self._keep_outputs(attempt, seen, result, self._is_declared)
+        if result.outcome != "succeeded":
+            result.reason = left.complaint() or result.reason
+            return
+        packed = left.packed(profiler, self.tidy)
+        result.files.append(self._blobs.keep(self._prefix, attempt, OUTPUTS + PROFILE_FILE, packed))
+        result.metrics = pack_metrics([])
 
     def _judge(
         self, attempt: tuple[int, int, int], seen: Observation, log: bytes | Path, result: Result

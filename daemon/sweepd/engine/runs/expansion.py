@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sweepd.engine.runs import late_axes
@@ -15,7 +15,7 @@ from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.progress import Ending
-from sweepd.model.run.sample import Conclusion, Planned, Round
+from sweepd.model.run.sample import Conclusion, Planned, Round, Sample
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import minimum_successes
@@ -98,11 +98,13 @@ class Expansion(Part):
                 PLAN, lambda: late_axes.with_late_axes_read(context, variants), done, self._give_up
             )
 
-    def _needed_successes(self) -> int:
-        sweep, total, context = self._sweep, self._state.counts.total, self._context
+    def _needed_successes(self, uncounted: Sequence[Sample] = ()) -> int:
+        sweep, context = self._sweep, self._context
+        total = self._state.counts.total - len(uncounted)
         default = int(sweep.tune is not None) if context.strategy.tolerates_failures else total
         needed = minimum_successes(total, sweep.min_successes, sweep.min_success_ratio, default)
-        return min(needed, total) if context.definition.is_cut else needed
+        needed = min(needed, total) if context.definition.is_cut else needed
+        return needed + sum(sample.phase == "succeeded" for sample in uncounted)
 
     def _is_hopeless(self) -> bool:
         counts = self._state.counts
@@ -110,8 +112,8 @@ class Expansion(Part):
             return False
         return counts.succeeded + counts.unfinished < self._needed_successes()
 
-    def _shortfall(self) -> str:
-        counts, needed = self._state.counts, self._needed_successes()
+    def _shortfall(self, uncounted: Sequence[Sample] = ()) -> str:
+        counts, needed = self._state.counts, self._needed_successes(uncounted)
         if counts.total < needed:
             return f"it has only {counts.total} items, and {needed} had to succeed"
         what = "failed" if counts.failed else "were cancelled"
@@ -158,8 +160,8 @@ class Expansion(Part):
             state.progress.build_labels = found | state.progress.build_labels
         if conclusion.failure:
             state.fail(conclusion.failure)
-        elif state.counts.succeeded < self._needed_successes():
-            state.fail(self._shortfall())
+        elif state.counts.succeeded < self._needed_successes(conclusion.uncounted):
+            state.fail(self._shortfall(conclusion.uncounted))
         else:
             state.end_as(Ending(phase="succeeded", reason=conclusion.reason))
 

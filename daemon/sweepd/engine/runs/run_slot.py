@@ -1,9 +1,11 @@
 """Keeps one run's faults to itself: loads it again after each, and ends it if they repeat."""
 
+import functools
 import logging
 from collections.abc import Callable
 
 from sweepd.engine.loop import FAULTS_THAT_REPEAT, Compartment, Engine
+from sweepd.engine.queries.profiles import summary_of
 from sweepd.engine.runs import abandon
 from sweepd.engine.runs.cache_waits import KeysInFlight
 from sweepd.engine.runs.context import RunContext
@@ -93,7 +95,7 @@ class RunSlot:
             lambda: services.backend(executor),
             RunFolders(definition, folder),
         )
-        strategy = strategy_for(definition)
+        strategy = strategy_for(definition, functools.partial(summary_of, services, self.id))
         context = RunContext(
             services, self.id, state.label, definition, tasks, strategy, state.stopping
         )

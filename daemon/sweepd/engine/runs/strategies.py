@@ -2,16 +2,17 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.racing import RaceStrategy
 from sweepd.analysis.tuning import TuneStrategy
 from sweepd.engine.services.plugins import installed_plugins
-from sweepd.model.base.errors import Refused
+from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Params
+from sweepd.model.metrics.profile import Summary
 from sweepd.model.run.late_grid import LateGrid
-from sweepd.model.run.sample import Strategy
+from sweepd.model.run.sample import Sample, Strategy
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.search import Race, Tune
 
@@ -19,7 +20,13 @@ from sweepd.model.sweep.search import Race, Tune
 MOST_POINTS = 10_000
 
 
-def strategy_for(definition: Definition) -> Strategy:
+def _no_profile(sample: Sample) -> Summary:
+    raise NotFound("the run has not started")
+
+
+def strategy_for(
+    definition: Definition, read_profile: Callable[[Sample], Summary] = _no_profile
+) -> Strategy:
     """Quick, and touches nothing. It is also called at submission, where it may refuse."""
     sweep = definition.sweep
     definition.file.refuse(list(_idle_options(definition)))
@@ -32,6 +39,11 @@ def strategy_for(definition: Definition) -> Strategy:
             return _tune(definition, sweep.tune)
         if definition.kind == "race" and sweep.race:
             return _race(definition, sweep.race)
+        if definition.profiles:
+            from sweepd.engine.runs.profiling.planning import with_profile
+
+            first = _two_builds(definition) if definition.options.base else None
+            return with_profile(definition, first, _points(definition), read_profile)
         return _two_builds(definition)
     except Refused as refusal:
         raise Refused(f"{definition.file.path}: {refusal}") from None
@@ -48,6 +60,9 @@ def _idle_options(definition: Definition) -> Iterator[str]:
     for name in ("tolerance", "undecided"):
         if getattr(options, name) is not None and definition.kind != "compare":
             yield f"{name}: is for compare; leave it out"
+    for name in ("profile", "profiler"):
+        if getattr(options, name) and not traits.has_answer:
+            yield f"{name}: is for compare, bisect and profile; leave it out"
 
 
 def _few(points: Iterable[Params], kind: str) -> list[Params]:
@@ -105,6 +120,16 @@ def _tune(definition: Definition, tune: Tune) -> Strategy:
     )
 
 
+def _points(definition: Definition) -> list[Params]:
+    sweep, kind = definition.sweep, definition.kind
+    points = _few(definition.space.points(), kind)
+    if sweep.tune:
+        if not (baseline := sweep.tune.baseline_point()):
+            raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
+        points = [point | baseline for point in points]
+    return points
+
+
 def _two_builds(definition: Definition) -> Strategy:
     from sweepd.analysis.bisection import BisectStrategy
     from sweepd.analysis.comparison import CompareStrategy
@@ -112,11 +137,6 @@ def _two_builds(definition: Definition) -> Strategy:
     sweep, options, kind = definition.sweep, definition.options, definition.kind
     if options.base is None or options.build is None:
         raise Refused(f"{kind} needs two builds; give `base` and `build`")
-    points = _few(definition.space.points(), kind)
-    if sweep.tune:
-        if not (baseline := sweep.tune.baseline_point()):
-            raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
-        points = [point | baseline for point in points]
     goal = dataclasses.replace(Goal.of(sweep), objective=options.metric or sweep.objective)
     goal = dataclasses.replace(goal, every_min_effect=options.min_effect)
     if definition.is_duet:
@@ -126,7 +146,7 @@ def _two_builds(definition: Definition) -> Strategy:
         goal = dataclasses.replace(goal, tolerance=tolerance)
     goal.check_can_judge()
     ends = CompareStrategy(
-        points=points,
+        points=_points(definition),
         base=options.base,
         head=options.build,
         goal=goal,
@@ -140,7 +160,7 @@ def _two_builds(definition: Definition) -> Strategy:
         is_duet=definition.is_duet,
         gates=kind == "compare" and not options.metric,
     )
-    if kind == "compare":
+    if not definition.traits.searches_commits:
         return ends
     return BisectStrategy(
         ends=ends, commits=definition.commits, max_runs=sweep.compare.max_bisect_runs

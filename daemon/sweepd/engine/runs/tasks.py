@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepd.engine.runs.folders import BUILT_AS_INPUT, RunFolders
+from sweepd.engine.runs.profiling.wrapping import MARK, profiled_shape, profiler_for
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan, ListingMemory
@@ -15,7 +16,7 @@ from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, Params, Value, as_text
 from sweepd.model.metrics.measures import HOST_MEASURES, INSTRUCTIONS
-from sweepd.model.run.sample import Method
+from sweepd.model.run.sample import PROFILED, Method
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep import cache_key
@@ -149,6 +150,8 @@ class TaskFactory:
             measures=self._wanted_measures(method),
             discard_output=sweep.discard_output,
         )
+        if method.profiler:
+            shape = profiled_shape(shape, profiler_for(self.definition))
         try:
             limits = backend.executor.check(shape)
         except Refused as error:
@@ -204,11 +207,15 @@ class TaskFactory:
             env["SWEEPD_BUILT"] = BUILT_AS_INPUT
         elif sweep.steps.build:
             env["SWEEPD_BUILT"] = str(self.folders.built(variant))
+        argv = render(self._argv, values) if self._argv_varies else self._argv
+        if item["role"] in PROFILED:
+            profiler = profiler_for(self.definition)
+            argv, env[MARK] = argv and profiler.wrap(argv), profiler.name
         return Task(
             position=position,
             index=index,
             attempt=attempt,
-            argv=render(self._argv, values) if self._argv_varies else self._argv,
+            argv=argv,
             env=env,
             workdir=workdir,
             values=values,

@@ -11,6 +11,7 @@ from sweepd.model.base.errors import Conflict, ParseError, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.metrics.rules import ParsingRules
 from sweepd.model.run.progress import Counts
+from sweepd.model.run.sample import PROFILED
 from sweepd.model.run.verdict import describe_failures, group_failures
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Row, to_json
@@ -67,7 +68,7 @@ def _status(row: Row) -> ItemStatus:
 
 
 def _exited_well(services: Services, row: Row) -> bool:
-    if row["result_run"] is None:
+    if row["result_run"] is None or row["role"] in PROFILED:
         return False
     attempt = attempts.get(services.reader(), *items.result_attempt(row))
     return attempt is not None and attempt["outcome"] in ("succeeded", "invalid")

@@ -45,6 +45,7 @@ def read_sweep(text: str, path: str) -> SweepFile:
     tuner = sweep.tune.tuner if sweep.tune else None
     for key, catalog, wanted in (
         ("parser", plugins.parsers, sweep.parser),
+        ("profiler", plugins.profilers, sweep.profiler),
         ("tune.tuner", plugins.tuners, tuner),
     ):
         try:

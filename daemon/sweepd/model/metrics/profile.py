@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-PROFILE_FILE = "profile.jsonl.gz"
+PROFILE_FILE = "sweepd-profile.jsonl.gz"
 """Two lines: a summary, which is all that the statistics read, and then the stacks."""
 
 
@@ -30,26 +30,31 @@ class Profile:
     """Each stack, outermost frame first, with what was spent in its last frame itself."""
     notes: Sequence[str] = ()
     """What makes it less trustworthy, and the mend. The same words for every execution."""
+    resolution: float = 0.0
+    """The cost that one sample stands for. 0 if the tool counts, and does not sample."""
 
 
 @dataclass(frozen=True)
 class Summary:
     costs: Mapping[Call, float]
     """Each function's own cost, by its caller."""
-    frames: Sequence[Frame] = ()
-    """All that were on a stack."""
-    notes: Sequence[str] = ()
-    seconds: float = 0.0
-    """How long it took to record."""
+    callers: Mapping[Frame, Frame | None]
+    """Every function that was on a stack, and its caller on the costliest of them."""
+    notes: Sequence[str]
+    resolution: float
 
 
-def pack(profile: Profile, seconds: float, tidy: Callable[[str], str] = str) -> bytes:
+def pack(profile: Profile, tidy: Callable[[str], str] = str) -> bytes:
     """`tidy` is applied to all text."""
     numbers: dict[Frame, int] = {}
     costs: dict[tuple[int, ...], float] = {}
+    callers: list[int | None] = []
     stacks = []
-    for stack, cost in profile.stacks.items():
+    for stack, cost in sorted(profile.stacks.items(), key=lambda each: -each[1]):
         numbered = [numbers.setdefault(frame, len(numbers)) for frame in stack]
+        while len(callers) < len(numbers):
+            depth = numbered.index(len(callers))
+            callers.append(numbered[depth - 1] if depth else None)
         stacks.append([cost, *numbered])
         call = tuple(numbered[-2:])
         costs[call] = costs.get(call, 0) + cost
@@ -57,7 +62,8 @@ def pack(profile: Profile, seconds: float, tidy: Callable[[str], str] = str) -> 
         "frames": [[tidy(frame.name), tidy(frame.file)] for frame in numbers],
         "costs": [[cost, *call] for call, cost in costs.items()],
         "notes": [tidy(note) for note in profile.notes],
-        "seconds": seconds,
+        "callers": callers,
+        "resolution": profile.resolution,
     }
     lines = (json.dumps(part, separators=(",", ":"), allow_nan=False) for part in (summary, stacks))
     return gzip.compress("".join(f"{line}\n" for line in lines).encode(), 3, mtime=0)
@@ -71,7 +77,9 @@ def unpack_summary(packed: bytes) -> Summary:
     for cost, *caller, own in summary["costs"]:
         call = (frames[caller[0]] if caller else None, frames[own])
         costs[call] = costs.get(call, 0) + cost
-    return Summary(costs, frames, summary["notes"], summary["seconds"])
+    callers = [None if number is None else frames[number] for number in summary["callers"]]
+    by_frame = dict(zip(frames, callers, strict=True))
+    return Summary(costs, by_frame, summary["notes"], summary["resolution"])
 
 
 def unpack_stacks(packed: bytes) -> list[tuple[Stack, float]]:

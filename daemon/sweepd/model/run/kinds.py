@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["grid", "race", "tune", "compare", "bisect", "shell"]
+Kind = Literal["grid", "race", "tune", "compare", "bisect", "profile", "shell"]
 
 
 class Traits(NamedTuple):
@@ -25,5 +25,6 @@ TRAITS: dict[str, Traits] = {
     "compare": Traits(has_answer=True, has_two_builds=True),
     "bisect": Traits(has_answer=True, has_two_builds=True, searches_commits=True),
     "shell": Traits(is_adaptive=False, is_reported=False),
+    "profile": Traits(has_answer=True),
     "external": Traits(is_adaptive=False),
 }

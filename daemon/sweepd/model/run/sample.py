@@ -49,6 +49,11 @@ class Method(NamedTuple):
     duet: bool = False
     """Each pair runs at once on one core, and has no `wall_time`. Needs `together = 2`."""
     counts_instructions: bool = False
+    profiler: str | None = None
+    """Items run under it. They have a role of `PROFILED`, and give no metrics."""
+
+
+PROFILED = ("profiled base", "profiled head")
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,8 @@ class Conclusion:
     """If set, the run fails with this reason."""
     reason: str = ""
     """What to say if it does not."""
+    uncounted: Sequence[Sample] = ()
+    """Items that the sweep's minimum of successes is not about."""
 
 
 class Strategy(Protocol):

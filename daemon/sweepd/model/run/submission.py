@@ -37,7 +37,7 @@ class Options(Table):
     """
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
-    mode: Literal["run", "compare", "bisect"] = "run"
+    mode: Literal["run", "compare", "bisect", "profile"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
     duet: bool | None = None
@@ -54,6 +54,10 @@ class Options(Table):
     """Instead of `compare.tolerance`."""
     undecided: Literal["pass", "fail"] | None = None
     """Instead of `compare.undecided`."""
+    profile: bool | None = None
+    """For compare and bisect: instead of `compare.profile`."""
+    profiler: str | None = None
+    """Instead of the sweep's. For compare and bisect, it implies `profile`."""
     set: dict[str, Text] = Field(default_factory=dict)
     """New values for vars."""
     only: dict[str, list[Text]] = Field(default_factory=dict)
@@ -153,6 +157,14 @@ class Definition:
         if self.options.duet is not None:
             return self.options.duet
         return self.sweep.compare.duet and self.options.mode in ("compare", "bisect")
+
+    @property
+    def profiles(self) -> bool:
+        options = self.options
+        if not self.traits.has_two_builds:
+            return self.kind == "profile"
+        wanted = self.sweep.compare.profile or bool(options.profiler)
+        return wanted if options.profile is None else options.profile
 
     @cached_property
     def named_metrics(self) -> Set[str]:

@@ -190,6 +190,8 @@ class Sweep(Table):
     """Metrics of your own, or settings for the parser's."""
     objective: str | None = None
     """The metric that ranks, as `name` or `name{label=value}`."""
+    profiler: str | None = None
+    """For `sweepd profile` and `compare.profile`. Default: the one that suits the command."""
     source: Source | None = None
     triggers: list[dict[str, Any]] = Field(default_factory=list)
     """What starts this sweep when it is in `sweeps_dir`."""

@@ -226,6 +226,10 @@ class Compare(Table):
     """`bisect` gives up, naming no culprit, after this many items beyond its two ends."""
     duet: bool = False
     """Run both builds of a pair at the same moment on one core, and judge `cpu_time`."""
+    profile: bool = False
+    """When something is worse, profile both builds and name the functions that changed."""
+    profile_time: TimeLimit = 30
+    """How long to profile for, on top of `max_time`."""
 
 
 class History(Table):

@@ -1,0 +1,192 @@
+"""Rounds of profiled items: on their own, or after another strategy has concluded."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from sweepd.analysis.profiles.difference import Difference
+from sweepd.analysis.profiles.measured import (
+    elapsed_change,
+    explained_share,
+    is_clear,
+    measured_change,
+)
+from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.tally import point_key
+from sweepd.analysis.time_budget import TimeBudget
+from sweepd.model.base.errors import SweepdError
+from sweepd.model.base.values import Json, Params, label
+from sweepd.model.metrics.profile import Summary
+from sweepd.model.run.sample import PROFILED, Conclusion, Method, Round, Sample, Strategy
+
+FEWEST_PAIRS, MOST_PROFILED_PAIRS, MOST_RUNS_OF_ONE_BUILD = 3, 100, 5
+
+
+class Subject(NamedTuple):
+    params: Params
+    builds: Sequence[str | None]
+    """One, or the base and the head."""
+    metric: str | None = None
+    """The one that changed."""
+
+
+Reader: TypeAlias = Callable[[Sample], Summary]
+
+
+def whole_pairs(samples: Iterable[Sample], sides: int) -> list[list[Sample]]:
+    """For each build, its profiled items of the pairs in which none failed."""
+    pairs: dict[int, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        if sample.role in PROFILED and sample.phase == "succeeded":
+            pairs[sample.repetition].append(sample)
+    whole = [sorted(p, key=lambda s: s.role) for _, p in sorted(pairs.items()) if len(p) == sides]
+    return [[pair[side] for pair in whole] for side in range(sides)]
+
+
+@dataclass(kw_only=True)
+class Profiling:
+    """Profiles one subject until more pairs would add little, or the time is spent."""
+
+    profiler: str
+    unit: str
+    read: Reader
+    seed: int
+    max_time: float
+    point_count: int
+
+    def plan(
+        self, number: int, subject: Subject, profiled: Sequence[Sample], measured: Sequence[Sample]
+    ) -> Round | Json:
+        sides = whole_pairs(profiled, len(subject.builds))
+        begun, whole = len(profiled) // len(sides), len(sides[0])
+        if not begun:
+            return self._round(number, subject, range(1))  # one pair shows a missing tool
+        failures = [sample.reason for sample in profiled if sample.phase != "succeeded"]
+        if not whole or (begun >= FEWEST_PAIRS > whole and len(failures) >= FEWEST_PAIRS):
+            return self._outline(subject) | {"error": failures[-1]}
+        if whole < FEWEST_PAIRS:
+            return self._round(number, subject, range(begun, begun + FEWEST_PAIRS - whole))
+        try:
+            difference = Difference([list(map(self.read, side)) for side in sides])
+        except (SweepdError, OSError) as error:
+            return self._outline(subject) | {"error": f"a profile cannot be read: {error}"}
+        budget = TimeBudget(self.max_time)
+        list(budget.watch(profiled))
+        if len(sides) == 1:
+            most = MOST_RUNS_OF_ONE_BUILD
+        else:
+            most = 0 if difference.is_sharp else min(MOST_PROFILED_PAIRS, 2 * begun)
+        if (target := int(min(most, budget.capacity / len(sides)))) > begun:
+            return self._round(number, subject, range(begun, target))
+        notes = [*difference.notes(), *self._notes(subject, failures)]
+        profile = self._outline(subject) | {
+            "pairs": whole,
+            "base_total": difference.base,
+            "head_total": difference.head,
+            "functions": [each | {"unit": self.unit} for each in difference.functions()],
+            "notes": notes,
+        }
+        return profile | _beside_measurements(profile, subject, measured)
+
+    def _round(self, number: int, subject: Subject, pairs: range) -> Round:
+        sides = list(zip(subject.builds, PROFILED, strict=False))
+        blocks = [[Wanted(subject.params, pair, *side) for side in sides] for pair in pairs]
+        planned = shuffled_blocks(blocks, shuffler(self.seed, number), together=len(sides))
+        return dataclasses.replace(planned, method=Method(profiler=self.profiler))
+
+    def _outline(self, subject: Subject) -> Json:
+        return {
+            "profiler": self.profiler,
+            "unit": self.unit,
+            "builds": list(subject.builds),
+            "params": subject.params,
+            "pairs": 0,
+            "functions": [],
+            "notes": [],
+            **dict.fromkeys(["base_total", "head_total", "measured", "explained", "error"]),
+        }
+
+    def _notes(self, subject: Subject, failures: Sequence[str]) -> Iterator[str]:
+        if self.point_count > 1:
+            yield (
+                f"Of the sweep's {self.point_count} points, this is {label(subject.params)}; "
+                "--only picks another."
+            )
+        if failures:
+            yield f"Profiled items that failed are left out ({len(failures)}): {failures[-1]}"
+
+
+def _beside_measurements(profile: Json, subject: Subject, samples: Sequence[Sample]) -> Json:
+    point = point_key(subject.params)
+    here = [sample for sample in samples if point_key(sample.params) == point]
+    wall = elapsed_change(here, subject.builds)
+    cpu = measured_change(here, subject.builds, "cpu_time")
+    prefers_cpu = subject.metric == "cpu_time" or (is_clear(cpu) and not is_clear(wall))
+    if not (time := (cpu or wall) if prefers_cpu else (wall or cpu)):
+        return {}
+    measured = time | {"cpu_change": cpu.get("change")}
+    return {"measured": measured, "explained": explained_share(profile, time, cpu)}
+
+
+@dataclass(kw_only=True)
+class ProfileStrategy:
+    first: Strategy | None
+    """It never sees a profiled item, so its answer is the same as without them."""
+    subject_of: Callable[[Json], Subject | None]
+    """Takes its answer."""
+    profiling: Profiling
+    is_the_answer: bool
+    """Otherwise the profile is added to the first strategy's answer, and cannot fail the run."""
+
+    tolerates_failures = True
+    uses_cache = False
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        every = list(samples)
+        profiled = [sample for sample in every if sample.role in PROFILED]
+        measured = [sample for sample in every if sample.role not in PROFILED]
+        found = Conclusion()
+        if self.first:
+            plan = self.first.next_round(profiled[0].round if profiled else number, measured)
+            if isinstance(plan, Round):
+                return plan
+            found = plan
+        if found.failure or not (subject := self.subject_of(found.answer)):
+            return Conclusion(failure=found.failure) if self.is_the_answer else found
+        profile = self.profiling.plan(number, subject, profiled, measured)
+        if isinstance(profile, Round):
+            return profile
+        if self.is_the_answer:
+            failure = "nothing was profiled" if profile["error"] else ""
+            # Of one build, every item is a profiled one.
+            return Conclusion(profile, failure, uncounted=profiled if self.first else ())
+        reason = found.reason + "; profiling met failures" * any(s.reason for s in profiled)
+        answer = found.answer | {"profile": profile}
+        return dataclasses.replace(found, answer=answer, reason=reason, uncounted=profiled)
+
+
+def most_changed(comparison: Json) -> Subject | None:
+    """The point that got worse by most, or else the one that changed by most."""
+
+    def gravity(entry: Json) -> tuple[bool, bool, float]:
+        size = float("inf") if entry["change"] is None else abs(entry["change"])
+        return entry["verdict"] == "worse", entry["verdict"] == "better", size
+
+    entry = max(comparison["comparisons"], key=gravity, default=None)
+    builds = [comparison["base"], comparison["head"]]
+    return entry and Subject(entry["params"], builds, entry["name"])
+
+
+def what_got_worse(answer: Json, commits: Sequence[str]) -> Subject | None:
+    """Of a comparison, or of a bisection of these commits: its culprit, or else its ends."""
+    if answer["verdict"] != "worse":
+        return None
+    if "ends" not in answer:
+        return most_changed(answer)
+    builds = [commits[0], commits[-1]]
+    if answer["change"] is not None:
+        suspects = answer["suspects"] or [answer["culprit"]]
+        builds = [commits[commits.index(suspects[0]) - 1], suspects[-1]]
+    return Subject(answer["params"], builds, answer["metric"])

@@ -1,0 +1,51 @@
+"""A profile for a terminal, a pull request or a spreadsheet."""
+
+from sweepd.analysis.profiles import wording
+from sweepd.cli.result_formats import Style, page
+from sweepd.cli.sheets import csv_table, markdown_text, printable
+from sweepd.model.base.values import Json
+
+ROWS_ALONE, ROWS_BELOW_A_VERDICT = 15, 5
+_COLUMNS = ["name", "file", "unit", "base", "head", "change", "low", "high", "significant"]
+
+
+def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
+    """In any style but JSON. Of two builds, it shows only the functions that changed."""
+    if style == "csv":
+        return csv_table(
+            _COLUMNS, ([each[key] for key in _COLUMNS] for each in profile["functions"])
+        )
+    is_paired = len(profile["builds"]) == 2
+    functions = wording.changed_functions(profile) if is_paired else profile["functions"]
+    figures = ["base", "head", "change", "95% interval"] if is_paired else ["own cost", "share"]
+    rows = [
+        [
+            *(wording.clipped(each[key] or "") for key in ("name", "file", "caller")),
+            *(_changes(each) if is_paired else _costs(each, profile["head_total"])),
+            wording.standing(each),
+        ]
+        for each in functions[:most]
+    ]
+    header = ["function", "file", "called from", *figures, "note"]
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    notes = list(wording.remarks(profile))
+    if len(functions) > most:
+        notes.append(f"{len(functions) - most} more functions are not shown; --json has them.")
+    title = wording.heading(profile)
+    heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
+    return f"{heading}\n\n{page(style, header, rows, range(3, 3 + len(figures)), notes)}".rstrip()
+
+
+def _changes(function: Json) -> list[str]:
+    unit = function["unit"]
+    levels = [wording.cost(function[side], unit) for side in ("base", "head")]
+    return [
+        *levels,
+        wording.signed(function["change"], unit),
+        wording.cost_interval(function, unit),
+    ]
+
+
+def _costs(function: Json, total: float) -> list[str]:
+    return [wording.cost(function["head"], function["unit"]), f"{function['head'] / total:.1%}"]
