@@ -37,9 +37,10 @@ def shell(
     if prints:
         session.show(client.get(f"{route}/script"), lambda found: found["script"].rstrip("\n"))
         return Status.DONE
-    holder = _until_ready(client, start(client, f"{route}/shell", {"rebuild": rebuild}))
+    started = start(client, f"{route}/shell", {"rebuild": rebuild})
+    holder = _until_ready(client, started)
     if holder["phase"] != "running":
-        say_how_it_ended(client, holder)
+        say_how_it_ended(client, holder, started)
         return Status.FAILED
     place = client.get(f"/runs/{holder['id']}/shell")
     with _holding(client, holder["id"], place["lock"]):

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from sweepd.analysis.paired import PairedTest, log_ratio
+from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.summary import median
 from sweepd.model.base.values import Json
+from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Sample
 
 UNQUEUED_TIME = "wall_time less cpu_wait"
@@ -47,7 +48,8 @@ def measured_change(samples: Iterable[Sample], builds: Sequence[str | None], nam
     if not pairs:
         return {}
     base = median([pair[0] for pair in pairs])
-    estimate = PairedTest([log_ratio(*pair) for pair in pairs]).estimate()
+    bases, heads = (dict(enumerate(side)) for side in zip(*pairs, strict=True))
+    estimate = Contrast({}, Metric(name, base, "", None), bases, heads).estimate()
     change, low, high = (None if share is None else share * base for share in estimate)
     return {"metric": name, "base": base, "change": change, "low": low, "high": high}
 

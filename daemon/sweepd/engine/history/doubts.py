@@ -34,7 +34,7 @@ def checks_due(db: Database, sweep: str, changes: list[Found]) -> list[Check]:
         for number, suspect in suspects.open_in(db, sweep).items()
         if not checks.was_checked(db, number, suspect.build)
     }
-    for number, _, change in changes:
+    for number, _, change, _ in changes:
         in_doubt[number, change.build] = Doubt(number, change.before, change.after)
     groups: defaultdict[tuple[str, object], list[Doubt]] = defaultdict(list)
     for (number, build), doubt in in_doubt.items():

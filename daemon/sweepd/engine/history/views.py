@@ -36,7 +36,7 @@ def history_view(db: Database, sweep: str, limit: int, metric: str | None = None
         changes.setdefault(found.series_id, []).append(change_view(found))
     limit = max(1, min(limit, MOST_POINTS // len(wanted)))
     off = suspects.open_in(db, sweep)
-    shown = [
+    shown: list[Json] = [
         _series_view(db, number, series, limit)
         | {"changes": changes.get(number, [])}
         | {"suspects": [suspect_view(series, off[number])] if number in off else []}
