@@ -60,6 +60,11 @@ def test_every_key_of_a_plugin_is_on_its_page():
             assert ({name} | keys_of(kind.config)) - code_words(page) == set(), name
 
 
+def test_every_key_of_a_forge_is_documented():
+    for name, kind in installed_plugins().forges.items.items():
+        assert ({name} | keys_of(kind.config)) - code_words("pull-requests") == set(), name
+
+
 def test_every_command_and_flag_is_documented():
     context = click.Context(root_command)
     for name in root_command.list_commands(context):

@@ -17,4 +17,9 @@ def _http_address(text: str) -> str:
     return text
 
 
+def is_loopback(host: str) -> bool:
+    """Such a host is never reached through a proxy."""
+    return host in ("localhost", "127.0.0.1", "::1")
+
+
 HttpAddress = Annotated[str, AfterValidator(_http_address)]

@@ -20,6 +20,7 @@ from sweepd.plugin._executor import (
     Pins,
     ProgressChannel,
 )
+from sweepd.plugin._forge import CommitStatus, Forge, ForgeComment, ForgeType, PullRequest
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
 from sweepd.plugin._launcher import JobEnd
 from sweepd.plugin._parser import Figure, Parser, quantity
@@ -34,12 +35,16 @@ from sweepd.plugin._work import Batch, Input, Shape, Task
 __all__ = [
     "Batch",
     "Better",
+    "CommitStatus",
     "Duration",
     "Executor",
     "ExecutorContext",
     "ExecutorType",
     "Figure",
     "Firing",
+    "Forge",
+    "ForgeComment",
+    "ForgeType",
     "Frame",
     "Gauge",
     "Handle",
@@ -65,6 +70,7 @@ __all__ = [
     "Profile",
     "Profiler",
     "ProgressChannel",
+    "PullRequest",
     "Refused",
     "Report",
     "ReportEvent",

@@ -9,6 +9,7 @@ import pluggy
 
 from sweepd.model.base.tables import Table
 from sweepd.plugin._executor import Executor, ExecutorContext
+from sweepd.plugin._forge import ForgeType
 from sweepd.plugin._parser import Parser
 from sweepd.plugin._profiler import Profiler
 from sweepd.plugin._reporter import ReporterType
@@ -61,6 +62,10 @@ class Hooks:
 
     @hookspec
     def register_triggers(self) -> Iterable[TriggerType]:
+        raise NotImplementedError
+
+    @hookspec
+    def register_forges(self) -> Iterable[ForgeType]:
         raise NotImplementedError
 
     @hookspec

@@ -1,6 +1,7 @@
 """Contract suites for plugin authors: subclass one as `Test...` and give it its fixtures."""
 
 from sweepd.testing.executor import ExecutorContract
+from sweepd.testing.forge import ForgeContract
 from sweepd.testing.parser import ParserContract
 from sweepd.testing.profiler import ProfilerContract
 from sweepd.testing.reporter import ReporterContract
@@ -10,6 +11,7 @@ from sweepd.testing.tuner import TunerContract
 
 __all__ = [
     "ExecutorContract",
+    "ForgeContract",
     "ObjectStoreContract",
     "ParserContract",
     "ProfilerContract",

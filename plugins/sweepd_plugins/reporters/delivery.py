@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from sweepd.plugin import Refused, TryLater
+from sweepd_plugins.addresses import is_loopback
 
 TIMEOUT = 15.0
 # These blame the report itself. Any other answer may change once someone mends the receiver.
 _UNACCEPTABLE = {400, 409, 410, 413, 415, 422}
-_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 def deliver(method: str, url: str, body: bytes, headers: Mapping[str, str]) -> None:
@@ -22,7 +22,7 @@ def deliver(method: str, url: str, body: bytes, headers: Mapping[str, str]) -> N
             content=body,
             headers=headers,
             timeout=TIMEOUT,
-            trust_env=host not in _LOOPBACK,
+            trust_env=not is_loopback(host),
         ) as reply:
             if reply.is_success:
                 return

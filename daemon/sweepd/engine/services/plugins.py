@@ -11,6 +11,7 @@ from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.values import Json
 from sweepd.plugin import (
     ExecutorType,
+    ForgeType,
     Parser,
     Profiler,
     ReporterType,
@@ -51,6 +52,7 @@ class Plugins:
         self.parsers = self._catalog("parser", "register_parsers", Parser)
         self.profilers = self._catalog("profiler", "register_profilers", Profiler)
         self.triggers = self._catalog("trigger", "register_triggers", TriggerType)
+        self.forges = self._catalog("forge", "register_forges", ForgeType)
         self.reporters = self._catalog("reporter", "register_reporters", ReporterType)
         self.tuners = self._catalog("tuner", "register_tuners", TunerType)
         # Built-ins go first, so that a clash of names is blamed on the newcomer.

@@ -8,9 +8,9 @@ from sweepd.engine.services.plugins import Catalog, installed_plugins
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import Table, validate
 from sweepd.model.base.values import Json
-from sweepd.model.config.keys import Config, StorageBasics
+from sweepd.model.config.keys import Config, ForgeBasics, StorageBasics
 from sweepd.model.config.places import ConfigFile
-from sweepd.plugin import ExecutorType, ReporterType, StorageType
+from sweepd.plugin import ExecutorType, ForgeType, ReporterType, StorageType
 
 T = TypeVar("T")
 
@@ -24,6 +24,12 @@ class Choice(Generic[T]):
 
 
 @dataclass(frozen=True)
+class ForgeChoice(Choice[ForgeType]):
+    approvers: frozenset[str]
+    """In lower case, as forges compare names."""
+
+
+@dataclass(frozen=True)
 class Settings:
     file: ConfigFile
     config: Config
@@ -33,6 +39,7 @@ class Settings:
     storage: Choice[StorageType]
     inline_limit: int
     reporters: dict[str, Choice[ReporterType]]
+    forges: dict[str, ForgeChoice]
 
 
 def choose(catalog: Catalog[Any], table: Json, file: str, *under: str) -> Choice[Any]:
@@ -45,6 +52,15 @@ def choose(catalog: Catalog[Any], table: Json, file: str, *under: str) -> Choice
     except Refused as error:
         raise Refused(f"{file}: {'.'.join(under)}.type: {error}") from None
     return Choice(chosen, validate(chosen.config, keys, file, under))
+
+
+def _choose_forge(table: Json, file: str, name: str) -> ForgeChoice:
+    keys = dict(table)
+    shared = {key: keys.pop(key) for key in ForgeBasics.model_fields if key in keys}
+    basics = validate(ForgeBasics, shared, file, ["forges", name])
+    choice = choose(installed_plugins().forges, keys, file, "forges", name)
+    approvers = frozenset(each.removeprefix("@").lower() for each in basics.approvers)
+    return ForgeChoice(choice.type, choice.config, approvers)
 
 
 def load_settings(file: ConfigFile) -> Settings:
@@ -74,4 +90,5 @@ def load_settings(file: ConfigFile) -> Settings:
             key: choose(plugins.reporters, table, name, "reporters", key)
             for key, table in config.reporters.items()
         },
+        forges={key: _choose_forge(table, name, key) for key, table in config.forges.items()},
     )

@@ -58,6 +58,13 @@ class StorageBasics(Table):
     """Logs and outputs up to this size stay in SQLite."""
 
 
+class ForgeBasics(Table):
+    """The keys of `[forges.NAME]` that every type has."""
+
+    approvers: list[str] = Field(default_factory=list)
+    """Accounts whose commands count, besides those that the forge shows to have write access."""
+
+
 class Config(Table):
     state_dir: str | None = None
     """Where the database, the socket and, by default, large files are."""
@@ -75,4 +82,5 @@ class Config(Table):
     )
     storage: Json = Field(default_factory=dict)
     reporters: dict[str, Json] = Field(default_factory=dict)
+    forges: dict[str, Json] = Field(default_factory=dict)
     retention: Retention = Field(default_factory=Retention)

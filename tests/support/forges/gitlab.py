@@ -1,0 +1,120 @@
+"""A strict stand-in for GitLab. Its replies hold only what sweepd reads."""
+
+import re
+from datetime import datetime
+
+from tests.support.forges.stand_in import TOKEN, USERS, Answer, StandIn, stamp
+
+PROJECT = "/projects/{id}"
+NOTES = f"{PROJECT}/merge_requests/{{noteable_id}}/notes"
+OWN, FORK = 10, 11
+
+
+class GitLabStandIn(StandIn):
+    type, root, ref = "gitlab", "/api/v4", "refs/merge-requests/{}/head"
+    repository = "group/team/engine"
+    may_write_to_fork = False
+    routes = (
+        ("GET", "/user", "own_user", ""),
+        ("GET", f"{PROJECT}/merge_requests", "listing", "state updated_after per_page page"),
+        ("GET", f"{PROJECT}/merge_requests/{{merge_request_iid}}", "single", ""),
+        ("GET", f"{PROJECT}/repository/commits/{{sha}}/merge_requests", "of_commit", ""),
+        ("GET", NOTES, "list_notes", "sort per_page page"),
+        ("POST", NOTES, "post", "body"),
+        ("PUT", f"{NOTES}/{{note_id}}", "put", "body"),
+        (
+            "POST",
+            f"{PROJECT}/statuses/{{sha}}",
+            "set_status",
+            "state name description ref target_url",
+        ),
+        ("GET", f"{PROJECT}/members/all/{{user_id}}", "member", ""),
+    )
+
+    def admit(self, call):
+        if call.headers["Authorization"] != f"Bearer {TOKEN}":
+            raise Answer(401, "401 Unauthorized")
+        known = (self.repository.replace("/", "%2F"), str(FORK))
+        if call.template != "/user" and call.path.split("/")[4] not in known:
+            raise Answer(404, "404 Project Not Found")
+
+    def own_user(self, call):
+        return _user("bot")
+
+    def listing(self, call, _):
+        assert call.query.get("state", "opened") == "opened"
+        after = datetime.fromisoformat(call.query.get("updated_after", stamp(0))).timestamp()
+        found = [r for r in reversed(self.requests.values()) if r.updated >= after]
+        self.page(call, [self._request(r) for r in found if r.is_open or "state" not in call.query])
+
+    def single(self, call, _, number):
+        return self._request(self.found(self.requests, number))
+
+    def of_commit(self, call, _, sha):
+        return [self._request(r) for r in self.requests.values() if sha in (r.head, r.merged_as)]
+
+    def list_notes(self, call, _, number):
+        notes = [_note(each) for each in self.notes.values() if each.number == int(number)]
+        # GitLab quotes commits' titles in notes of its own, under the name of whoever pushed.
+        notes += [each | {"id": 1, "system": True, "body": "/sweepd run"} for each in notes[:1]]
+        self.page(call, notes if call.query.get("sort") == "asc" else notes[::-1])
+
+    def post(self, call, _, number):
+        return _note(self.notes[self.comment(int(number), "bot", _text(call))])
+
+    def put(self, call, _, number, note):
+        assert self.found(self.notes, note).author == "bot"
+        self.edit_comment(int(number), int(note), _text(call))
+        return _note(self.notes[int(note)])
+
+    def set_status(self, call, project, sha):
+        state, context = call.body["state"], call.body["name"]
+        assert state in ("pending", "running", "success", "failed", "canceled", "skipped")
+        assert len(call.body["description"]) <= 255 and call.body["ref"]
+        if project == str(FORK) and not self.may_write_to_fork:
+            raise Answer(403, "403 Forbidden")
+        if state == "pending" and (self.status(sha, context) or {}).get("state") == "pending":
+            raise Answer(400, "Cannot transition status via :enqueue from :pending")
+        self.statuses.append({"sha": sha, "context": context, "project": project, **call.body})
+        return {"sha": sha, "status": state, "name": context}
+
+    def member(self, call, _, user):
+        return {"state": "active", "access_level": self.found({1: 40, 2: 30}, user)}
+
+    def _request(self, request):
+        return {
+            "iid": request.number,
+            "state": "opened" if request.is_open else "merged" if request.merged_as else "closed",
+            "sha": request.head or None,
+            "draft": request.is_draft,
+            "author": _user(request.author),
+            "labels": request.labels,
+            "source_branch": request.branch,
+            "target_branch": request.base,
+            "source_project_id": FORK if request.is_fork else OWN,
+            "target_project_id": OWN,
+            "merge_commit_sha": request.merged_as,
+            "squash_commit_sha": None,
+            "updated_at": stamp(request.updated, "milliseconds"),
+            "user_notes_count": sum(n.number == request.number for n in self.notes.values()),
+        }
+
+
+def _text(call):
+    assert not re.search(r"^\s*/\w", call.body["body"].replace("\r", ""), re.M), "a quick action"
+    return call.body["body"]
+
+
+def _user(name):
+    return {"username": name, "id": USERS.get(name, 99)}
+
+
+def _note(note):
+    return {
+        "id": note.id,
+        "system": False,
+        "author": _user(note.author),
+        "body": note.body,
+        "created_at": stamp(note.created, "milliseconds"),
+        "updated_at": stamp(note.updated + 0.004, "milliseconds"),
+    }
