@@ -6,11 +6,11 @@ import pytest
 
 from sweepd.analysis.bisection import BisectStrategy
 from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.formats.profiles import format_profile
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.profiles.difference import Difference
 from sweepd.analysis.profiles.strategy import ProfileStrategy, Profiling, what_got_worse
 from sweepd.analysis.profiles.wording import profile_lines
-from sweepd.cli.profile_formats import format_profile
 from sweepd.model.base.errors import NotFound
 from sweepd.model.metrics.profile import Frame, Profile, pack, unpack_summary
 from sweepd.model.run.sample import PROFILED

@@ -3,9 +3,10 @@ import random
 
 import pytest
 
+from sweepd.analysis.formats.sheets import STYLES
 from sweepd.analysis.result_stream import from_lines, json_pieces, split_lines, workload_lines
 from sweepd.analysis.results import Results, build_results
-from sweepd.cli.result_formats import STYLES, format_results
+from sweepd.cli.result_formats import format_results
 from tests.support.samples import sample, seconds
 
 OPTIONS = {"workload_names": ["w"], "objective": None, "declared": [], "needs_objective": True}

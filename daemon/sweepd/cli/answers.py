@@ -4,7 +4,9 @@ from typing import Any
 
 import click
 
-from sweepd.cli.answer_formats import format_bisection, format_comparison
+from sweepd.analysis.formats.answers import format_bisection, format_comparison
+from sweepd.analysis.formats.profiles import ROWS_BELOW_A_VERDICT, format_profile
+from sweepd.analysis.formats.sheets import STYLES, Style
 from sweepd.cli.common import (
     Session,
     Status,
@@ -15,8 +17,6 @@ from sweepd.cli.common import (
     submission_options,
 )
 from sweepd.cli.following import follow, leave, start
-from sweepd.cli.profile_formats import ROWS_BELOW_A_VERDICT, format_profile
-from sweepd.cli.result_formats import STYLES, Style
 from sweepd.model.base.values import Json
 
 _STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}

@@ -6,8 +6,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from sweepd.analysis.formats.sheets import printable
 from sweepd.cli.common import Session, Status, note, warn
-from sweepd.cli.sheets import printable
 from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import SweepdError

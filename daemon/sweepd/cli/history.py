@@ -13,18 +13,20 @@ from sweepd.analysis.change_phrases import (
     subject,
     tally,
 )
-from sweepd.analysis.phrases import percent, quantity, short
-from sweepd.cli.asv_folder import pack_asv_folder
-from sweepd.cli.common import Session, command, note, pairs
-from sweepd.cli.result_formats import (
+from sweepd.analysis.formats.sheets import (
     STYLES,
     Style,
+    csv_table,
+    markdown_text,
     page,
     param_headings,
     param_names,
-    statistic_cells,
+    printable,
 )
-from sweepd.cli.sheets import csv_table, markdown_text, printable
+from sweepd.analysis.phrases import percent, quantity, short
+from sweepd.cli.asv_folder import pack_asv_folder
+from sweepd.cli.common import Session, command, note, pairs
+from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused

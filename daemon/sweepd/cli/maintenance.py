@@ -10,8 +10,8 @@ from pathlib import Path
 
 import click
 
+from sweepd.analysis.formats.sheets import printable
 from sweepd.cli.common import Session, command, note
-from sweepd.cli.sheets import printable
 from sweepd.model.base.errors import Refused, SweepdError, TryLater
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json

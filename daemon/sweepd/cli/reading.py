@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
+from sweepd.analysis.formats.sheets import STYLES, Style, printable, text_table
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import Session, command, note
 from sweepd.cli.following import tally
 from sweepd.cli.result_fetching import fetch_results
-from sweepd.cli.result_formats import STYLES, Style, result_chunks
-from sweepd.cli.sheets import printable, text_table
+from sweepd.cli.result_formats import result_chunks
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity

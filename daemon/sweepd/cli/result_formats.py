@@ -4,16 +4,20 @@ import itertools
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias
 
+from sweepd.analysis.formats.sheets import (
+    Style,
+    csv_lines,
+    page,
+    param_cells,
+    param_headings,
+    param_names,
+)
 from sweepd.analysis.phrases import interval, quantity, remarks, some, standing, tied_labels
 from sweepd.analysis.result_stream import json_pieces
-from sweepd.cli.sheets import csv_lines, markdown_table, markdown_text, printable, text_table
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.values import Json, Params, as_text, label
-
-Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
-STYLES: tuple[Style, ...] = get_args(Style)
+from sweepd.model.base.values import Json, Params, label
 
 _MOST_ROWS = 200
 _MOST_OTHER_METRICS = 3
@@ -43,35 +47,6 @@ def result_chunks(results: Json, style: Style) -> Iterator[str]:
             yield chunk
             chunk = ""
     yield chunk
-
-
-def page(
-    style: Style,
-    header: Sequence[str],
-    rows: Sequence[Sequence[str]],
-    right: Iterable[int],
-    notes: Sequence[str] = (),
-) -> str:
-    """A table with lines of text below it, for a terminal or as Markdown."""
-    if style == "markdown":
-        table = markdown_table(header, rows, set(right))
-        below = "\n".join(f"- {markdown_text(note)}" for note in notes)
-    else:
-        table, below = text_table(header, rows, set(right)), "\n".join(map(printable, notes))
-    return "\n\n".join(filter(None, [table if rows else "", below]))
-
-
-def param_names(points: Iterable[Params]) -> list[str]:
-    return list(dict.fromkeys(name for params in points for name in params))
-
-
-def param_cells(params: Params, names: Iterable[str]) -> list[str]:
-    return [as_text(params[name]) if name in params else "" for name in names]
-
-
-def param_headings(names: Iterable[str], taken: Sequence[str]) -> list[str]:
-    """A parameter that is called `mean`, say, must not pass for that column."""
-    return [f"params.{name}" if name in taken else name for name in names]
 
 
 class _Point(NamedTuple):

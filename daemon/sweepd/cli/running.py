@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from sweepd.analysis.formats.sheets import text_table
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import (
     Session,
@@ -19,7 +20,6 @@ from sweepd.cli.common import (
 from sweepd.cli.following import follow, leave, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import format_results
-from sweepd.cli.sheets import text_table
 from sweepd.client._transport import segment
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from sweepd.analysis.formats.sheets import printable, text_table
 from sweepd.cli.common import Session, Status, command, note
-from sweepd.cli.sheets import printable, text_table
 from sweepd.client._socket import ask_daemon
 from sweepd.model.base.errors import Refused, Unreachable
 from sweepd.model.base.files import read_text

@@ -1,8 +1,7 @@
 """A profile for a terminal, a pull request or a spreadsheet."""
 
+from sweepd.analysis.formats.sheets import Style, csv_table, markdown_text, page, printable
 from sweepd.analysis.profiles import wording
-from sweepd.cli.result_formats import Style, page
-from sweepd.cli.sheets import csv_table, markdown_text, printable
 from sweepd.model.base.values import Json
 
 ROWS_ALONE, ROWS_BELOW_A_VERDICT = 15, 5

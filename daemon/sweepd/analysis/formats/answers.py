@@ -2,6 +2,16 @@
 
 from collections.abc import Iterator
 
+from sweepd.analysis.formats.sheets import (
+    Style,
+    csv_table,
+    markdown_text,
+    page,
+    param_cells,
+    param_headings,
+    param_names,
+    printable,
+)
 from sweepd.analysis.phrases import (
     change_interval,
     comparison_caveats,
@@ -9,14 +19,6 @@ from sweepd.analysis.phrases import (
     percent,
     quantity,
 )
-from sweepd.cli.result_formats import (
-    Style,
-    page,
-    param_cells,
-    param_headings,
-    param_names,
-)
-from sweepd.cli.sheets import csv_table, markdown_text, printable
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 

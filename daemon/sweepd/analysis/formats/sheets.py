@@ -6,6 +6,12 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Literal, TypeAlias, get_args
+
+from sweepd.model.base.values import Params, as_text
+
+Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
+STYLES: tuple[Style, ...] = get_args(Style)
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
@@ -22,6 +28,35 @@ def printable(text: str) -> str:
 def markdown_text(text: str) -> str:
     # A backslash does not stop a forge from notifying @someone; a zero-width joiner does.
     return _MARKUP.sub(lambda m: "@&zwj;" if m[0] == "@" else "\\" + m[0], printable(text))
+
+
+def page(
+    style: Style,
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    right: Iterable[int],
+    notes: Sequence[str] = (),
+) -> str:
+    """A table with lines of text below it, for a terminal or as Markdown."""
+    if style == "markdown":
+        table = markdown_table(header, rows, set(right))
+        below = "\n".join(f"- {markdown_text(note)}" for note in notes)
+    else:
+        table, below = text_table(header, rows, set(right)), "\n".join(map(printable, notes))
+    return "\n\n".join(filter(None, [table if rows else "", below]))
+
+
+def param_names(points: Iterable[Params]) -> list[str]:
+    return list(dict.fromkeys(name for params in points for name in params))
+
+
+def param_cells(params: Params, names: Iterable[str]) -> list[str]:
+    return [as_text(params[name]) if name in params else "" for name in names]
+
+
+def param_headings(names: Iterable[str], taken: Sequence[str]) -> list[str]:
+    """A parameter that is called `mean`, say, must not pass for that column."""
+    return [f"params.{name}" if name in taken else name for name in names]
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int]) -> str:

@@ -1,0 +1,1 @@
+"""Answers as text: for a terminal, a pull request or a spreadsheet."""
