@@ -182,3 +182,9 @@ class Daemon:
 
     def item_log(self, run, index=0, **query):
         return self.get(f"/runs/{run}/items/{index}/log", **query)
+
+
+def executor_toml(name, type, **keys):
+    """A table for the config. Values are texts, numbers or lists of them."""
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in {"type": type, **keys}.items())
+    return f"[executors.{name}]\n{''.join(lines)}"

@@ -22,6 +22,8 @@ from sweepd.plugin._executor import (
 )
 from sweepd.plugin._forge import CommitStatus, Forge, ForgeComment, ForgeType, PullRequest
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
+from sweepd.plugin._job_files import JobFiles
+from sweepd.plugin._jobs import JobExecutor, JobState
 from sweepd.plugin._launcher import JobEnd
 from sweepd.plugin._parser import Figure, Parser, quantity
 from sweepd.plugin._profiler import Frame, Profile, Profiler
@@ -52,6 +54,9 @@ __all__ = [
     "Input",
     "Interval",
     "JobEnd",
+    "JobExecutor",
+    "JobFiles",
+    "JobState",
     "Json",
     "Limits",
     "Link",

@@ -42,6 +42,11 @@ class Limits:
     """False if the settings say what to run, so the sweep may have no command or script."""
     offers: Collection[str] = ()
     """Which of `duet`, `instructions` and `discard_output` it can give. It is asked no other."""
+    hosts: Mapping[str, int] = field(default_factory=dict)
+    """Hosts that may run it, each with its slots. If set, a batch goes whole to one of them, as
+    `Batch.host`, and `exclusive` holds for that host alone."""
+    min_jobs: int = 1
+    """A run that has jobs under way gets no further batch until this many slots are free."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +189,10 @@ class Executor(ABC):
 
     def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
         """For a batch with `Shape.linger` that has ended: what it left running was killed."""
+        return False
+
+    def is_down(self, host: str) -> bool:
+        """Quick, with no waiting: this one of `Limits.hosts` is passed over while others are up."""
         return False
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:

@@ -127,6 +127,8 @@ class Batch:
     """Most jobs at once, begun in order. Equal to `len(jobs)` unless `Limits.throttles`."""
     pins: Json = field(default_factory=dict)
     """What `Executor.pin` returned for this shape."""
+    host: str = ""
+    """Which of `Limits.hosts` it is to run on."""
 
     @cached_property
     def tasks(self) -> Sequence[Task]:

@@ -95,7 +95,10 @@ class Driver:
             pins = eventually(lambda: self.executor.pin(shape, f"{name}-pin", stop)).values
         positions = iter(range(sum(map(len, jobs))))
         tasks = [[self._task(next(positions), fields) for fields in job] for job in jobs]
-        batch = Batch(name=name, run=1, shape=shape, jobs=tasks, width=len(jobs), pins=pins)
+        host = next(iter(limits.hosts), "")
+        batch = Batch(
+            name=name, run=1, shape=shape, jobs=tasks, width=len(jobs), pins=pins, host=host
+        )
         self._launches.append(Launch(self, batch))
         return self._launches[-1]
 

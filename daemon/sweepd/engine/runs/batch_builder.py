@@ -101,6 +101,7 @@ def _build(
             jobs=tasks,
             width=min(reserved.width, len(tasks)),
             pins=pins,
+            host=reserved.host,
         )
         is_stamped = context.sweep.cache and context.tasks.reads_files
         allocation = dataclasses.replace(

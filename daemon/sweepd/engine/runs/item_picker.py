@@ -32,6 +32,15 @@ class ItemPicker:
         template = self._template(row) if row else None
         return template if template and self._first_held(template.limits.locks) is None else None
 
+    def later_templates(self) -> Iterator[JobTemplate]:
+        """Those of the next items, which may go ahead when the first one's hosts are taken."""
+        run = self._run
+        if self._tasks.varies_in_shape and not run.definition.measures:
+            rows = items.ready(self._db, run.id, self._now, LOOK_AHEAD_ITEMS, self._only_locks)
+            for template in dict.fromkeys(map(self._template, rows)):
+                if self._first_held(template.limits.locks) is None:
+                    yield template
+
     def _may_overtake(self) -> bool:
         """A sweep that measures one item at a time keeps to its order."""
         run = self._run

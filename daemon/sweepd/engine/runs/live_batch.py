@@ -41,6 +41,7 @@ class Allocation:
     """By position, where keys cover files: how those stood at the launch."""
     points: list[str] = field(default_factory=list)
     """By position, where the executor learns pins."""
+    host: str = ""
 
 
 @dataclass
@@ -173,5 +174,6 @@ def stored_batch(row: Row, executor_type: ExecutorType, now: float) -> LiveBatch
         jobs=[[_unpacked(task, table) for task in job] for job in stored["jobs"]],
         width=allocation.width,
         pins=stored["pins"],
+        host=allocation.host,
     )
     return LiveBatch(batch, allocation, BatchState.model_validate_json(row["state"]), now)

@@ -1,9 +1,11 @@
-"""Shares executors and locks between runs."""
+"""Shares executors, their hosts and locks between runs."""
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from sweepd.engine.runs.item_picker import ItemPicker
 from sweepd.engine.runs.live_batch import Allocation
@@ -14,11 +16,19 @@ from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Waker
 from sweepd.model.base.errors import Refused
+from sweepd.plugin import Limits
 from sweepd.store.database import Database
 
 # Where runs compete for slots, a batch should last about this long: short enough for the others'
 # turn to come, long enough for the cost of a batch not to show.
 TURN_SECONDS = 1.5
+
+
+class _Place(NamedTuple):
+    """What has slots, and can be had exclusively: a whole executor, or one of its hosts."""
+
+    executor: str
+    host: str = ""
 
 
 def _allocations(run: LiveRun) -> Iterator[tuple[Allocation, int, bool]]:
@@ -48,11 +58,11 @@ class Scheduler:
     ) -> None:
         self._services, self._db, self._waker, self._slots = services, db, waker, slots
         self._turns = turns
-        self._in_use: Counter[str] = Counter()
+        self._in_use: Counter[_Place] = Counter()
         self._by_run: Counter[int] = Counter()
-        self._busy: set[str] = set()
-        self._closed: set[str] = set()
-        """Executors that an exclusive item has or awaits."""
+        self._busy: set[_Place] = set()
+        self._closed: set[_Place] = set()
+        """Those that an exclusive item has or awaits."""
         self._locks: dict[str, int] = {}
         """For each lock that is held, the run that holds it."""
         for slot in slots:
@@ -62,13 +72,14 @@ class Scheduler:
                 self._take(slot.id, *held)
 
     def _take(self, run: int, allocation: Allocation, slots: int, is_active: bool) -> None:
-        self._in_use[allocation.executor] += slots
+        place = _Place(allocation.executor, allocation.host)
+        self._in_use.update(dict.fromkeys([place, _Place(allocation.executor)], slots))
         self._by_run[run] += slots
         self._locks |= dict.fromkeys(allocation.locks, run)
         if is_active:
-            self._busy.add(allocation.executor)
+            self._busy.add(place)
             if allocation.exclusive:
-                self._closed.add(allocation.executor)
+                self._closed.add(place)
 
     def dispatch(self) -> None:
         eager = [(slot, run) for slot in self._slots if (run := slot.run) and self._is_eager(run)]
@@ -77,7 +88,7 @@ class Scheduler:
         served_first: dict[str, int] = {}
         for slot, run in eager:
             name, priority = group = run.definition.executor, run.sweep.priority
-            is_taken = name in self._closed or self._free_slots(name) <= 0
+            is_taken = _Place(name) in self._closed or self._free_slots(name) <= 0
             run.queue.await_executor(name if is_taken else "")
             if not is_taken and priority >= served_first.get(name, priority):
                 if run.builder.is_free() and not slot.compartment.is_backing_off():
@@ -103,7 +114,7 @@ class Scheduler:
 
     def _free_slots(self, executor: str) -> float:
         slots = self._services.backend(executor).executor.slots
-        return math.inf if slots is None else slots - self._in_use[executor]
+        return math.inf if slots is None else slots - self._in_use[_Place(executor)]
 
     def _serve(self, run: LiveRun, rivals: int) -> None:
         try:
@@ -121,23 +132,48 @@ class Scheduler:
             run.queue.hold_back("waiting for a build, which would disturb its measurements")
             self._waker.wake_in(GAP_SECONDS)
             return
-        exclusive = sweep.exclusive and not template.limits.isolates
-        if exclusive and name in self._busy:
-            self._closed.add(name)  # or it would never be empty
+        later = picker.later_templates() if template.limits.hosts else ()
+        for template in itertools.chain([template], later):  # noqa: B020
+            exclusive = sweep.exclusive and not template.limits.isolates
+            if vacancy := self._vacancy(run, template.limits, exclusive):
+                break
+        else:
             run.queue.await_executor(name)
             return
+        host, room = vacancy
         slots, free = self._services.backend(name).executor.slots, self._free_slots(name)
         alone = exclusive or sweep.locks or sweep.pause
         # With at most half of the slots, one batch keeps running while the next is being built.
         share = free if slots is None else math.ceil(min(free / rivals, slots / 2))
-        width = int(min(1 if alone else share, self._room_in(run), template.limits.max_jobs))
+        width = int(min(1 if alone else share, room, self._room_in(run), template.limits.max_jobs))
         if jobs := picker.pick(template, _job_count(run, template, width, slots is not None)):
             locks = [lock for job in jobs for row in job for lock in picker.locks_of(row)]
-            allocation = Allocation(
-                name, min(width, len(jobs)), [*template.limits.locks, *locks], exclusive
-            )
+            locks = [*template.limits.locks, *locks]
+            allocation = Allocation(name, min(width, len(jobs)), locks, exclusive, host=host)
             run.builder.start(template, jobs, allocation)
             self._take(run.id, allocation, allocation.width, True)
+
+    def _vacancy(self, run: LiveRun, limits: Limits, exclusive: bool) -> tuple[str, float] | None:
+        """The emptiest host that can take a batch, or "" if there are none, and its free slots."""
+        name = run.definition.executor
+        if self._by_run[run.id] and self._free_slots(name) < limits.min_jobs:
+            return None
+        is_down = self._services.backend(name).executor.is_down
+        # If all are down, one gets the batch, whose calls then back off and say why.
+        hosts = [host for host in limits.hosts if not is_down(host)] or list(limits.hosts) or [""]
+        places = (_Place(name, host) for host in hosts)
+        room = {
+            place: limits.hosts.get(place.host, math.inf) - self._in_use[place]
+            for place in places
+            if place not in self._closed
+        }
+        if not room:
+            return None
+        best = max(room, key=lambda place: (place not in self._busy, room[place]))
+        if exclusive and best in self._busy:
+            self._closed.add(best)  # or it would never be empty
+            return None
+        return (best.host, room[best]) if room[best] > 0 else None
 
 
 def _job_count(run: LiveRun, template: JobTemplate, width: int, is_shared: bool) -> int:

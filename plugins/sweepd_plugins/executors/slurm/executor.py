@@ -1,0 +1,207 @@
+"""A batch is one job array, or several if the cluster's limits are low.
+
+Results are read from the jobs' own files. The queue only says why a job waits, and how one that
+left no result ended.
+"""
+
+import contextlib
+import itertools
+import math
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+
+from sweepd.plugin import (
+    Batch,
+    ExecutorContext,
+    JobEnd,
+    JobExecutor,
+    JobFiles,
+    JobState,
+    Limits,
+    Refused,
+    Shape,
+    TryLater,
+)
+from sweepd_plugins.executors.slurm.commands import Entry, NoRoom, Slurm
+from sweepd_plugins.executors.slurm.config import SlurmConfig
+from sweepd_plugins.executors.slurm.folder import WITHDRAWN, BatchFolder, Claim
+from sweepd_plugins.executors.slurm.queue import Queue, array_name
+from sweepd_plugins.executors.slurm.request import job_flags, placement
+from sweepd_plugins.executors.slurm.states import end_of, refusal_of, why_queued
+
+_JOBS_IN_A_BATCH = 1000
+_PRUNE_SECONDS = 3600
+
+
+class SlurmExecutor(JobExecutor):
+    first_poll = 0.25
+
+    def __init__(self, config: SlurmConfig, context: ExecutorContext) -> None:
+        super().__init__(context, config.secrets)
+        self._config, self._slurm = config, Slurm(config.slurm_conf)
+        self.slots, self.lag = config.max_jobs, config.lost_after
+        self.poll_interval = config.poll_interval
+        self._queue = Queue(self._slurm, config.squeue_interval)
+        self._submitted: dict[str, float] = {}
+        """When, so that an older listing is not taken to lack its jobs."""
+        self._array_size = _JOBS_IN_A_BATCH
+        """Halved when the cluster has no room for an array, and doubled when it has."""
+        self._pruned = -math.inf
+
+    def limits(self, shape: Shape) -> Limits:
+        config = self._config
+        return Limits(
+            max_jobs=_JOBS_IN_A_BATCH,
+            # Or a full queue would be topped up with one call of sbatch for each job.
+            min_jobs=math.ceil(config.max_jobs / 10),
+            isolates=True,
+            fingerprint=" ".join([*placement(config, shape.settings), *config.options]),
+        )
+
+    def _folder(self, batch: Batch) -> BatchFolder:
+        return BatchFolder(self._config.work_dir, batch.name)
+
+    @contextlib.contextmanager
+    def _using_files(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            where = f"work_dir ({error.filename or self._config.work_dir})"
+            raise TryLater(f"cannot use {where}: {error.strerror}") from None
+
+    def find(self, batch: Batch) -> Collection[int]:
+        folder = self._folder(batch)
+        with self._using_files():
+            if not folder.path.exists():
+                return ()
+            folder.unsettled.touch()
+            # The queue comes first: a job that has left it has made its claim by then.
+            return {*self._queue.fresh().entries.get(batch.name, ()), *folder.claims()}
+
+    def start(self, batch: Batch, jobs: Sequence[int], files: JobFiles) -> None:
+        folder, left = self._folder(batch), list(jobs)
+        with self._using_files():
+            folder.fill(files)
+            try:
+                while left:
+                    del left[: self._submit_array(batch, left)]
+            except (NoRoom, Refused):
+                if len(left) == len(batch.jobs):
+                    raise
+                for job in left:  # a later batch takes them, so that this one's results can flow
+                    folder.withdraw(job)
+            finally:
+                self._submitted[batch.name] = time.monotonic()
+                self._queue.note_change()
+
+    def _submit_array(self, batch: Batch, jobs: Sequence[int]) -> int:
+        """As many of the first as follow one another and fit. Returns their number."""
+        first = jobs[0]
+        size = len(list(itertools.takewhile(lambda x: x[1] == first + x[0], enumerate(jobs))))
+        flags = job_flags(self._config, batch.shape, max(map(len, batch.jobs)))
+        flags.append(f"--job-name={array_name(batch.name, first)}")
+        script = self._folder(batch).batch_script(first, batch.shape.settings.prefix)
+        while True:
+            size = min(size, self._array_size)
+            try:
+                # A cluster may forbid arrays.
+                self._slurm.submit(flags + [f"--array=0-{size - 1}"] * (size > 1), script)
+            except TryLater as error:
+                # Also after a timeout, since a queue at MaxJobCount makes sbatch wait.
+                self._array_size = max(size // 2, 1)
+                if size == 1 or not isinstance(error, NoRoom):
+                    raise
+            else:
+                self._array_size = max(self._array_size, 2 * size)
+                return size
+
+    def states(self, batches: Sequence[Batch]) -> Mapping[str, Mapping[int, JobState]]:
+        listing, error = self._queue.recent(), self._queue.error
+        found = {}
+        with self._using_files():
+            for batch in batches:
+                is_current = not error and listing.taken > self._submitted.get(batch.name, 0)
+                entries = listing.entries.get(batch.name, {})
+                found[batch.name] = self._states(batch, entries, is_current, error)
+        return found
+
+    def _states(
+        self, batch: Batch, entries: Mapping[int, list[Entry]], is_current: bool, error: str
+    ) -> dict[int, JobState]:
+        folder, jobs = self._folder(batch), range(len(batch.jobs))
+        try:
+            claims = folder.claims()
+        except FileNotFoundError:
+            os.stat(self._config.work_dir)  # a file system that is not mounted says nothing
+            claims = {}
+        found = {}
+        for job in jobs:
+            if claim := claims.get(job):
+                found[job] = _begun(claim, entries.get(job, []), is_current)
+            elif job in entries:
+                found[job] = self._not_begun(folder, entries[job])
+            elif not is_current:
+                found[job] = JobState("queued", error or "pending in Slurm")
+        return found
+
+    def _not_begun(self, folder: BatchFolder, entries: list[Entry]) -> JobState:
+        entry = next((each for each in entries if not end_of(each)), entries[-1])
+        if end := refusal_of(entry):
+            folder.unsettled.touch()
+        elif not (end := end_of(entry)):
+            return JobState("queued", why_queued(entry), entry.id)
+        elif entry.state == "FAILED":
+            hint = f"can its node write to work_dir, {self._config.work_dir}?"
+            end = JobEnd(end.outcome, f"{end.reason} before it began; {hint}")
+        return JobState(end, external_id=entry.id)
+
+    def read(self, batch: Batch, offsets: Mapping[int, int]) -> Iterator[tuple[int, bytes]]:
+        folder = self._folder(batch)
+        with self._using_files():
+            for job, offset in offsets.items():
+                yield from ((job, data) for data in folder.read(job, offset))
+
+    def stop(self, batch: Batch, jobs: Collection[int]) -> None:
+        folder = self._folder(batch)
+        with self._using_files():
+            folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.unsettled.touch()
+            for job in jobs:
+                folder.withdraw(job)
+            claims = folder.claims()
+        live = self._live_entries(batch, jobs)
+        owners = {claim.id for claim in claims.values()}
+        running = [x.id for x in live if x.id in owners and x.state == "RUNNING"]
+        # Told alone, the launcher gives the item its `grace` and runs `after`.
+        self._slurm.cancel(running, "--batch", "--signal=TERM")
+        self._slurm.cancel([entry.id for entry in live if entry.id not in running])
+        self._queue.note_change()
+
+    def _live_entries(self, batch: Batch, jobs: Collection[int]) -> list[Entry]:
+        entries = self._queue.fresh().entries.get(batch.name, {})
+        return [entry for job in jobs for entry in entries.get(job, ()) if not end_of(entry)]
+
+    def remove(self, batch: Batch) -> None:
+        folder = self._folder(batch)
+        with self._using_files():
+            if folder.unsettled.exists():
+                live = self._live_entries(batch, range(len(batch.jobs)))
+                # One that runs is on its way out: it has reported, or it finds no claim to make.
+                self._slurm.cancel([entry.id for entry in live if entry.state != "RUNNING"])
+            folder.delete()
+            if time.monotonic() - self._pruned > _PRUNE_SECONDS:
+                self._pruned = time.monotonic()
+                folder.prune_inputs()
+        self._submitted.pop(batch.name, None)
+
+
+def _begun(claim: Claim, entries: list[Entry], is_current: bool) -> JobState:
+    if claim.id == WITHDRAWN:
+        return JobState("skipped")
+    own = next((entry for entry in entries if entry.id == claim.id), None)
+    state = partial(JobState, external_id=claim.id, host=claim.node)
+    if own:
+        return state(end_of(own) or "running")
+    return state("missing" if is_current else "running")
