@@ -134,13 +134,15 @@ class Executor(ABC):
 
     remote: bool = True
     """False if tasks run on the daemon's host."""
+    is_sandboxed: bool = False
+    """It keeps code on the daemon's host from that host's files and network, and runs steps too."""
     slots: int | None = None
     """Most jobs at once over all runs, if there is such a limit."""
     poll_interval: float = 5.0
 
     @abstractmethod
     def check(self, shape: Shape) -> Limits:
-        """Offline and quick: refuse a shape that cannot run here, naming the key and the mend."""
+        """Offline and quick: refuse a shape that cannot run here, naming the key and the fix."""
 
     @abstractmethod
     def prepare(self, batch: Batch) -> Handle:

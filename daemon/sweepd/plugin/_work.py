@@ -62,6 +62,11 @@ class Shape:
     that is not the timed one. `max_rss`, `cpu_wait` and `steal` may be left out."""
     discard_output: bool = False
     """The command's standard output goes to /dev/null."""
+    visible: Sequence[str] = ()
+    """For an executor that `is_sandboxed`: paths of the daemon's that tasks may read. Some may
+    not exist. Tasks may write to their working folder and `$SWEEPD_BUILT`."""
+    hidden: Sequence[str] = ()
+    """For the same: paths to keep from them, also inside a folder that they see."""
 
     def executions(self, task: "Task") -> dict[str, int]:
         """The task's executions in order, each with the factor that stretches its time limits.

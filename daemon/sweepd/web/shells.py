@@ -56,6 +56,11 @@ def open_shell(call: Call) -> Response:
     """Start a run that makes the item's folder anew, and is `running` once that is ready."""
     _refuse_other_hosts(call)
     definition, item = _chosen(call)
+    if definition.is_sandboxed:
+        raise Refused(
+            f"run {item.run} was sandboxed, and a shell would run its code outside the sandbox; "
+            "add --print for a script that reproduces the item"
+        )
     executor = "local" if item.ran_on else definition.executor
     was, rebuild = definition.options, call.body(ShellRequest).rebuild
     options = Options(

@@ -108,3 +108,24 @@ def test_a_bundle_of_a_sha256_repository(tmp_path, checked_out):
     repo.add(7)
     repo.git("bundle", "create", "-q", "../repo.bundle", "--all")
     assert (checked_out("repo.bundle") / "cost").read_text() == "7"
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(".", ".gitmodules"), (".", ".lfsconfig"), ("third party/lib", ".gitmodules")],
+)
+def test_untrusted_code_cannot_say_where_to_fetch_from(nested, fetched, tmp_path, folder, name):
+    def check_out():
+        repository = fetched("repo", "fork", branch="main")
+        repository.check_out(repository.resolve("fork"), tmp_path / "at", is_trusted=False)
+
+    nested.git("checkout", "-qb", "fork")
+    nested.add("from the fork")
+    check_out()
+    assert (tmp_path / "at/third party/lib/deep/cost").read_text() == "deep"
+    nested.git("-C", folder, "config", "--file", name, "lfs.url", "../private")
+    for each in dict.fromkeys([folder, "."]):
+        nested.git("-C", each, "add", "--all")
+        nested.git("-C", each, "commit", "-qm", "Point elsewhere")
+    with pytest.raises(Refused, match=f"changes {name}; a sandboxed run cannot follow"):
+        check_out()

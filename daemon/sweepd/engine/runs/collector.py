@@ -11,6 +11,7 @@ from sweepd.engine.runs.duets import duet_measures
 from sweepd.engine.runs.profiling.collecting import LeftFiles
 from sweepd.engine.runs.profiling.wrapping import MARK
 from sweepd.engine.services.blobs import chunks_of
+from sweepd.engine.services.folders import held_inside
 from sweepd.model.base.errors import ParseError
 from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.masking import mask
@@ -105,7 +106,7 @@ class Collector:
         # A server that setup started may go on writing to its files, so those are copied.
         is_copied = self._secrets or attempt[1] < 0
         for name, path in _wanted(seen.outputs, wants) if seen.outputs else ():
-            content = mask(chunks_of(path), self._secrets) if is_copied else path
+            content = self._copy_of(path, seen) if is_copied else path
             executable = bool(path.stat().st_mode & 0o100)
             try:
                 file = self._blobs.keep(self._prefix, attempt, OUTPUTS + name, content, executable)
@@ -114,6 +115,11 @@ class Collector:
             result.files.append(file)
             outputs[name] = self._blobs.fresh_content(file)
         return outputs
+
+    def _copy_of(self, path: Path, seen: Observation) -> Iterator[bytes]:
+        assert seen.outputs
+        with held_inside(seen.outputs, path) as held:
+            yield from mask(chunks_of(held), self._secrets)
 
     def _is_declared(self, name: str) -> bool:
         patterns = [*self._sweep.outputs, *self._sweep.optional_outputs]

@@ -18,7 +18,11 @@ def _read(context: RunContext, variant: Variant, axis: Axis) -> Axis:
     sweep, built = context.sweep, variant.narrowed(context.sweep.steps.build_for)
     folders, storage = context.folders, context.services.blobs.storage
     files = AxisReader(
-        folders.workdir(built), context.definition.folder, storage, folders.built(built)
+        folders.workdir(built),
+        context.definition.folder,
+        storage,
+        folders.built(built),
+        is_confined=context.definition.is_sandboxed,
     )
     table, _, name = axis.key.partition(".")
     return read_axis_again(axis.key, getattr(sweep, table)[name], files, sweep.allow_empty)

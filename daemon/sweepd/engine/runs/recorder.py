@@ -178,7 +178,7 @@ class Recorder(Part):
             self._entries.append(entry)
         elif key:
             self._state.warn("inputs changed while items ran, so their results were not cached")
-        if self._sweep.previous:
+        if self._sweep.previous and not self._context.definition.is_sandboxed:
             row = items.get(self._db, self._id, task.index)
             params, name = json.loads(row["params"]), self._context.definition.file.name
             previous = {

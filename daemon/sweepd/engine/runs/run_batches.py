@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sweepd.engine.runs.confinement import confined
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.live_batch import (
     Allocation,
@@ -37,6 +38,7 @@ def prepare_batch(
 ) -> NewBatch:
     """On a worker."""
     backend = context.services.backend(allocation.executor)
+    batch = confined(context, backend, batch)
     handle = checked_handle(backend.call(lambda executor: executor.prepare(batch)))
     state = BatchState(handle=handle, pending=pending_bits(range(len(batch.tasks))))
     return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings))

@@ -123,7 +123,7 @@ class TaskFactory:
     def _make_template(self, variation: tuple[str, ...], method: Method) -> JobTemplate:
         sweep, file, backend = self.sweep, self.definition.file, self._backend()
         values = dict(zip(self._shape_names, variation, strict=True))
-        settings = render(self._settings, values)
+        settings, is_sandboxed = render(self._settings, values), backend.executor.is_sandboxed
         shape = Shape(
             sweep=file.name,
             folder=self.definition.folder,
@@ -135,7 +135,7 @@ class TaskFactory:
             warmup=sweep.warmup,
             image=render(self._image, values),
             **sweep.resources.model_dump(),
-            secrets=sweep.secrets,
+            secrets=backend.known_among(sweep.secrets) if is_sandboxed else sweep.secrets,
             outputs=[*sweep.outputs, *sweep.optional_outputs, *self.parsing.files],
             has_inputs=bool(sweep.inputs or sweep.steps.build),
             timeout=sweep.timeout,

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -42,6 +42,11 @@ class Backend:
         self._executor: Executor | None = None
         self._creating = threading.Lock()
         self._watch_stop: threading.Event | None = None
+
+    def known_among(self, secrets: Mapping[str, str]) -> dict[str, str]:
+        """Those of a sweep's secrets that its config has."""
+        known = getattr(self.choice.config, "secrets", {})
+        return {variable: name for variable, name in secrets.items() if name in known}
 
     @property
     def executor(self) -> Executor:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from sweepd.engine.services.folders import held_inside
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
 from sweepd.model.base.patterns import fixed_prefix, has_wildcard, matches
@@ -50,11 +51,21 @@ def _paths(folder: Path, pattern: str) -> list[str]:
 
 
 class AxisReader:
-    """Gives axes their files. `fallback` has those that a checkout lacks."""
+    """Gives axes their files. `fallback` has those that a checkout lacks.
+
+    If it `is_confined`, the folders' links are not trusted, and none may lead out of them.
+    """
 
     def __init__(
-        self, folder: Path, fallback: Path, storage: Storage, built: Path | None = None
+        self,
+        folder: Path,
+        fallback: Path,
+        storage: Storage,
+        built: Path | None = None,
+        *,
+        is_confined: bool = False,
     ) -> None:
+        self._is_confined = is_confined
         self._folder, self._fallback, self._storage, self._built = folder, fallback, storage, built
 
     def _start_of(self, path: str) -> tuple[Path, str]:
@@ -65,7 +76,12 @@ class AxisReader:
 
     def glob(self, pattern: str) -> list[str]:
         if not pattern.startswith(S3):
-            return _paths(*self._start_of(pattern))
+            folder, pattern = self._start_of(pattern)
+            names = _paths(folder, pattern)
+            for name in names if self._is_confined and not os.path.isabs(pattern) else ():
+                if not (folder / name).parent.resolve().is_relative_to(folder.resolve()):
+                    raise Refused(f"{pattern} leads out of the sandbox, by a link or by `..`")
+            return names
         found = []
         for item in _objects(self._storage, pattern):
             found.append(item.uri)
@@ -75,8 +91,15 @@ class AxisReader:
 
     def read(self, path: str) -> str:
         folder, path = self._start_of(path)
-        folder = folder if os.path.exists(folder / path) else self._fallback
-        return read_text(folder / path, MOST_DATA_BYTES, read_file)
+        if not os.path.exists(folder / path):
+            return read_text(self._fallback / path, MOST_DATA_BYTES, read_file)
+
+        def read_inside(file: Path, limit: int) -> bytes:
+            with held_inside(folder, file) as held:
+                return read_file(held, limit)
+
+        is_checked = self._is_confined and not os.path.isabs(path)
+        return read_text(folder / path, MOST_DATA_BYTES, read_inside if is_checked else read_file)
 
 
 class Listing:

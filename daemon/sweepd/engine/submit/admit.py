@@ -42,10 +42,11 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
         raise Refused(f"{path}: executor: {error}") from None
     resolved = builds.resolve(file, folder, services.state_dir, options)
     options = resolved.options
-    with _axis_folder(services, file, folder, options.build) as axis_folder:
-        files = AxisReader(axis_folder, folder, services.blobs.storage)
+    is_sandboxed = backend.executor.is_sandboxed
+    with _axis_folder(services, file, folder, options.build, not is_sandboxed) as axis_folder:
+        files = AxisReader(axis_folder, folder, services.blobs.storage, is_confined=is_sandboxed)
         definition = validate.define(file, folder, options, files)
-    definition = resolved.added_to(definition)
+    definition = dataclasses.replace(resolved.added_to(definition), is_sandboxed=is_sandboxed)
     validate.check_against(definition, backend, services.blobs.storage)
     strategy_for(definition)
     return definition
@@ -64,7 +65,7 @@ def _folder(services: Services, file: SweepFile) -> Path:
 
 @contextlib.contextmanager
 def _axis_folder(
-    services: Services, file: SweepFile, folder: Path, build: str | None
+    services: Services, file: SweepFile, folder: Path, build: str | None, is_trusted: bool
 ) -> Iterator[Path]:
     """With `[source]`, axes name files of the build."""
     sweep = file.sweep
@@ -72,7 +73,7 @@ def _axis_folder(
     if sweep.source and build and any(isinstance(s, dict) and "range" not in s for s in sources):
         with tempfile.TemporaryDirectory(dir=services.blobs.scratch) as scratch:
             Repository(sweep.source, folder, services.state_dir).check_out(
-                build, Path(scratch, "at")
+                build, Path(scratch, "at"), is_trusted=is_trusted
             )
             yield Path(scratch, "at")
     else:

@@ -123,6 +123,8 @@ class Definition:
     axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)
     """For each round so far, the `late_axes` as the steps left them."""
     shell: ShellItem | None = None
+    is_sandboxed: bool = False
+    """Its code is not trusted: it never runs outside a sandbox, and nothing of it is reused."""
 
     @property
     def sweep(self) -> Sweep:
@@ -259,6 +261,7 @@ class Definition:
             "is_worktree": self.is_worktree,
             "retry_of": self.retry_of,
             **({"shell": self.shell.model_dump()} if self.shell else {}),
+            **({"is_sandboxed": True} if self.is_sandboxed else {}),
         }
 
     @classmethod
@@ -291,6 +294,7 @@ class Definition:
             is_worktree=from_stored(bool, stored.get("is_worktree", False), "is_worktree"),
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
             shell=ShellItem.model_validate(stored["shell"]) if "shell" in stored else None,
+            is_sandboxed=from_stored(bool, stored.get("is_sandboxed", False), "is_sandboxed"),
         )
         other = stored["reparsed_with"]
         return definition.parsed_as(read_file(other)) if other else definition

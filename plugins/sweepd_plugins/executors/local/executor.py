@@ -28,6 +28,7 @@ from sweepd_plugins.executors.local.cores import one_cpu_per_core
 from sweepd_plugins.executors.local.counters import instruction_counter
 from sweepd_plugins.executors.local.journal import Journal
 from sweepd_plugins.executors.local.machine import this_machine
+from sweepd_plugins.executors.local.sandbox import check_sandbox
 from sweepd_plugins.executors.local.settings import LocalConfig
 from sweepd_plugins.executors.local.spec import write_spec
 from sweepd_plugins.executors.supervisor import processes
@@ -49,11 +50,14 @@ class LocalExecutor(Executor):
         cpus = os.sched_getaffinity(0)
         self._cpu_count = len(one_cpu_per_core(cpus) if config.core_per_slot else cpus)
         self.slots = config.slots or self._cpu_count
+        self.is_sandboxed = config.sandbox
         self._host = socket.gethostname()
         self._journals: dict[str, Journal] = {}
 
     def check(self, shape: Shape) -> Limits:
         check_secret_names(shape.secrets, self._config.secrets, self._context.name)
+        if self.is_sandboxed:
+            check_sandbox(self._config.grant, self._context.name)
         shape.settings.cpu_numbers()
         if self._config.core_per_slot and (self._config.slots or 0) > self._cpu_count:
             raise Refused(
@@ -61,10 +65,11 @@ class LocalExecutor(Executor):
                 f"{self._cpu_count} cores; lower `slots` to that in the config"
             )
         counter = instruction_counter(shape) if "instructions" in shape.measures else ""
+        switches = [name for name in ("core_per_slot", "sandbox") if getattr(self._config, name)]
         return Limits(
             max_jobs=2000,
             throttles=True,
-            fingerprint="core_per_slot" * self._config.core_per_slot + counter,
+            fingerprint="".join(switches) + counter,
             offers=("duet", "instructions", "discard_output"),
         )
 
@@ -78,9 +83,7 @@ class LocalExecutor(Executor):
         try:
             (folder / "cancel").mkdir(parents=True, exist_ok=True)
             secrets = self._secrets(batch.shape)
-            # A step, which has a negative index, takes no slot.
-            core_per_slot = self._config.core_per_slot and batch.tasks[0].index >= 0
-            spec = write_spec(batch, folder, secrets, self._context.storage, core_per_slot)
+            spec = write_spec(batch, folder, secrets, self._context.storage, self._config)
             self._start_supervisor(batch, spec)
         except OSError as error:
             raise TryLater(f"cannot start a supervisor: {error}") from None

@@ -2,10 +2,27 @@
 
 import os
 import re
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from sweepd.plugin import HostSecret, Refused, Table, Text
+
+
+class Grants(Table):
+    network: bool = False
+    """Share the host's network, its loopback included."""
+    read: list[str] = Field(default_factory=list)
+    """Folders and files to show, such as a compiler below /opt."""
+    write: list[str] = Field(default_factory=list)
+    """Those that may be changed too. What one run leaves there, the next will find."""
+
+    @field_validator("read", "write")
+    @classmethod
+    def _absolute(cls, paths: list[str]) -> list[str]:
+        if not all(map(os.path.isabs, paths)):
+            raise ValueError("write each path from the root, like /opt/llvm")
+        return list(map(os.path.normpath, paths))
 
 
 class LocalConfig(Table):
@@ -15,6 +32,16 @@ class LocalConfig(Table):
     """Keep each item on one core, which no other item uses meanwhile."""
     secrets: dict[str, HostSecret] = Field(default_factory=dict)
     """The secrets that sweeps may name."""
+    sandbox: bool = False
+    """Run steps and items inside bubblewrap."""
+    grant: Grants = Grants()
+    """What the sandbox lets through."""
+
+    @model_validator(mode="after")
+    def _grants_need_a_sandbox(self) -> Self:
+        if self.grant != Grants() and not self.sandbox:
+            raise ValueError("`grant` opens a sandbox, and there is none; add `sandbox = true`")
+        return self
 
 
 class LocalSettings(Table):

@@ -11,15 +11,19 @@ from pathlib import Path
 from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Shape, Storage, Task, launcher
 from sweepd_plugins.executors.local.cores import one_cpu_per_core
 from sweepd_plugins.executors.local.counters import instruction_counter
+from sweepd_plugins.executors.local.sandbox import HOME, sandbox_spec
+from sweepd_plugins.executors.local.settings import LocalConfig
 
 # Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
 LEASE_SECONDS = 2.0
 
 
 def write_spec(
-    batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage: Storage, core_per_slot: bool
+    batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage: Storage, config: LocalConfig
 ) -> bytes:
     shape = batch.shape
+    # A step, which has a negative index, takes no slot.
+    core_per_slot = config.core_per_slot and batch.tasks[0].index >= 0
     cpus = shape.settings.cpu_numbers()
     counts = "instructions" in shape.measures
     needs_cores = shape.duet or core_per_slot
@@ -33,7 +37,7 @@ def write_spec(
         (folder / f"{name}.new").replace(folder / name)
         return [*(shell or _default_shell(path)), str(folder / name)]
 
-    spec = {
+    spec: Json = {
         "name": batch.name,
         "folder": str(folder),
         "width": min(batch.width, len(batch.jobs)),
@@ -60,9 +64,14 @@ def write_spec(
             **shape.host_env,
             **{name: os.fsdecode(value) for name, value in secrets.items()},
         },
+        "sandbox": None,
         "secret_names": list(secrets),
         "jobs": [[_stage(shape, task, folder, storage) for task in job] for job in batch.jobs],
     }
+    if config.sandbox:
+        scripts = [spec[name][-1] for name in ("script", "before", "after") if spec[name]]
+        spec |= {"sandbox": sandbox_spec(config.grant, shape, scripts), "setsid": None}
+        spec["env"]["HOME"] = HOME
     return json.dumps(spec).encode()
 
 

@@ -9,7 +9,7 @@ import signal
 import time
 from collections import deque
 
-from sweepd_plugins.executors.supervisor import MARK, memory, processes
+from sweepd_plugins.executors.supervisor import MARK, memory, processes, sandbox
 from sweepd_plugins.executors.supervisor.delays import Delays
 from sweepd_plugins.executors.supervisor.folders import remove_tree
 from sweepd_plugins.executors.supervisor.log import Log, Masker
@@ -66,7 +66,8 @@ class Attempt:
         self.timeout: float | None = spec["timeout"]
         self.doomed: set[int] = set()
         self.delays: Delays | None = None
-        self.counts_folder = f"{spec['folder']}/{self.position}.counts"
+        counts_in = folders.tmp if spec["sandbox"] else spec["folder"]
+        self.counts_folder = f"{counts_in}/{self.position}.counts"
         self.setsid = spec["setsid"] if supervisor.adopts_orphans else None
         """Set if the command is started through this program, to learn its own peak memory."""
 
@@ -112,6 +113,10 @@ class Attempt:
         self.stopping = False
         self.kill_at = self.settle_until = math.inf
         os.chdir(task["workdir"])
+        handed = None
+        if spec["sandbox"]:
+            argv, handed = sandbox.wrap(spec["sandbox"], task, argv, env, self._leaves_servers())
+            env = {MARK: env[MARK]}
         program = self.supervisor.locate(argv[0], env.get("PATH", os.defpath))
         if is_forked := self.setsid and self.stage == "command":
             program, argv = self.setsid, [self.setsid, *argv]
@@ -142,6 +147,8 @@ class Attempt:
             raise
         finally:
             os.close(writer)
+            if handed:
+                os.close(handed)
             if cpus:
                 self.supervisor.leave_cpus()
         os.set_blocking(reader, False)
@@ -250,8 +257,8 @@ class Attempt:
 
     def _note_count(self) -> None:
         try:
-            with open(f"{self.counts_folder}/total") as file:
-                counter, total = file.read().split()
+            with open(os.open(f"{self.counts_folder}/total", os.O_NONBLOCK)) as file:
+                counter, total = file.read(100).split()
             self.result.setdefault("measures", {})[f"instructions.{counter}"] = int(total)
             remove_tree(self.counts_folder)
         except (OSError, ValueError):

@@ -50,13 +50,12 @@ def prepare_step(
         folder = context.folders.root
         missing_outputs = write_teardown_files(context.services, context.id, folder, ending)
         env |= {"SWEEPD_RESULTS": f"{folder}/results.json", "SWEEPD_OUTPUTS": f"{folder}/outputs"}
-    known_secrets = getattr(backend.choice.config, "secrets", {})
     shape = Shape(
         sweep=definition.file.name,
         folder=definition.folder,
         settings=backend.type.settings(),
         script=getattr(sweep.steps, step.kind),
-        secrets={name: key for name, key in sweep.secrets.items() if key in known_secrets},
+        secrets=backend.known_among(sweep.secrets),
         timeout=sweep.steps.timeout,
         grace=sweep.grace,
         log_limit=sweep.log_limit,

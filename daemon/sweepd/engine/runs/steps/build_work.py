@@ -32,7 +32,7 @@ def build_key(services: Services, definition: Definition, variant: Variant) -> s
         ]
     else:
         parts += [folder, variant.build, _inputs(services, definition, variant)]
-    return fingerprint(parts)
+    return fingerprint(parts + ["sandbox", definition.file.name] * definition.is_sandboxed)
 
 
 def _inputs(services: Services, definition: Definition, variant: Variant) -> dict[str, str]:
@@ -49,7 +49,7 @@ def _inputs(services: Services, definition: Definition, variant: Variant) -> dic
 def check_out(context: RunContext, variant: Variant, target: Path) -> None:
     if (source := context.sweep.source) and variant.build:
         repository = Repository(source, context.definition.folder, context.services.state_dir)
-        repository.check_out(variant.build, target)
+        repository.check_out(variant.build, target, is_trusted=not context.definition.is_sandboxed)
 
 
 def begin(context: RunContext, variant: Variant, workspace: str) -> None:

@@ -66,7 +66,8 @@ class StepRunner(Part):
 
     def _host_backend(self) -> Backend:
         own = self._services.backends.get(self._context.definition.executor)
-        return own if own and own.type.name == "local" else self._services.backend("local")
+        is_here = own and (own.type.name == "local" or own.executor.is_sandboxed)
+        return own if own and is_here else self._services.backend("local")
 
     def start(self, step: Step, turns: HostTurns, refused: Callable[[str], None]) -> None:
         """Its state becomes `running` when its batch is stored."""

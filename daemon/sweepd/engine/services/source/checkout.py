@@ -11,11 +11,20 @@ from sweepd.model.base.errors import Refused
 
 GITLINK = "160000"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_REVIEW_FIRST = "a sandboxed run cannot follow that, so merge that change into the branch first"
 _LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.required": "false"}
 
 
-def check_out(mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Path) -> None:
-    """The mirror has the commit. What else is needed comes from the first remote that has it."""
+def check_out(
+    mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Path, reviewed: str
+) -> None:
+    """The mirror has the commit. What else is needed comes from the first remote that has it.
+
+    The daemon fetches with its own credentials, so only from where the commit `reviewed` would.
+    """
+    for name in (".gitmodules", ".lfsconfig") if reviewed != commit else ():
+        if _entry(mirror, commit, name) != _entry(mirror, reviewed, name):
+            raise Refused(f"source: {commit[:12]} changes {name}; {_REVIEW_FIRST}")
     target.mkdir(parents=True, exist_ok=True)
     git = Git(target)
     _borrow(mirror, git, commit)
@@ -23,7 +32,13 @@ def check_out(mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Pa
     git.with_config(_LFS_OFF)("checkout", "--progress", "--detach", commit)
     _fill_large_files(mirror, remotes, git)
     if links := gitlinks(git):
-        _fill_submodules(mirror, remotes, git, links)
+        known = links if reviewed == commit else {p: _entry(mirror, reviewed, p) for p in links}
+        _fill_submodules(mirror, remotes, git, links, known)
+
+
+def _entry(mirror: Mirror, commit: str, path: str) -> str:
+    """The id of what a commit has at a path. Empty if nothing."""
+    return mirror.git.ask("rev-parse", "--verify", f"{commit}:{path}") or ""
 
 
 def gitlinks(git: Git) -> dict[str, str]:
@@ -72,10 +87,16 @@ def _is_pointer(path: Path) -> bool:
 
 
 def _fill_submodules(
-    mirror: Mirror, remotes: Sequence[Remote], git: Git, links: dict[str, str]
+    mirror: Mirror,
+    remotes: Sequence[Remote],
+    git: Git,
+    links: dict[str, str],
+    reviewed: dict[str, str],
 ) -> None:
     declared = _declared_submodules(git)
     for path, commit in links.items():
+        if not reviewed[path]:
+            raise Refused(f"source: the submodule {path} is new; {_REVIEW_FIRST}")
         inner, keys = mirror.of_submodule(path), declared.get(path, {})
         # A clone on this host has commits that were never pushed, and needs no network.
         places = [Remote(str(own.folder / path)) for each in remotes if (own := each.worktree)]
@@ -84,8 +105,9 @@ def _fill_submodules(
             places += [each.submodule(url) for each in _and_upstreams(remotes)]
         is_wanted = url and keys.get("update") != "none"
         if places and (is_wanted or inner.commit(commit)):
-            _obtain(inner, list(dict.fromkeys(places)), commit, path)
-            check_out(inner, places, commit, git.folder / path)
+            for each in {commit, reviewed[path]}:
+                _obtain(inner, list(dict.fromkeys(places)), each, path)
+            check_out(inner, places, commit, git.folder / path, reviewed[path])
             if url:
                 git("config", f"submodule.{keys['name']}.url", places[0].url)
 

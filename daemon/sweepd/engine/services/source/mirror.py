@@ -59,6 +59,11 @@ class Mirror:
         """Inside this one, so that it is kept for just as long."""
         return Mirror(self.path / "submodules" / folder_name(path))
 
+    def object_folders(self) -> list[Path]:
+        """All that a checkout borrows, for its submodules too."""
+        inner = (Mirror(path).object_folders() for path in self.path.glob("submodules/*"))
+        return [self.path / "objects", *(folder for each in inner for folder in each)]
+
     def commit(self, revision: str) -> str | None:
         if not self.exists:
             return None

@@ -201,9 +201,10 @@ class Repository:
         skipped = but.resolve()
         return [path for path in edited if own.folder / path != skipped]
 
-    def check_out(self, commit: str, target: Path) -> None:
+    def check_out(self, commit: str, target: Path, *, is_trusted: bool = True) -> None:
         self.resolve(commit)  # which fetches it, if the mirror is new
         self.mirror.note_use()
         self._keep_login()
         remove_tree(target)
-        checkout.check_out(self.mirror, [self._remote], commit, target)
+        reviewed = commit if is_trusted else self.merge_base(commit, self.resolve())
+        checkout.check_out(self.mirror, [self._remote], commit, target, reviewed)

@@ -1,0 +1,60 @@
+"""Starts one stage of a task inside bubblewrap."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+# A namespace's first process ignores TERM, so that must not be the command itself.
+_UNDER_A_SHELL = ["/bin/sh", "-c", '(exec "$@"); exit $?', "sweepd-sandbox"]
+
+
+def wrap(
+    sandbox: dict[str, Any],
+    task: dict[str, Any],
+    argv: list[str],
+    env: dict[str, str],
+    leaves_servers: bool,
+) -> tuple[list[str], int]:
+    """The command line, and a descriptor that it inherits and that the caller must close.
+
+    The environment travels in that file. bubblewrap itself runs outside the sandbox, so it must
+    not obey an LD_PRELOAD, and anyone can read its command line.
+    """
+    readable = [env[name] for name in ("SWEEPD_IN", "SWEEPD_PREVIOUS") if name in env]
+    writable = [env[name] for name in ("SWEEPD_OUT", "TMPDIR", "SWEEPD_BUILT") if name in env]
+    options = [
+        *sandbox["arguments"],
+        *_mounts(
+            [*sandbox["read"], *readable],
+            [*sandbox["write"], *writable, task["workdir"]],
+            sandbox["hide"],
+        ),
+        *["--chdir", task["workdir"]],
+        *(word for pair in env.items() for word in ("--setenv", *pair)),
+    ]
+    # bubblewrap's own first process outlives the command, and keeps its CPU time from us.
+    options += [] if leaves_servers else ["--as-pid-1"]
+    file = os.memfd_create("sandbox", 0)
+    with open(file, "wb", closefd=False) as writer:
+        writer.writelines(os.fsencode(word) + b"\0" for word in options)
+    os.lseek(file, 0, os.SEEK_SET)
+    return [sandbox["program"], "--args", str(file), *_UNDER_A_SHELL, *argv], file
+
+
+def _mounts(readable: list[str], writable: list[str], private: list[str]) -> Iterator[str]:
+    """Outer folders come first, so that what is said of an inner one wins."""
+    mounts = {path: ["--ro-bind", path, path] for path in readable}
+    mounts |= {path: ["--bind", path, path] for path in writable}
+    for shown, real in [(path, os.path.realpath(path)) for path in mounts]:
+        for path in private:
+            if f"{path}/".startswith(real.rstrip("/") + "/"):
+                at = shown.rstrip("/") + path[len(real.rstrip("/")) :]
+                is_folder = os.path.isdir(path)
+                mounts[at] = ["--tmpfs", at] if is_folder else ["--ro-bind", os.devnull, at]
+    for path in sorted(mounts, key=len):
+        yield from mounts[path]
