@@ -52,3 +52,13 @@ def test_what_a_duet_cannot_see_brings_a_warning(solo, duet, expected):
 def test_a_time_that_the_command_prints_brings_a_warning():
     assert not list(duet_warnings({}, [Metric("cpu_time", 1, "seconds", "lower")]))
     assert "wall clock" in next(duet_warnings({}, [Metric("speed", 1, "1/s", "higher")]))
+
+
+def test_a_remote_host_s_coarse_clock_and_unexplained_wait_bring_warnings():
+    def warnings(cpu, wall, tick):
+        solo = {"solo.cpu_time": cpu, "solo.wall_time": wall, "duet_time": 2 * wall}
+        return " ".join(duet_warnings({**solo, "cpu_time": cpu, "cpu_tick": tick}, []))
+
+    assert warnings(0.1, 0.1, 0.001) == ""
+    assert "steps of 10 ms" in warnings(0.1, 0.1, 0.01) and "add bash" in warnings(0.1, 0.1, 0.01)
+    assert "unless that is because the host is busy" in warnings(0.1, 1, 0.001)

@@ -85,7 +85,8 @@ class Observation:
     cpu_time: float | None = None
     max_rss: int | None = None
     measures: Mapping[str, float] = field(default_factory=dict)
-    """Any others, by name: `cpu_wait` and `steal` in seconds, and `instructions.COUNTER`."""
+    """Any others, by name: `cpu_wait` and `steal` in seconds, `instructions.COUNTER`, and
+    `cpu_tick`, the seconds in which `cpu_time` is counted if that is coarse."""
     log: bytes | Path = b""
     """Both streams, with secrets masked, cut at `log_limit`. Files must last until `release`."""
     log_incomplete: bool = False

@@ -8,14 +8,14 @@ import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from sweepd.model.base.errors import TryLater
 from sweepd.plugin._executor import Executor, ExecutorContext, Handle, Limits, Observation
 from sweepd.plugin._job_files import JobFiles
-from sweepd.plugin._launcher import Absences, JobEnd, JobReader
+from sweepd.plugin._launcher import OFFERS, Absences, JobEnd, JobReader
 from sweepd.plugin._secrets import HostSecret, check_secret_names
 from sweepd.plugin._work import Batch, Shape
 
@@ -118,7 +118,7 @@ class JobExecutor(Executor):
 
     def check(self, shape: Shape) -> Limits:
         check_secret_names(shape.secrets, self._secrets, self.context.name)
-        return self.limits(shape)
+        return replace(self.limits(shape), offers=OFFERS)
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
         return [self._secrets[x].read() for x in shape.secrets.values() if x in self._secrets]

@@ -68,14 +68,14 @@ class Shape:
     hidden: Sequence[str] = ()
     """For the same: paths to keep from them, also inside a folder that they see."""
 
-    def executions(self, task: "Task") -> dict[str, int]:
+    def executions(self, task: "Task | None" = None) -> dict[str, int]:
         """The task's executions in order, each with the factor that stretches its time limits.
 
         Each has its own `before`, warm-ups and `after`, and starts with empty folders. `command`
         is the measured one. `solo` runs a duet's side alone, for the measures `solo.NAME`.
-        `counting` gives `instructions.COUNTER`.
+        `counting` gives `instructions.COUNTER`. With no task: the most that any task has.
         """
-        is_first_pair = self.duet and task.env.get("SWEEPD_REPETITION") == "0"
+        is_first_pair = self.duet and (not task or task.env.get("SWEEPD_REPETITION") == "0")
         executions = {"counting": _COUNTING_SLOWDOWN} if "instructions" in self.measures else {}
         executions |= {"solo": 1} if is_first_pair else {}
         return executions | {"command": 2 if self.duet else 1}

@@ -1,5 +1,6 @@
 """What counts of a duet's measures, and when to doubt them."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from sweepd.model.metrics.measures import DUET_TIME, Measures
@@ -12,6 +13,7 @@ MOSTLY_BUSY = 0.7
 LESS_CPU, AS_SOON = 0.85, (0.9, 1.25)
 # Below this, starting a process is most of what is measured.
 BRIEF_SECONDS = 0.02
+FEWEST_TICKS, BASH_TICK, COARSEST_TICK = 50, 0.001, 0.01
 
 
 def duet_measures(measures: Measures, *, has_partner: bool) -> Measures:
@@ -28,6 +30,14 @@ def duet_warnings(measures: Measures, metrics: Iterable[Metric]) -> Iterator[str
         yield (
             "a duet distorts the times and rates that the command takes from a wall clock, and "
             "hides most of a change in them; judge cpu_time, or drop the duet"
+        )
+    if measures.get("cpu_time", math.inf) < FEWEST_TICKS * measures.get("cpu_tick", 0):
+        tick = measures["cpu_tick"]
+        yield (
+            f"the host counts CPU time in steps of {tick * 1000:g} ms, which can hide a change in "
+            f"so brief a command; make it run for {FEWEST_TICKS * tick:g} s or more"
+            + ", or add bash to the host"
+            * (tick > BASH_TICK)
         )
     yield from _blind_spots(measures)
 
@@ -47,6 +57,11 @@ def _blind_spots(measures: Measures) -> Iterator[str]:
         yield "the command uses several cores, and a duet cannot see a loss of parallelism"
     elif "solo.cpu_wait" in measures and cpu + held_up < MOSTLY_BUSY * wall:
         yield "the command spends much of its time waiting, and a duet cannot see a longer wait"
+    elif "cpu_tick" in measures and cpu + 2 * COARSEST_TICK < MOSTLY_BUSY * wall:
+        yield (
+            "the command is off the CPU for much of its time; unless that is because the host is "
+            "busy, it waits, and a duet cannot see a longer wait"
+        )
     has_less_cpu = cpu > BRIEF_SECONDS and measures.get("cpu_time", cpu) < LESS_CPU * cpu
     if has_less_cpu and AS_SOON[0] < measures[DUET_TIME] / wall < AS_SOON[1]:
         yield (

@@ -176,6 +176,8 @@ class TaskFactory:
         for name, is_asked in asked.items():
             if is_asked and name not in limits.offers:
                 yield f"{name}: the executor {executor!r} cannot give this; drop it, or use another"
+        if shape.duet and "duet" in limits.offers and limits.max_tasks_per_job < 2:
+            yield "duet: needs both builds in one job, which these settings rule out; drop it"
         if shape.duet and "build" in self._shape_names:
             yield "duet: both builds share a job, so its image and settings cannot name the build"
 

@@ -1,7 +1,13 @@
 """The POSIX sh launcher that runs items on every remote backend, and both its Python ends."""
 
 from sweepd.plugin._launcher.endings import Absences, JobEnd, job_deadline, stop_time
-from sweepd.plugin._launcher.payload import compact, counting_command, inline_command, script
+from sweepd.plugin._launcher.payload import (
+    OFFERS,
+    compact,
+    counting_command,
+    inline_command,
+    script,
+)
 from sweepd.plugin._launcher.reader import JobReader
 from sweepd.plugin._launcher.transport import (
     Command,
@@ -14,6 +20,7 @@ from sweepd.plugin._launcher.transport import (
 )
 
 __all__ = [
+    "OFFERS",
     "Absences",
     "Command",
     "JobEnd",

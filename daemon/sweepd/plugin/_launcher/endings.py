@@ -23,14 +23,15 @@ class JobEnd:
 
 
 def settle_unfinished(
-    positions: Sequence[int], begun: Set[int], finished: Set[int], end: JobEnd
+    positions: Sequence[int], begun: Set[int], finished: Set[int], end: JobEnd, is_duet: bool
 ) -> Iterator[Observation]:
     """Finished tasks stand, the running one is charged, and the rest are skipped.
 
     If none began all are charged, or a job that can never start would be sent for ever. A task
     that must have finished, because a later one began or the launcher ended well, is `lost`.
+    The sides of a duet share one fate.
     """
-    latest = max(begun, default=None)
+    latest = None if is_duet else max(begun, default=None)
     for position in positions:
         if position in finished:
             continue
@@ -53,14 +54,15 @@ def settle_unfinished(
 def stop_time(shape: Shape) -> float:
     """Seconds that the launcher needs after TERM to end the item, run `after` and report."""
     after = (min(shape.timeout or 60, 60) + shape.grace) if shape.after else 0
-    return shape.grace + after + _REPORT_SECONDS
+    return (shape.grace + after) * (2 if shape.duet else 1) + _REPORT_SECONDS
 
 
 def job_deadline(shape: Shape, tasks: int) -> float | None:
     """Seconds that no healthy job outlasts, as a backstop. None if the sweep has no timeout."""
     if shape.timeout is None:
         return None
-    steps = 1 + shape.warmup + (shape.before is not None) + (shape.after is not None)
+    around = shape.warmup + (shape.before is not None) + (shape.after is not None)
+    steps = sum(stretch + around for stretch in shape.executions().values())
     return tasks * (steps * (shape.timeout + 2 * shape.grace) + _TRANSFER_SECONDS)
 
 

@@ -16,6 +16,8 @@ from sweepd.plugin._launcher.frames import stream_tag
 from sweepd.plugin._launcher.transport import Transport
 from sweepd.plugin._work import Batch, Input, Shape, Task
 
+OFFERS = ("duet", "instructions", "discard_output")
+"""For `Limits.offers`. A job whose host lacks the means is `rejected` before any task begins."""
 # Linux refuses an argument of 128 KiB.
 ARGUMENT_SIZE = 100_000
 _OOM_FILES = "/sys/fs/cgroup/memory/memory.oom_control /sys/fs/cgroup/memory.events"
@@ -27,20 +29,25 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
     """A file to run as `sh FILE JOB [OUTBOX]`, for the jobs with these numbers, or for all."""
     chosen = {job: batch.jobs[job] for job in (range(len(batch.jobs)) if jobs is None else jobs)}
     shared_env = _shared_env([task for tasks in chosen.values() for task in tasks])
+    shape = batch.shape
+    counts = "instructions" in shape.measures
     lines = [
-        _sh("job", "step", "frames", "files"),
+        _sh("job", "step", "frames", "files", *["duet"] * shape.duet, *["counting"] * counts),
         'sw_job="$1" sw_outbox="${2-}"',
         *_settings(batch, transport),
-        *_shared_functions(batch.shape, transport, shared_env),
+        *_shared_functions(shape, transport, shared_env),
         transport.prelude,
         "sw_begin_job",
+        *["sw_choose_counter"] * counts,
         "case $sw_job in",
     ]
     for job, tasks in chosen.items():
         readers = Counter(_content_key(file) for task in tasks for file in task.inputs)
         lines.append(f"{job})")
         for task in tasks:
-            lines += _task(batch.shape, task, transport, shared_env, readers)
+            lines += _task(shape, task, transport, shared_env, readers)
+        if shape.duet:
+            lines.append(shlex.join(["sw_duet", *(str(task.position) for task in tasks)]))
         lines.append(";;")
     lines += ['*) sw_fatal "this script has no job $sw_job" ;;', "esac", "sw_end_job", ""]
     return "\n".join(lines).encode(errors="surrogateescape")
@@ -84,6 +91,8 @@ def _settings(batch: Batch, transport: Transport) -> Iterator[str]:
         "idle_timeout": _hundredths(shape.idle_timeout),
         "grace": _hundredths(shape.grace),
         "warmup": shape.warmup,
+        "command_stretch": shape.executions()["command"],
+        "discards": "1" if shape.discard_output else "",
         "log_limit": shape.log_limit,
         "log_blocks": (shape.log_limit + _CAPTURE_SLACK) // 512,
         "inline_limit": transport.inline_limit,
@@ -114,11 +123,12 @@ def _shared_env(tasks: Sequence[Task]) -> dict[str, str]:
 
 def _shared_functions(shape: Shape, transport: Transport, env: Mapping[str, str]) -> Iterator[str]:
     scripts = {"script": shape.script, "before": shape.before, "after": shape.after}
+    scripts["count"] = _sh("count") if "instructions" in shape.measures else None
     writes = [_write(f'"$sw_root/{x}"', text) for x, text in scripts.items() if text is not None]
     yield _function("sw_write_scripts", writes)
     # `env` takes any name, where `export` refuses those that are special to the shell.
     paths = 'SWEEPD_OUT="$sw_dir/out" TMPDIR="$sw_dir/tmp" SWEEPD_STEP="$sw_base/"'
-    yield f'sw_env() {{ exec $sw_setsid env {paths} {_assignments(env)} "$@"; }}'
+    yield f'sw_env() {{ sw_enter env {paths} {_assignments(env)} "$@"; }}'
     if transport.keep:
         yield f'sw_keep() {{ {shlex.join(transport.keep)} "$1"; }}'
 
@@ -146,11 +156,17 @@ def _task(
         env += f" {name}={path}"
     if transport.on_task:
         stage.append(f"{{ :\n{transport.on_task(task)}\n}}")
+    if shape.duet:
+        yield f"sw_side_{task.position}() {{"
+    *extras, _ = (f"{name}:{stretch}" for name, stretch in shape.executions(task).items())
+    if extras or shape.duet:
+        yield f"sw_extras={shlex.quote(' '.join(extras))}"
     yield _function("sw_stage", stage)
     yield f'sw_exec() {{ sw_env {env} "$@"; }}'
     if transport.send and shape.outputs:
         yield f'sw_send() {{ {shlex.join(transport.send(task))} "$1"; }}'
-    yield f"sw_task {task.position} {_command(shape, task)}"
+    command = _command(shape, task)
+    yield f'"$@" {command}\n}}' if shape.duet else f"sw_task {task.position} {command}"
 
 
 def _command(shape: Shape, task: Task) -> str:

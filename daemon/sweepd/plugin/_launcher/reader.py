@@ -122,7 +122,8 @@ class JobReader:
             end = JobEnd("rejected", self._fatal)
         elif self.complete and end.outcome != "succeeded":
             end = JobEnd("succeeded")
-        settled = settle_unfinished(list(self._tasks), self._spools.keys(), finished, end)
+        begun, is_duet = self._spools.keys(), self._batch.shape.duet
+        settled = settle_unfinished(list(self._tasks), begun, finished, end, is_duet)
         found = [result for result in settled if result.position in pending]
         for result in found:
             if spool := self._spools.get(result.position):

@@ -10,7 +10,14 @@ from sweepd.plugin._work import Shape
 
 # /proc/uptime counts hundredths, and is read a moment apart from the wall clock.
 _CLOCKS_MAY_DIFFER = 0.25
-_STEPS = {"command": "the command", "warmup": "a warm-up", "before": "`before`", "after": "`after`"}
+_STEPS = {
+    "command": "the command",
+    "warmup": "a warm-up",
+    "before": "`before`",
+    "after": "`after`",
+    "solo": "the command, run alone",
+    "counting": "the command, while counted",
+}
 
 
 def judge(position: int, facts: Mapping[str, str], shape: Shape) -> Observation:
@@ -25,8 +32,19 @@ def judge(position: int, facts: Mapping[str, str], shape: Shape) -> Observation:
         exit_code=int(code) if code else None,
         wall_time=_wall_time(facts.get("began", ""), facts.get("ended", "")),
         cpu_time=_cpu_time(facts.get("cpu", "")),
+        measures=_measures(facts),
         machine=_machine(facts.get("machine", "")),
     )
+
+
+def _measures(facts: Mapping[str, str]) -> dict[str, float]:
+    found = {
+        "solo.wall_time": _wall_time(facts.get("solo.began", ""), facts.get("solo.ended", "")),
+        "solo.cpu_time": _cpu_time(facts.get("solo.cpu", "")),
+        "cpu_tick": int(facts["tick"]) / 1000 if "tick" in facts else None,
+    }
+    found |= {name: int(text) for name, text in facts.items() if name.startswith("instructions.")}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _machine(fact: str) -> Machine | None:
@@ -39,6 +57,7 @@ def _machine(fact: str) -> Machine | None:
 
 def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
     step = _STEPS.get(facts.get("step", "").rstrip("0123456789"), "it")
+    stretch = shape.executions().get(facts.get("step", ""), 1)
     match facts.get("fault"):
         case None:
             return "succeeded", ""
@@ -47,9 +66,15 @@ def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
             where = "" if facts.get("step") == "command" else f"{step}: "
             return "failed", f"{where}exit code {facts['status']}{hint}"
         case "timeout":
-            return "timed_out", f"{step} ran past the timeout of {shape.timeout:g}s"
+            return (
+                "timed_out",
+                f"{step} ran past the timeout of {(shape.timeout or 0) * stretch:g}s",
+            )
         case "idle":
-            return "timed_out", f"{step} printed nothing for {shape.idle_timeout:g}s"
+            return (
+                "timed_out",
+                f"{step} printed nothing for {(shape.idle_timeout or 0) * stretch:g}s",
+            )
         case "oom":
             return "out_of_memory", f"{step} ran out of memory; raise resources.memory"
         case "stage":

@@ -60,6 +60,7 @@ class BatchExecutor(Executor):
             isolates=self._fargate,
             fingerprint=f"{config.region} {config.queue} {config.platform}",
             pin_key=f"{shape.image} {definition}",
+            offers=launcher.OFFERS,
         )
 
     def _check_definition(self, shape: Shape) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sweepd.plugin import Limits, ObjectStore, Refused, Shape, Storage
+from sweepd.plugin import Limits, ObjectStore, Refused, Shape, Storage, launcher
 from sweepd_plugins.executors.kubernetes import bodies, manifests, names, podspec
 from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for
 from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
@@ -58,6 +58,7 @@ def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
         isolates=True,
         locks=locks,
         pin_key=pin_key,
+        offers=launcher.OFFERS,
     )
 
 

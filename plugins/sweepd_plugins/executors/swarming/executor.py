@@ -79,6 +79,7 @@ class SwarmingExecutor(Executor):
             fingerprint=f"{config.server} {config.pool} {config.realm} {config.service_account}",
             pin_key=pins.refs(shape.settings) or None,
             learns_pins=learns_pins,
+            offers=launcher.OFFERS,
         )
 
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:

@@ -145,7 +145,7 @@ sw_copy_stream() {
 }
 
 sw_keep_stream() {
-    [ -n "$sw_tee" ] || return 0
+    [ -n "${sw_tee-}" ] || return 0
     exec >&2
     wait "$sw_tee" || wait "$sw_tee"
     sw_keep "$sw_root/stream"

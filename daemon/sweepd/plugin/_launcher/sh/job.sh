@@ -5,7 +5,7 @@
 # with a newline on descriptor 3.
 
 sw_begin_job() {
-    sw_start=$PWD sw_stopping='' sw_ends='' sw_server='' sw_position=-1
+    sw_start=$PWD sw_stopping='' sw_ends='' sw_server='' sw_position=-1 sw_extras=''
     trap 'sw_stopping=1' TERM INT HUP
     sw_require base64 cat env grep head md5sum mkdir mkfifo mv rm sleep tail wc
     for sw_root in "${TMPDIR:-/tmp}" /tmp /dev/shm "$sw_start" ''; do
@@ -49,6 +49,7 @@ sw_has() { command -v "$1" >/dev/null 2>&1; }
 
 sw_fatal() {
     sw_frame "-1 fatal $1"
+    sw_keep_stream
     exit 125
 }
 
@@ -141,42 +142,73 @@ sw_count_oom_kills() {
 # sw_task POSITION COMMAND...; the caller has defined sw_stage, sw_exec and sw_send.
 sw_task() {
     [ -z "$sw_stopping" ] || return 0
+    sw_begin_task "$@"
+    shift
+    if sw_may_go_on; then
+        sw_step command measured 1 "$@"
+        sw_note_command
+    fi
+    sw_end_task
+}
+
+# All that comes before the measured execution. sw_extras lists other executions, as NAME:STRETCH.
+sw_begin_task() {
     sw_position=$1 sw_dir=$sw_root/$1
     shift
     sw_fault='' sw_facts='' sw_server='' sw_cut=0 sw_room=$sw_log_limit
-    sw_log_frames=0 sw_json_frames=0 sw_tar_frames=0
+    sw_log_frames=0 sw_json_frames=0 sw_tar_frames=0 sw_is_staged='' sw_owes_after=''
     sw_frame "$sw_position start"
-    if mkdir "$sw_dir" "$sw_dir/work" "$sw_dir/out" "$sw_dir/tmp" && cd "$sw_dir/work" &&
-        sw_stage >"$sw_dir/stage.log" 2>&1 </dev/null; then
-        sw_run_steps "$@"
-        sw_hand_back_outputs
-    else
+    if ! { mkdir "$sw_dir" "$sw_dir/work" "$sw_dir/out" "$sw_dir/tmp" && cd "$sw_dir/work" &&
+        sw_stage >"$sw_dir/stage.log" 2>&1 </dev/null; }; then
         sw_fail stage stage
         sw_flush log "$sw_dir/stage.log" 0
+        return 0
     fi
+    sw_is_staged=1
+    for sw_extra in $sw_extras; do
+        sw_open "$@"
+        ! sw_may_go_on || "sw_run_${sw_extra%:*}" "${sw_extra#*:}" "$@"
+        sw_close
+        sw_may_go_on || return 0
+        for sw_file in "$sw_dir/out" "$sw_dir/tmp"; do
+            sw_remove "$sw_file" && mkdir "$sw_file"
+        done
+        rm -f "$sw_dir"/before.* "$sw_dir"/warmup*.* "$sw_dir"/after.*
+    done
+    sw_open "$@"
+}
+
+sw_open() {
+    sw_owes_after=1 sw_round=0
+    # shellcheck disable=SC2086
+    [ ! -f "$sw_root/before" ] || sw_step before log 1 $sw_shell "$sw_root/before"
+    while [ "$sw_round" -lt "$sw_warmup" ] && sw_may_go_on; do
+        sw_round=$((sw_round + 1))
+        sw_step "warmup$sw_round" log 1 "$@"
+        sw_remove "$sw_dir/out" && mkdir "$sw_dir/out"
+    done
+}
+
+sw_close() {
+    [ -n "$sw_owes_after" ] || return 0
+    # shellcheck disable=SC2086
+    [ ! -f "$sw_root/after" ] || sw_step after log 1 $sw_shell "$sw_root/after"
+    [ -z "$sw_server" ] || sw_close_step before log "$sw_server" "$sw_server_offset"
+    sw_owes_after='' sw_server=''
+}
+
+sw_note_command() {
+    sw_facts="$sw_facts code=$sw_code began=$sw_began ended=$sw_ended cpu=$sw_cpu"
+}
+
+sw_end_task() {
+    sw_close
+    [ -z "$sw_is_staged" ] || sw_hand_back_outputs
     sw_frame "$sw_position end $sw_fault $sw_facts cut=$sw_cut log=$sw_log_frames \
 json=$sw_json_frames tar=$sw_tar_frames machine=$sw_machine"
     sw_ends="$sw_ends$sw_line
 "
     cd "$sw_root" && sw_remove "$sw_dir"
-}
-
-sw_run_steps() {
-    # shellcheck disable=SC2086
-    [ ! -f "$sw_root/before" ] || sw_step before log $sw_shell "$sw_root/before"
-    sw_round=0
-    while [ "$sw_round" -lt "$sw_warmup" ] && sw_may_go_on; do
-        sw_round=$((sw_round + 1))
-        sw_step "warmup$sw_round" log "$@"
-        sw_remove "$sw_dir/out" && mkdir "$sw_dir/out"
-    done
-    if sw_may_go_on; then
-        sw_step command measured "$@"
-        sw_facts="code=$sw_code began=$sw_began ended=$sw_ended cpu=$sw_cpu"
-    fi
-    # shellcheck disable=SC2086
-    [ ! -f "$sw_root/after" ] || sw_step after log $sw_shell "$sw_root/after"
-    [ -z "$sw_server" ] || sw_close_step before log "$sw_server" "$sw_server_offset"
 }
 
 sw_may_go_on() {

@@ -1,13 +1,23 @@
 # One step of a task: running it, watching it, and ending all that it started.
 
-# sw_step NAME PART COMMAND...
+# sw_step NAME PART STRETCH COMMAND...; its time limits are multiplied by STRETCH.
 sw_step() {
-    sw_name=$1 sw_part=$2 sw_base=$sw_dir/$1
-    shift 2
+    sw_begin_step "$@"
+    sw_end_step
+}
+
+sw_begin_step() {
+    sw_name=$1 sw_part=$2 sw_stretch=$3 sw_base=$sw_dir/$1
+    shift 3
     sw_count_oom_kills
     sw_kills_before=$sw_oom_kills sw_offset=0 sw_cause=''
     : >"$sw_base.log"
     sw_spawn "$@" 2>/dev/null
+    sw_clock
+    sw_since=$sw_now
+}
+
+sw_end_step() {
     sw_watch
     sw_read_result
     sw_count_oom_kills
@@ -50,6 +60,7 @@ sw_run_and_time() {
     trap : TERM INT HUP
     (
         exec 2>&1 3>&- </dev/null
+        case $sw_name in before | after) ;; *) [ -z "$sw_discards" ] || exec >/dev/null ;; esac
         sw_own_pid
         sw_timestamp
         echo "$sw_self $sw_stamp" >"$sw_base.pid"
@@ -61,6 +72,8 @@ sw_run_and_time() {
     : >"$sw_base.exited"
     echo >&3
 }
+
+sw_enter() { exec $sw_setsid "$@"; }
 
 # The item writes to a pipe, because `>/dev/stderr` would empty a file.
 sw_capture() {
@@ -98,7 +111,7 @@ sw_await_capture() {
 
 sw_watch() {
     sw_clock
-    sw_since=$sw_now sw_heard=$sw_now sw_pumped=$sw_now sw_known_size=0
+    sw_heard=$sw_now sw_pumped=$sw_now sw_known_size=0
     # `closed` with no `exited` means that the timing subshell was killed.
     until [ -e "$sw_base.exited" ] || [ -e "$sw_base.closed" ]; do
         sw_clock
@@ -121,11 +134,11 @@ sw_find_cause() {
             sw_heard=$sw_now sw_known_size=$sw_size
             # A backend that watches for silence must hear of a log that is no longer sent.
             [ "$sw_room" -gt 0 ] || echo
-        elif [ $((sw_now - sw_heard)) -ge "$sw_idle_timeout" ]; then
+        elif [ $((sw_now - sw_heard)) -ge $((sw_idle_timeout * sw_stretch)) ]; then
             sw_cause=idle
         fi
     fi
-    if [ "$sw_timeout" != 0 ] && [ $((sw_now - sw_since)) -ge "$sw_timeout" ]; then
+    if [ "$sw_timeout" != 0 ] && [ $((sw_now - sw_since)) -ge $((sw_timeout * sw_stretch)) ]; then
         sw_cause=timeout
     elif [ -n "$sw_stopping" ] && [ "$sw_name" != after ]; then
         sw_cause=stopped
