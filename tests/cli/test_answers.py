@@ -200,3 +200,17 @@ def test_the_example_plugin_installs_passes_its_contract_and_tunes(tmp_path):
     with Daemon(tmp_path / "daemon", env=env).start() as daemon:
         run = daemon.run(BOWL + "tuner = 'optuna'")
         assert daemon.get(f"/runs/{run['id']}/results")["workloads"][0]["best"] == {"x": 4}
+
+
+def test_noise_tries_each_way_that_applies_and_leaves_no_history(shared):
+    sweep = shared.write("steady.toml", "command = ['true']\nmetrics.instructions = {}")
+    answer = shared.json("noise", sweep, "--build", "v1")
+    found = {each["method"]: each for each in answer["methods"]}
+    assert {"wall_time", "cpu_time", "duet"} <= found.keys()
+    assert "instructions" in found or "No instructions" in " ".join(answer["notes"])
+    assert found["duet"]["metric"] == "cpu_time" and found["duet"]["detectable"] > 0
+    assert shared.http.get("/sweeps/steady/history").status_code == 404
+    assert "detectable" in shared.cli("results", answer["run"]).stdout
+    assert "Detectable" in shared.http.get(f"http://localhost/runs/{answer['run']}").text
+    locked = shared.write("locked.toml", "command = ['false']\nlocks = ['port']")
+    assert shared.json("noise", locked, status=1)["methods"] == []

@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd.engine.runs.duets import duet_measures, duet_warnings
+from sweepd.model.metrics.duets import duet_measures, duet_warnings
 from sweepd.model.metrics.metric import Metric
 
 WORK = """script = 'awk "BEGIN { for (i = 0; i < $SWEEPD_BUILD; i++) s += i }"'\n"""

@@ -122,6 +122,7 @@ def make_every_kind_of_run(daemon):
     daemon.run(COST + TUNE, "tune")
     daemon.run(COST + "script = 'echo cost=$SWEEPD_BUILD'", "two", mode="compare", base=1, build=2)
     daemon.run("command = ['true']", "where", mode="profile", base=1, build=2, max_time=1)
+    daemon.run("command = ['true']", "noisy", mode="noise")
     commits = Commits(daemon.folder)
     ids = commits.add(100, 100, 200)
     daemon.run(SWEEP, "steps", mode="bisect", base=ids[0], build=ids[-1])

@@ -159,3 +159,24 @@ class Bisection(TypedDict):
 
 class Tuning(TypedDict):
     trials: int
+
+
+class NoiseMethod(TypedDict):
+    """One way of measuring, at the workload where it is noisiest."""
+
+    method: Literal["wall_time", "cpu_time", "duet", "instructions", "objective"]
+    metric: str
+    params: Params
+    pairs: int
+    spread: float
+    """The standard deviation of a pair's ratio, spikes aside."""
+    detectable: float | None
+    """The smallest change that `budget` pairs would show nine times in ten."""
+    budget: int
+
+
+class Noise(TypedDict):
+    methods: list[NoiseMethod]
+    advice: str
+    notes: list[str]
+    host: HostLoad

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from sweepd.api._answers import Bisection, BuildLabel, Comparison, Tuning
+from sweepd.api._answers import Bisection, BuildLabel, Comparison, Noise, Tuning
 from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Better, Json, Outcome, Params, Phase
 
@@ -58,7 +58,9 @@ class Run(TypedDict):
     reason: str
     """While it is under way: what it waits for."""
     counts: Counts
-    kind: Literal["grid", "race", "tune", "compare", "bisect", "profile", "shell", "external"]
+    kind: Literal[
+        "grid", "race", "tune", "compare", "bisect", "profile", "noise", "shell", "external"
+    ]
     executor: str | None
     origin: str
     parent: int | None
@@ -68,7 +70,7 @@ class Run(TypedDict):
     flaky: int
     """Items that succeeded, but not at their first attempt."""
     warnings: list[str]
-    answer: Comparison | Bisection | Profile | Tuning | None
+    answer: Comparison | Bisection | Profile | Noise | Tuning | None
     created_at: str
     updated_at: str
     started_at: str | None

@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from sweepd.analysis.formats.answers import format_bisection, format_comparison
+from sweepd.analysis.formats.answers import format_bisection, format_comparison, format_sheet
 from sweepd.analysis.formats.profiles import ROWS_BELOW_A_VERDICT, format_profile
 from sweepd.analysis.formats.sheets import STYLES, Style
+from sweepd.analysis.timing.wording import sheet_of
 from sweepd.cli.common import (
     Session,
     Status,
@@ -18,6 +19,7 @@ from sweepd.cli.common import (
 )
 from sweepd.cli.following import follow, leave, start
 from sweepd.model.base.values import Json
+from sweepd.model.run.kinds import TRAITS
 
 _STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
 # What a script finds when the run ended before its strategy could answer.
@@ -25,6 +27,7 @@ _NO_ANSWER: dict[str, Json] = {
     "compare": {"verdict": "undecided", "passes": False, "comparisons": []},
     "bisect": {"culprit": None, "change": None},
     "profile": {"profiler": None, "functions": []},
+    "noise": {"methods": [], "advice": ""},
 }
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
@@ -117,6 +120,20 @@ def profile(
     return _ask(session, style, mode="profile", **options)
 
 
+@command("noise")
+@click.argument("sweep", type=click.Path())
+@click.option("--build", metavar="BUILD", help="The version to run against itself.")
+@click.option("--max-pairs", type=int, metavar="N", help="The budget that compare would have.")
+@_min_effect
+@max_time_option
+@submission_options
+@rebuild_option
+@_detach
+def noise(session: Session, **options: Any) -> Status:
+    """Show how small a change each way of measuring can detect, for this sweep on this machine."""
+    return _ask(session, "table", mode="noise", **options)
+
+
 def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status:
     started = start(session.client, "/runs", submission(session, **options))
     if detach:
@@ -136,13 +153,15 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
         click.echo(format_comparison(answer, style))
     elif run["answer"] and run["kind"] == "profile":
         click.echo(format_profile(answer, style))
+    elif sheet := sheet_of(run["answer"] or {}):
+        click.echo(format_sheet(sheet, style))
     elif run["answer"] and not failure:
         click.echo(format_bisection(answer))
     if "profile" in answer and not session.wants_json and style not in ("json", "csv"):
         click.echo("\n" + format_profile(answer["profile"], style, ROWS_BELOW_A_VERDICT))
     if failure:
         return Status.FAILED
-    if run["kind"] == "profile":
+    if not TRAITS[run["kind"]].has_two_builds:
         return Status.DONE
     if run["kind"] == "bisect":
         return Status.DONE if answer["culprit"] else Status.UNDECIDED

@@ -25,7 +25,7 @@ _MODULES = {
     "shell": ("shell",),
     "report": ("report",),
     "parse": ("parse", "reparse"),
-    "answers": ("compare", "bisect", "profile"),
+    "answers": ("compare", "bisect", "profile", "noise"),
     "history": ("history", "changes", "accept", "import"),
     "service": ("check", "serve", "stop", "plugins", "schema", "completion"),
     "maintenance": ("gc", "backup"),

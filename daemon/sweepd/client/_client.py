@@ -28,7 +28,7 @@ class RunOptions(TypedDict, total=False):
     rebuild: bool
     seed: int | None
     env: Mapping[str, str]
-    mode: Literal["run", "compare", "bisect", "profile"]
+    mode: Literal["run", "compare", "bisect", "profile", "noise"]
     base: str | None
     metric: str | None
     merge_base: bool

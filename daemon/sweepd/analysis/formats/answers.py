@@ -1,4 +1,4 @@
-"""What `compare` and `bisect` found, for a terminal, a pull request or a spreadsheet."""
+"""What a run with an answer found, for a terminal, a pull request or a spreadsheet."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,7 @@ from sweepd.analysis.phrases import (
     percent,
     quantity,
 )
+from sweepd.analysis.timing.wording import Sheet
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 
@@ -63,6 +64,12 @@ def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:
     for side in ("base", "head"):
         if (build := BuildLabel.of(answer[side], answer)).about:
             yield f"{side}: {build}"
+
+
+def format_sheet(sheet: Sheet, style: Style) -> str:
+    if style == "csv":
+        return csv_table(sheet.header, sheet.rows)
+    return page(style, sheet.header, sheet.rows, sheet.figures, sheet.lines)
 
 
 def format_bisection(answer: Json) -> str:

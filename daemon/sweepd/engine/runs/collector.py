@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweepd.engine.runs.context import RunContext
-from sweepd.engine.runs.duets import duet_measures
 from sweepd.engine.runs.profiling.collecting import LeftFiles
 from sweepd.engine.runs.profiling.wrapping import MARK
 from sweepd.engine.services.blobs import chunks_of
@@ -17,6 +16,7 @@ from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.masking import mask
 from sweepd.model.base.patterns import covers
 from sweepd.model.base.values import Outcome
+from sweepd.model.metrics.duets import duet_measures
 from sweepd.model.metrics.measures import Measures, built_in_metrics, rules_for
 from sweepd.model.metrics.profile import PROFILE_FILE
 from sweepd.model.metrics.rules import BUILT_IN_METRICS

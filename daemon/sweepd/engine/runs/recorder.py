@@ -5,13 +5,13 @@ from collections import Counter
 
 from sweepd.engine.runs.cache_waits import CacheWaits
 from sweepd.engine.runs.collector import Result
-from sweepd.engine.runs.duets import duet_warnings
 from sweepd.engine.runs.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.model.metrics.duets import duet_warnings
 from sweepd.model.sweep import cache_key
 from sweepd.plugin import Machine, Observation, Task
 from sweepd.store import attempts, cache, files, items, machines

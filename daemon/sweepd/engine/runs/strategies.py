@@ -39,6 +39,8 @@ def strategy_for(
             return _tune(definition, sweep.tune)
         if definition.kind == "race" and sweep.race:
             return _race(definition, sweep.race)
+        if definition.kind == "noise":
+            return _noise(definition)
         if definition.profiles:
             from sweepd.engine.runs.profiling.planning import with_profile
 
@@ -61,8 +63,11 @@ def _idle_options(definition: Definition) -> Iterator[str]:
         if getattr(options, name) is not None and definition.kind != "compare":
             yield f"{name}: is for compare; leave it out"
     for name in ("profile", "profiler"):
-        if getattr(options, name) and not traits.has_answer:
+        if getattr(options, name) and not (traits.has_two_builds or definition.profiles):
             yield f"{name}: is for compare, bisect and profile; leave it out"
+    for name in ("duet", "metric", "base") if definition.kind == "noise" else ():
+        if getattr(options, name):
+            yield f"{name}: noise tries one build in every way; leave it out"
 
 
 def _few(points: Iterable[Params], kind: str) -> list[Params]:
@@ -128,6 +133,22 @@ def _points(definition: Definition) -> list[Params]:
             raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
         points = [point | baseline for point in points]
     return points
+
+
+def _noise(definition: Definition) -> Strategy:
+    from sweepd.analysis.timing.noise import NoiseStrategy
+
+    sweep, options = definition.sweep, definition.options
+    return NoiseStrategy(
+        points=_points(definition),
+        build=options.build,
+        goal=dataclasses.replace(Goal.of(sweep), every_min_effect=options.min_effect),
+        seed=definition.seed,
+        ruled_out=definition.ruled_out,
+        max_time=options.max_time,
+        compare_pairs=options.max_pairs or sweep.compare.max_pairs,
+        compare_time=sweep.compare.max_time,
+    )
 
 
 def _two_builds(definition: Definition) -> Strategy:

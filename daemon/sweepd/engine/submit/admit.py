@@ -48,6 +48,8 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
         definition = validate.define(file, folder, options, files)
     definition = dataclasses.replace(resolved.added_to(definition), is_sandboxed=is_sandboxed)
     validate.check_against(definition, backend, services.blobs.storage)
+    if definition.kind == "noise":
+        definition = validate.with_ways_ruled_out(definition, backend)
     strategy_for(definition)
     return definition
 

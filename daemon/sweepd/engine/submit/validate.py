@@ -18,9 +18,10 @@ from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders
 from sweepd.model.base.units import parse_unit, usual_direction
 from sweepd.model.base.values import as_text
-from sweepd.model.metrics.measures import INSTRUCTIONS
+from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.run.faults import definition_faults
+from sweepd.model.run.sample import OTHER_WAYS
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.axes import AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
@@ -114,6 +115,27 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
             _check_fixed_inputs(definition, backend, storage)
     except Refused as error:
         file.refuse([str(error)])
+
+
+def with_ways_ruled_out(definition: Definition, backend: Backend) -> Definition:
+    """`noise` tries every way of measuring that the sweep and the executor allow."""
+    sweep, found = definition.sweep, {}
+    if sweep.locks:
+        found["duet"] = "the sweep has locks, which keep its items apart"
+    if gives_own_instructions(sweep.parsing):
+        found[INSTRUCTIONS] = "with a parser or a rule of that name, nothing is counted"
+    tasks = TaskFactory(
+        definition, lambda: backend, RunFolders(definition, definition.folder, definition.folder)
+    )
+    is_unknown = definition.late_axes and tasks.varies_in_shape
+    for params in () if is_unknown else itertools.islice(definition.sample_points(), 1):
+        for way, method in OTHER_WAYS.items():
+            try:
+                tasks.template(params, definition.options.build, method)
+            except Refused as error:
+                reason = str(error).removeprefix(f"{definition.file.path}: ")
+                found.setdefault(way, reason.removeprefix(f"{way}: ").partition(";")[0])
+    return dataclasses.replace(definition, ruled_out=found)
 
 
 def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Storage) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["grid", "race", "tune", "compare", "bisect", "profile", "shell"]
+Kind = Literal["grid", "race", "tune", "compare", "bisect", "profile", "noise", "shell"]
 
 
 class Traits(NamedTuple):
@@ -26,5 +26,6 @@ TRAITS: dict[str, Traits] = {
     "bisect": Traits(has_answer=True, has_two_builds=True, searches_commits=True),
     "shell": Traits(is_adaptive=False, is_reported=False),
     "profile": Traits(has_answer=True),
+    "noise": Traits(has_answer=True, is_reported=False),
     "external": Traits(is_adaptive=False),
 }

@@ -53,6 +53,8 @@ class Method(NamedTuple):
     """Items run under it. They have a role of `PROFILED`, and give no metrics."""
 
 
+OTHER_WAYS = {"duet": Method(duet=True), "instructions": Method(counts_instructions=True)}
+"""Besides timing each item in turn."""
 PROFILED = ("profiled base", "profiled head")
 
 

@@ -37,7 +37,7 @@ class Options(Table):
     """
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
-    mode: Literal["run", "compare", "bisect", "profile"] = "run"
+    mode: Literal["run", "compare", "bisect", "profile", "noise"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
     duet: bool | None = None
@@ -125,6 +125,8 @@ class Definition:
     shell: ShellItem | None = None
     is_sandboxed: bool = False
     """Its code is not trusted: it never runs outside a sandbox, and nothing of it is reused."""
+    ruled_out: dict[str, str] = dataclasses.field(default_factory=dict)
+    """For noise: the ways of measuring that cannot be tried, each with the reason."""
 
     @property
     def sweep(self) -> Sweep:
@@ -178,7 +180,8 @@ class Definition:
 
     @cached_property
     def method(self) -> Method:
-        is_named = INSTRUCTIONS in self.named_metrics
+        # `noise` counts in rounds of its own, and does without if it cannot.
+        is_named = INSTRUCTIONS in self.named_metrics and self.kind != "noise"
         return Method(self.is_duet, is_named and not gives_own_instructions(self.sweep.parsing))
 
     @property
@@ -262,6 +265,7 @@ class Definition:
             "retry_of": self.retry_of,
             **({"shell": self.shell.model_dump()} if self.shell else {}),
             **({"is_sandboxed": True} if self.is_sandboxed else {}),
+            **({"ruled_out": self.ruled_out} if self.ruled_out else {}),
         }
 
     @classmethod
@@ -295,6 +299,7 @@ class Definition:
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
             shell=ShellItem.model_validate(stored["shell"]) if "shell" in stored else None,
             is_sandboxed=from_stored(bool, stored.get("is_sandboxed", False), "is_sandboxed"),
+            ruled_out=from_stored(dict[str, str], stored.get("ruled_out", {}), "ruled_out"),
         )
         other = stored["reparsed_with"]
         return definition.parsed_as(read_file(other)) if other else definition

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from starlette.responses import Response
 
 from sweepd import api
+from sweepd.analysis.timing.wording import sheet_of
 from sweepd.engine.queries import steps
 from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused, SweepdError
@@ -61,6 +62,8 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
     answer = Json(run["answer"] or {})
     if "comparisons" in answer:
         return {"comparison": findings.comparison(answer)}
+    if sheet := sheet_of(answer):
+        return {"sheet": sheet}
     if "culprit" in answer:
         chart = findings.bisection_chart(answer)
         return {

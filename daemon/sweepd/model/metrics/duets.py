@@ -11,6 +11,8 @@ SEVERAL_CORES = 1.3
 MOSTLY_BUSY = 0.7
 # A command that watches the clock gets less CPU time in a duet, and yet ends about as soon.
 LESS_CPU, AS_SOON = 0.85, (0.9, 1.25)
+# On a busy host the two times often agree roughly by chance, so they must agree closely.
+AS_SOON_WHEN_BUSY = (0.98, 1.05)
 # Below this, starting a process is most of what is measured.
 BRIEF_SECONDS = 0.02
 FEWEST_TICKS, BASH_TICK, COARSEST_TICK = 50, 0.001, 0.01
@@ -39,7 +41,7 @@ def duet_warnings(measures: Measures, metrics: Iterable[Metric]) -> Iterator[str
             + ", or add bash to the host"
             * (tick > BASH_TICK)
         )
-    yield from _blind_spots(measures)
+    yield from blind_spots(measures)
 
 
 def _is_clocked(metric: Metric) -> bool:
@@ -47,7 +49,7 @@ def _is_clocked(metric: Metric) -> bool:
     return is_time and metric.name not in BUILT_IN_METRICS
 
 
-def _blind_spots(measures: Measures) -> Iterator[str]:
+def blind_spots(measures: Measures) -> Iterator[str]:
     """From the execution that the first pair's sides each have alone, on all cores."""
     wall, cpu = measures.get("solo.wall_time", 0), measures.get("solo.cpu_time", 0)
     if wall < BRIEF_SECONDS:
@@ -63,7 +65,8 @@ def _blind_spots(measures: Measures) -> Iterator[str]:
             "busy, it waits, and a duet cannot see a longer wait"
         )
     has_less_cpu = cpu > BRIEF_SECONDS and measures.get("cpu_time", cpu) < LESS_CPU * cpu
-    if has_less_cpu and AS_SOON[0] < measures[DUET_TIME] / wall < AS_SOON[1]:
+    soonest, latest = AS_SOON_WHEN_BUSY if held_up > (1 - MOSTLY_BUSY) * wall else AS_SOON
+    if has_less_cpu and soonest < measures[DUET_TIME] / wall < latest:
         yield (
             "the command seems to run for a fixed time, so a duet cannot see it slow down; "
             "give it a fixed amount of work"

@@ -1,0 +1,1 @@
+"""What a machine can measure, and which command is fastest."""

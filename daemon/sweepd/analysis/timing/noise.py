@@ -1,0 +1,179 @@
+"""`noise`: one build runs against itself, to show what each way of measuring can detect."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sweepd.analysis.contrast import Contrast
+from sweepd.analysis.evidence import Evidence
+from sweepd.analysis.objective import Goal, metric_title
+from sweepd.analysis.paired import LARGEST_LOG_RATIO, fewest_pairs
+from sweepd.analysis.phrases import share
+from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.tally import BASE, HEAD, point_key
+from sweepd.analysis.time_budget import TimeBudget
+from sweepd.model.base.values import Json, Params
+from sweepd.model.metrics.duets import blind_spots
+from sweepd.model.metrics.measures import INSTRUCTIONS
+from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample
+
+_IN_TURN, _DUET = "in turn", "duet"
+_METHODS = {_IN_TURN: Method(), **OTHER_WAYS}
+_PAIRS = {_IN_TURN: 24, _DUET: 24, INSTRUCTIONS: 2}
+# The ways take turns, so that each meets the same load.
+_PAIRS_IN_A_ROUND = 6
+_FEWEST_FOR_A_SPREAD = 5
+_FLAGS = {
+    "cpu_time": "--metric cpu_time",
+    _DUET: "--duet",
+    INSTRUCTIONS: "--metric instructions",
+}
+
+
+@dataclass(kw_only=True)
+class NoiseStrategy:
+    points: Sequence[Params]
+    build: str | None
+    goal: Goal
+    seed: int
+    ruled_out: Mapping[str, str]
+    """The ways that cannot be tried, each with the reason."""
+    max_time: float | None
+    compare_pairs: int
+    compare_time: float | None
+
+    tolerates_failures = True
+    uses_cache = False
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        budget = TimeBudget(self.max_time)
+        by_way: dict[str, list[Sample]] = defaultdict(list)
+        for sample in budget.watch(samples):
+            way, _, side = sample.role.rpartition(" ")
+            by_way[way].append(dataclasses.replace(sample, role=side))
+        if not self.points:
+            return Conclusion(failure="nothing was measured: the sweep has no items")
+        left_out = dict(self.ruled_out)
+        for way, own in by_way.items():
+            if failed := next((each for each in own if each.phase != "succeeded"), None):
+                left_out[way] = f"an item failed when it was tried: {failed.reason}"
+        if _IN_TURN in left_out:
+            return Conclusion(failure="the build failed")
+        ways = [way for way in _METHODS if way not in left_out]
+        for way in sorted(ways, key=lambda way: len(by_way[way])):
+            if blocks := budget.fit(self._pairs_due(way, by_way[way])):
+                blocks.sort(key=lambda block: block[0].repetition)
+                plan = shuffled_blocks(blocks, shuffler(self.seed, number), together=2)
+                return dataclasses.replace(plan, method=_METHODS[way])
+        answer = self._answer({way: by_way[way] for way in ways}, left_out)
+        if not answer["methods"]:
+            return Conclusion(failure="max_time ran out before the noise was known; allow more")
+        return Conclusion(answer)
+
+    def _pairs_due(self, way: str, samples: Sequence[Sample]) -> Iterator[list[Block]]:
+        begun = {point_key(each.params): each.repetition + 1 for each in samples}
+        for params in self.points:
+            first = begun.get(point_key(params), 0)
+            # A lone first pair shows a way that does not work, at little cost.
+            last = min(first + _PAIRS_IN_A_ROUND, _PAIRS[way]) if first else 1
+            yield [
+                [Wanted(params, pair, self.build, f"{way} {side}") for side in (BASE, HEAD)]
+                for pair in range(first, last)
+            ]
+
+    def _answer(self, by_way: Mapping[str, list[Sample]], left_out: dict[str, str]) -> Json:
+        tried = (
+            ("wall_time", _IN_TURN, "wall_time"),
+            ("cpu_time", _IN_TURN, "cpu_time"),
+            (_DUET, _DUET, "cpu_time"),
+            (INSTRUCTIONS, INSTRUCTIONS, INSTRUCTIONS),
+        )
+        methods = []
+        for method, way, metric in tried:
+            if way in by_way:
+                evidence = Evidence(by_way[way], Goal(metric, rules=self.goal.rules), gates=False)
+                methods += self._noisiest(method, evidence.judged, by_way[way])
+                if not (methods and methods[-1]["method"] == method):
+                    left_out[method] = f"too few pairs gave {metric}"
+        in_turn = Evidence(by_way[_IN_TURN], self.goal, gates=True)
+        own = [each for each in in_turn.judged if each.metric.name not in ("wall_time", "cpu_time")]
+        for name in dict.fromkeys(each.metric.name for each in own):
+            named = [each for each in own if each.metric.name == name]
+            methods += self._noisiest("objective", named, by_way[_IN_TURN])
+        doubts = {doubt for each in by_way.get(_DUET, ()) for doubt in blind_spots(each.measures)}
+        notes = [f"No {method}: {why}." for method, why in left_out.items()]
+        notes += filter(None, [in_turn.host.remark(even_if_calm=True)])
+        return {
+            "methods": methods,
+            "advice": self._advice(methods, only_computes=not doubts),
+            "notes": notes,
+            "host": in_turn.host.to_json(),
+        }
+
+    def _noisiest(
+        self, method: str, contrasts: Sequence[Contrast], samples: Sequence[Sample]
+    ) -> list[Json]:
+        """A comparison waits for its noisiest workload, so that one speaks for all."""
+        pairs = self._compare_budget(samples)
+        entries = [
+            {
+                "method": method,
+                "metric": metric_title(each.metric),
+                "params": each.params,
+                "pairs": len(each.pairs),
+                "spread": each.spread,
+                "detectable": _detectable(each, pairs),
+                "budget": pairs,
+            }
+            for each in contrasts
+            if len(each.pairs) >= (2 if each.exact else _FEWEST_FOR_A_SPREAD)
+        ]
+        return sorted(entries, key=_coarseness)[-1:]
+
+    def _compare_budget(self, samples: Sequence[Sample]) -> int:
+        """The pairs that `compare` could give each workload."""
+        spans = [each.span[1] - each.span[0] for each in samples if each.span]
+        if not (self.compare_time and sum(spans) > 0):
+            return self.compare_pairs
+        seconds_for_a_pair = 2 * len(self.points) * sum(spans) / len(spans)
+        return max(1, min(self.compare_pairs, int(self.compare_time / seconds_for_a_pair)))
+
+    def _advice(self, methods: Sequence[Json], *, only_computes: bool) -> str:
+        def finds(entry: Json) -> str:
+            if entry["detectable"] is None:
+                return "finds nothing within the budget"
+            return f"finds a change of about {share(entry['detectable'])}"
+
+        by_name = {each["method"]: each for each in sorted(methods, key=_coarseness)}
+        if not (usual := by_name.get("objective") or by_name.get("wall_time")):
+            return ""
+        wanted = self.goal.min_effect(usual["metric"].partition("{")[0])
+        said = f"Judging {usual['metric']}, compare {finds(usual)}"
+        if _coarseness(usual) <= wanted:
+            return f"{said}, which is enough: a change under {share(wanted)} counts as the same."
+        timed = [by_name[name] for name in ("cpu_time", _DUET) if name in by_name]
+        sharper = [each for each in timed if _coarseness(each) < _coarseness(usual)]
+        offered = sorted(sharper, key=_coarseness)[:1]
+        if INSTRUCTIONS in by_name and all(_coarseness(each) > wanted for each in offered):
+            offered.append(by_name[INSTRUCTIONS])
+        if not (offered and only_computes):
+            why = "" if only_computes else " The other ways are blind to what this command does."
+            return f"{said}.{why} For less, raise --max-pairs or use a quieter host."
+        others = "".join(f" With {_FLAGS[each['method']]} it {finds(each)}." for each in offered)
+        return f"{said}.{others} These see only computing, and not waiting."
+
+
+def _coarseness(entry: Json) -> float:
+    return math.inf if entry["detectable"] is None else float(entry["detectable"])
+
+
+def _detectable(contrast: Contrast, pairs: int) -> float | None:
+    if contrast.exact and not contrast.varied:
+        return max(abs(end or 0.0) for end in contrast.estimate()) if pairs > 1 else None
+    if pairs < fewest_pairs(contrast.alpha):
+        return None
+    # Between like builds the true ratio is 1, so all that the pairs show is noise.
+    size = contrast.test.smallest_shown(pairs)
+    return math.expm1(size) if size < LARGEST_LOG_RATIO / 2 else None
