@@ -4,14 +4,19 @@ import pytest
 
 from tests.support.commits import Commits
 from tests.support.daemon import Daemon, wait_for
+from tests.support.needs import need_program
+from tests.support.profiled import compiled
 from tests.support.webhook import Receiver
 
 # The weather stands for the machine: it adds to the cost of whichever build a run measures.
 SWEEP = """
 script = '''
+{work}
 weather=$(cat "{folder}/weather$SWEEPD_RUN" || echo 0)
 for name in {names}; do echo "$name=$(( $(cat built) + weather ))"; done
 '''
+shell = ["sh"]
+profiler = "callgrind"
 [source]
 git = "{folder}/repo"
 branch = "main"
@@ -44,13 +49,13 @@ class Project:
     def __init__(self, daemon, hooks, folder, name):
         self.daemon, self.hooks, self.name = daemon, hooks, name
         self.repo, self.folder = Commits(folder), folder
-        self.history, self.metrics = "confirm = true", ["cost"]
+        self.history, self.metrics, self.work = "confirm = true", ["cost"], ""
 
     def measure(self, build, weather=0):
         """The weather has cleared by the time that any check runs."""
         (self.folder / f"weather{self._next_run()}").write_text(str(weather))
         keys = {"folder": self.folder, "names": " ".join(self.metrics), "history": self.history}
-        text = SWEEP.format(**keys) + "".join(map(METRIC.format, self.metrics))
+        text = SWEEP.format(**keys, work=self.work) + "".join(map(METRIC.format, self.metrics))
         self.daemon.run(text, self.name, build=build)
 
     def _next_run(self):
@@ -135,6 +140,27 @@ def test_one_check_and_one_message_serve_all_the_series_of_a_build(project):
     assert ": Cost 200), found by run" in lines[7]
     assert lines[-1] == f"https://sweepd.example/sweeps/{project.name}"
     assert len(project.chat()) == 1
+
+
+@pytest.mark.parametrize("between", [0, 2])
+def test_a_check_profiles_once_and_its_message_names_the_function(project, between):
+    need_program("valgrind")
+    project.name += str(between)
+    program = compiled(project.folder, "-g")
+    # Valgrind takes a second to start each process, so the rest of the script is skipped.
+    project.work = f'read n <built; [ -z "$SWEEPD_PROFILER" ] || exec {program} "$n"000'
+    project.history = "bisect = true\n[compare]\nprofile = true"
+    commits = project.repo.add(*[100] * (3 + between), 200)
+    project.load(dict.fromkeys(commits[:3], 100))
+    project.measure(commits[-1])
+    (message,) = wait_for(project.chat)
+    assert "\n• inner in program.c: +" in message["text"]
+    (change,) = project.changes()
+    assert change["profile"]["builds"] == commits[-2:]
+    assert [each["name"] for each in change["profile"]["functions"]] == ["inner"]
+    runs = project.daemon.get("/runs", sweep=project.name)
+    assert [run["id"] for run in runs if "profile" in (run["answer"] or {})] == [change["run"]]
+    assert "  inner in program.c: +" in project.daemon.cli("changes", project.name).stdout
 
 
 def test_when_the_time_for_checks_is_spent_changes_are_still_reported(project):

@@ -53,7 +53,9 @@ def _folded(changes: Sequence[Json]) -> Json:
     lead = max(changes, key=lambda each: (bool(each["culprit"]), bool(each["run"])))
     title = {"metric": f"the whole suite ({len(changes)} series)", "params": {}}
     size = median(sizes) if sizes else None
-    return lead | {"subject": subject(lead | title), "change": size, "before": None, "after": None}
+    profile = next((each["profile"] for each in changes if each["profile"]), None)
+    levels = {"change": size, "before": None, "after": None}
+    return lead | levels | {"subject": subject(lead | title), "profile": profile}
 
 
 def machine_move(entry: Json) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from sweepd.api._answers import BuildLabel, MetricTitle, Statistics
+from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Params
 
 
@@ -47,9 +48,11 @@ class Change(SeriesTitle):
     verdict: Literal["better", "worse"]
     accepted: bool
     run: int | None
-    """The bisect that checks it."""
+    """The last run of its check."""
     confirmed: bool | None
     culprit: str | None
+    profile: Profile | None
+    """With only the functions that changed. Of a check's series, the gravest has it."""
     since: str | None
     """For creep: the build from which it is measured."""
     suite: bool

@@ -158,7 +158,8 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
     elif run["answer"] and not failure:
         click.echo(format_bisection(answer))
     if "profile" in answer and not session.wants_json and style not in ("json", "csv"):
-        click.echo("\n" + format_profile(answer["profile"], style, ROWS_BELOW_A_VERDICT))
+        labelled = answer["profile"] | {"build_labels": answer["build_labels"]}
+        click.echo("\n" + format_profile(labelled, style, ROWS_BELOW_A_VERDICT))
     if failure:
         return Status.FAILED
     if not TRAITS[run["kind"]].has_two_builds:

@@ -24,6 +24,7 @@ from sweepd.analysis.formats.sheets import (
     printable,
 )
 from sweepd.analysis.phrases import percent, quantity, short
+from sweepd.analysis.profiles.wording import heading, profile_lines
 from sweepd.cli.asv_folder import pack_asv_folder
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import statistic_cells
@@ -96,10 +97,10 @@ def _series_table(series: Json, reply: Json, style: Style) -> str:
     off_branch = "None of its builds is a commit of the sweep's branch."
     notes = _series_notes(series) if rows else [off_branch]
     title = subject(series)
-    heading = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
+    above = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
     header = ["build", "median", "95% interval", "samples", ""]
     header, rows = _with_commits(header, rows)
-    return f"{heading}\n{page(style, header, rows, range(1, 4), notes)}"
+    return f"{above}\n{page(style, header, rows, range(1, 4), notes)}"
 
 
 def _series_notes(series: Json) -> list[str]:
@@ -196,7 +197,12 @@ def _changes_table(found: list[Json]) -> str:
     header = ["build", "series", "before", "after", "change", "verdict", ""]
     header, rows = _with_commits(header, list(map(_change_row, findings(found))))
     moves = list(dict.fromkeys(filter(None, map(machine_move, found))))
-    return page("table", header, rows, range(2, 5), moves) or "No changes."
+    parts = [page("table", header, rows, range(2, 5), moves) or "No changes."]
+    for change in found:
+        if (profile := change["profile"]) and is_open(change):
+            lines = [f"{heading(profile, change)}:", *(f"  {x}" for x in profile_lines(profile))]
+            parts.append("\n".join(map(printable, lines)))
+    return "\n\n".join(parts)
 
 
 def _change_row(finding: Json) -> list[str]:

@@ -179,7 +179,10 @@ def save_changes(db: Database, series: int, changes: Iterable[Change]) -> None:
 
 def _packed(change: Change) -> dict[str, object]:
     columns = {name: getattr(change, name) for name in _CHANGE_COLUMNS}
-    return columns | {"machine_change": machines.pack_change(change.machine_change)}
+    return columns | {
+        "machine_change": machines.pack_change(change.machine_change),
+        "profile": change.profile and to_json(change.profile),
+    }
 
 
 def _select_changes(db: Database, where: str, *arguments: object) -> list[Found]:
@@ -222,4 +225,5 @@ def _change(row: Row) -> Change:
     for flag in ("accepted", "withdrawn", "announced", "confirmed", "suite"):
         columns[flag] = None if columns[flag] is None else bool(columns[flag])
     columns["machine_change"] = machines.unpack_change(columns["machine_change"])
+    columns["profile"] = columns["profile"] and json.loads(columns["profile"])
     return Change(**columns)

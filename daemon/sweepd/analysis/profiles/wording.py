@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from sweepd.analysis.phrases import quantity, short
+from sweepd.analysis.phrases import quantity
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json
 
 LONGEST_FUNCTION_NAME = 120
@@ -37,8 +38,10 @@ def changed_functions(profile: Json) -> list[Json]:
     return [each for each in profile["functions"] if each["significant"]]
 
 
-def heading(profile: Json) -> str:
-    builds = " against ".join(short(build) for build in reversed(profile["builds"]) if build)
+def heading(profile: Json, reply: Json | None = None) -> str:
+    """`reply` has the builds' labels, if the profile is only a part of it."""
+    labels = [BuildLabel.of(build, reply or profile) for build in profile["builds"] if build]
+    builds = " against ".join(each.short for each in reversed(labels))
     runs = "pairs" if len(profile["builds"]) == 2 else "runs"
     how = profile["profiler"] + f", {profile['pairs']} {runs}" * bool(profile["pairs"])
     return f"Profile{' of ' * bool(builds)}{builds} ({how})"

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from sweepd.analysis.profiles.wording import heading, profile_lines
 from sweepd.engine.history.doubts import gravity
 from sweepd.engine.history.views import change_size, change_text, change_view, series_label
 from sweepd.engine.loop import Engine
@@ -78,6 +79,9 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
         yield f"The culprit is {checked.label_of(culprit)}, found by run {checked.change.run}"
     elif checked.change.confirmed:
         yield f"Confirmed by run {checked.change.run}"
+    if profile := next((each.change.profile for each in changes if each.change.profile), None):
+        yield f"{heading(profile)}:"
+        yield from (f"• {line}" for line in profile_lines(profile))
     if moved := first.machine_change:
         yield f"The machine changed there, from {moved.before} to {moved.after}"
     if url := engine.services.settings.config.http.public_url:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from sweepd.analysis.confirmation import Finding, judge
+from sweepd.analysis.profiles.wording import changed_functions
 from sweepd.model.base.values import Json, as_text
 from sweepd.model.history.check import Check, Doubt
 from sweepd.model.history.series import Change, Series, Suspect
@@ -23,13 +24,16 @@ def apply_comparison(db: Database, check: Check, answer: Json) -> list[int]:
         _identity(each["params"], each["name"], each["labels"]): each
         for each in answer.get("comparisons", []) + answer.get("others", [])
     }
-    confirmed = []
+    confirmed, profile = [], _kept_profile(answer)
     for doubt in check.doubts:
-        finding = _finding(every[doubt.series], doubt, measured)
+        series = every[doubt.series]
+        finding = _finding(series, doubt, measured)
         known = _change_near(db, check, doubt, places)
         if finding == "confirmed":
             confirmed.append(doubt.series)
             new = known or Change(build=check.build, before=doubt.before, after=doubt.after)
+            if profile and _explains(profile, series, new):
+                new, profile = dataclasses.replace(new, profile=profile), None
             _save(db, doubt.series, new, run=check.compare_run, confirmed=True, culprit=culprit)
         elif known:
             is_real = None if finding == "open" else False
@@ -43,8 +47,22 @@ def apply_comparison(db: Database, check: Check, answer: Json) -> list[int]:
     return confirmed
 
 
+def _kept_profile(answer: Json) -> Json | None:
+    profile: Json | None = answer.get("profile")
+    return profile and profile | {"functions": changed_functions(profile)}
+
+
+def _explains(profile: Json, series: Series, change: Change) -> bool:
+    is_its_point = _point(profile["params"]) == _point(series.params)
+    return is_its_point and series.verdict(change.rises) == "worse"
+
+
+def _point(params: Json) -> object:
+    return frozenset((name, as_text(value)) for name, value in params.items())
+
+
 def _identity(params: Json, name: str, labels: dict[str, str]) -> object:
-    return frozenset((n, as_text(v)) for n, v in params.items()), name, frozenset(labels.items())
+    return _point(params), name, frozenset(labels.items())
 
 
 def _finding(series: Series, doubt: Doubt, measured: dict[object, Json]) -> Finding:
@@ -91,4 +109,6 @@ def apply_bisection(db: Database, check: Check, answer: Json) -> None:
         # A bisect from before there were checks had no comparison before it.
         confirmed = change.confirmed or (None if verdict in (None, "undecided") else agrees)
         culprit = answer["culprit"] if agrees else None
+        if agrees and (profile := _kept_profile(answer)):
+            change = dataclasses.replace(change, profile=profile)
         _save(db, check.bisects, change, run=check.bisect_run, confirmed=confirmed, culprit=culprit)

@@ -17,6 +17,7 @@ from sweepd.model.history.check import Check
 from sweepd.model.history.series import Found
 from sweepd.model.run.submission import Definition, Options
 from sweepd.store import checks, history, runs
+from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -101,9 +102,8 @@ class Checks:
     def _conclude_comparison(self, check: Check, answer: Json) -> bool:
         """True if a bisect is to follow."""
         confirmed = check_results.apply_comparison(self._db, check, answer)
-        definition, places = self._definition(check.sweep), history.positions(self._db, check.sweep)
-        commits = (places.get(check.bad) or 0) - (places.get(check.good) or 0)
-        if confirmed and commits > 1 and definition and definition.sweep.history.bisect:
+        definition = self._definition(check.sweep)
+        if confirmed and definition and _would_bisect(self._db, definition, check.good, check.bad):
             check.bisects = confirmed[0]
         return check.bisects is not None
 
@@ -137,6 +137,12 @@ class Checks:
         )
 
 
+def _would_bisect(db: Database, definition: Definition, good: str, bad: str) -> bool:
+    places = history.positions(db, definition.file.name)
+    commits = (places.get(bad) or 0) - (places.get(good) or 0)
+    return commits > 1 and definition.sweep.history.bisect
+
+
 def _prepare(services: Services, check: Check, latest: Definition, seconds: float) -> Definition:
     db = services.reader()
     ends = (check.good, check.bad) if check.compare_run else doubts.builds_to_compare(db, check)
@@ -161,5 +167,7 @@ def _prepare(services: Services, check: Check, latest: Definition, seconds: floa
         executor=first.executor,
         env=latest.options.env,
         max_time=min(seconds, latest.sweep.compare.max_time or seconds),
+        # The bisect profiles the culprit, which tells more than the ends do.
+        profile=False if check.bisects is None and _would_bisect(db, latest, *ends) else None,
     )
     return admit.prepare(services, latest.file.text, latest.file.path, options)

@@ -116,6 +116,7 @@ def change_view(found: Found) -> Json:
             key: getattr(change, key)
             for key in ("accepted", "kind", "before", "after", "run", "confirmed", "culprit")
         },
+        "profile": change.profile,
         "since": change.since,
         "suite": change.suite,
         "machine_change": _machine_change_view(change.machine_change),

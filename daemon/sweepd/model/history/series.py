@@ -107,6 +107,8 @@ class Change:
     """The run that checks and bisects it."""
     confirmed: bool | None = None
     culprit: str | None = None
+    profile: Json | None = None
+    """From that run, with only the functions that changed."""
 
     @property
     def rises(self) -> bool:
