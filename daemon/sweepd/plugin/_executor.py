@@ -139,6 +139,8 @@ class Executor(ABC):
     """It keeps code on the daemon's host from that host's files and network, and runs steps too."""
     slots: int | None = None
     """Most jobs at once over all runs, if there is such a limit."""
+    memory: int | None = None
+    """If set, jobs run at once only while their `Shape.memory` adds up to no more than this."""
     poll_interval: float = 5.0
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sweepd.plugin import Executor, Limits, Observation, Table, Task
+from sweepd.plugin import Executor, Limits, Observation, Refused, Shape, Table, Task
 
 
 class NoKeys(Table):
@@ -19,6 +19,7 @@ class Execution:
     end: float
     fields: dict
     """What the observation of its end says."""
+    shape: Shape
 
     @property
     def name(self):
@@ -56,7 +57,7 @@ class Backend:
                 fields = {"outcome": "succeeded", "seconds": 1} | self.script(batch.run, task)
                 start, free_at[slot] = free_at[slot], free_at[slot] + fields.pop("seconds")
                 execution = Execution(
-                    task, batch.run, batch.shape.script, start, free_at[slot], fields
+                    task, batch.run, batch.shape.script, start, free_at[slot], fields, batch.shape
                 )
                 submitted.executions[task.position] = execution
                 self.executions.append(execution)
@@ -91,8 +92,11 @@ class ScriptedExecutor(Executor):
 
     def __init__(self, backend, *, remote, slots):
         self._backend, self.remote, self.slots = backend, remote, slots
+        self.memory = None if remote else 8 * 10**9
 
     def check(self, shape):
+        if self.remote and (shape.memory or 0) > 100e9:
+            raise Refused("resources.memory: at most 100GB")
         return Limits(max_jobs=4, throttles=True)
 
     def prepare(self, batch):

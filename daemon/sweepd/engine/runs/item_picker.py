@@ -70,8 +70,10 @@ class ItemPicker:
         return None
 
     def _template(self, row: Row) -> JobTemplate:
+        run = self._run
         params = json.loads(row["params"]) if self._tasks.varies_in_shape else {}
-        return self._tasks.template(params, row["build"], self._run.state.progress.method)
+        growth = run.sweep.retry.memory_growth(json.loads(row["spent"]))
+        return self._tasks.template(params, row["build"], run.state.progress.method, growth)
 
     def locks_of(self, row: Row) -> list[str]:
         if not self._run.sweep.locks:
@@ -87,7 +89,7 @@ class ItemPicker:
         wanted = min(job_count * per_job, MOST_TASKS_IN_FLIGHT)
         if in_flight + wanted > MOST_TASKS_IN_FLIGHT and in_flight > MOST_TASKS_IN_FLIGHT // 2:
             return []
-        is_choosy = run.sweep.locks or limits.learns_pins or self._tasks.varies_in_shape
+        is_choosy = run.sweep.locks or limits.learns_pins or self._tasks.attempts_vary_in_shape
         window = wanted + (LOOK_AHEAD_ITEMS if is_choosy else 0)
         rows = items.ready(self._db, run.id, self._now, window, self._only_locks)
         if self._tasks.remote and len(rows) < wanted and run.state.is_expanding:
@@ -113,7 +115,7 @@ class ItemPicker:
         }
         for row in rows:
             fits = (
-                not self._tasks.varies_in_shape
+                not self._tasks.attempts_vary_in_shape
                 or self._template(row).variation == template.variation
             )
             fits = fits and self._first_held(self.locks_of(row)) is None

@@ -42,6 +42,8 @@ class Allocation:
     points: list[str] = field(default_factory=list)
     """By position, where the executor learns pins."""
     host: str = ""
+    memory: int = 0
+    """For each job, of an executor that shares its memory out."""
 
 
 @dataclass

@@ -11,6 +11,7 @@ from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.model.base.errors import Refused
 from sweepd.model.metrics.duets import duet_warnings
 from sweepd.model.sweep import cache_key
 from sweepd.plugin import Machine, Observation, Task
@@ -146,9 +147,22 @@ class Recorder(Part):
     def _may_retry(self, task: Task, result: Result) -> Row | None:
         if budget := self._sweep.retry.budget(result.outcome):
             row = items.get(self._db, self._id, task.index)
-            if json.loads(row["spent"]).get(result.outcome, 0) < budget:
+            spent = Counter(json.loads(row["spent"]))
+            if spent[result.outcome] < budget and self._can_grow(row, spent, result):
                 return row
         return None
+
+    def _can_grow(self, row: Row, spent: Counter[str], result: Result) -> bool:
+        """An item that outgrows its executor fails alone, and not with its whole run."""
+        growth = self._sweep.retry.memory_growth(spent + Counter([result.outcome]))
+        if growth > 1:
+            params, method = json.loads(row["params"]), self._state.progress.method
+            try:
+                self._context.tasks.template(params, row["build"], method, growth)
+            except Refused as error:
+                result.reason += f"; it cannot be tried with more memory: {error}"
+                return False
+        return True
 
     def _retry(self, row: Row, result: Result) -> None:
         spent = Counter(json.loads(row["spent"]))

@@ -16,6 +16,7 @@ from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Waker
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.units import format_quantity
 from sweepd.plugin import Limits
 from sweepd.store.database import Database
 
@@ -63,6 +64,9 @@ class Scheduler:
         self._busy: set[_Place] = set()
         self._closed: set[_Place] = set()
         """Those that an exclusive item has or awaits."""
+        self._memory_in_use: Counter[str] = Counter()
+        self._memory_awaited: set[str] = set()
+        """Executors on which a run that is further ahead in line waits for memory."""
         self._locks: dict[str, int] = {}
         """For each lock that is held, the run that holds it."""
         for slot in slots:
@@ -75,6 +79,7 @@ class Scheduler:
         place = _Place(allocation.executor, allocation.host)
         self._in_use.update(dict.fromkeys([place, _Place(allocation.executor)], slots))
         self._by_run[run] += slots
+        self._memory_in_use[allocation.executor] += slots * allocation.memory
         self._locks |= dict.fromkeys(allocation.locks, run)
         if is_active:
             self._busy.add(place)
@@ -141,6 +146,11 @@ class Scheduler:
             run.queue.await_executor(name)
             return
         host, room = vacancy
+        memory, fitting = self._memory_for(run, template.shape.memory or 0)
+        if not (room := min(room, fitting)):
+            self._memory_awaited.add(name)  # or small items would keep a large one out for ever
+            run.queue.await_executor(f"{name}, which has too little memory free")
+            return
         slots, free = self._services.backend(name).executor.slots, self._free_slots(name)
         alone = exclusive or sweep.locks or sweep.pause
         # With at most half of the slots, one batch keeps running while the next is being built.
@@ -150,8 +160,22 @@ class Scheduler:
             locks = [lock for job in jobs for row in job for lock in picker.locks_of(row)]
             locks = [*template.limits.locks, *locks]
             allocation = Allocation(name, min(width, len(jobs)), locks, exclusive, host=host)
+            allocation.memory = memory
             run.builder.start(template, jobs, allocation)
             self._take(run.id, allocation, allocation.width, True)
+
+    def _memory_for(self, run: LiveRun, wanted: int) -> tuple[int, float]:
+        """What each job takes of its executor's memory, and how many such jobs there is room for."""
+        name = run.definition.executor
+        if not (wanted and (total := self._services.backend(name).executor.memory)):
+            return 0, math.inf
+        if wanted > total:
+            run.state.warn(
+                f"resources.memory is more than the {format_quantity(total, 'bytes')} of the "
+                f"executor {name}, so such an item is given all of that"
+            )
+        each, free = min(wanted, total), max(total - self._memory_in_use[name], 0)
+        return each, 0 if name in self._memory_awaited else free // each
 
     def _vacancy(self, run: LiveRun, limits: Limits, exclusive: bool) -> tuple[str, float] | None:
         """The emptiest host that can take a batch, or "" if there are none, and its free slots."""

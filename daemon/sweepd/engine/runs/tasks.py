@@ -29,8 +29,8 @@ from sweepd.store.database import Row
 class JobTemplate:
     """What the jobs of a batch share, and the limits that the executor puts on such a batch."""
 
-    variation: tuple[str, ...]
-    """The values of the placeholders in it. Equal variations give equal shapes."""
+    variation: tuple[object, ...]
+    """Its placeholders' values, and its memory's growth. Equal variations give equal shapes."""
     shape: Shape
     limits: Limits
     settings: Json
@@ -74,7 +74,8 @@ class TaskFactory:
         self.parsing = sweep.parsing
         self._settings = definition.file.settings.get(first.type.name, {})
         self._image = sweep.image if self.remote else None
-        self._shape_names = sorted(set(placeholders([self._image, self._settings])))
+        shaping = [self._image, self._settings, dict(sweep.resources)]
+        self._shape_names = sorted(set(placeholders(shaping)))
         program = sweep.command[0] if sweep.command and not self.remote else ""
         self._program = program if "/" in program or "${{" in program else ""
         self._key_names = sorted(
@@ -89,6 +90,7 @@ class TaskFactory:
         self._argv_varies = any(placeholders(self._argv))
         self.reads_files = bool(sweep.inputs or self._program)
         self.varies_in_shape = bool(self._shape_names)
+        self.attempts_vary_in_shape = self.varies_in_shape or sweep.retry.memory_factor > 1
         self.varies_in_locks = any(placeholders(sweep.locks))
         self._listings = ListingMemory()
         self._template = functools.lru_cache(maxsize=1024)(self._make_template)
@@ -111,19 +113,29 @@ class TaskFactory:
         return Variant.of(build, params, [*self.sweep.steps.build_for, *self.sweep.steps.setup_for])
 
     def template(
-        self, params: Params, build: str | None, method: Method | None = None
+        self, params: Params, build: str | None, method: Method | None = None, growth: float = 1
     ) -> JobTemplate:
-        """Raises `Refused` if the executor cannot run it, or cannot measure in that way."""
+        """Raises `Refused` if the executor cannot run it, or cannot measure in that way.
+
+        Its memory is multiplied by `growth`.
+        """
         method = method or self.definition.method
         if not self._shape_names:
-            return self._template((), method)
+            return self._template((), method, growth)
         values = self.values(params, build)
-        return self._template(tuple(values[name] for name in self._shape_names), method)
+        return self._template(tuple(values[name] for name in self._shape_names), method, growth)
 
-    def _make_template(self, variation: tuple[str, ...], method: Method) -> JobTemplate:
+    def _make_template(
+        self, variation: tuple[str, ...], method: Method, growth: float
+    ) -> JobTemplate:
         sweep, file, backend = self.sweep, self.definition.file, self._backend()
         values = dict(zip(self._shape_names, variation, strict=True))
         settings, is_sandboxed = render(self._settings, values), backend.executor.is_sandboxed
+        try:
+            amounts = sweep.resources.amounts(values, growth)
+        except Refused as error:
+            file.refuse([str(error)])
+            raise
         shape = Shape(
             sweep=file.name,
             folder=self.definition.folder,
@@ -134,7 +146,7 @@ class TaskFactory:
             after=sweep.steps.after,
             warmup=sweep.warmup,
             image=render(self._image, values),
-            **sweep.resources.model_dump(),
+            **amounts,
             secrets=backend.known_among(sweep.secrets) if is_sandboxed else sweep.secrets,
             outputs=[*sweep.outputs, *sweep.optional_outputs, *self.parsing.files],
             has_inputs=bool(sweep.inputs or sweep.steps.build),
@@ -160,7 +172,7 @@ class TaskFactory:
         if limits.needs_command and sweep.command is None and sweep.script is None:
             file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
         file.refuse(self._method_faults(shape, limits, backend.name))
-        return JobTemplate(variation, shape, limits, settings)
+        return JobTemplate((*variation, growth), shape, limits, settings)
 
     def _wanted_measures(self, method: Method) -> list[str]:
         wanted = list(HOST_MEASURES) if self.definition.measures else []
@@ -179,7 +191,7 @@ class TaskFactory:
         if shape.duet and "duet" in limits.offers and limits.max_tasks_per_job < 2:
             yield "duet: needs both builds in one job, which these settings rule out; drop it"
         if shape.duet and "build" in self._shape_names:
-            yield "duet: both builds share a job, so its image and settings cannot name the build"
+            yield "duet: builds share a job, whose image, resources and settings cannot name one"
 
     def locks(self, params: Params, build: str | None) -> list[str]:
         return render(self.sweep.locks, self.values(params, build)) if self.sweep.locks else []

@@ -37,7 +37,7 @@ def _seconds(raw: object) -> float:
     return float(raw)
 
 
-def _bytes(raw: object) -> int:
+def as_bytes(raw: object) -> int:
     if isinstance(raw, str) and (match := _SIZE.fullmatch(raw)):
         number, prefix, binary = match.groups()
         power = " KMGT".index((prefix or " ").upper())
@@ -68,7 +68,7 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Duration = Annotated[float, BeforeValidator(_seconds), _TEXT_OR_NUMBER]
 TimeLimit = Annotated[float, BeforeValidator(_time_limit), _TEXT_OR_NUMBER]
 Share = Annotated[float, BeforeValidator(_share), _TEXT_OR_NUMBER]
-Size = Annotated[int, BeforeValidator(_bytes), _TEXT_OR_NUMBER]
+Size = Annotated[int, BeforeValidator(as_bytes), _TEXT_OR_NUMBER]
 Scalar = Annotated[Value, BeforeValidator(as_value), _SCALAR]
 Text = Annotated[str, BeforeValidator(lambda raw: as_text(as_value(raw))), _SCALAR]
 

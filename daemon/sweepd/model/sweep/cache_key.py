@@ -37,7 +37,7 @@ def digest(parts: Parts) -> bytes:
 def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -> Parts:
     """Templates stand in for what they render to, since the parameters are in the identity."""
     assert sweep.cache
-    names_the_build = "build" in placeholders([sweep.command, sweep.env])
+    names_the_build = "build" in placeholders([sweep.command, sweep.env, dict(sweep.resources)])
     parts: Json = {
         "command": [sweep.command, sweep.script, sweep.shell],
         "warmup": sweep.warmup,

@@ -17,6 +17,7 @@ from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
 from sweepd.model.sweep.keys import Sweep
+from sweepd.model.sweep.resources import memory_slips
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RUN_FOR = {"steps.build": "build_for", "steps.setup": "setup_for", "steps.teardown": "setup_for"}
@@ -126,9 +127,18 @@ def _faults(file: SweepFile) -> Iterator[str]:
     for part in sweep.cache.ignore if sweep.cache else ():
         if part not in IGNORABLE_PARTS:
             yield f"cache.ignore: {part!r} cannot be ignored; {suggestion(part, IGNORABLE_PARTS)}"
+    yield from _memory_faults(sweep)
     yield from _objective_faults(sweep)
     yield from _script_faults(sweep)
     yield from _output_faults(sweep)
+
+
+def _memory_faults(sweep: Sweep) -> Iterator[str]:
+    yield from (f"resources.memory: {slip}" for slip in memory_slips(sweep.resources.memory))
+    if sweep.retry.memory_factor > 1 and not sweep.resources.memory:
+        yield 'retry.memory_factor: has nothing to multiply; add `resources.memory = "1GiB"`'
+    if sweep.retry.memory_factor > 1 and not sweep.retry.out_of_memory:
+        yield "retry.memory_factor: applies to retries; add `retry.out_of_memory = 2`"
 
 
 def _objective_faults(sweep: Sweep) -> Iterator[str]:
@@ -193,7 +203,9 @@ def name_faults(file: SweepFile, parameters: Iterable[tuple[str, str]]) -> Itera
         seen[name] = key
     known = dict.fromkeys([*(name for _, name in values), "build"], "")
     keys = ("command", "env", "image", "inputs", "locks", "publish")
-    for key, template in {**{key: getattr(sweep, key) for key in keys}, **file.settings}.items():
+    templates = {key: getattr(sweep, key) for key in keys} | file.settings
+    templates |= {f"resources.{key}": amount for key, amount in sweep.resources}
+    for key, template in templates.items():
         try:
             render(template, known)
         except Refused as error:

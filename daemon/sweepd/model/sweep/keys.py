@@ -1,5 +1,6 @@
 """The keys of a sweep file."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -7,37 +8,12 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from sweepd.model.base.tables import Duration, Scalar, Size, Table, Text
 from sweepd.model.base.values import Outcome
 from sweepd.model.metrics.rules import MetricRules, OutputFile, ParsingRules
+from sweepd.model.sweep.resources import Resources
 from sweepd.model.sweep.search import Compare, History, Race, Tune
 
 Count = Annotated[int, Field(ge=0, le=1000)]
 Limit = Annotated[Duration, Field(gt=0)]
 AxisSource = Annotated[Any, WithJsonSchema({"type": ["array", "object"]})]
-
-
-def _cores(raw: object) -> object:
-    if not isinstance(raw, str):
-        return raw
-    try:
-        return float(raw[:-1]) / 1000 if raw.endswith("m") else float(raw)
-    except ValueError:
-        raise ValueError('is not a number of CPUs; write it like 2, 0.5 or "500m"') from None
-
-
-Cores = Annotated[
-    float,
-    Field(gt=0, allow_inf_nan=False),
-    BeforeValidator(_cores),
-    WithJsonSchema({"type": ["number", "string"]}),
-]
-
-
-class Resources(Table):
-    cpu: Cores | None = None
-    """CPUs for each job."""
-    memory: Size | None = None
-    """Memory for each job."""
-    gpu: int | None = Field(default=None, ge=0)
-    """GPUs for each job."""
 
 
 class Retry(Table):
@@ -52,6 +28,13 @@ class Retry(Table):
     expired: Count = 0
     exit_codes: list[Annotated[int, Field(ge=1, le=255)]] = Field(default_factory=list)
     """Exit codes that count as `infra_failed`."""
+    memory_factor: float = Field(default=1, ge=1, le=100)
+    """`resources.memory` is multiplied by this for each retry after `out_of_memory`."""
+
+    def memory_growth(self, spent: Mapping[str, int]) -> float:
+        """For an item that has spent these retries."""
+        # Far beyond any host's memory, and short of the largest float.
+        return float(self.memory_factor ** min(spent.get("out_of_memory", 0), 100))
 
     def budget(self, outcome: Outcome) -> int:
         return int(getattr(self, outcome, 0))

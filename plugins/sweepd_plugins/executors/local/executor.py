@@ -28,6 +28,7 @@ from sweepd_plugins.executors.local.cores import one_cpu_per_core
 from sweepd_plugins.executors.local.counters import instruction_counter
 from sweepd_plugins.executors.local.journal import Journal
 from sweepd_plugins.executors.local.machine import this_machine
+from sweepd_plugins.executors.local.memory import usable_memory
 from sweepd_plugins.executors.local.sandbox import check_sandbox
 from sweepd_plugins.executors.local.settings import LocalConfig
 from sweepd_plugins.executors.local.spec import write_spec
@@ -51,6 +52,7 @@ class LocalExecutor(Executor):
         self._cpu_count = len(one_cpu_per_core(cpus) if config.core_per_slot else cpus)
         self.slots = config.slots or self._cpu_count
         self.is_sandboxed = config.sandbox
+        self.memory = config.memory or usable_memory()
         self._host = socket.gethostname()
         self._journals: dict[str, Journal] = {}
 

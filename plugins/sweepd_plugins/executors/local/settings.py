@@ -2,11 +2,11 @@
 
 import os
 import re
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sweepd.plugin import HostSecret, Refused, Table, Text
+from sweepd.plugin import HostSecret, Refused, Size, Table, Text
 
 
 class Grants(Table):
@@ -28,6 +28,8 @@ class Grants(Table):
 class LocalConfig(Table):
     slots: int | None = Field(default=None, ge=1)
     """Most items at once. Default: one for each CPU."""
+    memory: Annotated[Size, Field(gt=0)] | None = None
+    """What the `resources.memory` of running items may add up to. Default: the host's."""
     core_per_slot: bool = False
     """Keep each item on one core, which no other item uses meanwhile."""
     secrets: dict[str, HostSecret] = Field(default_factory=dict)
