@@ -23,7 +23,7 @@ class LoopbackServer:
             def do_GET(self):
                 owner.serve(self)
 
-            do_HEAD = do_POST = do_PATCH = do_DELETE = do_GET
+            do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
             def log_message(self, *arguments):
                 pass

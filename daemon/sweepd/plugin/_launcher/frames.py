@@ -93,5 +93,6 @@ class FrameSplitter:
             return None
         if hashlib.md5(content, usedforsecurity=False).hexdigest() != frame.words[4]:
             return None
+        # Jobs that an earlier release started send masked text as hex.
         frame.content = bytes.fromhex(content.decode()) if frame.words[2] == "hex" else content
         return frame

@@ -9,6 +9,7 @@ from sweepd.plugin import Input, Refused, launcher
 from tests.support.launcher import log_of, make_batch
 from tests.support.minio import Minio
 from tests.support.needs import need_program
+from tests.support.s3_regions import Elsewhere
 
 BY_DIGEST = launcher.Transport(fetch=lambda task, file: launcher.copy_from(file.digest))
 
@@ -134,3 +135,17 @@ def test_files_travel_by_presigned_url(image, program):
 
         [result] = image.run(batch, transport, retrieve=retrieve)
     assert (result.outputs / "in").read_bytes() == b"content"
+
+
+@pytest.mark.parametrize("image", ["busybox"], indirect=True)
+@pytest.mark.parametrize("program", ["curl", "wget"])
+def test_a_redirect_is_not_an_upload(image, program):
+    with Elsewhere() as bucket:
+        transport = launcher.Transport(
+            send=lambda task: launcher.http_put(f"{bucket.url}/out"),
+            inline_limit=0,
+            prelude=f'{program}() {{ {need_program(program)} "$@"; }}',
+        )
+        [result] = image.run(make_batch(script='echo >"$SWEEPD_OUT/x"', outputs=["x"]), transport)
+    assert (result.outcome, "could not be sent" in result.reason) == ("infra_failed", True)
+    assert program == "wget" or b"HTTP 307" in log_of(result)

@@ -50,3 +50,26 @@ def test_if_masking_breaks_nothing_is_sent_and_the_log_says_so(image):
     [result] = image.run(batch, launcher.Transport(prelude="awk() { return 2; }"), env=SECRETS)
     assert (result.outcome, result.log_incomplete, result.outputs) == ("failed", True, None)
     assert b"hunter" not in log_of(result)
+
+
+def test_masked_text_takes_no_more_of_the_stream_than_plain_text(image):
+    (image.folder / "text").write_bytes(text := b"hunter2 " + b"x" * 200_000)
+    image.run(make_batch(["cat", f"{image.folder}/text"], secrets=NAMES), env=SECRETS)
+    assert image.stream.stat().st_size < 1.4 * len(text)
+
+
+def test_output_files_are_masked_before_they_leave_the_job(image):
+    script = f"""cd "$SWEEPD_OUT"; mkdir -p a/.b; echo plain >plain
+        echo "$SHORT" >{image.folder}/kept
+        printf '\\0%s!' "$LINES" >"a/.b/it's"; chmod 555 a/.b/*; ln {image.folder}/kept linked"""
+    [result] = image.run(make_batch(script=script, secrets=NAMES, outputs=["*"]), env=SECRETS)
+    files = {x.name: x.read_bytes() for x in result.outputs.rglob("*") if x.is_file()}
+    assert files == {"plain": b"plain\n", "it's": b"\0***!", "linked": b"***\n"}
+    assert (result.outputs / "a/.b/it's").stat().st_mode & 0o100
+    assert (image.folder / "kept").read_text() == "hunter2\n"
+
+
+def test_output_files_that_cannot_be_masked_stay_behind(image):
+    batch = make_batch(script='echo "$SHORT" >"$SWEEPD_OUT/key"', secrets=NAMES, outputs=["*"])
+    [result] = image.run(batch, launcher.Transport(prelude="awk() { return 2; }"), env=SECRETS)
+    assert (result.outcome, result.outputs) == ("failed", None)

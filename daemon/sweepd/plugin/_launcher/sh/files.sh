@@ -6,10 +6,18 @@ sw_copy_from() {
 
 sw_copy_to() { cat "$2" >"$sw_outbox/$1"; }
 
+# curl takes a redirect for a success, and 8.14 with --retry takes any failure for one.
+sw_call_curl() {
+    sw_value=$(curl -fsS --retry 5 --speed-time 120 -w '%{http_code}' "$@") || return
+    case $sw_value in *2[0-9][0-9]) return 0 ;; esac
+    echo "sweepd: the storage answered HTTP $sw_value; check its region and job_endpoint"
+    return 1
+}
+
 # sw_http_get URL HEADER PATH
 sw_http_get() {
     if sw_has curl; then
-        curl -fsS --retry 5 --speed-time 120 ${2:+-H "$2"} -o "$3" "$1"
+        sw_call_curl ${2:+-H "$2"} -o "$3" "$1"
     elif sw_has wget; then
         wget -q ${2:+--header "$2"} -O "$3" "$1"
     else
@@ -20,9 +28,9 @@ sw_http_get() {
 
 sw_http_put() {
     if sw_has curl; then
-        curl -fsS --retry 5 --speed-time 120 -o /dev/null -T "$2" "$1"
+        sw_call_curl -o /dev/null -T "$2" "$1"
     elif wget --help 2>&1 | grep -q body-file; then
-        wget -q -O /dev/null --method=PUT --body-file="$2" "$1"
+        wget -q -O /dev/null --max-redirect=0 --method=PUT --body-file="$2" "$1"
     else
         echo "sweepd: the image needs curl or GNU wget to send large outputs"
         return 1
@@ -69,7 +77,7 @@ sw_hand_back_outputs() {
 }
 
 sw_hand_back_archive() {
-    if ! (cd "$sw_dir/out" && exec tar -cf "$1" .) >"$sw_dir/send.log" 2>&1; then
+    if ! sw_pack "$1" >"$sw_dir/send.log" 2>&1; then
         sw_fail pack outputs
     elif sw_measure "$1" && [ "$sw_size" -le "$sw_inline_limit" ]; then
         sw_flush tar "$1" 0
@@ -83,3 +91,27 @@ sw_hand_back_archive() {
     fi
     case $sw_fault in *step=outputs*) sw_flush log "$sw_dir/send.log" 0 ;; esac
 }
+
+# Most outputs hold no secret, which one look at the archive shows.
+sw_pack() {
+    (cd "$sw_dir/out" && exec tar -cf "$1" .) || return
+    sw_list_secrets
+    [ -n "$sw_secrets" ] && sw_may_hold_secret "$1" || return 0
+    sw_mask_folder "$sw_dir/out" && (cd "$sw_dir/out" && exec tar -cf "$1" .)
+}
+
+sw_mask_folder() (
+    for sw_file in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        if [ -h "$sw_file" ]; then
+            continue
+        elif [ -d "$sw_file" ]; then
+            sw_mask_folder "$sw_file" || exit
+        elif [ -f "$sw_file" ] && sw_may_hold_secret "$sw_file"; then
+            # A new file, because this one may be read-only, or a hard link to one that is kept.
+            mv -f "$sw_file" "$sw_dir/unmasked" && sw_offset=0 &&
+                sw_pump file "$sw_dir/unmasked" final >"$sw_file" &&
+                [ "$sw_offset" = "$sw_total" ] || exit
+            [ ! -x "$sw_dir/unmasked" ] || chmod +x "$sw_file"
+        fi
+    done
+)

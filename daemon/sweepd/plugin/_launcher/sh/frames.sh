@@ -5,12 +5,12 @@ sw_frame() {
     printf '%s\n' "$sw_line"
 }
 
-# sw_data PART NUMBER ENCODING FILE SIZE
+# sw_data PART NUMBER FILE SIZE
 sw_data() {
-    sw_sum=$(md5sum <"$4")
-    sw_frame "$sw_position data $1 $2 $3 $5 ${sw_sum%% *}"
+    sw_sum=$(md5sum <"$3")
+    sw_frame "$sw_position data $1 $2 raw $4 ${sw_sum%% *}"
     # shellcheck disable=SC2086
-    base64 $sw_wrap <"$4"
+    base64 $sw_wrap <"$3"
 }
 
 sw_measure() {
@@ -31,7 +31,7 @@ sw_flush() {
     [ ! -e "$2.cut" ] || sw_cut=limit
 }
 
-# sw_pump PART FILE FINAL: send from sw_offset on, and move it.
+# sw_pump PART FILE FINAL: send from sw_offset on, and move it. The part `file` is not framed.
 sw_pump() {
     sw_measure "$2"
     sw_total=$sw_size sw_turns=0
@@ -42,7 +42,7 @@ sw_pump() {
         sw_turns=$((sw_turns + 1))
         [ -n "$3" ] || [ "$sw_turns" -le 8 ] || return 0
         case $1 in log | measured) [ "$sw_room" -gt 0 ] || { sw_cut=limit && return 0; } ;; esac
-        sw_length=$((sw_total - sw_offset)) sw_last=$3 sw_chunk=$2 sw_encoding=raw
+        sw_length=$((sw_total - sw_offset)) sw_last=$3 sw_chunk=$2
         [ ! -e "$2.cut" ] || sw_last=''
         [ "$sw_length" -le "$sw_chunk_size" ] || sw_length=$sw_chunk_size sw_last=''
         [ "$sw_offset" = 0 ] && [ -n "$sw_last" ] || sw_slice "$2"
@@ -51,11 +51,12 @@ sw_pump() {
         [ "$sw_length" -gt 0 ] || return 0
         sw_offset=$((sw_offset + sw_length))
         case $1 in
+        file) cat "$sw_chunk" && continue || return ;;
         tar) sw_number=$((sw_tar_frames += 1)) ;;
         json) sw_number=$((sw_json_frames += 1)) ;;
-        *) sw_number=$((sw_log_frames += 1)) sw_room=$((sw_room - sw_length)) ;;
+        *) sw_number=$((sw_log_frames += 1)) sw_room=$((sw_room - sw_size)) ;;
         esac
-        sw_data "$1" "$sw_number" "$sw_encoding" "$sw_chunk" "$sw_size"
+        sw_data "$1" "$sw_number" "$sw_chunk" "$sw_size"
     done
 }
 
@@ -77,11 +78,15 @@ sw_list_secrets() {
     [ -z "$sw_secrets" ] || sw_chunk_size=$((262144 + 2 * sw_reach))
 }
 
+sw_may_hold_secret() {
+    printf '%s\n' "$sw_secrets" |
+        { LC_ALL=C tr '\0' '\n' <"$1" | LC_ALL=C grep -qFf /dev/fd/4; } 4<&0 2>/dev/null
+    [ $? != 1 ]
+}
+
 # Make the chunk safe to send, and shorten sw_length by what could be the start of a secret.
 sw_mask() {
-    printf '%s\n' "$sw_secrets" |
-        { LC_ALL=C tr '\0' '\n' <"$sw_chunk" | LC_ALL=C grep -qFf /dev/fd/4; } 4<&0 2>/dev/null
-    if [ $? = 1 ]; then
+    if ! sw_may_hold_secret "$sw_chunk"; then
         [ -z "$sw_last" ] || return 0
         if [ "$sw_length" = "$sw_chunk_size" ]; then
             sw_length=$((sw_length - sw_reach)) sw_size=$sw_length
@@ -89,35 +94,36 @@ sw_mask() {
             return 0
         fi
     fi
-    # Few awks can read NUL bytes, so this one reads and writes hex. Secrets stay out of argv.
+    # Few awks can read NUL bytes, so this one reads octal, and writes a script that prints the
+    # masked bytes. Secrets stay out of argv.
     sw_length=$({
         for sw_key in $sw_masked; do
-            eval "printf %s \"\${$sw_key-}\"" | od -An -v -tx1 | tr -d '\n' && echo
+            eval "printf %s \"\${$sw_key-}\"" | od -An -v -to1 | tr -d '\n' && echo
         done
-        od -An -v -tx1 <"$sw_chunk" | tr -d '\n' && echo
-    } | tr -s ' ' | awk -v last="$sw_last" -v out="$sw_root/masked" "$sw_mask_program") ||
-        sw_length=0
-    sw_chunk=$sw_root/masked sw_encoding=hex
+        od -An -v -to1 <"$sw_chunk" | tr -d '\n' && echo
+    } | tr -s ' ' '\134' | awk -v last="$sw_last" -v out="$sw_root/octal" "$sw_mask_program") &&
+        sh -e "$sw_root/octal" >"$sw_root/masked" || sw_length=0
+    sw_chunk=$sw_root/masked
     sw_measure "$sw_chunk"
 }
 
-# Input: a line for each secret, then one for the text; each byte is a space and two digits.
+# Input: a line for each secret, then one for the text; each byte is a backslash and three digits.
 sw_mask_program='
-{ sub(/ $/, ""); lines[NR] = $0 }
+{ sub(/\\$/, ""); lines[NR] = $0 }
 END {
     text = lines[NR]; size = length(text); limit = size
     for (n = 1; n < NR; n++) {
-        while (sub(/ 0[ad]$/, "", lines[n])) {}
+        while (sub(/\\01[25]$/, "", lines[n])) {}
         secret = lines[n]
         if (length(secret) > longest) longest = length(secret)
-        first = size - length(secret) + 4
-        for (at = first < 1 ? 1 : first; last == "" && at <= limit; at += 3)
+        first = size - length(secret) + 5
+        for (at = first < 1 ? 1 : first; last == "" && at <= limit; at += 4)
             if (index(secret, substr(text, at)) == 1) limit = at - 1
     }
     printf "" > out
     # A window at a time, or each match would copy all the rest of the text.
     for (done = 0; done < limit; done += step) {
-        step = limit - done < 1500 ? limit - done : 1500
+        step = limit - done < 2000 ? limit - done : 2000
         window = substr(text, done + 1, step + longest); found = 0
         for (n = 1; n < NR; n++) {
             at = lines[n] == "" ? 0 : index(window, lines[n])
@@ -126,11 +132,11 @@ END {
             }
         }
         if (found && found <= step) {
-            printf "%s 2a 2a 2a", substr(window, 1, found - 1) > out
+            print "printf \047" substr(window, 1, found - 1) "***\047" > out
             step = found - 1 + span
-        } else printf "%s", substr(window, 1, step) > out
+        } else print "printf \047" substr(window, 1, step) "\047" > out
     }
-    printf "%d\n", done / 3
+    printf "%d\n", done / 4
 }'
 
 # With a `keep` command, the stream also goes to a file that is sent away at the job's end.

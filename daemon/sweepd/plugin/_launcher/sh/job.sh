@@ -59,7 +59,16 @@ sw_remove() {
 
 sw_probe_tools() {
     sw_setsid='' sw_wrap='' sw_fine_date='' sw_oom_file='' sw_grep_nul=''
-    sw_has setsid && sw_setsid=setsid
+    if sw_has setsid; then
+        sw_setsid=setsid
+    elif [ ! -r /proc/loadavg ]; then
+        # As on macOS. Only a process group can then find a step's children, and sh makes none.
+        sw_has perl || sw_fatal "with no /proc, the host needs setsid or perl to end an item"
+        sw_setsid='env PERL_BADLANG=0 perl -e setpgrp;exec(@ARGV);exit(127)'
+    fi
+    # By a clock of whole seconds, a limit would seem to have passed up to a second early.
+    sw_grain=0
+    [ -r /proc/uptime ] || sw_grain=100
     # Long lines make for less overhead in a backend's log.
     base64 -w 2048 </dev/null >/dev/null 2>&1 && sw_wrap='-w 2048'
     # A grep without -z ends a line at NUL by itself, and some that have it see no further.

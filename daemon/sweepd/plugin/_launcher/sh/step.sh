@@ -134,11 +134,12 @@ sw_find_cause() {
             sw_heard=$sw_now sw_known_size=$sw_size
             # A backend that watches for silence must hear of a log that is no longer sent.
             [ "$sw_room" -gt 0 ] || echo
-        elif [ $((sw_now - sw_heard)) -ge $((sw_idle_timeout * sw_stretch)) ]; then
+        elif [ $((sw_now - sw_heard - sw_grain)) -ge $((sw_idle_timeout * sw_stretch)) ]; then
             sw_cause=idle
         fi
     fi
-    if [ "$sw_timeout" != 0 ] && [ $((sw_now - sw_since)) -ge $((sw_timeout * sw_stretch)) ]; then
+    if [ "$sw_timeout" != 0 ] &&
+        [ $((sw_now - sw_since - sw_grain)) -ge $((sw_timeout * sw_stretch)) ]; then
         sw_cause=timeout
     elif [ -n "$sw_stopping" ] && [ "$sw_name" != after ]; then
         sw_cause=stopped
@@ -175,7 +176,7 @@ sw_close_step() {
 sw_end_family() {
     [ "$2" != 0 ] && sw_signal TERM "$@" || return 0
     sw_clock
-    sw_deadline=$((sw_now + sw_grace))
+    sw_deadline=$((sw_now + sw_grace + sw_grain))
     while sw_signal 0 "$@"; do
         sw_clock
         if [ "$sw_now" -ge "$sw_deadline" ]; then
