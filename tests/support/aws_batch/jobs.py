@@ -10,6 +10,8 @@ import threading
 import time
 import uuid
 
+from tests.support.aws_batch.rules import defined, overridden
+
 FINAL = ("SUCCEEDED", "FAILED")
 SPOT = {"statusReason": "Host EC2 (instance i-0123456789abcdef0) terminated."}
 ARN = "arn:aws:batch:us-east-1:123456789012"
@@ -53,9 +55,13 @@ class Job:
         detail = self.summary() | {
             "jobQueue": f"{ARN}:job-queue/{self.request['jobQueue']}",
             "jobDefinition": self.definition["jobDefinitionArn"],
-            "container": {"image": self.definition["containerProperties"]["image"]}
-            | self.container,
         }
+        container = {"image": defined(self.definition)["image"]} | self.container
+        if "ecsProperties" in self.definition:
+            task = {key: container.pop(key) for key in {"containerInstanceArn"} & container.keys()}
+            detail["ecsProperties"] = {"taskProperties": [task | {"containers": [container]}]}
+        else:
+            detail["container"] = container
         if self.children:
             counts = collections.Counter(child.own_status for child in self.children)
             detail["arrayProperties"] = {"size": len(self.children), "statusSummary": counts}
@@ -158,9 +164,7 @@ class Fleet:
         job.end(status, **ending | ({} if ending is SPOT else {"exitCode": code}))
 
     def _start(self, job):
-        container = job.definition["containerProperties"] | job.request.get(
-            "containerOverrides", {}
-        )
+        container = defined(job.definition) | overridden(job.request)
         env = self.environment(job) | {"AWS_BATCH_JOB_ID": job.id, "AWS_BATCH_JOB_ATTEMPT": "1"}
         env |= {entry["name"]: entry["value"] for entry in container.get("environment", ())}
         if job.parent:

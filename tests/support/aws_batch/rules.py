@@ -11,6 +11,7 @@ FARGATE_PAIRS = {
     "4": {1024 * n for n in range(8, 31)},
     "8": {1024 * n for n in range(16, 61, 4)},
     "16": {1024 * n for n in range(32, 121, 8)},
+    "32": {61440, 122880, 249856},
 }
 
 
@@ -45,6 +46,24 @@ def check_container(container, fargate):
     return sizes
 
 
+def container_in(described, plain, ecs):
+    """The one container of a definition or a submission, with its task's fields."""
+    require(plain not in described or ecs not in described, f"give {plain} or {ecs}")
+    if ecs not in described:
+        return described.get(plain, {})
+    [task] = described[ecs]["taskProperties"]
+    [container] = task["containers"]
+    return task | container
+
+
+def defined(definition):
+    return container_in(definition, "containerProperties", "ecsProperties")
+
+
+def overridden(request):
+    return container_in(request, "containerOverrides", "ecsPropertiesOverride")
+
+
 def is_fargate(definition):
     return definition.get("platformCapabilities") == ["FARGATE"]
 
@@ -52,7 +71,9 @@ def is_fargate(definition):
 def check_definition(request):
     require(len(json.dumps(request)) <= 24 * 1024, "Job definition size must be less than 24KiB")
     check_name(request["jobDefinitionName"])
-    container, fargate = request["containerProperties"], is_fargate(request)
+    container, fargate = defined(request), is_fargate(request)
+    if request.get("platformCapabilities") == ["MANAGED_INSTANCES"]:
+        require("ecsProperties" in request, "MANAGED_INSTANCES must use ecsProperties")
     require({"VCPU", "MEMORY"} <= check_container(container, fargate).keys(), "needs resources")
     require(container.get("image"), "Image is required")
     if fargate or container.get("secrets"):
@@ -63,7 +84,10 @@ def check_definition(request):
 def check_submission(request, definition, fair_share):
     require(len(json.dumps(request)) <= 30 * 1024, "Job size must be less than 30KiB")
     check_name(request["jobName"])
-    check_container(request.get("containerOverrides", {}), is_fargate(definition))
+    check_container(overridden(request), is_fargate(definition))
+    wrong = "containerOverrides" if "ecsProperties" in definition else "ecsPropertiesOverride"
+    require(wrong not in request, f"{wrong} does not fit the job definition")
+    require(overridden(request).get("name") == defined(definition).get("name"), "no such container")
     size = request.get("arrayProperties", {"size": 2})["size"]
     require(2 <= size <= 10_000, "Array job size must be between 2 and 10000")
     require(1 <= request.get("retryStrategy", {}).get("attempts", 1) <= 10, "1 to 10 attempts")
@@ -71,3 +95,5 @@ def check_submission(request, definition, fair_share):
     require(seconds >= 60, "AttemptDurationSeconds must be at least 60 seconds")
     require(len(request.get("tags", {})) <= 50, "at most 50 tags")
     require(("shareIdentifier" in request) == fair_share, "shareIdentifier does not fit the queue")
+    has_priority = "schedulingPriorityOverride" in request or "schedulingPriority" in definition
+    require(has_priority or not fair_share, "a fair-share queue needs a scheduling priority")

@@ -20,7 +20,7 @@ from botocore.validate import ParamValidator
 
 from sweepd_plugins.executors.aws_batch.config import BatchConfig
 from tests.support.aws_batch.jobs import Fleet
-from tests.support.aws_batch.rules import AwsError, require
+from tests.support.aws_batch.rules import AwsError, defined, require
 from tests.support.aws_batch.service import Service
 from tests.support.needs import need_program
 
@@ -104,14 +104,14 @@ class FakeBatch(Service):
         } | keys
 
     def _environment(self, job):
-        container = job.definition["containerProperties"]
+        container = defined(job.definition)
         env = {
             "PATH": self.path,
             "TMPDIR": str(self.fleet.folder / "tmp"),
             "HOME": str(self.fleet.folder),
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        if container.get("jobRoleArn"):
+        if container.get("jobRoleArn") or container.get("taskRoleArn"):
             env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{self.url}/credentials"
         values = {SECRET_ARN: self.secret[1]}
         return env | {x["name"]: values[x["valueFrom"]] for x in container.get("secrets", ())}

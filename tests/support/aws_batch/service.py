@@ -26,6 +26,8 @@ class Service:
         self.images = {}
         """`repository:tag` in ECR to its digest."""
         self.hide_new_jobs = False
+        self.spawns_late = False
+        """An array is PENDING with no child to be seen, until they are made visible and queued."""
         self.unlisted = set()
         """Ids that ListJobs misses, as it may when a job changes state."""
         self.log_delay = 0.0
@@ -68,10 +70,14 @@ class Service:
             each.visible = not self.hide_new_jobs
             self.jobs[each.id] = each
         self.submitted.append(job)
-        if len(json.dumps(request.get("containerOverrides", {}))) > 8192:
+        if len(json.dumps(rules.overridden(request))) > 8192:
             reason = "Container Overrides length must be at most 8192"
             self.fleet.terminate(job, {"statusReason": reason})
-        self.fleet.enqueue(job)
+        if self.spawns_late:
+            for child in job.children:
+                child.visible = False
+        else:
+            self.fleet.enqueue(job)
         return {"jobName": request["jobName"], "jobId": job.id}
 
     def _check_queue(self, name):

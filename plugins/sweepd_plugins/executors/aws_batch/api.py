@@ -1,6 +1,5 @@
 """Calls to AWS, with errors sorted by what the caller may conclude from them."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from botocore.exceptions import ConnectionError as NoConnection
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from sweepd.plugin import Json, Refused, TryLater
+from sweepd_plugins.aws_clients import Clients
 from sweepd_plugins.executors.aws_batch.config import BatchConfig
 
 DESCRIBE_LIMIT = 100
@@ -31,12 +31,11 @@ class _Throttled(NotDone):
 class Aws:
     def __init__(self, config: BatchConfig) -> None:
         self._config = config
-        self._clients: dict[tuple[str, str | None], Any] = {}
-        self._lock = threading.Lock()
+        self._clients = Clients(self._connect)
 
     @property
     def region(self) -> str:
-        return str(self._client("batch", None).meta.region_name)
+        return str(self._clients.get("batch", None).meta.region_name)
 
     @retry(
         retry=retry_if_exception_type(_Throttled),
@@ -46,7 +45,7 @@ class Aws:
     )
     def call(self, service: str, action: str, request: Json, region: str | None = None) -> Json:
         try:
-            reply: Json = getattr(self._client(service, region), action)(**request)
+            reply: Json = getattr(self._clients.get(service, region), action)(**request)
         except ClientError as error:
             raise _answered(service, error) from None
         except ParamValidationError as error:
@@ -75,12 +74,6 @@ class Aws:
             for at in range(0, len(job_ids), DESCRIBE_LIMIT)
             for job in self.batch("describe_jobs", jobs=job_ids[at : at + DESCRIBE_LIMIT])["jobs"]
         }
-
-    def _client(self, service: str, region: str | None) -> Any:
-        with self._lock:
-            if (service, region) not in self._clients:
-                self._clients[service, region] = self._connect(service, region)
-            return self._clients[service, region]
 
     def _connect(self, service: str, region: str | None) -> Any:
         session: Any = boto3.Session(region_name=region or self._config.region)

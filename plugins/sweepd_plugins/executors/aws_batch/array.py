@@ -9,6 +9,7 @@ from pathlib import Path
 from sweepd.plugin import Batch, JobEnd, Json, NotFound, Observation, Refused, launcher
 from sweepd_plugins.executors.aws_batch.api import Aws
 from sweepd_plugins.executors.aws_batch.cloudwatch import Tail, console_links, log_stream
+from sweepd_plugins.executors.aws_batch.containers import container_of
 from sweepd_plugins.executors.aws_batch.endings import FINAL_STATES, job_end
 from sweepd_plugins.executors.aws_batch.files import BatchFiles
 
@@ -45,6 +46,8 @@ class Array:
         live = {n: job for n, job in jobs.items() if job["status"] not in FINAL_STATES}
         unsettled = self._stop(firsts.keys(), live.keys(), cancelled)
         found = [self._waiting(firsts[n], job, parent) for n, job in live.items()]
+        if parent and not self._has_spawned(parent):
+            found += [self._waiting(firsts[n], parent, parent) for n in firsts.keys() - jobs.keys()]
 
         ended = sorted((jobs.keys() - live.keys()) | lost, key=self._awaiting_logs.__contains__)
         chosen = ended[:_JOBS_PER_POLL]
@@ -85,9 +88,14 @@ class Array:
         jobs |= self._describe(asked)
         for number in jobs:
             self._absences.found(number)
-        # A large array takes a while to spawn its children.
-        absent = [n for n in asked if n not in jobs and parent["status"] != "SUBMITTED"]
+        absent = [n for n in asked if n not in jobs and self._has_spawned(parent)]
         return parent, jobs, {n for n in absent if self._absences.missing(n)}
+
+    def _has_spawned(self, parent: Json) -> bool:
+        """A large array takes a while to make its children, and can be PENDING before it has."""
+        counts = parent.get("arrayProperties", {}).get("statusSummary", {})
+        made = sum(count for state, count in counts.items() if state != "SUBMITTED")
+        return parent["status"] in FINAL_STATES or made >= len(self._batch.jobs)
 
     def _list(self) -> dict[int, Json]:
         request = {"arrayJobId": self.job_id, "maxResults": _LIST_PAGE}
@@ -126,7 +134,7 @@ class Array:
         )
 
     def _whereabouts(self, job: Json) -> Json:
-        container = job.get("container", {})
+        container = container_of(job)
         machine = container.get("containerInstanceArn") or container.get("taskArn", "")
         return {
             "external_id": job["jobId"],

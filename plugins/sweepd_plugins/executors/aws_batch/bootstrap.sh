@@ -21,25 +21,27 @@ sw_field() {
     printf %s "${sw_value%%\"*}"
 }
 
-# The keys go by standard input, where no other process can list them.
+# sw_signed SCOPE ARGUMENT...: the keys go by standard input, where no process can list them.
+# curl takes a redirect for a success, and 8.14 with --retry takes any failure for one.
 sw_signed() {
     sw_grant=$(curl -fsS --retry 5 -m 30 --noproxy '*' "$sw_role") || return
-    {
+    sw_value=$({
         printf 'user="' && sw_field AccessKeyId && printf : && sw_field SecretAccessKey
         printf '"\nheader="x-amz-security-token: ' && sw_field Token && echo '"'
-    } | curl -K - -fsSg --path-as-is --retry 5 --speed-time 120 \
-        --aws-sigv4 "aws:amz:$sw_region:s3" -H x-amz-content-sha256:UNSIGNED-PAYLOAD "$@"
+    } | curl -K - -fsSg --retry 5 --speed-time 120 -w '%{exitcode} %{http_code}' \
+        -H x-amz-content-sha256:UNSIGNED-PAYLOAD --aws-sigv4 "$@")
+    [ "$sw_value" = '0 200' ] || ! echo "sweepd: curl's status and S3's: $sw_value"
 }
 
-sw_aws() { aws --region "$sw_region" ${sw_endpoint:+--endpoint-url "$sw_endpoint"} "$@" >/dev/null; }
+sw_aws() { aws ${sw_endpoint:+--endpoint-url "$sw_endpoint"} --region "$@" >/dev/null; }
 
-# sw_s3_get URL URI ETAG PATH
+# sw_s3_get URL URI ETAG REGION PATH
 sw_s3_get() {
     if [ -n "$sw_curl" ]; then
-        sw_signed ${3:+-H "If-Match: $3"} -o "$4" "$1"
+        sw_signed "aws:amz:$4:s3" ${3:+-H "If-Match: $3"} -o "$5" "$1"
     else
         sw_value=${2#s3://}
-        sw_aws s3api get-object --bucket "${sw_value%%/*}" --key="${sw_value#*/}" ${3:+--if-match "$3"} "$4"
+        sw_aws "$4" s3api get-object --bucket "${sw_value%%/*}" --key="${sw_value#*/}" ${3:+--if-match "$3"} "$5"
     fi
 }
 
@@ -47,14 +49,14 @@ sw_s3_get() {
 sw_s3_put() {
     sw_key=results/${AWS_BATCH_JOB_ID%:*}/$1
     if [ -n "$sw_curl" ]; then
-        sw_signed -o /dev/null -T "$2" "$sw_url/$sw_key"
+        sw_signed "aws:amz:$sw_region:s3" -o /dev/null -T "$2" "$sw_url/$sw_key"
     else
-        sw_aws s3 cp "$2" "$sw_uri/$sw_key"
+        sw_aws "$sw_region" s3 cp "$2" "$sw_uri/$sw_key"
     fi
 }
 
 sw_file=${TMPDIR:-/tmp}/sweepd-$$.sh
-sw_s3_get "$sw_url/$sw_key" "$sw_uri/$sw_key" '' "$sw_file" || exit 121
+sw_s3_get "$sw_url/$sw_key" "$sw_uri/$sw_key" '' "$sw_region" "$sw_file" || exit 121
 sw_text=$(cat "$sw_file") && rm "$sw_file" || exit 121
 set -- "$sw_job"
 eval "$sw_text"

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from sweepd.plugin import Json, Link, Refused, launcher
 from sweepd_plugins.executors.aws_batch.api import Aws, NoSuchResource
+from sweepd_plugins.executors.aws_batch.containers import container_of
 
 _CONSOLES = {"cn-": "console.amazonaws.cn", "us-gov-": "console.amazonaws-us-gov.com"}
 # A busy stream has no last page.
@@ -12,7 +13,7 @@ _PAGES_AT_A_TIME = 50
 
 
 def log_stream(job: Json) -> Json | None:
-    container = job.get("container", {})
+    container = container_of(job)
     options = container.get("logConfiguration", {}).get("options", {})
     if not (stream := container.get("logStreamName")):
         return None

@@ -43,12 +43,12 @@ class BatchConfig(Table):
     """Default: the one that the AWS environment or profile names."""
     endpoint: HttpAddress | None = None
     """One address for Batch, CloudWatch Logs and ECR in place of AWS's own."""
-    platform: Literal["ec2", "fargate"] = "ec2"
+    platform: Literal["ec2", "fargate", "managed-instances"] = "ec2"
     """What the queue's compute environments are."""
     job_role: _Role | None = None
     """The role that jobs run as. It must reach the S3 storage."""
     execution_role: _Role | None = None
-    """The role that pulls images and reads secrets. Fargate and secrets need it."""
+    """The role that pulls images and reads secrets. Only plain EC2 jobs can do without."""
     public_ip: bool = False
     """On Fargate, give each job a public address. Without one it needs NAT or VPC endpoints."""
     share_identifier: str | None = None

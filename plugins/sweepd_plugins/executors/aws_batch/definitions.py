@@ -9,6 +9,7 @@ from sweepd.plugin import Json, Pins, Refused, Shape
 from sweepd_plugins.executors.aws_batch import resources
 from sweepd_plugins.executors.aws_batch.api import Aws
 from sweepd_plugins.executors.aws_batch.config import BatchConfig
+from sweepd_plugins.executors.aws_batch.containers import as_ecs_properties, container_of
 
 _ECR_IMAGE = re.compile(
     r"(?P<name>(?P<registry>\d{12})\.dkr\.ecr\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(?:\.cn)?"
@@ -26,22 +27,21 @@ class Definitions:
         if not shape.settings.job_definition:
             return self._pin_image(shape.image or "")
         definition = self._users_own(shape, shape.settings.job_definition)
-        arn, image = definition["jobDefinitionArn"], definition["containerProperties"]["image"]
+        arn, image = definition["jobDefinitionArn"], container_of(definition)["image"]
         loose = f"the job definition names {image} by tag; name it by digest"
         return Pins({"job_definition": arn}, "" if "@sha256:" in image else loose)
 
-    def arn(self, shape: Shape, pins: Json) -> str:
+    def find_or_register(self, shape: Shape, pins: Json) -> Json:
         if shape.settings.job_definition:
             name = pins.get("job_definition", shape.settings.job_definition)
-            return str(self._users_own(shape, name)["jobDefinitionArn"])
+            return self._users_own(shape, name)
         content = self._content(shape, pins.get("image") or shape.image or "")
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
         name = f"sweepd-{digest[:32]}"
         with self._registering:
-            definition = self._newest(name) or self._aws.batch(
+            return self._newest(name) or content | self._aws.batch(
                 "register_job_definition", jobDefinitionName=name, **content
             )
-        return str(definition["jobDefinitionArn"])
 
     def _pin_image(self, image: str) -> Pins:
         if "@sha256:" in image:
@@ -70,11 +70,12 @@ class Definitions:
             "secrets": self._secrets(shape),
             "networkConfiguration": fargate and {"assignPublicIp": address},
         }
-        return {
-            "type": "container",
-            "platformCapabilities": [config.platform.upper()],
-            "containerProperties": {key: value for key, value in container.items() if value},
-        }
+        container = {key: value for key, value in container.items() if value}
+        platform = config.platform.upper().replace("-", "_")
+        content: Json = {"type": "container", "platformCapabilities": [platform]}
+        if config.platform == "managed-instances":
+            return content | {"ecsProperties": as_ecs_properties(container)}
+        return content | {"containerProperties": container}
 
     def _secrets(self, shape: Shape) -> list[Json]:
         return [
@@ -87,8 +88,8 @@ class Definitions:
         key = f"aws-batch.job_definition: {name}"
         if not (definition := self._newest(name)):
             raise Refused(f"{key} is not an active job definition; register it, or remove the key")
-        if not (container := definition.get("containerProperties")):
-            raise Refused(f"{key} has no containerProperties; use a single-container definition")
+        if not (container := container_of(definition)):
+            raise Refused(f"{key} is not for one ECS container; use a definition that is")
         if shape.image and shape.image != container["image"]:
             raise Refused(f"{key} runs {container['image']}, not the sweep's `image`; remove one")
         for secret in self._secrets(shape):
@@ -97,7 +98,9 @@ class Definitions:
         return definition
 
     def _newest(self, name: str) -> Json | None:
-        request: Json = {"jobDefinitions": [name]} if ":" in name else {"jobDefinitionName": name}
+        # Batch looks up an ARN only if it has a revision.
+        bare = name.rpartition("/")[2]
+        request: Json = {"jobDefinitions": [name]} if ":" in bare else {"jobDefinitionName": bare}
         found = self._aws.pages(
             "describe_job_definitions", "jobDefinitions", status="ACTIVE", **request
         )

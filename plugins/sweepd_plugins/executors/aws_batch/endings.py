@@ -3,6 +3,7 @@
 import re
 
 from sweepd.plugin import JobEnd, Json, Outcome
+from sweepd_plugins.executors.aws_batch.containers import container_of
 
 FINAL_STATES = ("SUCCEEDED", "FAILED")
 
@@ -31,22 +32,26 @@ _BY_TEXT: list[tuple[str, Outcome, str]] = [
         "a secret or log group cannot be used; check its ARN and the execution role",
     ),
     (r"Container Overrides length", "rejected", "Batch refused the job"),
-    (r"CAPACITY:|MISCONFIGURATION:|UNDETERMINED", "expired", "the queue gave the job up"),
+    (
+        r"Cancell?ed by JobStateTimeLimit|CAPACITY:|MISCONFIGURATION:|UNDETERMINED",
+        "expired",
+        "the queue gave the job up",
+    ),
 ]
 # 120 and 121 are from bootstrap.sh, and 125 is from the launcher.
 _BY_EXIT_CODE: dict[int, tuple[Outcome, str]] = {
     120: ("rejected", "the image needs curl 7.87 or later (with a job role), or the aws program"),
     121: (
         "infra_failed",
-        "the job could not fetch its manifest from S3; check job_role, storage.job_endpoint and "
-        "that /tmp is writable, and see its log",
+        "the job could not fetch its manifest from S3; its log says why. Check job_role, "
+        "storage.job_endpoint and that /tmp is writable",
     ),
     125: ("rejected", "the image lacks a program that the launcher needs; see its log"),
 }
 
 
 def job_end(job: Json, cancelled: bool) -> JobEnd:
-    container = job.get("container", {})
+    container = container_of(job)
     texts = [text for text in (container.get("reason"), job.get("statusReason")) if text]
     said = "; ".join(texts)
     if job["status"] == "SUCCEEDED":

@@ -23,7 +23,7 @@ from sweepd.plugin import (
     check_secret_names,
     launcher,
 )
-from sweepd_plugins.executors.aws_batch import resources
+from sweepd_plugins.executors.aws_batch import containers, resources
 from sweepd_plugins.executors.aws_batch.api import Aws
 from sweepd_plugins.executors.aws_batch.array import Array
 from sweepd_plugins.executors.aws_batch.config import BatchConfig
@@ -72,8 +72,9 @@ class BatchExecutor(Executor):
         table = f"[executors.{self._context.name}] in the config"
         if not self._config.job_role:
             raise Refused(f"jobs need a role to reach S3; add `job_role` to {table}")
-        if (self._fargate or shape.secrets) and not self._config.execution_role:
-            needer = "Fargate needs" if self._fargate else "secrets need"
+        platform = self._config.platform
+        if (platform != "ec2" or shape.secrets) and not self._config.execution_role:
+            needer = "secrets need" if platform == "ec2" else f"platform {platform!r} needs"
             raise Refused(f"{needer} an execution role; add `execution_role` to {table}")
 
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
@@ -107,15 +108,15 @@ class BatchExecutor(Executor):
 
     def _request(self, batch: Batch) -> Json:
         shape, size = batch.shape, len(batch.jobs)
-        definition = self._definitions.arn(shape, batch.pins)
+        definition = self._definitions.find_or_register(shape, batch.pins)
         overrides = self._files(batch).publish()
         if shape.settings.job_definition and (sizes := resources.overrides(shape, self._fargate)):
             overrides["resourceRequirements"] = sizes
         deadline = launcher.job_deadline(shape, max(map(len, batch.jobs)))
         sweep = re.sub(f"[^{_TAG_CHARACTERS}]", "_", shape.sweep)[:256]
         request = {
-            "jobDefinition": definition,
-            "containerOverrides": overrides,
+            "jobDefinition": definition["jobDefinitionArn"],
+            **containers.overriding(definition, overrides),
             "arrayProperties": size > 1 and {"size": size},
             "retryStrategy": {"attempts": 1},
             "timeout": deadline and {"attemptDurationSeconds": min(math.ceil(deadline), 2**31 - 1)},
@@ -123,7 +124,10 @@ class BatchExecutor(Executor):
             "tags": {**shape.settings.tags, "sweepd:sweep": sweep, "sweepd:run": str(batch.run)},
             "propagateTags": True,
         }
-        return {key: value for key, value in request.items() if value}
+        request = {key: value for key, value in request.items() if value}
+        if self._config.share_identifier and "schedulingPriority" not in definition:
+            request["schedulingPriorityOverride"] = 0  # a fair-share queue takes no job without one
+        return request
 
     def poll(
         self, batch: Batch, handle: Handle, pending: Set[int]

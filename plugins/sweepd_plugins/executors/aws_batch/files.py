@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -31,10 +32,12 @@ class BatchFiles:
             inline_limit=_INLINE_LIMIT,
             prelude='sw_keep_in_s3() { sw_s3_put "$sw_job.stream" "$1"; }',
         )
+        # A job runs in a container even if its own definition is what names the image.
+        batch = replace(self._batch, shape=replace(self._batch.shape, image="its definition's"))
         self._folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self._folder) as file:
             for first in jobs[::share]:
-                text = launcher.script(self._batch, transport, jobs[first : first + share])
+                text = launcher.script(batch, transport, jobs[first : first + share])
                 Path(file.name).write_bytes(text)
                 self._store.put(self._key(f"manifest/{first // share}.sh"), Path(file.name))
         return self._overrides(share)
@@ -72,7 +75,8 @@ class BatchFiles:
 
     def _fetch(self, task: Task, file: Input) -> launcher.Command:
         uri = self._staging.locate(task, file)
-        return ("sw_s3_get", self._address(uri)[0], uri, f'"{file.digest}"' if file.uri else "")
+        url, region = self._address(uri)
+        return ("sw_s3_get", url, uri, f'"{file.digest}"' if file.uri else "", region)
 
     def _address(self, uri: str) -> tuple[str, str]:
         """The URL and signing region, read off a presigned URL: the store knows AWS's rules."""

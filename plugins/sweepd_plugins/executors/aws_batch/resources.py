@@ -13,6 +13,7 @@ _FARGATE_MIB = {
     4: range(8192, 30721, 1024),
     8: range(16384, 61441, 4096),
     16: range(32768, 122881, 8192),
+    32: [61440, 122880, 249856],
 }
 
 
@@ -37,4 +38,4 @@ def _fargate_size(cpu: float, mib: int) -> tuple[float, int]:
     for size, memories in _FARGATE_MIB.items():
         if size >= cpu and memories[-1] >= mib:
             return size, next(memory for memory in memories if memory >= mib)
-    raise Refused("resources: Fargate offers at most 16 CPUs and 120GiB; ask for less, or use EC2")
+    raise Refused("resources: Fargate offers at most 32 CPUs and 244GiB; ask for less, or use EC2")

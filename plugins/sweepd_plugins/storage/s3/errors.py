@@ -11,7 +11,13 @@ from sweepd.plugin import NotFound, Refused, TryLater
 
 _MISSING = {"404", "NoSuchKey", "NoSuchVersion"}
 _CHANGED = {"412", "PreconditionFailed"}
-_PASSING = {"ExpiredToken", "RequestTimeout", "RequestTimeTooSkewed", "OperationAborted"}
+_PASSING = {
+    "ExpiredToken",
+    "TokenRefreshRequired",
+    "RequestTimeout",
+    "RequestTimeTooSkewed",
+    "OperationAborted",
+}
 _CREDENTIALS = "check the daemon's AWS credentials"
 _PERMISSIONS = f"{_CREDENTIALS}, which need s3:ListBucket and s3:GetObject, PutObject, DeleteObject"
 _MENDS = {

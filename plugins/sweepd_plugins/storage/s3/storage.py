@@ -1,10 +1,9 @@
 """The calls to S3."""
 
 import shutil
-import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from sweepd.plugin import NotFound, ObjectInfo, ObjectStore, Refused
+from sweepd_plugins.aws_clients import Clients
 from sweepd_plugins.storage.s3.config import S3Config
 from sweepd_plugins.storage.s3.errors import code_of, translated
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CHUNK = 2**20
 LONGEST_SIGNATURE = 7 * 86400
+_REGION_HEADER = "x-amz-bucket-region"
 # Callers bring their own threads and their own backoff.
 _TRANSFER = TransferConfig(use_threads=False)
 _ANY_SERVICE = Config(
@@ -39,6 +40,10 @@ _LOOK_ALIKE = _ANY_SERVICE.merge(
         response_checksum_validation="when_required",
     )
 )
+# Or boto3 signs for the global address, which redirects for a new bucket and fails in new regions.
+_REGIONAL = _ANY_SERVICE.merge(
+    Config(s3={"addressing_style": "virtual", "us_east_1_regional_endpoint": "regional"})
+)
 
 
 class S3Storage(ObjectStore):
@@ -46,8 +51,8 @@ class S3Storage(ObjectStore):
         self.region = config.region
         self.job_endpoint = config.job_endpoint or config.endpoint
         self._config = config
-        self._clients: dict[str | None, S3Client] = {}
-        self._lock = threading.Lock()
+        self._clients: Clients[S3Client] = Clients(_connect)
+        self._regions: dict[str, str | None] = {}
 
     def uri(self, key: str) -> str:
         return "s3://" + "/".join(filter(None, (self._config.bucket, self._config.prefix, key)))
@@ -74,13 +79,14 @@ class S3Storage(ObjectStore):
 
     def delete(self, key: str) -> None:
         uri = self.uri(key)
-        with translated(uri):
+        # Google Cloud Storage takes deleting what is absent for an error.
+        with suppress(NotFound), translated(uri):
             self._client.delete_object(**_address(uri))
 
     def stat(self, uri: str) -> ObjectInfo | None:
         try:
             with translated(uri):
-                head = self._client.head_object(**_address(uri))
+                head = self._head(uri)
         except NotFound:
             return None
         return ObjectInfo(uri, head["ContentLength"], _version(head["ETag"]))
@@ -117,28 +123,54 @@ class S3Storage(ObjectStore):
     def presign(self, method: str, uri: str, seconds: int) -> str:
         operation = {"GET": "get_object", "PUT": "put_object"}[method]
         with translated(uri):
-            return self._client_at(self.job_endpoint).generate_presigned_url(
-                operation, _address(uri), ExpiresIn=min(seconds, LONGEST_SIGNATURE)
+            address = _address(uri)
+            return self._signer(address["Bucket"]).generate_presigned_url(
+                operation, address, ExpiresIn=min(seconds, LONGEST_SIGNATURE)
             )
+
+    def _head(self, uri: str) -> Mapping[str, Any]:
+        try:
+            return self._client.head_object(**_address(uri))
+        except ClientError as error:
+            if code_of(error) != "400":
+                raise
+        # An answer to HEAD has no body, so only a GET tells expired keys from a bad request.
+        reply = self._client.get_object(**_address(uri))
+        reply["Body"].close()
+        return reply
 
     @property
     def _client(self) -> "S3Client":
-        return self._client_at(self._config.endpoint)
+        return self._clients.get(self._config.endpoint, self.region)
 
-    def _client_at(self, endpoint: str | None) -> "S3Client":
-        with self._lock:
-            if endpoint not in self._clients:
-                session = boto3.Session(region_name=self.region)
-                # A client made without credentials would never notice them arriving.
-                if session.get_credentials() is None:
-                    raise Refused(
-                        "there are no AWS credentials; give the daemon AWS_ACCESS_KEY_ID and "
-                        "AWS_SECRET_ACCESS_KEY, a credentials file or an instance role"
-                    )
-                self._clients[endpoint] = session.client(
-                    "s3", endpoint_url=endpoint, config=_LOOK_ALIKE if endpoint else _ANY_SERVICE
-                )
-            return self._clients[endpoint]
+    def _signer(self, bucket: str) -> "S3Client":
+        """A job follows no redirect, so its URLs must be for the bucket's own region."""
+        if self.job_endpoint or ".amazonaws." not in self._client.meta.endpoint_url:
+            return self._clients.get(self.job_endpoint, self.region)
+        if bucket not in self._regions:
+            self._regions[bucket] = self._region_of(bucket)
+        return self._clients.get(None, self._regions[bucket] or self.region, _REGIONAL)
+
+    def _region_of(self, bucket: str) -> str | None:
+        """S3 names it even when it refuses the request."""
+        try:
+            headers = self._client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
+        except ClientError as error:
+            headers = error.response["ResponseMetadata"]["HTTPHeaders"]
+            if _REGION_HEADER not in headers and code_of(error) != "403":
+                self._client.list_objects_v2(Bucket=bucket, MaxKeys=1)  # fails with the reason
+        return headers.get(_REGION_HEADER)
+
+
+def _connect(endpoint: str | None, region: str | None, config: Config = _ANY_SERVICE) -> "S3Client":
+    session = boto3.Session(region_name=region)
+    # A client made without credentials would never notice them arriving.
+    if session.get_credentials() is None:
+        raise Refused(
+            "there are no AWS credentials; give the daemon AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, a credentials file or an instance role"
+        )
+    return session.client("s3", endpoint_url=endpoint, config=_LOOK_ALIKE if endpoint else config)
 
 
 def _address(uri: str) -> dict[str, Any]:

@@ -62,6 +62,7 @@ def test_definitions_are_reused_across_restarts_until_their_content_changes(aws,
         ("fargate", {"cpu": 0.1, "memory": 2**20}, ["0.25", "512"]),
         ("fargate", {"cpu": 1, "memory": 9 * 2**30}, ["2", "9216"]),
         ("fargate", {"cpu": 5, "memory": 17 * 2**30}, ["8", "20480"]),
+        ("fargate", {"cpu": 17, "memory": 2**30}, ["32", "61440"]),
     ],
 )
 def test_resources_are_rounded_up_to_what_is_offered(aws, drive, platform, asked, given):
@@ -77,7 +78,7 @@ def test_resources_are_rounded_up_to_what_is_offered(aws, drive, platform, asked
         ({"job_role": None}, {}, "`job_role`"),
         ({"execution_role": None}, {"secrets": {"KEY": "db"}}, "`execution_role`"),
         ({"platform": "fargate"}, {"gpu": 1}, "no GPUs"),
-        ({"platform": "fargate"}, {"cpu": 999}, "at most 16 CPUs"),
+        ({"platform": "fargate"}, {"cpu": 999}, "at most 32 CPUs"),
         ({}, {"settings": BatchSettings(tags={"team": "it's"})}, "aws-batch.tags.team"),
     ],
 )
@@ -119,6 +120,8 @@ def test_the_users_definition_is_used_if_it_fits_the_sweep(aws, drive):
     assert job.request["containerOverrides"]["resourceRequirements"] == [
         {"type": "VCPU", "value": "4"}
     ]
+    bare_arn = BatchSettings(job_definition=job.request["jobDefinition"].removesuffix(":2"))
+    assert submitted(aws, driver, settings=bare_arn).definition is job.definition
     for shape, complaint in [
         ({"settings": settings, "image": "other"}, "not the sweep's `image`"),
         ({"settings": settings, "secrets": {"KEY": "db"}}, "lacks the secret KEY"),
@@ -126,6 +129,14 @@ def test_the_users_definition_is_used_if_it_fits_the_sweep(aws, drive):
     ]:
         with pytest.raises(Refused, match=complaint):
             driver.prepare([SAY_ID], **shape)
+
+
+def test_managed_instances_run_jobs_and_tell_how_they_ended(aws, drive):
+    aws.fleet.fate = lambda job: job.index and {"fails": {"statusReason": "", "exitCode": 120}}
+    good, bad = drive(platform="managed-instances").run([SAY_ID], [SAY_ID], secrets={"KEY": "db"})
+    assert (good.outcome, good.host, len(good.links)) == ("succeeded", "5eed", 2)
+    assert bad.outcome == "rejected"
+    assert aws.definitions[0]["platformCapabilities"] == ["MANAGED_INSTANCES"]
 
 
 def lose_the_reply(aws, driver, task):

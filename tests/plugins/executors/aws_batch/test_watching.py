@@ -4,11 +4,14 @@ import shutil
 import pytest
 
 from sweepd.plugin import Input, TryLater
+from sweepd.plugin._launcher import payload
 from sweepd.testing.executor_driver import eventually, log_of
+from sweepd_plugins.executors.aws_batch.config import BatchSettings
 from tests.support.aws_batch.jobs import SPOT
 from tests.support.aws_batch.server import allowed_by
 from tests.support.launcher import busybox_folder
 from tests.support.needs import need_program
+from tests.support.s3_regions import Elsewhere
 
 HELLO = {"argv": ["echo", "hello"]}
 ENDLESS = {"argv": ["sh", "-c", "echo started; exec sleep 600"]}
@@ -39,6 +42,11 @@ ENDINGS = [
     ),
     ({"statusReason": NOT_STARTED, "reason": "DockerTimeoutError"}, "infra_failed", "DockerTime"),
     ({"statusReason": "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT"}, "expired", "JOB_RESOURCE"),
+    (
+        {"statusReason": "Canceled by JobStateTimeLimit action due to reason: CAPACITY:X"},
+        "expired",
+        "CAPACITY:X",
+    ),
     ({"statusReason": "stopped in the console"}, "infra_failed", "stopped in the console"),
 ]
 
@@ -137,7 +145,8 @@ def image_with(aws, folder, *programs):
     aws.path = str(busybox_folder(folder))
     for program in programs:
         # A version manager's shim would not work in a job's bare environment.
-        (folder / program).symlink_to(need_program(f"/usr/bin/{program}"))
+        path = program if program == "newest-curl" else f"/usr/bin/{program}"
+        (folder / program.removeprefix("newest-")).symlink_to(need_program(path))
 
 
 def test_an_image_that_cannot_reach_s3_is_told_what_it_lacks(aws, drive, tmp_path):
@@ -152,11 +161,11 @@ def test_an_image_that_cannot_reach_s3_is_told_what_it_lacks(aws, drive, tmp_pat
 def test_a_role_that_cannot_read_the_manifest_is_named(aws, drive):
     aws.grant["SecretAccessKey"] = "wrong"
     [result] = drive().run([HELLO])
-    assert (result.outcome, "check job_role" in result.reason) == ("infra_failed", True)
+    assert (result.outcome, "Check job_role" in result.reason) == ("infra_failed", True)
     assert b"403" in log_of(result)
 
 
-@pytest.mark.parametrize("program", ["curl", "aws"])
+@pytest.mark.parametrize("program", ["curl", "newest-curl", "aws"])
 def test_large_files_go_through_s3_with_either_program(aws, drive, minio, tmp_path, program):
     image_with(aws, tmp_path / "bin", program)
     store = minio.storage()
@@ -178,3 +187,42 @@ def test_large_files_go_through_s3_with_either_program(aws, drive, minio, tmp_pa
     assert len(fnmatch.filter(arns, policy["s3:PutObject"][0])) == 2
     launch.release()
     assert not minio.keys(f"staging/{launch.batch.name}")
+
+
+@pytest.mark.parametrize("region", [Elsewhere.region, "us-east-1"])
+def test_an_input_is_signed_for_its_own_region_and_a_redirect_is_not_its_content(
+    aws, drive, minio, region
+):
+    store, uri = minio.storage(), "s3://far/in"
+    presign = store.presign
+    with Elsewhere() as far:
+        url = f"{far.url}/in?X-Amz-Credential=key/day/{region}/s3/aws4_request"
+        store.presign = lambda *asked: url if uri in asked else presign(*asked)
+        file = Input(name="in", size=len(far.content), digest="1", uri=uri)
+        [result] = drive(storage=store).run([{"inputs": [file]}], script='cat "$SWEEPD_IN/in"')
+    assert (far.content if region == far.region else b"S3's: 0 307") in log_of(result)
+
+
+def test_children_that_are_yet_to_be_made_are_queued_not_lost(aws, drive):
+    aws.spawns_late = True
+    launch = drive(lost_after=0).prepare([HELLO], [HELLO])
+    launch.submit()
+    for _ in range(4):
+        launch.poll()
+    assert [x.reason for x in launch.latest.values()] == ["PENDING in AWS Batch"] * 2
+    for child in aws.submitted[0].children:
+        child.visible = True
+    aws.fleet.enqueue(aws.submitted[0])
+    assert [x.outcome for x in launch.finish()] == ["succeeded"] * 2
+
+
+def test_memory_is_watched_when_only_the_definition_names_the_image(
+    aws, drive, tmp_path, monkeypatch
+):
+    drive().run([HELLO])
+    settings = BatchSettings(job_definition=aws.definitions[0]["jobDefinitionName"])
+    (events := tmp_path / "memory.events").write_text("oom_kill 0\n")
+    monkeypatch.setattr(payload, "_OOM_FILES", str(events))
+    script = f"echo oom_kill 1 >{events}; exit 137"
+    [result] = drive().run([{}], script=script, settings=settings, image=None)
+    assert result.outcome == "out_of_memory"
