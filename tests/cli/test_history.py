@@ -201,7 +201,7 @@ def test_a_new_step_is_confirmed_and_bisected_before_it_is_reported(own, hook):
     wait_for(lambda: any(run["kind"] == "bisect" for run in own.get("/runs")))
     own.restart()
     (report,) = wait_for(lambda: reports(hook, "nightly"))
-    assert f"the culprit is {commits[11]}" in report["text"]
+    assert f"the culprit is {commits[11][:12]} (20" in report["text"]
     (change,) = own.get("/sweeps/nightly/changes")
     assert (change["build"], change["confirmed"], change["culprit"]) == (
         commits[13],

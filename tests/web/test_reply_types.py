@@ -126,6 +126,8 @@ def make_every_kind_of_run(daemon):
     commits = Commits(daemon.folder)
     ids = commits.add(100, 100, 200)
     daemon.run(SWEEP, "steps", mode="bisect", base=ids[0], build=ids[-1])
+    body = {"text": SWEEP, "path": str(daemon.folder / "steps.toml"), "builds": ids[0]}
+    daemon.wait(daemon.post("/backfills", body)["builds"][0]["run"])
     sleeper = daemon.submit("command = ['sleep', '600']", "sleeper")
     daemon.get(f"/runs/{sleeper}/items")
     daemon.post(f"/runs/{sleeper}/cancel")

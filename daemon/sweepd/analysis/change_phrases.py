@@ -63,4 +63,4 @@ def machine_move(entry: Json) -> str:
     if not (moved := entry["machine_change"]):
         return ""
     old, new = (Machine(**moved[side]) for side in ("before", "after"))
-    return f"at {short(entry['build'])} the machine changed from {old} to {new}"
+    return f"at {short(entry['build'], entry)} the machine changed from {old} to {new}"

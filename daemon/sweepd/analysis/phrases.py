@@ -39,8 +39,8 @@ def change_interval(entry: Json) -> str:
     return "-" if None in (low, high) else f"{percent(low)} to {percent(high)}"
 
 
-def short(build: str) -> str:
-    return BuildLabel(build).short
+def short(build: str, reply: Json) -> str:
+    return BuildLabel.of(build, reply).short
 
 
 def tied_labels(workload: Json) -> set[str]:

@@ -35,6 +35,8 @@ from sweepd.api._history import Change, History, HistoryPoint, Imported, Referen
 from sweepd.api._profiles import MeasuredTime, Profile, ProfiledFunction
 from sweepd.api._runs import (
     Attempt,
+    Backfill,
+    BackfilledBuild,
     Counts,
     Item,
     Link,
@@ -57,6 +59,8 @@ from sweepd.api._runs import (
 
 __all__ = [
     "Attempt",
+    "Backfill",
+    "BackfilledBuild",
     "Bisection",
     "BuildLabel",
     "Candidate",

@@ -205,6 +205,19 @@ class Plan(TypedDict):
     items: list[PlannedItem]
 
 
+class BackfilledBuild(TypedDict):
+    build: str
+    run: int | None
+    """Null if the history has it already, or it is refused."""
+    refusal: str | None
+    """Why the sweep cannot be run at this build."""
+
+
+class Backfill(TypedDict):
+    builds: list[BackfilledBuild]
+    build_labels: dict[str, BuildLabel]
+
+
 class Reparsed(TypedDict):
     run: int
     parsed: int

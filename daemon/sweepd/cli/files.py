@@ -86,9 +86,9 @@ def _steps(
         time.sleep(FOLLOW_SECONDS)
     for step in found:
         if step["reused_from"]:
-            note(f"==> {title(step)}, kept from run {step['reused_from']}")
+            note(f"==> {title(step, run)}, kept from run {step['reused_from']}")
         elif len(found) > 1:
-            note(f"==> {title(step)}")
+            note(f"==> {title(step, run)}")
         yield step
 
 

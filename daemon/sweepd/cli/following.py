@@ -10,8 +10,10 @@ from sweepd.analysis.formats.sheets import printable
 from sweepd.cli.common import Session, Status, note, warn
 from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
+from sweepd.model.base.builds import described
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json, label
+from sweepd.model.run.kinds import TRAITS
 
 LINE_EVERY_SECONDS = 5
 TAIL_LINES = 15
@@ -32,7 +34,16 @@ def tally(run: Json) -> str:
     return ", ".join(words)
 
 
-def start(client: Transport, route: str, body: Json | None = None) -> Json:
+def _cancel(client: Transport, run: Json) -> None:
+    client.post(f"/runs/{run['id']}/cancel")
+
+
+def start(
+    client: Transport,
+    route: str,
+    body: Json | None = None,
+    cancel: Callable[[Transport, Json], None] = _cancel,
+) -> Json:
     """Submit. Ctrl-C meanwhile waits for the run's id, so that it can cancel that run."""
     interrupts = []
 
@@ -47,7 +58,7 @@ def start(client: Transport, route: str, body: Json | None = None) -> Json:
     finally:
         signal.signal(signal.SIGINT, usual)
     if interrupts:
-        client.post(f"/runs/{run['id']}/cancel")
+        cancel(client, run)
         raise KeyboardInterrupt
     return run
 
@@ -66,7 +77,13 @@ def follow(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json:
     return ended
 
 
-def wait_out(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json:
+def wait_out(
+    client: Transport,
+    run: Json,
+    *,
+    cancel_on_interrupt: bool,
+    cancel: Callable[[Transport, Json], None] = _cancel,
+) -> Json:
     """Wait, showing progress. Returns the final record."""
     for warning in run["warnings"]:
         warn(warning)
@@ -77,7 +94,7 @@ def wait_out(client: Transport, run: Json, *, cancel_on_interrupt: bool) -> Json
         if not cancel_on_interrupt:
             note(f"run {run['id']} goes on; `sweepd cancel {run['id']}` stops it")
             raise
-        client.post(f"/runs/{run['id']}/cancel")
+        cancel(client, run)
         note(f"cancelling run {run['id']}; press Ctrl-C again to stop waiting for that")
         say_how_it_ended(client, _until_ended(client, run), run)
         raise
@@ -159,6 +176,8 @@ def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
                 note(reused)
         with contextlib.suppress(SweepdError):
             _show_failing_log(client, run)
+    for line in [] if TRAITS[run["kind"]].has_answer else described({"build": run["build"]}, run):
+        note(line)
     note(f"run {run['id']} {run['phase']}: {tally(run)}")
     if run["reason"] and run["reason"] != run["phase"]:
         note(run["reason"].replace("; [", "\n  [").replace(": [", ":\n  [", 1))

@@ -29,7 +29,7 @@ from sweepd.cli.asv_folder import pack_asv_folder
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
-from sweepd.model.base.builds import BuildLabel
+from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_text
 from sweepd.model.base.machine import Machine
@@ -95,7 +95,7 @@ def _series_table(series: Json, reply: Json, style: Style) -> str:
         for build, each in zip(builds, series["points"], strict=True)
     ]
     off_branch = "None of its builds is a commit of the sweep's branch."
-    notes = _series_notes(series) if rows else [off_branch]
+    notes = _series_notes(series, reply) if rows else [off_branch]
     title = subject(series)
     above = f"**{markdown_text(title)}**\n" if style == "markdown" else printable(title)
     header = ["build", "median", "95% interval", "samples", ""]
@@ -103,7 +103,7 @@ def _series_table(series: Json, reply: Json, style: Style) -> str:
     return f"{above}\n{page(style, header, rows, range(1, 4), notes)}"
 
 
-def _series_notes(series: Json) -> list[str]:
+def _series_notes(series: Json, reply: Json) -> list[str]:
     shown = {point["build"] for point in series["points"]}
     notes = [
         f"earlier, at {BuildLabel.of(change['build'], change).short}: {_mark(change)}"
@@ -111,12 +111,12 @@ def _series_notes(series: Json) -> list[str]:
         if is_open(change) and change["build"] not in shown
     ]
     notes += [
-        f"{short(each['build'])} looks {each['verdict']}, but is not yet a change"
+        f"{short(each['build'], reply)} looks {each['verdict']}, but is not yet a change"
         for each in series["suspects"]
     ]
     if series["watched"] and _standing(series) == "steady":
         notes.append("no open change" if series["changes"] else "no change found")
-    return notes + _machine_notes(series["points"])
+    return notes + _machine_notes(series["points"], reply)
 
 
 def _with_commits(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
@@ -126,11 +126,11 @@ def _with_commits(header: list[str], rows: list[list[str]]) -> tuple[list[str], 
     return header, [row[:-1] for row in rows]
 
 
-def _machine_notes(points: list[Json]) -> list[str]:
+def _machine_notes(points: list[Json], reply: Json) -> list[str]:
     builds: dict[Machine, list[str]] = {}
     for point in points:
         if point["machine"]:
-            builds.setdefault(Machine(**point["machine"]), []).append(short(point["build"]))
+            builds.setdefault(Machine(**point["machine"]), []).append(short(point["build"], reply))
     if len(builds) < 2:
         return []
     return [
@@ -197,7 +197,9 @@ def _changes_table(found: list[Json]) -> str:
     header = ["build", "series", "before", "after", "change", "verdict", ""]
     header, rows = _with_commits(header, list(map(_change_row, findings(found))))
     moves = list(dict.fromkeys(filter(None, map(machine_move, found))))
-    parts = [page("table", header, rows, range(2, 5), moves) or "No changes."]
+    culprits = (line for each in found for line in described({"culprit": each["culprit"]}, each))
+    notes = [*moves, *dict.fromkeys(culprits)]
+    parts = [page("table", header, rows, range(2, 5), notes) or "No changes."]
     for change in found:
         if (profile := change["profile"]) and is_open(change):
             lines = [f"{heading(profile, change)}:", *(f"  {x}" for x in profile_lines(profile))]

@@ -116,6 +116,8 @@ def items(session: Session, run: str, phase: str | None) -> None:
     right = {header.index(name) for name in ("index", "repetition", "attempts", "wall_time")}
     found = session.client.pages(f"/runs/{record['id']}/items", phase=phase)
     session.show_each(found, _table([*header, "reason"], row, right))
+    for build in () if session.wants_json else record.get("build_labels", ()):
+        note(f"build: {BuildLabel.of(build, record)}")
 
 
 @command("events")

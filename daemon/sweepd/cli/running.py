@@ -6,6 +6,7 @@ import click
 
 from sweepd.analysis.formats.sheets import text_table
 from sweepd.cli.answers import report_answer
+from sweepd.cli.backfill import run_builds
 from sweepd.cli.common import (
     Session,
     Status,
@@ -21,13 +22,26 @@ from sweepd.cli.following import follow, leave, say_how_it_ended, start, status_
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import format_results
 from sweepd.client._transport import segment
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS
 
 ITEMS_TO_PRINT = 1000
 CANCEL_SECONDS = 30
 
-_build = click.option("--build", metavar="BUILD", help="The version under test.")
+
+def _once(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str | None:
+    if given[1:]:
+        raise Refused(
+            f"{option.opts[0]} is given {len(given)} times; to measure each, "
+            f"use `sweepd run --builds {','.join(given)}`, or else `sweepd compare`"
+        )
+    return given[0] if given else None
+
+
+_build = click.option(
+    "--build", metavar="BUILD", multiple=True, callback=_once, help="The version under test."
+)
 _limit = click.option(
     "--limit", type=click.IntRange(1), metavar="N", help="Only the first N items."
 )
@@ -38,6 +52,16 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @command("run")
 @click.argument("sweep", type=click.Path())
 @_build
+@click.option(
+    "--builds",
+    metavar="A..B",
+    multiple=True,
+    callback=_once,
+    help="A run for each commit after A up to B, or for each of A,B,C, unless the history has it.",
+)
+@click.option(
+    "--sample", type=click.IntRange(1), metavar="N", help="With --builds: N of them, spread evenly."
+)
 @submission_options
 @_limit
 @_fresh
@@ -47,6 +71,14 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @_detach
 def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
     """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels."""
+    if options["builds"] is not None:
+        if options["build"]:
+            raise Refused(
+                "--build cannot stand beside --builds; add it to that list, after a comma"
+            )
+        return run_builds(session, submission(session, sweep, **options), detach=detach)
+    if options["sample"]:
+        raise Refused("--sample picks among builds; add --builds, or use --limit for items")
     started = start(session.client, "/runs", submission(session, sweep, **options))
     return leave(session, started) if detach else _see_out(session, started, is_mine=True)
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 from sweepd.model.run.kinds import TRAITS
 
 NAME_CHARACTERS = 200
 
 
-def title(step: Json) -> str:
-    words = [step["kind"], (step["build"] or "")[:12], label(step["params"])]
+def title(step: Json, run: Json) -> str:
+    words = [step["kind"], BuildLabel.of(step["build"] or "", run).short, label(step["params"])]
     return " ".join(filter(None, words))
 
 

@@ -57,6 +57,13 @@ def all_series(db: Database, sweep: str) -> dict[int, Series]:
     return {row["id"]: _series(row) for row in rows}
 
 
+def series_at(db: Database, sweep: str, build: str) -> list[Series]:
+    """Those that have values for the build."""
+    has_values = "SELECT 1 FROM history_values WHERE series = id AND build = ?"
+    sql = f"SELECT json FROM history_series WHERE sweep = ? AND EXISTS ({has_values})"
+    return list(map(_series, db.all(sql, (sweep, build))))
+
+
 def save_series(db: Database, series: Series) -> int:
     """Values in another unit start another series. Those with none take the first that comes."""
     key = (series.sweep, series.identity, series.unit)

@@ -142,6 +142,12 @@ def sweeps_under_way(db: Database) -> set[str]:
     return {row[0] for row in db.all(sql)}
 
 
+def under_way_at(db: Database, sweep: str, build: str | None) -> list[int]:
+    sql = "SELECT id FROM runs INDEXED BY runs_live WHERE live AND ended IS NULL"
+    where = f"sweep = ? AND build = ? AND {IS_WORK} AND kind != 'external'"
+    return [row[0] for row in db.all(f"{sql} AND {where}", (sweep, build))]
+
+
 def ended_among(db: Database, runs: list[int]) -> list[int]:
     sql = "SELECT id FROM runs WHERE id IN (SELECT value FROM json_each(?)) AND ended IS NOT NULL"
     return [row["id"] for row in db.all(sql, (to_json(runs),))]

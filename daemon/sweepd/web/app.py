@@ -18,6 +18,7 @@ from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.base.values import Json
 from sweepd.web import (
+    backfills,
     history,
     inbound,
     maintenance,
@@ -47,6 +48,7 @@ def describe_api(call: Call) -> Json:
 API_ENDPOINTS: list[Endpoint] = [
     *runs.ENDPOINTS,
     *steps.ENDPOINTS,
+    *backfills.ENDPOINTS,
     *shells.ENDPOINTS,
     *pages.API_ENDPOINTS,
     *history.ENDPOINTS,

@@ -13,13 +13,13 @@ from sweepd.web.endpoints import Call
 
 def definition(call: Call) -> Definition:
     asked = call.body(Submission)
-    return admit.prepare(call.services, *_text_and_path(call, asked), asked)
+    return admit.prepare(call.services, *text_and_path(call, asked), asked)
 
 
-def waits_on(call: Call) -> Hashable:
+def waits_on(call: Call, body: type[Submission] = Submission) -> Hashable:
     """Its repository, or else whether an axis is read from files."""
     try:
-        sweep = read_sweep(*_text_and_path(call, call.body(Submission))).sweep
+        sweep = read_sweep(*text_and_path(call, call.body(body))).sweep
     except Refused:
         return None  # the handler says why, unless it is a repeat that needs no sweep
     axes = [*sweep.matrix.values(), *sweep.candidates.values()]
@@ -28,7 +28,7 @@ def waits_on(call: Call) -> Hashable:
     return any(isinstance(axis, dict) and "range" not in axis for axis in axes)
 
 
-def _text_and_path(call: Call, asked: Submission) -> tuple[str, str]:
+def text_and_path(call: Call, asked: Submission) -> tuple[str, str]:
     match asked.sweep, asked.text, asked.content:
         case str(name), None, None:
             file = sweep_named(call.engine, name)

@@ -54,8 +54,8 @@ class Webhook(Reporter):
             "sweep": report.sweep,
             "host": report.host,
             "time": report.time.isoformat(),
-            # Slack reads <...> as a link or a mention, and parameters may hold anything.
-            "text": html.escape(report.text, quote=False),
+            # Chat services read <...> and @name as mentions, and a subject may hold anything.
+            "text": re.sub(r"(?<![^\W_])@", "@\u200b", html.escape(report.text, quote=False)),
         }
         is_chat = self._config.format == "chat"
         whole = {"text": _for_chat(report.text)} if is_chat else report.details | message

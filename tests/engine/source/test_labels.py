@@ -1,5 +1,6 @@
 import pytest
 
+from sweepd.engine.reports.run_text import run_text
 from sweepd.model.base.builds import BuildLabel
 from tests.support import commits
 
@@ -38,7 +39,7 @@ def test_names_are_shown_everywhere_and_stay_text(daemon):
     repo = commits.Commits(daemon.folder)
     first, *_ = repo.add(100, 100, 150)
     repo.git("tag", "v1", first)
-    repo.git("commit", "-q", "--amend", "-m", "Slow <b>*it*</b> \x1b[31mdown")
+    repo.git("commit", "-q", "--amend", "-m", "Slow <b>*it*</b> @everyone \x1b[31mdown")
     culprit = repo.git("rev-parse", "HEAD")
     [head] = repo.add(150)
     daemon.write("sweep.toml", commits.SWEEP)
@@ -47,7 +48,7 @@ def test_names_are_shown_everywhere_and_stay_text(daemon):
     title = markdown.stdout.splitlines()[0].replace("\\", "")
     assert f"main~1 ({culprit[:12]}) against v1 ({first[:12]})" in title
     assert "Slow" in markdown.stdout
-    assert not any(raw in markdown.stdout for raw in ("<b>", "*it*", "\x1b"))
+    assert not any(raw in markdown.stdout for raw in ("<b>", "@everyone", "*it*", "\x1b"))
     assert f"v1 ({first[:12]})" in daemon.cli("items", "last").stdout
 
     found = daemon.run(commits.SWEEP, mode="bisect", base="v1", build="main")
@@ -55,7 +56,17 @@ def test_names_are_shown_everywhere_and_stay_text(daemon):
     page = daemon.http.get(f"http://localhost/runs/{found['id']}").text
     assert "Slow &lt;b&gt;" in page and f"main ({head[:12]})" in page
 
-    for build in ("v1", "main"):
+    assert "<b>" not in page and "Cost 100" in page
+    text = daemon.cli("results", found["id"]).stdout
+    assert "@everyone \\x1b[31mdown)" in text and f"good: v1 ({first[:12]}, 20" in text
+    chat = run_text(found, None, None)
+    assert f"build: main ({head[:12]}, 20" in chat and "Cost 150" in chat
+
+    assert f"build: v1 ({first[:12]}, 20" in daemon.cli("run", "sweep.toml", "--build=v1").stderr
+    assert "Cost 100" in daemon.cli("items", "last").stderr
+    for build in ("main~1", "main"):
         daemon.run(commits.SWEEP, build=build)
+    page = daemon.http.get("http://localhost/sweeps/sweep").text
+    assert "Slow &lt;b&gt;" in page and "<b>" not in page and f"v1 ({first[:12]}, 20" in page
     table = daemon.cli("history", "sweep").stdout
     assert f"v1 ({first[:12]})" in table and "Cost 150" in table and "main" not in table

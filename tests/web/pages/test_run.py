@@ -142,7 +142,7 @@ def test_a_bisection_marks_its_culprit(page, site):
     sweep = f"command = ['cat', 'cost']\nsource = {{ git = 'repo', branch = 'main' }}\n{COST}"
     show(page, site, site.run(sweep, mode="bisect", base=commits[0], build=commits[3]))
     expect(page.locator(".winner")).to_contain_text(f"The culprit is {commits[2]}")
-    dot = page.locator(".mark", has_text=commits[2]).first.locator("circle")
+    dot = page.locator(".mark", has_text=commits[2][:12]).first.locator("circle")
     assert page.locator(".flag line").get_attribute("x1") == dot.get_attribute("cx")
 
 

@@ -20,7 +20,7 @@ from sweepd.analysis.phrases import (
     quantity,
 )
 from sweepd.analysis.timing.wording import Sheet
-from sweepd.model.base.builds import BuildLabel
+from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
 
 # A forge refuses a comment of more than about 65,000 characters.
@@ -61,9 +61,7 @@ def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:
     if hidden:
         yield f"{hidden} more rows are not shown; --format csv or json has them."
     yield from [answer["failure"]] if answer["failure"] else comparison_caveats(answer)
-    for side in ("base", "head"):
-        if (build := BuildLabel.of(answer[side], answer)).about:
-            yield f"{side}: {build}"
+    yield from described({side: answer[side] for side in ("base", "head")}, answer)
 
 
 def format_sheet(sheet: Sheet, style: Style) -> str:
@@ -87,6 +85,7 @@ def format_bisection(answer: Json) -> str:
     if answer["culprit"] or answer["change"] is not None:
         lines.append(f"At the step: {_change_line(answer)}")
     lines += [f"End to end: {_change_line(entry)}" for entry in ends[:10]]
+    lines += described({"good": answer["ends"]["base"], "bad": answer["ends"]["head"]}, answer)
     if not answer["metric"]:
         lines += answer["ends"].get("notes", ())
     if answer["suspects"]:

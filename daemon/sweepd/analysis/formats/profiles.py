@@ -2,6 +2,7 @@
 
 from sweepd.analysis.formats.sheets import Style, csv_table, markdown_text, page, printable
 from sweepd.analysis.profiles import wording
+from sweepd.model.base.builds import described
 from sweepd.model.base.values import Json
 
 ROWS_ALONE, ROWS_BELOW_A_VERDICT = 15, 5
@@ -31,6 +32,9 @@ def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
     notes = list(wording.remarks(profile))
     if len(functions) > most:
         notes.append(f"{len(functions) - most} more functions are not shown; --json has them.")
+    if most == ROWS_ALONE:  # a verdict has described them already
+        roles = ("base", "head") if is_paired else ("build",)
+        notes += described(dict(zip(roles, profile["builds"], strict=True)), profile)
     title = wording.heading(profile)
     heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
     return f"{heading}\n\n{page(style, header, rows, range(3, 3 + len(figures)), notes)}".rstrip()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sweepd.analysis.profiles.wording import profile_lines, profile_of
-from sweepd.model.base.builds import BuildLabel
+from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
 
@@ -13,6 +13,8 @@ LONGEST_LINE = 300
 
 def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
     lines = [_headline(run), run["reason"]]
+    answer = run["answer"] or {}
+    lines += described({"base": answer.get("base"), "build": run["build"]}, run)
     lines += profile_lines(profile_of(run["answer"]))
     leaders = list(_leaders(results)) if results else []
     lines += leaders[:MOST_WORKLOADS]

@@ -35,6 +35,7 @@ class Summary:
     run: Json
     ended: float
     path: str = ""
+    is_backfill: bool = False
     results: Json | None = None
     gauges: list[Gauge] = field(default_factory=list)
 
@@ -52,6 +53,7 @@ def _sum_up(db: Database, due: Due) -> Summary:
     try:
         definition = runs.definition(db, run)
         summary.path, overrides = definition.file.path, definition.options.set
+        summary.is_backfill = definition.options.backfill
         summary.results = results(db, run, MOST_SERIES)
         summary.gauges = result_gauges(row["sweep"], row["executor"], overrides, summary.results)
     except DatabaseError:
@@ -112,8 +114,8 @@ class Summaries(Duty):
 
     def _is_latest(self, summary: Summary) -> bool:
         run = summary.run
-        # A comparison measures builds that may never be merged.
-        if run["phase"] == "cancelled" or TRAITS[run["kind"]].has_answer:
+        # A comparison measures builds that may never be merged, and a backfill old ones.
+        if run["phase"] == "cancelled" or TRAITS[run["kind"]].has_answer or summary.is_backfill:
             return False
         if summary.due.reparsed:
             return summaries.latest_end(self.engine.db, run["sweep"]) == summary.ended

@@ -15,6 +15,25 @@ from sweepd.model.base.errors import Conflict, Refused, SweepdError, TryLater
 from sweepd.store import runs
 from sweepd.store.database import Row
 
+IN_LINE = "waiting for other runs of this sweep"
+
+
+def _backfills_in_line(live: Iterator[LiveRun]) -> set[int]:
+    """Those that may not start yet, since builds that are measured at once disturb each other."""
+    busy, line = set(), []
+    for run in live:
+        state, definition = run.state, run.definition
+        if definition.options.backfill and state.phase == "queued" and not state.progress.ending:
+            line.append((run.id, definition.file.name))
+        elif not (state.has_ended or definition.shell):
+            busy.add(definition.file.name)
+    waiting = set()
+    for number, name in sorted(line):
+        if name in busy:
+            waiting.add(number)
+        busy.add(name)
+    return waiting
+
 
 class Runs(Duty):
     def __init__(self, engine: Engine) -> None:
@@ -83,13 +102,15 @@ class Runs(Duty):
         is_storage_down = engine.duty(Uploads).is_failing
         self._turns.begin_pass(host_use(self.live()), self.services.clock.monotonic())
         conditions = Conditions(engine.paused, is_storage_down, self._turns)
+        in_line = _backfills_in_line(self.live())
         for slot in slots:
-            slot.advance(conditions)
+            if slot.id not in in_line:
+                slot.advance(conditions)
         slots = self._load_all()
         if not engine.paused:
             Scheduler(self.services, self.db, engine, slots, self._turns).dispatch()
         for slot in slots:
-            slot.show_status(engine.paused)
+            slot.show_status(IN_LINE if slot.id in in_line else engine.paused)
         watched = {run.definition.executor for run in self.live() if run.batches}
         for name, backend in self.services.backends.items():
             backend.keep_watching(name in watched)

@@ -8,10 +8,12 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from sweepd.engine.loop import Engine
 from sweepd.engine.runs.state import event_now
 from sweepd.engine.runs.strategies import strategy_for
+from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
@@ -27,8 +29,23 @@ from sweepd.store import build_labels, cache, runs
 log = logging.getLogger(__name__)
 
 
+class Draft(NamedTuple):
+    """A submission whose builds have yet to be resolved."""
+
+    file: SweepFile
+    folder: Path
+    options: Options
+    backend: Backend
+
+
 def prepare(services: Services, text: str, path: str, options: Options) -> Definition:
     """Validate, and resolve builds and axes. Blocks, so never call it inside a pass."""
+    begun = draft(services, text, path, options)
+    resolved = builds.resolve(begun.file, begun.folder, services.state_dir, begun.options)
+    return complete(services, begun, resolved)
+
+
+def draft(services: Services, text: str, path: str, options: Options) -> Draft:
     file = validate.read_sweep(text, path)
     folder = _folder(services, file)
     chosen = {
@@ -40,7 +57,11 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
         backend = services.backend(options.executor or file.sweep.executor)
     except Refused as error:
         raise Refused(f"{path}: executor: {error}") from None
-    resolved = builds.resolve(file, folder, services.state_dir, options)
+    return Draft(file, folder, options, backend)
+
+
+def complete(services: Services, begun: Draft, resolved: builds.Resolved) -> Definition:
+    file, folder, _, backend = begun
     options = resolved.options
     is_sandboxed = backend.executor.is_sandboxed
     with _axis_folder(services, file, folder, options.build, not is_sandboxed) as axis_folder:

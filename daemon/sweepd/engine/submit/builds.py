@@ -8,9 +8,12 @@ from sweepd.analysis.phrases import some
 from sweepd.engine.services.source import Repository
 from sweepd.model.base.builds import WORKTREE, BuildLabel
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.tables import validate
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
+
+MOST_BACKFILL_BUILDS = 500
 
 
 @dataclass
@@ -111,3 +114,69 @@ def _edits_left_out(repository: Repository, head: str, sweep_file: Path) -> list
     if not (edited := repository.edits_on_top_of(head, but=sweep_file)):
         return []
     return [f"uncommitted edits to {some(edited)} are left out; the build {WORKTREE} has them"]
+
+
+def resolve_several(
+    file: SweepFile, folder: Path, state_dir: Path, options: Options, text: str, sample: int | None
+) -> list[Resolved]:
+    """`text` has builds and ranges, between commas. They keep its order, and each comes once."""
+    parts = [part.strip() for part in text.split(",")]
+    if not all(parts) or any("..." in part or part.count("..") > 1 for part in parts):
+        raise Refused(f"builds: cannot read {text!r}; write A..B, or A,B,C")
+    if WORKTREE in parts:
+        raise Refused(f"builds: {WORKTREE} never enters the history; run it with --build")
+    labels: dict[str, BuildLabel] = {}
+    if source := file.sweep.source:
+        try:
+            repository = Repository(source, folder, state_dir)
+            ends = (end for part in parts for end in part.split(".."))
+            repository.fetch(*ends, file.sweep.history.reference)
+            names = _commits_named(repository, parts)
+            chosen = _spread(list(names), sample)
+            labels = {each.build: each for each in repository.labels(chosen)}
+        except Refused as error:
+            raise Refused(f"{file.path}: {error}") from None
+    else:
+        if any(".." in part for part in parts):
+            file.refuse(["source: a range of builds needs it, to know the commits; add [source]"])
+        names, chosen = {}, _spread(list(dict.fromkeys(parts)), sample)
+    return [
+        Resolved(
+            validate(Options, options.model_dump() | {"build": build}, "builds"),
+            notices=list(dict.fromkeys(repository.notices)) if source and not at else [],
+            labels=[labels[build]] if source else [],
+            typed_names={build: names[build]} if names.get(build) else {},
+        )
+        for at, build in enumerate(chosen)
+    ]
+
+
+def _commits_named(repository: Repository, parts: list[str]) -> dict[str, str]:
+    """Each with the name that was typed for it, if any. As in git, A..B leaves A out."""
+    names: dict[str, str] = {}
+    for part in parts:
+        since, is_range, until = part.rpartition("..")
+        head = repository.resolve(until)
+        if is_range:
+            commits = repository.every_commit(head, repository.resolve(since) if since else None)
+            if not commits:
+                end = until or repository.branch
+                raise Refused(
+                    f"builds: {end} has no commit that {since} lacks; is it {end}..{since}?"
+                )
+            names |= {commit: names.get(commit, "") for commit in commits}
+        names[head] = names.get(head, "") if head.startswith(until.lower()) else until
+    return names
+
+
+def _spread(builds: list[str], sample: int | None) -> list[str]:
+    """A sample has the last, and from two up the first."""
+    if sample and sample < len(builds):
+        gap = (len(builds) - 1) / max(sample - 1, 1)
+        builds = [builds[-1 - round(at * gap)] for at in reversed(range(sample))]
+    if len(builds) > MOST_BACKFILL_BUILDS:
+        raise Refused(
+            f"builds: there are {len(builds):,}, and the limit is {MOST_BACKFILL_BUILDS}; "
+            "narrow the range, or use --sample"
+        )
+    return builds

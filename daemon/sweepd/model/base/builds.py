@@ -50,3 +50,9 @@ class BuildLabel(NamedTuple):
 
     def to_json(self) -> Json:
         return {"name": self.name, "subject": self.subject, "date": self.date}
+
+
+def described(builds: Mapping[str, str | None], reply: Mapping[str, Any]) -> list[str]:
+    """A line for each of those that is a commit. Each is given under the word for its role."""
+    labels = {role: BuildLabel.of(build, reply) for role, build in builds.items() if build}
+    return [f"{role}: {label}" for role, label in labels.items() if label.about]

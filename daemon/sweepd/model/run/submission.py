@@ -70,6 +70,8 @@ class Options(Table):
     """Ignore cached results, and replace them."""
     rebuild: bool = False
     """Run `steps.build` even if a kept build would do."""
+    backfill: bool = False
+    """Start when no other run of the sweep is under way, and leave its gauges as they are."""
     seed: int | None = Field(default=None, ge=0, lt=2**53)
     """For the order of items. Default: a new one."""
     env: dict[str, str] = Field(default_factory=dict)
@@ -85,6 +87,13 @@ class Submission(Options):
     """The keys of a sweep file, as JSON."""
     path: Text = "sweep.toml"
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
+
+
+class Backfill(Submission):
+    builds: Text = Field(max_length=50_000)
+    """Builds, and ranges of first-parent commits as `A..B`, with commas between them."""
+    sample: int | None = Field(default=None, ge=1)
+    """Keep so many of them, spread evenly."""
 
 
 class ShellItem(BaseModel):

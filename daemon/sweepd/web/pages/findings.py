@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sweepd.analysis import phrases
 from sweepd.analysis.summary import median
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 from sweepd.web.pages.plots import Axis, Chart, Flag, Mark, metric_caption, order_axis, value_axis
 
@@ -54,7 +55,7 @@ def panels(results: Json) -> tuple[list[Panel], int]:
 
 
 def _own_name(candidate: Json) -> str:
-    return f"{label(candidate['params'])} {phrases.short(candidate.get('build') or '')}".strip()
+    return f"{label(candidate['params'])} {phrases.short(candidate.get('build') or '', {})}".strip()
 
 
 def _row(name: str, candidate: Json, tied: set[str]) -> Row:
@@ -125,7 +126,7 @@ def comparison(answer: Json) -> Comparison:
     return Comparison(answer, entries, len(every) - len(entries), caveats, axis)
 
 
-def bisection_chart(answer: Json) -> Chart | None:
+def bisection_chart(answer: Json, run: Json) -> Chart | None:
     probes = answer["probes"]
     if not probes:
         return None
@@ -134,12 +135,13 @@ def bisection_chart(answer: Json) -> Chart | None:
         for each in answer["ends"]["comparisons"]
         if (each["metric"], label(each["params"])) == (answer["metric"], label(answer["params"]))
     )
+    labels = [BuildLabel.of(probe["build"], run) for probe in probes]
     marks = [
-        Mark(probe["position"], value, f"{probe['build']}: {phrases.quantity(value, step['unit'])}")
-        for probe in probes
+        Mark(probe["position"], value, f"{build}: {phrases.quantity(value, step['unit'])}")
+        for probe, build in zip(probes, labels, strict=True)
         for value in probe["values"]
     ]
-    names = [phrases.short(probe["build"]) for probe in probes]
+    names = [build.short for build in labels]
     return Chart(
         x=order_axis(names, [probe["position"] for probe in probes]),
         x_title="commit, oldest first",
@@ -148,8 +150,8 @@ def bisection_chart(answer: Json) -> Chart | None:
         marks=marks,
         line=[(probe["position"], median(probe["values"])) for probe in probes],
         flags=[
-            Flag(probe["position"], "culprit", answer["verdict"], probe["build"])
-            for probe in probes
+            Flag(probe["position"], "culprit", answer["verdict"], str(build))
+            for probe, build in zip(probes, labels, strict=True)
             if probe["build"] == answer["culprit"]
         ],
     )

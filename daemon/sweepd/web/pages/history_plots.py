@@ -1,13 +1,15 @@
 """One series of a history as a plot, and as a sparkline for the glance at a suite."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis import phrases
 from sweepd.analysis.change_phrases import is_open, machine_move
 from sweepd.analysis.summary import median, summarise
 from sweepd.engine.history.views import change_text, change_view, suspect_view
+from sweepd.model.base.builds import BuildLabel
+from sweepd.model.base.values import Json
 from sweepd.model.history.series import Found, Point, Series, Suspect
 from sweepd.web.pages.plots import (
     Axis,
@@ -32,12 +34,16 @@ class SeriesPlot:
     points: Sequence[Point]
     changes: Sequence[Found]
     suspect: Suspect | None
+    build_labels: Mapping[str, Json]
+
+    def _label(self, build: str) -> BuildLabel:
+        return BuildLabel.of(build, vars(self))
 
     def chart(self, run_path: RunPath) -> Chart:
         marks = [self._mark(at, point, run_path) for at, point in enumerate(self.points)]
         by_build = {point.build: mark for point, mark in zip(self.points, marks, strict=True)}
         return Chart(
-            x=order_axis([phrases.short(point.build) for point in self.points]),
+            x=order_axis([self._label(point.build).short for point in self.points]),
             x_title="build, oldest first",
             y=self._value_axis(marks),
             y_title=metric_caption(self.series.metric, self.series.better),
@@ -55,7 +61,7 @@ class SeriesPlot:
 
     def _mark(self, place: int, point: Point, run_path: RunPath) -> Mark:
         summary, unit = summarise(point.values), self.series.unit
-        tip = f"{point.build}: {phrases.quantity(summary['median'], unit)}"
+        tip = f"{self._label(point.build)}: {phrases.quantity(summary['median'], unit)}"
         if summary["low"] is not None:
             tip += f" ({phrases.interval(summary, unit)}, {summary['samples']} samples)"
         if point.machine:
@@ -93,7 +99,8 @@ class SeriesPlot:
                 earlier.append(Flag(-1, f"← {text}", found.verdict, tip, checked))
         if self.suspect and (mark := marks.get(self.suspect.build)):
             view = suspect_view(self.series, self.suspect)
-            tip = "; ".join(filter(None, [f"{view['build']} looks off", machine_move(view)]))
+            doubt = f"{self._label(self.suspect.build)} looks off"
+            tip = "; ".join(filter(None, [doubt, machine_move(view)]))
             pressing.append(
                 Flag(mark.x, _sized(view["change"], "suspect"), "suspect", tip, mark.path)
             )

@@ -65,7 +65,7 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
     if sheet := sheet_of(answer):
         return {"sheet": sheet}
     if "culprit" in answer:
-        chart = findings.bisection_chart(answer)
+        chart = findings.bisection_chart(answer, dict(run))
         return {
             "bisection": answer,
             "chart": chart,

@@ -12,7 +12,7 @@ from sweepd.engine.history.views import change_view, series_title, suspect_view
 from sweepd.model.base.errors import NotFound, suggestion
 from sweepd.model.base.values import Json
 from sweepd.model.history.series import Found
-from sweepd.store import history, runs, suspects
+from sweepd.store import build_labels, history, runs, suspects
 from sweepd.store.database import Database
 from sweepd.web.endpoints import Call
 from sweepd.web.pages.history_plots import SeriesPlot
@@ -107,7 +107,8 @@ class _History:
         builds = self._builds or min(max(BUILDS, needed), MOST_BUILDS)
         points = history.points(self._db, self._sweep, number, builds)
         changes, suspect = self._changes[number], self._suspects.get(number)
-        return SeriesPlot(self.series[number], points, changes, suspect)
+        labels = build_labels.of(self._db, (point.build for point in points))
+        return SeriesPlot(self.series[number], points, changes, suspect, labels)
 
     def tile(self, number: int) -> Json:
         return {
@@ -126,6 +127,7 @@ class _History:
             suspect_view(self.series[number], suspect)
             | {"subject": change_phrases.subject(series_title(self.series[number]))}
             | {"unit": self.series[number].unit}
+            | {"build_labels": build_labels.of(self._db, [suspect.build])}
             for number, suspect in self._suspects.items()
         ]
         return sorted(views, key=lambda view: -abs(view["change"] or 0))

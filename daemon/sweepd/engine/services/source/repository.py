@@ -142,7 +142,7 @@ class Repository:
         bounds = [f"--max-count={limit}"] * bool(limit) + [head] + [f"^{since}"] * bool(since)
         return self._git("rev-list", "--first-parent", *bounds, "--").split()[::-1]
 
-    def every_commit(self, head: str, since: str) -> list[str]:
+    def every_commit(self, head: str, since: str | None) -> list[str]:
         """Like `commits`, but refuses if some may be missing."""
         commits = self.commits(head, since)
         self._need_history(commits[:1])

@@ -1,0 +1,83 @@
+"""A backfill: an ordinary run for each of several builds, less those that the history has."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sweepd.engine.services.context import Services
+from sweepd.engine.submit import admit, builds
+from sweepd.model.base.builds import BuildLabel
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Params, as_text
+from sweepd.model.run.submission import Backfill, Definition
+from sweepd.store import history, runs
+from sweepd.store.database import Database
+
+
+@dataclass(frozen=True)
+class Wanted:
+    label: BuildLabel
+    definition: Definition | None = None
+    """None if the sweep cannot be run at this build."""
+    refusal: str = ""
+
+
+def prepare(services: Services, text: str, path: str, asked: Backfill) -> list[Wanted]:
+    """Blocks. An old commit may lack what the sweep reads, which must not stop the others."""
+    if asked.build or asked.base or asked.mode != "run":
+        raise Refused("builds: names every build of a plain run; leave out `build` and `mode`")
+    draft = admit.draft(services, text, path, asked.model_copy(update={"backfill": True}))
+    wanted = []
+    for resolved in builds.resolve_several(
+        draft.file, draft.folder, services.state_dir, draft.options, asked.builds, asked.sample
+    ):
+        [label] = resolved.labels or [BuildLabel(resolved.options.build or "")]
+        label = label._replace(name=resolved.typed_names.get(label.build, label.name))
+        try:
+            wanted.append(Wanted(label, admit.complete(services, draft, resolved)))
+        except Refused as error:
+            wanted.append(Wanted(label, refusal=str(error)))
+    if not any(each.definition for each in wanted):
+        raise Refused(wanted[-1].refusal)
+    return wanted
+
+
+def is_measured(db: Database, definition: Definition) -> bool:
+    """The history has each of its points at its build, on its executor and with its `--set`."""
+    options = definition.options
+    if options.fresh or not (options.build and definition.traits.enters_history):
+        return False
+    series = [
+        each
+        for each in history.series_at(db, definition.file.name, options.build)
+        if (each.executor, each.settings) == (definition.executor, options.set)
+    ]
+    points = _points(definition)
+    if not series or (first := next(points, None)) is None:
+        return False
+
+    def texts(params: Params) -> tuple[str | None, ...]:
+        # An axis that a step makes is not known yet, so only the others are compared.
+        return tuple(as_text(params[name]) if name in params else None for name in first)
+
+    known = {texts(each.params) for each in series}
+    return all(texts(point) in known for point in itertools.chain([first], points))
+
+
+def _points(definition: Definition) -> Iterator[Params]:
+    limit = definition.options.limit
+    most = limit and math.ceil(limit / definition.sweep.repetitions)
+    return itertools.islice(definition.sample_points(), most)
+
+
+def run_under_way(db: Database, definition: Definition) -> int | None:
+    """That of an earlier backfill, which is to measure just the same."""
+
+    def essence(each: Definition) -> object:
+        return each.file.stored_text, each.options.model_dump(exclude={"seed", "env"})
+
+    for run in runs.under_way_at(db, definition.file.name, definition.options.build):
+        if essence(runs.definition(db, run)) == essence(definition):
+            return run
+    return None
