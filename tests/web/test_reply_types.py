@@ -94,7 +94,7 @@ def test_replies_fit_the_document(tmp_path):
         assert {run["kind"] for run in runs} == set(kinds)
         assert any(run["kind"] == "bisect" and run["answer"]["culprit"] for run in runs)
         for run in runs:
-            for part in ("events", "items", "items/0", "results", "outputs", "steps"):
+            for part in ("events", "items", "items/0", "results", "outputs", "steps", "logs"):
                 daemon.http.get(f"/runs/{run['id']}/{part}")
         use_the_history(daemon)
         for route in ("/sweeps", "/daemon", "/plugins", "/openapi.json"):
@@ -123,6 +123,8 @@ def make_every_kind_of_run(daemon):
     daemon.run(COST + "script = 'echo cost=$SWEEPD_BUILD'", "two", mode="compare", base=1, build=2)
     daemon.run("command = ['true']", "where", mode="profile", base=1, build=2, max_time=1)
     daemon.run("command = ['true']", "noisy", mode="noise")
+    daemon.run("command = ['true']\ncandidates.n = [1, 2]\nrepetitions = 6", "quick", mode="time")
+    daemon.run("command = ['echo']", "lines", mode="each")
     commits = Commits(daemon.folder)
     ids = commits.add(100, 100, 200)
     daemon.run(SWEEP, "steps", mode="bisect", base=ids[0], build=ids[-1])

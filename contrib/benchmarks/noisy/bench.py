@@ -103,9 +103,9 @@ class Sweepd:
         return json.loads(self.call("--json", *arguments).stdout)
 
 
-def hyperfine(*arguments: str) -> list[dict]:
+def hyperfine(*arguments: str, env: dict[str, str] | None = None) -> list[dict]:
     argv = ["hyperfine", "-N", "--style", "none", "--export-json", "/dev/stdout", *arguments]
-    text = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+    text = subprocess.run(argv, env=env, capture_output=True, text=True, check=True).stdout
     # It writes the file again after each command.
     return json.loads(text[text.rindex('{\n  "results"') :])["results"]
 

@@ -180,3 +180,28 @@ class Noise(TypedDict):
     advice: str
     notes: list[str]
     host: HostLoad
+
+
+class TimedCommand(TypedDict):
+    command: str
+    params: Params
+    samples: int
+    median: float | None
+    low: float | None
+    high: float | None
+    ratio: float | None
+    """To the fastest, taken within turns."""
+    ratio_low: float | None
+    ratio_high: float | None
+    verdict: Literal["fastest", "slower", "same", "undecided"]
+
+
+class Timing(TypedDict):
+    metric: str
+    unit: str
+    min_effect: float
+    fastest: str
+    """The one that came out ahead. Unless `tied` is empty, that may be luck."""
+    tied: list[str]
+    commands: list[TimedCommand]
+    notes: list[str]

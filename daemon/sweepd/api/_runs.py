@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from sweepd.api._answers import Bisection, BuildLabel, Comparison, Noise, Tuning
+from sweepd.api._answers import Bisection, BuildLabel, Comparison, Noise, Timing, Tuning
 from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Better, Json, Outcome, Params, Phase
 
@@ -59,7 +59,17 @@ class Run(TypedDict):
     """While it is under way: what it waits for."""
     counts: Counts
     kind: Literal[
-        "grid", "race", "tune", "compare", "bisect", "profile", "noise", "shell", "external"
+        "grid",
+        "race",
+        "tune",
+        "compare",
+        "bisect",
+        "profile",
+        "noise",
+        "time",
+        "each",
+        "shell",
+        "external",
     ]
     executor: str | None
     origin: str
@@ -67,10 +77,12 @@ class Run(TypedDict):
     is_parent: bool
     ranks: bool
     """It has candidates to choose between."""
+    is_batch: bool
+    """It names no figure to measure, so it is run for what its items do."""
     flaky: int
     """Items that succeeded, but not at their first attempt."""
     warnings: list[str]
-    answer: Comparison | Bisection | Profile | Noise | Tuning | None
+    answer: Comparison | Bisection | Profile | Noise | Timing | Tuning | None
     created_at: str
     updated_at: str
     started_at: str | None
@@ -153,6 +165,12 @@ class StoredFile(TypedDict):
 
 class OutputFile(StoredFile):
     index: int
+
+
+class ItemLog(TypedDict):
+    index: int
+    base64: str | None
+    """Null for a large log, which the item's own route gives."""
 
 
 class Step(TypedDict):

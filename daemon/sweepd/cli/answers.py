@@ -28,6 +28,7 @@ _NO_ANSWER: dict[str, Json] = {
     "bisect": {"culprit": None, "change": None},
     "profile": {"profiler": None, "functions": []},
     "noise": {"methods": [], "advice": ""},
+    "time": {"fastest": None, "tied": [], "commands": []},
 }
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")

@@ -124,6 +124,17 @@ def submission_options(function: F) -> F:
     return functools.reduce(lambda wrapped, option: option(wrapped), options, function)
 
 
+def caller_env(session: Session) -> dict[str, str]:
+    """For `time` and `each`. Another host has no use for it, and is not trusted with it."""
+    environment = {}
+    for name, value in () if session.client.url else os.environb.items():
+        try:
+            environment[name.decode()] = value.decode()
+        except UnicodeDecodeError:
+            warn(f"${os.fsdecode(name)} is not UTF-8, so items do not get it")
+    return environment
+
+
 def sweep_text(session: Session, sweep: str) -> Json:
     return sweep_file(Path(sweep), is_remote=bool(session.client.url))
 

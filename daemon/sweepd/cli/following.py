@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 
 from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.phrases import rough_time
+from sweepd.cli.batch import log_tail, show_failures, show_tail
 from sweepd.cli.common import Session, Status, note, warn
 from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
 from sweepd.model.base.builds import described
 from sweepd.model.base.errors import SweepdError
-from sweepd.model.base.values import FINAL_PHASES, Json, label
+from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.kinds import TRAITS
 
 LINE_EVERY_SECONDS = 5
-TAIL_LINES = 15
-TAIL_BYTES = 4096
 
 
 def tally(run: Json) -> str:
@@ -83,12 +83,18 @@ def wait_out(
     *,
     cancel_on_interrupt: bool,
     cancel: Callable[[Transport, Json], None] = _cancel,
+    watch: Callable[[Json], None] | None = None,
 ) -> Json:
     """Wait, showing progress. Returns the final record."""
     for warning in run["warnings"]:
         warn(warning)
     try:
-        run = _until_ended(client, run)
+        run = _until_ended(client, run, watch)
+    except BrokenPipeError:  # as under `| head`
+        client.disconnect()
+        if cancel_on_interrupt:
+            cancel(client, run)
+        raise
     except KeyboardInterrupt:
         client.disconnect()
         if not cancel_on_interrupt:
@@ -105,25 +111,48 @@ def status_of(run: Json) -> Status:
     return Status.DONE if run["phase"] == "succeeded" else Status.FAILED
 
 
-def _until_ended(client: Transport, run: Json) -> Json:
-    with _bar(run) if sys.stderr.isatty() else _lines() as show:
-        while run["phase"] not in FINAL_PHASES:
+def _until_ended(client: Transport, run: Json, watch: Callable[[Json], None] | None = None) -> Json:
+    """`watch` may print, which would garble a bar on the same terminal."""
+    has_bar = sys.stderr.isatty() and not (watch and sys.stdout.isatty())
+    with _bar(run) if has_bar else _lines() as show:
+        while True:
+            if watch:
+                watch(run)
+            if run["phase"] in FINAL_PHASES:
+                return run
             run = client.wait_for_run(run["id"], 0.3)
             show(run)
-    return run
+
+
+class _TimeLeft:
+    def __init__(self) -> None:
+        self._began: tuple[float, int] | None = None
+
+    def seconds(self, run: Json) -> float | None:
+        """None until the pace is known, and for a run that chooses its items as it goes."""
+        counts, now = run["counts"], time.monotonic()
+        left = counts["queued"] + counts["running"]
+        # Cache hits cost nothing, so they say nothing of the pace.
+        worked = counts["total"] - left - counts["cached"]
+        began = self._began = self._began or ((now, worked) if run["phase"] == "running" else None)
+        if not began or worked <= began[1] or TRAITS[run["kind"]].is_adaptive:
+            return None
+        return float(left * (now - began[0]) / (worked - began[1]))
 
 
 @contextlib.contextmanager
 def _lines() -> Iterator[Callable[[Json], None]]:
     last_line, last_reason, last_time = "", "", time.monotonic()
+    time_left = _TimeLeft()
 
     def show(run: Json) -> None:
         nonlocal last_line, last_reason, last_time
         line = "; ".join(filter(None, [f"run {run['id']}: {tally(run)}", run["reason"]]))
         is_news = run["reason"] not in ("", last_reason)
         is_due = is_news or time.monotonic() - last_time > LINE_EVERY_SECONDS
+        seconds = time_left.seconds(run)
         if is_due and line != last_line and run["phase"] not in FINAL_PHASES:
-            note(line)
+            note(f"{line}; about {rough_time(seconds)} left" if seconds else line)
             last_line, last_reason, last_time = line, run["reason"], time.monotonic()
 
     yield show
@@ -143,18 +172,12 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=None, eta="-:--:--")
-        began: tuple[float, int] | None = None
+        time_left = _TimeLeft()
 
         def show(run: Json) -> None:
-            nonlocal began
-            counts, now = run["counts"], time.monotonic()
+            counts, eta = run["counts"], "-:--:--"
             left = counts["queued"] + counts["running"]
-            # Cache hits cost nothing, so they say nothing of the pace.
-            worked = counts["total"] - left - counts["cached"]
-            began = began or ((now, worked) if run["phase"] == "running" else None)
-            eta = "-:--:--"
-            if began and worked > began[1]:
-                seconds = round(left * (now - began[0]) / (worked - began[1]))
+            if seconds := round(time_left.seconds(run) or 0):
                 eta = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
             text = printable("; ".join(filter(None, [tally(run), run["reason"]])))
             total = counts["total"] or None
@@ -188,16 +211,6 @@ def _show_failing_log(client: Transport, run: Json) -> None:
     if step := next(
         (s for s in ("build", "setup", "teardown") if run["reason"].startswith(f"{s} failed")), ""
     ):
-        title, log, how = step, f"{route}/steps/{step}/log", f"--step {step}"
+        show_tail(run, step, f"--step {step}", log_tail(client, f"{route}/steps/{step}/log"))
     elif run["counts"]["failed"]:
-        item = client.get(f"{route}/items", phase="failed", limit=1)[0]
-        title = f"item {item['index']} {label(item['params'])}".strip()
-        log, how = f"{route}/items/{item['index']}/log", item["index"]
-    else:
-        return
-    tail = b""
-    for chunk in client.chunks(client.open("GET", log, {})):
-        tail = (tail + chunk)[-TAIL_BYTES:]
-    if lines := tail.decode(errors="replace").expandtabs().splitlines()[-TAIL_LINES:]:
-        note(f"the log of {title} ends (`sweepd logs {run['id']} {how}` has it all):")
-        note("\n".join(f"  | {line}" for line in lines))
+        show_failures(client, run)

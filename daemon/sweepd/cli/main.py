@@ -22,6 +22,8 @@ _MODULES = {
     "running": ("run", "plan", "wait", "cancel", "retry"),
     "reading": ("list", "show", "items", "events", "results"),
     "files": ("logs", "outputs"),
+    "one_line.time": ("time",),
+    "one_line.each": ("each",),
     "shell": ("shell",),
     "report": ("report",),
     "parse": ("parse", "reparse"),

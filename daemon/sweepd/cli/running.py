@@ -7,9 +7,11 @@ import click
 from sweepd.analysis.formats.sheets import text_table
 from sweepd.cli.answers import report_answer
 from sweepd.cli.backfill import run_builds
+from sweepd.cli.batch import OutputPrinter, say_what_is_next
 from sweepd.cli.common import (
     Session,
     Status,
+    caller_env,
     command,
     max_time_option,
     note,
@@ -80,7 +82,7 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
     if options["sample"]:
         raise Refused("--sample picks among builds; add --builds, or use --limit for items")
     started = start(session.client, "/runs", submission(session, sweep, **options))
-    return leave(session, started) if detach else _see_out(session, started, is_mine=True)
+    return leave(session, started) if detach else see_out(session, started, is_mine=True)
 
 
 @command("retry")
@@ -88,33 +90,40 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
 @_detach
 def retry(session: Session, run: str, detach: bool) -> Status:
     """Run the same stored sweep again, keeping its successes."""
-    started = start(session.client, f"/runs/{segment(run)}/retry")
-    return leave(session, started) if detach else _see_out(session, started, is_mine=True)
+    earlier = session.client.get(f"/runs/{segment(run)}")
+    body = {"env": caller_env(session)} if TRAITS[earlier["kind"]].is_one_off else None
+    started = start(session.client, f"/runs/{earlier['id']}/retry", body)
+    return leave(session, started) if detach else see_out(session, started, is_mine=True)
 
 
 @command("wait")
 @click.argument("run")
 def wait(session: Session, run: str) -> Status:
     """Wait for a run, and print its results. Ctrl-C cancels nothing."""
-    return _see_out(session, session.client.get(f"/runs/{segment(run)}"), is_mine=False)
+    return see_out(session, session.client.get(f"/runs/{segment(run)}"), is_mine=False)
 
 
-def _see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
+def see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
     if TRAITS[started["kind"]].has_answer:
         return report_answer(session, follow(session.client, started, cancel_on_interrupt=is_mine))
-    ended = wait_out(session.client, started, cancel_on_interrupt=is_mine)
+    prints = started["kind"] == "each" and not session.wants_json
+    printer = OutputPrinter(session.client, started["id"]) if prints else None
+    ended = wait_out(session.client, started, cancel_on_interrupt=is_mine, watch=printer)
+    is_batch = ended.get("is_batch")  # an older daemon does not say
     if session.wants_json:
         session.show(ended, str)
     counts = ended["counts"]
     try:
         if not counts["succeeded"]:
             return Status.FAILED if counts["total"] else status_of(ended)
-        if ended["ranks"] or not session.wants_json:
+        if ended["ranks"] or not (session.wants_json or is_batch):
             return _report_results(session, ended) or status_of(ended)
         return status_of(ended)
     finally:
         # Last, so that no table scrolls a failure away.
         say_how_it_ended(session.client, ended, started)
+        if is_batch:
+            say_what_is_next(session.client, ended)
 
 
 def _report_results(session: Session, run: Json) -> Status:

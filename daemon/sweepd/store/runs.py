@@ -17,6 +17,7 @@ from sweepd.store.database import Database, Row, marks, to_json
 MOST_ID = 2**63 - 1
 # A shell is never the last run, and no trigger waits for one.
 IS_WORK = "kind != 'shell'"
+_HAS_A_FILE = "kind NOT IN ('time', 'each')"
 
 
 def insert(db: Database, first_event: Event, **columns: object) -> int:
@@ -138,7 +139,7 @@ def live_ids(db: Database, after: int = 0) -> list[int]:
 
 
 def sweeps_under_way(db: Database) -> set[str]:
-    sql = f"SELECT sweep FROM runs WHERE live AND ended IS NULL AND {IS_WORK}"
+    sql = f"SELECT sweep FROM runs WHERE live AND ended IS NULL AND {IS_WORK} AND {_HAS_A_FILE}"
     return {row[0] for row in db.all(sql)}
 
 
@@ -177,7 +178,9 @@ def view(row: Row) -> api.Run:
         "counts": Counts(**json.loads(row["counts"])).to_json(),
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
-        **progress.model_dump(include={"ranks", "flaky", "warnings", "answer", "build_labels"}),
+        **progress.model_dump(
+            include={"ranks", "is_batch", "flaky", "warnings", "answer", "build_labels"}
+        ),
         **record,
     }
     if row["kind"] == "external":

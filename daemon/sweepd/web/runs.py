@@ -2,6 +2,7 @@
 
 import asyncio
 
+from pydantic import Field
 from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
@@ -35,6 +36,11 @@ class Cancellation(Table):
     """Do not wait for the backend. Its `warnings` name what may be left on the backend."""
 
 
+class Retrial(Table):
+    env: dict[str, str] = Field(default_factory=dict)
+    """For `time` and `each`, whose caller's environment was not kept."""
+
+
 def _view(call: Call, run: int) -> api.Run:
     return runs.view(runs.get(call.db, run))
 
@@ -58,7 +64,8 @@ def submit(call: Call) -> Response:
 def retry(call: Call) -> Response:
     """Start a run of the same stored sweep that keeps the successes and runs the rest."""
     run = call.run()
-    return admit_run(call, admit.prepare_retry(call.services, run), f"retry of run {run}")
+    definition = admit.prepare_retry(call.services, run, call.body(Retrial).env)
+    return admit_run(call, definition, f"retry of run {run}")
 
 
 def admit_run(call: Call, definition: Definition, origin: str) -> Response:
@@ -140,6 +147,13 @@ def item_log(call: Call) -> Response:
     )
 
 
+def list_logs(call: Call) -> Response:
+    """The items' logs, in index order, up to the first item that has not ended."""
+    run, limit = call.run(), call.number("limit", PAGE, 1, MOST_PAGE)
+    listed = list(logs.ended_logs(call.db, run, call.number("after", -1, -1), limit))
+    return call.page(listed, limit, after=listed and listed[-1]["index"])
+
+
 def log_source(call: Call) -> str | None:
     """The executor that may be asked for it. An ended run's logs are all stored."""
     row = runs.get(call.db, call.run())
@@ -208,7 +222,7 @@ ENDPOINTS = [
         "GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}, reply=api.Run
     ),
     Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, reply=api.Run),
-    Endpoint("POST", f"{_RUN}/retry", retry, reply=api.Run),
+    Endpoint("POST", f"{_RUN}/retry", retry, Retrial, reply=api.Run),
     Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, reply=api.Reparsed),
     Endpoint("GET", f"{_RUN}/events", list_events, query=PAGING, reply=list[api.RunEvent]),
     Endpoint(
@@ -218,6 +232,7 @@ ENDPOINTS = [
         query=_RESULTS,
         reply=api.Results,
     ),
+    Endpoint("GET", f"{_RUN}/logs", list_logs, query=PAGING, reply=list[api.ItemLog]),
     Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=PAGING, reply=list[api.OutputFile]),
     Endpoint("GET", f"{_RUN}/items", list_items, query=PAGING | _PHASE, reply=list[api.Item]),
     Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, reply=api.Item),

@@ -1,12 +1,12 @@
 """The sweep that a submission names or carries."""
 
-import json
 from collections.abc import Hashable
 
 from sweepd.engine.submit import admit
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.toml_text import toml_text
 from sweepd.model.run.submission import Definition, Submission
 from sweepd.web.endpoints import Call
 
@@ -36,22 +36,5 @@ def text_and_path(call: Call, asked: Submission) -> tuple[str, str]:
         case None, str(text), None:
             return text, asked.path
         case None, None, dict(content):
-            lines = (_pair(key, value, f"{asked.path}: ") for key, value in content.items())
-            return "\n".join(lines), asked.path
+            return toml_text(content, asked.path), asked.path
     raise Refused("the request: give one of `sweep`, `text` and `content`")
-
-
-# JSON becomes TOML, so that a sweep has one reader and one set of errors. Libraries that write
-# TOML move tables after plain values, which would reorder axes; inline tables keep their place.
-def _pair(key: str, value: object, under: str) -> str:
-    return f"{_inline(key, under)} = {_inline(value, under + key)}"
-
-
-def _inline(value: object, where: str) -> str:
-    if value is None:
-        raise Refused(f"{where}: is null, which a sweep cannot hold; leave it out")
-    if isinstance(value, dict):
-        return "{" + ", ".join(_pair(key, each, f"{where}.") for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(_inline(each, f"{where}[{n}]") for n, each in enumerate(value)) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

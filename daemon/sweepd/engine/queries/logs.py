@@ -1,15 +1,19 @@
 """An attempt's log, whether it is stored or still being written."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from sweepd import api
 from sweepd.engine.queries.steps import matching
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.store import attempts, files, items, runs, steps
-from sweepd.store.database import Row
+from sweepd.store.database import Database, Row
+
+_SMALL_LOG_BYTES = 8192
 
 LiveLog: TypeAlias = Callable[[Row, int], Iterator[bytes]]
 """Reads an attempt that has not ended, from an offset."""
@@ -42,6 +46,16 @@ def item_log(
     if attempt is None:
         return LogPart(number or 0, has_ended, iter(()))
     return _attempt_log(services, live_log, attempt, offset)
+
+
+def ended_logs(db: Database, run: int, after: int, limit: int) -> Iterator[api.ItemLog]:
+    """Only small logs come whole, so that a reply is small and waits for no storage."""
+    for index, item in enumerate(items.page(db, run, after, limit), start=after + 1):
+        if item["idx"] != index or item["state"] not in FINAL_PHASES:
+            return
+        file = files.named(db, *items.result_attempt(item), files.LOG)
+        data = b"" if file is None else file.data if file.size <= _SMALL_LOG_BYTES else None
+        yield {"index": index, "base64": None if data is None else b64encode(data).decode()}
 
 
 class WhichStep(NamedTuple):

@@ -53,6 +53,12 @@ class Expansion(Part):
         progress, counts = state.progress, state.counts
         if not progress.ending and self._sweep.fail_fast and self._is_hopeless():
             state.fail(f"{self._shortfall()}, so the rest were cancelled (fail_fast)")
+        if (
+            not progress.ending
+            and counts.failed
+            and self._context.definition.traits.stops_at_failure
+        ):
+            state.fail("a command failed")
         if progress.round_size is not None and not counts.unfinished and not progress.ending:
             progress.round += 1
             progress.round_start, progress.round_size, progress.expanded = counts.total, None, 0

@@ -86,7 +86,10 @@ def _stop_or_release(services: Services, name: str) -> BatchState | None:
 def _tidy(services: Services) -> None:
     """Removes the checkouts of runs that were ended at once."""
     folders = list(run_folder(services.state_dir, "").glob("*-*"))
+    # A later run's folder is there a moment before its row.
+    newest = [row["id"] for row in runs.newest(services.reader(), 1)]
     live = set(map(str, runs.live_ids(services.reader())))
     for folder in folders:
-        if folder.name.partition("-")[0] not in live:
+        run = folder.name.partition("-")[0]
+        if run not in live and not (run.isdecimal() and int(run) > max(newest, default=0)):
             remove_tree(folder)

@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
+from sweepd.model.base.host_env import host_env
 from sweepd.model.base.values import Json, Outcome
 from sweepd.plugin import Batch, ExecutorType, Input, Shape, Task
 from sweepd.store import batches
@@ -95,12 +96,16 @@ def pending_bits(positions: Iterable[int]) -> str:
 
 
 def contents_json(batch: Batch, allocation: Allocation, settings: Json) -> str:
-    """All that never changes about a batch, so that a later daemon hands over the same one."""
+    """All that never changes about a batch, so that a later daemon hands over the same one.
+
+    A caller's whole environment is left out, for `stored_batch` to put back.
+    """
+    shape = {**vars(batch.shape), "folder": str(batch.shape.folder), "settings": settings}
     inputs = _InputTable()
     jobs = [[_packed(task, inputs) for task in job] for job in batch.jobs]
     return to_json(
         {
-            "shape": {**vars(batch.shape), "folder": str(batch.shape.folder), "settings": settings},
+            "shape": shape | {"host_env": host_env(batch.shape.host_env)},
             "pins": batch.pins,
             "claim": {**vars(allocation), "keys": [key and key.hex() for key in allocation.keys]},
             "jobs": jobs,
@@ -164,10 +169,14 @@ def stored_allocation(row: Row) -> Allocation:
     return _allocation(json.loads(row["json"]))
 
 
-def stored_batch(row: Row, executor_type: ExecutorType, now: float) -> LiveBatch:
+def stored_batch(
+    row: Row, executor_type: ExecutorType, now: float, caller_env: Mapping[str, str] = {}
+) -> LiveBatch:
     stored = json.loads(row["json"])
     shape, allocation = stored["shape"], _allocation(stored)
     shape["settings"] = executor_type.settings.model_validate(shape["settings"])
+    if caller_env and shape["host_env"]:
+        shape["host_env"] = {**caller_env, **shape["host_env"]}
     table = [Input(**item) for item in stored["inputs"]] if "inputs" in stored else None
     batch = Batch(
         name=row["name"],

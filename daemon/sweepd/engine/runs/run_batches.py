@@ -54,7 +54,9 @@ class RunBatches(Part):
         self._reserved_for = ""
         for row in batches.of_run(self._db, self._id):
             kind = self._services.backend(row["executor"]).type
-            live = self._live[row["name"]] = stored_batch(row, kind, self._clock.time())
+            environment = self._context.definition.caller_env
+            live = stored_batch(row, kind, self._clock.time(), environment)
+            self._live[live.name] = live
             self._recall_statuses(live)
         self._state.counts.running = sum(
             status.running for live in self if not live.is_step for status in live.statuses.values()

@@ -1,12 +1,13 @@
 """Keeps one run's faults to itself: loads it again after each, and ends it if they repeat."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable
 
 from sweepd.engine.loop import FAULTS_THAT_REPEAT, Compartment, Engine
 from sweepd.engine.queries.profiles import summary_of
-from sweepd.engine.runs import abandon
+from sweepd.engine.runs import abandon, caller_env
 from sweepd.engine.runs.cache_waits import KeysInFlight
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.folders import RunFolders, run_folder
@@ -90,6 +91,10 @@ class RunSlot:
         if state.progress.ending and executor not in batches.executors_of_run(self._db, self.id):
             executor = "local"  # it launches nothing more, so it can end without its own
         folder = run_folder(services.state_dir, state.label)
+        if definition.traits.is_one_off and not state.has_ended:
+            if (environment := caller_env.recall(folder)) is None and not state.progress.ending:
+                state.fail(f"its caller's environment is gone; `sweepd retry {self.id}` goes on")
+            definition = dataclasses.replace(definition, caller_env=environment or {})
         tasks = TaskFactory(
             definition,
             lambda: services.backend(executor),

@@ -11,10 +11,11 @@ from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Params
 from sweepd.model.metrics.profile import Summary
+from sweepd.model.run.kinds import MOST_COMMANDS
 from sweepd.model.run.late_grid import LateGrid
 from sweepd.model.run.sample import Sample, Strategy
 from sweepd.model.run.submission import Definition
-from sweepd.model.sweep.search import Race, Tune
+from sweepd.model.sweep.search import PAIRS_LIMIT, Race, Tune
 
 # Every round reads all the samples so far, which a grid of millions could not afford.
 MOST_POINTS = 10_000
@@ -39,6 +40,8 @@ def strategy_for(
             return _tune(definition, sweep.tune)
         if definition.kind == "race" and sweep.race:
             return _race(definition, sweep.race)
+        if definition.kind == "time":
+            return _time(definition)
         if definition.kind == "noise":
             return _noise(definition)
         if definition.profiles:
@@ -148,6 +151,31 @@ def _noise(definition: Definition) -> Strategy:
         max_time=options.max_time,
         compare_pairs=options.max_pairs or sweep.compare.max_pairs,
         compare_time=sweep.compare.max_time,
+    )
+
+
+def _time(definition: Definition) -> Strategy:
+    from sweepd.analysis.timing.order import TimeStrategy
+
+    sweep, options, points = definition.sweep, definition.options, _points(definition)
+    if definition.matrix or not 0 < len(points) <= MOST_COMMANDS:
+        raise Refused(f"time takes 1 to {MOST_COMMANDS} candidates, and no [matrix]; use `run`")
+    if sweep.repetitions > PAIRS_LIMIT:
+        raise Refused(f"repetitions: time takes at most {PAIRS_LIMIT:,} runs; ask for fewer")
+    goal = dataclasses.replace(
+        Goal.of(sweep),
+        objective=options.metric or sweep.objective,
+        every_min_effect=options.min_effect,
+        default="cpu_time" if definition.is_duet else "wall_time",
+    )
+    return TimeStrategy(
+        points=points,
+        build=options.build,
+        goal=goal,
+        seed=definition.seed,
+        method=definition.method,
+        runs=None if sweep.race else sweep.repetitions,
+        max_time=options.max_time or (sweep.race.max_time if sweep.race else None),
     )
 
 

@@ -144,7 +144,7 @@ class TaskFactory:
             shell=sweep.script_shell,
             before=sweep.steps.before,
             after=sweep.steps.after,
-            warmup=sweep.warmup,
+            warmup=0 if method.is_warm and not self.remote else sweep.warmup,
             image=render(self._image, values),
             **amounts,
             secrets=backend.known_among(sweep.secrets) if is_sandboxed else sweep.secrets,
@@ -157,7 +157,9 @@ class TaskFactory:
             log_limit=sweep.log_limit,
             exclusive=sweep.exclusive,
             items_per_job=sweep.items_per_job if self.remote else 1,
-            host_env={} if self.remote else self.definition.options.env,
+            host_env={}
+            if self.remote
+            else self.definition.caller_env | self.definition.options.env,
             duet=method.duet,
             measures=self._wanted_measures(method),
             discard_output=sweep.discard_output,
@@ -222,6 +224,8 @@ class TaskFactory:
         elif sweep.steps.build:
             env["SWEEPD_BUILT"] = str(self.folders.built(variant))
         argv = render(self._argv, values) if self._argv_varies else self._argv
+        if self._argv and not argv:
+            raise Refused("command: its placeholders leave no words; name a program")
         if item["role"] in PROFILED:
             profiler = profiler_for(self.definition)
             argv, env[MARK] = argv and profiler.wrap(argv), profiler.name
@@ -263,7 +267,7 @@ class TaskFactory:
 
     def _read_by(self, values: Mapping[str, str], folder: Path) -> Iterator[tuple[str, str]]:
         yield from (("inputs", pattern) for pattern in render(self.sweep.inputs, values))
-        program = render(self._program, values)
+        program = "".join(render([self._program], values)[:1])
         if "/" in program and os.path.isfile(folder / program):
             yield "command", program
 

@@ -6,11 +6,13 @@ import logging
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from sweepd.engine.loop import Engine
+from sweepd.engine.runs import caller_env
+from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.state import event_now
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.services.backends import Backend
@@ -19,7 +21,7 @@ from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
 from sweepd.engine.submit import builds, validate
 from sweepd.model.base.errors import Conflict, Refused
-from sweepd.model.base.host_env import host_env
+from sweepd.model.base.host_env import host_env, whole_env
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.submission import Definition, Options
@@ -48,6 +50,7 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
 def draft(services: Services, text: str, path: str, options: Options) -> Draft:
     file = validate.read_sweep(text, path)
     folder = _folder(services, file)
+    offered = options.env
     chosen = {
         "seed": secrets.randbits(48) if options.seed is None else options.seed,
         "env": host_env(options.env or os.environ),
@@ -72,7 +75,17 @@ def complete(services: Services, begun: Draft, resolved: builds.Resolved) -> Def
     if definition.kind == "noise":
         definition = validate.with_ways_ruled_out(definition, backend)
     strategy_for(definition)
-    return definition
+    jobs, slots = file.sweep.parallelism or 0, backend.executor.slots
+    if definition.traits.is_one_off and slots and jobs > slots:
+        mend = f"raise executors.{backend.name}.slots in the config for more"
+        definition.notices.append(f"the executor runs {slots} items at once, not {jobs}; {mend}")
+    return _with_caller_env(definition, offered)
+
+
+def _with_caller_env(definition: Definition, offered: Mapping[str, str]) -> Definition:
+    if not definition.traits.is_one_off or definition.is_sandboxed:
+        return definition
+    return dataclasses.replace(definition, caller_env=whole_env(offered))
 
 
 def _folder(services: Services, file: SweepFile) -> Path:
@@ -112,6 +125,7 @@ def admit(
         return earlier
     warnings = [*definition.notices, *list(validate.unmatched_excludes(definition))[:5]]
     progress = Progress(ranks=definition.sweep.ranks and not definition.shell, warnings=warnings)
+    progress.is_batch = definition.is_batch
     if definition.retry_of:
         before = Progress.model_validate_json(runs.get(db, definition.retry_of)["progress"])
         progress.pins, progress.build_labels = before.pins, before.build_labels
@@ -134,6 +148,9 @@ def admit(
         progress=progress.model_dump_json(),
     )
     runs.save_definition(db, run, definition)
+    if definition.traits.is_one_off:
+        folder = run_folder(engine.services.state_dir, runs.label(runs.get(db, run)))
+        caller_env.keep(folder, definition.caller_env)
     if definition.retry_of:
         cache.copy_pins(db, definition.retry_of, run)
     log.info("run %d of %s submitted (%s)", run, definition.file.name, origin)
@@ -141,11 +158,11 @@ def admit(
     return run
 
 
-def prepare_retry(services: Services, run: int) -> Definition:
+def prepare_retry(services: Services, run: int, env: Mapping[str, str] = {}) -> Definition:
     definition = runs.definition(services.reader(), run)
     if definition.shell:
         raise Refused(f"run {run} was a shell; open another with `sweepd shell`")
     if runs.get(services.reader(), run)["phase"] not in FINAL_PHASES:
         raise Conflict(f"run {run} is still under way; wait for it, or cancel it")
     services.backend(definition.executor)
-    return dataclasses.replace(definition, retry_of=run)
+    return _with_caller_env(dataclasses.replace(definition, retry_of=run), env)

@@ -1,7 +1,9 @@
 """`${{ name }}` placeholders. They are replaced once, as text, and never evaluated."""
 
+import functools
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, TypeVar, cast
 
@@ -9,6 +11,8 @@ from sweepd.model.base.errors import Refused, suggestion
 
 _PLACEHOLDER = re.compile(r"\$\{\{\s*(.*?)\s*\}\}")
 _PATH_PARTS = ("name", "stem")
+_WORDS = "words"
+_ALL_WORDS = re.compile(r"\$\{\{\s*(\w+)\.words\s*\}\}")
 
 T = TypeVar("T")
 
@@ -32,8 +36,10 @@ def render(template: T, values: Mapping[str, str]) -> T:
         name, dot, part = match[1].partition(".")
         if name not in values:
             raise Refused(f"{match[0]} is not a parameter or var; {suggestion(name, values)}")
+        if dot and part == _WORDS:
+            raise Refused(f"{match[0]} gives several entries; make it a whole entry of a list")
         if dot and part not in _PATH_PARTS:
-            raise Refused(f"{match[0]}: {suggestion(part, _PATH_PARTS)}")
+            raise Refused(f"{match[0]}: {suggestion(part, (*_PATH_PARTS, _WORDS))}")
         return getattr(PurePosixPath(values[name]), part) if dot else values[name]
 
     def fill(part: Any) -> Any:
@@ -42,7 +48,20 @@ def render(template: T, values: Mapping[str, str]) -> T:
         if isinstance(part, Mapping):
             return {fill(key): fill(value) for key, value in part.items()}
         if isinstance(part, list | tuple):
-            return type(part)(map(fill, part))
+            return type(part)(each for entry in part for each in entries(entry))
         return part
 
+    def entries(entry: Any) -> Sequence[Any]:
+        whole = isinstance(entry, str) and _ALL_WORDS.fullmatch(entry)
+        return _split(values[whole[1]]) if whole and whole[1] in values else [fill(entry)]
+
     return cast(T, fill(template))
+
+
+@functools.lru_cache(maxsize=256)
+def _split(text: str) -> Sequence[str]:
+    """At spaces outside quotes, as a shell would. Nothing is expanded."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise Refused(f"cannot split {text[:200]!r} into words: {str(error).lower()}") from None

@@ -38,8 +38,10 @@ def definition_faults(definition: Definition) -> Iterator[str]:
 
 def _duet_faults(definition: Definition) -> Iterator[str]:
     sweep, options = definition.sweep, definition.options
-    if options.mode == "run":
+    if not definition.traits.has_answer:
         yield "duet: needs two builds; use it with compare or bisect"
+    if options.mode == "time" and definition.space.all_candidates.size < 2:
+        yield "duet: needs two commands; give another"
     if sweep.locks:
         yield "locks: keep items apart, and a duet runs two at once; drop the locks or the duet"
     objective = options.metric or sweep.objective

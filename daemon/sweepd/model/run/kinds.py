@@ -2,7 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["grid", "race", "tune", "compare", "bisect", "profile", "noise", "shell"]
+Kind = Literal[
+    "grid", "race", "tune", "compare", "bisect", "profile", "noise", "time", "each", "shell"
+]
+MOST_COMMANDS = 50
+"""For `time`, which sets every two against each other."""
 
 
 class Traits(NamedTuple):
@@ -16,6 +20,9 @@ class Traits(NamedTuple):
     enters_history: bool = False
     searches_commits: bool = False
     """It may come to need any commit between its two builds."""
+    is_one_off: bool = False
+    """It has no file, so its name means nothing, and it has its caller's whole environment."""
+    stops_at_failure: bool = False
 
 
 TRAITS: dict[str, Traits] = {
@@ -27,5 +34,7 @@ TRAITS: dict[str, Traits] = {
     "shell": Traits(is_adaptive=False, is_reported=False),
     "profile": Traits(has_answer=True),
     "noise": Traits(has_answer=True, is_reported=False),
+    "time": Traits(has_answer=True, is_reported=False, is_one_off=True, stops_at_failure=True),
+    "each": Traits(is_adaptive=False, is_reported=False, is_one_off=True),
     "external": Traits(is_adaptive=False),
 }

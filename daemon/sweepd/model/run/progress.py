@@ -37,6 +37,7 @@ class Ending(BaseModel):
 class Progress(BaseModel):
     ranks: bool = False
     """It has candidates to choose between."""
+    is_batch: bool = False
     round: int = 0
     round_start: int = 0
     """The index of the round's first item."""

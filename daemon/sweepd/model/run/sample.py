@@ -51,6 +51,8 @@ class Method(NamedTuple):
     counts_instructions: bool = False
     profiler: str | None = None
     """Items run under it. They have a role of `PROFILED`, and give no metrics."""
+    is_warm: bool = False
+    """Earlier rounds have warmed this host up, so local items skip `warmup`."""
 
 
 OTHER_WAYS = {"duet": Method(duet=True), "instructions": Method(counts_instructions=True)}

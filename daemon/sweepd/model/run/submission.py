@@ -37,7 +37,7 @@ class Options(Table):
     """
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
-    mode: Literal["run", "compare", "bisect", "profile", "noise"] = "run"
+    mode: Literal["run", "compare", "bisect", "profile", "noise", "time", "each"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
     duet: bool | None = None
@@ -75,7 +75,10 @@ class Options(Table):
     seed: int | None = Field(default=None, ge=0, lt=2**53)
     """For the order of items. Default: a new one."""
     env: dict[str, str] = Field(default_factory=dict)
-    """The submitter's PATH, HOME and so on, for local items. Default: the daemon's."""
+    """The submitter's PATH, HOME and so on, for local items. Default: the daemon's.
+
+    `time` and `each` pass on every variable, and other runs only those few.
+    """
 
 
 class Submission(Options):
@@ -136,6 +139,8 @@ class Definition:
     """Its code is not trusted: it never runs outside a sandbox, and nothing of it is reused."""
     ruled_out: dict[str, str] = dataclasses.field(default_factory=dict)
     """For noise: the ways of measuring that cannot be tried, each with the reason."""
+    caller_env: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    """For a one-off run. It may hold secrets, so it is never stored with the rest."""
 
     @property
     def sweep(self) -> Sweep:
@@ -164,6 +169,12 @@ class Definition:
     @property
     def measures(self) -> bool:
         return self.sweep.measures or self.traits.is_adaptive
+
+    @property
+    def is_batch(self) -> bool:
+        sweep = self.sweep
+        has_figures = self.measures or sweep.metrics or sweep.parser or sweep.objective
+        return not (has_figures or self.shell)
 
     @property
     def is_duet(self) -> bool:

@@ -11,7 +11,6 @@ from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.metrics.log import Log
-from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import group_failures
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Database, Row
@@ -72,7 +71,7 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
             "comparison": findings.comparison(answer["ends"]),
         }
     try:
-        if not run["counts"]["succeeded"] or not _measures(runs.definition(db, run["id"])):
+        if not run["counts"]["succeeded"] or runs.definition(db, run["id"]).is_batch:
             return {}
         if is_put_off:
             return {"put_off": True}
@@ -81,12 +80,6 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
         return {"error": str(refusal)}
     panels, hidden = findings.panels(found)
     return {"panels": panels, "hidden": hidden, "omitted_items": found["omitted_items"]}
-
-
-def _measures(definition: Definition) -> bool:
-    """If not, all that there is to show is each item's time, and the table of items has that."""
-    sweep = definition.sweep
-    return bool(definition.measures or sweep.metrics or sweep.parser or sweep.objective)
 
 
 def _failures(call: Call, run: int, saved: bool) -> list[Json]:

@@ -42,7 +42,8 @@ def _inputs(services: Services, definition: Definition, variant: Variant) -> dic
     for template in definition.sweep.inputs:
         if {*placeholders(template)} <= {*values}:
             with contextlib.suppress(Refused):
-                found[template] = scan.find(definition.folder, render(template, values)).contents
+                listings = (scan.find(definition.folder, p) for p in render([template], values))
+                found[template] = "".join(each.contents for each in listings)
     return found
 
 

@@ -1,0 +1,90 @@
+"""What is said of a run's items: their output, their failures, and where their files are."""
+
+import base64
+import sys
+from collections import defaultdict
+
+from sweepd.cli.common import note
+from sweepd.client._transport import Transport
+from sweepd.model.base.values import Json, label
+
+TAIL_LINES = 15
+TAIL_BYTES = 4096
+MOST_FAILURES_READ = 1000
+MOST_FAILURES_NAMED = 10
+MOST_CAUSES_NAMED = 5
+_LINE_WIDTH = 200
+
+
+class OutputPrinter:
+    """Each item's log whole, in the order of the items, as soon as those before it have ended."""
+
+    def __init__(self, client: Transport, run: int) -> None:
+        self._client, self._route, self._last = client, f"/runs/{run}", -1
+
+    def __call__(self, run: Json) -> None:
+        client, counts = self._client, run["counts"]
+        ended = counts["succeeded"] + counts["failed"] + counts["cancelled"]
+        while self._last + 1 < ended and (
+            logs := client.get(f"{self._route}/logs", after=self._last)
+        ):
+            for log in logs:
+                self._last = log["index"]
+                if log["base64"] is not None:
+                    sys.stdout.buffer.write(base64.b64decode(log["base64"]))
+                    continue
+                response = client.open("GET", f"{self._route}/items/{self._last}/log", {})
+                sys.stdout.buffer.writelines(client.chunks(response))
+            sys.stdout.buffer.flush()
+
+
+def log_tail(client: Transport, route: str) -> list[str]:
+    tail = b""
+    for chunk in client.chunks(client.open("GET", route, {})):
+        tail = (tail + chunk)[-TAIL_BYTES:]
+    return tail.decode(errors="replace").expandtabs().rstrip().splitlines()[-TAIL_LINES:]
+
+
+def show_tail(run: Json, title: str, how: object, lines: list[str]) -> None:
+    if lines:
+        note(f"the log of {title} ends (`sweepd logs {run['id']} {how}` has it all):")
+        note("\n".join(f"  | {line}" for line in lines))
+
+
+def show_failures(client: Transport, run: Json) -> None:
+    """The end of the first one's log, then each cause with its items and their last words."""
+    route = f"/runs/{run['id']}/items"
+    failed = client.get(route, phase="failed", limit=MOST_FAILURES_READ)
+    for first in failed[:1] if run["kind"] != "each" else ():  # which has printed every log
+        lines = log_tail(client, f"{route}/{first['index']}/log")
+        show_tail(run, f"item {first['index']} {_name(run, first)}".strip(), first["index"], lines)
+        if lines and (len(failed) == 1 or run["kind"] == "time"):
+            return
+    causes = defaultdict(list)
+    for item in failed:
+        causes[item["reason"]].append(item)
+    unnamed = run["counts"]["failed"]
+    for reason, items in sorted(causes.items(), key=lambda each: -len(each[1]))[:MOST_CAUSES_NAMED]:
+        note(f"{len(items):,} failed: {reason[:_LINE_WIDTH]}")
+        for item in items[:MOST_FAILURES_NAMED]:
+            said = log_tail(client, f"{route}/{item['index']}/log")[-1:]
+            parts = [f"item {item['index']}", _name(run, item), *(f"| {line}" for line in said)]
+            note("  " + "  ".join(part[:_LINE_WIDTH] for part in parts if part))
+            unnamed -= 1
+    if unnamed:
+        note(f"and {unnamed:,} more; `sweepd items {run['id']} --phase failed` lists them all")
+
+
+def _name(run: Json, item: Json) -> str:
+    shown = {"each": "line", "time": "command"}.get(run["kind"])
+    return str(item["params"].get(shown, label(item["params"])))
+
+
+def say_what_is_next(client: Transport, run: Json) -> None:
+    number, counts = run["id"], run["counts"]
+    if counts["succeeded"] < counts["total"]:
+        note(f"`sweepd retry {number}` runs what has not succeeded")
+    if counts["succeeded"] and client.get(f"/runs/{number}/outputs", limit=1):
+        note(f"`sweepd outputs {number} DIR` writes the output files to DIR")
+    elif run["kind"] != "each" and counts["total"]:
+        note(f"it kept no output files; `sweepd logs {number}` shows what the items printed")

@@ -1,0 +1,67 @@
+"""What `time` and `each` share: the sweep's text, the caller's folder and environment, `--save`."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sweepd.cli.common import Session, caller_env, note, warn
+from sweepd.cli.following import start
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import MOST_TOML_BYTES
+from sweepd.model.base.toml_text import toml_text
+from sweepd.model.base.values import Json
+
+TOO_LARGE = (
+    f"the sweep would pass the limit of {MOST_TOML_BYTES // 2**20} MiB; save the lines in a file, "
+    'and run a sweep with matrix.line = { lines = "FILE" }'
+)
+
+
+def place_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--save", type=click.Path(path_type=Path), help="Also write the sweep file."),
+        click.option("--image", metavar="IMAGE", help="For an executor that runs containers."),
+        click.option("--executor", metavar="NAME", help="One from the config. Default: local."),
+    ):
+        function = option(function)
+    return function
+
+
+def files_among(words: Iterable[str]) -> list[str]:
+    """Those that name a file in or below this folder, which can go with a remote job."""
+    near = (word for word in words if not os.path.normpath(word).startswith(("/", "../")))
+    return [word for word in dict.fromkeys(near) if os.path.isfile(word) and "${{" not in word]
+
+
+def files_named_in(texts: Iterable[str]) -> list[str]:
+    """As far as can be told without running them. What follows `>` is written, not read."""
+    named = []
+    for text in texts:
+        named += [text, *re.split(r"""[\s'"<|;&=()]+""", re.sub(r">\s*\S+", "", text))]
+    return files_among(named)
+
+
+def submit(session: Session, mode: str, keys: Json, save: Path | None, **options: object) -> Json:
+    """Keys and options that are None are left out."""
+    text = toml_text({key: value for key, value in keys.items() if value is not None}, mode)
+    try:
+        content = text.encode()
+    except UnicodeEncodeError:
+        raise Refused("the command is not UTF-8; put it in a script, and name that") from None
+    if len(content) > MOST_TOML_BYTES:
+        raise Refused(TOO_LARGE)
+    if save:
+        save.write_bytes(content)
+        note(
+            f"wrote {save}; `sweepd run` gives its items only a few variables, so add any to [env]"
+        )
+        if save.absolute().parent.resolve() != Path.cwd():
+            warn(f"its items will start in {save.absolute().parent}, not here")
+    body = {name: value for name, value in options.items() if value is not None}
+    body |= {"mode": mode, "text": text, "env": caller_env(session)}
+    body["path"] = mode if session.client.url else str(Path.cwd() / mode)
+    return start(session.client, "/runs", body)

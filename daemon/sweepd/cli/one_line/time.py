@@ -1,0 +1,126 @@
+"""`sweepd time`: which of some commands is fastest."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from sweepd.cli.answers import report_answer
+from sweepd.cli.common import Session, Status, command, note, warn
+from sweepd.cli.following import follow
+from sweepd.cli.one_line.shell_text import needs_shell
+from sweepd.cli.one_line.submitting import files_named_in, place_options, submit
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json
+from sweepd.model.run.kinds import MOST_COMMANDS
+
+_DEFAULT_TIME = "10s"
+_RACE_RUNS = 100_000
+
+
+@command("time")
+@click.argument("commands", metavar="CMD...", nargs=-1, required=True)
+@click.option("--runs", "-r", type=click.IntRange(1), metavar="N", help="Exactly N runs of each.")
+@click.option(
+    "--warmup", "-w", type=click.IntRange(0), metavar="N", help="Untimed runs of each, first."
+)
+@click.option(
+    "--prepare", "-p", multiple=True, metavar="CMD", help="Before each run. One, or one for each."
+)
+@click.option(
+    "--parameter-list",
+    "-L",
+    "lists",
+    nargs=2,
+    multiple=True,
+    metavar="NAME VALUES",
+    help="Put each of these values, which commas part, in place of {NAME}.",
+)
+@click.option("--max-time", metavar="DURATION", help="Default: 10s, or none with --runs.")
+@click.option("--min-effect", metavar="SHARE", help="Less counts as the same. Default: 2%.")
+@click.option("--duet", is_flag=True, help="Run two at once on one core, and judge CPU time.")
+@click.option("--metric", type=click.Choice(["wall_time", "cpu_time", "max_rss", "instructions"]))
+@place_options
+def time(
+    session: Session,
+    *,
+    commands: Sequence[str],
+    runs: int | None,
+    warmup: int | None,
+    prepare: Sequence[str],
+    lists: Sequence[tuple[str, str]],
+    max_time: str | None,
+    min_effect: str | None,
+    duet: bool,
+    metric: str | None,
+    executor: str | None,
+    image: str | None,
+    save: Path | None,
+) -> Status:
+    """Run commands in turns until it is clear which is fastest.
+
+    \b
+      sweepd time 'gzip -c big' 'zstd -c big'
+      sweepd time -L level 1,6,9 'gzip -{level} -c big'
+    """
+    rows = _candidates(commands, prepare, lists)
+    texts = [row["command"] for row in rows]
+    if shelled := [text for text in texts if needs_shell(text)]:
+        note(f"`{shelled[0]}` needs a shell, so each command is timed with `sh -c` around it")
+    if duet and save:
+        warn(f"a file cannot ask for duets, so {save} runs the commands in turn")
+    keys = {
+        "command": ["sh", "-c", "${{ command }}"] if shelled else ["${{ command.words }}"],
+        "executor": executor,
+        "image": image,
+        "inputs": files_named_in(texts) or None if executor and not session.client.url else None,
+        "discard_output": True,
+        "warmup": warmup,
+        "objective": metric or ("cpu_time" if duet else None),
+        "steps": {"before": 'sh -c "$prepare"'} if prepare else None,
+        "repetitions": runs,
+        "race": None if runs else {"max_time": max_time or _DEFAULT_TIME, "max_runs": _RACE_RUNS},
+        "candidates": {"command": rows if len(rows[0]) > 1 else texts},
+    }
+    options = {"duet": duet or None, "max_time": max_time, "min_effect": min_effect}
+    started = submit(session, "time", keys, save, **options)
+    return report_answer(session, follow(session.client, started, cancel_on_interrupt=True))
+
+
+def _candidates(
+    commands: Sequence[str], prepare: Sequence[str], lists: Sequence[tuple[str, str]]
+) -> list[Json]:
+    values = {f"{{{name}}}": _values(text) for name, text in lists}
+    if len(values) < len(lists):
+        raise Refused("-L: a name is given twice; put all its values in one list")
+    for mark in values:
+        if not any(mark in text for text in (*commands, *prepare)):
+            raise Refused(f"-L {mark[1:-1]}: no command has {mark}; add it")
+    if len(prepare) not in (0, 1, len(commands)):
+        raise Refused(f"--prepare: give it once, or once for each of the {len(commands)} commands")
+    rows: list[Json] = []
+    for text, before in zip(commands, itertools.cycle(prepare or [""])):
+        own = {mark: each for mark, each in values.items() if mark in text or mark in before}
+        if len(rows) + math.prod(map(len, own.values())) > MOST_COMMANDS:
+            raise Refused(f"time takes at most {MOST_COMMANDS} commands; use a sweep with [race]")
+        rows += _filled({"command": text} | ({"prepare": before} if prepare else {}), own)
+    if len({row["command"] for row in rows}) < len(rows):  # an axis cannot hold a value twice
+        rows = [row | {"number": number} for number, row in enumerate(rows, start=1)]
+    return rows
+
+
+def _values(text: str) -> list[str]:
+    return [value.replace("\\,", ",") for value in re.split(r"(?<!\\),", text)]
+
+
+def _filled(row: dict[str, str], values: dict[str, list[str]]) -> Iterator[Json]:
+    marks = re.compile("|".join(map(re.escape, values)) or "(?!)")
+
+    def fill(text: str, value_of: dict[str, str]) -> str:
+        return marks.sub(lambda mark: value_of[mark[0]], text)
+
+    for chosen in itertools.product(*values.values()):
+        yield {key: fill(text, dict(zip(values, chosen, strict=True))) for key, text in row.items()}

@@ -1,0 +1,191 @@
+import json
+import subprocess
+
+import pytest
+
+from sweepd.cli.one_line.shell_text import needs_shell, with_variables
+from tests.support.daemon import Daemon, wait_for
+
+AWKWARD = ["a  b", "$(touch ran)", "`touch ran`; touch ran", 'it\'s "q" \\', "*", "007", "${{ x }}"]
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("one_line")).start() as daemon:
+        yield daemon
+
+
+def each(daemon, lines, *arguments, **options):
+    text = lines if isinstance(lines, bytes) else "".join(f"{x}\n" for x in lines).encode()
+    (daemon.folder / "stdin").write_bytes(text)
+    with (daemon.folder / "stdin").open() as stdin:
+        return daemon.cli("each", *arguments, stdin=stdin, **options)
+
+
+@pytest.mark.parametrize("text", ["a | b", "a *.c", 'a "$X"', "X=1 a", "cd x", "a ~", "a {1,2}"])
+def test_shell_syntax_needs_a_shell(text):
+    assert needs_shell(text)
+
+
+@pytest.mark.parametrize("text", ["a 'x | $y'", 'a "(b)" --c=d', "a \\* x~ b#c", "find -exec {} +"])
+def test_quoted_syntax_needs_none(text):
+    assert not needs_shell(text)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "P {}",
+        'P "{}"',
+        "P '{}'",
+        'P "$(P {})"',
+        'P "$(P "{}")"',
+        ": \"'\" '\\'; (P {})",
+        'P "`P {}`"',
+    ],
+)
+def test_a_mark_is_one_word_wherever_it_stands(script):
+    code = 'P() { printf %s "$1"; }; ' + with_variables(script, {"{}": "line"})
+    line = "a  * '\"$(echo no)"
+    assert subprocess.check_output(["sh", "-c", code], env={"line": line}, text=True) == line
+
+
+def test_time_names_the_fastest_and_leaves_nothing_behind(shared):
+    answer = shared.json("time", "sleep 0.1", "true", "--max-time", "1m")
+    slow, fast = answer["commands"]
+    assert (answer["fastest"], answer["tied"], fast["ratio"]) == ("true", [], 1)
+    assert 1 < slow["ratio_low"] <= slow["ratio"] <= slow["ratio_high"]
+    assert "'true' is " in shared.cli("results", answer["run"]).stdout
+    assert "x faster" in shared.http.get(f"http://localhost/runs/{answer['run']}").text
+    assert shared.http.get("/sweeps/time/history").status_code == 404
+    assert 'sweep="time"' not in shared.exposition()
+
+
+def test_time_takes_hyperfines_flags_and_saves_a_sweep_that_runs(shared):
+    flags = ["-L", "n", "a,b", "-r", 3, "-w", 2, "-p", "echo {n} >> prepared", "--save", "t.toml"]
+    done = shared.cli("time", *flags, "echo {n} >> calls", "--json")
+    assert "needs a shell" in done.stderr
+    assert [entry["samples"] for entry in json.loads(done.stdout)["commands"]] == [3, 3]
+    assert sorted((shared.folder / "calls").read_text().split()) == [*"aaaaabbbbb"]
+    assert sorted((shared.folder / "prepared").read_text().split()) == [*"aaabbb"]
+    assert shared.json("run", "t.toml", status=None)["counts"]["succeeded"] == 6
+
+
+def test_time_takes_one_command_twice_as_a_duet(shared):
+    answer = shared.json("time", "--duet", "-r", 2, "true", "true")
+    assert (answer["metric"], len(answer["commands"])) == ("cpu_time", 2)
+
+
+def test_a_failing_command_stops_time_with_its_error(shared):
+    late = "test -e once && { echo oh no >&2; exit 3; }; touch once"
+    assert "oh no" in shared.cli("time", "-r", 5000, "sleep 0.01", late, status=1).stderr
+    assert shared.get("/runs/last")["counts"]["cancelled"] > 5000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["'a"], "quotes"),
+        (["-L", "n", "1", "true"], "no command has {n}"),
+        (["-p", "a", "-p", "b", "true"], "--prepare"),
+        (["-L", "n", "1," * 60, "a {n}"], "at most 50"),
+        (["--duet", "true"], "two commands"),
+    ],
+)
+def test_time_refuses(shared, arguments, cause):
+    assert cause in shared.cli("time", *arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["printf", "%s\\n"],
+        ["printf '%s\\n' {} | cat"],
+        ["env", "sh", "-ec", 'printf "%s\\n" "{}"'],
+    ],
+)
+def test_lines_are_values_and_come_out_in_order(shared, argv):
+    lines = [*AWKWARD, *AWKWARD[:1]]
+    assert each(shared, lines, "--", *argv).stdout.splitlines() == lines
+    assert not (shared.folder / "ran").exists()
+
+
+def test_each_reads_nuls_and_marks_and_prints_large_output_whole(shared):
+    done = each(shared, b"d/a\nb.c\0", "-0", "echo", "{.}|{/}|{//}|{/.}|{#}|${{ x }}")
+    assert done.stdout == "d/a\nb|a\nb.c|d|a\nb|1|${{ x }}\n"
+    counted = each(shared, [100_000, 2], "seq").stdout.split()
+    assert counted == [*map(str, range(1, 100_001)), "1", "2"]
+    assert each(shared, [], "false").stdout == ""
+    assert "add -0" in each(shared, b"a\0b", "echo", status=2).stderr
+    assert "line 2 is not UTF-8" in each(shared, b"a\n\xff", "echo", status=2).stderr
+    assert "as code" in each(shared, ["a"], "sh", "-c", status=2).stderr
+
+
+def test_the_cache_knows_the_lines_file_the_script_and_the_folder(shared):
+    def cached(folder="one"):
+        done = each(shared, ["in [1]", "word"], "--cache", "--json", "sh", "job", cwd=here / folder)
+        return json.loads(done.stdout)["counts"]["cached"]
+
+    here = shared.folder
+    for name in ("one/in [1]", "one/job", "two/in [1]", "two/job"):
+        shared.write(name, ":")
+    assert [cached(), cached(), cached("two")] == [0, 2, 0]
+    shared.write("one/in [1]", "changed")
+    assert cached() == 1
+    shared.write("one/job", "true")
+    assert cached() == 0
+
+
+def test_the_callers_environment_outlives_a_crash_but_not_the_run(daemon):
+    secret = "s3cret-of-the-caller"
+    script = "until [ -e go ]; do sleep 0.05; done; test {} != 3 -o -e mended; echo ${#KEY}"
+
+    def holders():
+        files = [path for path in daemon.state.rglob("*") if path.is_file()]
+        return [path.name for path in files if secret.encode() in path.read_bytes()]
+
+    env = daemon.env | {"KEY": secret}
+    run = each(daemon, [1, 2, 3], "--detach", "-j1", "sh", "-ec", script, env=env).stdout.strip()
+    wait_for(lambda: daemon.get(f"/runs/{run}")["counts"]["running"])
+    assert holders() == ["caller-env.json"]
+    daemon.restart()
+    daemon.write("go", "")
+    assert daemon.cli("wait", run, status=1).stdout == "20\n20\n"
+    daemon.write("mended", "")
+    assert daemon.cli("retry", run, env=env | {"KEY": "new"}).stdout == "20\n20\n3\n"
+    daemon.cli("stop")
+    assert holders() == []
+
+
+def test_a_batch_job_names_its_failures_and_outputs_and_prints_no_table(shared):
+    sweep = """
+    script = '''
+    case $n in 7|250) echo "bad header in $n"; exit 1;; 299) echo full; exit 2;; esac
+    touch "$SWEEPD_OUT/made"
+    '''
+    outputs = ["made"]
+    matrix.n = [1, 7, 8, 250, 299]
+    """
+    done = shared.cli("run", shared.write("convert.toml", sweep), status=1)
+    assert done.stdout == ""
+    expected = [
+        "2 failed: exit code 1",
+        "  item 1  n=7  | bad header in 7",
+        "  item 3  n=250  | bad header in 250",
+        "1 failed: exit code 2",
+        "  item 4  n=299  | full",
+    ]
+    assert "\n".join(expected) in done.stderr
+    assert "`sweepd outputs " in done.stderr.splitlines()[-1]
+
+
+def test_words_give_an_argument_each(shared):
+    sweep = """
+    command = ["printf", "<%s>", "${{ flags.words }}", "end"]
+    matrix.flags = ["-a 'b c' $d", "", "'open"]
+    """
+    run = shared.run(sweep, "words")["id"]
+    assert [shared.item_log(run, n) for n in (0, 1)] == [b"<-a><b c><$d><end>", b"<end>"]
+    assert "cannot split" in shared.items(run)[2]["reason"]
+    inside = shared.write("inside.toml", sweep.replace('"${{', '"x${{'))
+    assert "whole entry" in shared.cli("run", inside, status=2).stderr
