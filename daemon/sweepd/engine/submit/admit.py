@@ -44,13 +44,12 @@ def prepare(services: Services, text: str, path: str, options: Options) -> Defin
     """Validate, and resolve builds and axes. Blocks, so never call it inside a pass."""
     begun = draft(services, text, path, options)
     resolved = builds.resolve(begun.file, begun.folder, services.state_dir, begun.options)
-    return complete(services, begun, resolved)
+    return _with_caller_env(complete(services, begun, resolved), options.env)
 
 
 def draft(services: Services, text: str, path: str, options: Options) -> Draft:
     file = validate.read_sweep(text, path)
     folder = _folder(services, file)
-    offered = options.env
     chosen = {
         "seed": secrets.randbits(48) if options.seed is None else options.seed,
         "env": host_env(options.env or os.environ),
@@ -79,7 +78,7 @@ def complete(services: Services, begun: Draft, resolved: builds.Resolved) -> Def
     if definition.traits.is_one_off and slots and jobs > slots:
         mend = f"raise executors.{backend.name}.slots in the config for more"
         definition.notices.append(f"the executor runs {slots} items at once, not {jobs}; {mend}")
-    return _with_caller_env(definition, offered)
+    return definition
 
 
 def _with_caller_env(definition: Definition, offered: Mapping[str, str]) -> Definition:
