@@ -116,7 +116,7 @@ class _Search:
                     if metric_key(metric) == key:
                         levels[at] = metric.value
                         self.values.setdefault(at, []).append(metric.value)
-                if at not in levels:
+                if at not in levels and not sample.is_void:
                     strikes[at] += 2 if is_unbuildable(sample) else 1
             if len(levels) == 2:
                 earlier, later = sorted(levels)

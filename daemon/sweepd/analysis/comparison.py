@@ -87,7 +87,8 @@ class CompareStrategy:
                 return f"the {sample.role}, {sample.build}, failed"
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
-            may_yet_succeed = evidence.failed and begun < fewest_pairs(ALPHA) and not is_last
+            has_gaps = evidence.failed or evidence.void_pairs
+            may_yet_succeed = has_gaps and begun < fewest_pairs(ALPHA) and not is_last
             if not may_yet_succeed and not any(each.pairs for each in evidence.at(params)):
                 where = f" for {label(params)}" if params else ""
                 wanted = self.goal.objective or "the objective"

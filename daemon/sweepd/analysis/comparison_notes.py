@@ -24,6 +24,8 @@ def notes_on(
     judged = [each for each in evidence.judged if each.pairs]
     if evidence.lost:
         yield f"No pass: the head no longer gives {_names(evidence.lost)}."
+    if evidence.void_pairs:
+        yield f"Pairs left out because a retry split them over two hosts: {evidence.void_pairs}."
     if undecided := [each for each in judged if each.verdict == "undecided"]:
         if any(each.verdict == "worse" for each in judged):
             yield f"Still undecided, and perhaps worse too: {_names(undecided)}."

@@ -16,6 +16,7 @@ class Evidence:
 
     def __init__(self, samples: Iterable[Sample], goal: Goal, gates: bool) -> None:
         self.failed: list[Sample] = []
+        self.void_pairs = 0
         self.host = HostLoad()
         self.pairs_begun: dict[str, int] = {}
         self._points: dict[str, dict[MetricKey, Contrast]] = {}
@@ -40,6 +41,7 @@ class Evidence:
         self.pairs_begun[point] = max(self.pairs_begun.get(point, 0), sample.repetition + 1)
         if sample.phase != "succeeded":
             self.failed.append(sample)
+        self.void_pairs += sample.is_void and sample.role == BASE
         self.host.add(sample.measures)
         contrasts = self._points.setdefault(point, {})
         for metric in sample.metrics:

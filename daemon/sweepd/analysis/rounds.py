@@ -1,11 +1,13 @@
-"""Building the rounds that strategies return."""
+"""Building the rounds that strategies return, and telling which of their pairs came apart."""
 
+import dataclasses
+import itertools
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from sweepd.model.base.values import Params
-from sweepd.model.run.sample import Planned, Round
+from sweepd.model.run.sample import Planned, Round, Sample
 
 
 class Wanted(NamedTuple):
@@ -32,3 +34,13 @@ def shuffled_blocks(blocks: Iterable[Block], rng: random.Random, together: int =
         rng.shuffle(planned)
         items += planned
     return Round(len(items), items, together)
+
+
+def void_split_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """A retry can put a pair's halves on two hosts, whose difference would pass for the builds'."""
+    for _, group in itertools.groupby(samples, lambda s: (s.round, s.repetition, s.params)):
+        pair = list(group)
+        hosts = {each.host for each in pair if each.host and each.phase == "succeeded"}
+        if len(hosts) > 1 and len(pair) == 2:
+            pair = [dataclasses.replace(each, metrics=(), is_void=True) for each in pair]
+        yield from pair

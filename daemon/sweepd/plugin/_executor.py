@@ -44,7 +44,8 @@ class Limits:
     """Which of `duet`, `instructions` and `discard_output` it can give. It is asked no other."""
     hosts: Mapping[str, int] = field(default_factory=dict)
     """Hosts that may run it, each with its slots. If set, a batch goes whole to one of them, as
-    `Batch.host`, and `exclusive` holds for that host alone."""
+    `Batch.host`, and `exclusive` holds for that host alone. With `throttles`, quick jobs that would
+    share a slot are merged, whatever `Shape.items_per_job` says."""
     min_jobs: int = 1
     """A run that has jobs under way gets no further batch until this many slots are free."""
 

@@ -191,6 +191,7 @@ def samples(db: Database, run: int, *, with_measures: bool = False) -> Iterator[
             reason=row["reason"],
             span=spans.get(row["idx"]),
             measures=attempts.measures(attempt) if attempt else {},
+            host=attempt["host"] if attempt else "",
         )
 
 

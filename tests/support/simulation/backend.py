@@ -3,11 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sweepd.plugin import Executor, Limits, Observation, Refused, Shape, Table, Task
+from pydantic import Field
+
+from sweepd.plugin import Executor, Limits, Observation, Refused, Shape, Table, Task, TryLater
 
 
 class NoKeys(Table):
     pass
+
+
+class HostKeys(Table):
+    hosts: list[str] = Field(default_factory=lambda: ["a", "b"])
 
 
 @dataclass
@@ -20,6 +26,7 @@ class Execution:
     fields: dict
     """What the observation of its end says."""
     shape: Shape
+    host: str = ""
 
     @property
     def name(self):
@@ -39,6 +46,7 @@ class Backend:
         self.clock, self.script = clock, script
         self.batches, self.released = {}, set()
         self.executions = []
+        self.hosts_down = set()
         self.intercept = lambda name, call: call()
         """Stands between the engine and each call."""
 
@@ -57,7 +65,7 @@ class Backend:
                 fields = {"outcome": "succeeded", "seconds": 1} | self.script(batch.run, task)
                 start, free_at[slot] = free_at[slot], free_at[slot] + fields.pop("seconds")
                 execution = Execution(
-                    task, batch.run, batch.shape.script, start, free_at[slot], fields, batch.shape
+                    task, batch.run, batch.shape.script, start, free_at[slot], fields, batch.shape, batch.host
                 )
                 submitted.executions[task.position] = execution
                 self.executions.append(execution)
@@ -84,6 +92,7 @@ class Backend:
         if now < execution.end:
             return [Observation(position=position, state="running")]
         measured = {"wall_time": 1.0, "log": repr(execution.name).encode()}
+        measured["host"] = execution.host
         return [Observation(position=position, state="ended", **measured | execution.fields)]
 
 
@@ -130,3 +139,21 @@ class ScriptedExecutor(Executor):
 
     def has_lost_processes(self, batch, handle):
         return self._backend.batches.get(batch.name, Submitted()).has_lost_processes
+
+
+class ScriptedHosts(ScriptedExecutor):
+    """The hosts `a` and `b`, with two slots each."""
+
+    def __init__(self, backend):
+        super().__init__(backend, remote=True, slots=4)
+
+    def check(self, shape):
+        return Limits(max_jobs=4, throttles=True, hosts=dict.fromkeys(shape.settings.hosts, 2))
+
+    def is_down(self, host):
+        return host in self._backend.hosts_down
+
+    def submit(self, batch, handle):
+        if self.is_down(batch.host):
+            raise TryLater(f"{batch.host} is down")
+        return super().submit(batch, handle)

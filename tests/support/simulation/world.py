@@ -20,7 +20,13 @@ from sweepd.model.config.places import ConfigFile
 from sweepd.model.run.submission import Options
 from sweepd.plugin import ExecutorType
 from sweepd.store import batches, database, items, runs
-from tests.support.simulation.backend import Backend, NoKeys, ScriptedExecutor
+from tests.support.simulation.backend import (
+    Backend,
+    HostKeys,
+    NoKeys,
+    ScriptedExecutor,
+    ScriptedHosts,
+)
 
 
 class Crash(BaseException):
@@ -61,7 +67,7 @@ def _empty_state():
 
 
 class World:
-    """It has the executors `local`, with `slots`, and `remote`, with no limit."""
+    """It has the executors `local`, with `slots`, `remote`, with no limit, and `lab`."""
 
     def __init__(self, folder, script=lambda run, task: {}, slots=2):
         self.folder, self.clock = Path(folder), SetClock()
@@ -77,6 +83,7 @@ class World:
             executors={
                 "local": self._executor("local", remote=False, slots=slots),
                 "remote": self._executor("scripted", remote=True, slots=None),
+                "lab": self._lab(),
             },
         )
         self.db = database.Database(state, writable=False)
@@ -91,6 +98,13 @@ class World:
             return ScriptedExecutor(self.backend, **traits)
 
         kind = ExecutorType(name=name, config=NoKeys, settings=NoKeys, create=create)
+        return Choice(kind, NoKeys())
+
+    def _lab(self):
+        def create(config, context):
+            return ScriptedHosts(self.backend)
+
+        kind = ExecutorType(name="ssh", config=NoKeys, settings=HostKeys, create=create)
         return Choice(kind, NoKeys())
 
     def __enter__(self):

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sweepd.analysis.rounds import void_split_pairs
 from sweepd.engine.runs import late_axes
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.item_queue import ItemQueue
@@ -136,8 +137,10 @@ class Expansion(Part):
 
         def work() -> Round | Conclusion:
             samples = items.samples(context.services.reader(), context.id, with_measures=True)
-            so_far = itertools.takewhile(lambda sample: sample.index < first, samples)
-            plan = context.strategy.next_round(number, so_far)
+            samples = itertools.takewhile(lambda sample: sample.index < first, samples)
+            if context.definition.options.base and context.tasks.pairs_share_jobs:
+                samples = void_split_pairs(samples)
+            plan = context.strategy.next_round(number, samples)
             if isinstance(plan, Round) and context.sweep.steps.setup_for:
                 return dataclasses.replace(plan, items=_by_setup(context, plan.items, number))
             return plan

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from sweepd.engine.runs.batch_builder import point_of
 from sweepd.engine.runs.live_run import LiveRun
@@ -16,49 +16,55 @@ LOOK_AHEAD_ITEMS = 200
 
 
 class ItemPicker:
-    def __init__(self, run: LiveRun, db: Database, held_locks: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        run: LiveRun,
+        db: Database,
+        held_locks: Mapping[str, int],
+        has_vacancy: Callable[[JobTemplate], object],
+    ) -> None:
         self._run, self._db, self._held_locks = run, db, held_locks
+        self._has_vacancy = has_vacancy
         self._tasks, self._now = run.context.tasks, run.context.services.clock.time()
-        self._only_locks: str | None = None
-        """Set when the run's first items wait for a lock, and those with these locks go ahead."""
+        self._lane: str | None = None
+        """Set when the run's first items wait for a lock or a host, and this lane goes ahead."""
 
     def next_template(self) -> JobTemplate | None:
         """That of the item whose turn it is, if one can start."""
         run = self._run
         run.queue.hold_back("")
         row = run.queue.first_ready()
-        if row and self._first_held(self.locks_of(row)) is not None:
-            row = self._first_with_free_locks() if self._may_overtake() else None
+        if row and self._blocked_lanes(row):
+            row = self._first_in_a_free_lane() if self._may_overtake() else None
         template = self._template(row) if row else None
         return template if template and self._first_held(template.limits.locks) is None else None
-
-    def later_templates(self) -> Iterator[JobTemplate]:
-        """Those of the next items, which may go ahead when the first one's hosts are taken."""
-        run = self._run
-        if self._tasks.varies_in_shape and not run.definition.measures:
-            rows = items.ready(self._db, run.id, self._now, LOOK_AHEAD_ITEMS, self._only_locks)
-            for template in dict.fromkeys(map(self._template, rows)):
-                if self._first_held(template.limits.locks) is None:
-                    yield template
 
     def _may_overtake(self) -> bool:
         """A sweep that measures one item at a time keeps to its order."""
         run = self._run
         is_serial = run.definition.measures and (run.sweep.parallelism or 1) == 1
-        return self._tasks.varies_in_locks and not is_serial and run.state.progress.together == 1
+        return self._tasks.has_lanes and not is_serial and run.state.progress.together == 1
 
-    def _first_with_free_locks(self) -> Row | None:
-        """Steps from one set of locks to the next, however many items wait for each."""
+    def _first_in_a_free_lane(self) -> Row | None:
+        """Steps from one lane to the next, however many items wait in each."""
         passed: Sequence[str] = ()
         for _ in range(len(self._held_locks) + LOOK_AHEAD_ITEMS):
             if not (row := items.ready_past_locks(self._db, self._run.id, self._now, passed)):
                 break
-            names = self.locks_of(row)
-            if (held := self._first_held(names)) is None:
-                self._only_locks = row["locks"]
+            if not (passed := self._blocked_lanes(row)):
+                self._lane = row["locks"]
                 return row
-            passed = names[: held + 1]
         return None
+
+    def _blocked_lanes(self, row: Row) -> list[str]:
+        """If the item must wait, so must all whose lane begins with these names."""
+        names = self.locks_of(row)
+        if (held := self._first_held(names)) is not None:
+            return names[: held + 1]
+        template = self._template(row)
+        if template.limits.hosts and not self._has_vacancy(template):
+            return self._tasks.lane(json.loads(row["params"]), row["build"]) or [""]
+        return []
 
     def _first_held(self, names: Sequence[str]) -> int | None:
         for at, name in enumerate(names):
@@ -91,7 +97,7 @@ class ItemPicker:
             return []
         is_choosy = run.sweep.locks or limits.learns_pins or self._tasks.attempts_vary_in_shape
         window = wanted + (LOOK_AHEAD_ITEMS if is_choosy else 0)
-        rows = items.ready(self._db, run.id, self._now, window, self._only_locks)
+        rows = items.ready(self._db, run.id, self._now, window, self._lane)
         if self._tasks.remote and len(rows) < wanted and run.state.is_expanding:
             return []  # a fuller batch is moments away
         fitting = self._fitting(template, run.waits.set_aside_duplicates(rows))

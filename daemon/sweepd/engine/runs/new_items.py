@@ -44,7 +44,7 @@ def make_items(context: RunContext, order: ItemOrder) -> tuple[list[NewItem], di
     for at, (offset, params, repetition, build, role) in enumerate(order.planned):
         failure = None if order.is_cancelled else _step_failure(context, order, params, build)
         status = ItemStatus("failed", failure) if failure else statuses[at]
-        locks = items.pack_locks(context.tasks.locks(params, build))
+        locks = items.pack_locks(context.tasks.lane(params, build))
         columns = (role, to_json(params), repetition, build, keys[at], locks, status)
         made.append(NewItem(order.first_index + offset, order.first_turn + at, *columns))
     return made, parts

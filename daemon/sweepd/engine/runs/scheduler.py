@@ -1,7 +1,6 @@
 """Shares executors, their hosts and locks between runs."""
 
 import functools
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,8 +16,7 @@ from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Waker
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.units import format_quantity
-from sweepd.plugin import Limits
-from sweepd.store.database import Database
+from sweepd.store.database import Database, Row
 
 # Where runs compete for slots, a batch should last about this long: short enough for the others'
 # turn to come, long enough for the cost of a batch not to show.
@@ -130,22 +128,23 @@ class Scheduler:
 
     def _start_batch(self, run: LiveRun, rivals: int) -> None:
         name, sweep = run.definition.executor, run.sweep
-        picker = ItemPicker(run, self._db, self._locks)
+
+        @functools.cache
+        def vacancy_for(template: JobTemplate) -> tuple[str, float] | None:
+            vacancy = self._vacancy(run, template)
+            run.queue.await_executor("" if vacancy else name)
+            return vacancy
+
+        picker = ItemPicker(run, self._db, self._locks, vacancy_for)
         if (template := picker.next_template()) is None:
             return
         if run.measures_here and not self._turns.take_measuring_turn():
             run.queue.hold_back("waiting for a build, which would disturb its measurements")
             self._waker.wake_in(GAP_SECONDS)
             return
-        later = picker.later_templates() if template.limits.hosts else ()
-        for template in itertools.chain([template], later):  # noqa: B020
-            exclusive = sweep.exclusive and not template.limits.isolates
-            if vacancy := self._vacancy(run, template.limits, exclusive):
-                break
-        else:
-            run.queue.await_executor(name)
+        if not (vacancy := vacancy_for(template)):
             return
-        host, room = vacancy
+        (host, room), exclusive = vacancy, _takes_turns(run, template)
         memory, fitting = self._memory_for(run, template.shape.memory or 0)
         if not (room := min(room, fitting)):
             self._memory_awaited.add(name)  # or small items would keep a large one out for ever
@@ -161,7 +160,7 @@ class Scheduler:
             locks = [*template.limits.locks, *locks]
             allocation = Allocation(name, min(width, len(jobs)), locks, exclusive, host=host)
             allocation.memory = memory
-            run.builder.start(template, jobs, allocation)
+            run.builder.start(template, _merged(template, jobs, allocation.width), allocation)
             self._take(run.id, allocation, allocation.width, True)
 
     def _memory_for(self, run: LiveRun, wanted: int) -> tuple[int, float]:
@@ -177,9 +176,9 @@ class Scheduler:
         each, free = min(wanted, total), max(total - self._memory_in_use[name], 0)
         return each, 0 if name in self._memory_awaited else free // each
 
-    def _vacancy(self, run: LiveRun, limits: Limits, exclusive: bool) -> tuple[str, float] | None:
+    def _vacancy(self, run: LiveRun, template: JobTemplate) -> tuple[str, float] | None:
         """The emptiest host that can take a batch, or "" if there are none, and its free slots."""
-        name = run.definition.executor
+        name, limits = run.definition.executor, template.limits
         if self._by_run[run.id] and self._free_slots(name) < limits.min_jobs:
             return None
         is_down = self._services.backend(name).executor.is_down
@@ -194,10 +193,14 @@ class Scheduler:
         if not room:
             return None
         best = max(room, key=lambda place: (place not in self._busy, room[place]))
-        if exclusive and best in self._busy:
+        if _takes_turns(run, template) and best in self._busy:
             self._closed.add(best)  # or it would never be empty
             return None
         return (best.host, room[best]) if room[best] > 0 else None
+
+
+def _takes_turns(run: LiveRun, template: JobTemplate) -> bool:
+    return run.sweep.exclusive and not template.limits.isolates
 
 
 def _job_count(run: LiveRun, template: JobTemplate, width: int, is_shared: bool) -> int:
@@ -210,3 +213,11 @@ def _job_count(run: LiveRun, template: JobTemplate, width: int, is_shared: bool)
     if run.sweep.fail_fast:  # what is handed over may start before a failure is seen
         turns = min(turns, run.state.counts.succeeded // 10)
     return min(width * max(turns, 1), template.limits.max_jobs)
+
+
+def _merged(template: JobTemplate, jobs: list[list[Row]], width: int) -> list[list[Row]]:
+    """Jobs that would share a slot of one host become one, to spare the cost of starting each."""
+    limits, longest = template.limits, math.ceil(len(jobs) / width) * max(map(len, jobs))
+    if not limits.hosts or template.shape.duet or longest > limits.max_tasks_per_job:
+        return jobs
+    return [[row for job in jobs[slot::width] for row in job] for slot in range(width)]

@@ -91,7 +91,9 @@ class TaskFactory:
         self.reads_files = bool(sweep.inputs or self._program)
         self.varies_in_shape = bool(self._shape_names)
         self.attempts_vary_in_shape = self.varies_in_shape or sweep.retry.memory_factor > 1
-        self.varies_in_locks = any(placeholders(sweep.locks))
+        self._setting_names = sorted(set(placeholders(self._settings)))
+        self.has_lanes = bool(self._setting_names) or any(placeholders(sweep.locks))
+        self.pairs_share_jobs = "build" not in self._shape_names
         self._listings = ListingMemory()
         self._template = functools.lru_cache(maxsize=1024)(self._make_template)
         self._common_parts = functools.lru_cache(maxsize=1024)(self._make_common_parts)
@@ -192,11 +194,18 @@ class TaskFactory:
                 yield f"{name}: the executor {executor!r} cannot give this; drop it, or use another"
         if shape.duet and "duet" in limits.offers and limits.max_tasks_per_job < 2:
             yield "duet: needs both builds in one job, which these settings rule out; drop it"
-        if shape.duet and "build" in self._shape_names:
+        if shape.duet and not self.pairs_share_jobs:
             yield "duet: builds share a job, whose image, resources and settings cannot name one"
 
     def locks(self, params: Params, build: str | None) -> list[str]:
         return render(self.sweep.locks, self.values(params, build)) if self.sweep.locks else []
+
+    def lane(self, params: Params, build: str | None) -> list[str]:
+        """Items that agree in this wait for the same locks, and then for the same hosts."""
+        if not self._setting_names:
+            return self.locks(params, build)
+        values = self.values(params, build)
+        return [*self.locks(params, build), repr([values[name] for name in self._setting_names])]
 
     def inputs(self, values: Mapping[str, str], folder: Path, scan: InputScan) -> list[Input]:
         found = scan.find_all(folder, tuple(render(self.sweep.inputs, values)))

@@ -41,6 +41,10 @@ class Sample:
     """For strategies: when it started and ended. None if it was cached, or never ran."""
     measures: Measures = field(default_factory=dict)
     """For strategies: all that the executor measured, such as `cpu_wait` and `steal`."""
+    host: str = ""
+    """For strategies: where it ran, if the executor says."""
+    is_void: bool = False
+    """It succeeded, but on another host than the rest of its pair, so it is given no metrics."""
 
 
 class Method(NamedTuple):
