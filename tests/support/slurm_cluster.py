@@ -32,8 +32,10 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 MaxArraySize={max_array_size}
 MinJobAge={min_job_age}
-NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2 RealMemory=2048
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 RealMemory=2048
+GresTypes=gpu
+NodeName=DEFAULT CPUs=2 RealMemory=2048
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]} Gres=gpu:1
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=main Nodes=n1,n2 Default=YES MaxTime=60
 PartitionName=closed Nodes=n1,n2 State=DOWN
 """
@@ -65,6 +67,7 @@ class SlurmCluster:
         self.env = os.environ | {"SLURM_CONF": str(self.conf)}
         ports = [free_port() for _ in range(3)]
         self.conf.write_text(_CONF.format(folder=folder, ports=ports, **self._limits))
+        (folder / "gres.conf").write_text("NodeName=n1 Name=gpu File=/dev/null\n")
         for name in "state", "n1", "n2":
             (folder / name).mkdir()
         self.run("mungekey", "--create", "--keyfile", folder / "munge.key")
@@ -92,8 +95,9 @@ class SlurmCluster:
         self._process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def run(self, *command, **options):
-        return subprocess.check_output(command, env=self.env, text=True, **options).strip()
+    def run(self, *command, check=True):
+        done = subprocess.run(command, env=self.env, text=True, stdout=subprocess.PIPE, check=check)
+        return done.stdout.strip()
 
     def jobs(self, fields="%i", states="all"):
         return self.run("squeue", "-hr", f"--states={states}", "-o", fields).splitlines()

@@ -11,7 +11,8 @@ from sweepd.plugin import Refused, TryLater
 TIMEOUT_SECONDS = 60
 # Jobs inherit what sbatch has, and variables such as SBATCH_* and SQUEUE_* change the commands.
 _KEPT = "HOME LANG LD_LIBRARY_PATH LOGNAME PATH SLURM_CONF SLURM_CONF_SERVER TZ USER"
-_NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|Invalid job array specification")
+_NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit")
+_TOO_LARGE = "Invalid job array specification"
 _PASSING = re.compile(
     r"timed out|unable to contact|temporar|zero bytes|connect|standby|authentication|munge"
     r"|credential|inactive or drain|I/O error|submissions disabled|try again|message (send|rec)"
@@ -23,6 +24,10 @@ _IDS_IN_A_COMMAND = 1000
 
 class NoRoom(TryLater):
     """Nothing was submitted, and fewer jobs might be taken."""
+
+
+class ArrayTooLarge(NoRoom):
+    """For the cluster's MaxArraySize, so no such array will ever be taken."""
 
 
 class Entry(NamedTuple):
@@ -48,6 +53,8 @@ class Slurm:
         try:
             self._run(["sbatch", *flags], script)
         except _Failed as error:
+            if _TOO_LARGE in error.text:
+                raise ArrayTooLarge(str(error)) from None
             if _NO_ROOM.search(error.text):
                 raise NoRoom(f"Slurm takes no more jobs for now: {error}") from None
             if error.was_killed or _PASSING.search(error.text):

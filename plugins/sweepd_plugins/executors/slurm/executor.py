@@ -24,7 +24,7 @@ from sweepd.plugin import (
     Shape,
     TryLater,
 )
-from sweepd_plugins.executors.slurm.commands import Entry, NoRoom, Slurm
+from sweepd_plugins.executors.slurm.commands import ArrayTooLarge, Entry, NoRoom, Slurm
 from sweepd_plugins.executors.slurm.config import SlurmConfig
 from sweepd_plugins.executors.slurm.folder import WITHDRAWN, BatchFolder, Claim
 from sweepd_plugins.executors.slurm.queue import Queue, array_name
@@ -48,6 +48,7 @@ class SlurmExecutor(JobExecutor):
         """When, so that an older listing is not taken to lack its jobs."""
         self._array_size = _JOBS_IN_A_BATCH
         """Halved when the cluster has no room for an array, and doubled when it has."""
+        self._largest_array = _JOBS_IN_A_BATCH
         self._pruned = -math.inf
 
     def limits(self, shape: Shape) -> Limits:
@@ -104,13 +105,15 @@ class SlurmExecutor(JobExecutor):
         flags.append(f"--job-name={array_name(batch.name, first)}")
         script = self._folder(batch).batch_script(first, batch.shape.settings.prefix)
         while True:
-            size = min(size, self._array_size)
+            size = min(size, self._array_size, self._largest_array)
             try:
                 # A cluster may forbid arrays.
                 self._slurm.submit(flags + [f"--array=0-{size - 1}"] * (size > 1), script)
             except TryLater as error:
                 # Also after a timeout, since a queue at MaxJobCount makes sbatch wait.
                 self._array_size = max(size // 2, 1)
+                if isinstance(error, ArrayTooLarge):
+                    self._largest_array = self._array_size
                 if size == 1 or not isinstance(error, NoRoom):
                     raise
             else:

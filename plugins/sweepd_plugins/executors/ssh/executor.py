@@ -79,7 +79,7 @@ class SshExecutor(JobExecutor):
         )
 
     def is_down(self, host: str) -> bool:
-        self._host(host).probe_if_due()
+        self._host(host).probe()
         return bool(self._host(host).fault)
 
     def _sent_mark(self, batch: Batch) -> Path:

@@ -64,18 +64,23 @@ class Host:
         is_lasting = not self._was_reached and any(sign in self.fault for sign in _MENDS)
         return Refused(self.fault) if is_lasting else None
 
-    def probe_if_due(self) -> None:
+    def probe(self) -> None:
         """In the background, so that no batch has to wait for a host that stays down."""
         with self._lock:
-            if not self.fault or self._is_probing or time.monotonic() < self._retry_at:
+            if not self.fault or self._is_probing:
                 return
             self._is_probing = True
         threading.Thread(target=self._probe, daemon=True).start()
 
     def _probe(self) -> None:
+        """Jobs that were given up may still run there, so for them it goes on trying."""
         try:
-            with contextlib.suppress(TryLater), self.session():
-                self._on_return()
+            while True:
+                time.sleep(max(self._retry_at - time.monotonic(), 0.1))
+                with contextlib.suppress(TryLater), self.session():
+                    self._on_return()
+                if not self.fault or not any(self._leftovers.glob("*")):
+                    return
         finally:
             self._is_probing = False
 
@@ -88,6 +93,7 @@ class Host:
                 return
         self._leftovers.mkdir(parents=True, exist_ok=True)
         (self._leftovers / batch).write_text(command)
+        self.probe()
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Session]:
