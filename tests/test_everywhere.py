@@ -5,16 +5,18 @@ import json
 import pytest
 
 from tests.support.aws_batch.server import FakeBatch
-from tests.support.daemon import Daemon, wait_for
+from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.kube.fixtures import cluster, kube
 from tests.support.minio import Minio
+from tests.support.slurm_cluster import SlurmCluster
+from tests.support.ssh_host import SshHost, config_for
 from tests.support.swarming.server import Swarming
 
 __all__ = ["cluster", "kube"]
 
 pytestmark = pytest.mark.xdist_group("kube")
 
-EXECUTORS = ["local", "cluster", "aws", "farm"]
+EXECUTORS = ["local", "lab", "hpc", "cluster", "aws", "farm"]
 WORDS = [
     "Q3 team's $5 (v2)",
     "deep/" * 40 + "a",
@@ -56,8 +58,13 @@ def daemon(kube, tmp_path):
         Minio(tmp_path / "minio") as minio,
         FakeBatch(tmp_path / "aws", minio) as aws,
         Swarming(tmp_path / "farm") as farm,
+        SshHost(tmp_path / "one", "one") as one,
+        SshHost(tmp_path / "two", "two") as two,
+        SlurmCluster() as slurm,
     ):
         tables = [
+            executor_toml("lab", "ssh", **config_for(tmp_path, one, two)),
+            executor_toml("hpc", "slurm", **slurm.config(tmp_path / "shared")),
             kube.config_toml("cluster", poll_interval=0.5),
             aws.config_toml("aws"),
             farm.config_toml("farm"),
@@ -66,6 +73,8 @@ def daemon(kube, tmp_path):
         with Daemon(tmp_path / "daemon", "".join(tables)).start() as daemon:
             yield daemon
             wait_for(lambda: not kube.leftovers(), "the cluster to be clean")
+            wait_for(lambda: not one.leftovers() + two.leftovers(), "the hosts to be clean")
+            wait_for(lambda: not slurm.leftovers(tmp_path / "shared"), "Slurm to be clean")
 
 
 def expected_item(index, word, level):
