@@ -87,3 +87,11 @@ def test_builds_that_ask_for_different_hosts_are_still_compared(world):
     sweep = f"{LAB}ssh.hosts = ['${{{{ build }}}}']\nrepetitions = 6\ncompare.max_pairs = 6"
     record = world.wait(world.submit(sweep, mode="compare", base="a", build="b"))
     assert record["answer"]["comparisons"][0]["pairs"] == 6
+
+
+def test_quick_items_share_a_job_and_slow_ones_do_not(tmp_path):
+    with World(tmp_path, lambda run, task: {"seconds": 0.01 if run == 1 else 5}) as world:
+        quick, slow = (world.submit(f"{LAB}matrix.n.range = [1, 24]", name) for name in "xy")
+        assert {world.wait(run)["counts"]["succeeded"] for run in (quick, slow)} == {24}
+        longest = [max(each.job_size for each in world.executions(run)) for run in (quick, slow)]
+    assert longest[0] > 1 and longest[1] == 1

@@ -27,6 +27,7 @@ class Execution:
     """What the observation of its end says."""
     shape: Shape
     host: str = ""
+    job_size: int = 1
 
     @property
     def name(self):
@@ -65,8 +66,16 @@ class Backend:
                 fields = {"outcome": "succeeded", "seconds": 1} | self.script(batch.run, task)
                 start, free_at[slot] = free_at[slot], free_at[slot] + fields.pop("seconds")
                 execution = Execution(
-                    task, batch.run, batch.shape.script, start, free_at[slot], fields, batch.shape, batch.host
+                    task,
+                    batch.run,
+                    batch.shape.script,
+                    start,
+                    free_at[slot],
+                    fields,
+                    batch.shape,
+                    batch.host,
                 )
+                execution.job_size = len(job)
                 submitted.executions[task.position] = execution
                 self.executions.append(execution)
 
