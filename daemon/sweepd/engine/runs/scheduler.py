@@ -164,7 +164,7 @@ class Scheduler:
             self._take(run.id, allocation, allocation.width, True)
 
     def _memory_for(self, run: LiveRun, wanted: int) -> tuple[int, float]:
-        """What each job takes of its executor's memory, and how many such jobs there is room for."""
+        """What each job takes of its executor's memory, and how many such jobs fit."""
         name = run.definition.executor
         if not (wanted and (total := self._services.backend(name).executor.memory)):
             return 0, math.inf
