@@ -32,6 +32,35 @@ def compiled(folder, *flags):
     return str(folder / "program")
 
 
+FORBIDDING = """
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
+    };
+    struct sock_fprog filter = {5, rules};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) || execvp(words[1], words + 1);
+}
+"""
+
+
+def forbidding(folder):
+    """A program that runs its arguments as on a host that lets no profiler watch them."""
+    argv = [need_program("gcc"), "-x", "c", "-o", "forbidding", "-"]
+    subprocess.run(argv, cwd=folder, input=FORBIDDING, text=True, check=True)
+    return str(folder / "forbidding")
+
+
 def need_perf():
     probe = [need_program("perf"), "stat", "--event", "cpu-clock", "true"]
     if subprocess.run(probe, capture_output=True).returncode:

@@ -1,10 +1,19 @@
 """Results put into words, the same in a terminal and on a page."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
+
+
+class Sheet(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    figures: range
+    """The columns that hold numbers."""
+    lines: list[str]
 
 
 def quantity(value: float | None, unit: str) -> str:

@@ -157,7 +157,7 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
     elif sheet := sheet_of(run["answer"] or {}):
         click.echo(format_sheet(sheet, style))
     elif run["answer"] and not failure:
-        click.echo(format_bisection(answer))
+        click.echo(format_bisection(answer, style))
     if "profile" in answer and not session.wants_json and style not in ("json", "csv"):
         labelled = answer["profile"] | {"build_labels": answer["build_labels"]}
         click.echo("\n" + format_profile(labelled, style, ROWS_BELOW_A_VERDICT))

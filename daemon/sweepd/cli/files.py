@@ -126,6 +126,16 @@ def _log(client: Transport, route: str, query: Json, follow: bool) -> Iterator[b
         time.sleep(FOLLOW_SECONDS)
 
 
+@command("stacks")
+@click.argument("run")
+@click.option("--base", is_flag=True, help="The base's, and not the head's.")
+def stacks(session: Session, run: str, base: bool) -> None:
+    """Print a profile's stacks, folded, for speedscope and other viewers."""
+    client, side = session.client, "base" if base else "head"
+    text = client.read(client.open("GET", f"/runs/{segment(run)}/stacks", {"side": side})).decode()
+    session.show({"side": side, "folded": text}, lambda _: text.removesuffix("\n"))
+
+
 @command("outputs")
 @click.argument("run")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))

@@ -21,7 +21,7 @@ from sweepd.version import VERSION
 _MODULES = {
     "running": ("run", "plan", "wait", "cancel", "retry"),
     "reading": ("list", "show", "items", "events", "results"),
-    "files": ("logs", "outputs"),
+    "files": ("logs", "outputs", "stacks"),
     "one_line.time": ("time",),
     "one_line.each": ("each",),
     "shell": ("shell",),

@@ -8,11 +8,12 @@ from starlette.responses import Response, StreamingResponse
 from sweepd import api
 from sweepd.analysis.results import MAX_POINTS
 from sweepd.engine.queries import logs
+from sweepd.engine.queries.profiles import folded_stacks
 from sweepd.engine.queries.results import encoded_results
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.submit import admit, dry_run
 from sweepd.engine.submit.reparse import reparse_run
-from sweepd.model.base.errors import NotFound
+from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.submission import Definition, Submission
@@ -132,6 +133,14 @@ def show_results(call: Call) -> Response:
     )
 
 
+def show_stacks(call: Call) -> Response:
+    """The stacks of a run's profile, folded: one a line, with its cost in one run."""
+    if (side := call.text("side") or "head") not in ("base", "head"):
+        raise Refused("side: must be `base` or `head`")
+    lines = folded_stacks(call.services, call.run(), of_base=side == "base")
+    return byte_response(call, iter(["".join(lines).encode()]))
+
+
 def reparse(call: Call) -> Json:
     """Apply a sweep's parser settings to an ended run's stored logs."""
     sweep = call.body(SweepText)
@@ -233,6 +242,13 @@ ENDPOINTS = [
         reply=api.Results,
     ),
     Endpoint("GET", f"{_RUN}/logs", list_logs, query=PAGING, reply=list[api.ItemLog]),
+    Endpoint(
+        "GET",
+        f"{_RUN}/stacks",
+        show_stacks,
+        query={"side": "`base`, or by default `head`."},
+        media_type=BYTES,
+    ),
     Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=PAGING, reply=list[api.OutputFile]),
     Endpoint("GET", f"{_RUN}/items", list_items, query=PAGING | _PHASE, reply=list[api.Item]),
     Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, reply=api.Item),

@@ -11,18 +11,19 @@ from sweepd_plugins.profilers.symbols import native_frame
 
 # Stacks are unwound from DWARF, since optimised builds have no frame pointers. They are resolved
 # and counted on the spot: only there are the binaries, and the recording is too large to keep.
+# No shell stands before the command: perf can confuse its C library with the command's own.
 _SCRIPT = r"""
 need perf "install it (Debian: linux-perf), or use --profiler callgrind"
 need awk "install it"
 data=$TMPDIR/sweepd-perf
 rm -f "$data".*
 perf record --quiet --event cpu-clock --freq "${PROFILE_RATE:-999}" --call-graph dwarf \
-    --no-buildid --no-buildid-cache --no-bpf-event --output "$data.data" -- \
-    sh -c ': >"$0.began"; exec "$@"' "$data" "$@"
+    --no-buildid --no-buildid-cache --no-bpf-event --output "$data.data" -- "$@"
 status=$?
-if [ ! -e "$data.began" ]; then
+if [ "$status" != 0 ] && ! said=$(perf record --event cpu-clock --freq "${PROFILE_RATE:-999}" \
+    --no-buildid --no-buildid-cache --no-bpf-event --output "$data.data" true 2>&1); then
     level=$(cat /proc/sys/kernel/perf_event_paranoid)
-    said=$(perf record --event cpu-clock --output "$data.data" true 2>&1 | head -n 3 | tr '\n' ' ')
+    said=$(printf '%s\n' "$said" | head -n 3 | tr '\n' ' ')
     fail "perf cannot record here. It needs kernel.perf_event_paranoid at 2 or less (it is $level) \
 and, in a container, CAP_PERFMON; --profiler callgrind needs neither. perf said: $said"
 fi
@@ -46,6 +47,8 @@ rm -f "$data.data"
 
 _FRAME = re.compile(r"(.*?) \(([/\[].*)\)")
 _KERNEL = Frame("[kernel]", "")
+# Unwinding loses its way among these in some runs, which would give `main` two places in a graph.
+_BEFORE_MAIN = {"_start", "__libc_start_main", "__libc_start_main_impl", "__libc_start_call_main"}
 _LOSS_WORTH_A_NOTE = 0.1
 
 
@@ -71,7 +74,7 @@ def _read(files: Mapping[str, Path]) -> Profile:
         for line in lines:
             nanoseconds, *innermost_first = line.rstrip("\n").split("\t")
             stack = [frame for text in reversed(innermost_first) if (frame := _frame(text))]
-            while len(stack) > 1 and stack[0] == ("", ""):  # where unwinding lost its way
+            while len(stack) > 1 and (stack[0] == ("", "") or stack[0].name in _BEFORE_MAIN):
                 del stack[0]
             nothing = _KERNEL if innermost_first else Frame("", "")
             stacks[tuple(stack) or (nothing,)] += int(nanoseconds) * seconds

@@ -1,16 +1,19 @@
 """The built-in profilers, on the real tools."""
 
+import dataclasses
+import shlex
 import sys
 
 import pytest
 
 from sweepd.plugin import Frame
+from sweepd.plugin._profiler import ERROR_FILE
 from sweepd.testing import ProfilerContract
 from sweepd.testing.profiler import _run
 from sweepd_plugins.profilers import callgrind, perf, py_spy
 from sweepd_plugins.profilers.symbols import native_frame
 from tests.support.needs import need_program
-from tests.support.profiled import compiled, need_perf, path_with_py_spy
+from tests.support.profiled import compiled, forbidding, need_perf, path_with_py_spy
 
 PYTHON_PROGRAM = """
 import time
@@ -26,6 +29,13 @@ def own_cost(profile, frame):
     return sum(cost for stack, cost in profile.stacks.items() if stack[-1] == frame)
 
 
+def complaint_where_forbidden(profiler, program, folder):
+    script = f'exec {forbidding(folder)} {shlex.join(profiler.wrap([]))} "$@"'
+    ended, files = _run(dataclasses.replace(profiler, script=script), program, folder)
+    assert ended.returncode
+    return files[ERROR_FILE].read_text()
+
+
 class TestPerf(ProfilerContract):
     @pytest.fixture
     def profiler(self):
@@ -35,6 +45,10 @@ class TestPerf(ProfilerContract):
     @pytest.fixture
     def program(self, tmp_path):
         return [compiled(tmp_path), "200000000"]
+
+    def test_a_host_that_forbids_it_is_explained(self, profiler, program, tmp_path):
+        said = complaint_where_forbidden(profiler, program, tmp_path)
+        assert "kernel.perf_event_paranoid at 2 or less" in said and "--profiler callgrind" in said
 
     def test_a_stripped_binary_gives_one_unnamed_function(self, profiler, tmp_path):
         _, files = _run(profiler, [compiled(tmp_path, "-s"), "200000000"], tmp_path)
@@ -71,6 +85,9 @@ class TestPySpy(ProfilerContract):
     def program(self, tmp_path):
         (tmp_path / "program.py").write_text(PYTHON_PROGRAM)
         return [sys.executable, str(tmp_path / "program.py")]
+
+    def test_a_host_that_forbids_it_is_explained(self, profiler, program, tmp_path):
+        assert "ptrace_scope at 1 or less" in complaint_where_forbidden(profiler, program, tmp_path)
 
     def test_a_script_outlives_its_first_python(self, profiler, program, tmp_path):
         script = '"$1" -c pass; sleep 0.3; "$@"; echo done'

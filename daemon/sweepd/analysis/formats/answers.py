@@ -13,13 +13,13 @@ from sweepd.analysis.formats.sheets import (
     printable,
 )
 from sweepd.analysis.phrases import (
+    Sheet,
     change_interval,
     comparison_caveats,
     comparison_entries,
     percent,
     quantity,
 )
-from sweepd.analysis.timing.wording import Sheet
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
 
@@ -70,7 +70,7 @@ def format_sheet(sheet: Sheet, style: Style) -> str:
     return page(style, sheet.header, sheet.rows, sheet.figures, sheet.lines)
 
 
-def format_bisection(answer: Json) -> str:
+def format_bisection(answer: Json, style: Style) -> str:
     def listed(commits: list[str]) -> list[str]:
         return [f"  {BuildLabel.of(commit, answer)}" for commit in commits]
 
@@ -92,6 +92,10 @@ def format_bisection(answer: Json) -> str:
         lines += ["Suspects, oldest first:", *listed(answer["suspects"])]
     if answer["skipped"]:
         lines += ["Skipped, as they fail:", *listed(answer["skipped"])]
+    if style == "markdown":
+        return "\n".join(
+            "  " * line.startswith("  ") + f"- {markdown_text(line.strip())}" for line in lines
+        )
     return "\n".join(map(printable, lines))
 
 

@@ -1,6 +1,7 @@
 """A profile for a terminal, a pull request or a spreadsheet."""
 
 from sweepd.analysis.formats.sheets import Style, csv_table, markdown_text, page, printable
+from sweepd.analysis.phrases import Sheet
 from sweepd.analysis.profiles import wording
 from sweepd.model.base.builds import described
 from sweepd.model.base.values import Json
@@ -10,11 +11,18 @@ _COLUMNS = ["name", "file", "unit", "base", "head", "change", "low", "high", "si
 
 
 def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
-    """In any style but JSON. Of two builds, it shows only the functions that changed."""
+    """In any style but JSON."""
     if style == "csv":
         return csv_table(
             _COLUMNS, ([each[key] for key in _COLUMNS] for each in profile["functions"])
         )
+    title = wording.heading(profile)
+    heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
+    return f"{heading}\n\n{page(style, *profile_sheet(profile, most))}".rstrip()
+
+
+def profile_sheet(profile: Json, most: int = ROWS_ALONE) -> Sheet:
+    """Of two builds, it has only the functions that changed."""
     is_paired = len(profile["builds"]) == 2
     functions = wording.changed_functions(profile) if is_paired else profile["functions"]
     figures = ["base", "head", "change", "95% interval"] if is_paired else ["own cost", "share"]
@@ -35,9 +43,7 @@ def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
     if most == ROWS_ALONE:  # a verdict has described them already
         roles = ("base", "head") if is_paired else ("build",)
         notes += described(dict(zip(roles, profile["builds"], strict=True)), profile)
-    title = wording.heading(profile)
-    heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
-    return f"{heading}\n\n{page(style, header, rows, range(3, 3 + len(figures)), notes)}".rstrip()
+    return Sheet(header, rows, range(3, 3 + len(figures)), notes)
 
 
 def _changes(function: Json) -> list[str]:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from scipy.special import stdtrit
 
 from sweepd.analysis.profiles.matching import LEAST_SHARE, Costs, Matching
+from sweepd.analysis.profiles.wording import UNNAMED
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.profile import Frame, Summary
 
 MOST_FUNCTIONS = 200
-UNNAMED = "[unknown]"
 # Of 5%, the rest allows for noise that is not normal, and for stopping once the answer is sharp.
 _ALPHA = 0.04
 # Sharp enough: every interval's half is within this share of the whole, or of the largest change.

@@ -7,6 +7,7 @@ from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json
 
 LONGEST_FUNCTION_NAME = 120
+UNNAMED = "[unknown]"
 _NEARLY_ALL, _HARDLY_ANY = 0.9, 0.05
 _COUNTS = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
@@ -31,7 +32,7 @@ def profile_lines(profile: Json | None, most: int = 3) -> list[str]:
     ]
     if len(changed) > most:
         lines[-1] += f", and {len(changed) - most} more changed"
-    return [_one_line(line) for line in (*lines, *remarks(profile))]
+    return [one_line(line) for line in (*lines, *remarks(profile))]
 
 
 def changed_functions(profile: Json) -> list[Json]:
@@ -118,5 +119,5 @@ def _explanation(profile: Json) -> str:
     return text
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

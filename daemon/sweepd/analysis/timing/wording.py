@@ -1,18 +1,9 @@
 """The answers of `noise` and `time`, the same in a terminal and on a page."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from sweepd.analysis.phrases import interval, quantity, share, some
+from sweepd.analysis.phrases import Sheet, interval, quantity, share, some
 from sweepd.model.base.values import Json, label
-
-
-class Sheet(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
-    figures: range
-    """The columns that hold numbers."""
-    lines: list[str]
 
 
 def sheet_of(answer: Json) -> Sheet | None:

@@ -1,10 +1,15 @@
 """The profiles that a run's items left."""
 
+from collections.abc import Iterator
+
+from sweepd.analysis.profiles import flame
+from sweepd.analysis.profiles.wording import profile_of
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
+from sweepd.model.base.values import Json
 from sweepd.model.metrics.profile import PROFILE_FILE, Summary, unpack_summary
 from sweepd.model.run.sample import Sample
-from sweepd.store import files, items
+from sweepd.store import files, items, runs
 
 
 def _packed(services: Services, run: int, sample: Sample) -> bytes:
@@ -18,3 +23,32 @@ def _packed(services: Services, run: int, sample: Sample) -> bytes:
 
 def summary_of(services: Services, run: int, sample: Sample) -> Summary:
     return unpack_summary(_packed(services, run, sample))
+
+
+def _profiled(services: Services, run: int) -> tuple[Json, list[list[Sample]]]:
+    """The run's profile, and for each build the items that it was made from."""
+    from sweepd.analysis.profiles.strategy import whole_pairs  # which imports numpy
+
+    db = services.reader()
+    profile = profile_of(Json(runs.view(runs.get(db, run))["answer"] or {}))
+    if not profile:
+        raise NotFound(
+            f"run {run} has no profile; `sweepd profile` ends with one, as do compare and bisect "
+            "with --profile if something is worse"
+        )
+    if profile["error"]:
+        raise NotFound(f"run {run} has no profile: {profile['error']}")
+    return profile, whole_pairs(items.samples(db, run), len(profile["builds"]))
+
+
+def folded_stacks(services: Services, run: int, *, of_base: bool) -> Iterator[str]:
+    """Of the mean run of one build, as it was recorded."""
+    profile, sides = _profiled(services, run)
+    packed = [_packed(services, run, sample) for sample in sides[0 if of_base else -1]]
+    return flame.folded(flame.mean_stacks(packed), profile["unit"])
+
+
+def flame_graph(services: Services, run: int) -> list[flame.Box]:
+    profile, sides = _profiled(services, run)
+    packed = [[_packed(services, run, sample) for sample in side] for side in sides]
+    return flame.boxes(packed, profile)

@@ -32,8 +32,8 @@ def _policy() -> str:
 
     return (
         f"default-src 'none'; style-src 'sha256-{digest('page.css')}'; "
-        f"script-src 'sha256-{digest('page.js')}'; connect-src 'self'; img-src data:; "
-        "base-uri 'none'; form-action 'none'"
+        f"script-src 'sha256-{digest('page.js')}' 'sha256-{digest('flame.js')}'; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
     )
 
 

@@ -16,6 +16,7 @@ from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
 from sweepd.web.pages import findings
+from sweepd.web.pages.flame_graph import profile_section
 from sweepd.web.pages.item_map import item_map
 from sweepd.web.pages.rendering import render
 
@@ -31,6 +32,10 @@ def run_page(call: Call) -> Response:
     return render("run.html", **_contents(call, saved=False))
 
 
+def asks_for_results(call: Call) -> bool:
+    return bool(call.text("results"))
+
+
 def report(call: Call) -> Response:
     """The run's page as one file, which needs no daemon and no network."""
     site = call.services.settings.config.http.public_url
@@ -42,12 +47,14 @@ def _contents(call: Call, *, saved: bool) -> Json:
     row = runs.get(db, call.run())
     run = runs.view(row)
     counts, is_live = run["counts"], run["phase"] not in FINAL_PHASES
-    is_put_off = counts["total"] > QUICK_ITEMS and not saved and not call.text("results")
+    is_whole = saved or asks_for_results(call)
+    is_put_off = counts["total"] > QUICK_ITEMS and not is_whole
     return {
         "run": run,
         "is_live": is_live,
         "now": datetime.now(UTC),
         "found": _found(db, run, is_put_off),
+        "profile": profile_section(call.services, run, with_graph=is_whole),
         "failures": _failures(call, run["id"], saved) if counts["failed"] else [],
         "listing": _listing(call, run, saved) if counts["total"] else None,
         "steps": _steps(call, row, saved),
@@ -59,6 +66,8 @@ def _contents(call: Call, *, saved: bool) -> Json:
 
 def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
     answer = Json(run["answer"] or {})
+    if "profiler" in answer:
+        return {}
     if "comparisons" in answer:
         return {"comparison": findings.comparison(answer)}
     if sheet := sheet_of(answer):

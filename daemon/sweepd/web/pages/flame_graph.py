@@ -1,0 +1,53 @@
+"""A run's profile, as a table and a flame graph."""
+
+from typing import NamedTuple
+
+from sweepd import api
+from sweepd.analysis.formats.profiles import profile_sheet
+from sweepd.analysis.profiles import wording
+from sweepd.analysis.profiles.flame import Box
+from sweepd.engine.queries.profiles import flame_graph
+from sweepd.engine.services.context import Services
+from sweepd.model.base.errors import SweepdError
+from sweepd.model.base.values import Json
+
+
+class Drawn(NamedTuple):
+    box: Box
+    label: str
+    look: str
+    tip: str
+
+
+def profile_section(services: Services, run: api.Run, *, with_graph: bool) -> Json | None:
+    """The graph is read from storage, which may be slow, so a live page asks for it apart."""
+    if not (profile := wording.profile_of(Json(run["answer"] or {}))):
+        return None
+    is_paired, has_stacks = len(profile["builds"]) == 2, bool(profile["functions"])
+    labelled = profile | {"build_labels": Json(run).get("build_labels", {})}
+    section = {
+        "heading": wording.heading(labelled),
+        "sheet": profile_sheet(labelled),
+        "is_paired": is_paired,
+        "is_put_off": has_stacks and not with_graph,
+        "boxes": [],
+        "fault": "",
+    }
+    try:
+        boxes = flame_graph(services, run["id"]) if has_stacks and with_graph else []
+    except (SweepdError, OSError) as error:
+        return section | {"fault": str(error)}
+    return section | {"boxes": [_drawn(box, profile["unit"], is_paired) for box in boxes]}
+
+
+def _drawn(box: Box, unit: str, is_paired: bool) -> Drawn:
+    name = wording.clipped(box.frame.name or wording.UNNAMED)
+    costs = [wording.cost(each, unit) for each in (box.base, box.head)[not is_paired :]]
+    title = wording.title({"name": name, "file": box.frame.file})
+    tip = f"{title}: {' to '.join(costs)} with what it calls"
+    if not (function := box.changed):
+        return Drawn(box, name, "", tip)
+    here, in_all = (wording.signed(each, unit) for each in (box.own_change, function["change"]))
+    tip += f"; its own cost {here} here, {in_all} in all ({wording.cost_interval(function, unit)})"
+    sign, look = ("▲", "bad") if function["change"] > 0 else ("▼", "good")
+    return Drawn(box, f"{sign} {name}", look, tip)
