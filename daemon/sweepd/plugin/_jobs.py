@@ -38,6 +38,8 @@ class JobState:
     """Why it is queued."""
     external_id: str = ""
     host: str = ""
+    out_of_reach: bool = False
+    """It was given up and may be running on, so none of its tasks is taken not to have begun."""
 
 
 _MISSING = JobState("missing")
@@ -256,7 +258,10 @@ def _observe(
         is_signalled = each.outcome == "failed" and each.exit_code in (_KILLED, _TERMINATED)
         # The batch may be released once its last task ends, so the launcher must be through.
         is_early = each.position == positions[-1] and not reader.complete
-        if end is None:
+        if end and told.out_of_reach and each.state == "skipped":
+            each.state, each.outcome, each.reason = "ended", end.outcome, end.reason
+            each.external_id, each.host = told.external_id, told.host
+        elif end is None:
             if is_signalled or is_early:
                 seen[at] = Observation(position=each.position, state="running")
                 seen[at].external_id, seen[at].host = told.external_id, told.host

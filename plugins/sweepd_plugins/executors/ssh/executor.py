@@ -185,7 +185,8 @@ class SshExecutor(JobExecutor):
             if not host.is_given_up:
                 raise
             end = JobEnd("lost", f"out of reach for {self._config.lost_after:g} s: {host.fault}")
-            return found | {x.name: _all(x, JobState(end, host=host.name)) for x in sent}
+            state = JobState(end, host=host.name, out_of_reach=True)
+            return found | {batch.name: _all(batch, state) for batch in sent}
         return found | {
             batch.name: _job_states(batch, report.decode(errors="replace"))
             for batch, report in zip(sent, reports, strict=True)

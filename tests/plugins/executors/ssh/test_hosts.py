@@ -72,6 +72,15 @@ def test_a_job_outlives_an_outage_and_the_daemon(one, tmp_path):
     assert (result.outcome, log_of(result)) == ("succeeded", b"done\n")
 
 
+def test_all_that_was_sent_to_a_host_out_of_reach_may_have_run(one, tmp_path):
+    driver = driver_for(tmp_path, one, lost_after=0)
+    launch = driver.prepare([sh(WAIT), sh("true")])
+    launch.submit()
+    launch.poll_until(lambda: launch.latest)
+    one.cut_off()
+    assert [each.outcome for each in launch.finish()] == ["lost", "lost"]
+
+
 def test_a_reboot_loses_only_the_item_that_was_running(one, tmp_path):
     driver = driver_for(tmp_path, one)
     launch = driver.prepare([sh("echo first"), sh(WAIT), sh("true")])
