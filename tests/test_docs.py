@@ -57,7 +57,8 @@ def test_every_key_of_a_plugin_is_on_its_page():
         assert (keys_of(kind.config) | keys_of(kind.settings)) - code_words(name) == set(), name
     for page in ("storage", "triggers", "reporters"):
         for name, kind in getattr(plugins, page).items.items():
-            assert ({name} | keys_of(kind.config)) - code_words(page) == set(), name
+            words = code_words(name if name == "pull-requests" else page)
+            assert ({name} | keys_of(kind.config)) - words == set(), name
 
 
 def test_every_key_of_a_forge_is_documented():

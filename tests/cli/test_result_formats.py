@@ -67,7 +67,7 @@ def test_markdown_renders_users_text_as_text():
     tokens = MarkdownIt("js-default", {"html": True}).parse(format_results(nasty(), "markdown"))
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text"}
-    assert NASTY[-1] in [child.content for child in inline]
+    assert NASTY[-1] in [child.content.replace("\u200d", "") for child in inline]
     assert sum(token.type == "tr_open" for token in tokens) == len(NASTY) + 1
 
 

@@ -120,7 +120,7 @@ def test_git_runs_each_commit_once_within_its_backlog(service):
 
 def test_a_failing_trigger_shows_and_recovers(service):
     service.drop("a", FOLLOWER.format(gate="/", interval="1h"))
-    assert "git fetch failed" in trigger(service)["error"]
+    assert "git ls-remote failed" in trigger(service)["error"]
     assert service.value("sweepd_trigger_failing", sweep="a", type="git") == 1
     Branch(service.folder / "repository").commit("v0")
     ended(service, 1)

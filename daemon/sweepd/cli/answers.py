@@ -4,9 +4,16 @@ from typing import Any
 
 import click
 
-from sweepd.analysis.formats.answers import format_bisection, format_comparison, format_sheet
-from sweepd.analysis.formats.profiles import ROWS_BELOW_A_VERDICT, format_profile
-from sweepd.analysis.formats.sheets import STYLES, Style
+from sweepd.analysis.formats.answers import (
+    final_answer,
+    format_bisection,
+    format_comparison,
+    format_sheet,
+    log_below,
+    profile_below,
+)
+from sweepd.analysis.formats.profiles import format_profile
+from sweepd.analysis.formats.sheets import STYLES, Style, markdown_text
 from sweepd.analysis.timing.wording import sheet_of
 from sweepd.cli.common import (
     Session,
@@ -17,19 +24,11 @@ from sweepd.cli.common import (
     submission,
     submission_options,
 )
-from sweepd.cli.following import follow, leave, start
+from sweepd.cli.following import failing_log, follow, leave, start
 from sweepd.model.base.values import Json
 from sweepd.model.run.kinds import TRAITS
 
 _STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
-# What a script finds when the run ended before its strategy could answer.
-_NO_ANSWER: dict[str, Json] = {
-    "compare": {"verdict": "undecided", "passes": False, "comparisons": []},
-    "bisect": {"culprit": None, "change": None},
-    "profile": {"profiler": None, "functions": []},
-    "noise": {"methods": [], "advice": ""},
-    "time": {"fastest": None, "tied": [], "commands": []},
-}
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
 _max_pairs = click.option("--max-pairs", type=int, metavar="N", help="Instead of the sweep's.")
@@ -144,10 +143,8 @@ def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status
 
 def report_answer(session: Session, run: Json, style: Style = "table") -> Status:
     """Print what an ended compare, bisect or profile found, and give its exit status."""
-    failure = "" if run["phase"] == "succeeded" else run["reason"] or run["phase"]
-    found = run["answer"] or _NO_ANSWER[run["kind"]]
-    answer = {"run": run["id"], **found, "reason": run["reason"], "failure": failure or None}
-    answer["build_labels"] = run.get("build_labels", {})
+    answer = final_answer(run)
+    failure = answer["failure"]
     if session.wants_json or style == "json":
         Session(session.client, wants_json=True).show(answer, str)
     elif run["answer"] and run["kind"] == "compare":
@@ -159,8 +156,11 @@ def report_answer(session: Session, run: Json, style: Style = "table") -> Status
     elif run["answer"] and not failure:
         click.echo(format_bisection(answer, style))
     if "profile" in answer and not session.wants_json and style not in ("json", "csv"):
-        labelled = answer["profile"] | {"build_labels": answer["build_labels"]}
-        click.echo("\n" + format_profile(labelled, style, ROWS_BELOW_A_VERDICT))
+        click.echo("\n" + profile_below(answer, style))
+    if failure and style == "markdown" and not session.wants_json:
+        if not run["answer"]:
+            click.echo(f"**failed**\n\n- {markdown_text(failure)}")
+        click.echo("\n" + log_below("\n".join(failing_log(session.client, run))))
     if failure:
         return Status.FAILED
     if not TRAITS[run["kind"]].has_two_builds:

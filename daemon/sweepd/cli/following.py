@@ -206,11 +206,24 @@ def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
         note(run["reason"].replace("; [", "\n  [").replace(": [", ":\n  [", 1))
 
 
+def _failed_step(run: Json) -> str:
+    kinds = ("build", "setup", "teardown")
+    return next((each for each in kinds if run["reason"].startswith(f"{each} failed")), "")
+
+
 def _show_failing_log(client: Transport, run: Json) -> None:
-    route = f"/runs/{run['id']}"
-    if step := next(
-        (s for s in ("build", "setup", "teardown") if run["reason"].startswith(f"{s} failed")), ""
-    ):
-        show_tail(run, step, f"--step {step}", log_tail(client, f"{route}/steps/{step}/log"))
+    if step := _failed_step(run):
+        show_tail(run, step, f"--step {step}", failing_log(client, run))
     elif run["counts"]["failed"]:
         show_failures(client, run)
+
+
+def failing_log(client: Transport, run: Json) -> list[str]:
+    """The last lines of the step that failed, or else of the first such item."""
+    route = f"/runs/{run['id']}"
+    with contextlib.suppress(SweepdError):
+        if step := _failed_step(run):
+            return log_tail(client, f"{route}/steps/{step}/log")
+        for item in client.get(f"{route}/items", phase="failed", limit=1):
+            return log_tail(client, f"{route}/items/{item['index']}/log")
+    return []

@@ -2,6 +2,8 @@
 
 from sweepd.engine.history.tracker import History
 from sweepd.engine.loop import Engine
+from sweepd.engine.pulls.duty import PullRequests
+from sweepd.engine.pulls.posts import ForgePosts
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.summaries import Summaries
 from sweepd.engine.runs.leftovers import Leftovers
@@ -21,9 +23,11 @@ _DUTIES = (
     Uploads,
     SweepsDir,
     Triggers,
+    PullRequests,
     Summaries,
     History,
     Outbox,
+    ForgePosts,
     Retainer,
     BuildEviction,
 )

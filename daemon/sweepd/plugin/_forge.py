@@ -54,8 +54,8 @@ class ForgeComment:
 class CommitStatus:
     context: str
     """A later status with the same context replaces this one."""
-    state: Literal["pending", "success", "failure", "error", "cancelled"]
-    """`error`: there is no verdict."""
+    state: Literal["pending", "running", "success", "failure", "error", "cancelled"]
+    """`running` is a kind of `pending`. `error`: there is no verdict."""
     description: str
     """At most 140 characters."""
     url: str | None = None

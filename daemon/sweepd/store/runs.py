@@ -12,6 +12,7 @@ from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.progress import Counts, Progress
 from sweepd.model.run.record import Event, fold
 from sweepd.model.run.submission import Definition
+from sweepd.model.sweep.pull_requests import ORIGIN
 from sweepd.store.database import Database, Row, marks, to_json
 
 MOST_ID = 2**63 - 1
@@ -138,9 +139,11 @@ def live_ids(db: Database, after: int = 0) -> list[int]:
     return [row[0] for row in db.all(sql, (after,))]
 
 
-def sweeps_under_way(db: Database) -> set[str]:
-    sql = f"SELECT sweep FROM runs WHERE live AND ended IS NULL AND {IS_WORK} AND {_HAS_A_FILE}"
-    return {row[0] for row in db.all(sql)}
+def sweeps_under_way(db: Database, *, of_requests: bool = False) -> set[str]:
+    """Pull requests have a line of their own, so that they hold up no other trigger."""
+    sql = f"SELECT sweep, origin FROM runs WHERE live AND ended IS NULL AND {IS_WORK}"
+    rows = db.all(f"{sql} AND {_HAS_A_FILE}")
+    return {sweep for sweep, origin in rows if origin.startswith(ORIGIN) == of_requests}
 
 
 def under_way_at(db: Database, sweep: str, build: str | None) -> list[int]:

@@ -67,13 +67,14 @@ class ForgeContract:
     def test_a_status_can_be_repeated_and_ended(self, create: Create, site: Site) -> None:
         forge = create()
         pending = CommitStatus(context="sweepd/a b", state="pending", description="é" * 140)
+        running = dataclasses.replace(pending, state="running")
         for fork in (False, True):
             request = forge.request(site.repository, site.open_request(fork=fork)[0])
             for state in ("error", "cancelled") if fork else ("success", "failure"):
                 ended = dataclasses.replace(pending, state=state, url="http://localhost/runs/1")
-                for status in (pending, pending, ended, ended):
+                for status in (pending, pending, running, running, pending, ended, ended):
                     forge.set_status(site.repository, request, status)
-                    assert site.is_pending(request.head, status.context) == (status is pending)
+                    assert site.is_pending(request.head, status.context) == (status is not ended)
 
     def test_its_own_comment_is_known_and_edited(self, create: Create, site: Site) -> None:
         forge, (number, _) = create(), site.open_request()

@@ -10,13 +10,14 @@ from starlette.responses import Response
 
 from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.loop import Engine
+from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.result_gauges import HELP
 from sweepd.engine.reports.summaries import wait_for_summaries
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
 from sweepd.model.base.values import PHASES
-from sweepd.store import history, outbox, summaries
+from sweepd.store import history, outbox, pull_requests, summaries
 from sweepd.web.endpoints import Call, Endpoint
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -88,6 +89,12 @@ class _Scrape:
         yield _by("sweepd_reports_pending", "Reports not yet delivered.", "reporter", pending)
         dropped = none | self._engine.duty(Outbox).dropped
         yield _by("sweepd_reports_dropped_total", "Reports given up on.", "reporter", dropped)
+        posts = dict.fromkeys(self._engine.services.settings.forges, 0)
+        posts |= pull_requests.posts_pending(self._db)
+        yield _by("sweepd_forge_posts_pending", "Statuses and comments unsent.", "forge", posts)
+        watches = self._engine.duty(PullRequests).watches.items()
+        queued = {sweep: len(watch.ledger.at("screening", "queued")) for sweep, watch in watches}
+        yield _by("sweepd_pull_requests_queued", "Requests that await their run.", "sweep", queued)
         uploads = summaries.uploads_pending(self._db)
         yield _single("sweepd_uploads_pending", "Files that wait for storage.", uploads)
 

@@ -9,6 +9,8 @@ from sweepd.plugin import CommitStatus, Forge, ForgeComment, Json, NotFound, Pul
 from sweepd_plugins.forges.account import TokenAccount, basic, is_clone_url
 from sweepd_plugins.forges.rest import Rest
 
+_STATES = {"running": "pending", "cancelled": "error"}
+
 
 class GitHubStyleForge(Forge):
     page_size: Mapping[str, int]
@@ -59,7 +61,7 @@ class GitHubStyleForge(Forge):
 
     def set_status(self, repository: str, request: PullRequest, status: CommitStatus) -> None:
         body = {
-            "state": "error" if status.state == "cancelled" else status.state,
+            "state": _STATES.get(status.state, status.state),
             "context": status.context,
             "description": status.description,
         }

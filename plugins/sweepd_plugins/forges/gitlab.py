@@ -125,7 +125,7 @@ class GitLab(Forge):
             member = self._get(repository, f"members/all/{comment.author_id}")
         except NotFound:
             return False
-        return bool(member["access_level"] >= DEVELOPER and member["state"] == "active")
+        return bool(int(member["access_level"]) >= DEVELOPER and member["state"] == "active")
 
     def git_authorization(self, repository: str, url: str) -> str | None:
         if not is_clone_url(url, self._site, repository):

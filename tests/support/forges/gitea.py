@@ -97,10 +97,18 @@ class GiteaProject(Project):
         assert reply.is_success, reply.text
         return reply.json() if reply.content else None
 
-    def _publish(self, branch, fork, refspec=None):
-        owner = "stranger" if fork else "maintainer"
-        url = f"http://{owner}:{self.server.tokens[owner]}@{self.server.address}/{owner}"
-        self.git("push", "--quiet", "--force", f"{url}/{self._name}.git", refspec or branch)
+    def render(self, text):
+        """As a comment on this repository."""
+        body = {"Text": text, "Mode": "comment", "Context": f"/{self.repository}"}
+        return self._call("POST", "/markdown", **body).raise_for_status().text
+
+    def push_url(self, owner="maintainer"):
+        site = f"http://{owner}:{self.server.tokens[owner]}@{self.server.address}"
+        return f"{site}/{owner}/{self._name}.git"
+
+    def _publish(self, branch, fork):
+        url = self.push_url("stranger" if fork else "maintainer")
+        self.git("push", "--quiet", "--force", url, branch)
 
     def _open(self, branch, fork, title="A change"):
         if fork and not self._has_fork:
@@ -108,6 +116,9 @@ class GiteaProject(Project):
                 lambda: self._call("POST", "forks", "stranger", name=self._name).is_success
             )
         self._publish(branch, fork)
+        return self.propose(branch, fork, title)
+
+    def propose(self, branch, fork, title):
         by, head = ("stranger", f"stranger:{branch}") if fork else ("maintainer", branch)
 
         def opened():  # Gitea learns of a pushed branch a moment later

@@ -73,8 +73,9 @@ class GitLabStandIn(StandIn):
         assert len(call.body["description"]) <= 255 and call.body["ref"]
         if project == str(FORK) and not self.may_write_to_fork:
             raise Answer(403, "403 Forbidden")
-        if state == "pending" and (self.status(sha, context) or {}).get("state") == "pending":
-            raise Answer(400, "Cannot transition status via :enqueue from :pending")
+        was = (self.status(sha, context) or {}).get("state")
+        if was in ("pending", "running") and state in ("pending", was):
+            raise Answer(400, f"Cannot transition status via :enqueue from :{was}")
         self.statuses.append({"sha": sha, "context": context, "project": project, **call.body})
         return {"sha": sha, "status": state, "name": context}
 

@@ -47,4 +47,4 @@ class Project:
         return "not-a-good-token"
 
     def is_pending(self, commit, context):
-        return self.status(commit, context)["state"] == "pending"
+        return self.status(commit, context)["state"] in ("pending", "running")

@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from tests.support.forges.descriptions import descriptions
 from tests.support.forges.people import Project
 
 USERS = {"maintainer": 1, "bot": 2, "stranger": 3}
@@ -88,7 +89,9 @@ class StandIn(Project):
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
-        assert self.violations == []
+        for description in descriptions(self.type):
+            self.violations += {fault for call in self.calls for fault in description.faults(call)}
+        assert self.violations == [], "\n".join(self.violations)
 
     def now(self):
         return time.time() + self.skew

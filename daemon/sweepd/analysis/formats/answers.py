@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from sweepd.analysis.formats.profiles import ROWS_BELOW_A_VERDICT, format_profile
 from sweepd.analysis.formats.sheets import (
     Style,
     csv_table,
+    markdown_log,
     markdown_text,
     page,
     param_cells,
@@ -27,14 +29,83 @@ from sweepd.model.base.values import Json, label
 _MOST_ROWS = 200
 _FIGURES = ["metric", "verdict", "unit", "base", "head", "change", "low", "high", "pairs"]
 
+# What a script finds when the run ended before its strategy could answer.
+_NO_ANSWER: dict[str, Json] = {
+    "compare": {"verdict": "undecided", "passes": False, "comparisons": []},
+    "bisect": {"culprit": None, "change": None},
+    "profile": {"profiler": None, "functions": []},
+    "noise": {"methods": [], "advice": ""},
+    "time": {"fastest": None, "tied": [], "commands": []},
+}
+_SHOWN = ("worse", "better", "missing", "added", "undecided")
+_CELL_CHARACTERS, _NOTE_CHARACTERS, _NOTES_SHOWN = 200, 1000, 20
+LONGEST_COMMENT_BYTES = 50_000
+
+
+def final_answer(run: Json) -> Json:
+    """Of an ended compare, bisect or profile, whether or not it got as far as one."""
+    failure = "" if run["phase"] == "succeeded" else run["reason"] or run["phase"]
+    found = run["answer"] or _NO_ANSWER[run["kind"]]
+    answer = {"run": run["id"], **found, "reason": run["reason"], "failure": failure or None}
+    answer["build_labels"] = run.get("build_labels", {})
+    return answer
+
 
 def format_comparison(answer: Json, style: Style) -> str:
     """In any style but JSON."""
     entries = comparison_entries(answer)
-    names = param_names(entry["params"] for entry in entries)
     if style == "csv":
+        names = param_names(entry["params"] for entry in entries)
         cells = ([*map(e["params"].get, names), *map(e.get, _FIGURES)] for e in entries)
         return csv_table([*param_headings(names, _FIGURES), *_FIGURES], cells)
+    notes = list(_comparison_notes(answer, len(entries[_MOST_ROWS:])))
+    return f"{_heading(answer, style)}\n\n{_table(entries[:_MOST_ROWS], style, notes)}".rstrip()
+
+
+def comparison_comment(answer: Json, log: str = "") -> str:
+    """Markdown that a forge will take, with all but the news folded away.
+
+    `log` is the end of that of whatever failed.
+    """
+    entries = [] if answer["failure"] else comparison_entries(answer)
+    news = [each for each in entries if each["verdict"] in _SHOWN] or answer["comparisons"][:5]
+    news = news if entries else []
+    shown = set(map(id, news))
+    rest = [each for each in entries if id(each) not in shown]
+    commits = f"Head `{answer['head']}` against base `{answer['base']}`."
+    below = [profile_below(answer, "markdown"), log_below(log)]
+    most = _MOST_ROWS
+    while True:
+        top, folded = news[:most], rest[: max(0, most - len(news))]
+        notes = list(_comparison_notes(answer, len(entries) - len(top) - len(folded)))
+        notes = [_clipped(each, _NOTE_CHARACTERS) for each in notes[: min(_NOTES_SHOWN, most + 2)]]
+        parts = [_heading(answer, "markdown"), commits, _table(top, "markdown", notes), *below]
+        if folded:
+            summary = f"<details><summary>{len(folded)} more</summary>"
+            parts += [summary, _table(folded, "markdown", []), "</details>"]
+        text = "\n\n".join(filter(None, parts))
+        if len(text.encode()) <= LONGEST_COMMENT_BYTES or not most:
+            return text
+        most //= 2
+
+
+def profile_below(answer: Json, style: Style) -> str:
+    if not (profile := answer.get("profile")):
+        return ""
+    labelled = profile | {"build_labels": answer["build_labels"]}
+    return format_profile(labelled, style, ROWS_BELOW_A_VERDICT)
+
+
+def log_below(log: str) -> str:
+    return f"The end of the log:\n\n{markdown_log(log)}" if log.strip() else ""
+
+
+def _clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _table(entries: list[Json], style: Style, notes: list[str]) -> str:
+    names = param_names(entry["params"] for entry in entries)
     header = [*names, "metric", "base", "head", "change", "95% interval", "pairs", "verdict"]
     rows = [
         [
@@ -46,15 +117,18 @@ def format_comparison(answer: Json, style: Style) -> str:
             str(entry["pairs"]),
             entry["verdict"],
         ]
-        for entry in entries[:_MOST_ROWS]
+        for entry in entries
     ]
-    notes = list(_comparison_notes(answer, len(entries) - len(rows)))
-    body = page(style, header, rows, range(len(names) + 1, len(header) - 1), notes)
+    if style == "markdown":
+        rows = [[_clipped(cell, _CELL_CHARACTERS) for cell in row] for row in rows]
+    return page(style, header, rows, range(len(names) + 1, len(header) - 1), notes)
+
+
+def _heading(answer: Json, style: Style) -> str:
     verdict = "failed" if answer["failure"] else answer["verdict"]
     head, base = (BuildLabel.of(answer[side], answer) for side in ("head", "base"))
     title = f"{head.short} against {base.short}: {verdict}"
-    heading = f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
-    return f"{heading}\n\n{body}".rstrip()
+    return f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
 
 
 def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:

@@ -13,7 +13,12 @@ from sweepd.model.base.values import Params, as_text
 Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
 STYLES: tuple[Style, ...] = get_args(Style)
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)")
+_REFERENCE = re.compile(
+    r"""(?<=@)|(?<=[#!$&~%])(?=[\w"])|(?<=:)(?=//)|(?<=www)(?=\.)|(?<=\[)(?=\[)|(?<=GH-)""", re.I
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_LOG_LINES, _LOG_LINE_CHARACTERS = 40, 300
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
 
@@ -26,8 +31,19 @@ def printable(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    # A backslash does not stop a forge from notifying @someone; a zero-width joiner does.
-    return _MARKUP.sub(lambda m: "@&zwj;" if m[0] == "@" else "\\" + m[0], printable(text))
+    # A forge looks for mentions and links once backslashes are gone; a zero-width joiner stops it.
+    pieces = _REFERENCE.split(printable(text))
+    return "&zwj;".join(_MARKUP.sub(r"\\\g<0>", piece) for piece in pieces)
+
+
+def markdown_log(text: str) -> str:
+    """Its last lines, in a fence that none of them can close."""
+    lines = _COLOUR.sub("", text).expandtabs().rstrip().splitlines()[-_LOG_LINES:]
+    body = "\n".join(printable(line)[:_LOG_LINE_CHARACTERS] for line in lines)
+    # GitLab obeys a line that starts with a slash, even in a fence.
+    body = re.sub(r"^( *)/", "\\1\u200d/", body, flags=re.M).replace("@", "@\u200d")
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
+    return f"{fence}text\n{body}\n{fence}"
 
 
 def page(

@@ -10,6 +10,7 @@ from sweepd.analysis.profiles.wording import heading, profile_lines
 from sweepd.engine.history.doubts import gravity
 from sweepd.engine.history.views import change_size, change_text, change_view, series_label
 from sweepd.engine.loop import Engine
+from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.model.history.series import Found
 from sweepd.store import history, suspects
@@ -37,10 +38,28 @@ def announce(engine: Engine, news: list[Found]) -> None:
             names = [name for name in outbox.wanting(found.verdict) if not outbox.groups(name)]
             outbox.post(names, found.verdict, sweep, text, {"change": change_view(found)})
             by_build[change.build].append(found)
+    _tell_culprits(engine, [found for each in by_build.values() for found in each])
     for build, changes in by_build.items():
         told = [each for each in earlier if each.change.build == build and _is_news(each)]
         for name in filter(outbox.groups, engine.services.settings.reporters):
             _post_together(engine, name, changes, told)
+
+
+def _tell_culprits(engine: Engine, news: list[Found]) -> None:
+    by_culprit: defaultdict[str, list[Found]] = defaultdict(list)
+    for found in sorted(news, key=_gravity, reverse=True):
+        if found.change.culprit and found.verdict == "worse":
+            by_culprit[found.change.culprit].append(found)
+    for culprit, changes in by_culprit.items():
+        lines = [_size_line(each) for each in changes[:MOST_SERIES_IN_A_MESSAGE]]
+        lines += [f"and {len(changes) - len(lines)} more"] * (len(changes) > len(lines))
+        first = changes[0]
+        lines.append(f"The culprit is {first.label_of(culprit)}, found by run {first.change.run}")
+        engine.duty(PullRequests).tell_culprit(first.series.sweep, culprit, lines)
+
+
+def _size_line(found: Found) -> str:
+    return f"{series_label(found.series)[:200]}: {change_size(found)}"
 
 
 def _is_news(found: Found) -> bool:
@@ -69,7 +88,7 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
     build = changes[0].label_of(first.build)
     yield f"{sweep}: {what} {'by' if first.kind == 'creep' else 'at'} {build}"
     for found in changes[:MOST_SERIES_IN_A_MESSAGE]:
-        yield f"• {series_label(found.series)[:200]}: {change_size(found)}"
+        yield f"• {_size_line(found)}"
     if len(changes) > MOST_SERIES_IN_A_MESSAGE:
         yield f"• and {len(changes) - MOST_SERIES_IN_A_MESSAGE} more"
     checked = max(

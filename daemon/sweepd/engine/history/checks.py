@@ -7,7 +7,9 @@ import logging
 from collections import defaultdict
 
 from sweepd.engine.history import announcements, check_results, doubts
+from sweepd.engine.history.meant import accept_if_meant
 from sweepd.engine.loop import Engine
+from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Workers
 from sweepd.engine.submit import admit
@@ -44,8 +46,13 @@ class Checks:
         for found in history.unannounced(self._db):
             news[found.series.sweep].append(found)
         for sweep in sorted({*news, *checks.sweeps_with_suspects(self._db)} - busy):
-            self._check_or_announce(sweep, news[sweep])
-        return self._has_more
+            if self._engine.duty(PullRequests).may_have_merged(sweep):
+                self._has_more = True
+            else:
+                self._check_or_announce(sweep, [accept_if_meant(self._db, f) for f in news[sweep]])
+        if is_stale := not history.is_current(self._db):  # what is accepted moves the reference
+            self._engine.wake()
+        return self._has_more or is_stale
 
     def _definition(self, sweep: str) -> Definition | None:
         try:

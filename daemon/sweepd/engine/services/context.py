@@ -10,9 +10,9 @@ from sweepd.engine.services.blobs import Blobs
 from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.extraction import Extractor
 from sweepd.engine.services.meter import Meter
-from sweepd.engine.services.settings import Settings
+from sweepd.engine.services.settings import ForgeChoice, Settings
 from sweepd.model.base.errors import Refused, suggestion
-from sweepd.plugin import ExecutorContext, ProgressChannel
+from sweepd.plugin import ExecutorContext, Forge, ProgressChannel
 from sweepd.store.database import Database
 
 
@@ -29,6 +29,8 @@ class Services:
         self.meter = Meter()
         self.extractor = Extractor()
         self.backends: dict[str, Backend] = {}
+        self._forges: dict[str, tuple[ForgeChoice, Forge]] = {}
+        self._making_forge = threading.Lock()
         self._signing_key, self._wake_batch = signing_key, wake_batch
         self._readers = threading.local()
         self._connect(None)
@@ -69,6 +71,19 @@ class Services:
         if name not in self.backends:
             raise Refused(f"the config has no executor {name!r}; {suggestion(name, self.backends)}")
         return self.backends[name]
+
+    def forge(self, name: str) -> Forge:
+        """One for all sweeps, which so share its rate limit. Not for a pass, since it imports."""
+        if (choice := self.settings.forges.get(name)) is None:
+            raise Refused(f"the config has no forge {name!r}; add [forges.{name}]")
+        with self._making_forge:
+            if name not in self._forges or self._forges[name][0] != choice:
+                self._forges[name] = choice, choice.type.create(choice.config)
+            return self._forges[name][1]
+
+    def forge_secrets(self) -> list[bytes]:
+        forges = map(self.forge, self.settings.forges)
+        return [value for forge in forges for value in forge.secret_values() if value]
 
     def reader(self) -> Database:
         """This thread's connection, which sees what has been committed."""

@@ -3,12 +3,13 @@
 import functools
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import pluggy
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.values import Json
+from sweepd.model.sweep.pull_requests import TRIGGER_TYPE, RequestKeys
 from sweepd.plugin import (
     ExecutorType,
     ForgeType,
@@ -55,6 +56,9 @@ class Plugins:
         self.forges = self._catalog("forge", "register_forges", ForgeType)
         self.reporters = self._catalog("reporter", "register_reporters", ReporterType)
         self.tuners = self._catalog("tuner", "register_tuners", TunerType)
+        self.triggers.items[TRIGGER_TYPE] = TriggerType(
+            name=TRIGGER_TYPE, config=RequestKeys, create=_no_trigger, needs_source=True
+        )
         # Built-ins go first, so that a clash of names is blamed on the newcomer.
         for entry in sorted(entry_points(group="sweepd"), key=_built_in_first):
             self._load(entry)
@@ -102,6 +106,10 @@ class Plugins:
             if item.name in catalog.items:
                 raise ValueError(f"another plugin already has the {catalog.kind} {item.name!r}")
         return offered
+
+
+def _no_trigger(*_: object) -> NoReturn:
+    raise Refused(f"a {TRIGGER_TYPE} trigger is the engine's own; its plugins are the forges")
 
 
 def _built_in_first(entry: EntryPoint) -> tuple[bool, str]:

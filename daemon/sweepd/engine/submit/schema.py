@@ -16,7 +16,11 @@ def sweep_schema() -> Json:
         name: (kind.settings, None) for name, kind in sorted(plugins.executors.items.items())
     }
     triggers = [
-        create_model(f"{name.title()}Trigger", __base__=kind.config, type=(literal[name], ...))
+        create_model(
+            f"{name.title().replace('-', '')}Trigger",
+            __base__=kind.config,
+            type=(literal[name], ...),
+        )
         for name, kind in sorted(plugins.triggers.items.items())
     ]
     if triggers:

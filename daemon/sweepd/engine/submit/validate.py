@@ -25,6 +25,7 @@ from sweepd.model.run.sample import OTHER_WAYS
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.axes import AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
+from sweepd.model.sweep.pull_requests import TRIGGER_TYPE
 from sweepd.plugin import Storage
 
 SHAPES_TO_CHECK = 1000
@@ -43,6 +44,8 @@ def read_sweep(text: str, path: str) -> SweepFile:
         trigger = choose(plugins.triggers, table, path, f"triggers[{number}]").type
         if trigger.needs_source and not sweep.source:
             file.refuse([f"triggers[{number}]: a {trigger.name} trigger needs [source]; add it"])
+    if sum(table["type"] == TRIGGER_TYPE for table in sweep.triggers) > 1:
+        file.refuse([f"triggers: a sweep has one status, so keep one {TRIGGER_TYPE} trigger"])
     tuner = sweep.tune.tuner if sweep.tune else None
     for key, catalog, wanted in (
         ("parser", plugins.parsers, sweep.parser),

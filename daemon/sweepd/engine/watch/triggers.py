@@ -21,6 +21,7 @@ from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.values import Json
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
+from sweepd.model.sweep.pull_requests import TRIGGER_TYPE
 from sweepd.plugin import Trigger, TriggerContext, TriggerPoll
 from sweepd.store import runs, watched
 from sweepd.store.watched import TriggerKey
@@ -72,6 +73,11 @@ def _triggers_of(file: SweepFile) -> Iterator[tuple[TriggerKey, Json]]:
         seen[table["type"]] += 1
 
 
+def _is_polled(key: TriggerKey) -> bool:
+    """Pull requests are many runs at once, so they have a duty of their own."""
+    return key.type != TRIGGER_TYPE
+
+
 def _storable(polled: TriggerPoll) -> TriggerPoll:
     """If a plugin's answer is malformed, that must fail here and not inside a pass."""
     state = json.loads(json.dumps(dict(polled.state)))
@@ -93,9 +99,14 @@ class Triggers(Duty):
 
         return Wakeups(self.engine)
 
+    @property
+    def is_armed(self) -> bool:
+        """`armed` follows the folder. It never does in a daemon that fires no triggers."""
+        return self._armed_for is not None
+
     def load(self) -> None:
         self._armed_for = None
-        self._due = dict.fromkeys(self.armed)
+        self._due = dict.fromkeys(filter(_is_polled, self.armed))
 
     def advance(self) -> None:
         engine, sweeps = self.engine, self.engine.duty(SweepsDir).sweeps
@@ -124,7 +135,7 @@ class Triggers(Duty):
                     armed[key] = old[key]
                 else:
                     armed[key] = Armed(key, file, table, self.engine.services.state_dir)
-                    self._due[key] = None
+                    self._due |= {key: None} if _is_polled(key) else {}
         for key in old.keys() - armed.keys():
             self._wakeups.forget(key)
         watched.keep_trigger_states(self.engine.db, armed)

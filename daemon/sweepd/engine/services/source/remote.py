@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,14 @@ from urllib.parse import unquote
 
 from sweepd.engine.services.source.git import Git
 from sweepd.model.base.logins import HIDDEN, hide_logins, login_of
+
+# Like git's own credential helpers, it serves whoever in this process fetches from an address.
+_lenders: list[Callable[[str], str | None]] = []
+
+
+def lend_authorizations(lender: Callable[[str], str | None]) -> None:
+    """It gives the `Authorization` header for an address, if it has one. It replaces the last."""
+    _lenders[:] = [lender]
 
 
 def is_address(url: str) -> bool:
@@ -31,6 +40,10 @@ class Remote:
         if self.login:
             site = "/".join(self.url.split("/")[:3])
             git = git.with_config({f"url.{site.replace(HIDDEN, self.login, 1)}.insteadOf": site})
+        elif self.is_trusted and _lenders and (header := _lenders[0](self.url)):
+            # After a redirect, git would send the header to the new host.
+            keys = {"extraHeader": f"Authorization: {header}", "followRedirects": "false"}
+            git = git.with_config({f"http.{self.url}.{key}": each for key, each in keys.items()})
         return git if self.is_trusted else git.with_env(GIT_PROTOCOL_FROM_USER="0")
 
     @property

@@ -164,6 +164,10 @@ class Repository:
             labels.append(BuildLabel(commit, tag, subject, date))
         return labels
 
+    def changed_files(self, one: str, other: str) -> list[str]:
+        """A renamed file is there by both of its names."""
+        return self._git.entries("diff-tree", "-r", "--name-only", "--no-renames", one, other)
+
     def content_id(self, commit: str) -> str:
         """Equal for commits that hold the same files."""
         return self._git("rev-parse", f"{self.resolve(commit)}^{{tree}}")

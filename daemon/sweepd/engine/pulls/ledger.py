@@ -1,0 +1,228 @@
+"""Inside a pass: one sweep's requests. Each change is stored with what the forge must be told."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Collection
+
+from sweepd.analysis.formats.sheets import markdown_text
+from sweepd.engine.loop import Engine
+from sweepd.engine.pulls import wording
+from sweepd.engine.pulls.polling import Look, Order
+from sweepd.engine.pulls.posts import ForgePosts
+from sweepd.engine.pulls.records import CommentPost, Followed, Outcome, Stage, State, StatusPost
+from sweepd.engine.runs.lifecycle import Runs
+from sweepd.model.base.builds import is_full_id
+from sweepd.model.sweep.pull_requests import RequestKeys
+from sweepd.plugin import PullRequest
+from sweepd.store import pull_requests, runs
+from sweepd.store.pull_requests import Place
+
+# A forge gives times in whole seconds.
+CLOCK_SLACK_SECONDS = 2
+_GRAVEST_FIRST: tuple[State, ...] = (
+    "failure",
+    "error",
+    "running",
+    "pending",
+    "success",
+    "cancelled",
+)
+_USAGE = "The commands are `/sweepd run [FULL_COMMIT_ID]` and `/sweepd accept`."
+
+
+class Ledger:
+    def __init__(self, engine: Engine, place: Place, keys: RequestKeys) -> None:
+        self._engine, self._db, self.place, self.keys = engine, engine.db, place, keys
+        stored = map(Followed.model_validate_json, pull_requests.followed(self._db, place))
+        self.requests = {each.request.number: each for each in stored}
+
+    def at(self, *stages: str) -> list[Followed]:
+        """From any thread."""
+        return [each for each in list(self.requests.values()) if each.stage in stages]
+
+    def first_in_line(self, stage: str, but: Collection[int]) -> Followed | None:
+        """Authors take turns, so that one who has many requests, or pushes often, delays none."""
+        if not (waiting := [each for each in self.at(stage) if each.request.number not in but]):
+            return None
+        served: Counter[str] = Counter()
+        for each in self.requests.values():
+            served[each.request.author] = max(served[each.request.author], each.run or 0)
+        return min(waiting, key=lambda f: (served[f.request.author], f.queued_at, f.request.number))
+
+    def take(self, look: Look) -> None:
+        for _, request in sorted(look.open.items()):
+            self._follow(request)
+        for order in look.orders:  # before closings, since a merge may follow an `accept` at once
+            followed = self.requests.get(order.number)
+            if followed and (order.number in look.open or order.command.verb == "accept"):
+                self._obey(followed, order)
+        for number, closed in look.closed.items():
+            if number in self.requests:
+                self.close(self.requests[number], closed, "The request was closed")
+
+    def _follow(self, request: PullRequest) -> None:
+        if not (followed := self.requests.get(request.number)):
+            followed = self.requests[request.number] = Followed(request=request, stage="ignored")
+            self._save(followed)
+        old, was_pending = followed.request, followed.is_pending
+        followed.request = request
+        if _work_of(old) != _work_of(request):
+            self._stop(followed)
+            followed.note = ""
+            if was_pending and old.head != request.head:
+                self._post_status(old, f"Replaced by {request.head[:12]}")
+            self._decide(followed)
+            is_shown = followed.is_pending or old.head == request.head
+            self._publish(followed, with_status=is_shown)
+        elif followed.stage in ("ignored", "held", "screening", "queued"):
+            # A label or a draft may have changed, or the trigger's keys.
+            stage = followed.stage
+            if not (stage == "queued" and self._stage_for(followed) == "screening"):
+                self._decide(followed)
+            if followed.stage != stage:
+                self._publish(followed)
+        if old != request:
+            self._save(followed)
+
+    def _stage_for(self, followed: Followed) -> Stage:
+        keys, request = self.keys, followed.request
+        if request.is_fork and not keys.fork_executor:
+            return "ignored"
+        if followed.asked_for == request.head:
+            return "queued"
+        branches = keys.base_branches or ["*"]
+        if (
+            keys.on_request
+            or (keys.skip_drafts and request.is_draft)
+            or (keys.labels and not {*keys.labels} & {*request.labels})
+            or not any(fnmatch.fnmatchcase(request.base_branch, each) for each in branches)
+        ):
+            return "ignored"
+        return "held" if request.is_fork else "screening" if keys.paths else "queued"
+
+    def _decide(self, followed: Followed) -> None:
+        if (stage := self._stage_for(followed)) != followed.stage:
+            followed.stage = stage
+            followed.queued_at, followed.tries = self._engine.services.clock.time(), 0
+
+    def _stop(self, followed: Followed) -> None:
+        if followed.stage == "running" and followed.run and runs.exists(self._db, followed.run):
+            self._engine.duty(Runs).cancel(followed.run)
+        followed.stage = "ignored"
+
+    def _obey(self, followed: Followed, order: Order) -> None:
+        if order.doubt:
+            doubt = f"The forge would not say whether {order.author} may approve: {order.doubt}."
+            followed.note = markdown_text(doubt)
+        elif order.command.verb == "run":
+            followed.note = self._ask_for(followed, order.command.commit)
+        elif order.command.verb == "accept":
+            followed.note = self._accept(followed, order)
+        else:
+            followed.note = _USAGE
+        self._publish(followed, with_status=not followed.note)
+
+    def _ask_for(self, followed: Followed, commit: str) -> str:
+        """Returns why not, as does `_accept`."""
+        request = followed.request
+        if request.is_fork and not self.keys.fork_executor:
+            return "A fork's code cannot run, since the trigger has no `fork_executor`."
+        if (commit or request.is_fork) and not is_full_id(commit):
+            return (
+                f"Name the full id of the commit that you have read: `/sweepd run {request.head}`"
+            )
+        # The forge may list a push a moment later than it shows it.
+        if followed.asked_for != request.head or not followed.is_pending:
+            followed.asked_for = commit or request.head
+        if commit not in ("", request.head):
+            return f"`{commit}` was not run, since the head is `{request.head}`."
+        if followed.stage != "running":
+            self._decide(followed)
+        return ""
+
+    def _accept(self, followed: Followed, order: Order) -> str:
+        outcome = followed.outcome
+        if not (outcome and outcome.slowdown):
+            return "There is no slowdown to accept."
+        if order.time + CLOCK_SLACK_SECONDS < outcome.time:
+            return "`/sweepd accept` was written before this result; write it again if it holds."
+        followed.accepted, followed.accepted_by = outcome.slowdown, order.author
+        outcome.is_accepted = True
+        return ""
+
+    def queue(self, followed: Followed) -> None:
+        followed.stage = "queued"
+        self._save(followed)
+
+    def note_try(self, followed: Followed) -> None:
+        followed.tries += 1
+        self._save(followed)
+
+    def begin(self, followed: Followed, run: int, base: str) -> None:
+        followed.stage, followed.run, followed.base = "running", run, base
+        self._publish(followed)
+
+    def end(self, followed: Followed, outcome: Outcome) -> None:
+        outcome.time = self._engine.services.clock.time()
+        followed.stage, followed.outcome = "ended", outcome
+        followed.has_comment |= bool(outcome.report) or outcome.state == "error"
+        self._publish(followed)
+
+    def close(self, followed: Followed, closed: PullRequest | None, why: str) -> None:
+        if followed.is_pending:
+            self._stop(followed)
+            followed.note = ""
+            self._post_status(followed.request, why)
+            self._publish(followed, with_status=False)
+        if closed and closed.merged_as and followed.accepted:
+            followed.request, followed.stage = closed, "merged"
+            self._save(followed)
+        else:
+            self.forget(followed)
+
+    def forget(self, followed: Followed) -> None:
+        del self.requests[followed.request.number]
+        pull_requests.forget(self._db, self.place, followed.request.number)
+
+    def _save(self, followed: Followed) -> None:
+        text = followed.model_dump_json()
+        pull_requests.save(self._db, self.place, followed.request.number, text)
+
+    def _publish(self, followed: Followed, *, with_status: bool = True) -> None:
+        followed.has_comment |= bool(followed.note)
+        self._save(followed)
+        if followed.has_comment:
+            url = self._url(followed.outcome.run if followed.outcome else None)
+            body = wording.comment(self.place.sweep, followed, url, is_advisory=self.keys.advisory)
+            marker = wording.marker(self.place.sweep)
+            post = CommentPost(to=followed.request.number, marker=marker, body=body)
+            self._engine.duty(ForgePosts).add(self.place, post)
+        if with_status:
+            self._post_status(followed.request, "Not measured")
+
+    def _post_status(self, request: PullRequest, otherwise: str) -> None:
+        """Requests may share a head, and then the gravest counts."""
+        sharing = [
+            each
+            for each in self.requests.values()
+            if each.request.head == request.head and each.stage not in ("ignored", "merged")
+        ]
+        # Anyone can open a fork's request at a commit that has been measured.
+        sharing = [each for each in sharing if each.stage != "held"] or sharing
+        state, text, run = min(
+            map(wording.standing, sharing),
+            key=lambda each: _GRAVEST_FIRST.index(each[0]),
+            default=("cancelled", otherwise, None),
+        )
+        status = wording.status(
+            self.place.sweep, state, text, self._url(run), is_advisory=self.keys.advisory
+        )
+        self._engine.duty(ForgePosts).add(self.place, StatusPost(request=request, status=status))
+
+    def _url(self, run: int | None) -> str | None:
+        site = self._engine.services.settings.config.http.public_url
+        return f"{site}/runs/{run}" if site and run else None
+
+
+def _work_of(request: PullRequest) -> tuple[object, ...]:
+    return request.head, request.base_branch, request.is_fork

@@ -1,0 +1,82 @@
+"""On a worker: what an ended run has to say to its request."""
+
+import json
+from collections.abc import Iterable
+
+from sweepd.analysis.formats.answers import comparison_comment, final_answer
+from sweepd.analysis.phrases import change_interval, comparison_entries, percent
+from sweepd.engine.pulls.records import Followed, Outcome, State
+from sweepd.engine.queries.logs import WhichStep, item_log, step_log
+from sweepd.engine.services.context import Services
+from sweepd.model.base.errors import SweepdError
+from sweepd.model.base.masking import MASK, mask
+from sweepd.model.base.values import Json, label
+from sweepd.model.history.accepted import Slowdown
+from sweepd.store import items, runs, steps
+
+LOG_END_BYTES = 8000
+
+
+def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
+    view, head = runs.view(runs.get(services.reader(), run)), followed.request.head
+    if view["phase"] == "cancelled":
+        return Outcome(head=head, state="cancelled", summary="The run was cancelled", run=run)
+    # Before Markdown escapes any of a token's characters.
+    secrets, text = services.forge_secrets(), json.dumps(final_answer(dict(view)))
+    for secret in secrets:
+        text = text.replace(json.dumps(secret.decode(errors="replace"))[1:-1], MASK.decode())
+    answer: Json = {"base": followed.base, "head": head} | json.loads(text)
+    log = _end_of(mask(_failed_log(services, run), secrets)) if answer["failure"] else ""
+    outcome = Outcome(
+        head=head,
+        state=_state(answer),
+        summary=_summary(answer),
+        report=comparison_comment(answer, log),
+        run=run,
+    )
+    if answer["verdict"] == "worse" and not answer["failure"]:
+        judged, accepted = answer["comparisons"], followed.accepted
+        outcome.slowdown = Slowdown.of([*judged, *answer["others"]])
+        worse = [each for each in judged if each["verdict"] == "worse"]
+        is_covered = accepted and all(map(accepted.covers_entry, worse))
+        outcome.is_accepted = bool(is_covered and not answer["missing"])
+    return outcome
+
+
+def _state(answer: Json) -> State:
+    if answer["failure"]:
+        return "failure" if answer["head"] in answer["failure"] else "error"
+    return "success" if answer["passes"] else "failure" if answer["verdict"] == "worse" else "error"
+
+
+def _summary(answer: Json) -> str:
+    if answer["failure"]:
+        return f"Failed: {answer['failure'].replace(answer['head'], answer['head'][:12])}"
+    verdict = str(answer["verdict"])
+    entries = [each for each in comparison_entries(answer) if each["verdict"] == verdict]
+    if not entries or (verdict == "same" and len(entries) > 1):
+        return verdict.capitalize()
+    first = max(entries, key=lambda each: abs(each["change"] or 0))
+    subject = " ".join(filter(None, [first["metric"], label(first["params"])]))[:60]
+    more = f", and {len(entries) - 1} more" * (len(entries) > 1)
+    size = f"{percent(first['change'])} ({change_interval(first)})"
+    return f"{verdict.capitalize()}: {subject} {size}{more}"
+
+
+def _failed_log(services: Services, run: int) -> Iterable[bytes]:
+    db = services.reader()
+    try:
+        if step := next((each for each in steps.of_run(db, run) if each.failure), None):
+            which = WhichStep(str(-step.idx))
+            yield from step_log(services, lambda *_: iter(()), run, which, 0).content
+        elif failed := next(items.failures(db, run), None):
+            yield from item_log(services, lambda *_: iter(()), run, failed[0], None, 0).content
+    except (SweepdError, OSError):  # the verdict must not wait for storage
+        yield b"(the log cannot be read now)"
+
+
+def _end_of(chunks: Iterable[bytes]) -> str:
+    end = b""
+    for chunk in chunks:
+        end = (end + chunk)[-LOG_END_BYTES:]
+    return end.decode(errors="replace")
