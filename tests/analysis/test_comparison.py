@@ -139,6 +139,16 @@ def test_every_benchmark_of_the_primary_metric_is_judged_and_changes_of_cast_are
     assert [each["metric"] for each in answer["missing"]] == ["t{b=old}"]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_benchmark_that_is_put_first_does_not_hide_the_old_first(seed):
+    def measure(item):
+        if item.build == "old":
+            return [Metric("time", 1, "seconds", "lower", primary=True)]
+        return [Metric("rate", 1, "1/s", "higher", primary=True), seconds(3, "time")]
+
+    assert compare(measure, seed=seed)["verdict"] == "worse"
+
+
 def test_a_gated_metric_that_vanishes_is_no_pass():
     answer = compare(
         lambda item: [seconds(1), *([seconds(1, "p99")] if item.build == "old" else [])],

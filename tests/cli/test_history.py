@@ -292,3 +292,18 @@ def test_a_folder_of_asv_results_shows_its_change_of_machine(shared):
     assert said in shared.cli("changes", "asv").stdout
     (folder / "ci/cut.json").write_text('{"commit')
     assert "cut.json: is not valid JSON" in shared.cli("import", "asv", folder, status=2).stderr
+
+
+def test_a_series_goes_on_when_its_benchmark_gains_its_package(shared):
+    daemon = shared
+    text = """script = 'printf "$pkg\\nBenchmarkPack\\t9\\t100 ns/op\\nPASS\\n"'
+    parser = "go-bench"
+    env.pkg = "{}"
+    """
+    for build, line in enumerate(["", "pkg: m/cache", "pkg: m/store"]):
+        daemon.run(text.format(line), "packages", build=f"b{build}")
+    every = daemon.get("/sweeps/packages/history", metric="time_per_op")["series"]
+    assert {each["metric"]: [p["build"] for p in each["points"]] for each in every} == {
+        "time_per_op{benchmark=BenchmarkPack,package=m/cache}": ["b0", "b1"],
+        "time_per_op{benchmark=BenchmarkPack,package=m/store}": ["b2"],
+    }

@@ -47,6 +47,8 @@ class Evidence:
         for metric in sample.metrics:
             if (key := metric_key(metric)) not in contrasts:
                 contrasts[key] = Contrast(sample.params, metric)
+            elif metric.primary:  # in either build, whichever of them happened to run first
+                contrasts[key].metric = metric
             side = contrasts[key].base if sample.role == BASE else contrasts[key].head
             side[sample.repetition] = metric.value
 

@@ -77,6 +77,12 @@ def save_series(db: Database, series: Series) -> int:
     return cursor.lastrowid or 0
 
 
+def rename_series(db: Database, sweep: str, old: str, new: str) -> None:
+    """By identity. Nothing happens if the new one exists."""
+    sql = "UPDATE OR IGNORE history_series SET identity = ? WHERE sweep = ? AND identity = ?"
+    db.execute(sql, (new, sweep, old))
+
+
 def stale_series(db: Database, limit: int) -> list[tuple[int, Series, int]]:
     """Each with its id before it, and after it the mark to give to `mark_searched`."""
     rows = db.all("SELECT * FROM history_series WHERE stale ORDER BY id LIMIT ?", (limit,))

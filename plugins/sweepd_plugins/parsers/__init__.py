@@ -8,5 +8,7 @@ from sweepd.plugin import Parser, hookimpl
 
 @hookimpl
 def register_parsers() -> list[Parser]:
-    tools = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
-    return [importlib.import_module(f"{__name__}.{tool}").PARSER for tool in tools]
+    found = pkgutil.walk_packages(__path__, f"{__name__}.")
+    tools = [module.name for module in found if not module.ispkg and "._" not in module.name]
+    parsers = (importlib.import_module(tool).PARSER for tool in tools)
+    return sorted(parsers, key=lambda parser: parser.name)

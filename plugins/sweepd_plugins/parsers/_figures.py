@@ -1,11 +1,13 @@
 """Declaring a parser's figures, and putting the finishing touches to its metrics."""
 
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sweepd.plugin import Better, Figure, Metric
+from sweepd.plugin import Better, Figure, Metric, ParseError, quantity
+
+_LATENCY = re.compile(r"(latency|transaction|first_token)_(?:min|mean|max|stddev|p\d.*)")
 
 
 def by_name(*figures: Figure) -> dict[str, Figure]:
@@ -64,13 +66,63 @@ def with_primary(metrics: Iterable[Metric], *preferred: str) -> list[Metric]:
     return [replace(metric, primary=index == chosen) for index, metric in enumerate(metrics)]
 
 
-def told_apart(label: str, scoped: Iterable[tuple[str, Metric]]) -> list[Metric]:
-    """Add each metric's scope, such as its package, as a label where two would be one without."""
-    keyed = [((each.name, *each.labels.items()), scope, each) for scope, each in scoped]
-    scopes = defaultdict(set)
-    for key, scope, _ in keyed:
-        scopes[key].add(scope)
+def within(label: str, scope: str, metrics: Iterable[Metric]) -> list[Metric]:
+    """Label them with their package or the like, whether or not a namesake is in sight."""
     return [
-        replace(metric, labels={**metric.labels, label: scope}) if len(scopes[key]) > 1 else metric
-        for key, scope, metric in keyed
+        replace(each, labels={**each.labels, label + "_" * (label in each.labels): scope})
+        if scope
+        else each
+        for each in metrics
     ]
+
+
+def spelling(label: str, text: str) -> dict[str, str]:
+    """A label for a name whose `slug` drops something, since `%hit` is not `hit`."""
+    return {label: text} if re.search(r"[^\w/ -]", text) else {}
+
+
+class Namesakes:
+    """For a tool that lets two benchmarks of one report have one name, and keeps their order."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[frozenset[tuple[str, str]]] = Counter()
+
+    def numbered(self, labels: dict[str, str]) -> dict[str, str]:
+        self._counts[key := frozenset(labels.items())] += 1
+        return labels | {"nth": str(self._counts[key])} if self._counts[key] > 1 else labels
+
+
+class Owners:
+    """For a scope that would make a poor label, such as a path: no two may share a name."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+        self._owners: dict[str, object] = {}
+
+    def note(self, name: str, owner: object) -> None:
+        if self._owners.setdefault(name, owner) != owner:
+            raise ParseError(f"two benchmarks are called {name!r}; {self._advice}")
+
+
+def cost(figure: Figure, printed: str | float, unit: str, labels: dict[str, str]) -> Metric:
+    """A time or, from a harness that was given another yardstick, a figure named after that."""
+    value, base = quantity(printed, unit)
+    if base == "seconds":
+        return Metric(figure.name, value, base, "lower", labels, figure.name == "time")
+    name = "_".join(filter(None, [slug(base), figure.name.removeprefix("time").strip("_")]))
+    return Metric(name, value, base, "lower", labels, figure.name == "time")
+
+
+def without_idle_latencies(metrics: Iterable[Metric]) -> list[Metric]:
+    """Tools print latencies of zero when they timed nothing, and zero would rank best."""
+    metrics = list(metrics)
+
+    def family(metric: Metric) -> object:
+        found = _LATENCY.fullmatch(metric.name)
+        return found and (found[1], frozenset(metric.labels.items()))
+
+    timed = {None} | {family(each) for each in metrics if each.value}
+    for each in metrics:
+        if each.primary and family(each) not in timed:
+            raise ParseError(f"{each.name} is zero: nothing was timed, or too coarsely")
+    return [each for each in metrics if family(each) in timed]

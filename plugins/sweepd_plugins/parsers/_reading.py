@@ -12,6 +12,8 @@ from typing import Any
 from sweepd.plugin import Figure, Log, Metric, ParseError
 from sweepd_plugins.parsers._figures import percentile
 
+UNREAD = "unread"
+"""Names the last of a scan's patterns: what looks like a result, but none of the others reads."""
 _NEVER = "(?!)"
 _LONGEST_ROW = 2000
 
@@ -19,6 +21,10 @@ _LONGEST_ROW = 2000
 def quoted(line: str) -> str:
     line = " ".join(line.split())
     return repr(line if len(line) <= 200 else line[:200] + "…")
+
+
+def unreadable(line: str) -> ParseError:
+    return ParseError(f"this looks like a result, but cannot be read: {quoted(line)}")
 
 
 def any_of(*patterns: str) -> str:
@@ -72,7 +78,7 @@ class Scan:
         if fails.match(rest):
             raise ParseError(f"the run failed: {quoted(rest)}")
         final = events(rest)
-        if final and all(_is_whole(kind, match) for kind, match in final):
+        if final and all(kind != UNREAD and _is_whole(kind, match) for kind, match in final):
             yield from self._tracking(final)
         elif final or (self.open_ended and self.above == last_wanted and _could_be_row(rest)):
             raise ParseError(f"the log is cut off in the middle of a line: {quoted(rest)}")
@@ -83,6 +89,8 @@ class Scan:
         self, events: list[tuple[str, re.Match[str]]]
     ) -> Iterator[tuple[str, re.Match[str]]]:
         for kind, match in events:
+            if kind == UNREAD:
+                raise unreadable(match.string)
             if kind in ("start", "end"):
                 self.is_open = kind == "start"
             yield kind, match
@@ -110,18 +118,22 @@ def reports(
     start: str,
     end: str,
     fails: str = _NEVER,
+    needs: str = "",
     respell: Callable[[str], str] = str,
 ) -> Iterator[dict[str, Metric]]:
     """Each finished report of a tool that prints a fixed set of figures, by their names.
 
     `fields` maps a pattern, whose groups are named after figures, to the unit that it leaves
-    unprinted. A group named `percentile` fills the `*` of the figure beside it.
+    unprinted. A group named `percentile` fills the `*` of the figure beside it. A report that
+    lacks the figure that it `needs` is an error.
     """
     report: dict[str, Metric] = {}
     scan = Scan(log, {pattern: pattern for pattern in fields}, start, end, fails)
     for kind, match in scan:
         if kind in ("start", "end"):
             if kind == "end" and report:
+                if needs and needs not in report:
+                    raise ParseError(f"the report has no line for {needs} that can be read")
                 yield report
             report = {}
         elif scan.is_open:

@@ -7,7 +7,7 @@ from sweepd.model.metrics.rules import MetricRule
 
 
 def read(log, **keys):
-    metric = rule_reading.read_rule("m", MetricRule.model_validate(keys), Log(log.encode()))
+    [metric] = rule_reading.read_rule("m", MetricRule.model_validate(keys), Log(log.encode()))
     return metric.value, metric.unit
 
 
@@ -116,3 +116,27 @@ def test_each_match_counts_once_however_the_windows_fall(monkeypatch):
     monkeypatch.setattr("sweepd.model.metrics.log._BLOCK", 700)
     log = "".join(f"rate\n{number}\n" for number in range(20_001))
     assert read(log, regex=r"^rate\n(\d+)$", pick="mean")[0] == 10_000
+
+
+@pytest.mark.parametrize(
+    "regex", [r"^(?P<name>\w+) took (.+)", r"^(?P<name>\w+) (took) (?P<value>.+)"]
+)
+@pytest.mark.parametrize(("pick", "scan"), [("first", 0.002), ("last", 0.004), ("mean", 0.003)])
+def test_a_name_group_gives_a_metric_for_each_name(regex, pick, scan):
+    log = Log(b"scan took 2 ms\njoin took 1.5 s\nscan took 4 ms\n")
+    found = rule_reading.read_rule("time", MetricRule(regex=regex, pick=pick), log)
+    assert [(m.name, m.labels, m.value, m.better) for m in found] == [
+        ("time", {"name": "scan"}, scan, "lower"),
+        ("time", {"name": "join"}, 1.5, "lower"),
+    ]
+
+
+def test_a_name_may_follow_its_number_or_be_the_only_group():
+    assert read("12 rows", regex=r"(\d+) (?P<name>\w+)") == (12, "count")
+    assert read("12 rows", regex=r"(?P<name>\d+) rows") == (12, "count")
+
+
+def test_a_last_null_is_not_replaced_by_an_earlier_value():
+    assert read('{"loss": 2}\n{"step": null}\n', json="loss") == (2, "count")
+    with pytest.raises(ParseError, match="it is null"):
+        read('{"loss": 2}\n{"loss": null}\n', json="loss")

@@ -21,7 +21,7 @@ def exactly(value):
 
 def test_every_parser_has_logs_and_every_folder_has_expectations():
     assert sorted(installed_plugins().parsers.items) == PARSER_NAMES
-    assert len(PARSER_NAMES) == 26
+    assert len(PARSER_NAMES) == 28
     assert all(any(folder.glob("*/*.expected.json")) for folder in FOLDERS)
 
 

@@ -247,6 +247,7 @@ def store_intake(db: Database, intake: Intake) -> None:
         history.save_sweep(db, intake.definition, intake.reference)
     build_labels.save(db, intake.labels)
     history.rename_builds(db, sweep, intake.commits)
+    _complete_labels(db, sweep, [each.series for each in intake.measured])
     ids: dict[str, int] = {}
     values: dict[tuple[int, str], tuple[list[float], Machine | None]] = {}
     for series, build, measured, machine in intake.measured:
@@ -259,6 +260,18 @@ def store_intake(db: Database, intake: Intake) -> None:
     if positions is None:
         positions = _in_order_of_arrival(db, sweep, [build for _, build in values], intake.before)
     history.save_positions(db, sweep, positions)
+
+
+def _complete_labels(db: Database, sweep: str, measured: list[Series]) -> None:
+    """A stored series that lacks its benchmark's package, or the like, goes on with it added."""
+    heirs: dict[str, dict[str, Series]] = {}
+    for series in {each.identity: each for each in measured}.values():
+        for bare in series.without_scope():
+            heirs.setdefault(bare.identity, {})[series.identity] = series
+    for identity in heirs.keys() - {series.identity for series in measured}:
+        only, *rivals = heirs[identity].values()
+        if not rivals:
+            history.rename_series(db, sweep, identity, only.identity)
 
 
 def _in_order_of_arrival(

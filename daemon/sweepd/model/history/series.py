@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -14,6 +14,11 @@ from sweepd.model.metrics.rules import Selector
 
 FEWEST_IN_SUITE = 5
 """With fewer series than this, what they do together says little about the machine."""
+
+_SCOPE_LABELS = {
+    *("package", "target", "file", "suite", "group", "mode", "parameters"),
+    *("unit", "counter", "measure"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +46,15 @@ class Series:
 
     def verdict(self, rises: bool) -> Literal["worse", "better"]:
         return "better" if rises == (self.better == "higher") else "worse"
+
+    def without_scope(self) -> list["Series"]:
+        """How release 0.1 may have labelled it, which named a scope only beside a namesake."""
+        # `test` is a scope to one parser, and the benchmark's own name to others.
+        return [
+            replace(self, labels={n: text for n, text in self.labels.items() if n not in scopes})
+            for scopes in (_SCOPE_LABELS, {"test"})
+            if not scopes.isdisjoint(self.labels)
+        ]
 
     @cached_property
     def identity(self) -> str:

@@ -1,7 +1,8 @@
 """Reading the metric that a `regex` or `json` rule describes."""
 
-import collections
-import itertools
+import functools
+import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -13,6 +14,7 @@ from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.numbers import excerpt, json_number, read_quantity
 from sweepd.model.metrics.picking import Pick
 from sweepd.model.metrics.rules import MetricRule
+from sweepd.model.metrics.settling import MOST_METRICS, printable
 
 T = TypeVar("T")
 
@@ -24,34 +26,57 @@ _NUMBER_BEGAN = re.compile(r"(?:[\d\ufffd]|(?<![^\W\d])(?<!\.)\.|\d[eE][-+]?|(?<
 _NEXT_WORD = re.compile(r" ?((?:[^\W\d]|[%/])+)")
 
 
-def read_rule(name: str, rule: MetricRule, log: Log) -> Metric:
+def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
+    """One metric, or one for each text that the group `name` captures."""
     where = rule.file or "the log"
     try:
         if rule.regex is not None:
             matches = _matches(re.compile(rule.regex, re.MULTILINE), log)
-            picked = _pick(rule.pick, matches, lambda match: _captured(match, rule))
+            found = ((_name_in(match), match) for match in matches)
+            picks = _pick(rule.pick, found, lambda match: _captured(match, rule))
             absent = f"nothing in {where} matches '{rule.regex}'"
         else:
-            picked = _pick(rule.pick, _selected(rule, log), lambda found: _in_base(found, rule))
+            values = ((None, value) for value in _selected(rule, log))
+            picks = _pick(rule.pick, values, lambda value: _in_base(value, rule))
             absent = f"no JSON in {where} has a value at '{rule.json_path}'"
-        if not picked.count:
+        if not picks:
             raise ParseError(absent)
-        value, unit = picked.result()
+        results = {label: picked.result() for label, picked in picks.items()}
     except ParseError as error:
         raise ParseError(f"metric {name}: {error}") from None
-    return Metric(name, value, unit, usual_direction(unit))
+    return [
+        Metric(name, value, unit, usual_direction(unit), {} if label is None else {"name": label})
+        for label, (value, unit) in results.items()
+    ]
 
 
-def _pick(how: str, found: Iterable[T], read: Callable[[T], tuple[float, str]]) -> Pick:
+def _name_in(match: re.Match[str]) -> str | None:
+    if "name" not in match.re.groupindex or match.re.groups == 1:
+        return None
+    return printable(match["name"] or "").strip()
+
+
+def _pick(
+    how: str, found: Iterable[tuple[str | None, T]], read: Callable[[T], tuple[float, str]]
+) -> dict[str | None, Pick]:
     """Occurrences that cannot be picked are not read, so they need not be numbers."""
-    if how == "first":
-        found = itertools.islice(found, 1)
-    elif how == "last":
-        found = collections.deque(found, maxlen=1)
-    picked = Pick(how)
-    for occurrence in found:
-        picked.add(*read(occurrence))
-    return picked
+    picks: dict[str | None, Pick] = {}
+    last: dict[str | None, Callable[[], tuple[float, str]]] = {}
+    for label, occurrence in found:
+        if label not in picks:
+            if len(picks) == MOST_METRICS:
+                raise ParseError(f"there are over {MOST_METRICS:,} names; narrow the regex")
+            picks[label] = Pick(how)
+        if how == "last" and label is None:
+            last[label] = functools.partial(read, occurrence)
+        elif how != "first" or not picks[label].count:
+            # A match holds megabytes of the log, so none is kept for each name.
+            picks[label].add(*read(occurrence))
+        if how == "first" and label is None:
+            break
+    for label, reading in last.items():
+        picks[label].add(*reading())
+    return picks
 
 
 def _matches(pattern: re.Pattern[str], log: Log) -> Iterator[re.Match[str]]:
@@ -74,7 +99,8 @@ def _matches(pattern: re.Pattern[str], log: Log) -> Iterator[re.Match[str]]:
 
 
 def _captured(match: re.Match[str], rule: MetricRule) -> tuple[float, str]:
-    group = match.re.groupindex.get("value", match.re.groups)
+    groups, last = match.re.groupindex, match.re.groups
+    group = groups.get("value", last - 1 if last > 1 and groups.get("name") == last else last)
     text = match[group] or ""
     try:
         # (\S+) takes in the punctuation of the sentence around the number.
@@ -131,6 +157,8 @@ def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
             # A function such as sum() fails on the log's other documents, which lack its input.
             fault = error
             continue
+        if result is None and found and _is_null(expression.search, document):
+            yield None  # so that no earlier value stands in for it
         for value in result if isinstance(result, list) else [result]:
             if value is not None:
                 found = True
@@ -139,7 +167,18 @@ def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
         raise ParseError(f"'{rule.json_path}' failed: {excerpt(str(fault))}")
 
 
+def _is_null(search: Callable[[object], object], document: object) -> bool:
+    """JMESPath gives the same for a null as for a key that is not there."""
+    try:
+        marked = json.loads(re.sub(r"(?<=: )null\b", "NaN", json.dumps(document)))
+        return isinstance(found := search(marked), float) and math.isnan(found)
+    except (ValueError, TypeError):
+        return False
+
+
 def _in_base(found: object, rule: MetricRule) -> tuple[float, str]:
+    if found is None:
+        raise ParseError("it is null")
     if isinstance(found, str):
         value, spelling = read_quantity(found, rule.decimal)
     else:

@@ -27,7 +27,7 @@ def _check_regex(regex: str) -> str:
         pattern = re.compile(regex)
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
-    if pattern.groups > 1 and "value" not in pattern.groupindex:
+    if pattern.groups > 1 + ("name" in pattern.groupindex) and "value" not in pattern.groupindex:
         raise ValueError(
             "has several groups; put the number and its unit in one, and write the others (?:...)"
         )
@@ -62,7 +62,10 @@ class MetricRule(Table):
     """A metric of your own or, with neither `regex` nor `json`, settings for an existing one."""
 
     regex: Annotated[str, AfterValidator(_check_regex)] | None = None
-    """A regular expression whose group captures the number, with its unit if it has one."""
+    """A regular expression whose group captures the number, with its unit if it has one.
+
+    A further group `(?P<name>...)` gives one figure for each name, which becomes its label.
+    """
     # The name hides a deprecated method of pydantic's, which an alias avoids.
     json_path: Annotated[str, AfterValidator(_check_jmespath)] | None = Field(None, alias="json")
     """A JMESPath expression, tried on each JSON document in the log or file."""

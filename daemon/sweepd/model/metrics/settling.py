@@ -49,19 +49,19 @@ def _checked(metric: Metric) -> Metric:
         and metric.better in ("higher", "lower", None)
     ):
         raise ParseError(f"it returned {metric!r:.200}, which is not a well-formed Metric")
-    name = _printable(metric.name).replace("{", "(").replace("}", ")")
-    unit = parse_unit(_printable(metric.unit))
+    name = printable(metric.name).replace("{", "(").replace("}", ")")
+    unit = parse_unit(printable(metric.unit))
     return Metric(
         f"reported_{name}" if name in BUILT_IN_METRICS else name,
         unit.to_base(float(metric.value)),
         unit.base,
         metric.better,
-        {_printable(label): _printable(value) for label, value in metric.labels.items()},
+        {printable(label): printable(value) for label, value in metric.labels.items()},
         bool(metric.primary),
     )
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     text = str(value)
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
@@ -83,7 +83,9 @@ def _with(rule: MetricRule, metric: Metric) -> Metric:
     if metric.unit != declared.base:
         # A bare number, such as the json parser gives, takes the unit that the sweep declares.
         if metric.unit != "count":
-            raise ParseError(f"metric {key}: it is in {metric.unit}, not {rule.unit}; mend unit")
+            raise ParseError(
+                f"metric {key}: it is in {metric.unit}, not {rule.unit}; correct `unit`"
+            )
         metric = replace(
             metric,
             value=declared.to_base(metric.value),

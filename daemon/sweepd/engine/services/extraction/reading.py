@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweepd.engine.services.extraction.prefixes import read_unwrapped
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.metrics.log import Log
@@ -35,7 +36,9 @@ def read_metrics(request: Request) -> list[Metric]:
             settings = {name: rule for name, rule in rules.metrics.items() if name not in own}
             metrics = run_parser(parser, request.source(rules.parser_file), settings)
         return [metric for metric in metrics if metric.name not in own] + [
-            read_rule(name, rule, request.source(rule.file)) for name, rule in own.items()
+            metric
+            for name, rule in own.items()
+            for metric in read_rule(name, rule, request.source(rule.file))
         ]
     except Refused as error:
         raise ParseError(str(error)) from None
@@ -45,7 +48,7 @@ def read_metrics(request: Request) -> list[Metric]:
 
 def run_parser(parser: Parser, log: Log, rules: Mapping[str, MetricRule]) -> list[Metric]:
     try:
-        if metrics := settle_parsed(parser.parse(log), rules):
+        if metrics := read_unwrapped(lambda log: settle_parsed(parser.parse(log), rules), log):
             return metrics
         raise ParseError(_nothing_found(log))
     except ParseError as error:

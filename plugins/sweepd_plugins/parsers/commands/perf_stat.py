@@ -1,0 +1,96 @@
+"""Linux's perf stat."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sweepd.plugin import Figure, Log, Metric, ParseError, Parser, quantity
+from sweepd_plugins.parsers._figures import (
+    by_name,
+    count,
+    seconds,
+    slug,
+    with_primary,
+)
+from sweepd_plugins.parsers._reading import Scan, json_or_text, unreadable
+
+FIGURES = by_name(
+    seconds("elapsed", "Real time, which `-x` and `-j` give only with `-e duration_time`"),
+    seconds("user_time", "CPU time in the program"),
+    seconds("system_time", "CPU time in the kernel"),
+    seconds("task_clock", "CPU time"),
+    Figure("instructions_per_cycle", "ratio", "higher", "Where both were counted"),
+    count("*", "lower", "Each other event, such as `page_faults`, in its own unit if it has one"),
+)
+_SIGNALS = "Segmentation fault|Killed|Aborted|Terminated|Bus error|Illegal instruction"
+_FAILS = rf"Workload failed|\S+: (?:{_SIGNALS}|Floating point exception)$"
+_TIMES = {"time elapsed": "elapsed", "user": "user_time", "sys": "system_time"}
+_LINES = {
+    "time": r" +(\S+)(?: \+- \S+)? seconds (time elapsed|user|sys)\b",
+    "counter": r" +(\d[^ ]*) +(?:(\w+) +)?([a-zA-Z]\S*)(?: +[#(].*)?$",
+    "csv": r"(\d+(?:[.,]\d+)?)[,;|\t]([a-zA-Z]*)[,;|\t]([a-zA-Z][^ ;|\t]{0,200}?)"
+    r"(?:[,;|\t][\d.,]{1,9}%)?[,;|\t]\d+[,;|\t]\d+[.,]\d\d(?:[,;|\t]|$)",
+    "like_a_counter": r" +\d[^#]* [a-zA-Z]",
+    "uncounted": r"<not \w+>",
+}
+
+
+def _counter(printed: str | float, unit: str, event: str) -> Metric:
+    plain = re.sub(r"^cpu\w*/([\w.-]+)/\w*$|:[ukhHGpP]+$", lambda match: match[1] or "", event)
+    value, base = quantity(printed, unit)
+    name = "elapsed" if plain == "duration_time" else slug(plain.replace("/", "_"))
+    labels = {"event": event} if plain != event and name != "elapsed" else {}
+    return Metric(name, value, base, "lower", labels)
+
+
+def _finished(metrics: list[Metric]) -> list[Metric]:
+    cycles, instructions = (
+        sum(metric.value for metric in metrics if metric.name in names)
+        for names in (("cycles", "cpu_cycles"), ("instructions",))
+    )
+    if cycles and instructions:
+        metrics = [*metrics, FIGURES["instructions_per_cycle"].of(instructions / cycles)]
+    return with_primary(metrics, "elapsed")
+
+
+def _from_json(counters: Iterator[Any]) -> list[Metric]:
+    metrics = []
+    for counter in counters:
+        if counter.keys() & {"interval", "cpu", "core", "socket", "die", "node", "thread"}:
+            raise ParseError("the counts are split by interval or processor; ask perf for totals")
+        if not counter["counter-value"].startswith("<"):
+            metrics.append(_counter(counter["counter-value"], counter["unit"], counter["event"]))
+    return _finished(metrics)
+
+
+def _from_text(log: Log) -> list[Metric]:
+    metrics: list[Metric] = []
+    rows: list[tuple[str, ...]] = []
+    start, end = " Performance counter stats for", r" +\S.* seconds time elapsed"
+    scan = Scan(log, _LINES, start, end, _FAILS, open_ended=True)
+    for kind, match in scan:
+        if kind == "start":
+            rows = []
+        elif kind == "counter" and scan.is_open:
+            rows.append(match.groups(""))
+        elif kind == "like_a_counter" and scan.is_open:
+            raise unreadable(match.string)
+        elif kind == "csv":
+            metrics.append(_counter(*match.groups("")))
+        elif kind == "time":
+            # Only here does it show whether 24.320 is twenty-four thousand.
+            separators = r"[.'’\s]" if "," in match[1] else r"[,'’\s]"
+            metrics += [_counter(re.sub(separators, "", row[0]), *row[1:]) for row in rows]
+            metrics.append(FIGURES[_TIMES[match[2]]].of(match[1]))
+            rows = []
+    return _finished(metrics)
+
+
+PARSER = Parser(
+    name="perf-stat",
+    parse=json_or_text('"counter-value"', _from_json, _from_text, _FAILS),
+    figures=[*FIGURES.values()],
+    description="The totals of `perf stat`, as text in any locale, `-x` or `-j`. Events that were "
+    "not counted are left out. Label, for an event with a modifier or core type: `event`. "
+    "Primary: `elapsed`, else the first event.",
+)

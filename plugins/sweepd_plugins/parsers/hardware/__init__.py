@@ -1,0 +1,1 @@
+"""Parsers for benchmarks of processors, disks, networks and clusters."""

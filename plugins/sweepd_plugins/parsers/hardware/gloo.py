@@ -1,0 +1,61 @@
+"""Gloo's benchmark of collective operations."""
+
+import re
+from collections.abc import Iterator
+
+from sweepd.plugin import Log, Metric, Parser
+from sweepd_plugins.parsers._figures import (
+    Owners,
+    bandwidth,
+    by_name,
+    latencies,
+    percentile,
+    without_idle_latencies,
+)
+from sweepd_plugins.parsers._reading import Scan, unreadable
+
+FIGURES = by_name(
+    bandwidth("peak_bandwidth", "The best of all sizes"),
+    bandwidth("bandwidth", "At one size"),
+    *latencies("the operation", "min", "max", "p*"),
+)
+_LINES = {
+    "heading": r" +(?:size \(B\) +)?elements +min \(.*",
+    "algorithm": r"Algorithm: +(\S+)",
+    "row": r" +\d+ {2,}\d.*",
+}
+
+
+def parse(log: Log) -> Iterator[Metric]:
+    columns: list[tuple[str, str]] = []
+    speeds, algorithm, owners = [], "", Owners("run each algorithm as an item of its own")
+    fails = "terminate called|.*gloo::(?:IoException|EnforceNotMet)|.*Mismatch at index"
+    for kind, match in Scan(log, _LINES, " +BENCHMARK RESULTS", "={40}", fails, open_ended=True):
+        if kind == "heading":
+            columns = re.findall(r"(\w+)(?: \((\S+)\))?", match[0])
+        elif kind == "algorithm":
+            algorithm = match[1]
+        elif kind == "row" and columns:
+            if len(cells := match[0].split()) != len(columns):
+                raise unreadable(match[0])
+            owners.note(f"{columns[0][0]} {cells[0]}", algorithm)
+            labels = {columns[0][0]: cells[0]}
+            for (name, unit), printed in zip(columns, cells, strict=True):
+                if unit == "GB/s":
+                    speeds.append(FIGURES["bandwidth"].of(printed, "GiB/s", labels))
+                    yield speeds[-1]
+                elif name in ("min", "max"):
+                    yield FIGURES[f"latency_{name}"].of(printed, unit, labels)
+                elif name in ("p50", "p99"):
+                    yield percentile(FIGURES["latency_p*"], name[1:]).of(printed, unit, labels)
+    if speeds:
+        yield FIGURES["peak_bandwidth"].of(max(speed.value for speed in speeds), primary=True)
+
+
+PARSER = Parser(
+    name="gloo",
+    parse=lambda log: without_idle_latencies(parse(log)),
+    figures=[*FIGURES.values()],
+    description="The table that rank 0 prints. Label: `size` in bytes (`elements` in older "
+    "versions). Primary: `peak_bandwidth`.",
+)

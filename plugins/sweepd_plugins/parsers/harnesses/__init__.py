@@ -1,0 +1,1 @@
+"""Parsers for the benchmark and test harnesses of programming languages."""

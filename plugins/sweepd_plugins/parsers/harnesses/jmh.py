@@ -1,0 +1,119 @@
+"""The Java Microbenchmark Harness."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sweepd.plugin import Figure, Log, Metric, ParseError, Parser
+from sweepd_plugins.parsers._figures import (
+    by_name,
+    count,
+    percentile,
+    rate,
+    seconds,
+    within,
+)
+from sweepd_plugins.parsers._reading import Scan, json_or_text, unreadable
+
+FIGURES = by_name(
+    rate("throughput", "The score in mode `thrpt`"),
+    Figure("throughput_error", "1/s", "lower", "Half of its 99.9% interval"),
+    rate("throughput_p*", "JSON only: its median, as `throughput_p50`"),
+    seconds("time", "The score in modes `avgt`, `sample` and `ss`"),
+    seconds("time_error", "Half of its 99.9% interval"),
+    seconds("time_p*", "Its percentiles, in JSON or mode `sample`"),
+    Figure("allocated", "bytes", "lower", "`-prof gc`: bytes allocated for each operation"),
+    count("gc_count", "lower", "`-prof gc`: collections"),
+    seconds("gc_time", "`-prof gc`: time collecting"),
+)
+_SECONDARY = {
+    "gc.alloc.rate.norm": ("allocated", "B"),
+    "gc.count": ("gc_count", ""),
+    "gc.time": ("gc_time", "ms"),
+}
+_RANKS = ("50.0", "90.0", "95.0", "99.0", "99.9")
+_FAILS = ".*<failure[>:]|<forked VM failed"
+
+
+def _score(mode: str, score: Any, error: Any, unit: str, labels: dict[str, str]) -> list[Metric]:
+    name = "throughput" if mode == "thrpt" else "time"
+    return [
+        FIGURES[name].of(score, unit, labels, primary=True),
+        *([FIGURES[f"{name}_error"].of(error, unit, labels)] if error is not None else []),
+    ]
+
+
+def _secondary(name: str, score: Any, labels: dict[str, str]) -> list[Metric]:
+    # Older versions start these names with a middle dot.
+    figure, unit = _SECONDARY.get(re.sub(r"^\W+", "", name), ("", ""))
+    return [FIGURES[figure].of(score, unit, labels)] if figure else []
+
+
+def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
+    for run in (run for document in documents for run in document):
+        labels = {**run.get("params", {}), "benchmark": run["benchmark"]}
+        mode, result = run["mode"], run["primaryMetric"]
+        unit = result["scoreUnit"]
+        metrics = _score(mode, result["score"], result.get("scoreError"), unit, labels)
+        figure = FIGURES[f"{metrics[0].name}_p*"]
+        for rank in _RANKS[:1] if mode == "thrpt" else _RANKS:
+            if (value := result.get("scorePercentiles", {}).get(rank)) is not None:
+                metrics.append(percentile(figure, rank).of(value, unit, labels))
+        for name, extra in run.get("secondaryMetrics", {}).items():
+            metrics += _secondary(name, extra["score"], labels)
+        yield from within("mode", mode, metrics)
+
+
+_LINES = {
+    "heading": r"Benchmark +(.*)Mode +(?:Cnt|Samples) +Score",
+    # The ± comes out as other characters in other encodings.
+    "row": r"(\S+) (.*) (thrpt|avgt|sample|ss) +(?:\d+ +)?((?:\W{1,2} )?\S+)"
+    r"(?: +[^\d\s]{1,3} +(\S+))? +(\S+)$",
+    "like_a_row": r".* (?:thrpt|avgt|sample|ss) +[\d≈].*",
+}
+
+
+def _from_text(log: Log) -> list[Metric]:
+    metrics, has_rows = [], False
+    names: list[str] | None = None
+    start = "# (?:JMH version|Benchmark): "
+    for kind, match in Scan(log, _LINES, start, _LINES["heading"], _FAILS, open_ended=True):
+        if kind == "heading":
+            names = re.findall(r"\((\S+)\)", match[1])
+        elif kind == "row" and names is not None:
+            metrics += within("mode", match[3], _row(match, names))
+            has_rows = True
+        elif kind == "like_a_row" and names is not None:
+            raise unreadable(match.string)
+    if has_rows and not any(metric.primary for metric in metrics):
+        raise ParseError("every score is too small for its unit; add `-tu ns`, or use `-rf json`")
+    return metrics
+
+
+def _row(row: re.Match[str], names: list[str]) -> list[Metric]:
+    title, values, mode, score, error, unit = row.groups()
+    benchmark, _, extra = title.partition(":")
+    cells = re.findall(r"\S+(?: \S+)*", values)
+    if len(cells) != len(names):
+        raise unreadable(row.string)
+    params = zip(names, cells, strict=True)
+    labels = {name: value for name, value in params if value != "N/A"} | {"benchmark": benchmark}
+    if " " in score:
+        # Of a score under 0.001, JMH prints the order of magnitude alone: ≈ 10⁻⁴.
+        return _secondary(extra, "0", labels)
+    if not extra:
+        return _score(mode, score, error, unit, labels)
+    if (rank := re.search(r"p0[.,](\d\d)(\d?)$", extra)) and rank[1] != "00":
+        return [percentile(FIGURES["time_p*"], f"{rank[1]}.{rank[2]}").of(score, unit, labels)]
+    return _secondary(extra, score, labels)
+
+
+PARSER = Parser(
+    name="jmh",
+    parse=json_or_text('"primaryMetric"', _from_json, _from_text, _FAILS),
+    figures=[*FIGURES.values()],
+    description="The closing table, or the file of `-rf json`. Labels: `benchmark`, each "
+    "parameter, and `mode`. A score that the table gives only as `≈ 10⁻⁴` is left out. The table "
+    "shortens names by the package that all share, so prefer JSON for a history. Primary: the "
+    "first benchmark's `throughput` or `time`.",
+)

@@ -1,0 +1,1 @@
+"""Parsers for tools that put a server or database under load."""

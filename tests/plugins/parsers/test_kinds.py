@@ -1,0 +1,186 @@
+"""The kinds of misreading that every parser must avoid, on real logs that are then changed."""
+
+import random
+import re
+
+import pytest
+
+from sweepd.model.metrics.rules import Selector
+from sweepd.plugin import ParseError
+from tests.support.parser_logs import LOGS, PARSER_NAMES, logs_of, parse
+
+PREFIXES = [
+    *(b"[info] ", b"bench-1  | ", b"[1,0]<stdout>:", b"[pod/bench-x7/main] ", b" 0: ", b"[rank0]:"),
+    *(
+        b"#12 3.456 ",
+        b"node7: ",
+        b"host bench[312]: ",
+        b"case 1\t",
+        b"     [java] ",
+        b"app:bench: ",
+    ),
+    *(b"bench-1  | [info] ", b"bench-1  | 2031-05-06T07:08:09.123456789Z "),
+]
+
+
+def prefixed(log, prefix):
+    return b"".join(prefix + line for line in log.splitlines(keepends=True))
+
+
+def figures(parser, log):
+    return {str(Selector(each.name, each.labels)): each.value for each in parse(parser, log)}
+
+
+def log_of(case):
+    return (LOGS / f"{case}.log").read_bytes()
+
+
+@pytest.mark.parametrize("parser", PARSER_NAMES)
+def test_a_wrappers_prefix_changes_nothing(parser):
+    chance = random.Random(parser)
+    for log in logs_of(parser, good=True):
+        for prefix in chance.sample(PREFIXES, 3):
+            assert parse(parser, prefixed(log, prefix)) == parse(parser, log), prefix
+    for log in logs_of(parser, good=False):
+        with pytest.raises(ParseError):
+            parse(parser, prefixed(log, chance.choice(PREFIXES)))
+
+
+def test_a_name_that_looks_like_a_prefix_is_kept():
+    log = b"parse: small time: [1 ms 2 ms 3 ms]\nFound 2 outliers\n"
+    assert parse("criterion", log)[0].labels == {"benchmark": "parse: small"}
+
+
+def test_only_one_of_several_sources_may_hold_results():
+    log, other = log_of("wrk/latency"), prefixed(b"ready\n" * 50, b"db-1  | ")
+    assert parse("wrk", other + prefixed(log, b"load-1  | ")) == parse("wrk", log)
+    with pytest.raises(ParseError, match="under both"):
+        parse("wrk", prefixed(log, b"0: ") + prefixed(log, b"1: "))
+    with pytest.raises(ParseError, match="unable to connect"):
+        parse("wrk", prefixed(log, b"0: ") + b"unable to connect\n")
+
+
+TABLES = [
+    *("cargo-bench/libtest", "criterion/throughput", "gloo/allreduce-sweep", "go-bench/count"),
+    *("osu/bandwidth", "pytest-benchmark/table", "stress-ng/two-stressors", "linpack/two-sizes"),
+    *("redis-benchmark/set", "tpcc/written-run", "gromacs/water"),
+]
+
+
+@pytest.mark.parametrize("case", TABLES)
+def test_a_row_that_loses_a_cell_is_an_error_or_changes_nothing(case):
+    parser, log = case.partition("/")[0], log_of(case)
+    whole, refusals = figures(parser, log), 0
+    cells = list(re.finditer(rb"(?<=[ \t\[])\d[\d,]*\.\d+(?=[ \t\n])", log))
+    for cell in random.Random(0).sample(cells, min(len(cells), 60)):
+        try:
+            found = figures(parser, log[: cell.start()] + log[cell.end() :])
+        except ParseError:
+            refusals += 1
+        else:
+            assert found == whole, log[: cell.end()].splitlines()[-1]
+    assert refusals
+
+
+GO = "goos: linux\npkg: m/{}\nBenchmarkPack-2\t1000\t{} ns/op\nPASS\n"
+CARGO = "   Running benches/{}.rs (deps/x-1)\ntest pack ... bench: {} ns/iter (+/- 1)\n"
+OSU = "# OSU MPI {} Test v7.3\n# Size  Latency (us)\n8       {}\n"
+JUNIT = '<testsuite name="{}"><testcase name="pack" classname="K" time="{}"/></testsuite>\n'
+HYPERFINE = '{{"results": [{{"command": "x", "parameters": {{"rev": "{}"}}, "mean": {}}}]}}\n'
+
+
+@pytest.mark.parametrize(
+    ("parser", "report"),
+    [
+        ("go-bench", GO),
+        ("cargo-bench", CARGO),
+        ("osu", OSU),
+        ("junit", JUNIT),
+        ("hyperfine", HYPERFINE),
+    ],
+)
+def test_a_namesake_before_or_after_leaves_a_benchmark_as_it_was(parser, report):
+    own, other = report.format("own", 100).encode(), report.format("other", 7).encode()
+    alone = {key: value for key, value in figures(parser, own).items() if "{" in key}
+    for log in (own + other, other + own):
+        found = figures(parser, log)
+        assert alone and alone.items() <= found.items()
+        assert sum("{" in key for key in found) == 2 * len(alone)
+
+
+PYTEST = "Name (time in ms)     Min    Mean  Rounds\n{}Legend:\n"
+GOOGLE = (
+    "Running ./{}\nRun on (2 X 3 MHz)\nBenchmark  Time  CPU  Iterations\nBM_a  {} ns  5 ns  9\n"
+)
+JMH = "Benchmark  (n)  Mode  Cnt  Score  Error  Units\n"
+
+
+@pytest.mark.parametrize(
+    ("parser", "log", "said"),
+    [
+        (
+            "pytest-benchmark",
+            PYTEST.format("a  1.0000  1.1000  3\na  9.0000  9.1000  3\n"),
+            "-json",
+        ),
+        ("google-benchmark", GOOGLE.format("x", 5) + GOOGLE.format("y", 7), "called 'BM_a'"),
+        ("google-benchmark", GOOGLE.format("x", 5) + "BM_b   7 ns   7 ns\n", "cannot be read"),
+        ("go-bench", GO.format("p", 5) + "BenchmarkB-2 100 5 ns/op\n", "cannot be read"),
+        ("jmh", JMH + "A.a  1  avgt  3  ≈ 10⁻⁴  ms/op\n", "too small for its unit"),
+        ("jmh", JMH + "A.a  1  2  avgt  3  4.0 ± 1.0  ms/op\n", "cannot be read"),
+        ("junit", JUNIT.format("s", "1,024"), "decimal comma or a thousands separator"),
+        (
+            "json",
+            '{"loss": 2, "step": 1}\n{"loss": null, "step": 2}\n',
+            "last loss is not a number",
+        ),
+    ],
+)
+def test_what_cannot_be_told_is_refused_with_the_cause(parser, log, said):
+    with pytest.raises(ParseError, match=said):
+        parse(parser, log.encode())
+
+
+WRK = """Running 10s test @ http://127.0.0.1:8000
+    Latency     0.00us    0.00us   0.00us    -nan%
+  40 requests in 10.00s, 70.00KB read
+Requests/sec:   4.00
+Transfer/sec:      7.00KB
+"""
+TWICE = "Benchmark {}: x\n  Time (abs ≡):  {} ms  [User: 1.0 ms, System: 1.0 ms]\n"
+
+
+@pytest.mark.parametrize(
+    ("parser", "log", "selector", "values"),
+    [
+        (
+            "go-bench",
+            "BenchmarkA-2 \t..  5\t 3 ns/op\nBenchmarkB\n.BenchmarkB-2\t 5\t 1 ns/op\n",
+            "time_per_op",
+            [3e-9, 1e-9],
+        ),
+        ("go-bench", "BenchmarkA\t5\t3 ns/op\t90 %hit\t7 hit\n", "hit", [90, 7]),
+        ("cargo-bench", "test a ... bench: 1,800 cycles/iter (+/- 12)\n", "cycles", [1800]),
+        ("criterion", "a time: [1.5 cycles 2.5 cycles 3.5 cycles]\n", "cycles", [2.5]),
+        ("hyperfine", TWICE.format(1, "10.0") + TWICE.format(2, "50.0"), "mean", [0.01, 0.05]),
+        (
+            "jmh",
+            JMH + "A.a  1  avgt  3  ≈ 10⁻⁴  ms/op\nA.b  1  avgt  3  4.0 ± 1.0  ms/op\n",
+            "time",
+            [0.004],
+        ),
+        ("junit", JUNIT.format("s", "1,024") + JUNIT.format("t", "0.5"), "test_time", [1024, 0.5]),
+        ("junit", JUNIT.format("s", "1,024") + JUNIT.format("t", "0,5"), "test_time", [1.024, 0.5]),
+        ("junit", JUNIT.format("s", ""), "suite_time", []),
+        ("wrk", WRK, "latency_mean", []),
+        (
+            "pytest-benchmark",
+            PYTEST.replace("Min", "StdDev").format("a  0.0000  1.1000  1\n"),
+            "stddev",
+            [],
+        ),
+        ("json", '{"step": 1, "loss": 2}\n{"step": 2, "loss": null}\n', "loss", []),
+    ],
+)
+def test_odd_but_ordinary_logs(parser, log, selector, values):
+    assert [each.value for each in parse(parser, log.encode()) if each.name == selector] == values
