@@ -74,11 +74,13 @@ BACKENDS = {each.__name__: each for each in (ssh, slurm, kubernetes)}
 
 
 def kill_at_random(
-    daemon: Daemon, sweep: Callable[[int], str], kills: int, chance: random.Random
-) -> dict[int, str]:
-    """Returns each run with the content of its input."""
+    daemon: Daemon, sweep: Callable[[int], str], options: argparse.Namespace
+) -> tuple[int, dict[int, str]]:
+    """Returns the number of kills, and each run with the content of its input."""
     runs: dict[int, str] = {}
-    for _ in range(kills):
+    chance, deadline = random.Random(options.seed), time.monotonic() + 60 * options.minutes
+    kills = 0
+    while kills < options.kills and time.monotonic() < deadline:
         if not runs or daemon.get(f"/runs/{max(runs)}")["phase"] in ("succeeded", "failed"):
             data = f"input-{len(runs)}"
             daemon.write("data", data)
@@ -88,7 +90,8 @@ def kill_at_random(
         if chance.random() < 0.5:
             os.killpg(daemon.process.pid, signal.SIGKILL)
         daemon.restart()
-    return runs
+        kills += 1
+    return kills, runs
 
 
 def audit(daemon: Daemon, runs: dict[int, str]) -> Counter[str]:
@@ -126,6 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=BACKENDS)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--minutes", type=float, default=60, help="stop killing after this long")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers are taken down
@@ -142,13 +146,13 @@ def main() -> None:
                 image=backend.image, address=address, items_per_job=items_per_job, last=ITEMS - 1
             )
 
-        runs = kill_at_random(daemon, sweep, options.kills, random.Random(options.seed))
+        kills, runs = kill_at_random(daemon, sweep, options)
         found = audit(daemon, runs)
         executions = Counter(map(tuple, witness.messages))
         found["run twice"] = sum(count > 1 for count in executions.values())
         found["never run"] = len(runs) * ITEMS - len(executions)
         found["left behind"] = len(left := left_behind(daemon, backend))
-    print(f"{options.kills} kills, seed {options.seed}: {len(runs)} runs of {ITEMS} items")
+    print(f"{kills} kills, seed {options.seed}: {len(runs)} runs of {ITEMS} items")
     print(", ".join(f"{count} {what}" for what, count in found.items()), *left, sep="\n")
     raise SystemExit(any(found.values()))
 
