@@ -117,7 +117,7 @@ class Bot:
             chunk = os.read(pipe, 2**16) if select.select([pipe], [], [], 0.02)[0] else None
             now, second = time.monotonic(), self.server.second
             if chunk:
-                task.stdout += chunk
+                task.stdout += chunk[: self.server.most_stdout - len(task.stdout)]
                 heard = now
             elif ended:
                 return state

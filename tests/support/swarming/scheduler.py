@@ -46,6 +46,8 @@ class Scheduler:
         """What the pool's template adds to every task."""
         self.pubsub = None
         self.bot_path = "/usr/bin:/bin"
+        self.most_stdout = 100 * 2**20
+        """What a task prints past this is dropped."""
         self.second = 1.0
         """How long a second of a task's expiry and timeouts lasts."""
         self.on_new_task = lambda task: None
@@ -58,7 +60,7 @@ class Scheduler:
         self._threads = []
 
     def add_bot(self, name, **dimensions):
-        bot = Bot(self, name, **dimensions)
+        bot = Bot(self, name, **{"os": ["Linux"]} | dimensions)
         self.bots.append(bot)
         self._spawn(self._serve, bot)
         return bot

@@ -18,6 +18,7 @@ from tests.support.swarming.scheduler import Scheduler
 CAS_INSTANCE = "projects/sweepd-test/instances/default_instance"
 PROXY_REPLIES = {
     "bare 401": (401, {}, b"Unauthorized"),
+    "bare 403": (403, {}, b"<html>Forbidden</html>"),
     "bare 404": (404, {}, b"<html>Not Found</html>"),
     "bare 503": (503, {}, b"<html>Service Unavailable</html>"),
     "login page": (200, {}, b"<html>Sign in</html>"),
@@ -101,6 +102,9 @@ class Swarming(LoopbackService):
             raise wire.RpcFailure(wire.UNIMPLEMENTED, "unknown method")
         for name in "Content-Type", "Accept":
             wire.require(headers.get(name) == "application/json", f"{name} defaults to binary")
+        if self.issuer and "Authorization" not in headers:
+            denial = 'the caller "anonymous:anonymous" doesn\'t have permission in the pool'
+            raise wire.RpcFailure(7, denial)
         if self.issuer and not self.issuer.accepts(headers, EMAIL_SCOPE):
             raise wire.RpcFailure(wire.UNAUTHENTICATED, "bad or expired token")
         request = wire.decode(wire.METHODS[method]["request"], json.loads(body))

@@ -11,7 +11,7 @@ METHODS = SCHEMA["services"]["swarming.v2.Tasks"]
 
 INVALID_ARGUMENT, NOT_FOUND, PERMISSION_DENIED, UNIMPLEMENTED, UNAUTHENTICATED = 3, 5, 7, 12, 16
 HTTP_STATUS = {2: 500, 3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400}
-HTTP_STATUS |= {12: 501, 13: 500, 14: 503, 16: 401}
+HTTP_STATUS |= {1: 499, 10: 409, 12: 501, 13: 500, 14: 503, 16: 401}
 
 _ZERO = {"string": "", "bytes": b"", "bool": False, "int32": 0, "int64": 0, "float": 0.0}
 

@@ -4,12 +4,16 @@ Each pin is kept with the request that it answered. Pins can come from an earlie
 not override a version or dimension that the sweep has changed since.
 """
 
+import json
+import math
 import re
 
 from sweepd.plugin import Json
 from sweepd_plugins.executors.swarming.messages import Package, TaskResult
-from sweepd_plugins.executors.swarming.rules import is_ref
+from sweepd_plugins.executors.swarming.rules import MOST_COMBINATIONS, is_ref
 from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSettings
+
+_WITH_A_SHELL = "Linux|Mac"
 
 
 def learns_pins(settings: SwarmingSettings) -> bool:
@@ -41,11 +45,36 @@ def learn(settings: SwarmingSettings, pool: str, result: TaskResult) -> Json | N
 
 
 def bound_dimensions(settings: SwarmingSettings, pool: str, pins: Json) -> dict[str, list[str]]:
-    dimensions = _bots_asked(settings, pool)
-    if pins.get("asked") != dimensions:
-        return dimensions
-    snapshot = {key: pins["dimensions"].get(key) for key in settings.snapshot_dimensions}
-    return dimensions | {key: values for key, values in snapshot.items() if values}
+    dimensions = _bots_asked(settings, pool) | _snapshot(settings, pool, pins)
+    return _off_windows(dimensions) | dimensions
+
+
+def why_no_bot(settings: SwarmingSettings, pool: str, pins: Json) -> str:
+    """What a task asked of its bot that the sweep file does not show."""
+    if snapshot := _snapshot(settings, pool, pins):
+        held = ", ".join(f"{key} = {json.dumps(values)}" for key, values in snapshot.items())
+        return (
+            f"; swarming.snapshot_dimensions holds it to an earlier result's {held}. If the bots "
+            "have changed for good, write their new value in swarming.dimensions, which drops that"
+        )
+    if _off_windows(_bots_asked(settings, pool)):
+        return f'; with no `os` in swarming.dimensions, it asked for os = "{_WITH_A_SHELL}"'
+    return ""
+
+
+def _snapshot(settings: SwarmingSettings, pool: str, pins: Json) -> dict[str, list[str]]:
+    if pins.get("asked") != _bots_asked(settings, pool):
+        return {}
+    found = {key: pins["dimensions"].get(key) for key in settings.snapshot_dimensions}
+    return {key: values for key, values in found.items() if values}
+
+
+def _off_windows(dimensions: dict[str, list[str]]) -> dict[str, list[str]]:
+    """A dimension cannot say "not", so it names the systems that can run the launcher."""
+    ways = math.prod(value.count("|") + 1 for values in dimensions.values() for value in values)
+    if dimensions.keys() & {"os", "id"} or 2 * ways > MOST_COMBINATIONS:
+        return {}
+    return {"os": [_WITH_A_SHELL]}
 
 
 def bound_packages(settings: SwarmingSettings, pool: str, pins: Json) -> list[CipdPackage]:

@@ -12,17 +12,15 @@ from sweepd_plugins.executors.swarming.tokens import Tokens
 NOT_FOUND = 5
 _PERMISSION_DENIED = 7
 _UNAUTHENTICATED = 16
-# UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE.
-_TRANSIENT = {2, 4, 8, 13, 14}
+# CANCELLED, UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, ABORTED, INTERNAL and UNAVAILABLE.
+_TRANSIENT = {1, 2, 4, 8, 10, 13, 14}
+_NOBODY = "anonymous:anonymous"
+"""The server's name for a caller with no token, who is denied as any other would be."""
 _REPLY_PREFIX = b")]}'\n"
 
 
 class Outage(TryLater):
     """The call may or may not have had its effect, and may work if it is made again."""
-
-
-class Denied(Refused):
-    """The caller lacks a permission."""
 
 
 # Only a hiccup is ridden out here. The engine backs off through anything longer.
@@ -47,21 +45,21 @@ def call(server: str, tokens: Tokens, method: str, request: Json) -> Json:
     said = " ".join(reply.text.split())[:500]
     if code in _TRANSIENT:
         raise Outage(f"{server} failed with code {code}: {said}")
-    if code == _UNAUTHENTICATED:
+    if code == _UNAUTHENTICATED or (code == _PERMISSION_DENIED and _NOBODY in said):
         raise TryLater(
             f"{server} does not accept the credentials ({said}); check the executor's "
             "`token_command` or `token_file`, or LUCI_CONTEXT"
         )
-    refusal = {NOT_FOUND: NotFound, _PERMISSION_DENIED: Denied}.get(code, Refused)
+    refusal = NotFound if code == NOT_FOUND else Refused
     raise refusal(f"Swarming refused {method} with code {code}: {said}")
 
 
 def _code(reply: httpx.Response) -> int | None:
-    """None if the reply came from a proxy: its 404 says nothing about any task."""
+    """None if the reply came from a proxy: its 403 or 404 says nothing about any task."""
     header = reply.headers.get("X-Prpc-Grpc-Code", "")
     if header.isdecimal():
         return int(header)
-    return {401: _UNAUTHENTICATED, 403: _PERMISSION_DENIED}.get(reply.status_code)
+    return _UNAUTHENTICATED if reply.status_code == httpx.codes.UNAUTHORIZED else None
 
 
 def _message(content: bytes, server: str) -> Json:

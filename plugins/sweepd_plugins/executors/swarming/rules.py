@@ -11,6 +11,7 @@ from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSett
 INPUTS_FOLDER = ".sweepd-inputs"
 """Where a task's CAS inputs land, beside its packages and caches."""
 OWN_TAG_PREFIX = "sweepd_"
+MOST_COMBINATIONS = 8
 
 # The server takes 256. The rest are kept for sweepd's own, two for each item of a job.
 _MOST_TAGS = 128
@@ -68,8 +69,11 @@ def _dimension_faults(dimensions: dict[str, list[str]]) -> Iterator[str]:
             yield f"{where}: must name one bot, with no `|` or `:`"
     if sum(counts) > 512:
         yield "dimensions: Swarming takes at most 512 values; remove some"
-    if math.prod(counts) > 8:
-        yield "dimensions: Swarming takes at most 8 combinations of `|` alternatives; remove some"
+    if math.prod(counts) > MOST_COMBINATIONS:
+        yield (
+            f"dimensions: Swarming takes at most {MOST_COMBINATIONS} combinations of `|` "
+            "alternatives; remove some"
+        )
 
 
 def _repeats(values: Sequence[object]) -> bool:

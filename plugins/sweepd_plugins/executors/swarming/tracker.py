@@ -107,14 +107,17 @@ class Tracker:
         if result.state in UNFINISHED:
             stream.catch_up(ended=False)
             return stream.observe(pending, result, None)
-        end = job_end(result)
+        end, settings = job_end(result), self._batch.shape.settings
+        if end.outcome == "expired":
+            unseen = pins.why_no_bot(settings, self._config.pool, self._batch.jobs[job][0].pins)
+            end = JobEnd("expired", end.reason + unseen)
         if end.outcome == "malformed":
             # A state that we do not know may be one in which the task still runs.
             self._api.cancel(task_id)
         elif result.bot_id or end.outcome == "succeeded":
             stream.catch_up(ended=True)
         found = stream.observe(pending, result, end)
-        learnt = pins.learn(self._batch.shape.settings, self._config.pool, result)
+        learnt = pins.learn(settings, self._config.pool, result)
         completed = result.completed_ts.timestamp() if result.completed_ts else time.time()
         for observation in found:
             observation.pins = learnt

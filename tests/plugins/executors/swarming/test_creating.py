@@ -34,7 +34,9 @@ def test_values_escape_the_bots_expansion_and_the_servers_limits(farm):
     assert log_of(end) == b"${ISOLATED_OUTDIR} ${SWARMING_TASK_ID},,5000,1,"
 
 
-@pytest.mark.parametrize("fault", ["lost reply", "lost request", "cut short", "bare 404", 8, 13])
+@pytest.mark.parametrize(
+    "fault", ["lost reply", "lost request", "cut short", "bare 403", "bare 404", 1, 8, 10, 13]
+)
 def test_a_hiccup_is_ridden_out_and_starts_nothing_twice(farm, server, fault):
     farm.hold_tasks()
     server.inject("NewTask", fault)

@@ -121,3 +121,23 @@ def test_with_previous_an_item_gets_its_last_result_and_a_description(farm, serv
         "pins": {},
     }
     assert server.tasks[0].properties["cas_input_root"] is None
+
+
+def test_a_pin_that_no_bot_matches_any_more_is_named_with_the_way_out(farm, server):
+    settings = {"snapshot_dimensions": ["os"]}
+    [first] = farm.run(settings=settings)
+    for bot in server.scheduler.bots:
+        bot.dimensions["os"] = ["Linux", "Debian", "Debian-13"]
+    [stuck] = farm.run(tasks=[{"pins": first.pins}], settings=settings)
+    assert stuck.outcome == "expired" and 'os = ["Debian", "Debian-12", "Linux"]' in stuck.reason
+    settings["dimensions"] = {"os": "Debian-13"}
+    [moved] = farm.run(tasks=[{"pins": first.pins}], settings=settings)
+    assert (moved.outcome, "Debian-13" in moved.pins["dimensions"]["os"]) == ("succeeded", True)
+
+
+def test_no_task_goes_to_a_windows_bot_unasked(farm, server):
+    server.scheduler.add_bot("windows", os=["Windows", "Windows-11"], ssd=["1"])
+    [end] = farm.run(settings={"dimensions": {"ssd": 1}})
+    assert (end.outcome, 'os = "Linux|Mac"' in end.reason) == ("expired", True)
+    server.scheduler.add_bot("mac", os=["Mac"], ssd=["1"])
+    assert {end.host for end in farm.run(tasks=3, settings={"dimensions": {"ssd": 1}})} == {"mac"}

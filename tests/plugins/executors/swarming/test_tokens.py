@@ -102,3 +102,9 @@ def test_a_proxy_in_the_environment_does_not_see_loopback_calls(farm, local_auth
     monkeypatch.setenv("http_proxy", local_auth.url)
     monkeypatch.setenv("no_proxy", "")
     assert outcomes(farm.run()) == ["succeeded"]
+
+
+def test_with_no_credentials_at_all_work_waits_for_them(farm, issuer, monkeypatch):
+    monkeypatch.delenv("LUCI_CONTEXT", raising=False)
+    with pytest.raises(TryLater, match=r"anonymous:anonymous.*`token_command`"):
+        farm.submit()
