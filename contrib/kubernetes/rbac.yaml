@@ -17,13 +17,18 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete, deletecollection]
+  # A pod on a dead node is marked as failed, so that its Job goes on.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # They carry the launcher and small inputs.
+  # They carry the launcher and small inputs. OpenShift lets only those who may delete an object
+  # give it an owner.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, get, patch, deletecollection]
+    verbs: [create, get, patch, delete, deletecollection]
   # A full quota or a missing volume shows nowhere else.
   - apiGroups: [""]
     resources: [events]

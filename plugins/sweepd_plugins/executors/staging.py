@@ -1,4 +1,4 @@
-"""A batch's large inputs and outputs, passed through an object store by presigned URL."""
+"""A batch's large inputs and outputs, passed through an object store."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ _URL_SECONDS = 7 * 86400
 
 
 class Staging:
-    """`fetch` and `send` fit a `launcher.Transport`, and `retrieve` a `launcher.JobReader`."""
+    """`retrieve` fits a `launcher.JobReader`."""
 
     def __init__(self, store: ObjectStore, batch: Batch, scratch: Path) -> None:
         self._store = store
@@ -24,20 +24,20 @@ class Staging:
         if not file.uri and file.digest not in self._uploaded:
             self._upload(task, file)
             self._uploaded.add(file.digest)
+        return self.input_uri(file)
+
+    def input_uri(self, file: Input) -> str:
         return file.uri or self._store.uri(self._input_key(file))
 
-    def fetch(self, task: Task, file: Input) -> launcher.Command:
-        url = self._store.presign("GET", self.locate(task, file), _URL_SECONDS)
-        # An object that has been replaced since it was keyed must not pass for the old one.
-        condition = f'If-Match: "{file.digest}"' if file.uri else ""
-        return launcher.http_get(url, condition)
+    def outputs_uri(self, task: Task) -> str:
+        return self._store.uri(f"{self.prefix}/outputs/{task.position}.tar")
 
-    def send(self, task: Task) -> launcher.Command:
-        return launcher.http_put(self._store.presign("PUT", self._outputs_uri(task), _URL_SECONDS))
+    def sign(self, method: str, uri: str) -> str:
+        return self._store.presign(method, uri, _URL_SECONDS)
 
     def retrieve(self, task: Task, target: Path) -> bool:
         try:
-            self._store.download(self._outputs_uri(task), target)
+            self._store.download(self.outputs_uri(task), target)
         except NotFound:
             return False
         return True
@@ -57,6 +57,3 @@ class Staging:
 
     def _input_key(self, file: Input) -> str:
         return f"{self.prefix}/inputs/{file.digest}"
-
-    def _outputs_uri(self, task: Task) -> str:
-        return self._store.uri(f"{self.prefix}/outputs/{task.position}.tar")

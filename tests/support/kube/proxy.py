@@ -1,5 +1,6 @@
 """Stands between a daemon and the real API server, to hold up, cut or silence chosen calls."""
 
+import json
 import re
 import threading
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ class Proxy(LoopbackServer):
         self.calls = []
         """`METHOD PATH BODY` and the status, for each call that was answered."""
         self.rewrite = lambda path: path
+        self.refusals = {}
+        """A pattern, to the status and message that the next matching call gets instead."""
         self.silences = None
         """A pattern for calls whose answers get their headers, and then nothing."""
 
@@ -58,6 +61,12 @@ class Proxy(LoopbackServer):
         armed = (trap for trap in self._traps if not trap.sprung.is_set())
         trap = next((trap for trap in armed if re.search(trap.pattern, call)), None)
         request.close_connection = True
+        if refused := next((each for each in self.refusals if re.search(each, call)), None):
+            status, message = self.refusals.pop(refused)
+            request.send_response(status)
+            request.end_headers()
+            request.wfile.write(json.dumps({"message": message}).encode())
+            return
         try:
             if trap is None or trap.passes:
                 response = self._forward(request, body)

@@ -100,7 +100,8 @@ def component_flags(state):
             f"--service-account-key-file={certificate}",
             f"--service-account-signing-key-file={key}",
             f"--kubelet-client-certificate={certificate}", f"--kubelet-client-key={key}",
-            "--kubelet-preferred-address-types=InternalIP"],
+            "--kubelet-preferred-address-types=InternalIP",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement"],  # as OpenShift does
         "kube-controller-manager": [
             *controller, f"--root-ca-file={certificate}",
             f"--service-account-private-key-file={key}",

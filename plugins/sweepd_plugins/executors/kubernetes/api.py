@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,9 @@ CALL_SECONDS = 30
 """The server is told this too, so a call that has not landed by then never will."""
 _PAGE = 500
 _RELOAD_SECONDS = 10
+_DENIED = re.compile(
+    r'User "(?:system:serviceaccount:([^:"]+):)?[^"]*" cannot .* in the namespace "([^"]+)"'
+)
 
 
 class ApiRefusal(Refused):
@@ -141,9 +145,10 @@ class Api:
         connection = self._connected()
         try:
             response = send(connection)
-            if response.status == 401:
+            if _is_unknown_caller(response):
                 response.drain_conn()
-                response = send(self._connected(stale=connection))
+                connection = self._connected(stale=connection)
+                response = send(connection)
             # A server that has just started knows no roles yet, and forbids everything.
             if response.status == 403 and b" cannot " in response.data:
                 if is_starting(connection):
@@ -175,14 +180,34 @@ class Api:
             return self._connection
 
 
+def _is_unknown_caller(response: urllib3.BaseHTTPResponse) -> bool:
+    """When a credential plugin fails, the client only logs that, and goes on with no token."""
+    return response.status == 401 or (
+        response.status == 403 and b"system:anonymous" in response.data
+    )
+
+
 def _failure(response: urllib3.BaseHTTPResponse) -> Exception:
     status = response.status
     try:
         message = json.loads(response.data)["message"]
     except (ValueError, KeyError, TypeError):
         message = f"HTTP {status} {response.data[:200].decode(errors='replace')}".strip()
-    if status == 401:
-        return TryLater("Kubernetes does not accept the credentials; renew them in the kubeconfig")
+    if _is_unknown_caller(response):
+        return TryLater(
+            "Kubernetes does not accept the credentials; renew them in the kubeconfig, or see the "
+            "daemon's log for why its `exec` plugin gave none"
+        )
     if status in (408, 410, 429) or (status >= 500 and "too large" not in message):
         return TryLater(f"Kubernetes cannot answer now: {message}")
-    return ApiRefusal(status, message)
+    return ApiRefusal(status, message + _mend_for(message))
+
+
+def _mend_for(message: str) -> str:
+    """The server forbids a namespace that does not exist in the words that it forbids any other."""
+    if not (denied := _DENIED.search(message)):
+        return ""
+    home, asked = denied.groups()
+    if home and home != asked:
+        return f"; the account is of namespace {home!r}, so check the executor's `namespace`"
+    return f"; check that namespace {asked!r} exists, and has the roles of contrib/kubernetes"

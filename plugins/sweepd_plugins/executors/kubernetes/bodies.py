@@ -43,7 +43,7 @@ def body_for(site: Site, template: Json, adaptor: Adaptor, task: Task) -> Json:
         # A manifest's own variables win, and come last, where they can refer to the others.
         main = pod["spec"]["containers"][0]
         main["env"] = podspec.merged(podspec.variables(task.env), main.get("env") or [])
-        pod.update(podspec.customised(pod, batch, site.secrets, name))
+        pod.update(podspec.customised(pod, site, name))
     if adaptor is adaptors.JOB and isinstance(spec := body.get("spec"), dict):
         if "backoffLimitPerIndex" not in spec:
             spec.setdefault("backoffLimit", 0)

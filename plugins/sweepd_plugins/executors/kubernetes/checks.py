@@ -74,7 +74,7 @@ def _check_settings(settings: KubernetesSettings) -> None:
     pod = settings.pod
     if pod.get("restartPolicy", "Never") != "Never":
         raise Refused("kubernetes.pod.restartPolicy: must be `Never`; use [retry] for more tries")
-    _check_layout(pod, podspec.EXTENDED_PARTS, "kubernetes.pod")
+    _check_layout(pod, podspec.EXTENDED_PARTS | {"tolerations": []}, "kubernetes.pod")
     containers = pod.get("containers", [])
     if not isinstance(containers, list) or not all(
         isinstance(each, dict) and "name" in each for each in containers
@@ -84,6 +84,7 @@ def _check_settings(settings: KubernetesSettings) -> None:
             f"the item's own is {names.MAIN!r}"
         )
     for container in containers:
+        _check_layout(container, {"resources": {"limits": {}}}, "kubernetes.pod.containers")
         taken = sorted(container.keys() & {"image", "command", "args"})
         if container["name"] == names.MAIN and taken:
             raise Refused(

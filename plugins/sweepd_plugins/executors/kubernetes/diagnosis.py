@@ -6,15 +6,22 @@ import time
 from sweepd.plugin import JobEnd
 from sweepd_plugins.executors.kubernetes.pods import Pod
 
-PULL_PATIENCE_SECONDS = 120.0
-"""The kubelet retries a failing pull by itself. After this long the attempt is charged."""
+START_PATIENCE_SECONDS = 120.0
+"""The kubelet retries a failing pull or start by itself. After this long the attempt is charged."""
 
+# Only what is true on every node rejects work. One node's own trouble can also say "not found".
 _NO_SUCH_IMAGE = re.compile(
-    r"^(InvalidImageName|ErrImageNeverPull)|not found|manifest unknown|name unknown"
-    r"|does not exist|access denied|unauthorized|forbidden|no match for platform",
-    re.IGNORECASE,
+    r"^(InvalidImageName|ErrImageNeverPull)|^(ErrImagePull|ImagePullBackOff).*("
+    r"failed to resolve (reference|image).*: not found|manifest for \S+ not found"
+    r"|(manifest|name) unknown|repository (\S+ )?(does not exist|not found)"
+    r"|access denied|unauthorized|forbidden|no match for platform)",
+    re.IGNORECASE | re.DOTALL,
 )
-_IMAGE_TROUBLE = ("ErrImage", "ImagePull", "InvalidImageName")
+_BAD_SPEC = re.compile(
+    r'^CreateContainerConfigError.*((secret|configmap) "[^"]+" not found|find key|runAs)'
+)
+_NO_TROUBLE = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+_KILLED = 137
 _OWN_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral")
 _NO_SUCH_PROGRAM = re.compile(
     r"^(StartError|ContainerCannotRun|CreateContainerError).*(exec: |executable file)"
@@ -24,10 +31,6 @@ _NO_SUCH_PROGRAM = re.compile(
 def lacks_program(pod: Pod) -> bool:
     """containerd reports this as an exit, and CRI-O as a wait."""
     return bool(_NO_SUCH_PROGRAM.search(pod.exit_reason or pod.waiting))
-
-
-def has_image_trouble(pod: Pod) -> bool:
-    return pod.waiting.startswith(_IMAGE_TROUBLE)
 
 
 def why_waiting(pod: Pod) -> str:
@@ -50,6 +53,12 @@ def ending(pod: Pod) -> JobEnd:
         return JobEnd("infra_failed", f"pod {pod.name} failed on {pod.node}: {trouble}")
     if pod.exit_reason.startswith("OOMKilled"):
         return JobEnd("out_of_memory", "OOMKilled: raise `resources.memory`", code)
+    # Under cgroup v2 the kernel kills the whole container, and containerd can miss the reason.
+    if code == _KILLED and pod.has_memory_limit and not pod.stopped:
+        reason = "it was killed, most likely at its memory limit: raise `resources.memory`"
+        return JobEnd("out_of_memory", reason, code)
+    if code and pod.exit_reason.startswith("Unknown"):
+        return JobEnd("infra_failed", f"node {pod.node} restarted while pod {pod.name} ran")
     if lacks_program(pod):
         return JobEnd("failed", pod.exit_reason or pod.waiting, 127)
     if code is None and pod.failed_init:
@@ -70,19 +79,19 @@ class StartWatch:
     """Tells when a waiting pod is never going to start."""
 
     def __init__(self) -> None:
-        self._pull_failing_since: dict[str, float] = {}
+        self._failing_since: dict[str, float] = {}
 
     def dead_end(self, pod: Pod) -> JobEnd | None:
         if lacks_program(pod):
             return ending(pod)
-        if pod.waiting.startswith("CreateContainerConfigError") and "timed out" not in pod.waiting:
+        if _BAD_SPEC.search(pod.waiting):
             return JobEnd("rejected", pod.waiting)
-        if not has_image_trouble(pod):
+        if not pod.waiting or pod.waiting.startswith(_NO_TROUBLE):
             return None
         if _NO_SUCH_IMAGE.search(pod.waiting):
             mend = "check `image`, `image_pull_policy` and the pull secrets"
             return JobEnd("rejected", f"{pod.waiting}; {mend}")
-        since = self._pull_failing_since.setdefault(pod.uid, time.monotonic())
-        if time.monotonic() - since >= PULL_PATIENCE_SECONDS:
+        since = self._failing_since.setdefault(pod.uid, time.monotonic())
+        if time.monotonic() - since >= START_PATIENCE_SECONDS:
             return JobEnd("infra_failed", pod.waiting)
         return None

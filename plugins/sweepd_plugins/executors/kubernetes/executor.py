@@ -124,7 +124,7 @@ class KubernetesExecutor(Executor):
         shutil.rmtree(site.folder, ignore_errors=True)
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
-        """The launcher masks logs in the pod, so leave to read Secrets is optional."""
+        """The launcher masks in the pod, so leave to read Secrets is optional."""
         keys = [self._config.secrets[name] for name in shape.secrets.values()]
         try:
             return read_secrets(self._api, self._api.namespace, keys) if keys else ()

@@ -1,16 +1,23 @@
 """A batch as one Indexed Job, whose pods run the launcher."""
 
+import contextlib
 import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from sweepd.plugin import JobEnd, Json, Observation, launcher
-from sweepd_plugins.executors.kubernetes import names, payload, podspec
+from sweepd.plugin import JobEnd, Json, Observation, Refused, TryLater, launcher
+from sweepd_plugins.executors.kubernetes import links, names, payload, podspec
 from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, lacks_program
 from sweepd_plugins.executors.kubernetes.events import is_refused_pod
 from sweepd_plugins.executors.kubernetes.launched import LaunchedJob, no_shell
-from sweepd_plugins.executors.kubernetes.pods import Pod, condition, discard, explain
+from sweepd_plugins.executors.kubernetes.pods import (
+    Pod,
+    clear_stranded,
+    condition,
+    discard,
+    explain,
+)
 from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
 
 _VOLUME = "sweepd-payload"
@@ -27,6 +34,7 @@ class IndexedJob:
         self._path = f"{self._jobs}/{batch.name}"
         self._number_of = {task.position: at for at, job in enumerate(batch.jobs) for task in job}
         self._staging = payload.staging_for(batch, site.context.storage, site.folder)
+        self._links = self._staging and links.Links(self._staging, batch)
         self._lock = threading.Lock()
         self._launched: dict[int, LaunchedJob] = {}
         self._counted: dict[int, str] = {}
@@ -39,7 +47,7 @@ class IndexedJob:
         site = self._site
         job = site.api.get(self._path)
         if job is None:
-            content = payload.build(self._batch, self._staging, site.folder)
+            content = payload.build(self._batch, self._links, site.folder)
             for at, data in enumerate(content.config_maps):
                 config_map = {
                     "apiVersion": "v1",
@@ -48,7 +56,7 @@ class IndexedJob:
                         "name": f"{self._batch.name}-{at}",
                         "labels": podspec.own_labels(self._batch),
                     },
-                    "immutable": True,
+                    "immutable": not links.holds_links(data),
                     "binaryData": data,
                 }
                 site.create(site.path("configmaps"), config_map)
@@ -72,6 +80,7 @@ class IndexedJob:
                 # No more pods are made, and those that run stay until their logs are read.
                 site.api.delete(self._path, propagation="Orphan")
             site.watch.list(self._batch.name, site.namespace)
+            self._renew_links()
         pods: dict[int, list[Pod]] = defaultdict(list)
         for pod in site.watch.pods(self._batch.name):
             if pod.index is not None and pod.index < len(self._batch.jobs):
@@ -120,6 +129,15 @@ class IndexedJob:
             self._staging.delete()
         return ""
 
+    def _renew_links(self) -> None:
+        """Their ConfigMaps come first. Trouble here must not keep results from being read."""
+        if not self._links or not self._job:
+            return
+        with contextlib.suppress(Refused, TryLater), self._links.renewed() as tables:
+            for at, table in enumerate(tables):
+                path = f"{self._site.path('configmaps')}/{self._batch.name}-{at}"
+                self._site.api.patch(path, {"binaryData": table})
+
     def _body(self, content: payload.Payload) -> Json:
         batch, shape = self._batch, self._batch.shape
         template = podspec.own_template(batch, content.command, launcher.stop_time(shape))
@@ -152,7 +170,7 @@ class IndexedJob:
                 "backoffLimitPerIndex": 0,
                 "podReplacementPolicy": "Failed",
                 "ttlSecondsAfterFinished": JOB_TTL_SECONDS,
-                "template": podspec.customised(template, batch, self._site.secrets),
+                "template": podspec.customised(template, self._site),
             },
         }
 
@@ -218,6 +236,7 @@ class IndexedJob:
     def _tidy(self, pods: Mapping[int, list[Pod]], waiting: Set[int], cancelled: Set[int]) -> None:
         """Remove twins, and pods that outlive their recorded results: stuck, or with a sidecar."""
         for number, same in pods.items():
+            clear_stranded(self._site.api, same)
             for pod in (pod for pod in same if pod.alive):
                 counted = self._counted_uid(number)
                 is_twin = counted not in (None, pod.uid)

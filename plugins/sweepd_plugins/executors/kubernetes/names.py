@@ -15,6 +15,7 @@ RESOURCE = "sweepd/resource"
 PILOT = "sweepd/pilot"
 TUNED_BY = "sweepd/tuned-by"
 """On a node: the batch that holds it. Setting it is what takes the node."""
+TUNED_API = "tuned.openshift.io/v1"
 
 MAIN = "main"
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"

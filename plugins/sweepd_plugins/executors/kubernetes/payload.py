@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepd.plugin import Batch, Input, ObjectStore, Refused, Storage, Task, launcher
+from sweepd_plugins.executors.kubernetes.links import Links, prelude
 from sweepd_plugins.executors.kubernetes.podspec import WORK
 from sweepd_plugins.executors.staging import Staging
 
 MOUNT = "/sweepd/payload"
 CONFIG_MAP_BYTES = 1_000_000
 _MOST_CONFIG_MAPS = 16
-_INLINE_INPUT_BYTES = 512 * 1024
-"""More than this goes through S3, if there is one."""
 _NEEDS_S3 = 'set `type = "s3"` in the config\'s [storage]'
 
 
@@ -30,19 +29,21 @@ def staging_for(batch: Batch, storage: Storage, scratch: Path) -> Staging | None
     return Staging(storage, batch, scratch) if needed and isinstance(storage, ObjectStore) else None
 
 
-def build(batch: Batch, staging: Staging | None, scratch: Path) -> Payload:
+def build(batch: Batch, links: Links | None, scratch: Path) -> Payload:
     inputs = [(task, file) for task in batch.tasks for file in task.inputs]
     files = {file.digest: (task, file) for task, file in inputs if not file.uri}
-    inline = not staging or sum(file.size for _, file in files.values()) <= _INLINE_INPUT_BYTES
-    if not staging:
+    inline = not links or not links.carries_files
+    if not links:
         _refuse_what_needs_s3([file for _, file in inputs])
 
     def fetch(task: Task, file: Input) -> launcher.Command:
-        if staging and (file.uri or not inline):
-            return staging.fetch(task, file)
+        if links and (file.uri or not inline):
+            return links.fetch(task, file)
         return launcher.copy_from(f"{MOUNT}/{file.digest}")
 
-    transport = launcher.Transport(fetch=fetch, send=staging.send if staging else None)
+    transport = launcher.Transport(
+        fetch=fetch, send=links.send if links else None, prelude=prelude(MOUNT) if links else ""
+    )
     script = launcher.script(batch, transport)
     starts = range(0, len(script), CONFIG_MAP_BYTES)
     content = {f"run-{at:09}.sh": script[at : at + CONFIG_MAP_BYTES] for at in starts}
@@ -52,7 +53,7 @@ def build(batch: Batch, staging: Staging | None, scratch: Path) -> Payload:
         command = ["sh", "-c", join]
     if inline:
         content |= {digest: _read(*reader, scratch) for digest, reader in files.items()}
-    config_maps = list(_packed(content))
+    config_maps = [*(links.tables() if links else ()), *_packed(content)]
     if len(config_maps) > _MOST_CONFIG_MAPS:
         raise _too_much()
     return Payload(config_maps, [*command, "$(JOB_COMPLETION_INDEX)"])

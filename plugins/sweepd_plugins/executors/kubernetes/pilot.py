@@ -128,6 +128,13 @@ class _Pilot:
         )
         return any(event.get("reason") in _SCALE_UP_EVENTS for event in events)
 
+    def _device_tolerations(self, mains: list[Json]) -> list[Json]:
+        """What a cluster gives to pods that ask for a device. Asking would queue behind them."""
+        asked = [name for main in mains for name in main.get("resources", {}).get("limits", ())]
+        asked += [podspec.GPU] if self._shape.gpu else []
+        devices = sorted({name for name in asked if "/" in name})
+        return [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
+
     def _body(self, image: str, policy: str | None) -> Json:
         settings = self._shape.settings
         spec = podspec.placement(settings) | settings.pod
@@ -144,6 +151,7 @@ class _Pilot:
             "containers": [container],
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
+            "tolerations": [*spec.get("tolerations", ()), *self._device_tolerations(mains)],
         }
         metadata = {
             "labels": settings.labels | {names.PILOT: self._name},

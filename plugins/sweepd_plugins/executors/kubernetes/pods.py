@@ -1,6 +1,7 @@
 """The little of a pod that matters, and stopping one."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Self
 
 from sweepd.plugin import Json
 from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.api import Api, path_of
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _CONFIRMING_SECONDS = 60
@@ -55,10 +56,13 @@ class Pod:
     stopped: bool
     """`stop` has been called on it."""
     gone: bool = False
+    stranded: bool = False
+    """It counts as gone, but is still there: its node has never confirmed its deletion."""
 
     container: str
     """The main one, which the rest is about."""
     restarts: int
+    has_memory_limit: bool = False
     image: str
     started_at: float | None
     finished_at: float | None
@@ -72,6 +76,7 @@ class Pod:
         present = [each["name"] for each in spec["containers"]]
         wanted = container or annotations.get(names.DEFAULT_CONTAINER)
         container = wanted if wanted in present else present[0]
+        resources = spec["containers"][present.index(container)].get("resources", {})
         statuses = status.get("containerStatuses", ())
         main: Json = next((each for each in statuses if each["name"] == container), {})
         inits = status.get("initContainerStatuses", [])
@@ -106,6 +111,7 @@ class Pod:
             stopped=spec.get("activeDeadlineSeconds") == 1,
             container=container,
             restarts=main.get("restartCount", 0),
+            has_memory_limit="memory" in resources.get("limits", {}),
             image=main.get("imageID", ""),
             # A container that could not start is said to have done so in 1970.
             started_at=seconds((ended or state.get("running", {})).get("startedAt")) or None,
@@ -144,8 +150,8 @@ class Pod:
 
     def as_of(self, now: float) -> Self:
         """A dead node never confirms that its pods are gone."""
-        if self.kill_at and now > self.kill_at + _UNCONFIRMED_SECONDS:
-            return replace(self, gone=True)
+        if self.kill_at and not self.gone and now > self.kill_at + _UNCONFIRMED_SECONDS:
+            return replace(self, gone=True, stranded=True)
         return self
 
 
@@ -178,3 +184,20 @@ def discard(api: Api, pod: Pod) -> None:
     """Free the place of a pod from which nothing more is wanted."""
     if pod.alive and not pod.kill_at:
         api.delete(pod.path, gracePeriodSeconds=1)
+
+
+def clear_stranded(api: Api, pods: Iterable[Pod]) -> None:
+    """Kubernetes does this only once a dead node is deleted. Until then their owners wait."""
+    for pod in pods:
+        if pod.stranded:
+            if pod.phase not in ("Succeeded", "Failed"):
+                _mark_failed(api, pod)
+            api.delete(pod.path, gracePeriodSeconds=0)
+
+
+def _mark_failed(api: Api, pod: Pod) -> None:
+    try:
+        api.patch(f"{pod.path}/status", {"status": {"phase": "Failed"}})
+    except ApiRefusal:
+        # A role may lack that right. Then the Job never counts the pod, and starts a twin.
+        api.patch(pod.path, {"metadata": {"finalizers": None}})

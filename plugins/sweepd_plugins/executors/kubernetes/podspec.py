@@ -7,9 +7,11 @@ from typing import Any
 
 from sweepd.plugin import Batch, Json, Shape
 from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings, SecretKey
+from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
+from sweepd_plugins.executors.kubernetes.site import Site
 
 WORK = "/sweepd/work"
+GPU = "nvidia.com/gpu"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 EXTENDED_PARTS = {
     "nodeSelector": {},
@@ -20,6 +22,10 @@ EXTENDED_PARTS = {
 }
 """The layout of the parts of a user's pod spec that sweepd adds to."""
 _MOUNT_KEYS = ("mountPath", "readOnly", "subPath", "mountPropagation")
+_NOT_TO_BE_MOVED = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 
 
 def literal(text: str) -> str:
@@ -99,14 +105,12 @@ def own_template(batch: Batch, command: Sequence[str], grace: float) -> Json:
     }
 
 
-def customised(
-    template: Json, batch: Batch, secrets: Mapping[str, SecretKey], resource: str | None = None
-) -> Json:
+def customised(template: Json, site: Site, resource: str | None = None) -> Json:
     """The template with the sweep's settings. Its first container counts as the main one.
 
     Pods of one `resource` belong to one item, and so may share a node.
     """
-    shape = batch.shape
+    batch, shape, secrets = site.batch, site.batch.shape, site.secrets
     settings: KubernetesSettings = shape.settings
     container: Json = {
         "name": template["spec"]["containers"][0].get("name"),
@@ -130,11 +134,12 @@ def customised(
             for volume in settings.volumes
         ]
     result: Json = merged(template, {"metadata": metadata(batch), "spec": spec})
+    result["metadata"]["annotations"] = _NOT_TO_BE_MOVED | result["metadata"]["annotations"]
     labels = result["metadata"]["labels"]
     labels[names.ITEM] = "exclusive" if shape.exclusive else "shared"
     if resource:
         labels[names.RESOURCE] = resource
-    result["spec"] = _kept_apart(merged(result["spec"], settings.pod), batch, resource)
+    result["spec"] = _kept_apart(merged(result["spec"], settings.pod), site, resource)
     return result
 
 
@@ -143,19 +148,19 @@ def _resources(shape: Shape) -> Json:
     amounts = {
         "cpu": shape.cpu and f"{math.ceil(round(shape.cpu * 1000, 6))}m",
         "memory": shape.memory,
-        "nvidia.com/gpu": shape.gpu,
+        GPU: shape.gpu,
     }
     wanted = {name: str(amount) for name, amount in amounts.items() if amount}
     return {"requests": wanted, "limits": wanted} if wanted else {}
 
 
-def _kept_apart(spec: Json, batch: Batch, resource: str | None) -> Json:
+def _kept_apart(spec: Json, site: Site, resource: str | None) -> Json:
     """Off nodes that are tuned for another batch and, if exclusive, away from all other items."""
-    spec = copy.deepcopy(spec)
+    spec, batch = copy.deepcopy(spec), site.batch
     affinity = spec.setdefault("affinity", {})
     if batch.shape.settings.tuning:
         spec.setdefault("nodeSelector", {})[names.TUNED_BY] = batch.name
-    else:
+    elif site.can_be_tuned:  # GKE Autopilot refuses affinity to a label that it does not know
         nodes = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
         for term in nodes.setdefault("nodeSelectorTerms", [{}]):
             untuned = {"key": names.TUNED_BY, "operator": "DoesNotExist"}

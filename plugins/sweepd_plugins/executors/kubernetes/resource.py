@@ -8,7 +8,7 @@ from sweepd_plugins.executors.kubernetes import adaptors, judging, names
 from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, ending
 from sweepd_plugins.executors.kubernetes.events import is_refused_pod
 from sweepd_plugins.executors.kubernetes.podlogs import PodLogs
-from sweepd_plugins.executors.kubernetes.pods import Pod, load_json, save_json, stop
+from sweepd_plugins.executors.kubernetes.pods import Pod, clear_stranded, load_json, save_json, stop
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import Site
 
@@ -82,12 +82,7 @@ class Resource:
             self._site.api.delete(self._path, propagation="Foreground")
 
     def _list_pods(self, choice: adaptors.PodChoice) -> list[Pod]:
-        api = self._site.api
-        return [
-            Pod.read(pod, self._adaptor.container).as_of(api.now())
-            for pod in api.items(self._site.path("pods"), labelSelector=choice.selector)
-            if all(part in pod["metadata"]["name"] for part in choice.name_parts)
-        ]
+        return list_pods(self._site, choice.selector, choice.name_parts, self._adaptor.container)
 
     def _judge(
         self,
@@ -154,6 +149,19 @@ class Resource:
         )
         self.logs.attach_to(result, counted, secrets)
         return result
+
+
+def list_pods(
+    site: Site, selector: str, name_parts: Sequence[str] = (), container: str | None = None
+) -> list[Pod]:
+    """Those that are stranded are cleared away, or their resource could never be deleted."""
+    pods = [
+        Pod.read(pod, container).as_of(site.api.now())
+        for pod in site.api.items(site.path("pods"), labelSelector=selector)
+        if all(part in pod["metadata"]["name"] for part in name_parts)
+    ]
+    clear_stranded(site.api, pods)
+    return pods
 
 
 def _off_tuned_nodes(pods: Sequence[Pod], nodes: Sequence[str]) -> JobEnd | None:

@@ -1,15 +1,16 @@
 """A batch as one resource for each task: from a manifest, or where the image has no shell."""
 
+import contextlib
 import threading
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
 from sweepd.plugin import JobEnd, Json, Observation, Refused
 from sweepd_plugins.executors.kubernetes import bodies, names
-from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for
+from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for, read
 from sweepd_plugins.executors.kubernetes.api import ApiRefusal, path_of
 from sweepd_plugins.executors.kubernetes.events import is_full_quota
-from sweepd_plugins.executors.kubernetes.resource import Resource
+from sweepd_plugins.executors.kubernetes.resource import Resource, list_pods
 from sweepd_plugins.executors.kubernetes.secrets import read_secrets
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import Site
@@ -34,6 +35,8 @@ class Resources:
         listed = self._list()
         if self._batch.shape.settings.tuning:
             self._tuned_nodes.update(held_nodes(site.api, self._batch))
+        if any("deletionTimestamp" in each["metadata"] for each in listed.values()):
+            list_pods(site, site.selector)  # also those whose logs the adaptor does not read
         found: list[Observation | None] = []
         busy = 0
         for number, job in enumerate(self._batch.jobs):
@@ -65,8 +68,12 @@ class Resources:
             return ""
         site.api.delete(collection, propagation="Foreground", labelSelector=site.selector)
         site.api.delete(site.path("pods"), labelSelector=site.selector, gracePeriodSeconds=1)
-        pods = site.api.items(site.path("pods"), labelSelector=site.selector)
-        left = [*self._list(), *(pod["metadata"]["name"] for pod in pods)]
+        listed = self._list()
+        for each in listed.values():  # an operator's pods may lack the batch's label
+            with contextlib.suppress(Refused):
+                if choice := read(self._adaptor, each).pods:
+                    list_pods(site, choice.selector, choice.name_parts)
+        left = [*listed, *(pod.name for pod in list_pods(site, site.selector))]
         return f"waiting for {left[0]} to be deleted" if left else ""
 
     def _advance(self, position: int, present: Json | None, cancelled: bool) -> Observation | None:

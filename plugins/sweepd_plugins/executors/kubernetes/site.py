@@ -4,10 +4,11 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused
+from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused, TryLater
 from sweepd_plugins.executors.kubernetes import api as calls
 from sweepd_plugins.executors.kubernetes import names
 from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
@@ -79,6 +80,11 @@ class Site:
     def selector(self) -> str:
         return f"{names.BATCH}={self.batch.name}"
 
+    @cached_property
+    def can_be_tuned(self) -> bool:
+        """Whether the cluster has the Node Tuning Operator, which anyone may ask."""
+        return self.api.get(f"/apis/{names.TUNED_API}") is not None
+
     def path(self, plural: str, api_version: str = "v1") -> str:
         return path_of(plural, self.namespace, api_version)
 
@@ -95,9 +101,11 @@ class Site:
                 with self.doubt.during():
                     return self.api.create(path, body)
             except ApiRefusal as refusal:
-                found = self.api.get(f"{path}/{name}") if refusal.status == 409 else None
-                if found is None:
+                if refusal.status != 409:
                     raise
+                # With no such object, the conflict was over the count in a quota.
+                if (found := self.api.get(f"{path}/{name}")) is None:
+                    raise TryLater(str(refusal)) from None
         if found["metadata"].get("labels", {}).get(names.BATCH) != self.batch.name:
             raise Refused(f"{body['kind']} {name} exists, and is not this batch's")
         return found

@@ -15,14 +15,18 @@ from sweepd_plugins.executors.kubernetes.podspec import own_labels
 from sweepd_plugins.executors.kubernetes.settings import Tuning
 
 OPERATOR_NAMESPACE = "openshift-cluster-node-tuning-operator"
-_API_VERSION = "tuned.openshift.io/v1"
-_TUNEDS = path_of("tuneds", OPERATOR_NAMESPACE, _API_VERSION)
-_PROFILES = path_of("profiles", OPERATOR_NAMESPACE, _API_VERSION)
+_TUNEDS = path_of("tuneds", OPERATOR_NAMESPACE, names.TUNED_API)
+_PROFILES = path_of("profiles", OPERATOR_NAMESPACE, names.TUNED_API)
 _NODES = path_of("nodes", None)
 _UNTUNED = "default"
 _BASE_PROFILE = "openshift-node"
 _NAME = re.compile(r"[\w.-]+")
 _SETTING = re.compile(r"[\w./*:@-]+")
+_WITHOUT_EFFECT = {
+    "bootloader": "needs a reboot",
+    "script": "is not supported by the operator",
+    "systemd": "is not supported by the operator",
+}
 
 
 def profile_text(tuning: Tuning) -> str | None:
@@ -36,6 +40,11 @@ def profile_text(tuning: Tuning) -> str | None:
     for plugin, settings in tuning.settings.items():
         if plugin == "main" or not _NAME.fullmatch(plugin):
             raise Refused(f"kubernetes.tuning.settings: {plugin!r} is not a TuneD plugin")
+        if why := _WITHOUT_EFFECT.get(kind := settings.get("type", plugin)):
+            raise Refused(
+                f"kubernetes.tuning.settings.{plugin}: TuneD's {kind} plugin {why}, so items would "
+                "run without it; prepare a pool of nodes for each value, and vary `node_selector`"
+            )
         lines.append(f"[{plugin}]")
         for key, value in settings.items():
             if not _SETTING.fullmatch(key) or not value.isprintable() or "${" in value:
@@ -48,8 +57,16 @@ def profile_text(tuning: Tuning) -> str | None:
 
 
 def held_nodes(api: Api, batch: Batch) -> list[str]:
-    held = api.items(_NODES, labelSelector=f"{names.TUNED_BY}={batch.name}")
-    return [node["metadata"]["name"] for node in held]
+    return [node["metadata"]["name"] for node in _held(api, batch)]
+
+
+def _held(api: Api, batch: Batch) -> list[Json]:
+    return list(api.items(_NODES, labelSelector=f"{names.TUNED_BY}={batch.name}"))
+
+
+def _is_up(node: Json) -> bool:
+    """One that is down neither applies a profile nor leaves it, so it is not waited for."""
+    return condition(node, "Ready").get("status") == "True"
 
 
 class NodeTuning:
@@ -67,9 +84,14 @@ class NodeTuning:
         if self._profile and self._api.get(_PROFILES, limit=1) is None:
             raise Refused("kubernetes.tuning: this cluster has no Node Tuning Operator")
         selector = names.selector(self._batch.shape.settings.node_selector)
-        nodes = [node["metadata"] for node in self._api.items(_NODES, labelSelector=selector)]
+        matching = list(self._api.items(_NODES, labelSelector=selector))
+        for node in matching:
+            holder = node["metadata"].get("labels", {}).get(names.TUNED_BY)
+            if holder == self._batch.name and not _is_up(node):
+                self._let_go(node)  # or it could come back untuned, and be given items
+        nodes = [node["metadata"] for node in matching if _is_up(node)]
         if not nodes:
-            return f"no node to tune has the labels {selector}"
+            return f"no node to tune is ready and has the labels {selector}"
         # All take nodes in the same order, so no two can each hold what the other waits for.
         nodes.sort(key=lambda node: node["name"])
         node_names = [node["name"] for node in nodes]
@@ -84,14 +106,17 @@ class NodeTuning:
         if self._profile:
             self._api.delete(f"{_TUNEDS}/{self._name}")
         waiting = ""
-        for node in held_nodes(self._api, self._batch):
-            if self._profile and self._still_tuned(node):
-                waiting = f"waiting for node {node} to go back to its own profile"
+        for node in _held(self._api, self._batch):
+            name = node["metadata"]["name"]
+            if self._profile and _is_up(node) and self._still_tuned(name):
+                waiting = f"waiting for node {name} to go back to its own profile"
             else:
-                self._api.patch(
-                    f"{_NODES}/{node}", {"metadata": {"labels": {names.TUNED_BY: None}}}
-                )
+                self._let_go(node)
         return waiting
+
+    def _let_go(self, node: Json) -> None:
+        change = {"metadata": {"labels": {names.TUNED_BY: None}}}
+        self._api.patch(f"{_NODES}/{node['metadata']['name']}", change)
 
     def _take(self, node: Json) -> str:
         holder = node.get("labels", {}).get(names.TUNED_BY)
@@ -126,7 +151,7 @@ class NodeTuning:
     def _tuned(self) -> Json:
         match = {"label": names.TUNED_BY, "value": self._batch.name}
         return {
-            "apiVersion": _API_VERSION,
+            "apiVersion": names.TUNED_API,
             "kind": "Tuned",
             "metadata": {"name": self._name, "labels": own_labels(self._batch)},
             "spec": {

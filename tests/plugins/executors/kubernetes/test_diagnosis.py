@@ -43,6 +43,10 @@ def disrupted(reason):
         (pod(0, conditions=disrupted("PreemptionByScheduler")), "infra_failed", "Preemption"),
         (pod(137, conditions=disrupted("TerminationByKubelet")), "infra_failed", "evicted"),
         (pod(137, "ContainerStatusUnknown", phase="Failed"), "lost", "not known"),
+        (replace(pod(137, "Error"), has_memory_limit=True), "out_of_memory", "resources.memory"),
+        (replace(pod(137, "Error"), has_memory_limit=True, stopped=True), "failed", "137"),
+        (pod(255, "Unknown"), "infra_failed", "spot-1 restarted"),
+        (pod(255, "Error"), "failed", "255"),
         (pod(phase="Failed", message="Node didn't have enough"), "infra_failed", "spot-1"),
     ],
 )
@@ -63,14 +67,36 @@ def test_a_pod_on_a_dead_node_is_given_up_after_a_while():
     [
         (("ErrImagePull", "pull access denied, repository does not exist"), "rejected"),
         (("ImagePullBackOff", "manifest unknown"), "rejected"),
-        (("ErrImagePull", "pull QPS exceeded"), None),
-        (("CreateContainerConfigError", "failed to sync secret cache: timed out waiting"), None),
+        (("ErrImagePull", 'failed to resolve reference "a/b:1": a/b:1: not found'), "rejected"),
+        (("CreateContainerConfigError", "couldn't find key a in Secret n/db"), "rejected"),
+        (("CreateContainerConfigError", "container has runAsNonRoot and image will"), "rejected"),
+        (("ContainerCreating", ""), None),
+        (("CrashLoopBackOff", "back-off 10s restarting failed container"), None),
         (("CreateContainerError", "executable file `sh` not found in $PATH"), "failed"),
     ],
 )
-def test_which_waits_are_hopeless(waiting, outcome):
+def test_which_waits_are_hopeless(waiting, outcome, monkeypatch):
+    monkeypatch.setattr(diagnosis, "START_PATIENCE_SECONDS", 0)
     end = diagnosis.StartWatch().dead_end(pod(waiting=waiting))
     assert (end and end.outcome) == outcome
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        ("ErrImagePull", "pull QPS exceeded"),
+        ("ErrImagePull", "failed to unpack: parent snapshot sha256:1 does not exist: not found"),
+        ("CreateContainerConfigError", "failed to sync secret cache: timed out waiting"),
+        ("CreateContainerConfigError", "services have not yet been read at least once"),
+        ("ImageInspectError", "Failed to inspect image"),
+        ("CreateContainerError", "context deadline exceeded"),
+    ],
+)
+def test_one_nodes_trouble_rejects_nothing_and_is_not_waited_on_for_ever(waiting, monkeypatch):
+    watch = diagnosis.StartWatch()
+    assert watch.dead_end(pod(waiting=waiting)) is None
+    monkeypatch.setattr(diagnosis, "START_PATIENCE_SECONDS", 0)
+    assert watch.dead_end(pod(waiting=waiting)).outcome == "infra_failed"
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_a_failing_pull_waits_and_then_counts_as_the_infrastructures(rig, regist
     monkeypatch.setattr(rig.executor, "pin", lambda *_: Pins({}))
     launch = rig.start([sh("true")], image=image)
     launch.poll_until(lambda: says(launch, "queued", "503"))
-    monkeypatch.setattr(diagnosis, "PULL_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(diagnosis, "START_PATIENCE_SECONDS", 0)
     assert launch.finish()[0].outcome == "infra_failed"
 
 

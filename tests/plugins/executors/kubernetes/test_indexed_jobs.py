@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -148,3 +149,29 @@ def test_large_inputs_and_outputs_go_through_s3(make_rig, object_store, minio):
     assert len(minio.keys(f"staging/{launch.batch.name}/")) == 2
     launch.release()
     assert not minio.keys(f"staging/{launch.batch.name}/")
+
+
+def test_outputs_are_sent_though_the_keys_that_first_signed_for_them_are_gone(
+    kube, make_rig, object_store, monkeypatch
+):
+    presign = object_store.presign
+    monkeypatch.setattr(
+        object_store, "presign", lambda *x: presign(*x).replace("Credential=", "Credential=gone")
+    )
+    rig = make_rig(storage=object_store)
+    script = """echo begun
+        while grep -q Credential=gone /sweepd/payload/links-0; do sleep 0.2; done
+        head -c 5000000 /dev/zero >"$SWEEPD_OUT/large" """
+    launch = rig.start([sh(script)], outputs=["large"], kubernetes={"volumes": [HOST_PROGRAMS]})
+    launch.poll_until(lambda: launch.log(0))
+    monkeypatch.setattr(object_store, "presign", presign)
+    # The kubelet would look again within a minute or two. A change to the pod makes it look now.
+    pod = f"{kube.path('pods')}/{launch.latest[0].external_id}"
+
+    def nudged():
+        kube.api.patch(pod, {"metadata": {"annotations": {"nudge": str(time.time())}}})
+        return not launch.pending
+
+    launch.poll_until(nudged)
+    [result] = launch.finish()
+    assert (result.outputs / "large").stat().st_size == 5_000_000, log_of(result)

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,37 @@ def test_a_passing_refusal_as_from_a_starting_server_rejects_nothing(kube, proxy
     proxy.rewrite = lambda path: path.replace(kube.name, elsewhere.pop()) if elsewhere else path
     launch.submit()
     assert launch.handle["launched"] and proxy.count("", status=403) == 1
+
+
+def test_a_conflict_over_a_quotas_count_rejects_nothing(proxy, rig):
+    conflict = 'Operation cannot be fulfilled on resourcequotas "q": the object has been modified'
+    proxy.refusals[r"POST \S+/jobs"] = 409, conflict
+    launch = rig.prepare([sh("true")])
+    launch.submit()
+    assert launch.handle["launched"] and not proxy.refusals
+
+
+def test_a_credential_plugin_that_failed_is_run_again(kube, make_rig, tmp_path):
+    config = json.loads(kube.kubeconfig.read_text())
+    token = Path(config["users"][0]["user"]["tokenFile"]).read_text().strip()
+    version, grant = "client.authentication.k8s.io/v1", tmp_path / "grant"
+    plugin = {"apiVersion": version, "command": "cat", "args": [str(grant)]}
+    config["users"][0]["user"] = {"exec": plugin}
+    kube.kubeconfig.write_text(json.dumps(config))
+    rig = make_rig()
+    launch = rig.prepare([sh("true")])
+    with pytest.raises(TryLater, match="`exec` plugin"):
+        rig.executor.submit(launch.batch, launch.handle)
+    status = {"token": token}
+    grant.write_text(
+        json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status})
+    )
+    assert rig.executor.submit(launch.batch, launch.handle)["launched"]
+
+
+def test_a_wrong_namespace_is_named_as_the_likely_fault(kube, tmp_path):
+    with pytest.raises(Refused, match=f"of namespace '{kube.name}', so check the executor's `name"):
+        Rig(kube, tmp_path, namespace="bnech").start([sh("true")])
 
 
 def test_a_create_whose_answer_is_lost_is_adopted(kube, proxy, rig):
