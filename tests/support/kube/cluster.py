@@ -10,9 +10,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.connection import connect
-from sweepd_plugins.executors.kubernetes.pods import condition
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.cluster.connection import connect
+from sweepd_plugins.executors.kubernetes.cluster.pods import condition
 from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
 from tests.support.kube_cluster import control
 from tests.support.kube_cluster.images import IMAGE

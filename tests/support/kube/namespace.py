@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from sweepd_plugins.executors.kubernetes.api import path_of
+from sweepd_plugins.executors.kubernetes.cluster.api import path_of
 from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
 from tests.support.launcher import wait_until
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from sweepd.plugin import Limits, ObjectStore, Refused, Shape, Storage, launcher
-from sweepd_plugins.executors.kubernetes import bodies, manifests, names, podspec
-from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for
+from sweepd_plugins.executors.kubernetes import names, podspec
+from sweepd_plugins.executors.kubernetes.per_item import bodies, manifests
+from sweepd_plugins.executors.kubernetes.per_item.adaptors import adaptor_for
 from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
 from sweepd_plugins.executors.kubernetes.tuning import profile_text
 

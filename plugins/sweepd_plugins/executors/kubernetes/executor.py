@@ -20,16 +20,16 @@ from sweepd.plugin import (
     check_secret_names,
 )
 from sweepd_plugins.executors.kubernetes import checks, pilot
-from sweepd_plugins.executors.kubernetes.api import Api
-from sweepd_plugins.executors.kubernetes.connection import connect
-from sweepd_plugins.executors.kubernetes.events import Warnings, is_full_quota
-from sweepd_plugins.executors.kubernetes.indexed import IndexedJob
-from sweepd_plugins.executors.kubernetes.resources import Resources
-from sweepd_plugins.executors.kubernetes.secrets import read_secrets
+from sweepd_plugins.executors.kubernetes.cluster.api import Api
+from sweepd_plugins.executors.kubernetes.cluster.connection import connect
+from sweepd_plugins.executors.kubernetes.cluster.events import Warnings, is_full_quota
+from sweepd_plugins.executors.kubernetes.cluster.secrets import read_secrets
+from sweepd_plugins.executors.kubernetes.cluster.watch import PodWatch
+from sweepd_plugins.executors.kubernetes.launching.indexed import IndexedJob
+from sweepd_plugins.executors.kubernetes.per_item.resources import Resources
 from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
 from sweepd_plugins.executors.kubernetes.site import Doubt, Driver, Site
 from sweepd_plugins.executors.kubernetes.tuning import NodeTuning
-from sweepd_plugins.executors.kubernetes.watch import PodWatch
 
 HANDLE_VERSION = 1
 _RELEASE_WAIT_SECONDS = 10

@@ -9,11 +9,12 @@ import time
 from dataclasses import dataclass
 
 from sweepd.plugin import Json, Pins, Refused, Shape, TryLater
-from sweepd_plugins.executors.kubernetes import manifests, names, podspec
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, lacks_program
-from sweepd_plugins.executors.kubernetes.events import Warnings, is_refused_pod
-from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes import names, podspec
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.cluster.diagnosis import StartWatch, lacks_program
+from sweepd_plugins.executors.kubernetes.cluster.events import Warnings, is_refused_pod
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
+from sweepd_plugins.executors.kubernetes.per_item import manifests
 from sweepd_plugins.executors.kubernetes.site import JOB_API
 
 UNPLACED_SECONDS = 20.0

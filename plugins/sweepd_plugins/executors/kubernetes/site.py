@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Protocol
 
 from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused, TryLater
-from sweepd_plugins.executors.kubernetes import api as calls
 from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.events import Warnings
+from sweepd_plugins.executors.kubernetes.cluster import api as calls
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.cluster.events import Warnings
+from sweepd_plugins.executors.kubernetes.cluster.watch import PodWatch
 from sweepd_plugins.executors.kubernetes.settings import SecretKey
-from sweepd_plugins.executors.kubernetes.watch import PodWatch
 
 JOB_API = "batch/v1"
 JOB_TTL_SECONDS = 7 * 86400

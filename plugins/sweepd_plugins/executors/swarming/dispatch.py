@@ -7,14 +7,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sweepd.plugin import Batch, ExecutorContext, Json, Refused
-from sweepd_plugins.executors.swarming.api import TasksApi
-from sweepd_plugins.executors.swarming.cas import Cas
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.inputs import InputTrees
 from sweepd_plugins.executors.swarming.ledger import Ledger
 from sweepd_plugins.executors.swarming.parallel import for_each
 from sweepd_plugins.executors.swarming.program import Programs
 from sweepd_plugins.executors.swarming.request import BATCH_TAG, JOB_TAG, new_task
+from sweepd_plugins.executors.swarming.services.api import TasksApi
+from sweepd_plugins.executors.swarming.services.cas import Cas
 
 # The server remembers a request_uuid for seven days.
 _UUID_TRUSTED_SECONDS = 6 * 86400

@@ -23,18 +23,18 @@ from sweepd.plugin import (
     launcher,
 )
 from sweepd_plugins.executors.swarming import pins, rules
-from sweepd_plugins.executors.swarming.api import MOST_IDS, TasksApi
-from sweepd_plugins.executors.swarming.cas import Cas
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.connections import Connections
 from sweepd_plugins.executors.swarming.dispatch import Dispatch
 from sweepd_plugins.executors.swarming.ledger import Ledger
-from sweepd_plugins.executors.swarming.notifications import Notifications
 from sweepd_plugins.executors.swarming.parallel import for_each
-from sweepd_plugins.executors.swarming.polls import SharedPolls
 from sweepd_plugins.executors.swarming.program import MOST_ITEMS_IN_A_JOB
 from sweepd_plugins.executors.swarming.request import check_timeouts
-from sweepd_plugins.executors.swarming.tokens import EMAIL_SCOPE, PUBSUB_SCOPE, Tokens
+from sweepd_plugins.executors.swarming.services.api import MOST_IDS, TasksApi
+from sweepd_plugins.executors.swarming.services.cas import Cas
+from sweepd_plugins.executors.swarming.services.connections import Connections
+from sweepd_plugins.executors.swarming.services.notifications import Notifications
+from sweepd_plugins.executors.swarming.services.polls import SharedPolls
+from sweepd_plugins.executors.swarming.services.tokens import EMAIL_SCOPE, PUBSUB_SCOPE, Tokens
 from sweepd_plugins.executors.swarming.tracker import Tracker
 
 # For so many poll intervals, a request that may still be on its way is looked for.

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sweepd.plugin import Input, Json, ObjectStore, Refused, Storage, Task, TryLater, launcher
-from sweepd_plugins.executors.swarming.cas import Cas
 from sweepd_plugins.executors.swarming.rules import INPUTS_FOLDER
+from sweepd_plugins.executors.swarming.services.cas import Cas
 
 
 def path_in_tree(file: Input) -> str:

@@ -1,7 +1,7 @@
 """What each way in which a task can end means for its items."""
 
 from sweepd.plugin import JobEnd, Outcome
-from sweepd_plugins.executors.swarming.messages import TaskResult
+from sweepd_plugins.executors.swarming.services.messages import TaskResult
 
 UNFINISHED = ("PENDING", "RUNNING")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 
 from sweepd.plugin import Batch, Link, NotFound, Observation, Refused, Task, TryLater, launcher
-from sweepd_plugins.executors.swarming.api import TasksApi
-from sweepd_plugins.executors.swarming.cas import Cas
-from sweepd_plugins.executors.swarming.messages import CasReference, TaskResult
 from sweepd_plugins.executors.swarming.program import outputs_name
+from sweepd_plugins.executors.swarming.services.api import TasksApi
+from sweepd_plugins.executors.swarming.services.cas import Cas
+from sweepd_plugins.executors.swarming.services.messages import CasReference, TaskResult
 
 
 class TaskStream:

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 
 from sweepd.plugin import Batch, JobEnd, Link, Observation, TryLater, launcher
-from sweepd_plugins.executors.swarming import pins, prpc
-from sweepd_plugins.executors.swarming.api import TasksApi
-from sweepd_plugins.executors.swarming.cas import Cas
+from sweepd_plugins.executors.swarming import pins
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.messages import Status, TaskResult
 from sweepd_plugins.executors.swarming.parallel import for_each
-from sweepd_plugins.executors.swarming.polls import Answers
 from sweepd_plugins.executors.swarming.program import as_run_on_a_bot
+from sweepd_plugins.executors.swarming.services import prpc
+from sweepd_plugins.executors.swarming.services.api import TasksApi
+from sweepd_plugins.executors.swarming.services.cas import Cas
+from sweepd_plugins.executors.swarming.services.messages import Status, TaskResult
+from sweepd_plugins.executors.swarming.services.polls import Answers
 from sweepd_plugins.executors.swarming.states import UNFINISHED, job_end
 from sweepd_plugins.executors.swarming.stream import TaskStream
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from sweepd_plugins.executors.kubernetes import adaptors, diagnosis, judging
-from sweepd_plugins.executors.kubernetes.pods import Pod, seconds
+from sweepd_plugins.executors.kubernetes.cluster import diagnosis
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod, seconds
+from sweepd_plugins.executors.kubernetes.per_item import adaptors, judging
 
 START, END, LATER = (f"2026-01-01T00:00:{second}Z" for second in (10, 20, 30))
 MUCH_LATER = "2026-01-01T01:00:00Z"

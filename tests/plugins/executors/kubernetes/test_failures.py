@@ -2,7 +2,7 @@
 
 from sweepd.plugin import Pins
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.kubernetes import diagnosis
+from sweepd_plugins.executors.kubernetes.cluster import diagnosis
 from tests.support.kube.rig import finish_all, poll_all_until, says, sh
 from tests.support.launcher import wait_until
 

@@ -5,8 +5,8 @@ from sweepd.testing.executor_driver import log_of
 
 REPOSITORY = Path(__file__).resolve().parents[4]
 PROGRAM = """
-from sweepd_plugins.executors.kubernetes.api import Api, path_of
-from sweepd_plugins.executors.kubernetes.connection import connect
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, path_of
+from sweepd_plugins.executors.kubernetes.cluster.connection import connect
 from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
 
 api = Api(lambda: connect(KubernetesConfig(), "cluster"))

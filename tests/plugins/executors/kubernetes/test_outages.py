@@ -9,7 +9,7 @@ import pytest
 
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.executor_driver import eventually, log_of
-from sweepd_plugins.executors.kubernetes import watch
+from sweepd_plugins.executors.kubernetes.cluster import watch
 from tests.support.kube.namespace import RBAC
 from tests.support.kube.rig import Rig, says, sh
 from tests.support.launcher import wait_until

@@ -5,8 +5,8 @@ import pytest
 
 from sweepd.plugin import TryLater
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.connections import Connections
-from sweepd_plugins.executors.swarming.tokens import EMAIL_SCOPE, Tokens
+from sweepd_plugins.executors.swarming.services.connections import Connections
+from sweepd_plugins.executors.swarming.services.tokens import EMAIL_SCOPE, Tokens
 from tests.support.swarming.auth import Issuer, LocalAuth
 from tests.support.swarming.driver import outcomes
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweepd.plugin import Observation, mask
-from sweepd_plugins.executors.kubernetes.following import Follower
-from sweepd_plugins.executors.kubernetes.pods import Pod
-from sweepd_plugins.executors.kubernetes.rawlog import RawLog
+from sweepd_plugins.executors.kubernetes.cluster.following import Follower
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
+from sweepd_plugins.executors.kubernetes.per_item.rawlog import RawLog
 from sweepd_plugins.executors.kubernetes.site import Site
 
 _SECRET_ROOM = 2**20

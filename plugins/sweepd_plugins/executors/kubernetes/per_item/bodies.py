@@ -1,7 +1,8 @@
 """The resource for one task: a manifest's, or a plain Job where the image has no shell."""
 
 from sweepd.plugin import Batch, Json, Refused, Shape, Task
-from sweepd_plugins.executors.kubernetes import adaptors, manifests, names, podspec
+from sweepd_plugins.executors.kubernetes import names, podspec
+from sweepd_plugins.executors.kubernetes.per_item import adaptors, manifests
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
 

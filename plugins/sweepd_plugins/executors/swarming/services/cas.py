@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from sweepd.plugin import Json, NotFound, Refused, TryLater
-from sweepd_plugins.executors.swarming import host_commands
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.messages import CasReference
+from sweepd_plugins.executors.swarming.services import host_commands
+from sweepd_plugins.executors.swarming.services.messages import CasReference
 
 _TIMEOUT_SECONDS = 1800
 _EMPTY_TREE = f"{hashlib.sha256().hexdigest()}/0"

@@ -14,8 +14,8 @@ import httpx
 
 from sweepd.plugin import ExecutorContext, Json, Refused, TryLater
 from sweepd_plugins.executors.swarming.config import PubSubConfig
-from sweepd_plugins.executors.swarming.polls import SharedPolls
-from sweepd_plugins.executors.swarming.tokens import Tokens
+from sweepd_plugins.executors.swarming.services.polls import SharedPolls
+from sweepd_plugins.executors.swarming.services.tokens import Tokens
 
 _REMEMBERED_MESSAGES = 10_000
 _PAUSE_SECONDS = 0.5

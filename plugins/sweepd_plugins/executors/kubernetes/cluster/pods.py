@@ -9,7 +9,7 @@ from typing import Self
 
 from sweepd.plugin import Json
 from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _CONFIRMING_SECONDS = 60

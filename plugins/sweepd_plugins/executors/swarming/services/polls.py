@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweepd_plugins.executors.swarming.api import MOST_IDS, TasksApi
-from sweepd_plugins.executors.swarming.messages import Status, TaskResult
+from sweepd_plugins.executors.swarming.services.api import MOST_IDS, TasksApi
+from sweepd_plugins.executors.swarming.services.messages import Status, TaskResult
 
 Answers = dict[str, TaskResult | Status]
 

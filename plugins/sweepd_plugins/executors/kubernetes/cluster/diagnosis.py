@@ -4,7 +4,7 @@ import re
 import time
 
 from sweepd.plugin import JobEnd
-from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
 
 START_PATIENCE_SECONDS = 120.0
 """The kubelet retries a failing pull or start by itself. After this long the attempt is charged."""

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 
 from sweepd.plugin import Refused
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
 from sweepd_plugins.executors.kubernetes.settings import SecretKey
 
 

@@ -3,9 +3,9 @@
 import re
 import time
 
-from sweepd_plugins.executors.kubernetes.api import Api, path_of
-from sweepd_plugins.executors.kubernetes.diagnosis import why_waiting
-from sweepd_plugins.executors.kubernetes.pods import Pod, explain, seconds
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, path_of
+from sweepd_plugins.executors.kubernetes.cluster.diagnosis import why_waiting
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod, explain, seconds
 
 _FRESH_SECONDS = 3.0
 _LONGEST_FRESH_SECONDS = 30.0

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sweepd.plugin import JobEnd, Json
-from sweepd_plugins.executors.kubernetes.adaptors import Reading
-from sweepd_plugins.executors.kubernetes.diagnosis import ending
-from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes.cluster.diagnosis import ending
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
+from sweepd_plugins.executors.kubernetes.per_item.adaptors import Reading
 
 
 def with_job_shortcut(reading: Reading, job: Json, pods: Sequence[Pod]) -> Reading:

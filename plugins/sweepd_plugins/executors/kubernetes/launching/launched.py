@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweepd.plugin import JobEnd, Json, Observation, Task, launcher
-from sweepd_plugins.executors.kubernetes import diagnosis
-from sweepd_plugins.executors.kubernetes.following import Follower
-from sweepd_plugins.executors.kubernetes.pods import Pod, stop
+from sweepd_plugins.executors.kubernetes.cluster import diagnosis
+from sweepd_plugins.executors.kubernetes.cluster.following import Follower
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod, stop
 from sweepd_plugins.executors.kubernetes.site import Site
 
 

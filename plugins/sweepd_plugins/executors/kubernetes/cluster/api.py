@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from sweepd.plugin import Json, Refused, TryLater
-from sweepd_plugins.executors.kubernetes.connection import Connection
+from sweepd_plugins.executors.kubernetes.cluster.connection import Connection
 
 CALL_SECONDS = 30
 """The server is told this too, so a call that has not landed by then never will."""

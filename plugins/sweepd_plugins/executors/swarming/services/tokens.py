@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx
 
 from sweepd.plugin import TryLater, read_file
-from sweepd_plugins.executors.swarming import host_commands
 from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.connections import TIMEOUT_SECONDS, Connections
+from sweepd_plugins.executors.swarming.services import host_commands
+from sweepd_plugins.executors.swarming.services.connections import TIMEOUT_SECONDS, Connections
 
 EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
 PUBSUB_SCOPE = "https://www.googleapis.com/auth/pubsub"

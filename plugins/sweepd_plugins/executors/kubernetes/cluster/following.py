@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from sweepd.plugin import Json, TryLater
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, Stream
-from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, Stream
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
 
 _SILENCE_SECONDS = 120
 _LAST_WORDS_SECONDS = 3

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from sweepd.plugin import JobEnd, Json, Observation, Refused, Task, launcher
-from sweepd_plugins.executors.kubernetes import adaptors, judging, names
-from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, ending
-from sweepd_plugins.executors.kubernetes.events import is_refused_pod
-from sweepd_plugins.executors.kubernetes.podlogs import PodLogs
-from sweepd_plugins.executors.kubernetes.pods import Pod, clear_stranded, load_json, save_json, stop
+from sweepd_plugins.executors.kubernetes import names
+from sweepd_plugins.executors.kubernetes.cluster.diagnosis import StartWatch, ending
+from sweepd_plugins.executors.kubernetes.cluster.events import is_refused_pod
+from sweepd_plugins.executors.kubernetes.cluster.pods import (
+    Pod,
+    clear_stranded,
+    load_json,
+    save_json,
+    stop,
+)
+from sweepd_plugins.executors.kubernetes.per_item import adaptors, judging
+from sweepd_plugins.executors.kubernetes.per_item.podlogs import PodLogs
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import Site
 

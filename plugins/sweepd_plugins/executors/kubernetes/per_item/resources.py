@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
 from sweepd.plugin import JobEnd, Json, Observation, Refused
-from sweepd_plugins.executors.kubernetes import bodies, names
-from sweepd_plugins.executors.kubernetes.adaptors import adaptor_for, read
-from sweepd_plugins.executors.kubernetes.api import ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.events import is_full_quota
-from sweepd_plugins.executors.kubernetes.resource import Resource, list_pods
-from sweepd_plugins.executors.kubernetes.secrets import read_secrets
+from sweepd_plugins.executors.kubernetes import names
+from sweepd_plugins.executors.kubernetes.cluster.api import ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.cluster.events import is_full_quota
+from sweepd_plugins.executors.kubernetes.cluster.secrets import read_secrets
+from sweepd_plugins.executors.kubernetes.per_item import bodies
+from sweepd_plugins.executors.kubernetes.per_item.adaptors import adaptor_for, read
+from sweepd_plugins.executors.kubernetes.per_item.resource import Resource, list_pods
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import Site
 from sweepd_plugins.executors.kubernetes.tuning import held_nodes

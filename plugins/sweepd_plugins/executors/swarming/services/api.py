@@ -7,9 +7,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from sweepd.plugin import Json, NotFound, Refused, TryLater
-from sweepd_plugins.executors.swarming import messages, prpc
-from sweepd_plugins.executors.swarming.messages import Status, TaggedTask, TaskResult
-from sweepd_plugins.executors.swarming.tokens import Tokens
+from sweepd_plugins.executors.swarming.services import messages, prpc
+from sweepd_plugins.executors.swarming.services.messages import Status, TaggedTask, TaskResult
+from sweepd_plugins.executors.swarming.services.tokens import Tokens
 
 MOST_IDS = 1000
 _STDOUT_CHUNK = 4 * 2**20

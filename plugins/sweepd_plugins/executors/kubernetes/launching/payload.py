@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepd.plugin import Batch, Input, ObjectStore, Refused, Storage, Task, launcher
-from sweepd_plugins.executors.kubernetes.links import Links, prelude
+from sweepd_plugins.executors.kubernetes.launching.links import Links, prelude
 from sweepd_plugins.executors.kubernetes.podspec import WORK
 from sweepd_plugins.executors.staging import Staging
 

@@ -6,8 +6,8 @@ import httpx
 import tenacity
 
 from sweepd.plugin import Json, NotFound, Refused, TryLater
-from sweepd_plugins.executors.swarming.connections import TIMEOUT_SECONDS
-from sweepd_plugins.executors.swarming.tokens import Tokens
+from sweepd_plugins.executors.swarming.services.connections import TIMEOUT_SECONDS
+from sweepd_plugins.executors.swarming.services.tokens import Tokens
 
 NOT_FOUND = 5
 _PERMISSION_DENIED = 7

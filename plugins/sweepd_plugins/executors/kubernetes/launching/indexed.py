@@ -7,17 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from sweepd.plugin import JobEnd, Json, Observation, Refused, TryLater, launcher
-from sweepd_plugins.executors.kubernetes import links, names, payload, podspec
-from sweepd_plugins.executors.kubernetes.diagnosis import StartWatch, lacks_program
-from sweepd_plugins.executors.kubernetes.events import is_refused_pod
-from sweepd_plugins.executors.kubernetes.launched import LaunchedJob, no_shell
-from sweepd_plugins.executors.kubernetes.pods import (
+from sweepd_plugins.executors.kubernetes import names, podspec
+from sweepd_plugins.executors.kubernetes.cluster.diagnosis import StartWatch, lacks_program
+from sweepd_plugins.executors.kubernetes.cluster.events import is_refused_pod
+from sweepd_plugins.executors.kubernetes.cluster.pods import (
     Pod,
     clear_stranded,
     condition,
     discard,
     explain,
 )
+from sweepd_plugins.executors.kubernetes.launching import links, payload
+from sweepd_plugins.executors.kubernetes.launching.launched import LaunchedJob, no_shell
 from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
 
 _VOLUME = "sweepd-payload"
@@ -34,7 +35,7 @@ class IndexedJob:
         self._path = f"{self._jobs}/{batch.name}"
         self._number_of = {task.position: at for at, job in enumerate(batch.jobs) for task in job}
         self._staging = payload.staging_for(batch, site.context.storage, site.folder)
-        self._links = self._staging and links.Links(self._staging, batch)
+        self._links = links.Links(self._staging, batch) if self._staging else None
         self._lock = threading.Lock()
         self._launched: dict[int, LaunchedJob] = {}
         self._counted: dict[int, str] = {}

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sweepd.plugin import Json
-from sweepd_plugins.executors.kubernetes.pods import seconds
+from sweepd_plugins.executors.kubernetes.cluster.pods import seconds
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+) ")
 _LONGEST_STAMP = 40

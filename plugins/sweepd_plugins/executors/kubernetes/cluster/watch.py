@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from sweepd.plugin import Json, TryLater
 from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.api import Api, Stream, path_of
-from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes.cluster.api import Api, Stream, path_of
+from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
 
 WATCH_SECONDS = 60
 """The server ends a watch after this long, so a longer silence means a dead connection."""

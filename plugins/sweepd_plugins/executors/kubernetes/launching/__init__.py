@@ -1,0 +1,1 @@
+"""A batch as one Indexed Job, whose pods run the launcher."""

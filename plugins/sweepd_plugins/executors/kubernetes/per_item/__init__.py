@@ -1,0 +1,1 @@
+"""A resource for each item, without the launcher."""

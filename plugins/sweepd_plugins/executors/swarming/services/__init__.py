@@ -1,0 +1,1 @@
+"""Talking to Swarming, CAS, Pub/Sub and the sources of tokens."""
