@@ -1,6 +1,10 @@
+import re
+import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +92,27 @@ def test_importing_it_loads_nothing_heavy():
     code = "import sys, sweepd.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "httpx", "click", "asyncio", "numpy"} & set(loaded)
+
+
+def test_the_manual_s_example_ends_in_a_frame(client, capsys):
+    page = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(import pandas.*?)```", page, re.S)[1], names)
+    assert list(names["frame"].groupby("level")["size"].count()) == [3, 3, 3]
+    assert "wall_time" in capsys.readouterr().out
+
+
+def test_a_client_says_when_it_waits(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("sweepd.client._transport.SLOW_SECONDS", 0.1)
+    with Daemon(tmp_path, "autostart = false").start() as daemon, ThreadPoolExecutor() as pool:
+        monkeypatch.setenv("SWEEPD_STATE_DIR", str(daemon.state))
+        daemon.process.send_signal(signal.SIGSTOP)
+        starting = pool.submit(Client(config=daemon.config).run, {"command": ["true"]})
+        wait_for(lambda: "waiting for the daemon to" in caplog.text)
+        daemon.process.send_signal(signal.SIGCONT)
+        run = starting.result()
+        daemon.kill()
+        waiting = pool.submit(run.wait)
+        wait_for(lambda: "waiting up to 30 s for the daemon" in caplog.text)
+        daemon.start()
+        assert waiting.result().phase == "succeeded"

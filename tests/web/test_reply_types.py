@@ -97,10 +97,11 @@ def test_replies_fit_the_document(tmp_path):
             for part in ("events", "items", "items/0", "results", "outputs", "steps", "logs"):
                 daemon.http.get(f"/runs/{run['id']}/{part}")
         use_the_history(daemon)
-        for route in ("/sweeps", "/daemon", "/plugins", "/openapi.json"):
+        for route in ("/sweeps", "/status", "/daemon", "/plugins", "/openapi.json"):
             daemon.get(route)
         daemon.get("http://localhost/healthz")
         daemon.post("/gc", {"max_age": "1d", "max_size": 1})
+        daemon.post("/sweeps/race/forget")
         daemon.post("/daemon/stop")
         daemon.process.wait()
     assert checker.seen == {each.handler for each in JSON_ROUTES}

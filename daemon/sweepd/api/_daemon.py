@@ -2,6 +2,8 @@
 
 from typing_extensions import TypedDict
 
+from sweepd.api._runs import Run
+
 
 class Error(TypedDict):
     error: str
@@ -54,6 +56,40 @@ class WatchedSweep(TypedDict):
     file: str
     error: str | None
     triggers: list[Trigger]
+
+
+class ExecutorStatus(ExecutorHealth):
+    running: int
+    queued: int
+    """Items of the runs under way."""
+    left_over: int
+    """Batches of ended runs that are yet to be stopped or removed."""
+
+
+class StorageStatus(TypedDict):
+    type: str
+    uploads_pending: int
+    error: str | None
+
+
+class Status(TypedDict):
+    daemon: Daemon
+    problems: list[str]
+    """Of the daemon, its config, its storage, its reporters and `sweeps_dir`."""
+    executors: list[ExecutorStatus]
+    storage: StorageStatus
+    sweeps: list[WatchedSweep]
+    runs: list[Run]
+    """Those under way, oldest first. Each one's `reason` says what it waits for."""
+    omitted_runs: int
+
+
+class Forgotten(TypedDict):
+    dry_run: bool
+    runs: int
+    series: int
+    kept_runs: list[int]
+    """They have work outstanding, or another sweep's runs need them."""
 
 
 class RetentionLimits(TypedDict):

@@ -73,6 +73,9 @@ class Run(TypedDict):
     ]
     executor: str | None
     origin: str
+    submitted_by: str | None
+    """A token's name, or the socket's Unix user. Null if the daemon started it."""
+    cancelled_by: str | None
     parent: int | None
     is_parent: bool
     ranks: bool

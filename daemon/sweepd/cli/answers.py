@@ -23,6 +23,7 @@ from sweepd.cli.common import (
     rebuild_option,
     submission,
     submission_options,
+    waiting_options,
 )
 from sweepd.cli.following import failing_log, follow, leave, start
 from sweepd.model.base.values import Json
@@ -42,7 +43,6 @@ _profile = click.option(
     "--profile/--no-profile", default=None, help="If it is worse, name the functions that changed."
 )
 _profiler = click.option("--profiler", metavar="NAME", help="Default: one that suits the command.")
-_detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
 
 
 @command("compare")
@@ -66,7 +66,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @submission_options
 @rebuild_option
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
-@_detach
+@waiting_options
 def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
     """Run two builds in pairs until there is a verdict.
 
@@ -90,7 +90,7 @@ def compare(session: Session, style: Style, merge_base: bool, **options: Any) ->
 @_profiler
 @submission_options
 @rebuild_option
-@_detach
+@waiting_options
 def bisect(session: Session, **options: Any) -> Status:
     """Find the commit that changed the objective.
 
@@ -108,7 +108,7 @@ def bisect(session: Session, **options: Any) -> Status:
 @submission_options
 @rebuild_option
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
-@_detach
+@waiting_options
 def profile(
     session: Session, style: Style, first: str | None, head: str | None, **options: Any
 ) -> Status:
@@ -128,7 +128,7 @@ def profile(
 @max_time_option
 @submission_options
 @rebuild_option
-@_detach
+@waiting_options
 def noise(session: Session, **options: Any) -> Status:
     """Show how small a change each way of measuring can detect, for this sweep on this machine."""
     return _ask(session, "table", mode="noise", **options)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
         def run(wants_json: bool, url: str | None, config: Path | None, **own: Any) -> int | None:
             outer = click.get_current_context().find_root().params
             url = url or outer.get("url") or os.environ.get("SWEEPD_URL")
-            client = Transport(config or outer.get("config"), url, warn)
+            client = Transport(config or outer.get("config"), url, warn, note)
             return function(Session(client, wants_json or outer.get("wants_json", False)), **own)
 
         return click.command(name)(common_options(run))
@@ -112,6 +113,29 @@ def rebuild_option(function: F) -> F:
 def max_time_option(function: F) -> F:
     text = "End with the best answer so far, this long after the first item starts."
     return click.option("--max-time", metavar="DURATION", help=text)(function)
+
+
+def _treat_term_as_interrupt(context: click.Context, _: object, is_asked: bool) -> None:
+    def interrupt(*arguments: Any) -> None:
+        # A shell's background job ignores SIGINT, so sending that would do nothing.
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(*arguments)
+
+    if is_asked:
+        signal.signal(signal.SIGTERM, interrupt)
+
+
+def waiting_options(function: F) -> F:
+    """For a command that starts a run and follows it. It is passed `detach`."""
+    detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
+    term = click.option(
+        "--cancel-on-term",
+        is_flag=True,
+        expose_value=False,
+        callback=_treat_term_as_interrupt,
+        help="SIGTERM cancels the run, as Ctrl-C does.",
+    )
+    return detach(term(function))
 
 
 def submission_options(function: F) -> F:

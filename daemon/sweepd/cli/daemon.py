@@ -26,6 +26,7 @@ from sweepd.model.config.places import SOCKET_NAME, find_config, make_state_dir,
 from sweepd.version import VERSION
 from sweepd.web.app import Web
 from sweepd.web.guard import Guard
+from sweepd.web.socket_users import SocketProtocol
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +117,7 @@ class _Server(threading.Thread):
         config = uvicorn.Config(
             app,
             interface="asgi3",
+            http=SocketProtocol if listener.family == socket.AF_UNIX else "auto",
             log_config=None,
             access_log=False,
             lifespan="off",

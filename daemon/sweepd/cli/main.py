@@ -30,7 +30,8 @@ _MODULES = {
     "answers": ("compare", "bisect", "profile", "noise"),
     "history": ("history", "changes", "accept", "import"),
     "service": ("check", "serve", "stop", "plugins", "schema", "completion"),
-    "maintenance": ("gc", "backup"),
+    "status": ("status",),
+    "maintenance": ("gc", "forget", "backup"),
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 _STATUS = (

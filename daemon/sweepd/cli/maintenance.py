@@ -11,7 +11,8 @@ from pathlib import Path
 import click
 
 from sweepd.analysis.formats.sheets import printable
-from sweepd.cli.common import Session, command, note
+from sweepd.cli.common import Session, Status, command, note
+from sweepd.client._transport import segment
 from sweepd.model.base.errors import Refused, SweepdError, TryLater
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json
@@ -57,6 +58,23 @@ def _gc_text(deleted: Json) -> str:
             f"{deleted['limits']['keep_runs']}: {deleted['spared_runs']}"
         )
     return text
+
+
+@command("forget")
+@click.argument("name")
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
+def forget(session: Session, name: str, dry_run: bool) -> Status:
+    """Delete a sweep's runs, files, cache, history and gauges, for good."""
+    gone = session.client.post(f"/sweeps/{segment(name)}/forget", {"dry_run": dry_run})
+    verb = "would forget" if dry_run else "forgot"
+    text = f"{verb} {name} (runs: {gone['runs']}, series of history: {gone['series']})"
+    session.show(gone, lambda _: printable(text))
+    if kept := gone["kept_runs"]:
+        note(
+            f"runs that stay, because they have work outstanding or another sweep's runs need "
+            f"them: {', '.join(map(str, kept[:20]))}{', ...' * (len(kept) > 20)}"
+        )
+    return Status.FAILED if kept else Status.DONE
 
 
 @command("backup")

@@ -18,6 +18,7 @@ from sweepd.cli.common import (
     rebuild_option,
     submission,
     submission_options,
+    waiting_options,
     warn,
 )
 from sweepd.cli.following import follow, leave, say_how_it_ended, start, status_of, wait_out
@@ -48,7 +49,6 @@ _limit = click.option(
     "--limit", type=click.IntRange(1), metavar="N", help="Only the first N items."
 )
 _fresh = click.option("--fresh", is_flag=True, help="Ignore and replace cached results.")
-_detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
 
 
 @command("run")
@@ -70,7 +70,7 @@ _detach = click.option("--detach", is_flag=True, help="Print the run's id, and d
 @rebuild_option
 @max_time_option
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the order of items.")
-@_detach
+@waiting_options
 def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
     """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels."""
     if options["builds"] is not None:
@@ -87,7 +87,7 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
 
 @command("retry")
 @click.argument("run")
-@_detach
+@waiting_options
 def retry(session: Session, run: str, detach: bool) -> Status:
     """Run the same stored sweep again, keeping its successes."""
     earlier = session.client.get(f"/runs/{segment(run)}")

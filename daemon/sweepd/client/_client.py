@@ -16,6 +16,12 @@ from sweepd.model.base.values import FINAL_PHASES, Phase, Value
 LONGEST_POLL_SECONDS = 30
 
 
+def _say_waiting(text: str) -> None:
+    import logging
+
+    logging.getLogger("sweepd.client").warning("%s", text)
+
+
 class RunOptions(TypedDict, total=False):
     """The options of `POST /api/v1/runs`."""
 
@@ -105,5 +111,5 @@ class Client:
     ) -> Run:
         """Start a file, a name from `sweeps_dir`, or a sweep's keys. It does not wait."""
         body = submission_body(sweep, options, is_remote=bool(self._url))
-        with Transport(self._config, self._url, warnings.warn) as transport:
+        with Transport(self._config, self._url, warnings.warn, _say_waiting) as transport:
             return Run(transport, transport.post("/runs", body))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sweepd.model.base.files import read_text
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import parse_toml, read_text
 from sweepd.model.base.host_env import host_env
 from sweepd.model.base.values import Json
 
@@ -28,7 +29,23 @@ def submission_body(
     else:
         body = sweep_file(Path(sweep), is_remote=is_remote)
     given = {name: value for name, value in options.items() if value is not None}
+    if is_remote and "sweep" not in body:
+        body |= _files(Path("sweep" if isinstance(sweep, Mapping) else sweep), body, given)
     return {"env": {} if is_remote else host_env(os.environ), **given, **body}
+
+
+def _files(path: Path, body: Json, options: Json) -> Json:
+    """An older daemon would refuse the key, so it is left out if there are none."""
+    from sweepd.client._files import files_to_send
+
+    keys = parse_toml(body["text"], str(path)) if "text" in body else body["content"]
+    try:
+        files = files_to_send(keys, path.parent, options)
+    except Refused as error:
+        raise Refused(f"{body['path']}: {error}") from None
+    except OSError as error:
+        raise Refused(f"{body['path']}: cannot send {error.filename}: {error.strerror}") from None
+    return {"files": files} if files else {}
 
 
 def _is_file(sweep: str) -> bool:

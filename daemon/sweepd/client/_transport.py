@@ -11,6 +11,7 @@ import math
 import os
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -26,6 +27,7 @@ from sweepd.model.config.places import SOCKET_NAME, ConfigFile, find_config
 # Submitting may clone a repository, and a backup may copy gigabytes.
 REPLY_SECONDS = 3600
 TRIES = 4
+SLOW_SECONDS = 3
 # Long enough to sit out a restart of the service.
 PATIENCE_SECONDS = 30
 _ERRORS = {404: NotFound, 409: Conflict, 500: SweepdError}
@@ -40,9 +42,15 @@ def segment(name: object) -> str:
 class Transport:
     """Routes are given from `/api/v1` on. Errors are raised with the daemon's own words."""
 
-    def __init__(self, config: Path | None, url: str | None, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        config: Path | None,
+        url: str | None,
+        warn: Callable[[str], None],
+        say_waiting: Callable[[str], None] = lambda text: None,
+    ) -> None:
         self.url = url
-        self._config_path, self._warn = config, warn
+        self._config_path, self._warn, self._say_waiting = config, warn, say_waiting
         self._found: _discovery.Found | None = None
         self._connection: http.client.HTTPConnection | None = None
 
@@ -74,15 +82,19 @@ class Transport:
 
     def wait_for_run(self, run: int, seconds: float, give_up_at: float = math.inf) -> Json:
         """Its record, once it has ended or the time is up. A restart of the daemon is sat out."""
+        has_said = False
         while True:
             try:
                 record: Json = self.get(f"/runs/{run}", wait_ms=math.ceil(seconds * 1000))
                 return record
-            except Unreachable:
+            except Unreachable as error:
                 give_up_at = min(give_up_at, time.monotonic() + PATIENCE_SECONDS)
                 if time.monotonic() > give_up_at:
                     raise
-                seconds = 0
+                if not has_said:
+                    left = give_up_at - time.monotonic()
+                    self._say_waiting(f"waiting up to {left:.0f} s for the daemon: {error}")
+                has_said, seconds = True, 0
                 time.sleep(0.2)
 
     def cancel_run(self, run: int | str, *, force: bool, abandon: bool) -> Json:
@@ -131,14 +143,15 @@ class Transport:
                 raise Refused("$SWEEPD_TOKEN must be one line of ASCII; copy it again")
             headers["Authorization"] = f"Bearer {token}"
         content = None if method == "GET" else json.dumps(body or {}, default=_plain)
-        failure = ""
+        failure, asked_wait = "", float(str(given.get("wait_ms", 0))) / 1000
         for tried in range(TRIES):
             time.sleep(0.1 * tried**2)
             try:
                 connection = self._connect()
                 self._refuse_stale_config(f"{method} {route}")
-                connection.request(method, target, content, headers)
-                response = connection.getresponse()
+                with self._saying_if_slow("answer", SLOW_SECONDS + asked_wait):
+                    connection.request(method, target, content, headers)
+                    response = connection.getresponse()
                 if response.status < 300:
                     return response
                 failure = _complaint(response)
@@ -151,6 +164,16 @@ class Transport:
             self.disconnect()
         raise Unreachable(failure)
 
+    @contextlib.contextmanager
+    def _saying_if_slow(self, what: str, seconds: float) -> Iterator[None]:
+        timer = threading.Timer(seconds, self._say_waiting, [f"waiting for the daemon to {what}"])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def disconnect(self) -> None:
         if self._connection:
             self._connection.close()
@@ -161,9 +184,10 @@ class Transport:
 
     def _connect(self) -> http.client.HTTPConnection:
         if self._connection is None:
-            self._connection = self._to_url(self.url) if self.url else self._to_own_daemon()
-            if self._connection.sock is None:
-                self._connection.connect()
+            with self._saying_if_slow("start or take a connection", SLOW_SECONDS):
+                self._connection = self._to_url(self.url) if self.url else self._to_own_daemon()
+                if self._connection.sock is None:
+                    self._connection.connect()
             self._connection.sock.settimeout(REPLY_SECONDS)
         return self._connection
 

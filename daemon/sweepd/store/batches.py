@@ -26,6 +26,13 @@ def abandoned(db: Database) -> list[Row]:
     return db.all("SELECT name, executor, abandoned FROM batches WHERE abandoned IS NOT NULL")
 
 
+def left_over(db: Database) -> dict[str, int]:
+    """By executor: how many outlive their runs, because they could not be stopped or released."""
+    sql = """SELECT b.executor, count(*) FROM batches AS b CROSS JOIN runs ON runs.id = b.run
+    WHERE ended IS NOT NULL GROUP BY b.executor"""
+    return {row[0]: row[1] for row in db.all(sql)}
+
+
 _WHOLE = "batches JOIN batch_contents USING (name)"
 _OF_RUN = "WHERE run = ? AND abandoned IS NULL"
 

@@ -1,4 +1,4 @@
-"""Dropping runs altogether.
+"""Dropping runs altogether, and sweeps.
 
 A run goes in one step, with its row in `runs`, so no one opens a run that is half there. Its
 other rows, the remains, follow a few at a time. Its events go last, and so mark what is left to do.
@@ -135,3 +135,35 @@ def delete_shared_rows(db: Database, rows: SharedRows) -> None:
 def with_builds(db: Database) -> list[int]:
     """The stored runs that may have a `[source]`, oldest first."""
     return [row[0] for row in db.all("SELECT id FROM runs WHERE build IS NOT NULL ORDER BY id")]
+
+
+def of_sweep(db: Database, sweep: str) -> list[int]:
+    """Newest first, so that borrowers mostly come before their lenders."""
+    sql = "SELECT id FROM runs WHERE sweep = ? ORDER BY id DESC"
+    return [row[0] for row in db.all(sql, (sweep,))]
+
+
+def series_count(db: Database, sweep: str) -> int:
+    return int(db.value("SELECT count(*) FROM history_series WHERE sweep = ?", (sweep,)))
+
+
+def is_known(db: Database, sweep: str) -> bool:
+    tables = _tables_with(db, "sweep")
+    return any(db.one(f"SELECT 1 FROM {table} WHERE sweep = ?", (sweep,)) for table in tables)
+
+
+def delete_all_but_runs(db: Database, sweep: str) -> None:
+    """Tables are found by their columns, so that one which is added later cannot be missed."""
+    own_series = "SELECT id FROM history_series WHERE sweep = ?"
+    for table in _tables_with(db, "series"):
+        db.execute(f"DELETE FROM {table} WHERE series IN ({own_series})", (sweep,))
+    for table in set(_tables_with(db, "sweep")) - {"runs"}:
+        db.execute(f"DELETE FROM {table} WHERE sweep = ?", (sweep,))
+    own_runs = "SELECT id FROM runs WHERE sweep = ?"
+    db.execute(f"DELETE FROM previous WHERE json_extract(json, '$.run') IN ({own_runs})", (sweep,))
+
+
+def _tables_with(db: Database, column: str) -> list[str]:
+    sql = """SELECT t.name FROM sqlite_schema AS t, pragma_table_info(t.name) AS c
+    WHERE t.type = 'table' AND c.name = ?"""
+    return [row[0] for row in db.all(sql, (column,))]

@@ -100,7 +100,7 @@ _SELECT = (
 def get(db: Database, run: int) -> Row:
     if not 0 < run <= MOST_ID or not (row := db.one(f"{_SELECT} WHERE id = ?", (run,))):
         if 0 < run <= (db.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0):
-            raise NotFound(f"run {run} was deleted by retention (max_run_age)")
+            raise NotFound(f"run {run} was deleted by retention (max_run_age), or forgotten")
         raise NotFound(f"there is no run {run}; `sweepd list` shows them")
     return row
 
@@ -137,6 +137,11 @@ def label(row: Row) -> str:
 def live_ids(db: Database, after: int = 0) -> list[int]:
     sql = "SELECT id FROM runs INDEXED BY runs_live WHERE live AND id > ? ORDER BY id"
     return [row[0] for row in db.all(sql, (after,))]
+
+
+def under_way(db: Database) -> list[Row]:
+    """Oldest first, without those that are reported from elsewhere."""
+    return db.all(f"{_SELECT} INDEXED BY runs_live WHERE live AND ended IS NULL ORDER BY id")
 
 
 def sweeps_under_way(db: Database, *, of_requests: bool = False) -> set[str]:
@@ -184,6 +189,7 @@ def view(row: Row) -> api.Run:
         **progress.model_dump(
             include={"ranks", "is_batch", "flaky", "warnings", "answer", "build_labels"}
         ),
+        **progress.model_dump(include={"submitted_by", "cancelled_by"}),
         **record,
     }
     if row["kind"] == "external":

@@ -30,8 +30,8 @@ from sweepd.web import (
     status,
     steps,
 )
-from sweepd.web.endpoints import API, Call, Endpoint, json_response
-from sweepd.web.guard import FROM_SOCKET, Denied, Guard
+from sweepd.web.endpoints import API, Call, Denied, Endpoint, json_response, too_large
+from sweepd.web.guard import FROM_SOCKET, Guard
 from sweepd.web.lanes import Lanes
 from sweepd.web.run_ends import RunEnds
 
@@ -86,14 +86,16 @@ class Web:
         await self.app({**scope, FROM_SOCKET: True}, receive, send)
 
     def _serving(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
-        access = endpoint.access or ("read" if endpoint.method == "GET" else "write")
+        access = endpoint.access or ("read" if endpoint.method == "GET" else "admin")
 
         async def serve(request: Request) -> Response:
             try:
-                self.guard.admit(request, access)
+                caller = self.guard.admit(request, access)
                 content = await _body(request, endpoint.most_bytes)
                 lanes = self._socket_lanes if request.scope.get(FROM_SOCKET) else self._tcp_lanes
-                call = Call(self._engine, request, content, lanes, endpoint.handler, self._run_ends)
+                call = Call(
+                    self._engine, request, content, lanes, endpoint.handler, self._run_ends, caller
+                )
                 response = await _answer(endpoint, call)
             except Exception as error:
                 if said := self._engine.note_damage(error):
@@ -123,7 +125,7 @@ async def _body(request: Request, most_bytes: int) -> bytes:
     async for chunk in request.stream():
         content += chunk
         if len(content) > most_bytes:
-            raise Denied(413, f"the request is larger than the limit of {most_bytes} bytes")
+            raise too_large(most_bytes)
     return bytes(content)
 
 

@@ -12,7 +12,9 @@ from sweepd.web.endpoints import API, Call, Endpoint
 def start_backfill(call: Call) -> Json:
     """Queue a run for each build that the history lacks. A repeat queues none twice."""
     asked, engine = call.body(Backfill), call.engine
-    wanted = backfill.prepare(call.services, *submissions.text_and_path(call, asked), asked)
+    text, path = submissions.text_and_path(call, asked)
+    with submissions.sent_folder(call, asked, path) as folder:
+        wanted = backfill.prepare(call.services, text, path, asked, folder)
     wait_until_current(engine)
     missing = {
         each.label.build: each.definition
@@ -22,7 +24,8 @@ def start_backfill(call: Call) -> Json:
 
     def queue() -> dict[str, int]:
         return {
-            build: backfill.run_under_way(engine.db, each) or admit.admit(engine, each, "backfill")
+            build: backfill.run_under_way(engine.db, each)
+            or admit.admit(engine, each, "backfill", submitted_by=call.caller.name)
             for build, each in missing.items()
         }
 
@@ -46,6 +49,8 @@ ENDPOINTS = [
         f"{API}/backfills",
         start_backfill,
         Backfill,
+        access="submit",
+        most_bytes=submissions.BODY_BYTES,
         reply=api.Backfill,
         waits_on=lambda call: submissions.waits_on(call, Backfill),
     )

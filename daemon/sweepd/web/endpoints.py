@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 from starlette.requests import Request
@@ -15,7 +15,7 @@ from sweepd.engine.loop import Engine
 from sweepd.engine.queries.logs import LiveLog
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.context import Services
-from sweepd.model.base.errors import NotFound, Refused, suggestion
+from sweepd.model.base.errors import NotFound, Refused, SweepdError, suggestion
 from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.tables import validate
 from sweepd.model.base.values import PHASES
@@ -28,8 +28,25 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 API = "/api/v1"
 
-Access = Literal["open", "read", "write", "report", "own"]
-"""open: anyone. report: the report token will do. own: the handler checks the sender itself."""
+Access = Literal["open", "scrape", "read", "report", "submit", "admin", "own"]
+"""open: anyone. scrape: the same, unless reading is private. report: the report token will do, or
+one that may submit. own: the handler checks the sender itself."""
+
+
+class Caller(NamedTuple):
+    name: str | None = None
+    """A token's, or the socket's Unix user. None if it showed no token."""
+    is_admin: bool = False
+
+
+class Denied(SweepdError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def too_large(most_bytes: int) -> Denied:
+    return Denied(413, f"the request is larger than the limit of {most_bytes} bytes")
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,7 @@ class Call:
     lanes: Lanes
     lane: Hashable
     run_ends: RunEnds
+    caller: Caller
 
     async def on_thread(self, work: Callable[[], T]) -> T:
         return await self.lanes.run(self.lane, work)
@@ -93,6 +111,15 @@ class Call:
             raise NotFound("there are no runs yet; start one with `sweepd run`")
         return last
 
+    def own_run(self) -> int:
+        """The path's run, if the caller may change it."""
+        run, caller = self.run(), self.caller
+        owner = None if caller.is_admin else runs.view(runs.get(self.db, run))["submitted_by"]
+        if not caller.is_admin and owner != caller.name:
+            whose = f"{owner}'s" if owner else "not this token's"
+            raise Denied(403, f'run {run} is {whose}; this needs a token with may = "admin"')
+        return run
+
     def body(self, model: type[M]) -> M:
         try:
             data = json.loads(self.content or b"{}")
@@ -121,7 +148,7 @@ class Endpoint:
     query: Mapping[str, str] = field(default_factory=dict)
     """Each parameter's description."""
     access: Access | None = None
-    """Default: read for GET, write for POST."""
+    """Default: read for GET, admin for POST."""
     media_type: str = "application/json"
     most_bytes: int = 8 * 2**20
     reply: Any = None

@@ -3,26 +3,34 @@
 import base64
 import contextlib
 import hmac
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
 from sweepd.engine.services.settings import Settings
-from sweepd.model.base.errors import Refused, SweepdError
+from sweepd.model.base.errors import Refused
 from sweepd.model.config.keys import is_loopback, split_address
 from sweepd.plugin import HostSecret
-from sweepd.web.endpoints import Access
+from sweepd.web.endpoints import Access, Caller, Denied
 
 # Set by the Unix socket's own server. A missing peer address proves nothing: a TCP client that
 # resets its connection has none either.
 FROM_SOCKET = "sweepd.from_socket"
+_RIGHTS = {
+    "report": {"report"},
+    "read": {"open", "scrape", "read"},
+    "submit": {"open", "scrape", "read", "report", "submit"},
+    "admin": {"open", "scrape", "read", "report", "submit", "admin"},
+}
 
 
-class Denied(SweepdError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+class _Token(NamedTuple):
+    name: str
+    may: str
+    secret: bytes
 
 
 def presented_token(request: Request) -> bytes | None:
@@ -38,52 +46,73 @@ def same_token(presented: bytes | None, token: bytes | None) -> bool:
     return bool(presented and token) and hmac.compare_digest(presented or b"", token or b"")
 
 
+def _tokens(settings: Settings) -> Iterator[_Token]:
+    http, seen = settings.config.http, dict[bytes, str]()
+    listed = [
+        ("token_file", "token_file", "admin", http.token_file),
+        ("report_token_file", "report_token_file", "report", http.report_token_file),
+        *((f"tokens.{name}.file", name, it.may, it.file) for name, it in http.tokens.items()),
+    ]
+    for key, name, may, path in listed:
+        if not path and key == name:
+            continue
+        try:
+            secret = HostSecret(file=str(settings.file.resolve(path or ""))).read().strip()
+            if not secret:
+                raise Refused(f"{path} is empty; write a long random token in it")
+            if secret in seen and key != name:
+                raise Refused(f"holds the same token as http.{seen[secret]}; give each its own")
+        except Refused as error:
+            raise Refused(f"{settings.file.path}: http.{key}: {error}") from None
+        seen[secret] = key
+        yield _Token(name, may, secret)
+
+
 @dataclass(frozen=True)
 class Guard:
-    token: bytes | None
-    report_token: bytes | None
-    reading_is_open: bool
+    tokens: Sequence[_Token]
+    without_a_token: Set[str]
+    """The kinds of access that anyone has."""
     public_host: str | None
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Guard":
-        http = settings.config.http
-
-        def read(key: str, path: str | None) -> bytes | None:
-            try:
-                token = HostSecret(file=str(settings.file.resolve(path))).read() if path else None
-                if token is not None and not token.strip():
-                    raise Refused(f"{path} is empty; write a long random token in it")
-            except Refused as error:
-                raise Refused(f"{settings.file.path}: http.{key}: {error}") from None
-            return token and token.strip()
-
+        http, tokens = settings.config.http, list(_tokens(settings))
+        where = f"{settings.file.path}: http.private_read"
+        if http.private_read and http.public_read:
+            raise Refused(f"{where}: cannot stand beside `public_read`; keep one of them")
+        if http.private_read and not any(token.may != "report" for token in tokens):
+            raise Refused(f"{where}: no token could read; add [http.tokens.NAME]")
+        free = {"open"} if http.private_read else {"open", "scrape"}
         on_loopback = not http.listen or is_loopback(split_address(http.listen)[0])
-        return cls(
-            token=read("token_file", http.token_file),
-            report_token=read("report_token_file", http.report_token_file),
-            reading_is_open=on_loopback or http.public_read,
-            public_host=urlsplit(http.public_url).hostname if http.public_url else None,
-        )
+        if (on_loopback and not http.private_read) or http.public_read:
+            free.add("read")
+        return cls(tokens, free, urlsplit(http.public_url).hostname if http.public_url else None)
 
-    def admit(self, request: Request, access: Access) -> None:
-        if request.scope.get(FROM_SOCKET) or access == "own":
-            return
+    def admit(self, request: Request, access: Access) -> Caller:
+        if request.scope.get(FROM_SOCKET):
+            return Caller(request.client and request.client.host, is_admin=True)
+        if access == "own":
+            return Caller()
         if request.method not in ("GET", "HEAD"):
             self._refuse_other_sites(request)
         presented = presented_token(request)
-        if same_token(presented, self.token):
-            return
-        if access == "report" and same_token(presented, self.report_token):
-            return
-        if access == "open" or (access == "read" and self.reading_is_open):
+        token = next((each for each in self.tokens if same_token(presented, each.secret)), None)
+        if token and access in _RIGHTS[token.may]:
+            return Caller(token.name, is_admin=token.may == "admin")
+        if access in self.without_a_token:
             self._refuse_rebinding(request)
-        elif same_token(presented, self.report_token):
+            return Caller()
+        needed = {"report": "submit", "scrape": "read"}.get(access, access)
+        if token and token.may == "report":
             raise Denied(403, "the report token is good for POST /api/v1/events alone")
-        elif self.token or (access == "report" and self.report_token):
+        if token:
+            raise Denied(
+                403, f'the token {token.name} may {token.may}; this needs may = "{needed}"'
+            )
+        if any(each.may != "report" or access == "report" for each in self.tokens):
             raise Denied(401, "this needs the token: set $SWEEPD_TOKEN, or send it as a bearer")
-        else:
-            raise Denied(403, "this needs a token over TCP; set http.token_file in the config")
+        raise Denied(403, "this needs a token over TCP; set http.token_file in the config")
 
     def _refuse_other_sites(self, request: Request) -> None:
         """A browser adds remembered Basic credentials to a form that another site posts."""

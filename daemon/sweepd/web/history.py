@@ -46,7 +46,9 @@ _FILTERS = {"metric": "Only this metric's series.", "limit": "The most builds in
 ENDPOINTS = [
     Endpoint("GET", f"{_SWEEP}/history", show_history, query=_FILTERS, reply=api.History),
     Endpoint("GET", f"{_SWEEP}/changes", list_changes, reply=list[api.Change]),
-    Endpoint("POST", f"{_SWEEP}/accept", accept, Acceptance, reply=list[api.Change]),
+    Endpoint(
+        "POST", f"{_SWEEP}/accept", accept, Acceptance, access="submit", reply=list[api.Change]
+    ),
     Endpoint(
         "POST",
         f"{_SWEEP}/import",

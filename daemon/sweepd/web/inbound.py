@@ -7,8 +7,8 @@ from sweepd.engine.submit import external_runs
 from sweepd.engine.submit.external_runs import ReportedEvent, TaskProgress
 from sweepd.model.base.errors import Refused
 from sweepd.store import runs
-from sweepd.web.endpoints import API, Call, Endpoint
-from sweepd.web.guard import Denied, presented_token, same_token
+from sweepd.web.endpoints import API, Call, Denied, Endpoint
+from sweepd.web.guard import presented_token, same_token
 
 
 def post_event(call: Call) -> api.Run:

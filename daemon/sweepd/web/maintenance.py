@@ -6,7 +6,9 @@ import hashlib
 from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
+from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.upkeep.backup import Backup
+from sweepd.engine.upkeep.forgetting import forget
 from sweepd.engine.upkeep.retention import collect_garbage
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Armed, Triggers
@@ -26,18 +28,27 @@ class Collection(RetentionLimits):
     """Only count what would be deleted."""
 
 
+class Forgetting(Table):
+    dry_run: bool = False
+    """Only count what would be deleted."""
+
+
 class BackupRequest(Table):
     files: bool = False
     """Include the logs and outputs that are in storage."""
 
 
-def list_sweeps(call: Call) -> list[Json]:
+def list_sweeps(call: Call) -> list[api.WatchedSweep]:
     """The files in sweeps_dir, with their errors and triggers."""
     folder = call.engine.duty(SweepsDir)
     folder.catch_up()
     if folder.error:
         raise Conflict(folder.error)
-    triggers: dict[str | None, list[Json]] = {}
+    return watched_sweeps(call)
+
+
+def watched_sweeps(call: Call) -> list[api.WatchedSweep]:
+    triggers: dict[str | None, list[api.Trigger]] = {}
     for key, armed in call.engine.duty(Triggers).armed.items():
         triggers.setdefault(key.sweep, []).append(_trigger_view(armed))
     return [
@@ -47,14 +58,14 @@ def list_sweeps(call: Call) -> list[Json]:
             "error": entry.error or None,
             "triggers": triggers.get(entry.name, []),
         }
-        for entry in folder.entries
+        for entry in call.engine.duty(SweepsDir).entries
     ]
 
 
-def _trigger_view(armed: Armed) -> Json:
+def _trigger_view(armed: Armed) -> api.Trigger:
     return {
         "type": armed.key.type,
-        "next_poll": armed.again_at and armed.again_at.isoformat(),
+        "next_poll": armed.again_at.isoformat() if armed.again_at else None,
         "error": armed.error or None,
     }
 
@@ -67,6 +78,13 @@ def gc(call: Call) -> Json:
     return collect_garbage(call.engine, limits, dry_run=asked.dry_run) | {
         "limits": limits.model_dump(include={*RetentionLimits.model_fields})
     }
+
+
+def forget_sweep(call: Call) -> api.Forgotten:
+    """Delete a sweep's runs, files, cache, history and gauges."""
+    dry_run = call.body(Forgetting).dry_run
+    wait_until_current(call.engine)
+    return forget(call.engine, call.path("name"), dry_run=dry_run)
 
 
 def backup(call: Call) -> Response:
@@ -87,6 +105,9 @@ def backup(call: Call) -> Response:
 ENDPOINTS = [
     Endpoint("GET", f"{API}/sweeps", list_sweeps, reply=list[api.WatchedSweep]),
     Endpoint("POST", f"{API}/gc", gc, body=Collection, reply=api.Collected),
+    Endpoint(
+        "POST", f"{API}/sweeps/{{name}}/forget", forget_sweep, Forgetting, reply=api.Forgotten
+    ),
     # A POST, because the copy holds the key behind progress tokens: reading rights must not do.
     Endpoint("POST", f"{API}/backup", backup, body=BackupRequest, media_type=SQLITE),
 ]

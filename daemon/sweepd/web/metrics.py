@@ -123,4 +123,4 @@ def metrics(call: Call) -> Response:
     return Response(generate_latest(_Scrape(call.engine)), media_type=MEDIA_TYPE)
 
 
-ENDPOINTS = [Endpoint("GET", "/metrics", metrics, access="open", media_type="text/plain")]
+ENDPOINTS = [Endpoint("GET", "/metrics", metrics, access="scrape", media_type="text/plain")]

@@ -11,7 +11,7 @@ from sweepd.engine.queries import logs
 from sweepd.engine.queries.profiles import folded_stacks
 from sweepd.engine.queries.results import encoded_results
 from sweepd.engine.runs.lifecycle import Runs
-from sweepd.engine.submit import admit, dry_run
+from sweepd.engine.submit import admit, dry_run, sent_files
 from sweepd.engine.submit.reparse import reparse_run
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.tables import Table
@@ -71,15 +71,18 @@ def retry(call: Call) -> Response:
 
 def admit_run(call: Call, definition: Definition, origin: str) -> Response:
     engine, key = call.engine, call.request.headers.get("idempotency-key")
-    run = engine.call(lambda: admit.admit(engine, definition, origin, key and f"api {key}"))
+    key, by = key and f"api {key}", call.caller.name
+    run = engine.call(lambda: admit.admit(engine, definition, origin, key, by))
     return json_response(_view(call, run), 201, {"Location": f"{API}/runs/{run}"})
 
 
 def plan(call: Call) -> Json:
     """What a submission would run, and why each miss is one. Starts nothing."""
-    return dry_run.plan(
-        call.services, submissions.definition(call), call.number("limit", 100_000, 0, 10**6)
-    )
+    limit, definition = call.number("limit", 100_000, 0, 10**6), submissions.definition(call)
+    try:
+        return dry_run.plan(call.services, definition, limit)
+    finally:
+        sent_files.discard(call.services.state_dir, definition.folder)
 
 
 async def show(call: Call) -> api.Run:
@@ -96,9 +99,9 @@ async def show(call: Call) -> api.Run:
 
 def cancel(call: Call) -> api.Run:
     """Stop a run. It stays unfinished, with the reason `cancelling`, until its backend confirms."""
-    run, asked = call.run(), call.body(Cancellation)
+    run, asked, by = call.own_run(), call.body(Cancellation), call.caller.name
     call.engine.call(
-        lambda: call.engine.duty(Runs).cancel(run, force=asked.force, abandon=asked.abandon)
+        lambda: call.engine.duty(Runs).cancel(run, force=asked.force, abandon=asked.abandon, by=by)
     )
     return _view(call, run)
 
@@ -143,8 +146,8 @@ def show_stacks(call: Call) -> Response:
 
 def reparse(call: Call) -> Json:
     """Apply a sweep's parser settings to an ended run's stored logs."""
-    sweep = call.body(SweepText)
-    return reparse_run(call.engine, call.run(), sweep.text, sweep.path)
+    run, sweep = call.own_run(), call.body(SweepText)
+    return reparse_run(call.engine, run, sweep.text, sweep.path)
 
 
 def item_log(call: Call) -> Response:
@@ -216,7 +219,14 @@ _RUN_FILTERS = {
 ENDPOINTS = [
     Endpoint("GET", f"{API}/runs", list_runs, query=_RUN_FILTERS | _PHASE, reply=list[api.Run]),
     Endpoint(
-        "POST", f"{API}/runs", submit, Submission, reply=api.Run, waits_on=submissions.waits_on
+        "POST",
+        f"{API}/runs",
+        submit,
+        Submission,
+        access="submit",
+        most_bytes=submissions.BODY_BYTES,
+        reply=api.Run,
+        waits_on=submissions.waits_on,
     ),
     Endpoint(
         "POST",
@@ -224,15 +234,17 @@ ENDPOINTS = [
         plan,
         Submission,
         {"limit": "Most items to list."},
+        access="submit",
+        most_bytes=submissions.BODY_BYTES,
         reply=api.Plan,
         waits_on=submissions.waits_on,
     ),
     Endpoint(
         "GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}, reply=api.Run
     ),
-    Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, reply=api.Run),
-    Endpoint("POST", f"{_RUN}/retry", retry, Retrial, reply=api.Run),
-    Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, reply=api.Reparsed),
+    Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, access="submit", reply=api.Run),
+    Endpoint("POST", f"{_RUN}/retry", retry, Retrial, access="submit", reply=api.Run),
+    Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, access="submit", reply=api.Reparsed),
     Endpoint("GET", f"{_RUN}/events", list_events, query=PAGING, reply=list[api.RunEvent]),
     Endpoint(
         "GET",

@@ -86,8 +86,8 @@ _RUN = f"{API}/runs/{{id}}"
 # Both replies hold the sweep's text, which no route for readers gives out.
 ENDPOINTS = [
     Endpoint(
-        "GET", f"{_RUN}/items/{{index}}/script", item_script, access="write", reply=api.Script
+        "GET", f"{_RUN}/items/{{index}}/script", item_script, access="submit", reply=api.Script
     ),
     Endpoint("POST", f"{_RUN}/items/{{index}}/shell", open_shell, ShellRequest, reply=api.Run),
-    Endpoint("GET", f"{_RUN}/shell", show_shell, access="write", reply=api.Shell),
+    Endpoint("GET", f"{_RUN}/shell", show_shell, access="submit", reply=api.Shell),
 ]

@@ -1,14 +1,22 @@
 """Routes about the daemon itself."""
 
 import os
+from collections import Counter
 
 from sweepd import api, version
+from sweepd.engine.reports.outbox import Outbox
+from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import load_settings
+from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.errors import Refused, TryLater
 from sweepd.model.base.values import Json
 from sweepd.model.config.places import ConfigFile, find_config
+from sweepd.store import batches, runs, summaries
 from sweepd.web.endpoints import API, Call, Endpoint
+from sweepd.web.maintenance import watched_sweeps
+
+MOST_RUNS_IN_STATUS = 100
 
 
 def health(call: Call) -> Json:
@@ -34,6 +42,49 @@ def describe_daemon(call: Call) -> api.Daemon:
             {"name": name, "type": backend.type.name, "error": backend.error}
             for name, backend in engine.services.backends.items()
         ],
+    }
+
+
+def show_status(call: Call) -> api.Status:
+    """The daemon, its executors, storage and watched sweeps, and the runs under way."""
+    engine, db, daemon = call.engine, call.db, describe_daemon(call)
+    folder, upload_error = engine.duty(SweepsDir), engine.duty(Uploads).error
+    folder.catch_up()
+    under_way, left_over = [runs.view(row) for row in runs.under_way(db)], batches.left_over(db)
+    running, queued = Counter[str | None](), Counter[str | None]()
+    for run in under_way:
+        running[run["executor"]] += run["counts"]["running"]
+        queued[run["executor"]] += run["counts"]["queued"]
+    unsent = engine.duty(Outbox).workers.failures.copy()
+    problems = [
+        *engine.health_problems(),
+        daemon["paused"],
+        daemon["config_error"] and f"the config was not reloaded: {daemon['config_error']}",
+        daemon["config_file_error"] * (daemon["config_file_error"] != daemon["config_error"]),
+        folder.error,
+        upload_error and f"storage: {upload_error}",
+        *(f"{key}: {failure.message}" for key, failure in unsent.items()),
+    ]
+    return {
+        "daemon": daemon,
+        "problems": list(dict.fromkeys(filter(None, problems))),
+        "executors": [
+            {
+                **each,
+                "running": running[each["name"]],
+                "queued": queued[each["name"]],
+                "left_over": left_over.get(each["name"], 0),
+            }
+            for each in daemon["executors"]
+        ],
+        "storage": {
+            "type": call.services.settings.storage.type.name,
+            "uploads_pending": summaries.uploads_pending(db),
+            "error": upload_error or None,
+        },
+        "sweeps": watched_sweeps(call),
+        "runs": under_way[:MOST_RUNS_IN_STATUS],
+        "omitted_runs": max(len(under_way) - MOST_RUNS_IN_STATUS, 0),
     }
 
 
@@ -63,6 +114,7 @@ def stop(call: Call) -> api.Stopping:
 ENDPOINTS = [
     Endpoint("GET", "/healthz", health, access="open", reply=api.Health),
     Endpoint("GET", f"{API}/daemon", describe_daemon, reply=api.Daemon),
+    Endpoint("GET", f"{API}/status", show_status, reply=api.Status),
     Endpoint("POST", f"{API}/daemon/stop", stop, reply=api.Stopping),
     Endpoint("GET", f"{API}/plugins", list_plugins, reply=list[api.Plugin]),
 ]

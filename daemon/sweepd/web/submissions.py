@@ -1,19 +1,47 @@
 """The sweep that a submission names or carries."""
 
-from collections.abc import Hashable
+import contextlib
+import os
+from collections.abc import Hashable, Iterator
+from pathlib import Path
 
-from sweepd.engine.submit import admit
+from sweepd.engine.runs.lifecycle import Runs
+from sweepd.engine.submit import admit, sent_files
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.toml_text import toml_text
 from sweepd.model.run.submission import Definition, Submission
-from sweepd.web.endpoints import Call
+from sweepd.web.endpoints import Call, Endpoint, too_large
+
+BODY_BYTES = 32 * 2**20
+"""Room for the sweep, and for its files in base64."""
 
 
 def definition(call: Call) -> Definition:
     asked = call.body(Submission)
-    return admit.prepare(call.services, *text_and_path(call, asked), asked)
+    text, path = text_and_path(call, asked)
+    with sent_folder(call, asked, path) as folder:
+        return admit.prepare(call.services, text, path, asked, folder)
+
+
+@contextlib.contextmanager
+def sent_folder(call: Call, asked: Submission, path: str) -> Iterator[Path | None]:
+    """With the submission's files, if it has any. It stays unless the submission is refused."""
+    if not asked.files:
+        if len(call.content) > Endpoint.most_bytes:
+            raise too_large(Endpoint.most_bytes)
+        yield None
+        return
+    if os.path.isabs(path):
+        raise Refused("files: this sweep has a folder on the daemon's host; leave them out")
+    in_use = [run.definition.folder for run in call.engine.duty(Runs).live()]
+    folder = sent_files.unpack(call.services.state_dir, asked.files, in_use)
+    try:
+        yield folder
+    except BaseException:
+        sent_files.discard(call.services.state_dir, folder)
+        raise
 
 
 def waits_on(call: Call, body: type[Submission] = Submission) -> Hashable:

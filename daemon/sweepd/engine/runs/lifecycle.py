@@ -81,13 +81,15 @@ class Runs(Duty):
             if was and (now is None or now.type != was.type):
                 raise Refused(f"executors.{name}: run {run.id} uses it; wait for it, or cancel it")
 
-    def cancel(self, run: int, *, force: bool = False, abandon: bool = False) -> None:
+    def cancel(
+        self, run: int, *, force: bool = False, abandon: bool = False, by: str | None = None
+    ) -> None:
         row = runs.get(self.db, run)
         if row["kind"] == "external":
             raise Conflict(f"run {run} runs elsewhere, so sweepd cannot cancel it")
         if row["live"]:
             slot = self._slot(run)
-            if not slot.attempt(lambda: slot.cancel(force=force, abandons=abandon)):
+            if not slot.attempt(lambda: slot.cancel(force=force, abandons=abandon, by=by)):
                 raise TryLater(f"run {run} cannot be cancelled: {slot.compartment.fault}")
 
     def advance(self) -> None:

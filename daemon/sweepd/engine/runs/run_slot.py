@@ -134,12 +134,13 @@ class RunSlot:
         if (run := self.run) and not run.state.shows(status := run.status(paused)):
             self.attempt(lambda: run.state.show_status(status))
 
-    def cancel(self, *, force: bool, abandons: bool) -> None:
+    def cancel(self, *, force: bool, abandons: bool, by: str | None) -> None:
         state = self.state
         # A run that only has its teardown left keeps its verdict, but one may wait on publishing.
         keeps_verdict = state.progress.ending and not (self.run and self.run.sweep.publish)
         if not state.has_ended and (force or not keeps_verdict):
             state.cancel(force=force)
+            state.progress.cancelled_by = state.progress.cancelled_by or by
         if abandons:
             abandon.abandon_jobs(self._db, state, self._now(), with_steps=force)
             if force:

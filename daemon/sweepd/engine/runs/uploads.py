@@ -41,6 +41,12 @@ class Uploads(Duty):
     def is_failing(self) -> bool:
         return KEY in self.workers.failures
 
+    @property
+    def error(self) -> str:
+        """From any thread."""
+        failure = self.workers.failures.get(KEY)
+        return failure.message if failure else ""
+
     def is_busy(self) -> bool:
         return self.workers.is_busy(KEY)
 

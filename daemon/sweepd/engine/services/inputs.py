@@ -1,8 +1,6 @@
 """Finds the files and objects that patterns name, and says what is in them."""
 
-import errno
 import functools
-import glob
 import hashlib
 import os
 import stat
@@ -10,11 +8,11 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from sweepd.engine.services.folders import held_inside
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
+from sweepd.model.base.finding import FileState, matching_paths, walk
 from sweepd.model.base.patterns import fixed_prefix, has_wildcard, matches
 from sweepd.model.sweep.axes import MOST_ITEMS
 from sweepd.model.sweep.cache_key import fingerprint
@@ -41,13 +39,6 @@ def _objects(storage: Storage, pattern: str) -> Iterator[ObjectInfo]:
     for found in object_store(storage, pattern).objects(fixed_prefix(pattern)):
         if not found.uri.endswith("/") and matches(pattern, found.uri):
             yield found
-
-
-def _paths(folder: Path, pattern: str) -> list[str]:
-    """A name that exists is taken as it is, so `a[1].txt` needs no escaping."""
-    if os.path.exists(folder / pattern):
-        return [pattern]
-    return sorted(glob.glob(pattern, root_dir=folder, recursive=True))
 
 
 class AxisReader:
@@ -77,7 +68,7 @@ class AxisReader:
     def glob(self, pattern: str) -> list[str]:
         if not pattern.startswith(S3):
             folder, pattern = self._start_of(pattern)
-            names = _paths(folder, pattern)
+            names = matching_paths(folder, pattern)
             for name in names if self._is_confined and not os.path.isabs(pattern) else ():
                 if not (folder / name).parent.resolve().is_relative_to(folder.resolve()):
                     raise Refused(f"{pattern} leads out of the sandbox, by a link or by `..`")
@@ -208,7 +199,9 @@ class InputScan:
         if listing and not self._afresh and began < listing.recent_until:
             return listing
         settled_before = (time.time() - SETTLED_SECONDS) * 1e9
-        files = sorted(dict(_walk(folder, _paths(folder, pattern) if pattern else [])).items())
+        files = sorted(
+            dict(walk(folder, matching_paths(folder, pattern) if pattern else [])).items()
+        )
         version, cost = hash(tuple(files)), time.monotonic() - began
         if listing is None or listing.version != version:
             changed = [state.changed_ns for _, state in files]  # which only ever rises
@@ -221,7 +214,7 @@ class InputScan:
         self._memory.keep((folder, pattern), listing)
         return listing
 
-    def _describe(self, folder: Path, name: str, state: "_FileState", settled: float) -> Input:
+    def _describe(self, folder: Path, name: str, state: FileState, settled: float) -> Input:
         digest = _remembered_hash if state.changed_ns < settled else _hash
         return Input(
             name=name,
@@ -229,37 +222,6 @@ class InputScan:
             digest=digest(os.path.join(folder, name), state) if self._hashes else "",
             executable=bool(state.mode & stat.S_IXUSR),
         )
-
-
-class _FileState(NamedTuple):
-    device: int
-    inode: int
-    mode: int
-    size: int
-    modified_ns: int
-    changed_ns: int
-    """Unlike the modification time, it cannot be set back."""
-
-
-def _walk(folder: Path, names: list[str]) -> Iterator[tuple[str, _FileState]]:
-    """Regular files. It follows links, as the item would, but not round in circles."""
-    root = os.path.join(folder, "")
-    todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(name, ()) for name in names]
-    while todo:
-        name, above = todo.pop()
-        path = name if name.startswith("/") else root + name
-        try:
-            it = os.stat(path)
-        except OSError as error:
-            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-                continue
-            raise
-        if stat.S_ISREG(it.st_mode):
-            facts = (it.st_dev, it.st_ino, it.st_mode, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
-            yield os.path.normpath(name), _FileState._make(facts)
-        elif stat.S_ISDIR(it.st_mode) and (it.st_dev, it.st_ino) not in above:
-            below, prefix = (*above, (it.st_dev, it.st_ino)), os.path.join(name, "")
-            todo += [(prefix + child, below) for child in os.listdir(path)]
 
 
 def _hash(path: str, version: tuple[int, ...]) -> str:

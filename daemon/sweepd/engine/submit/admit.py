@@ -19,7 +19,7 @@ from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
-from sweepd.engine.submit import builds, validate
+from sweepd.engine.submit import builds, sent_files, validate
 from sweepd.model.base.errors import Conflict, Refused
 from sweepd.model.base.host_env import host_env, whole_env
 from sweepd.model.base.values import FINAL_PHASES
@@ -40,16 +40,19 @@ class Draft(NamedTuple):
     backend: Backend
 
 
-def prepare(services: Services, text: str, path: str, options: Options) -> Definition:
+def prepare(
+    services: Services, text: str, path: str, options: Options, folder: Path | None = None
+) -> Definition:
     """Validate, and resolve builds and axes. Blocks, so never call it inside a pass."""
-    begun = draft(services, text, path, options)
+    begun = draft(services, text, path, options, folder)
     resolved = builds.resolve(begun.file, begun.folder, services.state_dir, begun.options)
     return _with_caller_env(complete(services, begun, resolved), options.env)
 
 
-def draft(services: Services, text: str, path: str, options: Options) -> Draft:
+def draft(services: Services, text: str, path: str, options: Options, folder: Path | None) -> Draft:
+    """`folder` is where items start, if that does not follow from the path."""
     file = validate.read_sweep(text, path)
-    folder = _folder(services, file)
+    folder = folder or _folder(services, file)
     chosen = {
         "seed": secrets.randbits(48) if options.seed is None else options.seed,
         "env": host_env(options.env or os.environ),
@@ -116,7 +119,11 @@ def _axis_folder(
 
 
 def admit(
-    engine: Engine, definition: Definition, origin: str, idempotency_key: str | None = None
+    engine: Engine,
+    definition: Definition,
+    origin: str,
+    idempotency_key: str | None = None,
+    submitted_by: str | None = None,
 ) -> int:
     """Inside a pass: store the run, and return its id. A repeated key gives the first run's."""
     db = engine.db
@@ -125,6 +132,7 @@ def admit(
     warnings = [*definition.notices, *list(validate.unmatched_excludes(definition))[:5]]
     progress = Progress(ranks=definition.sweep.ranks and not definition.shell, warnings=warnings)
     progress.is_batch = definition.is_batch
+    progress.submitted_by = submitted_by
     if definition.retry_of:
         before = Progress.model_validate_json(runs.get(db, definition.retry_of)["progress"])
         progress.pins, progress.build_labels = before.pins, before.build_labels
@@ -164,4 +172,5 @@ def prepare_retry(services: Services, run: int, env: Mapping[str, str] = {}) -> 
     if runs.get(services.reader(), run)["phase"] not in FINAL_PHASES:
         raise Conflict(f"run {run} is still under way; wait for it, or cancel it")
     services.backend(definition.executor)
+    sent_files.use_again(services.state_dir, definition.folder)
     return _with_caller_env(dataclasses.replace(definition, retry_of=run), env)

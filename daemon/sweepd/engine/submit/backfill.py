@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from sweepd.engine.services.context import Services
 from sweepd.engine.submit import admit, builds
@@ -23,11 +24,13 @@ class Wanted:
     refusal: str = ""
 
 
-def prepare(services: Services, text: str, path: str, asked: Backfill) -> list[Wanted]:
+def prepare(
+    services: Services, text: str, path: str, asked: Backfill, folder: Path | None
+) -> list[Wanted]:
     """Blocks. An old commit may lack what the sweep reads, which must not stop the others."""
     if asked.build or asked.base or asked.mode != "run":
         raise Refused("builds: names every build of a plain run; leave out `build` and `mode`")
-    draft = admit.draft(services, text, path, asked.model_copy(update={"backfill": True}))
+    draft = admit.draft(services, text, path, asked.model_copy(update={"backfill": True}), folder)
     wanted = []
     for resolved in builds.resolve_several(
         draft.file, draft.folder, services.state_dir, draft.options, asked.builds, asked.sample

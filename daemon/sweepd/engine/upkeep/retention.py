@@ -9,7 +9,7 @@ import functools
 import logging
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.runs.lifecycle import Runs
@@ -80,18 +80,35 @@ def _drop_runs(
     db = engine.services.reader()
     old = old_runs.ended_before(db, oldest)
     allowed = {run.id for run in old if run.recency > keep_runs}
+    roots = [run.id for run in old if run.id in allowed and run.parent is None]
+    dropped = _drop_groups(engine, roots, allowed, dry_run)
+    return dropped, {run.id for run in old} - dropped
+
+
+def drop_runs(engine: Engine, runs: Sequence[int], *, dry_run: bool) -> set[int]:
+    """Those of them that can go, whatever their age. Blocks, so not inside a pass."""
+    with _one_at_a_time:
+        dropped = _drop_groups(engine, runs, set(runs), dry_run)
+        if not dry_run:
+            _delete_remains(engine)
+        return dropped
+
+
+def _drop_groups(
+    engine: Engine, roots: Sequence[int], allowed: set[int], dry_run: bool
+) -> set[int]:
     dropped: set[int] = set()
-    for run in old:
-        if run.id not in allowed or run.id in dropped or run.parent is not None:
+    for run in roots:
+        if run in dropped:
             continue
-        group = old_runs.droppable_group(db, run.id, allowed)
-        step = functools.partial(_drop_group, engine, run.id, allowed)
+        group = old_runs.droppable_group(engine.services.reader(), run, allowed)
+        step = functools.partial(_drop_group, engine, run, allowed)
         while group and not dry_run:
             group, is_dropped = engine.call(step)
             if is_dropped:
                 break
         dropped.update(group)
-    return dropped, {run.id for run in old} - dropped
+    return dropped
 
 
 def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, str], bool]:

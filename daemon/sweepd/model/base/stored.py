@@ -8,12 +8,12 @@ import datetime
 import functools
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from sweepd.model.base.values import Json, WrittenFloat
+from sweepd.model.base.values import Json, WrittenFloat, check_keys
 
 # What JSON cannot spell is stored as [null, kind, text]. TOML has no null, so no list looks so.
 _FROM_TEXT: dict[str, Callable[[str], object]] = {
@@ -60,12 +60,6 @@ def from_stored(annotation: Any, stored: object, key: str) -> Any:
         elif kind is Any or isinstance(stored, int | float if kind is float else kind):
             return stored
     raise ValueError(f"{key} has a value of an unknown kind")
-
-
-def check_keys(stored: Mapping[str, object], known: Collection[str], under: str = "") -> None:
-    for name in stored:
-        if name not in known:
-            raise ValueError(f"{under}{name} is an unknown key")
 
 
 def _table(model: type[BaseModel], stored: Json, key: str) -> BaseModel:

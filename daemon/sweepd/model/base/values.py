@@ -1,6 +1,7 @@
 """The small vocabulary that every layer shares."""
 
 import datetime
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 Json: TypeAlias = dict[str, Any]
@@ -61,3 +62,9 @@ def as_text(value: Value) -> str:
 
 def label(params: Params) -> str:
     return " ".join(f"{name}={as_text(value)}" for name, value in params.items())
+
+
+def check_keys(stored: Mapping[str, object], known: Collection[str], under: str = "") -> None:
+    for name in stored:
+        if name not in known:
+            raise ValueError(f"{under}{name} is an unknown key")

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import socket
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -37,15 +37,28 @@ def _url(url: str) -> str:
     return url.rstrip("/")
 
 
+class Token(Table):
+    file: str
+    """Holds the token."""
+    may: Literal["read", "submit", "admin"]
+    """Each includes those before it. Whoever may submit runs code as the daemon's user."""
+
+
 class Http(Table):
     listen: Annotated[str, AfterValidator(_address)] | None = None
     """The TCP address of the pages, /metrics and the API."""
     token_file: str | None = None
-    """Holds the token. Without it, nothing can be changed over TCP."""
+    """Holds a token that may do everything."""
+    tokens: dict[Annotated[str, Field(pattern=r"^\w[\w.@-]{0,99}$")], Token] = Field(
+        default_factory=dict
+    )
+    """By the name that runs record. Without any token, nothing can be changed over TCP."""
     report_token_file: str | None = None
     """Holds a token that is good for POST /api/v1/events alone."""
     public_read: bool = False
     """Let anyone read, on an address other than loopback too."""
+    private_read: bool = False
+    """Reading needs a token on loopback too, and so does /metrics."""
     public_url: Annotated[str, AfterValidator(_url)] | None = None
     """The address at which people and remote jobs reach the daemon."""
 

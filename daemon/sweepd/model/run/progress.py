@@ -60,4 +60,6 @@ class Progress(BaseModel):
     """Items that succeeded, but not at their first attempt."""
     answer: Json | None = None
     build_labels: dict[str, Json] = Field(default_factory=dict)
+    submitted_by: str | None = None
+    cancelled_by: str | None = None
     warnings: list[str] = Field(default_factory=list)

@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field
 
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.stored import check_keys, from_stored, to_stored
+from sweepd.model.base.stored import from_stored, to_stored
 from sweepd.model.base.tables import Share, Table, Text, TimeLimit
-from sweepd.model.base.values import Json, Params
+from sweepd.model.base.values import Json, Params, check_keys
 from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
 from sweepd.model.metrics.rules import Selector
 from sweepd.model.run.grid import Grid, Space
@@ -81,6 +81,13 @@ class Options(Table):
     """
 
 
+class SentFile(Table):
+    base64: str
+    executable: bool = False
+    modified: float | None = Field(default=None, ge=0, lt=1e11)
+    """Unix time, by which `make` tells a stale file."""
+
+
 class Submission(Options):
     sweep: str | None = None
     """A name from `sweeps_dir`. Give this, `text` or `content`."""
@@ -90,6 +97,8 @@ class Submission(Options):
     """The keys of a sweep file, as JSON."""
     path: Text = "sweep.toml"
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
+    files: dict[str, SentFile] = Field(default_factory=dict)
+    """By relative path: what items find in their folder, if `path` is not absolute."""
 
 
 class Backfill(Submission):

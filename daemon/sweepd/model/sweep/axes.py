@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_csv, split_lines
-from sweepd.model.base.stored import check_keys
-from sweepd.model.base.values import Json, Params, Value, as_text, as_value
+from sweepd.model.base.values import Json, Params, Value, as_text, as_value, check_keys
 
 MOST_ITEMS = 10_000_000
 _KINDS = ("range", "glob", "lines", "csv")

@@ -9,10 +9,10 @@ from typing import get_type_hints
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_toml
 from sweepd.model.base.logins import hide_logins, login_of
-from sweepd.model.base.stored import check_keys, from_stored, to_stored
+from sweepd.model.base.stored import from_stored, to_stored
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
-from sweepd.model.base.values import Json
+from sweepd.model.base.values import Json, check_keys
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS

@@ -1,0 +1,48 @@
+"""Forgets a sweep: its history and gauges in one step, and then its runs as retention would."""
+
+from sweepd import api
+from sweepd.engine.loop import Engine
+from sweepd.engine.reports.outbox import Outbox
+from sweepd.engine.reports.summaries import wait_for_summaries
+from sweepd.engine.upkeep.retention import drop_runs
+from sweepd.engine.watch.sweeps_dir import SweepsDir
+from sweepd.model.base.errors import Conflict, NotFound, TryLater
+from sweepd.store import checks, history, old_runs, runs, summaries
+from sweepd.store.database import Database
+
+PATIENCE_SECONDS = 60
+
+
+def forget(engine: Engine, sweep: str, *, dry_run: bool) -> api.Forgotten:
+    """Blocks, so not inside a pass. One that was cut short can be repeated."""
+    db = engine.services.reader()
+    engine.duty(SweepsDir).catch_up()
+    _refuse_if_in_use(engine, db, sweep)
+    if not old_runs.is_known(db, sweep):
+        raise NotFound(f"nothing is stored of a sweep {sweep!r}; `sweepd list` shows the names")
+    wait_for_summaries(engine, PATIENCE_SECONDS)
+    series, own = old_runs.series_count(db, sweep), old_runs.of_sweep(db, sweep)
+    if not dry_run:
+        engine.call(lambda: _forget_all_but_runs(engine, sweep))
+    dropped = drop_runs(engine, own, dry_run=dry_run)
+    kept = [run for run in own if run not in dropped]
+    return {"dry_run": dry_run, "runs": len(dropped), "series": series, "kept_runs": kept}
+
+
+def _refuse_if_in_use(engine: Engine, db: Database, sweep: str) -> None:
+    if file := (engine.duty(SweepsDir).sweeps or {}).get(sweep):
+        raise Conflict(f"{sweep} is a watched sweep; remove {file.path} first")
+    busy = [row["sweep"] for row in runs.under_way(db)] + [c.sweep for c in checks.under_way(db)]
+    if sweep in busy:
+        raise Conflict(f"{sweep} has a run under way; wait for it, or cancel it")
+
+
+def _forget_all_but_runs(engine: Engine, sweep: str) -> None:
+    db = engine.db
+    _refuse_if_in_use(engine, db, sweep)
+    # What a worker is reading now would be written back afterwards.
+    if summaries.due(db, 1) or not history.is_current(db):
+        raise TryLater("the daemon is still taking in results; try again")
+    if summaries.latest_end(db, sweep) is not None:
+        engine.duty(Outbox).announce("removed", sweep, f"{sweep}: it was forgotten", {})
+    old_runs.delete_all_but_runs(db, sweep)

@@ -1,0 +1,47 @@
+"""The files on this host that a sweep's patterns name."""
+
+import errno
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+def matching_paths(folder: Path, pattern: str) -> list[str]:
+    """A name that exists is taken as it is, so `a[1].txt` needs no escaping."""
+    if os.path.exists(folder / pattern):
+        return [pattern]
+    return sorted(glob.glob(pattern, root_dir=folder, recursive=True))
+
+
+class FileState(NamedTuple):
+    device: int
+    inode: int
+    mode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    """Unlike the modification time, it cannot be set back."""
+
+
+def walk(folder: Path, names: list[str]) -> Iterator[tuple[str, FileState]]:
+    """Regular files. It follows links, as the item would, but not round in circles."""
+    root = os.path.join(folder, "")
+    todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(name, ()) for name in names]
+    while todo:
+        name, above = todo.pop()
+        path = name if name.startswith("/") else root + name
+        try:
+            it = os.stat(path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                continue
+            raise
+        if stat.S_ISREG(it.st_mode):
+            facts = (it.st_dev, it.st_ino, it.st_mode, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+            yield os.path.normpath(name), FileState._make(facts)
+        elif stat.S_ISDIR(it.st_mode) and (it.st_dev, it.st_ino) not in above:
+            below, prefix = (*above, (it.st_dev, it.st_ino)), os.path.join(name, "")
+            todo += [(prefix + child, below) for child in os.listdir(path)]
