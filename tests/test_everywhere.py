@@ -141,3 +141,11 @@ def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
         reusable = executor != "aws" or "@sha256:" in kube.image
         assert any("digest" in line for line in record["warnings"]) != reusable, executor
         assert run(executor)["counts"]["cached"] == (len(points) - 1 if reusable else 0), executor
+
+
+def test_the_doctor_passes_every_remote_executor(daemon, kube):
+    assert "--image" in daemon.cli("doctor", "cluster", status=1).stdout
+    for executor in EXECUTORS[1:]:
+        checks = daemon.json("doctor", executor, "--image", kube.image)["checks"]
+        passed = {check["name"] for check in checks if check["status"] == "ok"}
+        assert passed >= {"job", "logs", "inputs", "outputs", "storage", "clean-up"}, checks

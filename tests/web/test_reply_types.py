@@ -123,6 +123,7 @@ def make_every_kind_of_run(daemon):
     daemon.run(COST + TUNE, "tune")
     daemon.run(COST + "script = 'echo cost=$SWEEPD_BUILD'", "two", mode="compare", base=1, build=2)
     daemon.run("command = ['true']", "where", mode="profile", base=1, build=2, max_time=1)
+    daemon.run("command = ['true']", "doctor", mode="doctor")
     daemon.run("command = ['true']", "noisy", mode="noise")
     daemon.run("command = ['true']\ncandidates.n = [1, 2]\nrepetitions = 6", "quick", mode="time")
     daemon.run("command = ['echo']", "lines", mode="each")

@@ -68,6 +68,7 @@ class Run(TypedDict):
         "noise",
         "time",
         "each",
+        "doctor",
         "shell",
         "external",
     ]
@@ -221,6 +222,8 @@ class Plan(TypedDict):
     sweep: str
     build: str | None
     executor: str
+    hosts: list[str]
+    """Those that may run its first item, if its executor has a list of hosts."""
     counts: PlanCounts
     notes: list[str]
     items: list[PlannedItem]

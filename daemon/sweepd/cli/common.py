@@ -125,17 +125,20 @@ def _treat_term_as_interrupt(context: click.Context, _: object, is_asked: bool) 
         signal.signal(signal.SIGTERM, interrupt)
 
 
-def waiting_options(function: F) -> F:
-    """For a command that starts a run and follows it. It is passed `detach`."""
-    detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
-    term = click.option(
+def cancel_on_term_option(function: F) -> F:
+    return click.option(
         "--cancel-on-term",
         is_flag=True,
         expose_value=False,
         callback=_treat_term_as_interrupt,
         help="SIGTERM cancels the run, as Ctrl-C does.",
-    )
-    return detach(term(function))
+    )(function)
+
+
+def waiting_options(function: F) -> F:
+    """For a command that starts a run and follows it. It is passed `detach`."""
+    detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
+    return detach(cancel_on_term_option(function))
 
 
 def submission_options(function: F) -> F:

@@ -30,6 +30,7 @@ _MODULES = {
     "answers": ("compare", "bisect", "profile", "noise"),
     "history": ("history", "changes", "accept", "import"),
     "service": ("check", "serve", "stop", "plugins", "schema", "completion"),
+    "doctor": ("doctor",),
     "status": ("status",),
     "maintenance": ("gc", "forget", "backup"),
 }

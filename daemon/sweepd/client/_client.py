@@ -34,7 +34,7 @@ class RunOptions(TypedDict, total=False):
     rebuild: bool
     seed: int | None
     env: Mapping[str, str]
-    mode: Literal["run", "compare", "bisect", "profile", "noise"]
+    mode: Literal["run", "compare", "bisect", "profile", "noise", "doctor"]
     base: str | None
     metric: str | None
     merge_base: bool

@@ -27,7 +27,7 @@ from sweepd.model.config.places import SOCKET_NAME, ConfigFile, find_config
 # Submitting may clone a repository, and a backup may copy gigabytes.
 REPLY_SECONDS = 3600
 TRIES = 4
-SLOW_SECONDS = 3
+SLOW_SECONDS = 5
 # Long enough to sit out a restart of the service.
 PATIENCE_SECONDS = 30
 _ERRORS = {404: NotFound, 409: Conflict, 500: SweepdError}

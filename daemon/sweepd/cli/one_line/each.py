@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from sweepd.cli.common import Session, Status, command, note
+from sweepd.cli.common import Session, Status, command, note, waiting_options
 from sweepd.cli.following import leave
 from sweepd.cli.one_line.shell_text import needs_shell, with_variables, words
 from sweepd.cli.one_line.submitting import (
@@ -51,7 +51,7 @@ _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 @click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Most items at once.")
 @click.option("--cache", is_flag=True, help="Skip a line that succeeded, if its file is unchanged.")
 @place_options
-@click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
+@waiting_options
 def each(
     session: Session,
     *,

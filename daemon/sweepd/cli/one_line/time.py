@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from sweepd.cli.answers import report_answer
-from sweepd.cli.common import Session, Status, command, note, warn
+from sweepd.cli.common import Session, Status, cancel_on_term_option, command, note, warn
 from sweepd.cli.following import follow
 from sweepd.cli.one_line.shell_text import needs_shell
 from sweepd.cli.one_line.submitting import files_named_in, place_options, submit
@@ -44,6 +44,7 @@ _RACE_RUNS = 100_000
 @click.option("--duet", is_flag=True, help="Run two at once on one core, and judge CPU time.")
 @click.option("--metric", type=click.Choice(["wall_time", "cpu_time", "max_rss", "instructions"]))
 @place_options
+@cancel_on_term_option
 def time(
     session: Session,
     *,

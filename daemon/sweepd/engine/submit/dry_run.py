@@ -47,6 +47,7 @@ def plan(services: Services, definition: Definition, most_items: int) -> Json:
         "sweep": definition.file.name,
         "build": definition.options.build,
         "executor": definition.executor,
+        "hosts": planner.hosts(),
         "counts": {"total": total, "cached": hits, "to_run": total - hits},
         "notes": [*definition.notices, *planner.notes],
         "items": sorted(listed, key=lambda item: item["index"]),
@@ -88,6 +89,15 @@ class _Planner:
                 )
         for axis in definition.late_axes:
             self.notes[f"{axis.key} is read after `{axis.after}`, so no item is known yet"] = None
+
+    def hosts(self) -> list[str]:
+        definition = self._definition
+        # An axis that a step has yet to make may fill a placeholder.
+        for params in itertools.islice(
+            () if definition.late_axes else definition.sample_points(), 1
+        ):
+            return list(self._tasks.template(params, definition.options.build).limits.hosts)
+        return []
 
     def judge(self, chunk: list[Planned]) -> list[tuple[bool, str, list[str]]]:
         """For each item: whether it is a hit, why not, and the parts of its key that changed."""

@@ -3,7 +3,17 @@
 from typing import Literal, NamedTuple
 
 Kind = Literal[
-    "grid", "race", "tune", "compare", "bisect", "profile", "noise", "time", "each", "shell"
+    "grid",
+    "race",
+    "tune",
+    "compare",
+    "bisect",
+    "profile",
+    "noise",
+    "time",
+    "each",
+    "doctor",
+    "shell",
 ]
 MOST_COMMANDS = 50
 """For `time`, which sets every two against each other."""
@@ -36,5 +46,6 @@ TRAITS: dict[str, Traits] = {
     "noise": Traits(has_answer=True, is_reported=False),
     "time": Traits(has_answer=True, is_reported=False, is_one_off=True, stops_at_failure=True),
     "each": Traits(is_adaptive=False, is_reported=False, is_one_off=True),
+    "doctor": Traits(is_adaptive=False, is_reported=False),
     "external": Traits(is_adaptive=False),
 }

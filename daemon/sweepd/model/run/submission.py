@@ -37,7 +37,7 @@ class Options(Table):
     """
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
-    mode: Literal["run", "compare", "bisect", "profile", "noise", "time", "each"] = "run"
+    mode: Literal["run", "compare", "bisect", "profile", "noise", "time", "each", "doctor"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
     duet: bool | None = None
