@@ -147,5 +147,5 @@ def test_the_doctor_passes_every_remote_executor(daemon, kube):
     assert "--image" in daemon.cli("doctor", "cluster", status=1).stdout
     for executor in EXECUTORS[1:]:
         checks = daemon.json("doctor", executor, "--image", kube.image)["checks"]
-        passed = {check["name"] for check in checks if check["status"] == "ok"}
+        passed = {check["name"].split()[0] for check in checks if check["status"] == "ok"}
         assert passed >= {"job", "logs", "inputs", "outputs", "storage", "clean-up"}, checks
