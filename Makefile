@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
-DEMO := SWEEPD_STATE_DIR=$(CURDIR)/.demo SWEEPD_CONFIG=/dev/null $(BIN)/sweepd
+DEMO := PATH="$(CURDIR)/$(BIN):$$PATH" SWEEPD_STATE_DIR="$(CURDIR)/.demo/state" SWEEPD_CONFIG=/dev/null
 
 .PHONY: setup demo test test-fast lint schema pins
 setup: $(READY)
@@ -16,7 +16,8 @@ $(READY): pyproject.toml requirements.txt
 	touch $@
 
 demo: $(READY)
-	$(DEMO) run contrib/examples/compress/compress.toml; status=$$?; $(DEMO) stop >/dev/null; exit $$status
+	rm -rf .demo && mkdir .demo
+	$(DEMO) contrib/examples/slow-commit/story.sh .demo; status=$$?; $(DEMO) sweepd stop >/dev/null; exit $$status
 
 # The Kubernetes tests share one cluster, so they stay together on one worker.
 test: $(READY)

@@ -46,10 +46,10 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(wheel):
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
 
 
-def test_the_demo_runs_from_an_installed_wheel(wheel, tmp_path):
+def test_an_example_runs_from_an_installed_wheel(wheel, tmp_path):
     site = tmp_path / "site"
     uv("pip", "install", wheel, "--no-deps", "--target", site)
-    demo = shutil.copytree(
+    example = shutil.copytree(
         ROOT / "contrib/examples/compress", tmp_path / "contrib/examples/compress"
     )
     for name in "README.md", "requirements.txt":
@@ -62,7 +62,7 @@ def test_the_demo_runs_from_an_installed_wheel(wheel, tmp_path):
         found = subprocess.check_output([sys.executable, "-c", places], env=daemon.env, text=True)
         assert [Path(path).parents[1] for path in found.split()] == [site, site]
 
-        record = daemon.json("run", demo / "compress.toml", "--only", "level=9")
+        record = daemon.json("run", example / "compress.toml", "--only", "level=9")
         assert daemon.get("/daemon")["version"] == "0+installed"
         assert record["counts"]["succeeded"] == record["counts"]["total"] > 0
         assert all(workload["best"] for workload in daemon.json("results", "last")["workloads"])

@@ -47,3 +47,9 @@ def test_what_is_not_one_number_is_refused(text):
 )
 def test_quantities(text, expected):
     assert read_quantity(text) == expected
+
+
+def test_indian_grouping_is_not_read_with_a_decimal_comma():
+    assert read_number("1,21,234") == 121234
+    with pytest.raises(ParseError, match="not a number"):
+        read_number("1,21,234", ",")

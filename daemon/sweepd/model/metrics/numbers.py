@@ -23,8 +23,9 @@ _LONGEST = 400
 
 def _written_with(decimal: str, separator: str) -> re.Pattern[str]:
     marks = f"[{separator}{_SPACES}]"
-    # The second form is Indian grouping: 12,34,567.
-    grouped = rf"[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"
+    # As in 12,34,567.
+    indian = r"[1-9]\d?(?:,\d\d)+,\d{3}" if separator == "," else "(?!)"
+    grouped = rf"[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|{indian}"
     fraction = rf"[{decimal}]\d"
     return re.compile(rf"[-+]?(?:(?:{grouped}|\d+)(?:{fraction}*)?|{fraction}+)(?:[eE][-+]?\d+)?")
 

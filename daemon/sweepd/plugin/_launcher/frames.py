@@ -15,6 +15,7 @@ from dataclasses import dataclass
 MAX_LINE = 2**16
 MAX_CONTENT = 2**23
 NOISE_KEPT = 4096
+_COUNT = re.compile("[0-9]{1,18}")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]+={0,2}|={1,2}")
 
 
@@ -35,7 +36,7 @@ class FrameSplitter:
 
     def __init__(self, batch_name: str, offset: int = 0, noise: bytes = b"") -> None:
         self._header = re.compile(
-            rb"@%s ((-?\d+) ([a-z]+)([^|]*)) \| \1$" % stream_tag(batch_name).encode()
+            rb"@%s ((-?\d{1,18}) ([a-z]+)([^|]*)) \| \1$" % stream_tag(batch_name).encode()
         )
         self.offset = offset
         """Where in the stream the last whole frame or line of noise ended."""
@@ -80,7 +81,8 @@ class FrameSplitter:
         self._open, self._lines = None, []
         if frame.kind != "data":
             return frame
-        if len(frame.words) == 5 and frame.words[3].isdigit() and int(frame.words[3]) < MAX_CONTENT:
+        numbers = frame.words[1::2] if len(frame.words) == 5 else [""]
+        if all(map(_COUNT.fullmatch, numbers)) and int(numbers[1]) < MAX_CONTENT:
             self._open, self._missing = frame, (int(frame.words[3]) + 2) // 3 * 4
         return None
 
@@ -89,10 +91,9 @@ class FrameSplitter:
         self._open, self._lines = None, []
         try:
             content = binascii.a2b_base64(encoded)
-        except binascii.Error:
+            # Jobs that an earlier release started send masked text as hex.
+            frame.content = bytes.fromhex(content.decode()) if frame.words[2] == "hex" else content
+        except ValueError:
             return None
-        if hashlib.md5(content, usedforsecurity=False).hexdigest() != frame.words[4]:
-            return None
-        # Jobs that an earlier release started send masked text as hex.
-        frame.content = bytes.fromhex(content.decode()) if frame.words[2] == "hex" else content
-        return frame
+        is_whole = hashlib.md5(content, usedforsecurity=False).hexdigest() == frame.words[4]
+        return frame if is_whole else None
