@@ -3,8 +3,7 @@ from xml.etree import ElementTree
 
 def test_only_the_changed_suite_reruns_and_its_failures_are_merged(example):
     def merged():
-        daemon.cli("outputs", "last", "reports")
-        report = ElementTree.parse(daemon.folder / "reports/teardown/junit.xml")
+        report = ElementTree.fromstring(daemon.cli("results", "last", "--format=junit").stdout)
         cases = {case.get("name"): case.find("failure") for case in report.iter("testcase")}
         assert len(cases) == len(list(report.iter("testcase"))) == 11
         return [name for name, failure in cases.items() if failure is not None]

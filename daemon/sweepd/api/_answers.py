@@ -85,6 +85,22 @@ class Workload(TypedDict):
     progress: NotRequired[list[Trial]]
 
 
+class NamedTest(TypedDict):
+    index: int
+    params: Params
+    classname: str
+    name: str
+    message: str
+
+
+class Tests(TypedDict):
+    failed: list[NamedTest]
+    flaky: list[NamedTest]
+    """They failed in one attempt, and passed in the last."""
+    is_whole: bool
+    """False if there were too many to look at."""
+
+
 class Results(TypedDict):
     objective: str | None
     unit: str | None
@@ -92,6 +108,8 @@ class Results(TypedDict):
     workloads: list[Workload]
     omitted_items: int
     """Items of the points beyond `limit`."""
+    tests: NotRequired[Tests]
+    """If the items' JUnit reports name any that failed."""
 
 
 class Contrast(MetricTitle):

@@ -85,6 +85,8 @@ class Run(TypedDict):
     """It names no figure to measure, so it is run for what its items do."""
     flaky: int
     """Items that succeeded, but not at their first attempt."""
+    only: dict[str, list[str]]
+    """Its `--only`, with which items are numbered afresh."""
     warnings: list[str]
     answer: Comparison | Bisection | Profile | Noise | Timing | Tuning | None
     created_at: str
@@ -169,6 +171,8 @@ class StoredFile(TypedDict):
 
 class OutputFile(StoredFile):
     index: int
+    phase: Phase
+    """Its item's. Unless that succeeded, the file may be cut off."""
 
 
 class ItemLog(TypedDict):

@@ -17,7 +17,7 @@ from sweepd.analysis.formats.sheets import printable
 from sweepd.client._submission import submission_body, sweep_file
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.values import Json
+from sweepd.model.base.values import PHASES, Json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -108,6 +108,11 @@ def pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
 def rebuild_option(function: F) -> F:
     text = "Run steps.build even if a kept build would do."
     return click.option("--rebuild", is_flag=True, default=None, help=text)(function)
+
+
+def phase_option(function: F) -> F:
+    text = "Only those in this phase."
+    return click.option("--phase", type=click.Choice(PHASES), help=text)(function)
 
 
 def max_time_option(function: F) -> F:

@@ -10,6 +10,7 @@ from sweepd.analysis.formats.sheets import printable
 from sweepd.analysis.phrases import rough_time
 from sweepd.cli.batch import log_tail, show_failures, show_tail
 from sweepd.cli.common import Session, Status, note, warn
+from sweepd.cli.item_formats import named_tests
 from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
 from sweepd.model.base.builds import described
@@ -199,6 +200,8 @@ def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
                 note(reused)
         with contextlib.suppress(SweepdError):
             _show_failing_log(client, run)
+        with contextlib.suppress(SweepdError):
+            _name_tests(client, run)
     for line in [] if TRAITS[run["kind"]].has_answer else described({"build": run["build"]}, run):
         note(line)
     note(f"run {run['id']} {run['phase']}: {tally(run)}")
@@ -209,6 +212,13 @@ def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
 def _failed_step(run: Json) -> str:
     kinds = ("build", "setup", "teardown")
     return next((each for each in kinds if run["reason"].startswith(f"{each} failed")), "")
+
+
+def _name_tests(client: Transport, run: Json) -> None:
+    if (run["counts"]["failed"] or run["flaky"]) and not TRAITS[run["kind"]].is_adaptive:
+        results = client.get(f"/runs/{run['id']}/results", limit=1)
+        if "tests" in results:
+            note(named_tests(results["tests"]))
 
 
 def _show_failing_log(client: Transport, run: Json) -> None:

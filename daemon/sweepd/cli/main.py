@@ -21,7 +21,8 @@ from sweepd.version import VERSION
 _MODULES = {
     "running": ("run", "plan", "wait", "cancel", "retry"),
     "reading": ("list", "show", "items", "events", "results"),
-    "files": ("logs", "outputs", "stacks"),
+    "logs": ("logs", "stacks"),
+    "outputs": ("outputs",),
     "one_line.time": ("time",),
     "one_line.each": ("each",),
     "shell": ("shell",),

@@ -1,24 +1,28 @@
 """Commands that show runs, items, events and results."""
 
+import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 import click
 
 from sweepd.analysis.formats.sheets import STYLES, Style, printable, text_table
 from sweepd.cli.answers import report_answer
-from sweepd.cli.common import Session, command, note
+from sweepd.cli.common import Session, command, note, phase_option
 from sweepd.cli.following import tally
+from sweepd.cli.item_formats import items_as_csv, named_tests
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import result_chunks
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.units import format_quantity
-from sweepd.model.base.values import FINAL_PHASES, PHASES, Json, label
+from sweepd.model.base.values import FINAL_PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS
 
 ROWS_TO_ALIGN = 5000
-_phase = click.option("--phase", type=click.Choice(PHASES), help="Only those in this phase.")
 
 
 def _table(
@@ -42,7 +46,7 @@ def _took(run: Json) -> str:
 
 @command("list")
 @click.option("--sweep", metavar="NAME", help="Only this sweep's runs.")
-@_phase
+@phase_option
 @click.option("--limit", type=click.IntRange(1), default=100, help="Most runs; 100 by default.")
 def list_runs(session: Session, sweep: str | None, phase: str | None, limit: int) -> None:
     """List runs, newest first."""
@@ -84,6 +88,7 @@ def _record_text(run: Json) -> str:
         "phase": run["phase"],
         "stopped": (by := run.get("cancelled_by")) and f"by {by}",
         "reason": run["reason"],
+        "only": " ".join(f"{name}={','.join(kept)}" for name, kept in run.get("only", {}).items()),
         "items": run["counts"]["total"] and tally(run),
         "created": _moment(run["created_at"]),
         "took": _took(run),
@@ -95,8 +100,10 @@ def _record_text(run: Json) -> str:
 
 @command("items")
 @click.argument("run")
-@_phase
-def items(session: Session, run: str, phase: str | None) -> None:
+@phase_option
+@click.option("--flaky", is_flag=True, help="Only those that succeeded after a retry.")
+@click.option("--format", "style", type=click.Choice(["table", "json", "csv"]), default="table")
+def items(session: Session, run: str, phase: str | None, flaky: bool, style: str) -> None:
     """List a run's items, in index order."""
 
     def row(item: Json) -> list[object]:
@@ -105,6 +112,8 @@ def items(session: Session, run: str, phase: str | None) -> None:
         reason = (
             tries[-1]["reason"] if item["phase"] not in FINAL_PHASES and tries else ""
         ) or item["reason"]
+        if flaky:
+            reason = "; ".join(dict.fromkeys(each["reason"] for each in tries[:-1]))
         return [
             item["index"],
             *(BuildLabel.of(item["build"] or "-", record).short for _ in build_column),
@@ -117,7 +126,11 @@ def items(session: Session, run: str, phase: str | None) -> None:
     build_column = ["build"] if record["build"] else []
     header = ["index", *build_column, "parameters", "repetition", "phase", "attempts", "wall_time"]
     right = {header.index(name) for name in ("index", "repetition", "attempts", "wall_time")}
-    found = session.client.pages(f"/runs/{record['id']}/items", phase=phase)
+    found = session.client.pages(f"/runs/{record['id']}/items", phase=phase, flaky=int(flaky))
+    session = Session(session.client, session.wants_json or style == "json")
+    if style == "csv":
+        session.show_each(found, functools.partial(items_as_csv, record["id"]))
+        return
     session.show_each(found, _table([*header, "reason"], row, right))
     for build in () if session.wants_json else record.get("build_labels", ()):
         note(f"build: {BuildLabel.of(build, record)}")
@@ -139,14 +152,24 @@ def events(session: Session, run: str) -> None:
 @command("results")
 @click.argument("run")
 @click.option(
-    "--format", "style", type=click.Choice(STYLES), default="table", help="Default: table."
+    "--format",
+    "style",
+    type=click.Choice([*STYLES, "junit"]),
+    default="table",
+    help="Default: table.",
 )
 @click.option(
     "--limit", type=click.IntRange(1, 10**6), metavar="N", help="Most points to describe."
 )
-def results(session: Session, run: str, style: Style, limit: int | None) -> None:
+def results(session: Session, run: str, style: Style | Literal["junit"], limit: int | None) -> None:
     """Show statistics, and the best candidate for each workload."""
     record = session.client.get(f"/runs/{segment(run)}")
+    if style == "junit":
+        if session.wants_json or limit:
+            raise Refused("--format junit gives every item, as XML; drop --json and --limit")
+        report = session.client.open("GET", f"/runs/{record['id']}/junit", {})
+        sys.stdout.buffer.writelines(session.client.chunks(report))
+        return
     if TRAITS[record["kind"]].has_answer and record["answer"]:
         report_answer(session, record, style)
         return
@@ -157,3 +180,5 @@ def results(session: Session, run: str, style: Style, limit: int | None) -> None
     for chunk in result_chunks(found, style):
         click.echo(chunk, nl=False)
     click.echo()
+    if "tests" in found and style in ("table", "markdown"):
+        click.echo("\n" + named_tests(found["tests"], style))

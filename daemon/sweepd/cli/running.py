@@ -24,6 +24,7 @@ from sweepd.cli.common import (
 from sweepd.cli.following import follow, leave, say_how_it_ended, start, status_of, wait_out
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import format_results
+from sweepd.client._submission import submission_body
 from sweepd.client._transport import segment
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
@@ -87,11 +88,14 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
 
 @command("retry")
 @click.argument("run")
+@click.option("--with", "sweep", type=click.Path(), metavar="SWEEP", help="Run the rest with this.")
 @waiting_options
-def retry(session: Session, run: str, detach: bool) -> Status:
-    """Run the same stored sweep again, keeping its successes."""
+def retry(session: Session, run: str, sweep: str | None, detach: bool) -> Status:
+    """Run the same stored sweep again, keeping the successes whose inputs have not changed."""
     earlier = session.client.get(f"/runs/{segment(run)}")
-    body = {"env": caller_env(session)} if TRAITS[earlier["kind"]].is_one_off else None
+    body: Json = {"env": caller_env(session)} if TRAITS[earlier["kind"]].is_one_off else {}
+    if sweep is not None:
+        body = submission_body(sweep, {}, is_remote=bool(session.client.url))
     started = start(session.client, f"/runs/{earlier['id']}/retry", body)
     return leave(session, started) if detach else see_out(session, started, is_mine=True)
 

@@ -84,15 +84,13 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
 
 def _check_one(settings: "Settings", path: Path) -> Json:
     from sweepd.engine.submit.offline_check import check_sweep
-    from sweepd.engine.submit.validate import unmatched_excludes
+    from sweepd.engine.submit.validate import doubts
 
     try:
         definition = check_sweep(settings, read_text(path), path)
     except Refused as error:
         return {"file": str(path), "error": str(error)}
-    for warning in (
-        unmatched_excludes(definition) if definition and not definition.sweep.source else ()
-    ):
+    for warning in doubts(definition) if definition and not definition.sweep.source else ():
         note(f"warning: {path}: {warning}")
     return {"file": str(path), "error": None}
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sweepd import api
+from sweepd.model.base.values import Phase
 from sweepd.store.database import Database, marks
 
 LOG = "log"
@@ -50,17 +51,20 @@ def named(db: Database, run: int, index: int, attempt: int, name: str) -> File |
     return File(*row) if row else None
 
 
-def outputs_of_run(db: Database, run: int, after_index: int = -1) -> Iterator[tuple[int, File]]:
-    """Each item's output files, with its index. Those of a cache hit belong to another run."""
+def outputs_of_run(
+    db: Database, run: int, after_index: int = -1, phase: str | None = None
+) -> Iterator[tuple[int, Phase, File]]:
+    """Each ended item's output files, with its index and phase. A hit's belong to another run."""
     columns = ", ".join(f"files.{column}" for column in File._fields)
     sql = (
-        f"SELECT items.idx, {columns} FROM items JOIN files ON (files.run, files.idx, attempt) = "
-        "(result_run, result_idx, result_attempt) WHERE items.run = ? AND name != 'log' "
-        "AND (items.idx, name) > (?, ?) AND items.idx >= ?2 ORDER BY items.idx, name LIMIT 200"
+        f"SELECT items.idx, state, {columns} FROM items JOIN files "
+        "ON (files.run, files.idx, attempt) = (result_run, result_idx, result_attempt) "
+        "WHERE items.run = ? AND name != 'log' AND (items.idx, name) > (?, ?) AND items.idx >= ?2 "
+        "AND state = coalesce(?, state) ORDER BY items.idx, name LIMIT 200"
     )
     after = (after_index + 1, "")
-    while rows := db.all(sql, (run, *after)):
-        yield from ((row[0], File(*row[1:])) for row in rows)
+    while rows := db.all(sql, (run, *after, phase)):
+        yield from ((row[0], row[1], File(*row[2:])) for row in rows)
         after = rows[-1][0], rows[-1]["name"]
 
 

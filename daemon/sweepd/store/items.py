@@ -83,6 +83,11 @@ def set_state(db: Database, run: int, indexes: Iterable[int], state: str) -> Non
     db.many(sql, [(state, run, index) for index in indexes])
 
 
+def set_inputs(db: Database, run: int, marked: Iterable[tuple[int, str]]) -> None:
+    sql = "UPDATE items SET inputs = ? WHERE run = ? AND idx = ?"
+    db.many(sql, [(mark, run, index) for index, mark in marked])
+
+
 def requeue(db: Database, run: int, index: int, spent: Json, not_before: float) -> None:
     """After an attempt that is to be tried again."""
     db.execute(
@@ -160,9 +165,12 @@ def among(db: Database, run: int, indexes: Sequence[int]) -> dict[int, Row]:
     return {row["idx"]: row for row in db.all(sql, (run, *indexes))}
 
 
-def page(db: Database, run: int, after: int, limit: int, phase: str | None = None) -> list[Row]:
+def page(
+    db: Database, run: int, after: int, limit: int, phase: str | None = None, *, flaky: bool = False
+) -> list[Row]:
     states = [state for state, its_phase in PHASE_OF_STATE.items() if phase in (None, its_phase)]
     sql = f"SELECT * FROM items WHERE run = ? AND idx > ? AND state IN ({marks(states)})"
+    sql += " AND state = 'succeeded' AND attempts > 0" * flaky
     return db.all(f"{sql} ORDER BY idx LIMIT ?", (run, after, *states, limit))
 
 

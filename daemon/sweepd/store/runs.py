@@ -187,7 +187,7 @@ def view(row: Row) -> api.Run:
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
         **progress.model_dump(
-            include={"ranks", "is_batch", "flaky", "warnings", "answer", "build_labels"}
+            include={"ranks", "is_batch", "flaky", "only", "warnings", "answer", "build_labels"}
         ),
         **progress.model_dump(include={"submitted_by", "cancelled_by"}),
         **record,

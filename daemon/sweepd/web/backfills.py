@@ -16,11 +16,8 @@ def start_backfill(call: Call) -> Json:
     with submissions.sent_folder(call, asked, path) as folder:
         wanted = backfill.prepare(call.services, text, path, asked, folder)
     wait_until_current(engine)
-    missing = {
-        each.label.build: each.definition
-        for each in wanted
-        if each.definition and not backfill.is_measured(call.db, each.definition)
-    }
+    named = {w.label.build: submissions.named(call, w.definition) for w in wanted if w.definition}
+    missing = {at: each for at, each in named.items() if not backfill.is_measured(call.db, each)}
 
     def queue() -> dict[str, int]:
         return {

@@ -7,16 +7,16 @@ from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
 from sweepd.analysis.results import MAX_POINTS
-from sweepd.engine.queries import logs
+from sweepd.engine.queries import junit_reports, logs
 from sweepd.engine.queries.profiles import folded_stacks
 from sweepd.engine.queries.results import encoded_results
 from sweepd.engine.runs.lifecycle import Runs
-from sweepd.engine.submit import admit, dry_run, sent_files
+from sweepd.engine.submit import admit, dry_run, retries, sent_files
 from sweepd.engine.submit.reparse import reparse_run
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
-from sweepd.model.run.submission import Definition, Submission
+from sweepd.model.run.submission import Definition, Submission, SweepChoice
 from sweepd.store import files, items, runs
 from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
@@ -37,7 +37,7 @@ class Cancellation(Table):
     """Do not wait for the backend. Its `warnings` name what may be left on the backend."""
 
 
-class Retrial(Table):
+class Retrial(SweepChoice):
     env: dict[str, str] = Field(default_factory=dict)
     """For `time` and `each`, whose caller's environment was not kept."""
 
@@ -63,9 +63,15 @@ def submit(call: Call) -> Response:
 
 
 def retry(call: Call) -> Response:
-    """Start a run of the same stored sweep that keeps the successes and runs the rest."""
-    run = call.run()
-    definition = admit.prepare_retry(call.services, run, call.body(Retrial).env)
+    """Start a run of the stored sweep, or of the one given, that keeps the successes."""
+    run, asked = call.run(), call.body(Retrial)
+    if asked.model_fields_set - {"env"}:
+        text, path = submissions.text_and_path(call, asked)
+        with submissions.sent_folder(call, asked, path) as folder:
+            edited = retries.with_file(call.services, run, text, path, folder)
+        definition = submissions.named(call, edited)
+    else:
+        definition = retries.as_it_was(call.services, run, asked.env)
     return admit_run(call, definition, f"retry of run {run}")
 
 
@@ -78,7 +84,8 @@ def admit_run(call: Call, definition: Definition, origin: str) -> Response:
 
 def plan(call: Call) -> Json:
     """What a submission would run, and why each miss is one. Starts nothing."""
-    limit, definition = call.number("limit", 100_000, 0, 10**6), submissions.definition(call)
+    limit = call.number("limit", 100_000, 0, 10**6)
+    definition = submissions.definition(call, claims=False)
     try:
         return dry_run.plan(call.services, definition, limit)
     finally:
@@ -109,7 +116,8 @@ def cancel(call: Call) -> api.Run:
 def list_items(call: Call) -> Response:
     """A run's items, in index order."""
     run, limit = call.run(), call.number("limit", PAGE, 1, MOST_PAGE)
-    rows = items.page(call.db, run, call.number("after", -1, -1), limit, call.phase())
+    after, flaky = call.number("after", -1, -1), bool(call.number("flaky", 0, 0, 1))
+    rows = items.page(call.db, run, after, limit, call.phase(), flaky=flaky)
     return call.page(items.views(call.db, run, rows), limit, after=rows and rows[-1]["idx"])
 
 
@@ -130,7 +138,9 @@ def show_results(call: Call) -> Response:
     """Statistics, and the best candidate for each workload."""
     is_whole, as_lines = (bool(call.number(name, 0, 0, 1)) for name in ("whole", "lines"))
     limit = call.number("limit", 0 if is_whole else MAX_POINTS, 1, 10**6) or None
-    content = encoded_results(call.db, call.run(), limit, as_lines=as_lines)
+    tests = junit_reports.troubled_tests(call.services, run := call.run())
+    extra = {"tests": tests} if tests else None
+    content = encoded_results(call.db, run, limit, as_lines=as_lines, extra=extra)
     return StreamingResponse(
         content, media_type="application/jsonl" if as_lines else "application/json"
     )
@@ -142,6 +152,11 @@ def show_stacks(call: Call) -> Response:
         raise Refused("side: must be `base` or `head`")
     lines = folded_stacks(call.services, call.run(), of_base=side == "base")
     return byte_response(call, iter(["".join(lines).encode()]))
+
+
+def show_junit(call: Call) -> Response:
+    """The items' JUnit reports as one. An item that left none is a test case itself."""
+    return byte_response(call, junit_reports.merged_report(call.services, call.run()))
 
 
 def reparse(call: Call) -> Json:
@@ -183,10 +198,11 @@ def list_outputs(call: Call) -> Response:
     """The items' output files, in index order. A page ends with an item's last file."""
     limit = call.number("limit", PAGE, 1, MOST_PAGE)
     listed: list[api.OutputFile] = []
-    for index, file in files.outputs_of_run(call.db, call.run(), call.number("after", -1, -1)):
+    after = call.number("after", -1, -1)
+    for index, phase, file in files.outputs_of_run(call.db, call.run(), after, call.phase()):
         if len(listed) >= limit and index != listed[-1]["index"]:
             break
-        listed.append({"index": index, **files.view(file)})
+        listed.append({"index": index, "phase": phase, **files.view(file)})
     return call.page(listed, limit, after=listed and listed[-1]["index"])
 
 
@@ -203,6 +219,7 @@ _RUN = f"{API}/runs/{{id}}"
 BYTES = "application/octet-stream"
 PAGING = {"limit": "The page's size.", "after": "Where the last page ended."}
 _PHASE = {"phase": "Only those in this phase."}
+_FLAKY = {"flaky": "1 keeps those that succeeded after a retry."}
 LOG_QUERY = {"offset": "The first byte.", "attempt": "Default: the latest."}
 _RESULTS = {
     "limit": "Most points to describe.",
@@ -243,7 +260,15 @@ ENDPOINTS = [
         "GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}, reply=api.Run
     ),
     Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, access="submit", reply=api.Run),
-    Endpoint("POST", f"{_RUN}/retry", retry, Retrial, access="submit", reply=api.Run),
+    Endpoint(
+        "POST",
+        f"{_RUN}/retry",
+        retry,
+        Retrial,
+        access="submit",
+        most_bytes=submissions.BODY_BYTES,
+        reply=api.Run,
+    ),
     Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, access="submit", reply=api.Reparsed),
     Endpoint("GET", f"{_RUN}/events", list_events, query=PAGING, reply=list[api.RunEvent]),
     Endpoint(
@@ -261,8 +286,13 @@ ENDPOINTS = [
         query={"side": "`base`, or by default `head`."},
         media_type=BYTES,
     ),
-    Endpoint("GET", f"{_RUN}/outputs", list_outputs, query=PAGING, reply=list[api.OutputFile]),
-    Endpoint("GET", f"{_RUN}/items", list_items, query=PAGING | _PHASE, reply=list[api.Item]),
+    Endpoint("GET", f"{_RUN}/junit", show_junit, media_type=BYTES),
+    Endpoint(
+        "GET", f"{_RUN}/outputs", list_outputs, query=PAGING | _PHASE, reply=list[api.OutputFile]
+    ),
+    Endpoint(
+        "GET", f"{_RUN}/items", list_items, query=PAGING | _PHASE | _FLAKY, reply=list[api.Item]
+    ),
     Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, reply=api.Item),
     Endpoint(
         "GET",

@@ -6,27 +6,33 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from sweepd.engine.runs.lifecycle import Runs
-from sweepd.engine.submit import admit, sent_files
+from sweepd.engine.submit import admit, naming, sent_files
 from sweepd.engine.submit.validate import read_sweep
-from sweepd.engine.watch.sweeps_dir import sweep_named
+from sweepd.engine.watch.sweeps_dir import SweepsDir, sweep_named
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.toml_text import toml_text
-from sweepd.model.run.submission import Definition, Submission
+from sweepd.model.run.submission import Definition, Submission, SweepChoice
 from sweepd.web.endpoints import Call, Endpoint, too_large
 
 BODY_BYTES = 32 * 2**20
 """Room for the sweep, and for its files in base64."""
 
 
-def definition(call: Call) -> Definition:
+def definition(call: Call, *, claims: bool = True) -> Definition:
     asked = call.body(Submission)
     text, path = text_and_path(call, asked)
     with sent_folder(call, asked, path) as folder:
-        return admit.prepare(call.services, text, path, asked, folder)
+        prepared = admit.prepare(call.services, text, path, asked, folder)
+    return named(call, prepared, claims=claims)
+
+
+def named(call: Call, prepared: Definition, *, claims: bool = True) -> Definition:
+    watched = call.engine.duty(SweepsDir).sweeps_beside(prepared.file.own_name)
+    return naming.named(call.engine, prepared, watched, claims=claims)
 
 
 @contextlib.contextmanager
-def sent_folder(call: Call, asked: Submission, path: str) -> Iterator[Path | None]:
+def sent_folder(call: Call, asked: SweepChoice, path: str) -> Iterator[Path | None]:
     """With the submission's files, if it has any. It stays unless the submission is refused."""
     if not asked.files:
         if len(call.content) > Endpoint.most_bytes:
@@ -56,7 +62,7 @@ def waits_on(call: Call, body: type[Submission] = Submission) -> Hashable:
     return any(isinstance(axis, dict) and "range" not in axis for axis in axes)
 
 
-def text_and_path(call: Call, asked: Submission) -> tuple[str, str]:
+def text_and_path(call: Call, asked: SweepChoice) -> tuple[str, str]:
     match asked.sweep, asked.text, asked.content:
         case str(name), None, None:
             file = sweep_named(call.engine, name)

@@ -177,4 +177,5 @@ def _prepare(services: Services, check: Check, latest: Definition, seconds: floa
         # The bisect profiles the culprit, which tells more than the ends do.
         profile=False if check.bisects is None and _would_bisect(db, latest, *ends) else None,
     )
-    return admit.prepare(services, latest.file.text, latest.file.path, options, latest.folder)
+    prepared = admit.prepare(services, latest.file.text, latest.file.path, options, latest.folder)
+    return prepared.named(check.sweep)

@@ -28,7 +28,12 @@ def results(db: Database, run: int, max_points: int = MAX_POINTS) -> Json:
 
 
 def encoded_results(
-    db: Database, run: int, max_points: int | None, *, as_lines: bool = False
+    db: Database,
+    run: int,
+    max_points: int | None,
+    *,
+    as_lines: bool = False,
+    extra: Json | None = None,
 ) -> Iterator[bytes]:
     """The same as JSON, or as JSON lines, in little memory. Any refusal comes before any text.
 
@@ -49,7 +54,7 @@ def encoded_results(
             count += 1
 
     spool = _spooled(pieces())
-    outline = found.outline(count if as_lines else [])
+    outline = (extra or {}) | found.outline(count if as_lines else [])
     outline["omitted_items"] += unread
     text = json.dumps(outline)
     if as_lines:

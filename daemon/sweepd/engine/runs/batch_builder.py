@@ -28,6 +28,7 @@ class _Built:
     new: NewBatch | None = None
     rows: list[Row] = field(default_factory=list)
     """By position."""
+    input_marks: list[tuple[int, str]] = field(default_factory=list)
     failures: list[tuple[int, ItemStatus]] = field(default_factory=list)
 
 
@@ -79,6 +80,7 @@ class BatchBuilder(Part):
         if new := built.new:
             self._waits.hold(new.allocation.keys)
             items.set_state(self._db, self._id, [row["idx"] for row in built.rows], "launched")
+            items.set_inputs(self._db, self._id, built.input_marks)
             self._batches.add(new)
             if state.phase != "running":
                 self._services.meter.queue_seconds.observe(self._clock.time() - state.created)
@@ -111,6 +113,10 @@ def _build(
             stamps=context.tasks.stamps(batch.tasks, scan) if is_stamped else [],
             points=[point_of(row) for row in built.rows] if template.limits.learns_pins else [],
         )
+        for row in built.rows if context.sweep.inputs else ():
+            params, build = json.loads(row["params"]), row["build"]
+            mark = context.tasks.inputs_mark(context.definition, params, build, scan)
+            built.input_marks.append((row["idx"], mark))
         built.new = prepare_batch(context, batch, allocation, template.settings)
     return built
 

@@ -1,7 +1,7 @@
 """What a worker may know of a run. None of it changes while the run is live."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.tasks import TaskFactory
@@ -22,6 +22,8 @@ class RunContext:
     tasks: TaskFactory
     strategy: Strategy
     stopping: threading.Event
+    earlier_places: dict[bytes, int] = field(default_factory=dict)
+    """For a retry with another file: the index that each success had. It is read on first use."""
 
     @property
     def sweep(self) -> Sweep:

@@ -9,6 +9,7 @@ from sweepd.engine.runs.expansion import PIN
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.steps.sequence import Steps
+from sweepd.engine.runs.steps.teardown_files import doubtful_outputs
 from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.values import Json
 from sweepd.model.run.progress import WHOLE_RUN, Counts, Ending
@@ -54,8 +55,16 @@ class Finisher(Part):
         assert state.progress.ending
         ending, counts = state.progress.ending.model_copy(), Counts(**vars(state.counts))
 
-        def done(summary: _Summary) -> None:
+        def work() -> tuple[_Summary, list[str]]:
+            teardown = self._sweep.steps.teardown if counts.succeeded < counts.total else None
+            warnings = doubtful_outputs(context.services.reader(), context.id, teardown or "")
+            return _sum_up(context, ending, counts), list(warnings)
+
+        def done(result: tuple[_Summary, list[str]]) -> None:
+            summary, warnings = result
             if ending == state.progress.ending:
+                for warning in warnings:
+                    state.warn(warning)
                 files.insert(self._db, summary.kept)
                 state.end(**summary.fields)
                 self._on_end()
@@ -65,7 +74,7 @@ class Finisher(Part):
             state.end()
             self._on_end()
 
-        self._workers.start(END, lambda: _sum_up(context, ending, counts), done, refused)
+        self._workers.start(END, work, done, refused)
 
 
 def _sum_up(context: RunContext, ending: Ending, counts: Counts) -> _Summary:

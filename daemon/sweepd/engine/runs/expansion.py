@@ -11,6 +11,7 @@ from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.item_queue import ItemQueue
 from sweepd.engine.runs.new_items import ItemOrder, make_items
 from sweepd.engine.runs.part import Part, RunScope
+from sweepd.engine.runs.retried_items import CHANGED
 from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
@@ -60,6 +61,8 @@ class Expansion(Part):
             and self._context.definition.traits.stops_at_failure
         ):
             state.fail("a command failed")
+        if not progress.ending and self._has_only_failed():
+            state.fail(f"the first {counts.failed} items all failed, so it stopped (give_up_after)")
         if progress.round_size is not None and not counts.unfinished and not progress.ending:
             progress.round += 1
             progress.round_start, progress.round_size, progress.expanded = counts.total, None, 0
@@ -99,6 +102,8 @@ class Expansion(Part):
 
             def done(read: Definition) -> None:
                 runs.save_definition(self._db, self._id, read)
+                for warning in read.doubtful_rows(read.axes_read[-1]):
+                    self._state.warn(warning)
                 self._reload()
 
             self._workers.start(
@@ -118,6 +123,11 @@ class Expansion(Part):
         if self._context.definition.traits.is_adaptive or not counts.unfinished:
             return False
         return counts.succeeded + counts.unfinished < self._needed_successes()
+
+    def _has_only_failed(self) -> bool:
+        counts, most = self._state.counts, self._sweep.give_up_after
+        has_more = counts.unfinished or self._context.definition.traits.is_adaptive
+        return bool(most and counts.failed >= most and not counts.succeeded and has_more)
 
     def _shortfall(self, uncounted: Sequence[Sample] = ()) -> str:
         counts, needed = self._state.counts, self._needed_successes(uncounted)
@@ -231,6 +241,8 @@ class Expansion(Part):
 
         def done(made: tuple[list[NewItem], dict[bytes, Parts], list[str]]) -> None:
             new, parts, warnings = made
+            if any(item.status.reason == CHANGED.reason for item in new):
+                warnings.append("items that had succeeded run again, as their inputs have changed")
             for warning in warnings:
                 self._state.warn(warning)
             self._queue.add(new)

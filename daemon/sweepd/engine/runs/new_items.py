@@ -1,18 +1,18 @@
 """On a worker: from planned items to rows, with cache hits already succeeded."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sweepd.engine.runs.cache_lookup import READY, Keys, Lookup
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.retried_items import CHANGED, EarlierRun
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params
 from sweepd.model.run.sample import Planned
 from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.cache_key import Parts
-from sweepd.store import files, items
-from sweepd.store.database import Row, to_json
+from sweepd.store import items
+from sweepd.store.database import to_json
 from sweepd.store.items import ItemStatus, NewItem
 
 CANCELLED = ItemStatus("cancelled", "cancelled")
@@ -39,7 +39,7 @@ def make_items(context: RunContext, order: ItemOrder) -> tuple[list[NewItem], di
         if context.sweep.cache:
             keys, statuses, parts = _ask_cache(context, order)
         if old_run := context.definition.retry_of:
-            _keep_successes(context, old_run, order, statuses)
+            _keep_successes(EarlierRun(context, old_run), order, keys, statuses)
     made = []
     for at, (offset, params, repetition, build, role) in enumerate(order.planned):
         failure = None if order.is_cancelled else _step_failure(context, order, params, build)
@@ -81,19 +81,12 @@ def _ask_cache(
 
 
 def _keep_successes(
-    context: RunContext, old_run: int, order: ItemOrder, statuses: list[ItemStatus]
+    earlier: EarlierRun, order: ItemOrder, keys: list[bytes | None], statuses: list[ItemStatus]
 ) -> None:
-    indexes = [order.first_index + item.offset for item in order.planned]
-    old = items.among(context.services.reader(), old_run, indexes)
-    for at, item in enumerate(order.planned):
-        row = old.get(indexes[at])
-        if row and row["state"] == "succeeded":
-            was = (json.loads(row["params"]), row["repetition"], row["build"], row["role"])
-            if was == item[1:] and _still_has_files(context, row):
-                kept = (row[column] for column in ItemStatus._fields[4:])
-                statuses[at] = ItemStatus("succeeded", "", None, True, *kept)
-
-
-def _still_has_files(context: RunContext, row: Row) -> bool:
-    kept = files.of_attempt(context.services.reader(), *items.result_attempt(row))
-    return all(context.services.blobs.is_whole(file) for file in kept.values())
+    for at, row in enumerate(earlier.successes(order.planned, order.first_index)):
+        status = earlier.status(row, order.planned[at], keys[at]) if row else None
+        # The cache may have a result for the inputs as they are now.
+        if status is CHANGED and statuses[at].state == "ready":
+            statuses[at] = statuses[at]._replace(reason=CHANGED.reason)
+        elif status and status is not CHANGED:
+            statuses[at] = status

@@ -210,7 +210,8 @@ def _job_count(run: LiveRun, template: JobTemplate, width: int, is_shared: bool)
         return template.limits.max_jobs
     pace = run.queue.seconds_per_job
     turns = int(TURN_SECONDS / max(TURN_SECONDS if pace is None else pace, 1e-4))
-    if run.sweep.fail_fast:  # what is handed over may start before a failure is seen
+    # What is handed over may start before a failure is seen.
+    if run.sweep.fail_fast or (run.sweep.give_up_after and not run.state.counts.succeeded):
         turns = min(turns, run.state.counts.succeeded // 10)
     return min(width * max(turns, 1), template.limits.max_jobs)
 

@@ -24,6 +24,9 @@ from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Input, Limits, Shape, Task
 from sweepd.store.database import Row
 
+BY_CONTENT = "="
+"""Begins a mark of inputs that were hashed. Others are known by their sizes and times."""
+
 
 @dataclass(frozen=True, eq=False)
 class JobTemplate:
@@ -100,9 +103,12 @@ class TaskFactory:
 
     def scan_inputs(self, services: Services, *, afresh: bool = False) -> InputScan:
         """A remote task is checked against its inputs' digests, so it always needs fresh ones."""
+        sweep = self.sweep
+        # What each run checks out or makes anew can be known again only by its content.
+        is_made = sweep.source or sweep.steps.build or sweep.steps.setup
         return InputScan(
             services.blobs.storage,
-            hashes=self.remote or self.sweep.cache is not None,
+            hashes=bool(self.remote or sweep.cache or is_made),
             memory=self._listings,
             afresh=afresh or self.remote,
         )
@@ -216,6 +222,18 @@ class TaskFactory:
                     "remote backend; move it there, or link to it"
                 )
         return found
+
+    def inputs_mark(
+        self, definition: Definition, params: Params, build: str | None, scan: InputScan
+    ) -> str:
+        """How the `inputs` of this run, or of an earlier one, stand in this run's folders."""
+        folder = self.folders.workdir(Variant.of(build, params, self.sweep.steps.build_for))
+        patterns = render(definition.sweep.inputs, item_values(definition, params, build))
+        listings = [scan.find(folder, pattern) for pattern in sorted(patterns)]
+        marks = [
+            each.contents if scan.hashes else f"{each.contents} {each.stamp}" for each in listings
+        ]
+        return BY_CONTENT * scan.hashes + fingerprint(marks)
 
     def task(self, run: int, position: int, item: Row, params: Params, scan: InputScan) -> Task:
         """`item` is its row. Raises `Refused` if an input is missing."""

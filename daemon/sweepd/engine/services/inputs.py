@@ -142,7 +142,7 @@ class InputScan:
         memory: ListingMemory | None = None,
         afresh: bool = True,
     ) -> None:
-        self._storage, self._hashes, self._afresh = storage, hashes, afresh
+        self._storage, self.hashes, self._afresh = storage, hashes, afresh
         self._memory = memory or ListingMemory()
         self._found: dict[tuple[Path, str], Listing | str] = {}
         self._merged: dict[tuple[Path, tuple[str, ...]], list[Input]] = {}
@@ -219,7 +219,7 @@ class InputScan:
         return Input(
             name=name,
             size=state.size,
-            digest=digest(os.path.join(folder, name), state) if self._hashes else "",
+            digest=digest(os.path.join(folder, name), state) if self.hashes else "",
             executable=bool(state.mode & stat.S_IXUSR),
         )
 

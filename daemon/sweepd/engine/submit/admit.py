@@ -19,10 +19,9 @@ from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
-from sweepd.engine.submit import builds, sent_files, validate
-from sweepd.model.base.errors import Conflict, Refused
+from sweepd.engine.submit import builds, validate
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.host_env import host_env, whole_env
-from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
@@ -46,7 +45,7 @@ def prepare(
     """Validate, and resolve builds and axes. Blocks, so never call it inside a pass."""
     begun = draft(services, text, path, options, folder)
     resolved = builds.resolve(begun.file, begun.folder, services.state_dir, begun.options)
-    return _with_caller_env(complete(services, begun, resolved), options.env)
+    return with_caller_env(complete(services, begun, resolved), options.env)
 
 
 def draft(services: Services, text: str, path: str, options: Options, folder: Path | None) -> Draft:
@@ -84,7 +83,7 @@ def complete(services: Services, begun: Draft, resolved: builds.Resolved) -> Def
     return definition
 
 
-def _with_caller_env(definition: Definition, offered: Mapping[str, str]) -> Definition:
+def with_caller_env(definition: Definition, offered: Mapping[str, str]) -> Definition:
     if not definition.traits.is_one_off or definition.is_sandboxed:
         return definition
     return dataclasses.replace(definition, caller_env=whole_env(offered))
@@ -129,10 +128,11 @@ def admit(
     db = engine.db
     if idempotency_key and (earlier := runs.with_idempotency_key(db, idempotency_key)):
         return earlier
-    warnings = [*definition.notices, *list(validate.unmatched_excludes(definition))[:5]]
+    warnings = [*definition.notices, *list(validate.doubts(definition))[:5]]
     progress = Progress(ranks=definition.sweep.ranks and not definition.shell, warnings=warnings)
     progress.is_batch = definition.is_batch
     progress.submitted_by = submitted_by
+    progress.only = definition.options.only
     if definition.retry_of:
         before = Progress.model_validate_json(runs.get(db, definition.retry_of)["progress"])
         progress.pins, progress.build_labels = before.pins, before.build_labels
@@ -163,14 +163,3 @@ def admit(
     log.info("run %d of %s submitted (%s)", run, definition.file.name, origin)
     engine.wake()
     return run
-
-
-def prepare_retry(services: Services, run: int, env: Mapping[str, str] = {}) -> Definition:
-    definition = runs.definition(services.reader(), run)
-    if definition.shell:
-        raise Refused(f"run {run} was a shell; open another with `sweepd shell`")
-    if runs.get(services.reader(), run)["phase"] not in FINAL_PHASES:
-        raise Conflict(f"run {run} is still under way; wait for it, or cancel it")
-    services.backend(definition.executor)
-    sent_files.use_again(services.state_dir, definition.folder)
-    return _with_caller_env(dataclasses.replace(definition, retry_of=run), env)

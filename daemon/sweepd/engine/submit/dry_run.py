@@ -12,6 +12,7 @@ from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan
 from sweepd.engine.services.source import Repository
+from sweepd.engine.submit.validate import doubts
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json
 from sweepd.model.run.progress import Progress
@@ -49,7 +50,7 @@ def plan(services: Services, definition: Definition, most_items: int) -> Json:
         "executor": definition.executor,
         "hosts": planner.hosts(),
         "counts": {"total": total, "cached": hits, "to_run": total - hits},
-        "notes": [*definition.notices, *planner.notes],
+        "notes": [*definition.notices, *itertools.islice(doubts(definition), 5), *planner.notes],
         "items": sorted(listed, key=lambda item: item["index"]),
     }
 

@@ -25,7 +25,7 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
     if runs.get(db, run)["phase"] not in FINAL_PHASES:
         raise Conflict(f"run {run} is still under way; wait for it")
     new = read_sweep(text, path)
-    if new.name != old.file.name:
+    if new.name not in (old.file.name, old.file.own_name):
         raise Refused(f"{path}: is the sweep {new.name!r}, but run {run} is of {old.file.name!r}")
     definition = old.parsed_as(new)
     changes = [

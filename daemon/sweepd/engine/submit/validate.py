@@ -154,9 +154,10 @@ def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Stora
     tasks.inputs({}, definition.folder, InputScan(storage, hashes=False))
 
 
-def unmatched_excludes(definition: Definition) -> Iterator[str]:
-    """Warnings: a typing slip here would silently run what was meant to be dropped."""
+def doubts(definition: Definition) -> Iterator[str]:
+    """Warnings of what would silently be run, though it was probably not meant to be."""
     axes = definition.matrix + definition.candidates
+    yield from definition.doubtful_rows(axes)
     for number, rule in enumerate(definition.sweep.exclude):
         for axis, (name, value) in itertools.product(axes, rule.items()):
             if name in axis.names and not axis.after and not axis.has(name, text := as_text(value)):

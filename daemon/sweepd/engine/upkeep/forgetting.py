@@ -7,7 +7,7 @@ from sweepd.engine.reports.summaries import wait_for_summaries
 from sweepd.engine.upkeep.retention import drop_runs
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.errors import Conflict, NotFound, TryLater
-from sweepd.store import checks, history, old_runs, runs, summaries
+from sweepd.store import checks, history, old_runs, runs, summaries, sweep_names
 from sweepd.store.database import Database
 
 PATIENCE_SECONDS = 60
@@ -46,3 +46,4 @@ def _forget_all_but_runs(engine: Engine, sweep: str) -> None:
     if summaries.latest_end(db, sweep) is not None:
         engine.duty(Outbox).announce("removed", sweep, f"{sweep}: it was forgotten", {})
     old_runs.delete_all_but_runs(db, sweep)
+    sweep_names.release(db, sweep)

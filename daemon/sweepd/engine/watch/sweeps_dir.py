@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import threading
 import time
 from dataclasses import replace
@@ -59,6 +60,18 @@ class SweepsDir(Duty):
 
     def holds(self, path: str) -> bool:
         return Path(path).parent == self.engine.services.settings.sweeps_dir
+
+    def sweeps_beside(self, name: str) -> dict[str, SweepFile]:
+        """By name, with a file of this name even if it has only just come. Not inside a pass."""
+        folder = self.engine.services.settings.sweeps_dir
+        is_known = name in (self.sweeps or ())
+        if (
+            folder
+            and not is_known
+            and (self.sweeps is None or os.path.exists(folder / f"{name}.toml"))
+        ):
+            self.catch_up()
+        return self.sweeps or {}
 
     def load(self) -> None:
         self._looked_with = None

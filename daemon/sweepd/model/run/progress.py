@@ -38,6 +38,7 @@ class Progress(BaseModel):
     ranks: bool = False
     """It has candidates to choose between."""
     is_batch: bool = False
+    only: dict[str, list[str]] = Field(default_factory=dict)
     round: int = 0
     round_start: int = 0
     """The index of the round's first item."""

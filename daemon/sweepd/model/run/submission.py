@@ -88,7 +88,7 @@ class SentFile(Table):
     """Unix time, by which `make` tells a stale file."""
 
 
-class Submission(Options):
+class SweepChoice(Table):
     sweep: str | None = None
     """A name from `sweeps_dir`. Give this, `text` or `content`."""
     text: str | None = None
@@ -99,6 +99,10 @@ class Submission(Options):
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
     files: dict[str, SentFile] = Field(default_factory=dict)
     """By relative path: what items find in their folder, if `path` is not absolute."""
+
+
+class Submission(SweepChoice, Options):
+    pass
 
 
 class Backfill(Submission):
@@ -140,6 +144,8 @@ class Definition:
     typed_names: dict[str, str] = dataclasses.field(default_factory=dict)
     """The branch or tag by which a commit was asked for."""
     retry_of: int | None = None
+    is_edited: bool = False
+    """It is a retry with another file, in which items may have other indexes."""
     reparsed_with: SweepFile | None = None
     axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)
     """For each round so far, the `late_axes` as the steps left them."""
@@ -241,6 +247,12 @@ class Definition:
         first = {name: each.min if isinstance(each, Interval) else each[0] for name, each in space}
         return (point | first for point in known.points())
 
+    def doubtful_rows(self, axes: list[Axis]) -> Iterator[str]:
+        """Warnings, but for the rows that `exclude` or `--only` drops."""
+        space = Space(Points([]), Points([]), self.sweep.exclude, self.options.only)
+        for axis in axes:
+            yield from (text for at, text in axis.odd_rows if space.allows(axis.picker()(at)))
+
     @property
     def late_axes(self) -> list[Axis]:
         return [axis for axis in self.matrix + self.candidates if axis.after]
@@ -272,6 +284,9 @@ class Definition:
         options = self.options
         return Grid(self.space, self.sweep.repetitions, options.build, self.seed, options.limit)
 
+    def named(self, name: str) -> "Definition":
+        return dataclasses.replace(self, file=dataclasses.replace(self.file, name=name))
+
     def parsed_as(self, other: SweepFile) -> "Definition":
         """The same run, with another file's word on how to read and rank its results."""
         keys = ("parser", "parser_file", "metrics", "objective")
@@ -292,6 +307,7 @@ class Definition:
             "commits": self.commits,
             "is_worktree": self.is_worktree,
             "retry_of": self.retry_of,
+            **({"is_edited": True} if self.is_edited else {}),
             **({"shell": self.shell.model_dump()} if self.shell else {}),
             **({"is_sandboxed": True} if self.is_sandboxed else {}),
             **({"ruled_out": self.ruled_out} if self.ruled_out else {}),
@@ -326,6 +342,7 @@ class Definition:
             commits=from_stored(list[str], stored["commits"], "commits"),
             is_worktree=from_stored(bool, stored.get("is_worktree", False), "is_worktree"),
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),
+            is_edited=from_stored(bool, stored.get("is_edited", False), "is_edited"),
             shell=ShellItem.model_validate(stored["shell"]) if "shell" in stored else None,
             is_sandboxed=from_stored(bool, stored.get("is_sandboxed", False), "is_sandboxed"),
             ruled_out=from_stored(dict[str, str], stored.get("ruled_out", {}), "ruled_out"),

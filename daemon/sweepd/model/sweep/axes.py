@@ -1,14 +1,17 @@
 """Axes: the values of `[matrix]` and `[candidates]`, and their product."""
 
+import itertools
 import math
+from array import array
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any, Protocol
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_csv, split_lines
 from sweepd.model.base.values import Json, Params, Value, as_text, as_value, check_keys
+from sweepd.model.sweep.odd_rows import odd_rows
 
 MOST_ITEMS = 10_000_000
 _KINDS = ("range", "glob", "lines", "csv")
@@ -33,11 +36,14 @@ class Axis:
     step: str = ""
     after: str = ""
     """The step that must end before it can be read. Until then it has no values."""
+    odd_rows: Sequence[tuple[int, str]] = ()
+    """Of a CSV: the positions of the first few that look like no data, each with a warning."""
 
     @classmethod
     def from_json(cls, stored: Json) -> "Axis":
         check_keys(stored, [field.name for field in fields(cls)], "axis.")
-        return cls(**stored)
+        axis = cls(**stored)
+        return replace(axis, odd_rows=tuple((at, text) for at, text in axis.odd_rows))
 
     def picker(self) -> Callable[[int], Params]:
         if self.columns or not self.size:
@@ -139,12 +145,27 @@ def _resolve(key: str, name: str, source: object, files: AxisFiles) -> Axis:
         return column(sorted(files.glob(argument)))
     if kinds == ["lines"]:
         return column(split_lines(files.read(argument)))
-    names, rows = parse_csv(files.read(argument), argument)
-    columns: list[list[Value]] = [[] for _ in names]
-    for _, row in rows:
+    return _from_csv(key, files.read(argument), argument)
+
+
+def _from_csv(key: str, text: str, path: str) -> Axis:
+    names, rows = parse_csv(text, path)
+    columns: list[list[str]] = [[] for _ in names]
+    lines = array("l")
+    for line, row in rows:
+        lines.append(line)
         for values, cell in zip(columns, row, strict=True):
             values.append(cell)
-    return Axis(key, names, len(columns[0]), columns)
+
+    def warning(at: int, likeness: str) -> tuple[int, str]:
+        shown = ",".join(column[at] for column in columns)[:100]
+        return at, (
+            f"{key}: line {lines[at]} of {path} ({shown}) looks like {likeness}, but is run like "
+            "any other; remove it, or drop it with [[exclude]]"
+        )
+
+    odd = tuple(itertools.starmap(warning, itertools.islice(odd_rows(columns), 5)))
+    return Axis(key, names, len(columns[0]), columns, odd_rows=odd)
 
 
 def _from_tables(key: str, rows: list[Any]) -> Axis:

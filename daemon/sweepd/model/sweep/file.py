@@ -39,6 +39,11 @@ class SweepFile:
     settings: dict[str, Json]
     """Executors' own tables by type, with placeholders still in them."""
 
+    @property
+    def own_name(self) -> str:
+        """What the file calls itself. `name` differs from it where another sweep has that."""
+        return Path(self.path).stem if self.sweep.name is None else self.sweep.name
+
     def refuse(self, faults: Iterable[str]) -> None:
         if lines := [f"{self.path}: {fault}" for fault in faults]:
             raise Refused("\n".join(lines))

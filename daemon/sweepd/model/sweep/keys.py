@@ -161,6 +161,8 @@ class Sweep(Table):
     """The minimum is ceil(ratio x items)."""
     fail_fast: bool = False
     """Cancel the rest once the minimum is out of reach."""
+    give_up_after: int | None = Field(default=None, ge=1)
+    """Cancel the rest if so many items fail before any succeeds."""
     retry: Retry = Field(default_factory=Retry)
     cache: Annotated[Cache | None, BeforeValidator(_cache, Cache | bool)] = None
     """Reuse the results of items that have not changed."""

@@ -72,10 +72,11 @@ def item_lines(definition: Definition, item: ShellItem) -> list[str]:
 
 def no_results(folder: str) -> list[str]:
     """What `teardown` reads, for a run of no items. `folder` is shell text."""
-    nothing: Json = {"workloads": [], "outputs": []}
+    nothing: Json = {"workloads": [], "outputs": [], "not_succeeded": []}
     return [
         f'export SWEEPD_OUTPUTS="{folder}/outputs" SWEEPD_RESULTS="{folder}/results.json"',
-        'mkdir -p "$SWEEPD_OUTPUTS"',
+        f'export SWEEPD_SUCCEEDED="{folder}/succeeded"',
+        'mkdir -p "$SWEEPD_OUTPUTS" "$SWEEPD_SUCCEEDED"',
         f'''echo {shlex.quote(json.dumps(nothing))} >"$SWEEPD_RESULTS"''',
     ]
 

@@ -50,6 +50,7 @@ def prepare_step(
         folder = context.folders.root
         missing_outputs = write_teardown_files(context.services, context.id, folder, ending)
         env |= {"SWEEPD_RESULTS": f"{folder}/results.json", "SWEEPD_OUTPUTS": f"{folder}/outputs"}
+        env["SWEEPD_SUCCEEDED"] = f"{folder}/succeeded"
     shape = Shape(
         sweep=definition.file.name,
         folder=definition.folder,

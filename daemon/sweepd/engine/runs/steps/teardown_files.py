@@ -1,7 +1,8 @@
-"""What `teardown` is shown: `$SWEEPD_RESULTS` and `$SWEEPD_OUTPUTS`."""
+"""What `teardown` is shown: `$SWEEPD_RESULTS`, `$SWEEPD_OUTPUTS` and `$SWEEPD_SUCCEEDED`."""
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Json
 from sweepd.store import files, items, runs
+from sweepd.store.database import Database
 
 
 def write_teardown_files(services: Services, run: int, folder: Path, ending: Json) -> str:
@@ -20,8 +22,9 @@ def write_teardown_files(services: Services, run: int, folder: Path, ending: Jso
     Returns why outputs are missing, if any are.
     """
     db, missing = services.reader(), ""
-    remove_tree(folder / "outputs")
-    (folder / "outputs").mkdir(parents=True)
+    for name in ("outputs", "succeeded"):
+        remove_tree(folder / name)
+        (folder / name).mkdir(parents=True)
     shown: Json = {"run": runs.view(runs.get(db, run)) | ending, "errors": []}
     figures: Iterator[bytes] = iter([b"{}"])
     try:
@@ -29,7 +32,7 @@ def write_teardown_files(services: Services, run: int, folder: Path, ending: Jso
     except SweepdError as error:
         shown["errors"].append(str(error))
     try:
-        _write_outputs(services, run, folder / "outputs")
+        shown["not_succeeded"] = _write_outputs(services, run, folder)
     except (SweepdError, OSError) as error:
         shown["errors"].append(str(error))
         missing = f"teardown did not get every output: {error}"
@@ -43,10 +46,33 @@ def write_teardown_files(services: Services, run: int, folder: Path, ending: Jso
     return missing
 
 
-def _write_outputs(services: Services, run: int, folder: Path) -> None:
-    for index, file in files.outputs_of_run(services.reader(), run):
-        target = folder / str(index) / file.name.removeprefix(files.OUTPUTS)
+def _write_outputs(services: Services, run: int, folder: Path) -> list[int]:
+    """Returns the items that left files, but did not succeed."""
+    doubtful: dict[int, None] = {}
+    for index, phase, file in files.outputs_of_run(services.reader(), run):
+        path = Path(str(index), file.name.removeprefix(files.OUTPUTS))
+        target, twin = folder / "outputs" / path, folder / "succeeded" / path
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as copy:
             copy.writelines(services.blobs.read(file))
         target.chmod(0o755 if file.executable else 0o644)
+        if phase != "succeeded":
+            doubtful[index] = None
+            continue
+        twin.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            twin.hardlink_to(target)
+        except OSError:
+            shutil.copy(target, twin)
+    return list(doubtful)
+
+
+def doubtful_outputs(db: Database, run: int, teardown: str) -> Iterator[str]:
+    """A warning, if it may have taken files that were cut off for whole ones."""
+    if "SWEEPD_OUTPUTS" in teardown and "SWEEPD_SUCCEEDED" not in teardown:
+        found = (files.outputs_of_run(db, run, phase=phase) for phase in ("failed", "cancelled"))
+        if count := sum(1 for each in found for _ in each):
+            yield (
+                f"{count} of the files in teardown's $SWEEPD_OUTPUTS may be cut off, as their "
+                "items did not succeed; $SWEEPD_SUCCEEDED has only the others"
+            )

@@ -1,16 +1,13 @@
-"""Commands that fetch logs and outputs."""
+"""Commands that print logs and stacks."""
 
-import hashlib
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from urllib.parse import quote
 
 import click
 
-from sweepd.cli.common import Session, Status, command, note, pairs
-from sweepd.cli.steps import output_folders, title
+from sweepd.cli.common import Session, command, note, pairs, phase_option
+from sweepd.cli.steps import title
 from sweepd.client._transport import Transport, segment
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
@@ -28,6 +25,7 @@ FOLLOW_SECONDS = 0.25
 )
 @click.option("--build", metavar="BUILD", help="With --step: which build's.")
 @click.option("--only", multiple=True, metavar="NAME=VALUE", help="With --step: which value's.")
+@phase_option
 def logs(
     session: Session,
     run: str,
@@ -37,12 +35,15 @@ def logs(
     step: str | None,
     build: str | None,
     only: tuple[str, ...],
+    phase: str | None,
 ) -> None:
     """Print the bytes that an item printed, secrets masked. With no INDEX, each item's in turn."""
     client = session.client
     route = f"/runs/{client.get(f'/runs/{segment(run)}')['id']}"
     if only and not step:
         raise Refused("--only picks among steps; add --step, or give an item's INDEX")
+    if phase and (step or follow or index is not None):
+        raise Refused("--phase picks among items as they stand; drop INDEX, --step and --follow")
     if step:
         steps = _steps(client, route, step, build or "", dict(pairs("--only", only)), follow)
         wanted = (
@@ -50,7 +51,8 @@ def logs(
             for s in steps
         )
     else:
-        wanted = ((f"items/{n}", {"index": n}) for n in _indexes(client, route, index, follow))
+        indexes = _indexes(client, route, index, phase, follow)
+        wanted = ((f"items/{n}", {"index": n}) for n in indexes)
     found = (
         (facts, _log(client, f"{route}/{path}/log", {"attempt": attempt}, follow))
         for path, facts in wanted
@@ -92,12 +94,16 @@ def _steps(
         yield step
 
 
-def _indexes(client: Transport, route: str, index: int | None, follow: bool) -> Iterator[int]:
+def _indexes(
+    client: Transport, route: str, index: int | None, phase: str | None, follow: bool
+) -> Iterator[int]:
     """A run that is followed may not have made its items yet."""
     after = -1 if index is None else index - 1
     while True:
         run = client.get(route)
-        page = client.get(f"{route}/items", after=after, limit=1000 if index is None else 1)
+        page = client.get(
+            f"{route}/items", after=after, phase=phase, limit=1000 if index is None else 1
+        )
         is_growing = follow and run["phase"] not in FINAL_PHASES
         if index is not None and (not is_growing or [item["index"] for item in page] == [index]):
             yield index
@@ -134,55 +140,3 @@ def stacks(session: Session, run: str, base: bool) -> None:
     client, side = session.client, "base" if base else "head"
     text = client.read(client.open("GET", f"/runs/{segment(run)}/stacks", {"side": side})).decode()
     session.show({"side": side, "folded": text}, lambda _: text.removesuffix("\n"))
-
-
-@command("outputs")
-@click.argument("run")
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def outputs(session: Session, run: str, folder: Path) -> Status:
-    """Write each item's files to DIR/INDEX/, and steps' to DIR/build/, setup/ and teardown/."""
-    client = session.client
-    record = client.get(f"/runs/{segment(run)}")
-    folder.mkdir(parents=True, exist_ok=True)
-    written, status = [], Status.DONE
-    for file, route, place in _output_files(client, record):
-        try:
-            path = _download(client, route, file, folder, folder / place / file["name"])
-            written.append(file | {"path": str(path)})
-        except NotFound as error:
-            note(f"error: {error}")
-            status = Status.FAILED
-    session.show(written, lambda _: f"wrote {len(written)} files to {folder}")
-    return status
-
-
-def _output_files(client: Transport, run: Json) -> Iterator[tuple[Json, str, Path]]:
-    """Each with the route of its item or step, and its folder."""
-    route = f"/runs/{run['id']}"
-    for file in client.pages(f"{route}/outputs"):
-        yield file, f"{route}/items/{file['index']}", Path(str(file["index"]))
-    for step, place in output_folders(run, list(client.pages(f"{route}/steps"))):
-        for file in step["outputs"]:
-            facts = {"index": None, "step": step["kind"], **file}
-            yield facts, f"{route}/steps/{step['number']}", place
-
-
-def _download(client: Transport, route: str, file: Json, folder: Path, target: Path) -> Path:
-    if not target.parent.resolve().is_relative_to(folder.resolve()):
-        raise Refused(f"{target} leads out of {folder}; choose an empty folder")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    response = client.open("GET", f"{route}/outputs/{quote(file['name'])}", {})
-    partial, digest = target.with_name(f".{file['sha256'][:16]}.partial"), hashlib.sha256()
-    try:
-        with partial.open("wb") as copy:
-            for chunk in client.chunks(response):
-                copy.write(chunk)
-                digest.update(chunk)
-        if digest.hexdigest() != file["sha256"]:
-            owner = file.get("step") or f"item {file['index']}"
-            raise NotFound(f"{file['name']} of {owner} is damaged")
-        if file["executable"]:
-            partial.chmod(partial.stat().st_mode | 0o111)
-        return partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,0 +1,153 @@
+"""Keeps unrelated sweeps from sharing a name, and with it a cache and a history. Calls block."""
+
+import contextlib
+import dataclasses
+import filecmp
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sweepd.engine.loop import Engine
+from sweepd.engine.services.source.remote import Remote, is_address
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.logins import hide_logins
+from sweepd.model.run.submission import Definition
+from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.model.sweep.file import SweepFile
+from sweepd.store import history, runs, sweep_names
+from sweepd.store.database import Database
+from sweepd.store.sweep_names import Holder
+
+MOST_FILES_OF_A_COPY, MOST_BYTES_OF_A_COPY = 1000, 64 * 2**20
+_choosing = threading.Lock()
+
+
+def named(
+    engine: Engine, definition: Definition, watched: Mapping[str, SweepFile], *, claims: bool
+) -> Definition:
+    """Under the name that its file is to go by. Unless it `claims` that, nothing is stored."""
+    if definition.traits.is_one_off:  # it leaves no history, and its cache is its folder's
+        return definition
+    file, db = definition.file, engine.services.reader()
+    wanted, rival = file.own_name, watched.get(file.own_name)
+    is_watched = bool(rival and _place(rival, follow=True) == _place(file, follow=True))
+    with _choosing:
+        stored = sweep_names.holders(db, wanted)
+        before = next((each for each in stored if each.place == _place(file)), None)
+        if is_watched or (file.sweep.name and not rival):
+            if claims and not (before and before.name == wanted):
+                _claim(engine, _holder(file, wanted, ""), stored)
+            return definition
+        me = _holder(file, wanted, before.repository if before else _repository(file))
+        known = stored
+        if not rival and all(each.name != wanted for each in stored):
+            known = [*stored, *itertools.islice(_earlier_holders(db, wanted), 1)]
+        owner = rival.path if rival else next((h.place for h in known if h.name == wanted), "")
+        others = [each for each in known if not (rival and each.name == wanted)]
+        if kin := next(_kin(me, file, others), None):
+            me = me._replace(name=kin.name)
+        elif owner:
+            me = me._replace(name=_free_name(db, file, watched))
+        if claims and me != before:
+            _claim(engine, me, stored)
+    if me.name == wanted:
+        return definition
+    notice = f"this sweep's runs, cache and history go by {me.name!r}, since {wanted!r} is "
+    if rival:
+        notice += f"the watched sweep {owner}; `sweepd run {wanted}` runs that one"
+    else:
+        notice += f'{owner}; give it a `name` of its own, or name = "{wanted}" if they are one'
+    return dataclasses.replace(definition.named(me.name), notices=[notice, *definition.notices])
+
+
+def _claim(engine: Engine, me: Holder, stored: list[Holder]) -> None:
+    """Another file may come to lie where this one did, and is then a stranger."""
+    gone = [each for each in stored if each.name == me.name and _is_gone(each)]
+    engine.call(lambda: sweep_names.save(engine.db, me, gone))
+
+
+def _kin(me: Holder, file: SweepFile, others: list[Holder]) -> Iterator[Holder]:
+    """The same file: in place, in another clone, or after a move or a copy. The surest first."""
+    yield from (each for each in others if each.place == me.place)
+    yield from (each for each in others if me.repository and each.repository == me.repository)
+    needs_no_folder = bool(_fixed_source(file))
+    yield from (h for h in others if h.work == me.work and (needs_no_folder or _is_gone(h)))
+    # A command that lists no inputs may depend on where it runs, or on anything around that.
+    if file.sweep.inputs and me.witness:
+        alike = (each for each in others if each.work == me.work and each.witness)
+        yield from (each for each in alike if _is_copy(Path(me.place), Path(each.place)))
+
+
+def _is_copy(one: Path, other: Path) -> bool:
+    """The folders of these two sweep files hold the same other files."""
+    with contextlib.suppress(OSError):
+        if (sizes := _sizes_beside(one)) and sizes == _sizes_beside(other):
+            pairs = ((one.parent / name, other.parent / name) for name in sizes)
+            return all(filecmp.cmp(*pair, shallow=False) for pair in pairs)
+    return False
+
+
+def _sizes_beside(sweep: Path) -> dict[Path, int]:
+    """Empty for a folder that is too large to compare."""
+    sizes = {}
+    for seen, path in enumerate(sweep.parent.rglob("*")):
+        if seen >= MOST_FILES_OF_A_COPY:
+            return {}
+        if path != sweep and path.is_file():
+            sizes[path.relative_to(sweep.parent)] = path.stat().st_size
+    return sizes if sum(sizes.values()) <= MOST_BYTES_OF_A_COPY else {}
+
+
+def _is_gone(holder: Holder) -> bool:
+    return bool(holder.witness) and not os.path.exists(holder.witness)
+
+
+def _earlier_holders(db: Database, name: str) -> Iterator[Holder]:
+    """Files that ran under the name without claiming it: by a trigger, or in an earlier release."""
+    for row in [*runs.newest(db, 20, sweep=name), None]:
+        with contextlib.suppress(Refused):
+            found = runs.definition(db, row["id"]) if row else history.definition(db, name)
+            if found and not found.traits.is_one_off:
+                yield _holder(found.file, name, _repository(found.file))
+
+
+def _holder(file: SweepFile, name: str, repository: str) -> Holder:
+    place, sweep = _place(file), file.sweep
+    witness = place if os.path.isabs(file.path) else ""
+    if witness and not os.path.exists(witness):  # keys that a program sent, from this folder
+        witness = os.path.dirname(witness)
+    work = fingerprint([sweep.command, sweep.script, file.settings, _fixed_source(file)])
+    return Holder(file.own_name, place, name, witness, repository, work)
+
+
+def _place(file: SweepFile, *, follow: bool = False) -> str:
+    """Links to one file are not one sweep, since items start in the folder of the link."""
+    if not os.path.isabs(file.path):
+        source = f" for {source}" if (source := _fixed_source(file)) else ""
+        return f"a {file.path} that was sent from another host{source}"
+    folder, name = os.path.split(file.path)
+    return os.path.realpath(file.path) if follow else os.path.join(os.path.realpath(folder), name)
+
+
+def _fixed_source(file: SweepFile) -> str:
+    """Its repository, if that is the same from every folder."""
+    url = file.sweep.source.git if file.sweep.source else ""
+    return hide_logins(url) if is_address(url) or os.path.isabs(url) else ""
+
+
+def _repository(file: SweepFile) -> str:
+    path = Path(_place(file))
+    for folder in path.parents if path.is_absolute() else ():
+        if os.path.exists(folder / ".git"):
+            origin = Remote(str(folder)).upstream
+            return f"{origin.url} {path.relative_to(folder)}" if origin else ""
+    return ""
+
+
+def _free_name(db: Database, file: SweepFile, watched: Mapping[str, SweepFile]) -> str:
+    folder = Path(_place(file)).parent.name if os.path.isabs(file.path) else "sent"
+    stem = f"{file.own_name[:60]}@{''.join(filter(str.isprintable, folder))[:30]}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if not (name in watched or sweep_names.is_taken(db, name)))

@@ -1,0 +1,69 @@
+"""The definition of a retry. Calls here block."""
+
+import contextlib
+import dataclasses
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sweepd.engine.services.context import Services
+from sweepd.engine.submit import admit, sent_files
+from sweepd.model.base.errors import Conflict, Refused
+from sweepd.model.base.files import MOST_TOML_BYTES, read_file, read_text
+from sweepd.model.base.logins import hide_logins
+from sweepd.model.base.values import FINAL_PHASES
+from sweepd.model.run.submission import Definition
+from sweepd.store import runs
+
+
+def as_it_was(services: Services, run: int, env: Mapping[str, str]) -> Definition:
+    old = _ended(services, run)
+    services.backend(old.executor)
+    sent_files.use_again(services.state_dir, old.folder)
+    again = dataclasses.replace(old, retry_of=run, notices=list(_edits(old, run)))
+    return admit.with_caller_env(again, env)
+
+
+def with_file(
+    services: Services, run: int, text: str, path: str, folder: Path | None
+) -> Definition:
+    """With the options that the run was given, and so with its builds."""
+    old = _ended(services, run)
+    if old.traits.is_one_off:
+        raise Refused(f"run {run} had no sweep file to edit; run `sweepd {old.kind}` again")
+    new = admit.prepare(services, text, path, old.options, folder)
+    notices = list(new.notices)
+    if new.measures and (old.sweep.command, old.sweep.script) != (
+        new.sweep.command,
+        new.sweep.script,
+    ):
+        notices.append(
+            f"the results that are kept from run {run} were measured with another command; "
+            "`sweepd run` measures all alike"
+        )
+    return dataclasses.replace(
+        new, retry_of=run, is_edited=True, is_worktree=old.is_worktree, notices=notices
+    )
+
+
+def _ended(services: Services, run: int) -> Definition:
+    definition = runs.definition(services.reader(), run)
+    if definition.shell:
+        raise Refused(f"run {run} was a shell; open another with `sweepd shell`")
+    if runs.get(services.reader(), run)["phase"] not in FINAL_PHASES:
+        raise Conflict(f"run {run} is still under way; wait for it, or cancel it")
+    return definition
+
+
+def _edits(old: Definition, run: int) -> Iterator[str]:
+    path = Path(old.file.path)
+    # A path such as /dev/fd/63 is another file in this process.
+    if old.traits.is_one_off or not (path.is_absolute() and path.suffix == ".toml"):
+        return
+    with contextlib.suppress(Refused):  # one that is gone was not edited for this retry
+        text = read_text(path, MOST_TOML_BYTES, read_file)
+        if hide_logins(text) != hide_logins(old.file.text):
+            yield (
+                f"{path} has changed since run {run}, and this retry runs it as it was; "
+                f"`sweepd retry {run} --with {shlex.quote(str(path))}` takes the edit"
+            )
