@@ -4,7 +4,8 @@ import subprocess
 import pytest
 
 from sweepd.cli.one_line.shell_text import needs_shell, with_variables
-from tests.support.daemon import Daemon, wait_for
+from tests.support.daemon import Daemon, executor_toml, wait_for
+from tests.support.ssh_host import SshHost, config_for
 
 AWKWARD = ["a  b", "$(touch ran)", "`touch ran`; touch ran", 'it\'s "q" \\', "*", "007", "${{ x }}"]
 
@@ -189,3 +190,23 @@ def test_words_give_an_argument_each(shared):
     assert "cannot split" in shared.items(run)[2]["reason"]
     inside = shared.write("inside.toml", sweep.replace('"${{', '"x${{'))
     assert "whole entry" in shared.cli("run", inside, status=2).stderr
+
+
+def test_both_run_on_another_host_with_the_named_files_and_without_the_environment(tmp_path):
+    with SshHost(tmp_path / "far", "far") as host:
+        config = executor_toml("lab", "ssh", **config_for(tmp_path, host))
+        with Daemon(tmp_path / "near", config, {"KEY": "secret"}) as daemon:
+            daemon.write("d/a b", "content\n")
+            script = 'test -f {} && cat {}; echo "$(hostname) ${KEY-none}"'
+            done = each(daemon, ["./d/a b", "word"], "--executor", "lab", script)
+            assert done.stdout == "content\nfar none\nfar none\n"
+            answer = daemon.json("time", "--executor", "lab", "-r", 2, "cat 'd/a b'", "true")
+            assert [entry["samples"] for entry in answer["commands"]] == [2, 2]
+
+
+def test_a_reader_that_leaves_cancels_the_run(shared):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with shared.spawn("each", "sleep {}; echo", **pipes) as process:
+        process.stdout.close()
+        process.stdin.write(b"0\n600\n")
+    assert shared.wait(shared.get("/runs/last")["id"])["phase"] == "cancelled"

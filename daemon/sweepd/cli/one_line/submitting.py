@@ -15,6 +15,7 @@ from sweepd.model.base.files import MOST_TOML_BYTES
 from sweepd.model.base.toml_text import toml_text
 from sweepd.model.base.values import Json
 
+_WORD = r"""'[^']*'|"[^"]*"|[^\s'"<>|;&=()]+"""
 TOO_LARGE = (
     f"the sweep would pass the limit of {MOST_TOML_BYTES // 2**20} MiB; save the lines in a file, "
     'and run a sweep with matrix.line = { lines = "FILE" }'
@@ -41,7 +42,8 @@ def files_named_in(texts: Iterable[str]) -> list[str]:
     """As far as can be told without running them. What follows `>` is written, not read."""
     named = []
     for text in texts:
-        named += [text, *re.split(r"""[\s'"<|;&=()]+""", re.sub(r">\s*\S+", "", text))]
+        read = re.sub(rf">\s*(?:{_WORD})", "", text)
+        named += [text, *(word.strip("'\"") for word in re.findall(_WORD, read))]
     return files_among(named)
 
 

@@ -21,13 +21,17 @@ class Delays:
 
     def __init__(self, cpus: Collection[int]) -> None:
         self._cpus = cpus
-        self._stolen_before = _stolen_seconds(cpus)
+        self._stolen_before: dict[bytes, float] | None = None
         self._threads: dict[str, tuple[int, int]] = {}
         """Nanoseconds on a CPU, and waiting for one."""
         self.next_look = FIRST_LOOK_SECONDS
         """In seconds from the execution's start."""
 
     def look(self, pid: int, elapsed: float) -> None:
+        if elapsed < FIRST_LOOK_SECONDS:
+            return  # reading /proc would add a tenth to the cost of timing so brief a command
+        if self._stolen_before is None:
+            self._stolen_before = _stolen_seconds(self._cpus)
         self.next_look = elapsed + min(max(elapsed / 2, FIRST_LOOK_SECONDS), LONGEST_GAP_SECONDS)
         pids, room = [str(pid)], MOST_THREADS_PER_LOOK
         while pids and room > 0:
@@ -43,7 +47,9 @@ class Delays:
                 pids += read_proc(f"{tasks}/{thread}/children").decode().split()
 
     def measures(self, wall_time: float, cpu_time: float) -> dict[str, float]:
-        found = {}
+        found: dict[str, float] = {}
+        if self._stolen_before is None:
+            return found
         ran = sum(ran for ran, _ in self._threads.values()) / 1e9
         waited = sum(waited for _, waited in self._threads.values()) / 1e9
         if ran > LEAST_SHARE_SEEN * cpu_time:
