@@ -86,6 +86,8 @@ def test_a_report_shows_everything_though_no_gate_is_set(shared):
     assert worse.endswith("| 100 ns | 150 ns | +50.0% | +50.0% to +50.0% | 6 | worse |")
     assert any("Only100" in row and "| missing |" in row for row in rest)
     assert any("Only150" in row and "| added |" in row for row in rest)
+    shown, _, folded = report.partition("<details>")
+    assert "not judged" not in shown and "not judged" in folded
     table = shared.cli("compare", sweep, 100, 150, "--format", "csv", status=3).stdout
     assert float(next(csv.DictReader(io.StringIO(table)))["change"]) == pytest.approx(0.5)
 

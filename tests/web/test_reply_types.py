@@ -126,6 +126,8 @@ def make_every_kind_of_run(daemon):
     daemon.run("command = ['true']", "doctor", mode="doctor")
     daemon.run("command = ['true']", "noisy", mode="noise")
     daemon.run("command = ['true']\ncandidates.n = [1, 2]\nrepetitions = 6", "quick", mode="time")
+    broken = daemon.run("script = 'echo no; exit 1'", "broken")["id"]
+    daemon.get(f"/runs/{broken}/failures")
     daemon.run("command = ['echo']", "lines", mode="each")
     commits = Commits(daemon.folder)
     ids = commits.add(100, 100, 200)

@@ -1,6 +1,6 @@
 """Results put into words, the same in a terminal and on a page."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sweepd.model.base.builds import BuildLabel
@@ -16,8 +16,17 @@ class Sheet(NamedTuple):
     lines: list[str]
 
 
-def quantity(value: float | None, unit: str) -> str:
-    return "-" if value is None else format_quantity(value, unit)
+def quantity(value: float | None, unit: str, figures: int = 3) -> str:
+    return "-" if value is None else format_quantity(value, unit, figures)
+
+
+def telling_figures(values: Iterable[float | None], unit: str) -> int:
+    """The fewest significant figures with which no two different values read alike."""
+    distinct = {value for value in values if value is not None}
+    # Whole numbers are exact to their last digit. Other values end in noise or rounding errors.
+    most = 15 if all(value == int(value) for value in distinct) else 6
+    apart = {n: len({quantity(value, unit, n) for value in distinct}) for n in range(3, most + 1)}
+    return min(figures for figures, count in apart.items() if count == max(apart.values()))
 
 
 def percent(change: float | None) -> str:
@@ -38,9 +47,90 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
-def interval(summary: Json, unit: str) -> str:
-    low, high = summary["low"], summary["high"]
-    return "-" if low is None else f"{quantity(low, unit)} to {quantity(high, unit)}"
+def interval(summary: Json, unit: str, figures: int = 3) -> str:
+    low, high = (quantity(summary[end], unit, figures) for end in ("low", "high"))
+    return "-" if summary["low"] is None else f"{low} to {high}"
+
+
+def ratio_to_best(candidate: Json) -> str:
+    """`1.52× (1.48 to 1.57)`. A difference that is shown is never rounded away."""
+    ratio, low, high = map(candidate.get, ("ratio", "ratio_low", "ratio_high"))
+    if ratio is None:
+        return ""
+    may_be_level = ratio == 1 or (low is not None and high is not None and low <= 1 <= high)
+    telling = (n for n in range(2, 10) if may_be_level or round(ratio, n) not in (0, 1))
+    places = next(telling, 2)
+    ends = "" if low == high else f" ({low:,.{places}f} to {high:,.{places}f})"
+    return f"{ratio:,.{places}f}×{ends}"
+
+
+def namesakes(candidate: Json) -> list[Json]:
+    """The objective under every label, itself first: the benchmarks of a suite."""
+    own = [each for each in candidate["metrics"] if each["metric"] == candidate["objective"]]
+    rest = (each for each in candidate["metrics"] if own and each is not own[0])
+    return own + [each for each in rest if each["name"] == own[0]["name"]]
+
+
+def ranked_alone(title: str, others: int) -> str:
+    return f"Only {title} ranks, not the other {others:,}; `objective` can name another."
+
+
+def no_best(workload: Json) -> str:
+    if workload.get("too_many_candidates"):
+        return "there are too many candidates to rank here; `results --format csv` ranks them all"
+    return "no candidate has a full set of acceptable results"
+
+
+def tuning_lines(workload: Json) -> list[str]:
+    """What the best gains, and under which limits."""
+    lines = []
+    if gain := workload.get("over_baseline"):
+        change = gain["change"]
+        size = f"{change:+.0%}" if abs(change) >= 0.1 else percent(change)
+        line = f"{workload['objective']}: {size} {'over' if change > 0 else 'against'} the baseline"
+        if gain["low"] is not None:
+            line += f" (95% interval: {change_interval(gain)})"
+            line += ", which may be luck" * (gain["low"] <= 0 <= gain["high"] and bool(change))
+        lines.append(f"{line}.")
+    limits = [
+        f"{each['name']} {words} {quantity(each[end], each['unit'])}"
+        for each in workload.get("constraints", ())
+        for end, words in (("min", "at least"), ("max", "at most"))
+        if each[end] is not None
+    ]
+    return lines + [f"Constraints: {', '.join(limits)}."] * bool(limits)
+
+
+def trial_sheet(workload: Json, results: Json, most: int) -> Sheet:
+    """The best trials first, then those that broke a constraint or failed."""
+    sign, unit = -1 if results["better"] == "higher" else 1, results["unit"] or ""
+    every = sorted(
+        workload["progress"],
+        key=lambda t: (
+            t["value"] is None,
+            bool(t["failed"] or t["violates"]),
+            sign * (t["value"] or 0),
+        ),
+    )
+    trials = every[:most]
+    figures = telling_figures((trial["value"] for trial in trials), unit)
+    limited = [(m, c["unit"]) for c in workload.get("constraints", ()) for m in c["metrics"]][:3]
+    rows = [
+        [
+            *(str(trial["trial"]), label(trial["params"]), quantity(trial["value"], unit, figures)),
+            *(quantity(trial["medians"].get(title), own) for title, own in limited),
+            ", ".join(trial_faults(trial)),
+        ]
+        for trial in trials
+    ]
+    header = ["trial", "settings", workload["objective"] or "objective"]
+    header += [title for title, _ in limited]
+    rest = f"{len(every) - most:,} more trials are not shown; `results --format csv` has them."
+    return Sheet([*header, ""], rows, range(2, len(header)), [rest] * (len(every) > most))
+
+
+def trial_faults(trial: Json) -> list[str]:
+    return ["failed"] * bool(trial["failed"]) + [f"violates {name}" for name in trial["violates"]]
 
 
 def change_interval(entry: Json) -> str:

@@ -1,5 +1,6 @@
 """A run's results: statistics for every candidate, and the best of each workload with its ties."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,10 +49,13 @@ class Results:
         tune: Tune | None = None,
         max_points: int | None = MAX_POINTS,
         in_order: bool = False,
+        count_from: Callable[[int], int] | None = None,
     ) -> None:
         goal = Goal(objective, declared)
         self._tallies = Tallies(() if in_order else samples, workload_names, goal, max_points)
-        self._workloads = self._tallies.one_by_one(samples) if in_order else iter(self._tallies)
+        self._workloads = (
+            self._tallies.one_by_one(samples, count_from) if in_order else iter(self._tallies)
+        )
         self._objective, self._needs_objective, self._tune = objective, needs_objective, tune
         constrained = (Selector.parse(name).name for name in (tune.constraints if tune else ()))
         self._named = {*constrained, *declared}
@@ -100,6 +104,8 @@ class Results:
 
         def candidate(at: int) -> Json:
             entry = _candidate(tallies[at], seen, ranks.get(at))
+            if len(order) > 1 and at in ranks:
+                entry |= _ratio(tallies[at], tallies[contenders[order[0]]])
             if self._named:
                 # A table has room for few metrics, and those that the sweep names matter most.
                 entry["metrics"].sort(key=lambda each: each["name"] not in self._named)
@@ -115,6 +121,15 @@ class Results:
             "tied": [tallies[contenders[position]].params for position in tied],
             "candidates": _Candidates(len(tallies), candidate),
         }
+        if not workload.is_whole:
+            described["too_many_candidates"] = True
+        if constraints:
+            described["constraints"] = _limits(constraints, metrics)
+        # A trial that stands in has no fresh runs to set against the baseline's.
+        for tally in tallies if baseline and order and not stand_in else ():
+            best = tallies[contenders[order[0]]]
+            if tally.params == baseline and tally is not best and tally.can_win:
+                described |= _gain(best, tally)
         # A tuning's leaders beat the other trials, so only the baseline can spoil their win.
         is_open = not tune or any(tallies[at].params == baseline for at in contenders)
         if tied and len(tied) + 1 == len(order) and is_open:
@@ -169,6 +184,37 @@ def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric], rank: int | None)
     if tally.role in _BUILD_ROLES:
         entry["build"] = tally.build
     return entry
+
+
+def _ratio(tally: Tally, other: Tally) -> Json:
+    """Taken within the turns that both ran in, so that drift cancels. None across zero."""
+    own, others = tally.runs, other.runs
+    pairs = [(own[turn], others[turn]) for turn in own.keys() & others.keys()]
+    pairs = pairs or [(median(tally.costs), median(other.costs))]
+    ratios = [mine / theirs if theirs else 0 for mine, theirs in pairs]
+    found = summarise(ratios if all(0 < each < math.inf for each in ratios) else [])
+    low, high = (None, None) if tally is other else (found["low"], found["high"])
+    return {"ratio": found["median"], "ratio_low": low, "ratio_high": high}
+
+
+def _gain(best: Tally, baseline: Tally) -> Json:
+    change, low, high = (None if r is None else r - 1 for r in _ratio(best, baseline).values())
+    if change is None:
+        return {}
+    if baseline.scores[0] < 0:  # a larger ratio is then a fall
+        change, low, high = (None if end is None else -end for end in (change, high, low))
+    return {"over_baseline": {"change": change, "low": low, "high": high}}
+
+
+def _limits(constraints: Mapping[str, Bounds], metrics: Collection[Metric]) -> list[Json]:
+    limits = []
+    for name, bounds in constraints.items():
+        matches = list(filter(Selector.parse(name).matches, metrics))
+        unit, titles = matches[0].unit if matches else "", list(map(metric_title, matches))
+        limits.append(
+            {"name": name, "min": bounds.min, "max": bounds.max, "unit": unit, "metrics": titles}
+        )
+    return limits
 
 
 def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:

@@ -1,7 +1,7 @@
 """Gathering a stream of samples by workload and candidate."""
 
 import marshal
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sweepd.analysis.objective import Goal, MetricKey, metric_key, not_measured, with_direction
@@ -147,11 +147,19 @@ class Tallies:
         for sample in samples:
             self._add(sample)
 
-    def one_by_one(self, samples: Iterable[Sample]) -> Iterator[Workload]:
-        """For samples that come point by point: give up each workload once it is complete."""
+    def one_by_one(
+        self, samples: Iterable[Sample], count_from: Callable[[int], int] | None = None
+    ) -> Iterator[Workload]:
+        """For samples that come point by point: give up each workload once it is complete.
+
+        With `count_from`, which counts those from an index on, none is read past the limit.
+        """
         last = None
         for sample in samples:
             tally = self._add(sample)
+            if tally is None and count_from:
+                self.omitted += count_from(sample.index + 1)
+                break
             if len(self._workloads) > 1:
                 yield self._workloads.pop(next(iter(self._workloads)))
             elif last and last is not tally:

@@ -54,6 +54,10 @@ class Candidate(Statistics):
     rank: int | None
     metrics: list[MetricStatistics]
     build: NotRequired[str | None]
+    ratio: NotRequired[float | None]
+    """Its objective over the best's, taken within turns. Only for one that is ranked."""
+    ratio_low: NotRequired[float | None]
+    ratio_high: NotRequired[float | None]
     violates: NotRequired[list[str]]
     baseline: NotRequired[bool]
     remeasured: NotRequired[bool]
@@ -70,6 +74,21 @@ class Trial(TypedDict):
     best_so_far: float | None
 
 
+class Constraint(TypedDict):
+    name: str
+    min: float | None
+    max: float | None
+    unit: str
+    metrics: list[str]
+    """Those that it applies to."""
+
+
+class Gain(TypedDict):
+    change: float
+    low: float | None
+    high: float | None
+
+
 class Workload(TypedDict):
     params: Params
     objective: str | None
@@ -79,6 +98,11 @@ class Workload(TypedDict):
     candidates: list[Candidate]
     all_tied: NotRequired[bool]
     """Nothing is shown to be behind `best`, which is then merely the one that came first."""
+    too_many_candidates: NotRequired[bool]
+    """Some were left out, so none is ranked."""
+    constraints: NotRequired[list[Constraint]]
+    over_baseline: NotRequired[Gain]
+    """The change from a tuning's baseline to `best`."""
     trials: NotRequired[int]
     remeasured: NotRequired[bool]
     """False if `best` is only the best trial, as the leaders have not all run."""

@@ -162,6 +162,30 @@ class Item(TypedDict):
     metrics: list[Metric]
 
 
+class FailedItem(TypedDict):
+    index: int
+    params: Params
+    reason: str
+    said: str
+    """The line at the end of its log that tells most."""
+
+
+class Cause(TypedDict):
+    """Items that failed alike, numbers and their own parameters aside."""
+
+    count: int
+    reason: str
+    """That of the first."""
+    said: str
+    """The first's last words, if the group is told by them."""
+    indexes: str
+    """The first few ranges, for people."""
+    items: list[FailedItem]
+    """The first few."""
+    log: list[str]
+    """The last lines of the first's log."""
+
+
 class StoredFile(TypedDict):
     name: str
     size: int

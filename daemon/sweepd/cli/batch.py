@@ -2,16 +2,13 @@
 
 import base64
 import sys
-from collections import defaultdict
 
 from sweepd.cli.common import note
 from sweepd.client._transport import Transport
 from sweepd.model.base.values import Json, label
+from sweepd.model.run.causes import TAIL_BYTES, last_lines
 
 TAIL_LINES = 15
-TAIL_BYTES = 4096
-MOST_FAILURES_READ = 1000
-MOST_FAILURES_NAMED = 10
 MOST_CAUSES_NAMED = 5
 _LINE_WIDTH = 200
 
@@ -42,7 +39,7 @@ def log_tail(client: Transport, route: str) -> list[str]:
     tail = b""
     for chunk in client.chunks(client.open("GET", route, {})):
         tail = (tail + chunk)[-TAIL_BYTES:]
-    return tail.decode(errors="replace").expandtabs().rstrip().splitlines()[-TAIL_LINES:]
+    return last_lines(tail, TAIL_LINES)
 
 
 def show_tail(run: Json, title: str, how: object, lines: list[str]) -> None:
@@ -53,22 +50,19 @@ def show_tail(run: Json, title: str, how: object, lines: list[str]) -> None:
 
 def show_failures(client: Transport, run: Json) -> None:
     """The end of the first one's log, then each cause with its items and their last words."""
-    route = f"/runs/{run['id']}/items"
-    failed = client.get(route, phase="failed", limit=MOST_FAILURES_READ)
-    for first in failed[:1] if run["kind"] != "each" else ():  # which has printed every log
-        lines = log_tail(client, f"{route}/{first['index']}/log")
+    causes, unnamed = client.get(f"/runs/{run['id']}/failures"), run["counts"]["failed"]
+    if causes and run["kind"] != "each":  # which has printed every log
+        cause = min(causes, key=lambda each: each["items"][0]["index"])
+        first, lines = cause["items"][0], cause["log"]
         show_tail(run, f"item {first['index']} {_name(run, first)}".strip(), first["index"], lines)
-        if lines and (len(failed) == 1 or run["kind"] == "time"):
+        if lines and (unnamed == 1 or run["kind"] == "time"):
             return
-    causes = defaultdict(list)
-    for item in failed:
-        causes[item["reason"]].append(item)
-    unnamed = run["counts"]["failed"]
-    for reason, items in sorted(causes.items(), key=lambda each: -len(each[1]))[:MOST_CAUSES_NAMED]:
-        note(f"{len(items):,} failed: {reason[:_LINE_WIDTH]}")
-        for item in items[:MOST_FAILURES_NAMED]:
-            said = log_tail(client, f"{route}/{item['index']}/log")[-1:]
-            parts = [f"item {item['index']}", _name(run, item), *(f"| {line}" for line in said)]
+    for cause in causes[:MOST_CAUSES_NAMED]:
+        note(f"{cause['count']:,} failed: {cause['reason'][:_LINE_WIDTH]}")
+        for item in cause["items"]:
+            parts = [f"item {item['index']}", _name(run, item)]
+            parts += [item["reason"]] * (item["reason"] != cause["reason"])
+            parts += [f"| {item['said']}"] * bool(item["said"])
             note("  " + "  ".join(part[:_LINE_WIDTH] for part in parts if part))
             unnamed -= 1
     if unnamed:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from sweepd.analysis import phrases
 from sweepd.analysis.formats.sheets import (
     Style,
     csv_lines,
@@ -21,6 +22,7 @@ from sweepd.model.base.values import Json, Params, label
 
 _MOST_ROWS = 200
 _MOST_OTHER_METRICS = 3
+_MOST_TRIALS_LISTED = 10
 _STATISTICS = ("samples", "median", "mean", "low", "high", "stdev", "min", "max")
 _FIGURES = (*_STATISTICS, "failed", "cached", "rank")
 _MOST_BYTES_IN_MEMORY = 8 * 2**20
@@ -64,13 +66,18 @@ class _Point(NamedTuple):
     has_build: bool
     metric_cells: Sequence[Sequence[str]]
     """Only for a table that gives each metric a row."""
+    ratio: str
+    suite: Sequence[Json]
+    """The objective under every label, if it has several."""
 
     @property
     def summary(self) -> Json:
         return dict(zip(_FIGURES, self.figures, strict=True))
 
 
-def _points(workload: Json, *, with_metric_cells: bool = False) -> list[_Point]:
+def _points(
+    workload: Json, *, with_metric_cells: bool = False, with_suite: bool = False
+) -> list[_Point]:
     """Each candidate, best first."""
     tied, points = tied_labels(workload), []
     shared: dict[Any, Any] = {}
@@ -78,6 +85,7 @@ def _points(workload: Json, *, with_metric_cells: bool = False) -> list[_Point]:
         build = {"build": candidate["build"]} if "build" in candidate else {}
         metrics = candidate["metrics"]
         kinds = tuple((each["metric"], each["name"], each["unit"]) for each in metrics)
+        suite = phrases.namesakes(candidate) if with_suite else []
         points.append(
             _Point(
                 workload["params"] | candidate["params"] | build,
@@ -91,6 +99,8 @@ def _points(workload: Json, *, with_metric_cells: bool = False) -> list[_Point]:
                 [[each["metric"], *statistic_cells(each, each["unit"])] for each in metrics]
                 if with_metric_cells
                 else (),
+                phrases.ratio_to_best(candidate),
+                suite if len(suite) > 1 else (),
             )
         )
     return sorted(points, key=lambda point: point.summary["rank"] or float("inf"))
@@ -101,13 +111,25 @@ def _as_table(results: Json, style: Style) -> str:
     workloads = iter(results["workloads"])
     points: list[_Point] = []
     notes: list[str] = []
+    trials: list[str] = []
     for workload in workloads:
-        own = _points(workload, with_metric_cells=not has_objective)
-        points += own
+        own = _points(workload, with_metric_cells=not has_objective, with_suite=has_objective)
+        points += own[:_MOST_ROWS]
         if "trials" in workload or any(point.has_params for point in own):
             notes += _winner(results, workload, own)
-        if len(points) >= _MOST_ROWS:
+            notes += phrases.tuning_lines(workload)
+        if own[_MOST_ROWS:]:
+            more = f"{len(own) - _MOST_ROWS:,} more candidates"
+            notes.append(f"{more} are not shown; --format csv or json has them.")
+        if "trials" in workload:
+            sheet = phrases.trial_sheet(workload, results, _MOST_TRIALS_LISTED)
+            where = f" for {label(workload['params'])}" if workload["params"] else ""
+            trials.append(page(style, [], [], (), [f"The best trials{where}:"]))
+            trials.append(page(style, *sheet))
+        if sum(len(point.suite) or 1 for point in points) >= _MOST_ROWS:
             break
+    if suite := next((point.suite for point in points if point.has_params and point.suite), ()):
+        notes.append(phrases.ranked_alone(suite[0]["metric"], len(suite) - 1))
     if not points and not notes:
         return "No results."
     if hidden := sum(1 for _ in workloads):
@@ -115,7 +137,7 @@ def _as_table(results: Json, style: Style) -> str:
     if results["omitted_items"]:
         notes.append(_omission(results))
     table = _ranked_table(results, points) if has_objective else _metric_table(points)
-    return page(style, *table, notes=notes)
+    return "\n\n".join([*trials, page(style, *table, notes=notes)])
 
 
 _Table: TypeAlias = tuple[list[str], list[list[str]], range]
@@ -123,23 +145,33 @@ _Table: TypeAlias = tuple[list[str], list[list[str]], range]
 
 def _ranked_table(results: Json, points: Sequence[_Point]) -> _Table:
     names, others = param_names(point.params for point in points), _other_metrics(results, points)
+    unit, has_suite = results["unit"], any(point.suite for point in points)
+    has_ratios = any(point.ratio for point in points)
+    shown = (each for point in points for each in point.suite or [point.summary])
+    figures = phrases.telling_figures((each["median"] for each in shown), unit)
     rows = []
     for point in points:
         medians = {
-            title: quantity(median, unit)
-            for (title, _, unit), median in zip(point.metrics, point.medians, strict=True)
+            title: quantity(median, own_unit)
+            for (title, _, own_unit), median in zip(point.metrics, point.medians, strict=True)
             if title in others
         }
-        rows.append(
-            [
-                *param_cells(point.params, names),
-                *statistic_cells(point.summary, results["unit"]),
-                *(medians.get(title, "-") for title in others),
-                point.remarks,
-            ]
-        )
-    figures = [results["objective"], "95% interval", "samples", *others]
-    return [*names, *figures, ""], rows, range(len(names), len(names) + len(figures))
+        rest = [point.ratio] * has_ratios
+        rest += [*(medians.get(title, "-") for title in others), point.remarks]
+        for each in point.suite or [point.summary]:
+            rows.append(
+                [
+                    *param_cells(point.params, names),
+                    *[label(each.get("labels", {}))] * has_suite,
+                    *statistic_cells(each, each["unit"] if point.suite else unit, figures),
+                    *rest,
+                ]
+            )
+            rest = [""] * len(rest)  # they are the point's, not each benchmark's
+    names += ["benchmark"] * has_suite
+    title = results["objective"].partition("{")[0] if has_suite else results["objective"]
+    numbers = [title, "95% interval", "samples", *["ratio"] * has_ratios, *others]
+    return [*names, *numbers, ""], rows, range(len(names), len(names) + len(numbers))
 
 
 def _metric_table(points: Sequence[_Point]) -> _Table:
@@ -154,14 +186,18 @@ def _metric_table(points: Sequence[_Point]) -> _Table:
     return header, rows, range(len(names) + 1, len(names) + 4)
 
 
-def statistic_cells(summary: Json, unit: str) -> list[str]:
-    return [quantity(summary["median"], unit), interval(summary, unit), str(summary["samples"])]
+def statistic_cells(summary: Json, unit: str, figures: int = 3) -> list[str]:
+    median = quantity(summary["median"], unit, figures)
+    return [median, interval(summary, unit, figures), str(summary["samples"])]
 
 
 def _other_metrics(results: Json, points: Iterable[_Point]) -> list[str]:
     objective = results["objective"].partition("{")[0]
     titles = dict.fromkeys(
-        title for point in points for title, name, _ in point.metrics if name != objective
+        title
+        for point in points
+        for title, name, _ in point.metrics
+        if name != objective and (title == name or not point.suite)
     )
     built_in = ("wall_time", "cpu_time", "max_rss")
     ordered = sorted(titles, key=lambda title: built_in.index(title) if title in built_in else -1)
@@ -173,7 +209,7 @@ def _winner(results: Json, workload: Json, points: Sequence[_Point]) -> Iterator
     after = f" after {workload['trials']} trials" if "trials" in workload else ""
     if workload["best"] is None:
         if not any(point.has_build for point in points):
-            yield f"No best{where}{after}: no candidate has a full set of acceptable results."
+            yield f"No best{where}{after}: {phrases.no_best(workload)}."
         return
     line = f"Best{where}{after}: {label(workload['best'])}"
     if workload.get("all_tied"):

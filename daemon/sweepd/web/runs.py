@@ -7,7 +7,7 @@ from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
 from sweepd.analysis.results import MAX_POINTS
-from sweepd.engine.queries import junit_reports, logs
+from sweepd.engine.queries import failures, junit_reports, logs
 from sweepd.engine.queries.profiles import folded_stacks
 from sweepd.engine.queries.results import encoded_results
 from sweepd.engine.runs.lifecycle import Runs
@@ -146,6 +146,13 @@ def show_results(call: Call) -> Response:
     )
 
 
+def list_failures(call: Call) -> list[api.Cause]:
+    """A run's failed items by cause, the commonest first."""
+    run = call.run()
+    ends = failures.LogEnds(call.services, run, reaches_storage=True)
+    return failures.causes(call.services, run, ends)
+
+
 def show_stacks(call: Call) -> Response:
     """The stacks of a run's profile, folded: one a line, with its cost in one run."""
     if (side := call.text("side") or "head") not in ("base", "head"):
@@ -278,6 +285,7 @@ ENDPOINTS = [
         query=_RESULTS,
         reply=api.Results,
     ),
+    Endpoint("GET", f"{_RUN}/failures", list_failures, reply=list[api.Cause]),
     Endpoint("GET", f"{_RUN}/logs", list_logs, query=PAGING, reply=list[api.ItemLog]),
     Endpoint(
         "GET",

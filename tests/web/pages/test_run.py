@@ -69,7 +69,9 @@ def test_failures_are_grouped_and_the_map_agrees_with_the_table(page, site):
     assert len(set(signs)) == len(set(outcomes))
     expect(page.locator(".cause")).to_have_count(3)
     expect(page.locator(".cause").first).to_have_text(
-        re.compile(r"3 items exit code 3\s+Items 1-2, 5 .*about 1", re.DOTALL)
+        re.compile(
+            r"3 items exit code 3 about 1\s+Items 1-2, 5\s+item 1 n=1.*item 5 n=5", re.DOTALL
+        )
     )
     page.get_by_role("link", name="Failed", exact=True).click()
     expect(page.locator("#items td:first-child")).to_have_text(["1", "2", "3", "4", "5"])
@@ -171,6 +173,36 @@ def test_a_live_page_follows_the_run_and_says_when_it_cannot(page, new_site):
         site.write("go", "")
         site.start().run("command = ['true']", "newer")
         expect(page.locator("h1")).to_have_text(f"sweep run {run} succeeded")
-        expect(page.locator(".winner")).to_contain_text("Best: n=1")
+        expect(page.locator(".winner")).to_contain_text("No best: the data cannot tell n=1")
         expect(page.locator("#stale")).to_be_hidden()
         expect(page.locator("#metrics-1")).to_have_attribute("open", "")
+
+
+def test_the_best_is_chosen_from_all_candidates_whatever_the_limit(site):
+    run = site.run(
+        f"script = 'echo cost=$((9 - n))'\n{COST}candidates.n = [1, 2, 3, 4]\nmatrix.w = [1, 2]"
+    )
+    found = site.get(f"/runs/{run['id']}/results", limit=1)
+    assert ([w["best"] for w in found["workloads"]], found["omitted_items"]) == ([{"n": 4}], 4)
+
+
+def test_causes_are_told_apart_by_the_ends_of_logs_however_large(page, site):
+    sweep = """
+        script = '''
+        case $n in 0|1) seq 30000; echo "KeyError: $n"; exit 1;; 2) echo "disk full"; exit 1;; esac
+        echo "cost=1$n"
+        '''
+        metrics.cost = { regex = 'cost=(.*)', max = 5 }
+        matrix.n = { range = [0, 5] }
+    """
+    run = site.run(sweep)
+    show(page, site, run)
+    expect(page.locator(".cause > p:first-child")).to_have_text(
+        [
+            re.compile("3 items .* above its max"),
+            "2 items exit code 1 KeyError: 0",
+            re.compile("full"),
+        ]
+    )
+    said = site.cli("wait", run["id"], status=1).stderr
+    assert re.findall(r"^(\d) failed: ", said, re.M) == ["3", "2", "1"]

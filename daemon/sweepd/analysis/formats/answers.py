@@ -58,8 +58,21 @@ def format_comparison(answer: Json, style: Style) -> str:
         names = param_names(entry["params"] for entry in entries)
         cells = ([*map(e["params"].get, names), *map(e.get, _FIGURES)] for e in entries)
         return csv_table([*param_headings(names, _FIGURES), *_FIGURES], cells)
-    notes = list(_comparison_notes(answer, len(entries[_MOST_ROWS:])))
-    return f"{_heading(answer, style)}\n\n{_table(entries[:_MOST_ROWS], style, notes)}".rstrip()
+    rest = []
+    if style == "markdown" and answer["comparisons"]:
+        # A benchmark that came or went is told of once, by the metric that is judged.
+        judged = {each["name"] for each in answer["comparisons"]}
+        rest = [e for e in entries if e["verdict"] == "not judged" or e["name"] not in judged]
+        entries = [e for e in entries if e["verdict"] != "not judged" and e["name"] in judged]
+    top, folded = entries[:_MOST_ROWS], rest[: max(0, _MOST_ROWS - len(entries))]
+    notes = list(_comparison_notes(answer, len(entries) + len(rest) - len(top) - len(folded)))
+    parts = [_heading(answer, style), _table(top, style, notes), *_fold(folded)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _fold(entries: list[Json]) -> list[str]:
+    summary = f"<details><summary>{len(entries)} more</summary>"
+    return [summary, _table(entries, "markdown", []), "</details>"] if entries else []
 
 
 def comparison_comment(answer: Json, log: str = "") -> str:
@@ -80,10 +93,7 @@ def comparison_comment(answer: Json, log: str = "") -> str:
         notes = list(_comparison_notes(answer, len(entries) - len(top) - len(folded)))
         notes = [_clipped(each, _NOTE_CHARACTERS) for each in notes[: min(_NOTES_SHOWN, most + 2)]]
         parts = [_heading(answer, "markdown"), commits, _table(top, "markdown", notes), *below]
-        if folded:
-            summary = f"<details><summary>{len(folded)} more</summary>"
-            parts += [summary, _table(folded, "markdown", []), "</details>"]
-        text = "\n\n".join(filter(None, parts))
+        text = "\n\n".join(filter(None, [*parts, *_fold(folded)]))
         if len(text.encode()) <= LONGEST_COMMENT_BYTES or not most:
             return text
         most //= 2

@@ -1,5 +1,6 @@
 """A run's statistics, always computed afresh from all its samples."""
 
+import functools
 import gzip
 import itertools
 import json
@@ -21,10 +22,7 @@ _CHUNK = 2**18
 
 def results(db: Database, run: int, max_points: int = MAX_POINTS) -> Json:
     """All in memory, at about 15 kB a point with 20 metrics."""
-    found, unread = _results(db, run, max_points)
-    whole = found.to_json()
-    whole["omitted_items"] += unread
-    return whole
+    return _results(db, run, max_points).to_json()
 
 
 def encoded_results(
@@ -40,7 +38,7 @@ def encoded_results(
     The text starts with what is known only after the last workload, so the workloads wait,
     compressed, in a temporary file.
     """
-    found, unread = _results(db, run, max_points)
+    found = _results(db, run, max_points)
     count = 0
 
     def pieces() -> Iterator[str]:
@@ -55,7 +53,6 @@ def encoded_results(
 
     spool = _spooled(pieces())
     outline = (extra or {}) | found.outline(count if as_lines else [])
-    outline["omitted_items"] += unread
     text = json.dumps(outline)
     if as_lines:
         start, end = text + "\n", ""
@@ -65,18 +62,13 @@ def encoded_results(
     return itertools.chain([start.encode()], _unspooled(spool), [end.encode()])
 
 
-def _results(db: Database, run: int, max_points: int | None) -> tuple[Results, int]:
-    """And how many items lie so far beyond the limit that they are not read."""
+def _results(db: Database, run: int, max_points: int | None) -> Results:
     definition = runs.definition(db, run)
     sweep, is_grid = definition.sweep, not definition.traits.is_adaptive
-    samples, unread = items.samples(db, run), 0
-    if is_grid and max_points is not None:  # its indexes go point by point
-        enough = (max_points + 1) * sweep.repetitions
-        samples = itertools.takewhile(lambda sample: sample.index < enough, samples)
-        unread = items.count_from(db, run, enough)
+    samples = items.samples(db, run)
     if definition.profiles:
         samples = (sample for sample in samples if sample.role not in PROFILED)
-    found = Results(
+    return Results(
         samples,
         workload_names=definition.space.all_workloads.names,
         objective=sweep.objective,
@@ -85,8 +77,8 @@ def _results(db: Database, run: int, max_points: int | None) -> tuple[Results, i
         tune=sweep.tune,
         max_points=max_points,
         in_order=is_grid,
+        count_from=functools.partial(items.count_from, db, run),
     )
-    return found, unread
 
 
 def _spooled(pieces: Iterable[str]) -> IO[bytes]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sweepd.analysis.phrases import tuning_lines
 from sweepd.analysis.profiles.wording import profile_lines, profile_of
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
@@ -56,6 +57,9 @@ def _leader(workload: Json, candidate: Json) -> str:
         return f"no best{where}: all {len(workload['tied']) + 1} are tied, near {figure}"
     tied = f"; tied with {', '.join(map(label, workload['tied']))}" if workload["tied"] else ""
     tied += "" if workload.get("remeasured", True) else "; not measured again"
+    tied += (
+        f"; {tuning_lines(workload)[0].removesuffix('.')}" if "over_baseline" in workload else ""
+    )
     return f"best{where}: {label(candidate['params'])} ({objective['metric']} {figure}){tied}"
 
 

@@ -12,8 +12,8 @@ from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.steps.teardown_files import doubtful_outputs
 from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.values import Json
+from sweepd.model.run.causes import describe_failures, group_failures
 from sweepd.model.run.progress import WHOLE_RUN, Counts, Ending
-from sweepd.model.run.verdict import describe_failures, group_failures
 from sweepd.store import files, items
 
 END = "end"

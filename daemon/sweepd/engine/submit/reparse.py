@@ -10,9 +10,9 @@ from sweepd.engine.submit.validate import read_sweep
 from sweepd.model.base.errors import Conflict, ParseError, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.metrics.rules import ParsingRules
+from sweepd.model.run.causes import describe_failures, group_failures
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.sample import PROFILED
-from sweepd.model.run.verdict import describe_failures, group_failures
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus

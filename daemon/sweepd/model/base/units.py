@@ -120,21 +120,21 @@ _LADDERS = {
 }
 
 
-def format_quantity(value: float, unit: str) -> str:
+def format_quantity(value: float, unit: str, figures: int = 3) -> str:
     """A value in a base unit, to at least three figures: `950 µs`, `1.20 GiB/s`, `12.5k/s`."""
     ladder = _LADDERS.get(unit) or [(1.0, "" if unit in ("count", "") else f" {unit}")]
     if value == 0 or not math.isfinite(value):
         return f"{value:g}{dict(ladder).get(1, ladder[0][1])}"
     # The margin sends 999.7 ms, which would round to 1000 ms, up to 1.00 s.
-    reached = [rung for rung in ladder if abs(value) >= rung[0] * 0.9995]
+    reached = [rung for rung in ladder if abs(value) >= rung[0] * (1 - 0.5 / 10**figures)]
     size, suffix = reached[-1] if reached else ladder[0]
     if size == 1 and unit in ("count", "bytes", "") and value == int(value) and abs(value) < 1e15:
         return f"{int(value)}{suffix}"
-    return _three_figures(value / size) + suffix
+    return _rounded(value / size, figures) + suffix
 
 
-def _three_figures(value: float) -> str:
-    rounded = abs(float(f"{value:.3g}"))
+def _rounded(value: float, figures: int) -> str:
+    rounded = abs(float(f"{value:.{figures}g}"))
     if not 1e-4 <= rounded < 1e15:
-        return f"{value:.2e}"
-    return f"{value:.{max(0, 2 - math.floor(math.log10(rounded)))}f}"
+        return f"{value:.{figures - 1}e}"
+    return f"{value:.{max(0, figures - 1 - math.floor(math.log10(rounded)))}f}"

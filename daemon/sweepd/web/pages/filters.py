@@ -90,7 +90,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     for each in (
         *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
         *(label, as_text),
-        *(phrases.quantity, phrases.percent, phrases.short),
+        *(phrases.no_best, phrases.quantity, phrases.percent, phrases.short),
         *(phrases.interval, phrases.change_interval, change_phrases.machine_move),
     )
 } | {

@@ -20,6 +20,9 @@ class Row:
     """The objective's statistics."""
     remarks: list[str]
     metrics: list[Json]
+    ratio: str = ""
+    benchmark: str = ""
+    """The objective's labels, if it is one of a suite."""
 
 
 @dataclass(frozen=True)
@@ -32,25 +35,27 @@ class Panel:
     caption: str
     axis: Axis | None
     """None unless the figures are alike, since one axis would invite a false comparison."""
+    figures: int
+    """Enough significant ones to tell the rows apart."""
+    lines: list[str]
     tuning: Chart | None
+    trials: phrases.Sheet | None
 
 
 def panels(results: Json) -> tuple[list[Panel], int]:
     """Those to show, and how many workloads they leave out."""
     workloads = results["workloads"]
     if not any("trials" in w or any(map(_own_name, w["candidates"])) for w in workloads):
-        rows = [
-            _row(label(w["params"]), w["candidates"][0], phrases.tied_labels(w)) for w in workloads
-        ]
-        return [_panel(None, rows, None)] if any(row.metrics for row in rows) else [], 0
+        rows = [r for w in workloads for r in _rows(label(w["params"]), w["candidates"][0], set())]
+        return [_panel(None, rows, results)] if any(row.metrics for row in rows) else [], 0
     shown: list[Panel] = []
     for workload in workloads[:MOST_WORKLOADS]:
         if sum(len(panel.rows) for panel in shown) >= MOST_ROWS:
             break
         ranked = sorted(workload["candidates"], key=lambda each: each["rank"] or float("inf"))
         tied = phrases.tied_labels(workload)
-        rows = [_row(_own_name(each), each, tied) for each in ranked]
-        shown.append(_panel(workload, rows, _tuning(workload, results)))
+        rows = [row for each in ranked for row in _rows(_own_name(each), each, tied)]
+        shown.append(_panel(workload, rows, results))
     return shown, len(workloads) - len(shown)
 
 
@@ -58,23 +63,40 @@ def _own_name(candidate: Json) -> str:
     return f"{label(candidate['params'])} {phrases.short(candidate.get('build') or '', {})}".strip()
 
 
-def _row(name: str, candidate: Json, tied: set[str]) -> Row:
-    metrics = candidate["metrics"]
-    figure = next((each for each in metrics if each["metric"] == candidate["objective"]), None)
-    return Row(name, figure, phrases.remarks(candidate, tied), metrics)
+def _rows(name: str, candidate: Json, tied: set[str]) -> list[Row]:
+    """Its own, then one for each other benchmark of a suite."""
+    suite = phrases.namesakes(candidate)
+    own = Row(
+        name,
+        suite[0] if suite else None,
+        phrases.remarks(candidate, tied),
+        candidate["metrics"],
+        phrases.ratio_to_best(candidate),
+        label(suite[0]["labels"]) if suite[1:] else "",
+    )
+    return [own, *(Row(name, each, [], [], "", label(each["labels"])) for each in suite[1:])]
 
 
-def _panel(workload: Json | None, every: Sequence[Row], tuning: Chart | None) -> Panel:
+def _panel(workload: Json | None, every: Sequence[Row], results: Json) -> Panel:
     rows = list(every[:MOST_ROWS])
     figures = [row.figure for row in rows if row.figure]
-    caption, axis = "", None
+    caption, axis, digits = "", None, 3
     if len({(each["name"], each["unit"]) for each in figures}) == 1:
         first = figures[0]
         is_one = all(each["metric"] == first["metric"] for each in figures)
         caption = metric_caption(first["metric" if is_one else "name"], first["better"])
         ends = (each[key] for each in figures for key in ("low", "median", "high"))
         axis = value_axis(ends, first["unit"])
-    return Panel(workload, rows, len(every) - len(rows), caption, axis, tuning)
+        digits = phrases.telling_figures((each["median"] for each in figures), first["unit"])
+    lines, tuning, trials = [], None, None
+    if workload:
+        lines, tuning = phrases.tuning_lines(workload), _tuning(workload, results)
+        trials = phrases.trial_sheet(workload, results, MOST_ROWS) if tuning else None
+        suites = map(phrases.namesakes, workload["candidates"][:MOST_ROWS])
+        if workload["best"] and (suite := next((each for each in suites if each[1:]), None)):
+            lines.append(phrases.ranked_alone(suite[0]["metric"], len(suite) - 1))
+    hidden = len(every) - len(rows)
+    return Panel(workload, rows, hidden, caption, axis, digits, lines, tuning, trials)
 
 
 def _tuning(workload: Json, results: Json) -> Chart | None:
@@ -85,7 +107,7 @@ def _tuning(workload: Json, results: Json) -> Chart | None:
     line: list[tuple[float, float]] = []
     for trial in trials:
         number, best = trial["trial"], trial["best_so_far"]
-        faults = ["failed"] * bool(trial["failed"]) + [f"violates {n}" for n in trial["violates"]]
+        faults = phrases.trial_faults(trial)
         said = ", ".join([phrases.quantity(trial["value"], unit), *faults])
         tip = f"trial {number}, {label(trial['params'])}: {said}"
         marks.append(Mark(number, trial["value"], tip, hollow=bool(faults)))

@@ -6,13 +6,11 @@ from starlette.responses import Response
 
 from sweepd import api
 from sweepd.analysis.timing.wording import sheet_of
-from sweepd.engine.queries import steps
+from sweepd.engine.queries import failures, steps
 from sweepd.engine.queries.results import results
-from sweepd.model.base.errors import Refused, SweepdError
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
-from sweepd.model.metrics.log import Log
-from sweepd.model.run.verdict import group_failures
-from sweepd.store import attempts, files, items, runs
+from sweepd.store import items, runs
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
 from sweepd.web.pages import findings
@@ -22,10 +20,8 @@ from sweepd.web.pages.rendering import render
 
 ITEMS_LISTED, ITEMS_SAVED = 25, 500
 MOST_CHILDREN = MOST_EVENTS = MOST_STEPS = 200
-MOST_POINTS = 5000
 QUICK_ITEMS = 3000
 """Results read every item, so a larger run's are fetched once the rest of its page is up."""
-TAIL_BYTES, TAIL_LINES = 4096, 12
 
 
 def run_page(call: Call) -> Response:
@@ -49,15 +45,19 @@ def _contents(call: Call, *, saved: bool) -> Json:
     counts, is_live = run["counts"], run["phase"] not in FINAL_PHASES
     is_whole = saved or asks_for_results(call)
     is_put_off = counts["total"] > QUICK_ITEMS and not is_whole
+    # Logs in storage are read once the rest of the page is up, so that an outage cannot stall it.
+    ends = failures.LogEnds(call.services, run["id"], reaches_storage=is_whole)
     return {
         "run": run,
+        "log_ends": ends,
         "is_live": is_live,
+        "is_whole": is_whole,
         "now": datetime.now(UTC),
         "found": _found(db, run, is_put_off),
         "profile": profile_section(call.services, run, with_graph=is_whole),
-        "failures": _failures(call, run["id"], saved) if counts["failed"] else [],
+        "failures": failures.causes(call.services, run["id"], ends) if counts["failed"] else [],
         "listing": _listing(call, run, saved) if counts["total"] else None,
-        "steps": _steps(call, row, saved),
+        "steps": _steps(call, row, ends),
         "children": list(map(runs.view, runs.newest(db, MOST_CHILDREN, parent=run["id"]))),
         "events": runs.events(db, run["id"], 0, MOST_EVENTS),
         "most": {"children": MOST_CHILDREN, "events": MOST_EVENTS, "steps": MOST_STEPS},
@@ -84,34 +84,11 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
             return {}
         if is_put_off:
             return {"put_off": True}
-        found = results(db, run["id"], MOST_POINTS if run["ranks"] else findings.MOST_ROWS)
+        found = results(db, run["id"], findings.MOST_ROWS)
     except Refused as refusal:
         return {"error": str(refusal)}
     panels, hidden = findings.panels(found)
     return {"panels": panels, "hidden": hidden, "omitted_items": found["omitted_items"]}
-
-
-def _failures(call: Call, run: int, saved: bool) -> list[Json]:
-    causes = sorted(group_failures(items.failures(call.db, run)), key=lambda cause: -cause.count)
-    return [
-        {"cause": cause, "index": (index := cause.ranges[0][0])}
-        | {"tail": _log_tail(call, run, index, saved)}
-        for cause in causes
-    ]
-
-
-def _log_tail(call: Call, run: int, index: int, reaches_storage: bool) -> str:
-    """A live page makes do with the logs in the database, so that slow storage cannot stall it."""
-    attempt = attempts.latest(call.db, run, index)
-    file = attempt and files.named(call.db, run, index, attempt["number"], files.LOG)
-    if not file or (file.key and not reaches_storage):
-        return ""
-    try:
-        content = b"".join(call.services.blobs.read(file, max(0, file.size - TAIL_BYTES)))
-    except (SweepdError, OSError) as error:
-        return f"(cannot read the log: {error})"
-    text = "".join(Log(content).chunks(timestamps=True))
-    return "\n".join(text.rstrip().split("\n")[-TAIL_LINES:])
 
 
 def _listing(call: Call, run: api.Run, saved: bool) -> Json:
@@ -136,12 +113,12 @@ def _listing(call: Call, run: api.Run, saved: bool) -> Json:
     }
 
 
-def _steps(call: Call, row: Row, saved: bool) -> list[Json]:
+def _steps(call: Call, row: Row, ends: failures.LogEnds) -> list[Json]:
     shown = []
     for step in steps.page(call.db, row["id"], 0, MOST_STEPS):
         last = step["attempts"][-1] if step["attempts"] else None
         has_failed = last and last["outcome"] not in (None, "succeeded", "cancelled")
-        tail = _log_tail(call, row["id"], -step["number"], saved) if has_failed else ""
+        tail = ends.lines(-step["number"]) if has_failed else []
         if last or step["reused_from"]:
             shown.append({**step, "last": last, "tail": tail})
     return shown
