@@ -22,6 +22,7 @@ INPUT_BYTES = 2**16
 # The output must be too large for the database, and with S3 too large for a job's log as well.
 COPIES, COPIES_WITH_S3 = 17, 68
 OUTAGE_SECONDS, CANCEL_SECONDS = 10, 10
+_CANNOT_UPLOAD = "the image needs curl or GNU wget"
 _MENDS = {
     "rejected": "the backend or the host will not run such a job",
     "expired": "the backend did not start it; look at its queue and its free capacity",
@@ -64,6 +65,15 @@ class Visit:
         }
 
     def checks(self, seconds: float) -> Iterator[Check]:
+        found = list(self._try(seconds))
+        # Such an image serves most sweeps well, so the rest is still worth checking.
+        if self._copies > COPIES and any(_CANNOT_UPLOAD in check.detail for check in found):
+            lack = f"an item with outputs over 4 MiB would fail: {_CANNOT_UPLOAD}"
+            self._copies = COPIES
+            found = [*self._try(seconds), Check("large outputs", "warning", lack)]
+        yield from found
+
+    def _try(self, seconds: float) -> Iterator[Check]:
         run = start(self._client, "/runs", self.submission())
         self.run, began = run["id"], time.monotonic()
         try:
