@@ -7,7 +7,9 @@ builds. The even windows are for choosing constants, and the odd ones for report
 
 import argparse
 import dataclasses
+import itertools
 import json
+import math
 import os
 import random
 import statistics
@@ -18,8 +20,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 
+from contrib.benchmarks.simulated import play
 from sweepd.analysis.change_tracking import revise
+from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.confirmation import judge
 from sweepd.analysis.history.hardware import Suite
+from sweepd.analysis.objective import Goal
 from sweepd.model.history.series import FEWEST_IN_SUITE, Point
 
 LENGTH, FIRST_SEARCH, MARGIN, AROUND, MIN_EFFECT = 100, 10, 5, 30, 0.02
@@ -156,35 +162,71 @@ def score(detector, sets, half, share):
     )
 
 
-def score_suspects(sets, half):
-    """One check serves a build. Each is dismissed, unless its step lasts: then it is not quiet."""
-    counts, rng = Counter(), random.Random(0)
+def is_confirmed(doubt, history, factor, rng):
+    """A check of two builds, the later `factor` times as slow.
+
+    Its runs take the series' own values in their real order, from a random place. That is harsh,
+    since those were measured days apart and often on different machines.
+    """
+    values = itertools.islice(itertools.cycle(history), rng.randrange(len(history)), None)
+    strategy = CompareStrategy(
+        points=[{}], base="a", head="b", goal=Goal(), seed=rng.randrange(2**31), max_pairs=100
+    )
+    answer, _ = play(strategy, lambda item: next(values) * (factor if item.build == "b" else 1))
+    return judge(doubt.before, doubt.after, answer["comparisons"][0], MIN_EFFECT) == "confirmed"
+
+
+def builds_until_reported(window, row, step, dismissed, history, rng):
+    """Of a 20% step. One that its check leaves open is reported once the search finds it."""
+    stepped = as_points(window.table[row] * np.where(np.arange(LENGTH) >= step, 1.2, 1))
+    is_checked = False
+    for end in range(step + 1, LENGTH + 1):
+        suite = window.suite(end, row, stepped)
+        changes, suspect = revise(stepped[:end], [], MIN_EFFECT, suite=suite, dismissed=dismissed)
+        if any(each.rises and abs(int(each.build) - step) <= MARGIN for each in changes):
+            return end - step
+        if suspect and suspect.build == BUILDS[step] and not is_checked:
+            is_checked = True
+            if is_confirmed(suspect, history, 1.2, rng):
+                return end - step
+    return math.inf
+
+
+def score_confirm(sets, half):
+    """A build is quiet unless a level changes there for good. One check serves all its series."""
+    counts, delays, rng = Counter(), [], random.Random(0)
     for table, start in windows(sets, half):
         window, checked, changed = Window(table[:, start : start + LENGTH]), set(), set()
         for row, points in enumerate(window.points):
-            dismissed, step = [], rng.randint(30, 70)
+            dismissed, steps, step = [], [], rng.randint(30, 70)
             for end in range(3, LENGTH + 1):
                 if end == step + 1:
-                    worse = [
-                        *points[:step],
-                        Point(BUILDS[step], [points[step].values[0] * 1.2], []),
-                    ]
-                    suite = window.suite(end, row, worse)
-                    found = revise(worse, [], MIN_EFFECT, suite=suite, dismissed=dismissed).suspect
-                    counts["steps"] += 1
-                    counts["suspected"] += bool(found and found.build == BUILDS[step])
+                    about = (window, row, step, dismissed, table[row], rng)
+                    delays.append(builds_until_reported(*about))
                 suite = window.suite(end)
-                found = revise(points[:end], [], MIN_EFFECT, suite=suite, dismissed=dismissed)[1]
-                if found:
-                    dismissed.append(found)
-                    noise = is_false(
-                        table[row], start + int(found.build), found.after > found.before
-                    )
-                    (checked if noise else changed).add(found.build)
+                found = revise(points[:end], [], MIN_EFFECT, suite=suite, dismissed=dismissed)
+                known = [int(each.build) for each in (*dismissed, *steps)]
+                new = [
+                    change
+                    for change in found.changes
+                    if change.kind == "step"
+                    and all(abs(int(change.build) - at) > MARGIN for at in known)
+                ]
+                suspects = [found.suspect] if found.suspect else []
+                steps += new
+                dismissed += suspects
+                for doubt in (*new, *suspects):
+                    if is_false(table[row], start + int(doubt.build), doubt.after > doubt.before):
+                        checked.add(doubt.build)
+                        counts["false"] += is_confirmed(doubt, table[row], 1, rng)
+                    else:
+                        changed.add(doubt.build)
         counts["checks"] += len(checked - changed)
         counts["builds"] += LENGTH - len(changed)
     return (
-        f"a 20% step is suspected at its first build {counts['suspected'] / counts['steps']:.2f}, "
+        f"a 20% step is reported after {statistics.median(delays):g} builds, at the first "
+        f"{delays.count(1) / len(delays):.2f}, never {delays.count(math.inf) / len(delays):.2f}; "
+        f"{1000 * counts['false'] / len(delays) / LENGTH:.2f} false reports per 1,000 points; "
         f"{100 * counts['checks'] / counts['builds']:.1f} checks per 100 quiet builds"
     )
 
@@ -197,13 +239,13 @@ def main():
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--half", choices=["tune", "report"], default="report")
     parser.add_argument("--share", type=float, default=1, help="score only this share of windows")
-    parser.add_argument("--only", nargs="+", choices=[*DETECTORS, "suspects"])
+    parser.add_argument("--only", nargs="+", choices=[*DETECTORS, "confirm"])
     arguments = parser.parse_args()
     half, groups = int(arguments.half == "report"), load(arguments.data)
-    for name in arguments.only or ["sweepd", "alone", "suspects"]:
+    for name in arguments.only or ["sweepd", "alone", "confirm"]:
         for group, sets in groups.items():
-            if name == "suspects":
-                figures = score_suspects(sets, half)
+            if name == "confirm":
+                figures = score_confirm(sets, half)
             else:
                 figures = score(DETECTORS[name], sets, half, arguments.share)
             print(f"{name}, {group}: {figures}", flush=True)
