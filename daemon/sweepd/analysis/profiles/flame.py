@@ -34,14 +34,11 @@ class Box(NamedTuple):
     """The function's entry in the profile, if it changed significantly and did so here."""
 
 
-class _Node:
-    __slots__ = ("base", "calls", "changed", "frame", "head", "own_change", "width")
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-        self.calls: dict[Frame, _Node] = {}
-        self.changed: Json | None = None
-        self.base = self.head = self.width = self.own_change = 0.0
+class _Row(NamedTuple):
+    stack: Stack
+    base: float
+    head: float
+    width: float
 
 
 def mean_stacks(packed: Sequence[bytes]) -> Stacks:
@@ -60,8 +57,14 @@ def _matched(sides: Sequence[Sequence[bytes]]) -> Iterator[Stacks]:
     for side in sides:
         stacks: dict[Stack, float] = defaultdict(float)
         for stack, cost in mean_stacks(side).items():
-            stacks[matching.stack(stack)] += cost
+            stacks[_shallow(matching.stack(stack))] += cost
         yield stacks
+
+
+def _shallow(stack: Stack) -> Stack:
+    if len(stack) <= MOST_DEPTH:
+        return stack
+    return (*stack[: MOST_DEPTH // 2], _LEFT_OUT, *stack[1 - MOST_DEPTH // 2 :])
 
 
 def folded(stacks: Stacks, unit: str) -> Iterator[str]:
@@ -79,60 +82,44 @@ def folded(stacks: Stacks, unit: str) -> Iterator[str]:
 def boxes(sides: Sequence[Sequence[bytes]], profile: Json) -> list[Box]:
     """Callers come before what they call. `sides` has the packed profiles of one build or two."""
     stacks = list(_matched(sides))
-    root, ends = _tree(stacks[0], stacks[-1])
-    if not root.width:
-        return []
+    bases, heads = stacks[0], stacks[-1]
+    # The larger cost is the width, so that what only one build has is seen, whichever that is.
+    rows = [
+        _Row(stack, *(costs := (bases.get(stack, 0), heads.get(stack, 0))), max(costs))
+        for stack in {**bases, **heads}
+    ]
+    total, marks = sum(row.width for row in rows), _marks(rows, profile)
+    drawn: list[Box] = []
+    # The widest go first, so that only what is drawn is ever split into its calls.
+    waiting = [(-total, 0.0, 0, _ALL, rows)] if total else []
+    while waiting and len(drawn) < MOST_BOXES:
+        negative_width, start, depth, frame, below = heapq.heappop(waiting)
+        calls: dict[Frame | None, list[_Row]] = defaultdict(list)
+        for row in below:
+            calls[row.stack[depth] if depth < len(row.stack) else None].append(row)
+        own = next(iter(calls.pop(None, ())), _Row((), 0, 0, 0))
+        place = (depth, start / total, -negative_width / total)
+        base, head = sum(row.base for row in below), sum(row.head for row in below)
+        drawn.append(Box(frame, *place, base, head, own.head - own.base, marks.get(own.stack)))
+        widths = [(sum(row.width for row in each), call) for call, each in calls.items() if call]
+        for width, call in sorted(widths, reverse=True):
+            if width > _NARROWEST * total:
+                heapq.heappush(waiting, (-width, start, depth + 1, call, calls[call]))
+            start += width
+    return sorted(drawn, key=lambda box: (box.start, box.depth))
+
+
+def _marks(rows: Iterable[_Row], profile: Json) -> dict[Stack, Json]:
+    places: dict[Frame, list[_Row]] = defaultdict(list)
+    for row in rows:
+        places[row.stack[-1]].append(row)
+    marks = {}
     for function in changed_functions(profile):
-        name = "" if function["name"] == UNNAMED else function["name"]
-        _mark(ends.get(Frame(name, function["file"]), []), function)
-    widths = heapq.nlargest(MOST_BOXES + 1, (node.width for node in _every(root)))
-    least = max(_NARROWEST * root.width, widths[-1] if len(widths) > MOST_BOXES else 0)
-
-    def laid_out(node: _Node, depth: int, start: float) -> Iterator[Box]:
-        place = (depth, start / root.width, node.width / root.width)
-        yield Box(node.frame, *place, node.base, node.head, node.own_change, node.changed)
-        wide = (each for each in node.calls.values() if each.width > least)
-        for call in sorted(wide, key=lambda each: (-each.width, each.frame)):
-            yield from laid_out(call, depth + 1, start)
-            start += call.width
-
-    return list(laid_out(root, 0, 0))
-
-
-def _tree(bases: Stacks, heads: Stacks) -> tuple[_Node, dict[Frame, list[_Node]]]:
-    """And for each function, the places at which it has a cost of its own."""
-    root = _Node(_ALL)
-    ends: dict[Frame, dict[_Node, None]] = defaultdict(dict)
-    for stack in {**bases, **heads}:
-        base, head = bases.get(stack, 0), heads.get(stack, 0)
-        # The larger of the two, so that what only one build has is seen, whichever that is.
-        width = max(base, head)
-        if len(stack) > MOST_DEPTH:
-            stack = (*stack[: MOST_DEPTH // 2], _LEFT_OUT, *stack[1 - MOST_DEPTH // 2 :])
-        path = [node := root]
-        for frame in stack:
-            if (call := node.calls.get(frame)) is None:
-                call = node.calls[frame] = _Node(frame)
-            path.append(node := call)
-        for each in path:
-            each.base += base
-            each.head += head
-            each.width += width
-        node.own_change += head - base
-        ends[node.frame][node] = None
-    return root, {frame: list(nodes) for frame, nodes in ends.items()}
-
-
-def _mark(places: Iterable[_Node], function: Json) -> None:
-    way, left = math.copysign(1, function["change"]), _MARKED_SHARE * abs(function["change"])
-    for node in sorted(places, key=lambda each: -way * each.own_change):
-        if left <= 0 or way * node.own_change <= 0:
-            break
-        node.changed, left = function, left - abs(node.own_change)
-
-
-def _every(node: _Node) -> Iterator[_Node]:
-    waiting = [node]
-    while waiting:
-        yield (node := waiting.pop())
-        waiting += node.calls.values()
+        frame = Frame("" if function["name"] == UNNAMED else function["name"], function["file"])
+        way, left = math.copysign(1, function["change"]), _MARKED_SHARE * abs(function["change"])
+        changes = [(way * (row.head - row.base), row.stack) for row in places[frame]]
+        for change, stack in sorted(changes, reverse=True):
+            if left <= 0 or change <= 0:
+                break
+            marks[stack], left = function, left - change
+    return marks
