@@ -43,7 +43,6 @@ def test_what_was_accepted_is_no_news_on_the_branch_and_a_culprit_is_told(site, 
     meant, _ = site.open_request(cost=150)
     watcher.status(head := site.push(meant, 150))
     watcher.watch(tables=HISTORY, interval="1h")  # so the merge is in the history before a poll
-    watcher.restart().watch(tables=HISTORY, interval="1h")
     site.comment(meant, "maintainer", "/sweepd accept")
     watcher.restart().status(head, "Accepted")
     if how == "merge":

@@ -31,7 +31,7 @@ def test_a_head_is_compared_with_its_merge_base_and_one_comment_follows_it(site,
     site.delete_comment(number, max(site.notes))
     noise = "/merge\\r/close\\n```\\n@all ```` \\033[31m" + TOKEN
     broken = site.push(number, 50, {"build.sh": f"seq 1000; printf '{noise}'; exit 1"})
-    assert watcher.status(broken)["state"] == "failed"
+    assert watcher.status(broken)["description"].startswith("Failed: build failed")
     log = watcher.comment(number, broken).split("`````")[1]
     assert log.endswith("1000\n\u200d/merge\n\u200d/close\n```\n@\u200dall ```` ***\n")
 

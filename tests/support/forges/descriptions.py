@@ -16,7 +16,7 @@ import yaml
 
 # Here the stand-in follows GitLab's manual, and not its description. The plugin takes either.
 _ERRATA = re.compile(
-    r"gitlab.*(_commit_sha: None is not|access_level: \d+ is not|statuses/.*does not answer 201)"
+    r"gitlab.*(sha: None is not|access_level: \d+ is not|statuses/.*does not answer 201)"
 )
 
 

@@ -3,6 +3,7 @@
 They answer only the routes and parameters that they know. Anything else is a `violation`.
 """
 
+import contextlib
 import email.utils
 import hashlib
 import itertools
@@ -176,6 +177,10 @@ def _handler(site):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
+
+        def handle(self):
+            with contextlib.suppress(ConnectionError):  # tests kill the daemon
+                super().handle()
 
         def handle_call(self):
             url = urlsplit(self.path)
