@@ -105,3 +105,14 @@ def test_time_that_runs_out_leaves_suspects_and_no_culprit():
     assert (found["culprit"], found["runs"]) == (None, 18)
     assert "20" in found["suspects"] and len(found["suspects"]) < 32
     assert "max_time" in found["reason"]
+
+
+def test_each_round_says_how_the_search_stands():
+    ends = CompareStrategy(points=[{}], base="0", head="32", goal=Goal(), seed=1, max_pairs=40)
+    strategy = BisectStrategy(ends=ends, commits=list(map(str, range(33))), max_runs=200)
+    rounds = []
+    play(lambda: strategy, lambda item: 110 if int(item.build) >= 9 else 100, rounds.append)
+    second, last = rounds[1].standing, rounds[-1].standing
+    assert (second.spent, second.budget) == (1, 40)
+    assert second.so_far == "32 against 0 so far: wall_time +10.0%, undecided"
+    assert last.budget == 200 and last.so_far.endswith("the likeliest, at 99%, is 9")

@@ -13,8 +13,8 @@ _OFFLINE = [
 
 
 @contextlib.contextmanager
-def chromium():
-    program = need_program("chromium")
+def chromium(program=None):
+    program = program or need_program("chromium")
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=_OFFLINE) as browser,

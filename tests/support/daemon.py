@@ -44,6 +44,7 @@ class Daemon:
         self.configure(config)
         own = {"SWEEPD_STATE_DIR": str(self.state), "SWEEPD_CONFIG": str(self.config)}
         self.env = os.environ | own | (env or {})
+        self.python = sys.executable
         self.process = None
         self.http = httpx.Client(
             transport=httpx.HTTPTransport(uds=str(self.state / "sweepd.sock")),
@@ -76,7 +77,7 @@ class Daemon:
         return path
 
     def spawn(self, *arguments, **options):
-        argv = [sys.executable, "-m", "sweepd", *map(str, arguments)]
+        argv = [self.python, "-m", "sweepd", *map(str, arguments)]
         return subprocess.Popen(argv, **{"cwd": self.folder, "env": self.env} | options)
 
     def start(self, wait=True):

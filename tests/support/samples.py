@@ -18,7 +18,7 @@ def sample(params, measured, *, role="", build=None, repetition=0, index=0, roun
     return Sample(index, params, repetition, build, role, round, phase, cached, metrics, reason)
 
 
-def play(make_strategy, measure):
+def play(make_strategy, measure, watch=lambda plan: None):
     """Returns the conclusion and all samples. A new strategy plans each round, as after a crash.
 
     Each item takes a second.
@@ -28,6 +28,7 @@ def play(make_strategy, measure):
         plan = make_strategy().next_round(number, iter(samples))
         if isinstance(plan, Conclusion):
             return plan, samples
+        watch(plan)
         items, first = list(plan.items), len(samples)
         assert items
         assert sorted(item.offset for item in items) == list(range(plan.size))

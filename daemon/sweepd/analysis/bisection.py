@@ -12,14 +12,15 @@ import numpy as np
 from sweepd.analysis.comparison import CompareStrategy, is_unbuildable
 from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.evidence import Evidence
-from sweepd.analysis.objective import metric_key
+from sweepd.analysis.objective import metric_key, metric_title
 from sweepd.analysis.paired import ALPHA, log_ratio
+from sweepd.analysis.phrases import percent
 from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.step_location import Array, Pair, culprit_chances
 from sweepd.analysis.tally import PROBE
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json
-from sweepd.model.run.sample import Conclusion, Round, Sample
+from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
 
 _SURE = 0.99
 # A pair's earlier commit is the one nearest this chance of being past the step; its later one
@@ -69,7 +70,16 @@ class BisectStrategy:
             Wanted(search.step.params, repetition, self.commits[at], PROBE)
             for at in (earlier, later)
         ]
-        return shuffled_blocks([pair], shuffler(self.ends.seed, number), together=2)
+        so_far, likeliest = search.so_far()
+        standing = Standing(
+            spent=len(probes),
+            budget=self.max_runs,
+            noun="runs of the search",
+            time_share=budget.share_spent,
+            so_far=so_far,
+            builds=(likeliest, self.commits[earlier], self.commits[later]),
+        )
+        return shuffled_blocks([pair], shuffler(self.ends.seed, number), 2, standing)
 
 
 def _direction(contrast: Contrast) -> int:
@@ -172,12 +182,23 @@ class _Search:
         reason = f"no culprit: it is one of {len(suspects)} commits, of which only the last runs"
         return Conclusion(answer | {"suspects": suspects}, reason=reason)
 
-    def give_up(self, ends: Json, why: str) -> Conclusion:
+    def _suspects(self) -> list[int]:
+        """The fewest that surely hold the culprit, the likeliest first."""
         likeliest = np.argsort(-self.chances, kind="stable")
         needed = 1 + int(np.searchsorted(np.cumsum(self.chances[likeliest]), _SURE))
-        suspects = [
-            self.commits[at] for at in sorted(likeliest[: min(needed, _MOST_SUSPECTS_SHOWN)])
-        ]
+        return [int(at) for at in likeliest[:needed]]
+
+    def so_far(self) -> tuple[str, str]:
+        """In words, and the likeliest commit."""
+        suspects = self._suspects()
+        commit, chance = self.commits[suspects[0]], min(self.chances[suspects[0]], _SURE)
+        text = f"{metric_title(self.step.metric)} {percent(self.step.estimate()[0])} end to end; "
+        text += f"suspects left: {len(suspects):,} of {len(self.commits) - 1:,} commits"
+        return text + f"; the likeliest, at {chance:.0%}, is {commit}" * bool(chance > 0.5), commit
+
+    def give_up(self, ends: Json, why: str) -> Conclusion:
+        likeliest = self._suspects()
+        suspects = [self.commits[at] for at in sorted(likeliest[:_MOST_SUSPECTS_SHOWN])]
         reason = "no culprit: the ends differ, but no one commit was shown to be the cause " + why
         if (chance := self.chances[likeliest[0]]) > 0.5:
             reason += f"; the likeliest is {self.commits[likeliest[0]]} ({min(chance, _SURE):.0%})"

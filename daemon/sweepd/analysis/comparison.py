@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sweepd.analysis.comparison_notes import notes_on
+from sweepd.analysis.comparison_notes import notes_on, so_far
 from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.evidence import Evidence
 from sweepd.analysis.objective import Goal
@@ -13,7 +13,7 @@ from sweepd.analysis.tally import BASE, HEAD, point_key
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.api._answers import Verdict
 from sweepd.model.base.values import Json, Params, label
-from sweepd.model.run.sample import Conclusion, Round, Sample
+from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
 
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
 
@@ -46,7 +46,16 @@ class CompareStrategy:
         pairs = sorted(budget.fit(self._pairs_due(evidence)), key=lambda p: p[0].repetition)
         failure = self._failure(evidence, is_last=not pairs) if number or not self.points else ""
         if pairs and not failure:
-            return shuffled_blocks(pairs, shuffler(self.seed, number), together=2)
+            standing = Standing(
+                spent=sum(evidence.pairs_begun.values()),
+                budget=self.max_pairs * len(self.points),
+                noun="pairs of the two ends" if self.is_bisection else "pairs",
+                items_each=2,
+                time_share=budget.share_spent,
+                so_far=f"{self.head} against {self.base}{so_far(evidence)}",
+                builds=(self.base, self.head),
+            )
+            return shuffled_blocks(pairs, shuffler(self.seed, number), 2, standing)
         answer = self.answer(evidence, failure)
         answer["out_of_time"] = budget.ran_out
         notes = notes_on(evidence, budget, is_bisection=self.is_bisection, is_duet=self.is_duet)

@@ -42,6 +42,17 @@ def notes_on(
     yield from _medians_that_mislead(judged)
 
 
+def so_far(evidence: Evidence) -> str:
+    """The metric that looks worst. Its interval holds however often it is looked at."""
+    if not (judged := [each for each in evidence.judged if each.pairs]):
+        return ""
+    worst = max(judged, key=lambda each: (each.verdict == "worse", each.worse * each.test.centre()))
+    change, low, high = worst.estimate()
+    ends = "" if None in (low, high) else f" ({percent(low)} to {percent(high)})"
+    among = f", the worst of {len(judged):,}" * (len(judged) > 1)
+    return f" so far: {_name(worst)} {percent(change)}{ends}, {worst.verdict}{among}"
+
+
 def _name(contrast: Contrast) -> str:
     where = f" for {label(contrast.params)}" if contrast.params else ""
     return metric_title(contrast.metric) + where

@@ -1,11 +1,12 @@
 """Results put into words, the same in a terminal and on a page."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
-from sweepd.model.base.values import Json, label
+from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 
 class Sheet(NamedTuple):
@@ -41,6 +42,19 @@ def share(size: float) -> str:
 def rough_time(seconds: float) -> str:
     size, unit = (3600, "h") if seconds > 5400 else (60, "min") if seconds > 90 else (1, "s")
     return f"{max(1, round(seconds / size))} {unit}"
+
+
+def spending(budget: Json) -> str:
+    return f"{budget['spent']:,} of at most {budget['limit']:,} {budget['unit']}"
+
+
+def seconds_taken(work: Json) -> float | None:
+    """By a run, its steps included, or by an attempt. For one under way, so far."""
+    if not (began := work.get("began_at") or work["started_at"]):
+        return None
+    ended = work["updated_at"] if work.get("phase") in FINAL_PHASES else work.get("ended_at")
+    end = datetime.fromisoformat(ended) if ended else datetime.now(UTC)
+    return max(0.0, (end - datetime.fromisoformat(began)).total_seconds())
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

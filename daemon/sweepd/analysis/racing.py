@@ -9,7 +9,7 @@ from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.tally import RACE, Tallies, Tally
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Params
-from sweepd.model.run.sample import Conclusion, Round, Sample
+from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
 
 _FEWEST_FOR_A_WINNER = 3
 # Looking after every round gives luck many chances, so stopping early takes more than the
@@ -42,21 +42,30 @@ class RaceStrategy:
         capacity = budget.capacity / max(1, len(self.fields))
         queues = (list(self._blocks(*field, tallies, capacity)) for field in self.fields)
         if blocks := budget.fit(queues):
-            return shuffled_blocks(blocks, shuffler(self.seed, number))
+            standing = Standing(
+                spent=sum(_runs(tally) for each in tallies for tally in each.tallies.values()),
+                budget=sum(self._max_runs(candidates) for _, candidates in self.fields),
+                noun="runs",
+                time_share=budget.share_spent,
+            )
+            return shuffled_blocks(blocks, shuffler(self.seed, number), standing=standing)
         return Conclusion(reason="max_time ran out" * budget.ran_out)
+
+    def _max_runs(self, candidates: Sequence[Params]) -> int:
+        return self.max_runs or max(10, 2 * self.repetitions) * len(candidates)
 
     def _blocks(
         self, params: Params, candidates: Sequence[Params], tallies: Tallies, capacity: float
     ) -> Iterator[Block]:
         """Each block is a turn, and has a repetition number of its own."""
-        max_runs = self.max_runs or max(10, 2 * self.repetitions) * len(candidates)
+        max_runs = self._max_runs(candidates)
         workload = tallies.get(params)
         field = workload.with_role(RACE)
         begun = max((1 + max(tally.turns, default=0) for tally in field), default=0)
         turns = range(begun, min(self.repetitions, max_runs // len(candidates)))
         if not turns:
             tallies.find_objective(workload)
-            spent = sum(tally.succeeded + tally.failed + tally.unfinished for tally in field)
+            spent = sum(map(_runs, field))
             running = [tally for tally in field if tally.can_win]
             candidates = _contenders(running, spent / min(max_runs, capacity), max_runs - spent)
             if candidates:
@@ -64,6 +73,10 @@ class RaceStrategy:
                 turns = range(begun, begun + max(1, size // len(candidates)))
         for turn in turns:
             yield [Wanted(params | each, turn, self.build, RACE) for each in candidates]
+
+
+def _runs(tally: Tally) -> int:
+    return tally.succeeded + tally.failed + tally.unfinished
 
 
 def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list[Params]:

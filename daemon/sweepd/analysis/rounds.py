@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from sweepd.model.base.values import Params
-from sweepd.model.run.sample import Planned, Round, Sample
+from sweepd.model.run.sample import Planned, Round, Sample, Standing
 
 
 class Wanted(NamedTuple):
@@ -26,14 +26,16 @@ def shuffler(seed: int, round_number: int) -> random.Random:
     return random.Random(f"{seed}/{round_number}")
 
 
-def shuffled_blocks(blocks: Iterable[Block], rng: random.Random, together: int = 1) -> Round:
+def shuffled_blocks(
+    blocks: Iterable[Block], rng: random.Random, together: int = 1, standing: Standing | None = None
+) -> Round:
     """The blocks run in turn, each in random order, so that drift favours none of its members."""
     items: list[Planned] = []
     for block in blocks:
         planned = [Planned(len(items) + place, *wanted) for place, wanted in enumerate(block)]
         rng.shuffle(planned)
         items += planned
-    return Round(len(items), items, together)
+    return Round(len(items), items, together, standing=standing)
 
 
 def void_split_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:

@@ -38,6 +38,10 @@ class TimeBudget:
         """Seconds for each item. Zero until one has run."""
         return (self._end - self._start) / self._items if self._items else 0.0
 
+    @property
+    def share_spent(self) -> float:
+        return self._items / self.capacity
+
     def affords(self, items: float) -> bool:
         fits = self._items + items <= self.capacity
         self.ran_out |= not fits

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from sweepd.analysis.objective import Goal
+from sweepd.analysis.phrases import quantity
 from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import median
 from sweepd.analysis.tally import (
@@ -21,7 +22,7 @@ from sweepd.analysis.tally import (
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, label
-from sweepd.model.run.sample import Conclusion, Round, Sample
+from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
 from sweepd.model.sweep.search import Interval, Tune
 from sweepd.model.sweep.study import Study, Trial
 
@@ -52,13 +53,29 @@ class TuneStrategy:
         tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)
         searches = [_Search(self, workload, tallies) for workload in self.workloads]
         if blocks := self._blocks(searches, budget):
-            return shuffled_blocks(blocks, shuffler(self.tune.seed, number))
+            standing = self._standing(searches, blocks, budget)
+            return shuffled_blocks(blocks, shuffler(self.tune.seed, number), standing=standing)
         trials = sum(len(search.trials) for search in searches)
         failure = "; ".join(filter(None, (search.failure() for search in searches)))
         failed = sum(trial.state == "failed" for search in searches for trial in search.trials)
         reason = f"{trials} trials" + f", of which {failed} failed" * bool(failed)
         reason += "; max_time ran out" * budget.ran_out
         return Conclusion({"trials": trials}, failure, reason)
+
+    def _standing(
+        self, searches: Sequence["_Search"], blocks: Sequence[Block], budget: TimeBudget
+    ) -> Standing:
+        is_trying = blocks[0][0].role == TRIAL
+        said = [searches[0].best_so_far(), "" if is_trying else "measuring the leaders afresh"]
+        each = min(self.tune.trials, Study(self.tune.space, (), self.tune.seed).size)
+        return Standing(
+            spent=sum(len(search.trials) for search in searches),
+            budget=int(each) * len(searches),
+            noun="trials",
+            items_each=self.repetitions * is_trying,
+            time_share=budget.share_spent,
+            so_far="; ".join(filter(None, said)),
+        )
 
     def _blocks(self, searches: Sequence["_Search"], budget: TimeBudget) -> list[Block]:
         """Trials stop while there is still time to measure the leaders."""
@@ -89,6 +106,16 @@ class _Search:
             if len(excess) == len(self.tune.constraints):
                 return Trial(tally.params, "succeeded", median(tally.costs), excess)
         return Trial(tally.params, "failed")
+
+    def best_so_far(self) -> str:
+        tried = zip(self.tried, self.trials, strict=True)
+        feasible = [tally for tally, trial in tried if trial.is_feasible]
+        best = min(feasible, key=lambda tally: median(tally.costs), default=None)
+        if not best or not best.objective:
+            return ""
+        where = f" for {label(self.params)}" if self.params else ""
+        score = f"{best.objective.name} {quantity(median(best.scores), best.objective.unit)}"
+        return f"best trial so far{where}: {label(best.params)} ({score})"
 
     @property
     def trials_wanted(self) -> int:

@@ -20,6 +20,18 @@ class Counts(TypedDict):
     """Part of `succeeded`."""
 
 
+class Budget(TypedDict):
+    """How far a run that chooses its own items has got. It may end well short of the limit."""
+
+    spent: int
+    limit: int
+    unit: str
+    share: float
+    """Of the limit or of `max_time`, whichever is nearer its end."""
+    so_far: str
+    """For people: the answer as it stands. It may be empty."""
+
+
 class Link(TypedDict):
     name: NotRequired[str]
     uri: str
@@ -58,6 +70,8 @@ class Run(TypedDict):
     reason: str
     """While it is under way: what it waits for."""
     counts: Counts
+    budget: Budget | None
+    """Only while it is under way."""
     kind: Literal[
         "grid",
         "race",
@@ -91,6 +105,8 @@ class Run(TypedDict):
     answer: Comparison | Bisection | Profile | Noise | Timing | Tuning | None
     created_at: str
     updated_at: str
+    began_at: str | None
+    """Before its steps, where `started_at` and `duration_s` count from its first item."""
     started_at: str | None
     duration_s: float | None
     output_uri: str | None

@@ -37,7 +37,7 @@ class OutputPrinter:
 
 def log_tail(client: Transport, route: str) -> list[str]:
     tail = b""
-    for chunk in client.chunks(client.open("GET", route, {})):
+    for chunk in client.chunks(client.open("GET", route, {"tail": TAIL_BYTES})):
         tail = (tail + chunk)[-TAIL_BYTES:]
     return last_lines(tail, TAIL_LINES)
 

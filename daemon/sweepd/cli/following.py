@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from sweepd.analysis.formats.sheets import printable
-from sweepd.analysis.phrases import rough_time
+from sweepd.analysis.phrases import rough_time, spending
 from sweepd.cli.batch import log_tail, show_failures, show_tail
 from sweepd.cli.common import Session, Status, note, warn
 from sweepd.cli.item_formats import named_tests
@@ -27,12 +27,18 @@ def tally(run: Json) -> str:
     counts = run["counts"]
     words = [f"{counts['succeeded']} of {counts['total']} succeeded"]
     kinds = {"cached": counts["cached"], "after a retry": run["flaky"]}
-    if of_them := ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count):
+    if budget := run.get("budget"):
+        words = [spending(budget)]
+    elif of_them := ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count):
         words[0] += f" ({of_them})"
     words += [
         f"{counts[name]} {name}" for name in ("failed", "cancelled", "running") if counts[name]
     ]
     return ", ".join(words)
+
+
+def so_far(run: Json) -> str:
+    return str((run.get("budget") or {}).get("so_far", ""))
 
 
 def _cancel(client: Transport, run: Json) -> None:
@@ -148,7 +154,9 @@ def _lines() -> Iterator[Callable[[Json], None]]:
 
     def show(run: Json) -> None:
         nonlocal last_line, last_reason, last_time
-        line = "; ".join(filter(None, [f"run {run['id']}: {tally(run)}", run["reason"]]))
+        line = "; ".join(
+            filter(None, [f"run {run['id']}: {tally(run)}", so_far(run), run["reason"]])
+        )
         is_news = run["reason"] not in ("", last_reason)
         is_due = is_news or time.monotonic() - last_time > LINE_EVERY_SECONDS
         seconds = time_left.seconds(run)
@@ -180,11 +188,11 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
             left = counts["queued"] + counts["running"]
             if seconds := round(time_left.seconds(run) or 0):
                 eta = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-            text = printable("; ".join(filter(None, [tally(run), run["reason"]])))
-            total = counts["total"] or None
-            bar.update(
-                task, total=total, completed=counts["total"] - left, description=text, eta=eta
-            )
+            text = printable("; ".join(filter(None, [tally(run), so_far(run), run["reason"]])))
+            total, done = counts["total"] or None, counts["total"] - left
+            if budget := run.get("budget"):
+                total, done = 1, budget["share"]
+            bar.update(task, total=total, completed=done, description=text, eta=eta)
 
         yield show
 

@@ -9,9 +9,10 @@ from typing import Literal
 import click
 
 from sweepd.analysis.formats.sheets import STYLES, Style, printable, text_table
+from sweepd.analysis.phrases import quantity, seconds_taken
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import Session, command, note, phase_option
-from sweepd.cli.following import tally
+from sweepd.cli.following import so_far, tally
 from sweepd.cli.item_formats import items_as_csv, named_tests
 from sweepd.cli.result_fetching import fetch_results
 from sweepd.cli.result_formats import result_chunks
@@ -41,7 +42,7 @@ def _moment(text: str | None) -> str:
 
 
 def _took(run: Json) -> str:
-    return "-" if run["duration_s"] is None else format_quantity(run["duration_s"], "seconds")
+    return quantity(seconds_taken(run) if run["phase"] in FINAL_PHASES else None, "seconds")
 
 
 @command("list")
@@ -90,6 +91,7 @@ def _record_text(run: Json) -> str:
         "reason": run["reason"],
         "only": " ".join(f"{name}={','.join(kept)}" for name, kept in run.get("only", {}).items()),
         "items": run["counts"]["total"] and tally(run),
+        "so far": so_far(run),
         "created": _moment(run["created_at"]),
         "took": _took(run),
         "output": run["output_uri"],
@@ -176,7 +178,8 @@ def results(session: Session, run: str, style: Style | Literal["junit"], limit: 
     style = "json" if session.wants_json else style
     found = fetch_results(session, record["id"], limit, whole=style == "csv")
     if record["phase"] != "succeeded":
-        note(f"run {record['id']} is {record['phase']}: {tally(record)}")
+        standing = "; ".join(filter(None, [tally(record), so_far(record)]))
+        note(f"run {record['id']} is {record['phase']}: {standing}")
     for chunk in result_chunks(found, style):
         click.echo(chunk, nl=False)
     click.echo()

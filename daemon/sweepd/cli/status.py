@@ -1,6 +1,7 @@
 """`sweepd status`: how the daemon and all that it looks after stand."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from sweepd.analysis.formats.sheets import printable, text_table
 from sweepd.cli.common import Session, command
@@ -63,5 +64,7 @@ def _sweep_rows(sweep: Json) -> Iterator[list[object]]:
         yield [name, "-", f"error: {sweep['error']}" if sweep["error"] else "ready"]
     for trigger in sweep["triggers"]:
         due = trigger["next_poll"] and f"next at {trigger['next_poll'][:19].replace('T', ' ')}Z"
+        if due and datetime.fromisoformat(trigger["next_poll"]) <= datetime.now(UTC):
+            due = "due, once no run of it is under way"
         state = f"error: {trigger['error']}" if trigger["error"] else due or "armed"
         yield [name, trigger["type"], state]

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from sweepd.model.run.kinds import TRAITS
 from sweepd.store.database import Database
 from sweepd.store.runs import IS_WORK
 
@@ -35,14 +36,22 @@ def outcomes(db: Database, run: int, firsts: range) -> list[Counter[str]]:
 
 
 def latest_runs(db: Database) -> dict[str, int]:
-    """Each sweep's newest run. It steps from name to name in the index."""
+    """Each sweep's newest run of its own, or else its newest question, such as a comparison.
+
+    It steps from name to name in the index.
+    """
+    questions = ", ".join(f"'{kind}'" for kind, traits in TRAITS.items() if traits.has_answer)
+    newest = f"SELECT id FROM runs WHERE sweep = name AND {IS_WORK}"
     sql = f"""
     WITH RECURSIVE names (name) AS (
         SELECT min(sweep) FROM runs
         UNION ALL SELECT (SELECT min(sweep) FROM runs WHERE sweep > name) FROM names
         WHERE name IS NOT NULL
     )
-    SELECT name, (SELECT id FROM runs WHERE sweep = name AND {IS_WORK} ORDER BY id DESC LIMIT 1)
+    SELECT name, coalesce(
+        ({newest} AND kind NOT IN ({questions}) ORDER BY id DESC LIMIT 1),
+        ({newest} ORDER BY id DESC LIMIT 1)
+    )
     FROM names WHERE name IS NOT NULL"""
     return {row[0]: row[1] or 0 for row in db.all(sql)}
 

@@ -177,13 +177,16 @@ def view(row: Row) -> api.Run:
     """The run as users see it."""
     record = json.loads(row["record"])
     progress = Progress.model_validate_json(row["progress"])
+    counts = Counts(**json.loads(row["counts"]))
     shown = {
         "id": row["id"],
         "sweep": row["sweep"],
         "build": row["build"],
         "phase": row["phase"],
         "reason": record["reason"],
-        "counts": Counts(**json.loads(row["counts"])).to_json(),
+        "counts": counts.to_json(),
+        "budget": progress.budget(counts),
+        "began_at": progress.began_at or record["started_at"],
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
         **progress.model_dump(

@@ -23,6 +23,7 @@ from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_respon
 
 PAGE = 1000
 MOST_PAGE = 10_000
+MOST_TAIL_BYTES = 2**20
 
 
 class SweepText(Table):
@@ -175,9 +176,9 @@ def reparse(call: Call) -> Json:
 def item_log(call: Call) -> Response:
     """An attempt's log so far. `X-Sweepd-Complete: true` says that no more will come."""
     attempt = None if call.text("attempt") is None else call.number("attempt")
-    index, offset = call.number("index"), call.number("offset")
+    index, part = call.number("index"), log_stretch(call)
     return log_response(
-        call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, offset)
+        call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, part)
     )
 
 
@@ -188,6 +189,10 @@ def list_logs(call: Call) -> Response:
     return call.page(listed, limit, after=listed and listed[-1]["index"])
 
 
+def log_stretch(call: Call) -> logs.Stretch:
+    return logs.Stretch(call.number("offset"), call.number("tail", 0, 1, MOST_TAIL_BYTES) or None)
+
+
 def log_source(call: Call) -> str | None:
     """The executor that may be asked for it. An ended run's logs are all stored."""
     row = runs.get(call.db, call.run())
@@ -195,10 +200,12 @@ def log_source(call: Call) -> str | None:
 
 
 def log_response(call: Call, part: logs.LogPart) -> Response:
-    complete = str(part.is_complete).lower()
-    return byte_response(
-        call, part.content, {"X-Sweepd-Attempt": str(part.attempt), "X-Sweepd-Complete": complete}
-    )
+    headers = {
+        "X-Sweepd-Attempt": str(part.attempt),
+        "X-Sweepd-Complete": str(part.is_complete).lower(),
+        "X-Sweepd-Offset": str(part.offset),
+    }
+    return byte_response(call, part.content, headers)
 
 
 def list_outputs(call: Call) -> Response:
@@ -227,7 +234,11 @@ BYTES = "application/octet-stream"
 PAGING = {"limit": "The page's size.", "after": "Where the last page ended."}
 _PHASE = {"phase": "Only those in this phase."}
 _FLAKY = {"flaky": "1 keeps those that succeeded after a retry."}
-LOG_QUERY = {"offset": "The first byte.", "attempt": "Default: the latest."}
+LOG_QUERY = {
+    "offset": "The first byte.",
+    "tail": "Only the last so many bytes. `X-Sweepd-Offset` says where they start.",
+    "attempt": "Default: the latest.",
+}
 _RESULTS = {
     "limit": "Most points to describe.",
     "whole": "1 lifts the default limit.",

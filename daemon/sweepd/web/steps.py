@@ -5,7 +5,15 @@ from starlette.responses import Response
 from sweepd import api
 from sweepd.engine.queries import logs, steps
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response
-from sweepd.web.runs import BYTES, LOG_QUERY, MOST_PAGE, PAGING, log_response, log_source
+from sweepd.web.runs import (
+    BYTES,
+    LOG_QUERY,
+    MOST_PAGE,
+    PAGING,
+    log_response,
+    log_source,
+    log_stretch,
+)
 
 
 def list_steps(call: Call) -> Response:
@@ -20,7 +28,7 @@ def step_log(call: Call) -> Response:
     attempt = None if call.text("attempt") is None else call.number("attempt")
     which = logs.WhichStep(call.path("step"), call.text("build"), attempt)
     return log_response(
-        call, logs.step_log(call.services, call.live_log, call.run(), which, call.number("offset"))
+        call, logs.step_log(call.services, call.live_log, call.run(), which, log_stretch(call))
     )
 
 

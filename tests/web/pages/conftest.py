@@ -12,10 +12,10 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 class Site(Daemon):
     """A daemon with a TCP port, and a folder of watched sweeps."""
 
-    def __init__(self, folder, http="", host="127.0.0.1"):
+    def __init__(self, folder, http="", host="127.0.0.1", config=""):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        config = f"sweeps_dir = 'watched'\nexecutors.local.slots = 2\n[http]\n{http}"
+        config = f"sweeps_dir = 'watched'\nexecutors.local.slots = 2\n{config}\n[http]\n{http}"
         super().__init__(folder, f"{config}\nlisten = '{host}:{port}'")
         (self.folder / "watched").mkdir()
         self._tcp = httpx.Client(headers={"Accept": "text/html"}, trust_env=False, timeout=60)

@@ -1,6 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.daemon import wait_for
+
 pytestmark = pytest.mark.xdist_group("pages-item")
 
 
@@ -35,6 +37,9 @@ def test_a_log_is_followed_and_a_retry_is_not_spliced_on(page, site):
     expect(log).to_have_text("try 0 µs")
     page.get_by_role("link", name=f"run {run}").click()
     expect(page.locator(".facts div", has_text="Needed a retry")).to_contain_text("1 item")
+    page.get_by_role("link", name="1 item").click()
+    expect(page.locator("#items [aria-current]")).to_have_text("Needed a retry")
+    expect(page.locator("#items tbody tr")).to_contain_text("at attempt 2")
 
 
 def test_a_long_log_shows_its_end_until_retention_takes_it(page, site):
@@ -50,3 +55,29 @@ def test_a_long_log_shows_its_end_until_retention_takes_it(page, site):
     site.post("/gc", {"max_size": 1, "keep_runs": 0})
     page.reload()
     expect(state).to_contain_text("deleted by retention")
+
+
+def test_only_the_end_of_a_live_log_is_fetched_and_it_holds_still(page, site):
+    run = site.submit("""
+        script = '''
+        seq 300000; until [ -e more ]; do sleep 0.1; done
+        seq 300001 310000; until [ -e enough ]; do sleep 0.1; done
+        '''
+    """)
+    route = f"/runs/{run}/items/0/log"
+    wait_for(lambda: site.http.get(route, params={"tail": 7}).content == b"300000\n")
+    fetched = []
+    page.on("response", lambda reply: "/log?" in reply.url and fetched.append(reply))
+    page.goto(f"{site.url}/runs/{run}/items/0")
+    log = page.locator("pre.log")
+    expect(log).to_contain_text("300000")
+    assert len(fetched[0].body()) == 2**18
+    log.evaluate("box => box.scrollTop = 5000")
+    before = log.text_content()
+    site.write("more", "")
+    expect(page.locator("[data-log-state]")).to_contain_text("held still")
+    assert (log.text_content(), log.evaluate("box => box.scrollTop")) == (before, 5000)
+    log.evaluate("box => box.scrollTop = box.scrollHeight")
+    expect(log).to_contain_text("299999 300000 300001")
+    expect(log).to_contain_text("310000")
+    site.write("enough", "")

@@ -4,6 +4,8 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from sweepd.analysis.phrases import seconds_taken
+from tests.support.commits import Commits
 from tests.support.daemon import wait_for
 
 pytestmark = pytest.mark.xdist_group("pages-run")
@@ -145,7 +147,11 @@ def test_a_bisection_marks_its_culprit(page, site):
     show(page, site, site.run(sweep, mode="bisect", base=commits[0], build=commits[3]))
     expect(page.locator(".winner")).to_contain_text(f"The culprit is {commits[2]}")
     dot = page.locator(".mark", has_text=commits[2][:12]).first.locator("circle")
-    assert page.locator(".flag line").get_attribute("x1") == dot.get_attribute("cx")
+    assert page.locator(".flag line").first.get_attribute("x1") == dot.get_attribute("cx")
+    expect(page.locator(".flag text")).to_have_text(
+        [f"culprit {commits[2][:7]}", f"parent {commits[1][:7]}"]
+    )
+    assert commits[2][:12] in page.locator(".x text").all_text_contents()
 
 
 def test_a_failed_setup_shows_its_log(page, site):
@@ -153,6 +159,7 @@ def test_a_failed_setup_shows_its_log(page, site):
     expect(page.locator("#steps pre")).to_have_text("no compiler")
     page.get_by_role("link", name="setup").click()
     expect(page.locator("pre.log")).to_have_text("no compiler")
+    expect(page.locator("#head")).to_contain_text(re.compile("failed.*exit code 1", re.DOTALL))
 
 
 def test_a_live_page_follows_the_run_and_says_when_it_cannot(page, new_site):
@@ -206,3 +213,88 @@ def test_causes_are_told_apart_by_the_ends_of_logs_however_large(page, site):
     )
     said = site.cli("wait", run["id"], status=1).stderr
     assert re.findall(r"^(\d) failed: ", said, re.M) == ["3", "2", "1"]
+
+
+def test_a_run_in_setup_has_pages_and_its_time_includes_the_step(page, site):
+    sweep = "command = ['true']\nsteps.setup = 'sleep 1; until [ -e set-up ]; do sleep 0.1; done'"
+    run = site.submit(sweep)
+    page.goto(f"{site.url}/runs/{run}")
+    expect(page.locator("#steps .badge")).to_have_text("running")
+    expect(page.locator("#items")).to_contain_text("waiting to be made")
+    page.locator(".map a").click()
+    expect(page.locator("h1")).to_have_text("Item 0 queued")
+    site.write("set-up", "")
+    expect(page.locator("h1")).to_have_text("Item 0 succeeded")
+    record = site.wait(run)
+    assert seconds_taken(record) >= record["duration_s"] + 1
+
+
+def test_a_tuning_under_way_shows_its_budget_and_its_best_trial(page, site):
+    script = "script = 'echo >> tried; [ $(wc -l < tried) -lt 3 ] || sleep 600; echo cost=$x'\n"
+    run = site.submit(f"{script}{COST}tune = {{ trials = 40, space.x = {{ min = 1, max = 99 }} }}")
+    page.goto(f"{site.url}/runs/{run}")
+    expect(page.locator("#head .progress")).to_have_text("2 of at most 40 trials")
+    expect(page.locator("#head .progress rect")).to_have_attribute("width", "5.0%")
+    expect(page.locator("#so-far")).to_contain_text("best trial so far: x=")
+    assert "2 of at most 40 trials" in site.cli("show", run).stdout
+    site.post(f"/runs/{run}/cancel")
+    assert site.wait(run)["budget"] is None
+
+
+def test_the_last_run_stays_the_same_run_without_a_script(browser, site):
+    run = site.run("command = ['false']")["id"]
+    with browser.new_page(java_script_enabled=False) as page:
+        page.goto(f"{site.url}/runs/last")
+        site.run("command = ['true']")
+        page.get_by_role("link", name="Failed", exact=True).click()
+        expect(page.locator("h1")).to_contain_text(f"run {run} failed")
+
+
+def test_a_phone_shows_each_outcome_and_the_last_line_of_a_log(page, site):
+    script = """script = '''
+        for n in $(seq 30); do printf '%0300d\\n' $n; done
+        for n in $(seq 3000); do printf '\\rcopying %s' $n; done; printf '\\ndisk full\\n'; exit 1
+    '''"""
+    page.set_viewport_size({"width": 360, "height": 640})
+    show(page, site, site.run(f"{script}\nmatrix.file = ['{'long/' * 30}']"))
+    badge = page.locator("#items .badge").bounding_box()
+    assert badge["x"] + badge["width"] <= 360
+    for box in ("pre.tail", "pre.log"):
+        expect(page.locator(box)).to_contain_text("030 copying 3000 disk full")
+        assert page.locator(box).evaluate(ENDS_IN_VIEW)
+        page.locator(".cause li a, nav a").last.click()
+
+
+ENDS_IN_VIEW = """box => {
+    const all = document.createRange();
+    all.selectNodeContents(box);
+    return all.getBoundingClientRect().bottom <= box.getBoundingClientRect().bottom;
+}"""
+
+
+def test_the_overview_hides_no_failure_and_promises_no_past_time(page, new_site):
+    with new_site() as site:
+        site.write(
+            "watched/cron.toml",
+            """
+            command = ['true']
+            triggers = [{ type = 'cron', schedule = '0 3 1 1 *', timezone = 'Asia/Tokyo' }]
+        """,
+        )
+        site.write(
+            "watched/git.toml",
+            """
+            command = ['sleep', '600']
+            source.git = '../repo'
+            triggers = [{ type = 'git', interval = '1s' }]
+        """,
+        )
+        Commits(site.folder).add(1)
+        failed = site.start().run("command = ['false']", "nightly")["id"]
+        site.run(f"script = 'echo cost=1'\n{COST}", "nightly", mode="compare", base="1", build="2")
+        site.post("/runs", {"sweep": "git"})
+        page.goto(site.url)
+        sweeps = page.locator("#sweeps")
+        expect(sweeps.locator("tr", has_text="nightly")).to_contain_text(f"failed run {failed}")
+        expect(sweeps).to_contain_text("0 3 1 1 * Asia/Tokyo")
+        expect(sweeps).to_contain_text("due now, once the run under way has ended")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sweepd.analysis.formats.answers import comparison_comment, final_answer
 from sweepd.analysis.phrases import change_interval, comparison_entries, percent
 from sweepd.engine.pulls.records import Followed, Outcome, State
-from sweepd.engine.queries.logs import WhichStep, item_log, step_log
+from sweepd.engine.queries.logs import Stretch, WhichStep, item_log, step_log
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.masking import MASK, mask
@@ -64,13 +64,13 @@ def _summary(answer: Json) -> str:
 
 
 def _failed_log(services: Services, run: int) -> Iterable[bytes]:
-    db = services.reader()
+    db, end = services.reader(), Stretch(tail=LOG_END_BYTES)
     try:
         if step := next((each for each in steps.of_run(db, run) if each.failure), None):
             which = WhichStep(str(-step.idx))
-            yield from step_log(services, lambda *_: iter(()), run, which, 0).content
+            yield from step_log(services, lambda *_: iter(()), run, which, end).content
         elif failed := next(items.failures(db, run), None):
-            yield from item_log(services, lambda *_: iter(()), run, failed[0], None, 0).content
+            yield from item_log(services, lambda *_: iter(()), run, failed[0], None, end).content
     except (SweepdError, OSError):  # the verdict must not wait for storage
         yield b"(the log cannot be read now)"
 

@@ -25,10 +25,18 @@ class LogPart:
     is_complete: bool
     """No more will come of this attempt."""
     content: Iterator[bytes]
+    offset: int = 0
+    """Where the content starts."""
+
+
+class Stretch(NamedTuple):
+    offset: int = 0
+    tail: int | None = None
+    """Of what follows the offset, only the last so many bytes."""
 
 
 def item_log(
-    services: Services, live_log: LiveLog, run: int, index: int, number: int | None, offset: int
+    services: Services, live_log: LiveLog, run: int, index: int, number: int | None, part: Stretch
 ) -> LogPart:
     """By default the latest attempt's. For a cache hit, that of the attempt that it reuses."""
     db = services.reader()
@@ -45,7 +53,7 @@ def item_log(
             raise NotFound(f"item {index} of run {run} has no attempt {number}")
     if attempt is None:
         return LogPart(number or 0, has_ended, iter(()))
-    return _attempt_log(services, live_log, attempt, offset)
+    return _attempt_log(services, live_log, attempt, part)
 
 
 def ended_logs(db: Database, run: int, after: int, limit: int) -> Iterator[api.ItemLog]:
@@ -66,7 +74,7 @@ class WhichStep(NamedTuple):
 
 
 def step_log(
-    services: Services, live_log: LiveLog, run: int, which: WhichStep, offset: int
+    services: Services, live_log: LiveLog, run: int, which: WhichStep, part: Stretch
 ) -> LogPart:
     """For a build that was reused, it is that of the run that made it."""
     db = services.reader()
@@ -79,7 +87,7 @@ def step_log(
             if not attempt:
                 raise NotFound(f"that {step.kind} of run {run} has no attempt {which.attempt}")
         if attempt:
-            return _attempt_log(services, live_log, attempt, offset)
+            return _attempt_log(services, live_log, attempt, part)
     is_numbered = which.name.isdigit()
     if is_numbered and fitting:
         return LogPart(0, has_ended or fitting[0].is_settled, iter(()))
@@ -89,9 +97,18 @@ def step_log(
     return LogPart(0, False, iter(()))
 
 
-def _attempt_log(services: Services, live_log: LiveLog, attempt: Row, offset: int) -> LogPart:
-    number = attempt["number"]
+def _attempt_log(services: Services, live_log: LiveLog, attempt: Row, part: Stretch) -> LogPart:
+    number, (offset, tail) = attempt["number"], part
     if attempt["outcome"] is None:
-        return LogPart(number, False, live_log(attempt, offset))
+        if tail is None:
+            return LogPart(number, False, live_log(attempt, offset), offset)
+        kept = b""
+        for chunk in live_log(attempt, offset):  # an executor does not say how long it is
+            offset += max(0, len(kept) + len(chunk) - tail)
+            kept = (kept + chunk)[-tail:]
+        return LogPart(number, False, iter([kept]), offset)
     file = files.named(services.reader(), attempt["run"], attempt["idx"], number, files.LOG)
-    return LogPart(number, True, services.blobs.read(file, offset) if file else iter(()))
+    if not file:
+        return LogPart(number, True, iter(()), offset)
+    offset = offset if tail is None else max(offset, file.size - tail)
+    return LogPart(number, True, services.blobs.read(file, offset), offset)

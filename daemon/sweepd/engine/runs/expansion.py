@@ -15,9 +15,10 @@ from sweepd.engine.runs.retried_items import CHANGED
 from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.progress import Ending
-from sweepd.model.run.sample import Conclusion, Planned, Round, Sample
+from sweepd.model.run.sample import Conclusion, Planned, Round, Sample, Standing
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import minimum_successes
@@ -160,6 +161,8 @@ class Expansion(Part):
                 if progress.round_size is None and not progress.ending:
                     progress.round_size, progress.together = plan.size, plan.together
                     progress.method = plan.method
+                    progress.standing = plan.standing and self._with_labels(plan.standing)
+                    progress.standing_start = first
                     state.counts.total += plan.size
                 self._planned = _chunks(context, itertools.islice(plan.items, made, plan.size))
             elif state.is_expanding:
@@ -168,6 +171,16 @@ class Expansion(Part):
                 self._conclude(plan)
 
         self._workers.start(PLAN, work, done, self._give_up)
+
+    def _with_labels(self, standing: Standing) -> Standing:
+        progress, text = self._state.progress, standing.so_far
+        if self._context.definition.traits.searches_commits:
+            found = build_labels.of(self._db, standing.builds)
+            progress.build_labels = found | progress.build_labels
+        for build in dict.fromkeys(standing.builds):
+            known = BuildLabel.of(build, {"build_labels": progress.build_labels})
+            text = text.replace(build, str(known))
+        return dataclasses.replace(standing, so_far=text)
 
     def _conclude(self, conclusion: Conclusion) -> None:
         state = self._state

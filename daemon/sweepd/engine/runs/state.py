@@ -108,6 +108,8 @@ class RunState:
         self.phase = phase
         event = event_now(phase, phase_version=self._phase_version, **fields)
         runs.apply_event(self._db, self.id, event)
+        if phase == "initializing":
+            self.progress.began_at = self.progress.began_at or event.occurred_at
 
     def end(self, **fields: Any) -> None:
         """Give the run the final phase that `end_as` chose."""

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from sweepd.model.base.values import Json
-from sweepd.model.run.sample import Method
+from sweepd.model.run.sample import Method, Standing
 
 # The index under which files of the run itself are kept, below that of any step.
 WHOLE_RUN = -(2**31)
@@ -39,6 +39,8 @@ class Progress(BaseModel):
     """It has candidates to choose between."""
     is_batch: bool = False
     only: dict[str, list[str]] = Field(default_factory=dict)
+    began_at: str | None = None
+    """When it left the queue, which is before any step."""
     round: int = 0
     round_start: int = 0
     """The index of the round's first item."""
@@ -47,6 +49,9 @@ class Progress(BaseModel):
     together: int = 1
     method: Method | None = None
     """The round's, if it is not the run's own."""
+    standing: Standing | None = None
+    standing_start: int = 0
+    """How many items there were when it was taken."""
     expanded: int = 0
     """How many of the round's items have rows."""
     pins: dict[str, Json] = Field(default_factory=dict)
@@ -64,3 +69,18 @@ class Progress(BaseModel):
     submitted_by: str | None = None
     cancelled_by: str | None = None
     warnings: list[str] = Field(default_factory=list)
+
+    def budget(self, counts: Counts) -> Json | None:
+        """The strategy's standing, brought up to date with the round's items that have ended."""
+        if not (standing := self.standing) or self.ending:
+            return None
+        ended = counts.total - counts.unfinished - self.standing_start
+        more = ended // standing.items_each if standing.items_each else 0
+        spent = min(standing.spent + more, standing.budget)
+        return {
+            "spent": spent,
+            "limit": standing.budget,
+            "unit": standing.noun,
+            "share": min(1, max(spent / max(1, standing.budget), standing.time_share)),
+            "so_far": standing.so_far,
+        }

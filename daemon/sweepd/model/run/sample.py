@@ -65,6 +65,23 @@ PROFILED = ("profiled base", "profiled head")
 
 
 @dataclass(frozen=True)
+class Standing:
+    """How much of its budget a strategy has spent before a round, and what it would answer now."""
+
+    spent: int
+    budget: int
+    noun: str
+    """What those two count."""
+    items_each: int = 1
+    """How many of the round's items spend one more. 0 if they are outside the budget."""
+    time_share: float = 0
+    """Of `max_time`."""
+    so_far: str = ""
+    builds: Sequence[str] = ()
+    """Those that `so_far` or the round names."""
+
+
+@dataclass(frozen=True)
 class Round:
     size: int
     items: Iterable[Planned]
@@ -73,6 +90,7 @@ class Round:
     """Each group of this many consecutive items shares a job, where their shapes are equal."""
     method: Method | None = None
     """Default: the run's own, `Definition.method`."""
+    standing: Standing | None = None
 
 
 @dataclass(frozen=True)

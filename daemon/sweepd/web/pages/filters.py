@@ -51,6 +51,10 @@ def moment(when: str | datetime | None) -> str:
     return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def is_past(when: datetime) -> bool:
+    return when <= datetime.now(UTC)
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return format_quantity(seconds, "seconds")
@@ -59,13 +63,8 @@ def duration(seconds: float) -> str:
 
 
 def took(work: Json) -> str:
-    """Of a run or an attempt; for one under way, so far."""
-    if work.get("duration_s") is not None:
-        return duration(work["duration_s"])
-    if not work["started_at"]:
-        return "-"
-    end = datetime.fromisoformat(work["ended_at"]) if work.get("ended_at") else datetime.now(UTC)
-    return duration(max(0, (end - datetime.fromisoformat(work["started_at"])).total_seconds()))
+    seconds = phrases.seconds_taken(work)
+    return "-" if seconds is None else duration(seconds)
 
 
 def counted(count: int, noun: str) -> str:
@@ -89,8 +88,8 @@ FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
     for each in (
         *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
-        *(label, as_text),
-        *(phrases.no_best, phrases.quantity, phrases.percent, phrases.short),
+        *(label, as_text, is_past),
+        *(phrases.no_best, phrases.spending, phrases.quantity, phrases.percent, phrases.short),
         *(phrases.interval, phrases.change_interval, change_phrases.machine_move),
     )
 } | {

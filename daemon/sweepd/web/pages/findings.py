@@ -164,16 +164,23 @@ def bisection_chart(answer: Json, run: Json) -> Chart | None:
         for value in probe["values"]
     ]
     names = [build.short for build in labels]
+    builds = {probe["position"]: build for probe, build in zip(probes, labels, strict=True)}
+    culprit = next((at for at, each in builds.items() if each.build == answer["culprit"]), None)
+    roles = {} if culprit is None else {culprit: "culprit", culprit - 1: "parent"}
     return Chart(
-        x=order_axis(names, [probe["position"] for probe in probes]),
+        x=order_axis(names, list(builds), culprit),
         x_title="commit, oldest first",
         y=value_axis((mark.y for mark in marks), step["unit"]),
         y_title=metric_caption(f"{step['metric']} {label(step['params'])}".strip(), step["better"]),
         marks=marks,
         line=[(probe["position"], median(probe["values"])) for probe in probes],
         flags=[
-            Flag(probe["position"], "culprit", answer["verdict"], str(build))
-            for probe, build in zip(probes, labels, strict=True)
-            if probe["build"] == answer["culprit"]
+            Flag(
+                at,
+                f"{role} {builds[at].short_id[:7]}",
+                answer["verdict"] if at == culprit else "",
+                str(builds[at]),
+            )
+            for at, role in roles.items()
         ],
     )

@@ -16,23 +16,29 @@ MOST_OUTPUTS = 200
 
 def item_page(call: Call) -> Response:
     db, number = call.db, call.run()
-    row = items.get(db, number, call.number("index"))
+    run, index = runs.view(runs.get(db, number)), call.number("index")
+    try:
+        row = items.get(db, number, index)
+    except NotFound:
+        if index >= run["counts"]["total"]:
+            raise
+        return render("unmade_item.html", run=run, index=index)
     [item] = items.views(db, number, [row])
     asked = None if call.text("attempt") is None else call.number("attempt")
-    attempt = logs.item_log(call.services, call.live_log, number, item["index"], asked, 0).attempt
+    attempt = logs.item_log(
+        call.services, call.live_log, number, index, asked, logs.Stretch()
+    ).attempt
     result = items.result_attempt(row)
-    logged = result if item["cached"] else (number, int(item["index"]), attempt)
-    log = files.named(db, *logged, files.LOG)
     query = f"attempt={attempt}" if item["attempts"] and not item["cached"] else ""
     outputs = [f for name, f in files.of_attempt(db, *result).items() if name != files.LOG]
     return render(
         "item.html",
-        run=runs.view(runs.get(db, number)),
+        run=run,
+        address=f"/runs/{number}/items/{index}",
         item=item,
         is_live=item["phase"] not in FINAL_PHASES,
         attempt=attempt,
         log_path=f"/runs/{number}/items/{item['index']}/log?{query}",
-        log_start=max(0, log.size - LOG_BYTES) if log else 0,
         log_bytes=LOG_BYTES,
         outputs=list(map(files.view, outputs)),
         most_outputs=MOST_OUTPUTS,
@@ -44,11 +50,18 @@ def step_page(call: Call) -> Response:
     views = (steps.view(db, run, s) for s in steps.matching(db, run, which, call.text("build")))
     if not (step := next(filter(None, views), None)):
         raise NotFound(f"run {run} has no such step")
+    record, tries = runs.view(runs.get(db, run)), step["attempts"]
+    attempt = tries[-1] if tries else None
+    if call.text("attempt") is not None:
+        attempt = next((each for each in tries if each["number"] == call.number("attempt")), None)
+        if not attempt:
+            raise NotFound(f"that {step['kind']} of run {run} has no such attempt")
     return render(
         "step.html",
-        run=runs.view(runs.get(db, run)),
+        run=record,
         step=step,
-        log_query="" if call.text("attempt") is None else f"attempt={call.number('attempt')}",
+        attempt=attempt,
+        is_live=record["phase"] not in FINAL_PHASES,
         log_bytes=LOG_BYTES,
         most_outputs=MOST_OUTPUTS,
     )

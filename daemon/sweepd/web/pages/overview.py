@@ -24,6 +24,8 @@ class SweepState:
     latest: int = 0
     """Its newest run, if it has one."""
     is_watched: bool = False
+    is_busy: bool = False
+    """A run of it is under way, which its triggers wait for."""
     has_triggers: bool = False
     errors: list[str] = field(default_factory=list)
     triggers: list[Armed] = field(default_factory=list)
@@ -38,6 +40,8 @@ def sweep_states(call: Call) -> dict[str, SweepState]:
     def state(name: str) -> SweepState:
         return states.setdefault(name, SweepState(name))
 
+    for name in runs.sweeps_under_way(call.db):
+        state(name).is_busy = True
     for name in history.sweeps(call.db):
         state(name)
     for entry in call.engine.duty(SweepsDir).entries:

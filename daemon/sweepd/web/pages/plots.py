@@ -72,15 +72,16 @@ def _tick_text(value: float, signed: bool) -> str:
     return f"{value:{'+' if signed and value else ''},.12g}"
 
 
-def order_axis(names: Sequence[str], places: Sequence[int] = ()) -> Axis:
-    """For things in a row, by default evenly spaced. A few of them are named."""
+def order_axis(names: Sequence[str], places: Sequence[int] = (), anchor: int | None = None) -> Axis:
+    """For things in a row, by default evenly spaced. A few are named, that at `anchor` first."""
     places = places or range(len(names))
     margin = max(0.5, (places[-1] - places[0]) / 100)
     bare = Axis(places[0] - margin, places[-1] + margin, ())
     gap = 25 if max(map(len, names)) > 4 else 8
     ticks: list[Tick] = []
-    for name, place in zip(reversed(names), reversed(places), strict=True):
-        if not ticks or ticks[-1].at - bare.at(place) >= gap:
+    named = list(zip(reversed(names), reversed(places), strict=True))
+    for name, place in sorted(named, key=lambda each: each[1] != anchor):
+        if all(abs(tick.at - bare.at(place)) >= gap for tick in ticks):
             ticks.append(Tick(bare.at(place), name))
     texts = _shortened([tick.text for tick in ticks])
     return Axis(bare.low, bare.high, [Tick(t.at, s) for t, s in zip(ticks, texts, strict=True)])

@@ -10,6 +10,7 @@ from sweepd.engine.queries import failures, steps
 from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.run.kinds import TRAITS
 from sweepd.store import items, runs
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
@@ -50,6 +51,7 @@ def _contents(call: Call, *, saved: bool) -> Json:
     return {
         "run": run,
         "log_ends": ends,
+        "address": f"/runs/{run['id']}",  # not `last`, which may soon be another run
         "is_live": is_live,
         "is_whole": is_whole,
         "now": datetime.now(UTC),
@@ -80,6 +82,8 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
             "comparison": findings.comparison(answer["ends"]),
         }
     try:
+        if TRAITS[run["kind"]].has_two_builds and run["budget"]:
+            return {}  # medians side by side would mislead; the budget has the paired change
         if not run["counts"]["succeeded"] or runs.definition(db, run["id"]).is_batch:
             return {}
         if is_put_off:
@@ -96,9 +100,10 @@ def _listing(call: Call, run: api.Run, saved: bool) -> Json:
     db, total = call.db, run["counts"]["total"]
     first = call.number("first", 0, 0, total - 1)
     span = range(first, call.number("last", total - 1, first, total - 1) + 1)
-    phase = call.phase()
+    phase, flaky = call.phase(), call.number("flaky", 0, 0, 1)
     after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
-    rows = [r for r in items.page(db, run["id"], after, limit + 1, phase) if r["idx"] in span]
+    found = items.page(db, run["id"], after, limit + 1, phase, flaky=bool(flaky))
+    rows = [row for row in found if row["idx"] in span]
     if saved and len(rows) > limit:
         failed = items.page(db, run["id"], -1, limit, "failed")
         rows = failed + [row for row in rows if row["state"] != "failed"]
@@ -107,6 +112,7 @@ def _listing(call: Call, run: api.Run, saved: bool) -> Json:
         "map": item_map(db, run["id"], span, unmade),
         "zoom": {"first": span[0], "last": span[-1]} if len(span) < total else {},
         "phase": phase,
+        "flaky": flaky or None,
         "rows": items.views(db, run["id"], rows[:limit]),
         "has_more": total > limit if saved else len(rows) > limit,
         "is_continued": after >= first,

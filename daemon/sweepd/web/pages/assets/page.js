@@ -69,6 +69,8 @@ function swapIn(page, moreWillCome) {
 async function keepCurrent() {
   const query = new URLSearchParams(location.search);
   const address = main.dataset.address ?? location.pathname;
+  // So that a reload, or a copied address, shows this run and not whichever is last by then.
+  if (address !== location.pathname) history.replaceState(null, "", location.href.replace(location.pathname, address));
   let wants = main.dataset;
   let cost = 0;
   let updated = new Date();
@@ -97,37 +99,48 @@ async function keepCurrent() {
 
 const TERMINAL_CODES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-~])/g;
 
+// A progress bar redraws its line after each bare CR, and only its last state is worth showing.
+const lastState = (line) => line.split("\r").findLast(Boolean) ?? "";
+
 async function followLog(box) {
   const state = box.closest("section").querySelector("[data-log-state]");
   const most = Number(box.dataset.most);
-  const decoder = new TextDecoder();
-  let offset = Number(box.dataset.start);
-  let isCut = offset > 0;
+  let decoder = new TextDecoder();
+  let offset = 0;
+  let isCut = false;
   let text = "";
+  let standing = "";
+  let isHeld = false;
+  const isAtEnd = () => box.scrollTop + box.clientHeight >= box.scrollHeight - 20;
 
   function show() {
-    const plain = text.replace(TERMINAL_CODES, "").replace(/\r\n?/g, "\n");
-    const follows = box.scrollTop + box.clientHeight >= box.scrollHeight - 20;
-    if (plain.startsWith(box.textContent)) box.append(plain.slice(box.textContent.length));
-    else box.textContent = plain;
+    const plain = text.replace(TERMINAL_CODES, "").split("\n").map(lastState).join("\n");
+    const follows = isAtEnd() && !holdsSelection(box);
+    const grows = plain.startsWith(box.textContent);
+    // Dropping the start would move the text under someone who is reading it.
+    isHeld = !grows && !follows;
+    if (grows) box.append(plain.slice(box.textContent.length));
+    else if (follows) box.textContent = plain;
     if (follows) box.scrollTop = box.scrollHeight;
+    state.textContent = isHeld
+      ? "held still; scroll to the end for more"
+      : standing + (isCut ? "; only the end is shown" : "");
   }
+  box.addEventListener("scroll", () => isHeld && isAtEnd() && show());
 
   while (box.isConnected) {
     try {
-      const reply = await get(`${box.dataset.log}&offset=${offset}`);
-      const reader = reply.body.getReader();
-      for (let piece; (piece = (await reader.read()).value); ) {
-        offset += piece.length;
-        text += decoder.decode(piece, { stream: true });
-        isCut ||= text.length > most;
-        text = text.slice(-most);
-      }
+      const reply = await get(`${box.dataset.log}&offset=${offset}&tail=${most}`);
+      const piece = await reply.arrayBuffer();
+      const start = Number(reply.headers.get("X-Sweepd-Offset"));
+      if (start > offset) [text, decoder, isCut, offset] = ["", new TextDecoder(), true, start];
+      offset += piece.byteLength;
       const isComplete = reply.headers.get("X-Sweepd-Complete") === "true";
-      if (isComplete) text += decoder.decode();
+      text += decoder.decode(piece, { stream: !isComplete });
+      isCut ||= text.length > most;
+      text = text.slice(-most);
+      standing = isComplete ? (offset ? "complete" : "nothing was printed") : "following";
       show();
-      const standing = isComplete ? (offset ? "complete" : "nothing was printed") : "following";
-      state.textContent = standing + (isCut ? "; only the end is shown" : "");
       if (isComplete) return;
     } catch (error) {
       state.textContent = explain(error);
