@@ -52,7 +52,7 @@ def test_the_page_has_every_constant_that_is_a_limit():
         is_bound = re.fullmatch(r"(MOST|MAX|LONGEST|LARGEST)(_.*)?(?<!_SECONDS)", name)
         return name in stated or (is_bound and name not in INTERNAL.split())
 
-    assert dict(stated) == dict(constants(is_limit)), "mend docs/limits.md, or add to INTERNAL"
+    assert dict(stated) == dict(constants(is_limit)), "fix docs/limits.md, or add to INTERNAL"
 
 
 def test_the_page_has_the_largest_values_of_keys():

@@ -50,10 +50,10 @@ def test_items_that_share_jobs_keep_their_own_status_log_and_cache_entry(aws_dae
     assert outcomes(daemon, run) == [["failed" if n == 5 else "succeeded"] for n in range(12)]
     assert [daemon.item_log(run, n).decode() for n in range(12)] == contents
 
-    daemon.write("files/5", "mended")
+    daemon.write("files/5", "fixed")
     again = daemon.run(on_aws + sweep)
     assert (again["phase"], again["counts"]["cached"], len(jobs(aws))) == ("succeeded", 11, 4)
-    assert daemon.item_log(again["id"], 5) == b"mended"
+    assert daemon.item_log(again["id"], 5) == b"fixed"
 
 
 def test_a_compared_pair_shares_one_remote_job_in_either_order(aws_daemon):

@@ -112,7 +112,7 @@ def test_each_round_says_how_the_search_stands():
     strategy = BisectStrategy(ends=ends, commits=list(map(str, range(33))), max_runs=200)
     rounds = []
     play(lambda: strategy, lambda item: 110 if int(item.build) >= 9 else 100, rounds.append)
-    second, last = rounds[1].standing, rounds[-1].standing
+    second, last = rounds[1].interim, rounds[-1].interim
     assert (second.spent, second.budget) == (1, 40)
     assert second.so_far == "32 against 0 so far: wall_time +10.0%, undecided"
     assert last.budget == 200 and last.so_far.endswith("the likeliest, at 99%, is 9")

@@ -64,7 +64,7 @@ def test_each_host_is_visited(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("facts", "name", "mend"),
+    ("facts", "name", "fix"),
     [
         ({"governors": "performance powersave"}, "governor", "powersave varies"),
         ({"no_turbo": "0"}, "turbo", "no_turbo"),
@@ -78,9 +78,9 @@ def test_each_host_is_visited(tmp_path):
         ({"bash": ""}, "duet", "install bash"),
     ],
 )
-def test_each_disturbance_is_named_with_its_mend(facts, name, mend):
+def test_each_disturbance_is_named_with_its_fix(facts, name, fix):
     quiet = {"governors": "performance", "smt": "0", "cpus": "4", "counter": "hardware"}
     quiet |= {"ticks_before": "cpu" + " 0" * 8, "ticks_after": "cpu 4 0 0 396 0 0 0 0"}
     quiet |= {"pins": "yes", "bash": "/bin/bash"}
     [warning] = [each for each in host_checks(quiet | facts, is_local=False) if each.status != "ok"]
-    assert warning.name == name and mend in warning.detail
+    assert warning.name == name and fix in warning.detail

@@ -139,7 +139,7 @@ def test_the_cache_knows_the_lines_file_the_script_and_the_folder(shared):
 
 def test_the_callers_environment_outlives_a_crash_but_not_the_run(daemon):
     secret = "s3cret-of-the-caller"
-    script = "until [ -e go ]; do sleep 0.05; done; test {} != 3 -o -e mended; echo ${#KEY}"
+    script = "until [ -e go ]; do sleep 0.05; done; test {} != 3 -o -e fixed; echo ${#KEY}"
 
     def holders():
         files = [path for path in daemon.state.rglob("*") if path.is_file()]
@@ -152,7 +152,7 @@ def test_the_callers_environment_outlives_a_crash_but_not_the_run(daemon):
     daemon.restart()
     daemon.write("go", "")
     assert daemon.cli("wait", run, status=1).stdout == "20\n20\n"
-    daemon.write("mended", "")
+    daemon.write("fixed", "")
     assert daemon.cli("retry", run, env=env | {"KEY": "new"}).stdout == "20\n20\n3\n"
     daemon.cli("stop")
     assert holders() == []

@@ -59,7 +59,7 @@ def test_a_rejected_run_is_invalid_and_the_primary_ranks_the_rest(daemon):
     assert (results["unit"], results["workloads"][0]["best"]) == ("1/s", {"log": "latency"})
 
 
-def test_reparse_mends_a_rule_without_running_anything(daemon):
+def test_reparse_fixes_a_rule_without_running_anything(daemon):
     sweep = """
         script = 'echo ran >> runs; echo "took 12.5 ms"'
         metrics.took.regex = '%s'

@@ -122,7 +122,7 @@ def test_indexes_follow_the_file_while_repetitions_interleave(check):
         ),
     ],
 )
-def test_a_fault_names_the_file_the_key_and_the_mend(check, text, message):
+def test_a_fault_names_the_file_the_key_and_the_fix(check, text, message):
     with pytest.raises(Refused, match=f"s.toml: .*{message}"):
         check(text)
 

@@ -21,7 +21,7 @@ def commit_called(subject, daemon):
 def test_a_harmless_branch_passes_the_gate(daemon):
     answer = daemon.json("compare", "bench.toml", "main", "docs", "--merge-base", "--only=size=100")
     assert answer["verdict"] == "same"
-    assert answer["base"] == commit_called("Mend the imports", daemon)
+    assert answer["base"] == commit_called("Fix the imports", daemon)
 
 
 def test_bisect_names_the_commit_that_slowed_the_lookup(daemon):

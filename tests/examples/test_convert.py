@@ -5,7 +5,7 @@ import zlib
 AWKWARD = "Q3 team's $5 (v2)"
 
 
-def test_a_bad_scan_is_tolerated_and_is_the_only_one_redone_once_mended(example):
+def test_a_bad_scan_is_tolerated_and_is_the_only_one_redone_once_fixed(example):
     def run(*flags):
         counts = daemon.json("run", "images.toml", *flags)["counts"]
         daemon.cli("outputs", "last", "converted")

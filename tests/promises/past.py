@@ -32,7 +32,7 @@ matrix.file = ["a"]
 env.cost = "${{ build }}"
 metrics.cost = { regex = 'cost=\\d+-(\\d+)', better = "lower" }
 """
-MENDABLE = "script = 'echo \"$n\" >> tried; test $n = 1 -o -e mended'\nmatrix.n = [1, 2]"
+FIXABLE = "script = 'echo \"$n\" >> tried; test $n = 1 -o -e fixed'\nmatrix.n = [1, 2]"
 ON_COMMITS = """
 command = ["true"]
 source = { git = "../repo", branch = "main" }
@@ -103,13 +103,13 @@ def end_runs(daemon, repository):
         "compare": daemon.submit(COSTS, "costs", mode="compare", base=good, build=bad),
         "bisect": daemon.submit(COSTS, "costs", mode="bisect", base=good, build=bad),
         "reparsed": daemon.submit(levels, "reparsed"),
-        "failed": daemon.submit(f"{MENDABLE}\nretry.failed = 1", "failed"),
+        "failed": daemon.submit(f"{FIXABLE}\nretry.failed = 1", "failed"),
         "failed setup": daemon.submit("command = ['true']\nsteps.setup = 'echo no; false'"),
     }
     for run in runs.values():
         daemon.wait(run)
     runs["hits"] = daemon.run(CACHED, "cached")["id"]
-    daemon.write("mended", "")
+    daemon.write("fixed", "")
     runs["retry"] = daemon.wait(daemon.post(f"/runs/{runs['failed']}/retry")["id"])["id"]
     spare = "metrics.spare = { regex = 'spare=(\\S+)' }"
     daemon.post(

@@ -127,10 +127,10 @@ def test_reparse_corrects_what_prometheus_sees_only_for_the_latest_run(service, 
         reporters = f'[reporters.gateway]\ntype = "pushgateway"\nurl = "{gateway.url}"\n'
         service.reload(reporters + webhook(receiver, more='events = ["reparsed"]'))
         older, latest = (service.run(RANKED.format(levels=[n]), "compress")["id"] for n in (1, 2))
-        mended = service.write("compress.toml", RANKED.format(levels=[1]).replace("bytes", "kB"))
-        service.cli("reparse", older, mended)
+        fixed = service.write("compress.toml", RANKED.format(levels=[1]).replace("bytes", "kB"))
+        service.cli("reparse", older, fixed)
         assert sizes(service.series("sweepd_result")) == [20]
-        service.cli("reparse", latest, mended)
+        service.cli("reparse", latest, fixed)
         assert sizes(service.series("sweepd_result")) == [20_000]
         wait_for(lambda: sizes(gateway.samples().get("sweepd_result", [])) == [20_000], "a push")
     assert [message["run"]["id"] for message in received(receiver, 2)] == [older, latest]

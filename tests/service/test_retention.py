@@ -3,7 +3,7 @@ import os
 import shutil
 import sqlite3
 
-from sweepd.store import old_runs
+from sweepd.store.upkeep import old_runs
 from tests.support import commits
 from tests.support.daemon import wait_for
 
@@ -153,6 +153,8 @@ def test_a_dropped_run_leaves_only_its_history(service):
     assert drop_runs(service, {"max_run_age": "1h", "keep_runs": 0}) == [1, 2, 3, last]
     assert drop_runs(service) == []
     assert {name for name in tables_with_rows(service) if not name.startswith("history_")} <= {
+        "machines",
+        "sweep_names",
         *("facts", "_sqlite_migrations", "sqlite_sequence"),
         *("latest", "previous", "run_totals", "item_totals"),
     }
@@ -186,7 +188,7 @@ def test_a_run_stays_while_another_needs_it_or_it_has_work_left(service):
     newest = service.run(FRESH)["id"]
     assert drop_runs(service, keep_one) == [newest]
 
-    query(service, f"INSERT INTO batches VALUES ('unreleased', {newest}, 'local', '{{}}')")
+    query(service, f"INSERT INTO batches VALUES ('unreleased', {newest}, 'local', '{{}}', NULL)")
     event = {"sweep": "outside", "phase": "succeeded", "occurred_at": "2026-01-01T00:00:00Z"}
     parent = service.post("/events", event | {"key": "parent"})["id"]
     child = event | {"key": "child", "parent": parent}

@@ -1,7 +1,7 @@
 import pytest
 
-from sweepd.engine.runs.cache_waits import KeysInFlight
 from sweepd.engine.runs.item_picker import ItemPicker
+from sweepd.engine.runs.items.cache_waits import KeysInFlight
 from sweepd.store import attempts
 from tests.support.simulation.ordeal import SWEEPS, ordeal
 

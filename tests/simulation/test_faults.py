@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from sweepd.engine.runs import recorder
+from sweepd.engine.runs.execution import recorder
 from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.blobs import Blobs
 from sweepd.plugin import TryLater

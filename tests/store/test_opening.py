@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from sweepd.model.base.errors import Refused
-from sweepd.store import backup, database
+from sweepd.store import database
 from sweepd.store.database import Database, open_for_writing
+from sweepd.store.upkeep import backup
 
 
 @pytest.fixture

@@ -29,8 +29,8 @@ def install(commit, folder):
     source.mkdir(parents=True)
     archive = subprocess.run(["git", "archive", commit], cwd=_REPOSITORY, capture_output=True)
     if archive.returncode:
-        mend = "a shallow clone needs `git fetch --unshallow`"
-        raise LookupError(f"cannot read the release {commit}; {mend}: {archive.stderr.decode()}")
+        fix = "a shallow clone needs `git fetch --unshallow`"
+        raise LookupError(f"cannot read the release {commit}; {fix}: {archive.stderr.decode()}")
     subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
 
     venv.create(home, symlinks=True)

@@ -20,7 +20,7 @@ git update-ref refs/tags/v1 HEAD
 sed -i 's/^import sys/import sys,/' lookup.py
 commit "Tidy the imports"
 sed -i 's/^import sys,/import sys/' lookup.py
-commit "Mend the imports"
+commit "Fix the imports"
 git switch --quiet --create docs
 commit "Explain the lookup"
 git switch --quiet main

@@ -20,7 +20,7 @@ from sweepd.analysis.step_location import Array, Pair, culprit_chances
 from sweepd.analysis.tally import PROBE
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json
-from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
+from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 
 _SURE = 0.99
 # A pair's earlier commit is the one nearest this chance of being past the step; its later one
@@ -71,7 +71,7 @@ class BisectStrategy:
             for at in (earlier, later)
         ]
         so_far, likeliest = search.so_far()
-        standing = Standing(
+        interim = Interim(
             spent=len(probes),
             budget=self.max_runs,
             noun="runs of the search",
@@ -79,7 +79,7 @@ class BisectStrategy:
             so_far=so_far,
             builds=(likeliest, self.commits[earlier], self.commits[later]),
         )
-        return shuffled_blocks([pair], shuffler(self.ends.seed, number), 2, standing)
+        return shuffled_blocks([pair], shuffler(self.ends.seed, number), 2, interim)
 
 
 def _direction(contrast: Contrast) -> int:

@@ -13,7 +13,7 @@ from sweepd.analysis.tally import BASE, HEAD, point_key
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.api._answers import Verdict
 from sweepd.model.base.values import Json, Params, label
-from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
+from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
 
@@ -46,7 +46,7 @@ class CompareStrategy:
         pairs = sorted(budget.fit(self._pairs_due(evidence)), key=lambda p: p[0].repetition)
         failure = self._failure(evidence, is_last=not pairs) if number or not self.points else ""
         if pairs and not failure:
-            standing = Standing(
+            interim = Interim(
                 spent=sum(evidence.pairs_begun.values()),
                 budget=self.max_pairs * len(self.points),
                 noun="pairs of the two ends" if self.is_bisection else "pairs",
@@ -55,7 +55,7 @@ class CompareStrategy:
                 so_far=f"{self.head} against {self.base}{so_far(evidence)}",
                 builds=(self.base, self.head),
             )
-            return shuffled_blocks(pairs, shuffler(self.seed, number), 2, standing)
+            return shuffled_blocks(pairs, shuffler(self.seed, number), 2, interim)
         answer = self.answer(evidence, failure)
         answer["out_of_time"] = budget.ran_out
         notes = notes_on(evidence, budget, is_bisection=self.is_bisection, is_duet=self.is_duet)

@@ -9,7 +9,7 @@ from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.tally import RACE, Tallies, Tally
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Params
-from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
+from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 
 _FEWEST_FOR_A_WINNER = 3
 # Looking after every round gives luck many chances, so stopping early takes more than the
@@ -42,13 +42,13 @@ class RaceStrategy:
         capacity = budget.capacity / max(1, len(self.fields))
         queues = (list(self._blocks(*field, tallies, capacity)) for field in self.fields)
         if blocks := budget.fit(queues):
-            standing = Standing(
+            interim = Interim(
                 spent=sum(_runs(tally) for each in tallies for tally in each.tallies.values()),
                 budget=sum(self._max_runs(candidates) for _, candidates in self.fields),
                 noun="runs",
                 time_share=budget.share_spent,
             )
-            return shuffled_blocks(blocks, shuffler(self.seed, number), standing=standing)
+            return shuffled_blocks(blocks, shuffler(self.seed, number), interim=interim)
         return Conclusion(reason="max_time ran out" * budget.ran_out)
 
     def _max_runs(self, candidates: Sequence[Params]) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from sweepd.model.base.values import Params
-from sweepd.model.run.sample import Planned, Round, Sample, Standing
+from sweepd.model.run.sample import Interim, Planned, Round, Sample
 
 
 class Wanted(NamedTuple):
@@ -27,7 +27,7 @@ def shuffler(seed: int, round_number: int) -> random.Random:
 
 
 def shuffled_blocks(
-    blocks: Iterable[Block], rng: random.Random, together: int = 1, standing: Standing | None = None
+    blocks: Iterable[Block], rng: random.Random, together: int = 1, interim: Interim | None = None
 ) -> Round:
     """The blocks run in turn, each in random order, so that drift favours none of its members."""
     items: list[Planned] = []
@@ -35,7 +35,7 @@ def shuffled_blocks(
         planned = [Planned(len(items) + place, *wanted) for place, wanted in enumerate(block)]
         rng.shuffle(planned)
         items += planned
-    return Round(len(items), items, together, standing=standing)
+    return Round(len(items), items, together, interim=interim)
 
 
 def void_split_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:

@@ -22,7 +22,7 @@ from sweepd.analysis.tally import (
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, label
-from sweepd.model.run.sample import Conclusion, Round, Sample, Standing
+from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 from sweepd.model.sweep.search import Interval, Tune
 from sweepd.model.sweep.study import Study, Trial
 
@@ -53,8 +53,8 @@ class TuneStrategy:
         tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)
         searches = [_Search(self, workload, tallies) for workload in self.workloads]
         if blocks := self._blocks(searches, budget):
-            standing = self._standing(searches, blocks, budget)
-            return shuffled_blocks(blocks, shuffler(self.tune.seed, number), standing=standing)
+            interim = self._interim(searches, blocks, budget)
+            return shuffled_blocks(blocks, shuffler(self.tune.seed, number), interim=interim)
         trials = sum(len(search.trials) for search in searches)
         failure = "; ".join(filter(None, (search.failure() for search in searches)))
         failed = sum(trial.state == "failed" for search in searches for trial in search.trials)
@@ -62,13 +62,13 @@ class TuneStrategy:
         reason += "; max_time ran out" * budget.ran_out
         return Conclusion({"trials": trials}, failure, reason)
 
-    def _standing(
+    def _interim(
         self, searches: Sequence["_Search"], blocks: Sequence[Block], budget: TimeBudget
-    ) -> Standing:
+    ) -> Interim:
         is_trying = blocks[0][0].role == TRIAL
         said = [searches[0].best_so_far(), "" if is_trying else "measuring the leaders afresh"]
         each = min(self.tune.trials, Study(self.tune.space, (), self.tune.seed).size)
-        return Standing(
+        return Interim(
             spent=sum(len(search.trials) for search in searches),
             budget=int(each) * len(searches),
             noun="trials",

@@ -6,7 +6,7 @@ from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.pulls.posts import ForgePosts
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.summaries import Summaries
-from sweepd.engine.runs.leftovers import Leftovers
+from sweepd.engine.runs.execution.leftovers import Leftovers
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.settings import Settings

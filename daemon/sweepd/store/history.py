@@ -34,7 +34,7 @@ def first_due(db: Database) -> tuple[int, int] | None:
 
 
 def settle(db: Database, run: int, mark: int) -> None:
-    """It stays owed if it was parsed again while it was being read."""
+    """It stays pending if it was parsed again while it was being read."""
     db.execute("DELETE FROM history_due WHERE run = ? AND mark = ?", (run, mark))
 
 

@@ -1,4 +1,4 @@
-"""The pull requests that triggers follow, what their forges are owed, and what was accepted."""
+"""The pull requests that triggers follow, what is yet to be posted, and what was accepted."""
 
 import json
 from collections.abc import Collection

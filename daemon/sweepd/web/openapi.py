@@ -58,7 +58,7 @@ def _operation(endpoint: Endpoint, path: str, reply: Json) -> Json:
         "parameters": [parameter | text for parameter in in_path + in_query],
         "responses": {
             "2XX": {"description": "Done.", "content": content},
-            "default": {"description": "What is wrong, and the mend.", "content": _json("Error")},
+            "default": {"description": "What is wrong, and the fix.", "content": _json("Error")},
         },
     }
     if endpoint.body:

@@ -6,7 +6,7 @@ from sweepd.plugin import Refused, TryLater
 from sweepd_plugins.addresses import is_loopback
 
 TIMEOUT = 15.0
-# These blame the report itself. Any other answer may change once someone mends the receiver.
+# These blame the report itself. Any other answer may change once someone fixes the receiver.
 _UNACCEPTABLE = {400, 409, 410, 413, 415, 422}
 
 

@@ -30,7 +30,7 @@ class Sweep(Table):
         ("m{a=b}", {}, "without braces"),
     ],
 )
-def test_a_bad_rule_names_its_key_and_the_mend(name, keys, message):
+def test_a_bad_rule_names_its_key_and_the_fix(name, keys, message):
     with pytest.raises(Refused, match=message):
         validate(Sweep, {"metrics": {name: keys}}, "s.toml")
 

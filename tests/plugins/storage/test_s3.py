@@ -59,7 +59,7 @@ def test_an_outage_is_never_a_missing_file(minio, storage, source):
     assert storage.size("log") == 7
 
 
-def test_a_wrong_secret_names_the_mend(storage, source, monkeypatch):
+def test_a_wrong_secret_names_the_fix(storage, source, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(Refused, match="check the daemon's AWS credentials"):
         storage.put("log", source)
@@ -67,7 +67,7 @@ def test_a_wrong_secret_names_the_mend(storage, source, monkeypatch):
         storage.size("log")
 
 
-def test_a_missing_bucket_names_the_mend(minio, source):
+def test_a_missing_bucket_names_the_fix(minio, source):
     with pytest.raises(Refused, match="create the bucket"):
         minio.storage(bucket="absent").put("log", source)
 

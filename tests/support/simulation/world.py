@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from sweepd.engine.loop import Engine
-from sweepd.engine.runs.leftovers import Leftovers
+from sweepd.engine.runs.execution.leftovers import Leftovers
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.clock import Clock

@@ -21,23 +21,23 @@ def host_checks(facts: Mapping[str, str], *, is_local: bool) -> Iterator[Check]:
 
 def _governor(governors: set[str]) -> Check:
     if others := sorted(governors - {"performance"}):
-        mend = "run `cpupower frequency-set -g performance`"
-        return Check("governor", "warning", f"{', '.join(others)} varies the clock; {mend}")
+        fix = "run `cpupower frequency-set -g performance`"
+        return Check("governor", "warning", f"{', '.join(others)} varies the clock; {fix}")
     return Check("governor", "ok", "performance" if governors else _UNSEEN)
 
 
 def _turbo(no_turbo: str, boost: str) -> Check:
     if no_turbo == "0" or (boost == "1" and not no_turbo):
-        mend = f"1 to {_CPUS}/intel_pstate/no_turbo" if no_turbo else f"0 to {_CPUS}/cpufreq/boost"
-        return Check("turbo", "warning", f"on, so the clock follows the heat; write {mend}")
+        fix = f"1 to {_CPUS}/intel_pstate/no_turbo" if no_turbo else f"0 to {_CPUS}/cpufreq/boost"
+        return Check("turbo", "warning", f"on, so the clock follows the heat; write {fix}")
     return Check("turbo", "ok", "off" if no_turbo or boost else _UNSEEN)
 
 
 def _smt(active: str, is_local: bool) -> Check:
     if active == "1":
-        mend = f"write off to {_CPUS}/smt/control"
-        mend += ", or set `core_per_slot = true` on the executor" * is_local
-        return Check("smt", "warning", f"on, so two threads of a core slow each other; {mend}")
+        fix = f"write off to {_CPUS}/smt/control"
+        fix += ", or set `core_per_slot = true` on the executor" * is_local
+        return Check("smt", "warning", f"on, so two threads of a core slow each other; {fix}")
     return Check("smt", "ok", "off" if active else _UNSEEN)
 
 
@@ -66,8 +66,8 @@ def _counters(counter: str) -> Check:
     if counter == "valgrind":
         found = "valgrind counts instructions; perf with hardware counters would be much faster"
         return Check("counters", "ok", found)
-    mend = "install valgrind, or perf with kernel.perf_event_paranoid at 2 or less"
-    return Check("counters", "warning", f"nothing can count instructions; {mend}")
+    fix = "install valgrind, or perf with kernel.perf_event_paranoid at 2 or less"
+    return Check("counters", "warning", f"nothing can count instructions; {fix}")
 
 
 def _duet(facts: Mapping[str, str], is_local: bool) -> Check:

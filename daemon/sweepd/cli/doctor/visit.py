@@ -23,7 +23,7 @@ INPUT_BYTES = 2**16
 COPIES, COPIES_WITH_S3 = 17, 68
 OUTAGE_SECONDS, CANCEL_SECONDS = 10, 10
 _CANNOT_UPLOAD = "the image needs curl or GNU wget"
-_MENDS = {
+_FIXES = {
     "rejected": "the backend or the host will not run such a job",
     "expired": "the backend did not start it; look at its queue and its free capacity",
     "lost": "the backend lost it; look at its hosts, and try again",
@@ -122,7 +122,7 @@ class Visit:
         facts = dict(re.findall(r"^doctor\.(\w+)=(.*)$", log, re.M))
         if attempt["outcome"] != "succeeded":
             lines = [line for line in log.splitlines() if line and not line.startswith("doctor.")]
-            words = [attempt["reason"], _MENDS.get(attempt["outcome"], "")]
+            words = [attempt["reason"], _FIXES.get(attempt["outcome"], "")]
             words += [f"its log ends: {' / '.join(lines[-3:])[-500:]}"] if lines else []
             yield Check("job", "failed", "; ".join(filter(None, words)))
             return
@@ -130,8 +130,8 @@ class Visit:
         yield Check("job", "ok", f"it was accepted, and ran{where}, in {seconds:.1f} s")
         yield from (Check("run", "warning", warning) for warning in run["warnings"])
         if attempt["log_incomplete"] or not {"began", "stderr", "ended"} <= facts.keys():
-            mend = "let the daemon read the backend's logs, and have it keep them whole"
-            yield Check("logs", "failed", f"part of the job's log did not arrive; {mend}")
+            fix = "let the daemon read the backend's logs, and have it keep them whole"
+            yield Check("logs", "failed", f"part of the job's log did not arrive; {fix}")
             return
         yield Check("logs", "ok", "both streams arrived whole")
         yield from self._of_its_files(facts)
@@ -148,20 +148,18 @@ class Visit:
         else:
             yield Check("inputs", "failed", "the job could not read its file; see `sweepd logs`")
         storage = self._client.get("/status")["storage"]
-        mend = "correct [storage] in the config, or the daemon's rights to it"
+        fix = "correct [storage] in the config, or the daemon's rights to it"
         try:
             is_whole = self._fetch("outputs/copies.bin") == self._input * self._copies
         except SweepdError as error:
-            yield Check("storage", "failed", f"a file cannot be read back: {error}; {mend}")
+            yield Check("storage", "failed", f"a file cannot be read back: {error}; {fix}")
             return
         if is_whole:
             yield Check("outputs", "ok", "a file came back unchanged")
         else:
             yield Check("outputs", "failed", "a file came back changed; is the job's disk full?")
         if storage["error"]:
-            yield Check(
-                "storage", "failed", f"a file cannot be written: {storage['error']}; {mend}"
-            )
+            yield Check("storage", "failed", f"a file cannot be written: {storage['error']}; {fix}")
         else:
             yield Check("storage", "ok", f"{storage['type']}: a file was written and read back")
 

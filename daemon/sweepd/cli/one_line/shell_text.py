@@ -30,7 +30,7 @@ def words(text: str) -> list[str]:
     try:
         found = shlex.split(text)
     except ValueError as error:
-        raise Refused(f"{text}: {str(error).lower()}; mend its quotes") from None
+        raise Refused(f"{text}: {str(error).lower()}; fix its quotes") from None
     if not found or not found[0]:
         raise Refused("a command is empty; name a program")
     return found

@@ -186,7 +186,7 @@ def _agreed(series: Series, row: Imported, file: str) -> Series:
         if has and says and has != says:
             raise Refused(
                 f"{file}: {row.where}: {key} is {says}, but {series.metric} already has {has}; "
-                "mend the row, or use another metric's name; nothing was imported"
+                "fix the row, or use another metric's name; nothing was imported"
             )
     if (row.unit and not series.unit) or (row.better and not series.better):
         unit, better = series.unit or row.unit, series.better or row.better

@@ -18,10 +18,10 @@ def known_series(db: Database, sweep: str) -> dict[int, Series]:
     if series := history.all_series(db, sweep):
         return series
     others = history.sweeps(db)
-    mend = f"; {suggestion(sweep, others[:200])}" if others else ""
+    fix = f"; {suggestion(sweep, others[:200])}" if others else ""
     raise NotFound(
         f"{sweep!r} has no history, which comes from `import` and from runs that measure something "
-        f"afresh, within history.max_series{mend}"
+        f"afresh, within history.max_series{fix}"
     )
 
 

@@ -1,4 +1,4 @@
-"""What is stored of a request, and of what its forge is owed."""
+"""What is stored of a request, and of what its forge has yet to be told."""
 
 from typing import Literal, TypeAlias
 

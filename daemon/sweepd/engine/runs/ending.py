@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sweepd.engine.runs.context import RunContext
-from sweepd.engine.runs.expansion import PIN
+from sweepd.engine.runs.items.expansion import PIN
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.steps.sequence import Steps

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from sweepd.engine.runs.batch_builder import point_of
+from sweepd.engine.runs.execution.batch_builder import point_of
 from sweepd.engine.runs.live_run import LiveRun
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.store import cache, items

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from sweepd.engine.loop import Duty, Engine
-from sweepd.engine.runs.cache_waits import KeysInFlight
+from sweepd.engine.runs.items.cache_waits import KeysInFlight
 from sweepd.engine.runs.live_run import Conditions, LiveRun
 from sweepd.engine.runs.run_slot import RunSlot
 from sweepd.engine.runs.scheduler import Scheduler, host_use

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from sweepd.engine.runs.batch_builder import BUILD_BATCH, BatchBuilder
-from sweepd.engine.runs.batch_driver import BatchDriver
-from sweepd.engine.runs.cache_waits import RECHECK, CacheWaits, KeysInFlight
 from sweepd.engine.runs.ending import Finisher
-from sweepd.engine.runs.expansion import PIN, PLAN, Expansion
-from sweepd.engine.runs.item_queue import ItemQueue
+from sweepd.engine.runs.execution.batch_builder import BUILD_BATCH, BatchBuilder
+from sweepd.engine.runs.execution.batch_driver import BatchDriver
+from sweepd.engine.runs.execution.polling import TaskUpdate
+from sweepd.engine.runs.execution.recorder import Recorder
+from sweepd.engine.runs.items.cache_waits import RECHECK, CacheWaits, KeysInFlight
+from sweepd.engine.runs.items.expansion import PIN, PLAN, Expansion
+from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch
 from sweepd.engine.runs.part import RunScope
-from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.publish import PUBLISH, Publisher
-from sweepd.engine.runs.recorder import Recorder
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.shell.hold import ShellHold
 from sweepd.engine.runs.steps.host_turns import HostTurns

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from sweepd.engine.loop import FAULTS_THAT_REPEAT, Compartment, Engine
 from sweepd.engine.queries.profiles import summary_of
 from sweepd.engine.runs import abandon, caller_env
-from sweepd.engine.runs.cache_waits import KeysInFlight
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.folders import RunFolders, run_folder
+from sweepd.engine.runs.items.cache_waits import KeysInFlight
 from sweepd.engine.runs.live_batch import Allocation, stored_allocation
 from sweepd.engine.runs.live_run import Conditions, LiveRun
 from sweepd.engine.runs.part import RunScope

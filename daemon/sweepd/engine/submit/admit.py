@@ -78,8 +78,8 @@ def complete(services: Services, begun: Draft, resolved: builds.Resolved) -> Def
     strategy_for(definition)
     jobs, slots = file.sweep.parallelism or 0, backend.executor.slots
     if definition.traits.is_one_off and slots and jobs > slots:
-        mend = f"raise executors.{backend.name}.slots in the config for more"
-        definition.notices.append(f"the executor runs {slots} items at once, not {jobs}; {mend}")
+        fix = f"raise executors.{backend.name}.slots in the config for more"
+        definition.notices.append(f"the executor runs {slots} items at once, not {jobs}; {fix}")
     return definition
 
 

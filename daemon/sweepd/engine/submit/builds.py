@@ -42,10 +42,10 @@ def resolve(file: SweepFile, folder: Path, state_dir: Path, options: Options) ->
         options = options.model_copy(update={"build": WORKTREE})
     has_two = options.mode != "run" and TRAITS[options.mode].has_two_builds
     if has_two and not (options.base and options.build):
-        mend = "give `base` and `build`"
+        fix = "give `base` and `build`"
         if options.base and options.mode == "compare":
-            mend = f"name a second one, or add [source] to compare {options.base} with {WORKTREE}"
-        raise Refused(f"{options.mode} needs two builds; {mend}")
+            fix = f"name a second one, or add [source] to compare {options.base} with {WORKTREE}"
+        raise Refused(f"{options.mode} needs two builds; {fix}")
     if not source:
         if options.mode == "bisect":
             file.refuse(["source: bisect needs it, to know the commits; add [source]"])

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepd.engine.runs.cache_lookup import Keys, Lookup
 from sweepd.engine.runs.folders import RunFolders
+from sweepd.engine.runs.items.cache_lookup import Keys, Lookup
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan

@@ -40,8 +40,8 @@ def check_sweep(settings: Settings, text: str, path: Path) -> Definition | None:
     file = validate.read_sweep(text, str(path))
     name, folder = file.sweep.executor, path.absolute().parent
     if name not in settings.executors:
-        mend = suggestion(name, settings.executors)
-        file.refuse([f"executor: the config has no executor {name!r}; {mend}"])
+        fix = suggestion(name, settings.executors)
+        file.refuse([f"executor: the config has no executor {name!r}; {fix}"])
     storage = settings.storage.type.create(settings.storage.config, settings.state_dir)
     file.refuse(_request_faults(settings, file, storage))
     files = _OfflineFiles(folder, storage, has_source=file.sweep.source is not None)

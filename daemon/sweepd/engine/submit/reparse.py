@@ -3,8 +3,8 @@
 import json
 
 from sweepd.engine.loop import Engine
-from sweepd.engine.runs.cache_lookup import parse_again
-from sweepd.engine.runs.collector import OUTPUT_JSON, read_output
+from sweepd.engine.runs.execution.collector import OUTPUT_JSON, read_output
+from sweepd.engine.runs.items.cache_lookup import parse_again
 from sweepd.engine.services.context import Services
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.model.base.errors import Conflict, ParseError, Refused
@@ -77,7 +77,7 @@ def _exited_well(services: Services, row: Row) -> bool:
 def _judge(services: Services, rules: ParsingRules, row: Row) -> ItemStatus:
     was = _status(row)
     if was.reason.startswith(("invalid: outputs:", "invalid: output.json")):
-        return was  # no parser setting can mend that
+        return was  # no parser setting can fix that
     try:
         metrics = parse_again(services, rules, *items.result_attempt(row))
     except ParseError as error:

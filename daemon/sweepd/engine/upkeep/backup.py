@@ -21,8 +21,8 @@ from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import Conflict, NotFound
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json
-from sweepd.store import backup
 from sweepd.store.files import File
+from sweepd.store.upkeep import backup
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,9 @@ from sweepd.engine.reports.summaries import wait_for_summaries
 from sweepd.engine.upkeep.retention import drop_runs
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.errors import Conflict, NotFound, TryLater
-from sweepd.store import checks, history, old_runs, runs, summaries, sweep_names
+from sweepd.store import checks, history, runs, summaries, sweep_names
 from sweepd.store.database import Database
+from sweepd.store.upkeep import old_runs
 
 PATIENCE_SECONDS = 60
 

@@ -9,7 +9,8 @@ from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
 from sweepd.engine.services.source.mirror import mirrors
 from sweepd.model.base.errors import SweepdError
-from sweepd.store import old_runs, runs
+from sweepd.store import runs
+from sweepd.store.upkeep import old_runs
 
 log = logging.getLogger(__name__)
 

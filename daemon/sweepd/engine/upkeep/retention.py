@@ -16,8 +16,8 @@ from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.upkeep.mirrors import tidy_mirrors
 from sweepd.model.base.values import Json
 from sweepd.model.config.retention import Retention
-from sweepd.store import old_runs, retention
-from sweepd.store.retention import Holding
+from sweepd.store.upkeep import old_runs, retention
+from sweepd.store.upkeep.retention import Holding
 
 log = logging.getLogger(__name__)
 

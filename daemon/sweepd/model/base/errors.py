@@ -9,7 +9,7 @@ class SweepdError(Exception):
 
 
 class Refused(SweepdError):
-    """Trying again cannot help. The text says what is wrong and how to mend it."""
+    """Trying again cannot help. The text says what is wrong and how to fix it."""
 
 
 class TryLater(SweepdError):
@@ -33,7 +33,7 @@ class ParseError(SweepdError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The mend for an unknown name: the nearest known one, or else all of them."""
+    """The fix for an unknown name: the nearest known one, or else all of them."""
     names = sorted(known)
     if nearest := difflib.get_close_matches(word, names, n=1):
         return f"did you mean {nearest[0]!r}?"

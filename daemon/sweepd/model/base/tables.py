@@ -1,4 +1,4 @@
-"""Strict TOML tables, their field types, and errors that name the file, the key and the mend."""
+"""Strict TOML tables, their field types, and errors that name the file, the key and the fix."""
 
 import math
 import re
@@ -84,7 +84,7 @@ def validate(model: type[TableT], data: object, file: str, under: Sequence[str] 
         raise Refused("\n".join(f"{file}: {fault}" for fault in faults)) from None
 
 
-_MENDS = {
+_FIXES = {
     "missing": "is required; add it",
     "dict_type": "must be a table",
     "model_type": "must be a table",
@@ -101,11 +101,11 @@ def _describe(model: type[BaseModel], fault: ErrorDetails, under: Sequence[str])
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
     if fault["type"] == "extra_forbidden":
         *parents, name = fault["loc"]
-        mend = f"unknown key; {suggestion(str(name), _keys_at(model, parents))}"
+        fix = f"unknown key; {suggestion(str(name), _keys_at(model, parents))}"
     else:
         message = fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        mend = _MENDS.get(fault["type"], message)
-    return f"{key}: {mend}" if key else mend
+        fix = _FIXES.get(fault["type"], message)
+    return f"{key}: {fix}" if key else fix
 
 
 def _keys_at(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:

@@ -123,5 +123,5 @@ def make_state_dir(state_dir: Path) -> None:
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        mend = "set state_dir or $SWEEPD_STATE_DIR to a folder that you can write"
-        raise Refused(f"cannot make {state_dir}: {error.strerror}; {mend}") from None
+        fix = "set state_dir or $SWEEPD_STATE_DIR to a folder that you can write"
+        raise Refused(f"cannot make {state_dir}: {error.strerror}; {fix}") from None

@@ -117,7 +117,7 @@ def _decode(cursor: _Cursor) -> tuple[str, Any]:
 
 
 def _ran_out(error: json.JSONDecodeError) -> bool:
-    """Whether more text could mend it: the fault is in the last token."""
+    """Whether more text could fix it: the fault is in the last token."""
     in_string = error.msg.startswith("Unterminated string")
     return in_string or _LAST_TOKEN.fullmatch(error.doc, error.pos) is not None
 

@@ -29,7 +29,7 @@ class Profile:
     stacks: Mapping[Stack, float]
     """Each stack, outermost frame first, with what was spent in its last frame itself."""
     notes: Sequence[str] = ()
-    """What makes it less trustworthy, and the mend. The same words for every execution."""
+    """What makes it less trustworthy, and the fix. The same words for every execution."""
     resolution: float = 0.0
     """The cost that one sample stands for. 0 if the tool counts, and does not sample."""
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from sweepd.model.base.values import Json
-from sweepd.model.run.sample import Method, Standing
+from sweepd.model.run.sample import Interim, Method
 
 # The index under which files of the run itself are kept, below that of any step.
 WHOLE_RUN = -(2**31)
@@ -49,8 +49,8 @@ class Progress(BaseModel):
     together: int = 1
     method: Method | None = None
     """The round's, if it is not the run's own."""
-    standing: Standing | None = None
-    standing_start: int = 0
+    interim: Interim | None = None
+    interim_start: int = 0
     """How many items there were when it was taken."""
     expanded: int = 0
     """How many of the round's items have rows."""
@@ -71,16 +71,16 @@ class Progress(BaseModel):
     warnings: list[str] = Field(default_factory=list)
 
     def budget(self, counts: Counts) -> Json | None:
-        """The strategy's standing, brought up to date with the round's items that have ended."""
-        if not (standing := self.standing) or self.ending:
+        """The interim report, brought up to date with the round's items that have ended."""
+        if not (interim := self.interim) or self.ending:
             return None
-        ended = counts.total - counts.unfinished - self.standing_start
-        more = ended // standing.items_each if standing.items_each else 0
-        spent = min(standing.spent + more, standing.budget)
+        ended = counts.total - counts.unfinished - self.interim_start
+        more = ended // interim.items_each if interim.items_each else 0
+        spent = min(interim.spent + more, interim.budget)
         return {
             "spent": spent,
-            "limit": standing.budget,
-            "unit": standing.noun,
-            "share": min(1, max(spent / max(1, standing.budget), standing.time_share)),
-            "so_far": standing.so_far,
+            "limit": interim.budget,
+            "unit": interim.noun,
+            "share": min(1, max(spent / max(1, interim.budget), interim.time_share)),
+            "so_far": interim.so_far,
         }

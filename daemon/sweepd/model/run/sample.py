@@ -65,7 +65,7 @@ PROFILED = ("profiled base", "profiled head")
 
 
 @dataclass(frozen=True)
-class Standing:
+class Interim:
     """How much of its budget a strategy has spent before a round, and what it would answer now."""
 
     spent: int
@@ -90,7 +90,7 @@ class Round:
     """Each group of this many consecutive items shares a job, where their shapes are equal."""
     method: Method | None = None
     """Default: the run's own, `Definition.method`."""
-    standing: Standing | None = None
+    interim: Interim | None = None
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,8 @@ def _read_keys(text: str, path: str, executor_types: Collection[str]) -> SweepFi
         faults = (f"{path}: {key}: unknown key; {suggestion(key, known)}" for key in unknown)
         raise Refused("\n".join(faults))
     if isinstance(data.get("command"), str):
-        mend = 'write a list like ["ls", "-l"], or use `script` for shell text'
-        raise Refused(f"{path}: command: is not split by a shell; {mend}")
+        fix = 'write a list like ["ls", "-l"], or use `script` for shell text'
+        raise Refused(f"{path}: command: is not split by a shell; {fix}")
     sweep = validate(Sweep, data, path)
     name = Path(path).stem if sweep.name is None else sweep.name
     return SweepFile(path, text, name, sweep, settings)

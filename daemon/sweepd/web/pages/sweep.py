@@ -29,8 +29,8 @@ PATIENCE_SECONDS = 2
 def sweep_page(call: Call) -> Response:
     name, states = call.path("name"), sweep_states(call)
     if name not in states:
-        mend = suggestion(name, list(states)[:200]) if states else "none has run yet"
-        raise NotFound(f"there is no sweep {name!r}; {mend}")
+        fix = suggestion(name, list(states)[:200]) if states else "none has run yet"
+        raise NotFound(f"there is no sweep {name!r}; {fix}")
     wait_until_current(call.engine, PATIENCE_SECONDS)
     builds = call.number("builds", BUILDS, 1, MOST_BUILDS) if call.text("builds") else None
     past = _History(call.db, name, builds)

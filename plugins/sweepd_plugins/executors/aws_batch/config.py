@@ -9,10 +9,10 @@ from sweepd.plugin import Duration, Table, Text
 from sweepd_plugins.addresses import HttpAddress
 
 
-def _like(pattern: str, mend: str) -> AfterValidator:
+def _like(pattern: str, fix: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(mend)
+            raise ValueError(fix)
         return text
 
     return AfterValidator(check)

@@ -47,8 +47,8 @@ def refusal_of(entry: Entry) -> JobEnd | None:
     """For a job that Slurm took, and would keep waiting for ever."""
     if entry.state != "PENDING" or entry.reason not in _TOO_LONG:
         return None
-    mend = "lower `timeout` or `items_per_job`, or set slurm.time"
-    return JobEnd("rejected", f"its job asks for too much time ({entry.reason}); {mend}")
+    fix = "lower `timeout` or `items_per_job`, or set slurm.time"
+    return JobEnd("rejected", f"its job asks for too much time ({entry.reason}); {fix}")
 
 
 def why_queued(entry: Entry) -> str:

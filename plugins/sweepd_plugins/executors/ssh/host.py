@@ -22,11 +22,11 @@ LONGEST_PAUSE_SECONDS = 60
 _DENIED_PAUSE_SECONDS = 15
 _SESSIONS = 3
 _DENIED = "Permission denied ("
-_MENDS = {
+_FIXES = {
     "Host key verification failed": "check its key, and add it to the daemon user's known_hosts",
     _DENIED: "the daemon's user needs a key for it that takes no passphrase, or an agent",
-    "Can't open user config file": "mend `ssh_config` in the config",
-    "bad configuration options": "mend ssh's config",
+    "Can't open user config file": "fix `ssh_config` in the config",
+    "bad configuration options": "fix ssh's config",
 }
 
 
@@ -60,8 +60,8 @@ class Host:
 
     @property
     def refusal(self) -> Refused | None:
-        """Set if only its owner can mend the fault. A host that worked earlier may do so again."""
-        is_lasting = not self._was_reached and any(sign in self.fault for sign in _MENDS)
+        """Set if only its owner can fix the fault. A host that worked earlier may do so again."""
+        is_lasting = not self._was_reached and any(sign in self.fault for sign in _FIXES)
         return Refused(self.fault) if is_lasting else None
 
     def probe(self) -> None:
@@ -151,8 +151,8 @@ class Host:
             note.unlink()
 
     def _put_down(self, error: TryLater) -> TryLater:
-        mends = [mend for sign, mend in _MENDS.items() if sign in str(error)]
-        fault = "; ".join([f"host {self.name}: {str(error).rstrip('.')}", *mends])
+        fixes = [fix for sign, fix in _FIXES.items() if sign in str(error)]
+        fault = "; ".join([f"host {self.name}: {str(error).rstrip('.')}", *fixes])
         with self._lock:
             now = time.monotonic()
             if not self.fault:

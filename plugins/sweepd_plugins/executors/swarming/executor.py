@@ -84,8 +84,8 @@ class SwarmingExecutor(Executor):
 
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
         refs = pins.refs(shape.settings)
-        mend = "give a tag or an instance id in swarming.cipd_packages"
-        return Pins({}, unpinned=refs and f"a CIPD ref can move ({refs}); {mend}")
+        fix = "give a tag or an instance id in swarming.cipd_packages"
+        return Pins({}, unpinned=refs and f"a CIPD ref can move ({refs}); {fix}")
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
         return [self._config.secrets[name].read() for name in shape.secrets.values()]

@@ -56,6 +56,6 @@ class TaskStream:
         except (NotFound, FileNotFoundError):
             return False
         except Refused as refusal:
-            # The work is done, and its outputs can still be had once the config is mended.
+            # The work is done, and its outputs can still be had once the config is fixed.
             raise TryLater(str(refusal)) from None
         return True

@@ -1,4 +1,4 @@
-"""Sorts boto3's errors into those that waiting can mend and those that it cannot."""
+"""Sorts boto3's errors into those that waiting can fix and those that it cannot."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ _PASSING = {
 }
 _CREDENTIALS = "check the daemon's AWS credentials"
 _PERMISSIONS = f"{_CREDENTIALS}, which need s3:ListBucket and s3:GetObject, PutObject, DeleteObject"
-_MENDS = {
+_FIXES = {
     "403": _PERMISSIONS,
     "AccessDenied": _PERMISSIONS,
     "InvalidAccessKeyId": _CREDENTIALS,
@@ -58,4 +58,4 @@ def _answered(uri: str, error: ClientError) -> Exception:
     text = f"{uri}: {error.response.get('Error', {}).get('Message', '').rstrip('.')} ({code})"
     if status >= 500 or status in (408, 429) or code in _PASSING:
         return TryLater(text)
-    return Refused(f"{text}; {_MENDS[code]}" if code in _MENDS else text)
+    return Refused(f"{text}; {_FIXES[code]}" if code in _FIXES else text)

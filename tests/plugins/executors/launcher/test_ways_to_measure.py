@@ -93,10 +93,10 @@ def test_a_duet_holds_the_lock_on_its_core(image):
 
 
 @pytest.mark.parametrize(
-    ("shape", "mend"),
+    ("shape", "fix"),
     [({"duet": True}, "add taskset"), ({"measures": ["instructions"]}, "add valgrind")],
 )
-def test_a_host_without_the_means_rejects_the_job_before_anything_runs(tmp_path, shape, mend):
+def test_a_host_without_the_means_rejects_the_job_before_anything_runs(tmp_path, shape, fix):
     path = busybox_folder(tmp_path / "bin")
     (path / "taskset").unlink()
     # Debian's busybox runs its own programs whatever PATH holds.
@@ -104,7 +104,7 @@ def test_a_host_without_the_means_rejects_the_job_before_anything_runs(tmp_path,
     batch = make_batch({}, {}, script="true", before=f"touch {tmp_path}/ran", **shape)
     assert image.start(batch).wait(60) == 125
     results = image.results(batch, JobEnd("failed"))
-    assert [(each.outcome, mend in each.reason) for each in results] == [("rejected", True)] * 2
+    assert [(each.outcome, fix in each.reason) for each in results] == [("rejected", True)] * 2
     assert not (tmp_path / "ran").exists()
 
 

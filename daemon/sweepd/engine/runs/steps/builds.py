@@ -10,7 +10,8 @@ from sweepd.engine.runs.steps.runner import STEP, StepRunner
 from sweepd.engine.services import kept_builds
 from sweepd.model.base.values import Outcome
 from sweepd.model.run.steps import Step, Variant
-from sweepd.store import retention, workspaces
+from sweepd.store import workspaces
+from sweepd.store.upkeep import retention
 
 T = TypeVar("T")
 

@@ -165,7 +165,7 @@ sw_begin_task() {
     sw_position=$1 sw_dir=$sw_root/$1
     shift
     sw_fault='' sw_facts='' sw_server='' sw_cut=0 sw_room=$sw_log_limit
-    sw_log_frames=0 sw_json_frames=0 sw_tar_frames=0 sw_is_staged='' sw_owes_after=''
+    sw_log_frames=0 sw_json_frames=0 sw_tar_frames=0 sw_is_staged='' sw_needs_after=''
     sw_frame "$sw_position start"
     if ! { mkdir "$sw_dir" "$sw_dir/work" "$sw_dir/out" "$sw_dir/tmp" && cd "$sw_dir/work" &&
         sw_stage >"$sw_dir/stage.log" 2>&1 </dev/null; }; then
@@ -188,7 +188,7 @@ sw_begin_task() {
 }
 
 sw_open() {
-    sw_owes_after=1 sw_round=0
+    sw_needs_after=1 sw_round=0
     # shellcheck disable=SC2086
     [ ! -f "$sw_root/before" ] || sw_step before log 1 $sw_shell "$sw_root/before"
     while [ "$sw_round" -lt "$sw_warmup" ] && sw_may_go_on; do
@@ -199,11 +199,11 @@ sw_open() {
 }
 
 sw_close() {
-    [ -n "$sw_owes_after" ] || return 0
+    [ -n "$sw_needs_after" ] || return 0
     # shellcheck disable=SC2086
     [ ! -f "$sw_root/after" ] || sw_step after log 1 $sw_shell "$sw_root/after"
     [ -z "$sw_server" ] || sw_close_step before log "$sw_server" "$sw_server_offset"
-    sw_owes_after='' sw_server=''
+    sw_needs_after='' sw_server=''
 }
 
 sw_note_command() {

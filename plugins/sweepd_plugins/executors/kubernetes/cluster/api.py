@@ -200,10 +200,10 @@ def _failure(response: urllib3.BaseHTTPResponse) -> Exception:
         )
     if status in (408, 410, 429) or (status >= 500 and "too large" not in message):
         return TryLater(f"Kubernetes cannot answer now: {message}")
-    return ApiRefusal(status, message + _mend_for(message))
+    return ApiRefusal(status, message + _fix_for(message))
 
 
-def _mend_for(message: str) -> str:
+def _fix_for(message: str) -> str:
     """The server forbids a namespace that does not exist in the words that it forbids any other."""
     if not (denied := _DENIED.search(message)):
         return ""

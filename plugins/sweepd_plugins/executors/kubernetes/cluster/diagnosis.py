@@ -89,8 +89,8 @@ class StartWatch:
         if not pod.waiting or pod.waiting.startswith(_NO_TROUBLE):
             return None
         if _NO_SUCH_IMAGE.search(pod.waiting):
-            mend = "check `image`, `image_pull_policy` and the pull secrets"
-            return JobEnd("rejected", f"{pod.waiting}; {mend}")
+            fix = "check `image`, `image_pull_policy` and the pull secrets"
+            return JobEnd("rejected", f"{pod.waiting}; {fix}")
         since = self._failing_since.setdefault(pod.uid, time.monotonic())
         if time.monotonic() - since >= START_PATIENCE_SECONDS:
             return JobEnd("infra_failed", pod.waiting)

@@ -175,6 +175,6 @@ def _off_tuned_nodes(pods: Sequence[Pod], nodes: Sequence[str]) -> JobEnd | None
     """Some kinds hold no pod spec that sweepd could steer."""
     for pod in pods:
         if nodes and pod.node and pod.node not in nodes:
-            mend = "select the nodes of `kubernetes.node_selector` in the manifest too"
-            return JobEnd("rejected", f"pod {pod.name} is on untuned node {pod.node}; {mend}")
+            fix = "select the nodes of `kubernetes.node_selector` in the manifest too"
+            return JobEnd("rejected", f"pod {pod.name} is on untuned node {pod.node}; {fix}")
     return None

@@ -135,7 +135,7 @@ class Resources:
                 return self._site.path(each["name"], version)
         raise _UnknownKind(
             f"kubernetes.manifest: the cluster has no namespaced kind {kind} in {version}; "
-            "install its operator, or mend `apiVersion` and `kind`"
+            "install its operator, or fix `apiVersion` and `kind`"
         )
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from sweepd.engine.runs.cache_lookup import Lookup
-from sweepd.engine.runs.item_queue import ItemQueue
+from sweepd.engine.runs.items.cache_lookup import Lookup
+from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.store import cache, items
 from sweepd.store.database import Row

@@ -46,7 +46,7 @@ def holdings(db: Database) -> list[Holding]:
 
 
 def is_in_use(db: Database, holding: Holding) -> bool:
-    """A user is under way or has ended since `holdings` looked, or an upload is owed."""
+    """A user is under way or has ended since `holdings` looked, or an upload is pending."""
     return bool(
         db.one(
             """

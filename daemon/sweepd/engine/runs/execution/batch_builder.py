@@ -4,9 +4,9 @@ import dataclasses
 import json
 from dataclasses import dataclass, field
 
-from sweepd.engine.runs.cache_waits import CacheWaits
 from sweepd.engine.runs.context import RunContext
-from sweepd.engine.runs.item_queue import ItemQueue
+from sweepd.engine.runs.items.cache_waits import CacheWaits
+from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import NewBatch, RunBatches, batch_name, prepare_batch

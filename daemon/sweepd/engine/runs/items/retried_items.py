@@ -4,8 +4,8 @@ import functools
 import json
 from collections.abc import Sequence
 
-from sweepd.engine.runs.cache_lookup import parse_again
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.items.cache_lookup import parse_again
 from sweepd.engine.runs.tasks import BY_CONTENT
 from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import Refused, SweepdError

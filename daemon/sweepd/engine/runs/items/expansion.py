@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis.rounds import void_split_pairs
-from sweepd.engine.runs import late_axes
 from sweepd.engine.runs.context import RunContext
-from sweepd.engine.runs.item_queue import ItemQueue
-from sweepd.engine.runs.new_items import ItemOrder, make_items
+from sweepd.engine.runs.items import late_axes
+from sweepd.engine.runs.items.item_queue import ItemQueue
+from sweepd.engine.runs.items.new_items import ItemOrder, make_items
+from sweepd.engine.runs.items.retried_items import CHANGED
 from sweepd.engine.runs.part import Part, RunScope
-from sweepd.engine.runs.retried_items import CHANGED
 from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.progress import Ending
-from sweepd.model.run.sample import Conclusion, Planned, Round, Sample, Standing
+from sweepd.model.run.sample import Conclusion, Interim, Planned, Round, Sample
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.run.verdict import minimum_successes
@@ -161,8 +161,8 @@ class Expansion(Part):
                 if progress.round_size is None and not progress.ending:
                     progress.round_size, progress.together = plan.size, plan.together
                     progress.method = plan.method
-                    progress.standing = plan.standing and self._with_labels(plan.standing)
-                    progress.standing_start = first
+                    progress.interim = plan.interim and self._with_labels(plan.interim)
+                    progress.interim_start = first
                     state.counts.total += plan.size
                 self._planned = _chunks(context, itertools.islice(plan.items, made, plan.size))
             elif state.is_expanding:
@@ -172,15 +172,15 @@ class Expansion(Part):
 
         self._workers.start(PLAN, work, done, self._give_up)
 
-    def _with_labels(self, standing: Standing) -> Standing:
-        progress, text = self._state.progress, standing.so_far
+    def _with_labels(self, interim: Interim) -> Interim:
+        progress, text = self._state.progress, interim.so_far
         if self._context.definition.traits.searches_commits:
-            found = build_labels.of(self._db, standing.builds)
+            found = build_labels.of(self._db, interim.builds)
             progress.build_labels = found | progress.build_labels
-        for build in dict.fromkeys(standing.builds):
+        for build in dict.fromkeys(interim.builds):
             known = BuildLabel.of(build, {"build_labels": progress.build_labels})
             text = text.replace(build, str(known))
-        return dataclasses.replace(standing, so_far=text)
+        return dataclasses.replace(interim, so_far=text)
 
     def _conclude(self, conclusion: Conclusion) -> None:
         state = self._state

@@ -3,9 +3,10 @@
 import math
 
 from sweepd.engine.runs.part import Part, RunScope
-from sweepd.store import items, publications, retention
+from sweepd.store import items, publications
 from sweepd.store.database import Row
 from sweepd.store.items import ItemStatus, NewItem
+from sweepd.store.upkeep import retention
 
 
 class ItemQueue(Part):

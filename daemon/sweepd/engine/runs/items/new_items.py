@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sweepd.engine.runs.cache_lookup import READY, Keys, Lookup
 from sweepd.engine.runs.context import RunContext
-from sweepd.engine.runs.retried_items import CHANGED, EarlierRun
+from sweepd.engine.runs.items.cache_lookup import READY, Keys, Lookup
+from sweepd.engine.runs.items.retried_items import CHANGED, EarlierRun
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params
 from sweepd.model.run.sample import Planned

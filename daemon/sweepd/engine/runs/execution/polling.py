@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sweepd.engine.runs.cache_lookup import Keys
-from sweepd.engine.runs.collector import Collector, Result
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.execution.collector import Collector, Result
+from sweepd.engine.runs.execution.observation_check import fault_in
+from sweepd.engine.runs.items.cache_lookup import Keys
 from sweepd.engine.runs.live_batch import Allocation
-from sweepd.engine.runs.observation_check import fault_in
 from sweepd.engine.services.backends import Backend, checked_handle
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Refused, SweepdError

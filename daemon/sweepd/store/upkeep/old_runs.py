@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sweepd.model.sweep.cache_key import HALF
 from sweepd.store.database import Database, to_json
-from sweepd.store.retention import give_back_pages
+from sweepd.store.upkeep.retention import give_back_pages
 
 # Each table of remains, in the order of deletion, with the column that divides a run's rows.
 REMAINS = {

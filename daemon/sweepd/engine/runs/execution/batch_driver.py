@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from sweepd.engine.runs.collector import Result
+from sweepd.engine.runs.execution.collector import Result
+from sweepd.engine.runs.execution.polling import Poll, PollResult, TaskUpdate, known_secrets, poll
 from sweepd.engine.runs.live_batch import LiveBatch
 from sweepd.engine.runs.part import Part, RunScope
-from sweepd.engine.runs.polling import Poll, PollResult, TaskUpdate, known_secrets, poll
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backends import Backend, checked_handle

@@ -3,12 +3,12 @@
 import json
 from collections import Counter
 
-from sweepd.engine.runs.cache_waits import CacheWaits
-from sweepd.engine.runs.collector import Result
-from sweepd.engine.runs.item_queue import ItemQueue
+from sweepd.engine.runs.execution.collector import Result
+from sweepd.engine.runs.execution.polling import TaskUpdate
+from sweepd.engine.runs.items.cache_waits import CacheWaits
+from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
 from sweepd.engine.runs.part import Part, RunScope
-from sweepd.engine.runs.polling import TaskUpdate
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.model.base.errors import Refused

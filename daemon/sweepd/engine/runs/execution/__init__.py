@@ -1,0 +1,1 @@
+"""Hands picked items to an executor, and records what comes back."""

@@ -1,0 +1,1 @@
+"""Copying the database, and taking old things out of it."""
