@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import sweepd
 import sweepd_plugins
 from contrib.benchmarks.noisy import bench
+from tests.support.releases import RELEASES, install
 
 
 def timed(function, *arguments, **options):
@@ -74,16 +76,25 @@ def like(ours, program, commands, arguments):
 
 def cold(ours, program, commands, arguments):
     """The first result with no daemon running. Target: 0.4 s"""
-    cases = {
-        "each, one line": lambda: ours.call("each", "true", input="a\n"),
-        "time --runs 1": lambda: ours.call("time", "--runs", 1, "true"),
-    }
-    for name, case in cases.items():
-        seconds = []
+    sweep = ours.home / "true.toml"
+    sweep.write_text('command = ["true"]')
+    release = install(RELEASES[-1], ours.home.with_name("release"))
+    with bench.Sweepd(release.python, ours.home.with_name("released")) as released:
+        released.call("run", sweep)
+        cases = {
+            "each, one line": (ours, lambda: ours.call("each", "true", input="a\n")),
+            "time --runs 1": (ours, lambda: ours.call("time", "--runs", 1, "true")),
+            "run of a file": (ours, lambda: ours.call("run", sweep)),
+            "the same, released": (released, lambda: released.call("run", sweep)),
+        }
+        stopped, running = defaultdict(list), defaultdict(list)
         for _ in range(arguments.rounds):
-            ours.call("stop")
-            seconds.append(timed(case)[0])
-        yield f"{name}: {spread(seconds, ' s')}; with the daemon up {timed(case)[0]:.2f} s"
+            for name, (version, case) in cases.items():
+                version.call("stop")
+                stopped[name].append(timed(case)[0])
+                running[name].append(timed(case)[0])
+    for name in cases:
+        yield f"{name}: {spread(stopped[name], ' s')}; daemon up, {spread(running[name], ' s')}"
 
 
 def each(ours, program, commands, arguments):

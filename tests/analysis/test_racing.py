@@ -49,7 +49,7 @@ def test_equal_candidates_are_reported_as_tied():
 
 def test_exact_ties_do_not_use_up_the_budget():
     best, tied, runs = race([5, 3, 3])
-    assert ({best, *tied}, runs[1], runs[2]) == ({1, 2}, 3, 3)
+    assert ({best, *tied}, runs[1], runs[2]) == ({1, 2}, 4, 4)
 
 
 def test_a_candidate_that_fails_is_out():

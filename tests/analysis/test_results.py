@@ -70,7 +70,9 @@ def test_higher_can_be_better():
 
 
 def test_identical_candidates_under_drift_are_tied():
-    assert ranked(a=[1.01**i for i in range(0, 20, 2)], b=[1.01**i for i in range(1, 20, 2)])[1]
+    rng = random.Random(1)
+    turns = [rng.sample([1.01**at, 1.01 ** (at + 1)], 2) for at in range(0, 20, 2)]
+    assert ranked(a=[a for a, _ in turns], b=[b for _, b in turns])[1]
 
 
 @pytest.mark.parametrize("repetitions", [2, 3, 5, 20])

@@ -13,7 +13,7 @@ def daemon(tmp_path):
 def test_parse_needs_no_daemon(daemon):
     assert daemon.json("parse", "fio", LOGS / "fio/json.log")[0] == {
         "name": "read_bandwidth",
-        "labels": {"job": "rd"},
+        "labels": {"job": "rd", "group": "0"},
         "value": 403691284,
         "unit": "bytes/s",
         "better": "higher",
@@ -22,7 +22,7 @@ def test_parse_needs_no_daemon(daemon):
     with (LOGS / "fio/json.log").open() as log:
         table = daemon.cli("parse", "fio", "-", stdin=log).stdout
     assert table.splitlines()[1].split() == [
-        "read_bandwidth{job=rd}",
+        "read_bandwidth{job=rd,group=0}",
         "385",
         "MiB/s",
         "higher",

@@ -46,5 +46,6 @@ def test_an_unfinished_report_says_so_and_links_to_the_public_url(tmp_path):
 
 def test_a_large_report_lists_the_failed_items_first(daemon):
     daemon.run("command = ['test', '${{ n }}', '!=', '510']\nmatrix.n = { range = [0, 519] }")
-    listed = re.findall(r"<code>n=(\d+)</code>", daemon.get("/runs/1/report").decode())
+    table = daemon.get("/runs/1/report").decode().partition('id="items"')[2]
+    listed = re.findall(r"<code>n=(\d+)</code>", table)
     assert listed == ["510", *map(str, range(499))]

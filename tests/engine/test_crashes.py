@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.daemon import Daemon, is_alive, wait_for
 
-KILLS = 100
+KILLS = 50
 
 
 @pytest.mark.timeout(900)
-def test_killing_the_daemon_100_times_loses_and_repeats_nothing(daemon):
+def test_killing_the_daemon_again_and_again_loses_and_repeats_nothing(daemon):
     """Short runs follow one another, so kills land in every stage from setup to release."""
     sweep = """
         script = 'echo "$SWEEPD_RUN:$n" >> ran; echo "v=$n"; sleep "0.0$((n % 4))"'

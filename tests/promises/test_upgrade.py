@@ -211,7 +211,9 @@ def test_the_series_of_a_history_carry_on(upgrade):
 
     history, before = daemon.get("/sweeps/tracked/history"), routes["/sweeps/tracked/history"]
     assert len(history["series"]) == len(before["series"])
-    assert builds(history) == {name: [*old, "30-400"] for name, old in builds(before).items()}
+    expected = {name: [*old, "30-400"] for name, old in builds(before).items()}
+    # For so small a command the release stored its supervisor's size, and today there is none.
+    assert builds(history) == expected | {"max_rss": builds(before)["max_rss"]}
     changes = [(each["build"], each["accepted"]) for each in daemon.get("/sweeps/tracked/changes")]
     assert changes == [("10-200", True), ("20-400", False)]
 

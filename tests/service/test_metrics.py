@@ -110,10 +110,10 @@ def test_series_do_not_grow_with_builds_and_go_with_their_sweep(service):
 
 
 def test_a_wide_sweep_is_capped_with_its_objective_first(service):
-    service.run('command = ["true"]\nmatrix.n = { range = [1, 200] }')
+    service.run('command = ["true"]\nmatrix.n = { range = [1, 300] }')
     wait_for(lambda: service.value("sweepd_results_truncated") == 1)
     assert len(service.series("sweepd_result")) == MOST_SERIES
-    assert len(service.series("sweepd_result", metric="wall_time")) == 200
+    assert len(service.series("sweepd_result", metric="wall_time")) == 300
 
 
 def test_overrides_are_labels_and_comparisons_are_not_results(service):

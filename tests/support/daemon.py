@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 
 from sweepd.client._socket import ask_daemon
+from tests.support.empty_state import copy_empty_state
 from tests.support.prometheus import samples
 
 PATIENCE_SECONDS = 120
@@ -81,6 +82,8 @@ class Daemon:
         return subprocess.Popen(argv, **{"cwd": self.folder, "env": self.env} | options)
 
     def start(self, wait=True):
+        if self.python == sys.executable and not self.state.exists():
+            copy_empty_state(self.state)
         with (self.folder / "serve.log").open("ab") as log:
             self.process = self.spawn("serve", stdout=log, stderr=log, start_new_session=True)
         if wait:

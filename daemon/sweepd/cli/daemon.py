@@ -224,6 +224,7 @@ def serve(config: Path | None, autostarted: bool) -> None:
     # that they set off would walk all the imported code again.
     gc.freeze()
     gc.set_threshold(50_000)
+    gc.enable()
     _Daemon(settings, guard, systemd, autostarted).serve()
     sys.stderr.flush()
     os._exit(0)  # a worker may be stuck in a backend's call, and all that matters is stored

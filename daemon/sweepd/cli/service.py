@@ -1,5 +1,6 @@
 """Commands about the daemon and its setup."""
 
+import gc
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ STOP_SECONDS = 60
 @click.option("--autostarted", is_flag=True, hidden=True)
 def serve(session: Session, autostarted: bool) -> None:
     """Run the daemon in the foreground."""
+    gc.disable()  # imports make no garbage; the daemon turns it on again when they are done
     from sweepd.cli import daemon
 
     daemon.serve(session.client.config.path, autostarted)

@@ -32,6 +32,7 @@ class RunOptions(TypedDict, total=False):
     executor: str | None
     fresh: bool
     rebuild: bool
+    backfill: bool
     seed: int | None
     env: Mapping[str, str]
     mode: Literal["run", "compare", "bisect", "profile", "noise", "doctor"]

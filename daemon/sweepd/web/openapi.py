@@ -10,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import models_json_schema
 
 from sweepd import api, version
+from sweepd.model.base.described import DescribedSchema
 from sweepd.model.base.values import Json
 from sweepd.web.endpoints import Endpoint
 
@@ -18,7 +19,11 @@ _REF = "#/components/schemas/{model}"
 
 def document(endpoints: Sequence[Endpoint]) -> Json:
     bodies = dict.fromkeys(endpoint.body for endpoint in endpoints if endpoint.body)
-    _, schemas = models_json_schema([(body, "validation") for body in bodies], ref_template=_REF)
+    _, schemas = models_json_schema(
+        [(body, "validation") for body in bodies],
+        ref_template=_REF,
+        schema_generator=DescribedSchema,
+    )
     paths: dict[str, Json] = {}
     replies = _reply_schemas([api.Error, *(endpoint.reply for endpoint in endpoints)])
     for endpoint, reply in zip(endpoints, replies["prefixItems"][1:], strict=True):

@@ -46,7 +46,7 @@ def test_names_are_shown_everywhere_and_stay_text(daemon):
 
     markdown = daemon.cli("compare", "sweep.toml", "v1", "main~1", "--format=markdown", status=3)
     title = markdown.stdout.splitlines()[0].replace("\\", "")
-    assert f"main~1 ({culprit[:12]}) against v1 ({first[:12]})" in title
+    assert f"main~1 ({culprit[:12]}) against v1 ({first[:12]})" in title.replace("&zwj;", "")
     assert "Slow" in markdown.stdout
     assert not any(raw in markdown.stdout for raw in ("<b>", "@everyone", "*it*", "\x1b"))
     assert f"v1 ({first[:12]})" in daemon.cli("items", "last").stdout

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import shutil
-import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +18,7 @@ from sweepd.model.config.places import ConfigFile
 from sweepd.model.run.submission import Options
 from sweepd.plugin import ExecutorType
 from sweepd.store import batches, database, items, runs
+from tests.support.empty_state import copy_empty_state
 from tests.support.simulation.backend import (
     Backend,
     HostKeys,
@@ -58,14 +57,6 @@ class InlinePools:
         return False
 
 
-@functools.cache
-def _empty_state():
-    """Migrations take longer than a simulated run."""
-    folder = tempfile.TemporaryDirectory()
-    database.open_for_writing(Path(folder.name)).close()
-    return folder
-
-
 class World:
     """It has the executors `local`, with `slots`, `remote`, with no limit, and `lab`."""
 
@@ -76,7 +67,8 @@ class World:
         """Stands between the engine and each commit."""
         self.choose_jobs = lambda jobs: list(jobs)
         """Which of the waiting workers finish before the next pass."""
-        state = Path(shutil.copytree(_empty_state().name, self.folder / "state"))
+        state = self.folder / "state"
+        copy_empty_state(state)
         self.settings = dataclasses.replace(
             load_settings(ConfigFile(None, "", {})),
             state_dir=state,

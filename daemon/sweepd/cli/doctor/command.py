@@ -12,14 +12,9 @@ from sweepd.cli.doctor.visit import Visit, executor_in
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import parse_toml, read_text
-from sweepd.model.base.tables import Table, TimeLimit, validate
 from sweepd.model.base.values import Json
 
 _BORROWED = ("image", "resources", "secrets", "vars")
-
-
-class _Flags(Table):
-    timeout: TimeLimit
 
 
 @command("doctor")
@@ -38,7 +33,7 @@ def doctor(
 
     Exit status: 0 nothing failed, 1 something did.
     """
-    seconds = validate(_Flags, {"timeout": timeout}, "doctor").timeout
+    seconds = _seconds(timeout)
     own = parse_toml(read_text(sweep), str(sweep)) if sweep else {}
     name = executor or str(own.get("executor", "local"))
     status = session.client.get("/status")
@@ -47,6 +42,15 @@ def doctor(
     checks = [*_daemon_checks(status), *_executor_checks(session.client, name, keys, seconds)]
     session.show({"executor": name, "checks": [check._asdict() for check in checks]}, _text)
     return Status.FAILED if any(check.status == "failed" for check in checks) else Status.DONE
+
+
+def _seconds(timeout: str) -> float:
+    from sweepd.model.base.tables import Table, TimeLimit, validate  # `--help` needs no pydantic
+
+    class Flags(Table):
+        timeout: TimeLimit
+
+    return validate(Flags, {"timeout": timeout}, "doctor").timeout
 
 
 def _borrowed(sweep: Json, executor_type: str) -> Json:

@@ -16,7 +16,6 @@ from sweepd.client._transport import Transport
 from sweepd.model.base.errors import Refused, SweepdError, suggestion
 from sweepd.model.base.host_env import host_env
 from sweepd.model.base.values import FINAL_PHASES, Json
-from sweepd.plugin import launcher
 
 INPUT_BYTES = 2**16
 # The output must be too large for the database, and with S3 too large for a job's log as well.
@@ -41,6 +40,8 @@ class Visit:
         self.run: int | None = None
 
     def submission(self) -> Json:
+        from sweepd.plugin import launcher  # too heavy for `--help`
+
         env = {
             "DOCTOR_COPIES": self._copies,
             "DOCTOR_SECRETS": " ".join(self._keys.get("secrets", ())),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.base.described import DescribedSchema
 from sweepd.model.base.values import Json
 from sweepd.model.sweep.keys import Sweep
 
@@ -29,4 +30,5 @@ def sweep_schema() -> Json:
             union |= trigger
         fields["triggers"] = (list[union], [])
     whole = create_model("Sweep", __base__=Sweep, **fields)
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **whole.model_json_schema()}
+    schema = whole.model_json_schema(schema_generator=DescribedSchema)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -16,9 +16,7 @@ from sweepd.model.base.values import Value, as_text, as_value
 class Table(BaseModel):
     """A table of a sweep or config file. Unknown keys and loose types are errors."""
 
-    model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
 
 _NUMBER = r"\d+(?:\.\d+)?"
