@@ -17,7 +17,7 @@ $(READY): pyproject.toml requirements.txt
 
 demo: $(READY)
 	rm -rf .demo && mkdir .demo
-	$(DEMO) contrib/examples/slow-commit/story.sh .demo; status=$$?; $(DEMO) sweepd stop >/dev/null; exit $$status
+	@$(DEMO) contrib/examples/slow-commit/story.sh .demo; status=$$?; $(DEMO) sweepd stop >/dev/null; exit $$status
 
 # The Kubernetes tests share one cluster, so they stay together on one worker.
 test: $(READY)

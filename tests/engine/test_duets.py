@@ -38,6 +38,7 @@ def test_a_side_that_ran_alone_gives_no_time():
         ((1, 1, 0), (2, 1), ""),
         ((4, 1, 3), (5, 1), ""),
         ((1, 1, 0), (1.6, 0.8), ""),
+        ((1, 1, 0), (1.15, 0.8), ""),  # over twice its partner's work, and slow when alone
         ((1, 0.1, 0), (1.1, 0.1), "waiting"),
         ((1, 2, 0), (4, 2), "several cores"),
         ((1, 1, 0), (1.02, 0.5), "fixed time"),

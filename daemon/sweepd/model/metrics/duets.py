@@ -11,6 +11,8 @@ SEVERAL_CORES = 1.3
 MOSTLY_BUSY = 0.7
 # A command that watches the clock gets less CPU time in a duet, and yet ends about as soon.
 LESS_CPU, AS_SOON = 0.85, (0.9, 1.25)
+# It also shares the core to its end. The slower of two unlike builds runs on alone, and gets more.
+SHARED_CORE = 0.58
 # On a busy host the two times often agree roughly by chance, so they must agree closely.
 AS_SOON_WHEN_BUSY = (0.98, 1.05)
 # Below this, starting a process is most of what is measured.
@@ -66,7 +68,8 @@ def blind_spots(measures: Measures) -> Iterator[str]:
         )
     has_less_cpu = cpu > BRIEF_SECONDS and measures.get("cpu_time", cpu) < LESS_CPU * cpu
     soonest, latest = AS_SOON_WHEN_BUSY if held_up > (1 - MOSTLY_BUSY) * wall else AS_SOON
-    if has_less_cpu and soonest < measures[DUET_TIME] / wall < latest:
+    has_shared = measures.get("cpu_time", cpu) < SHARED_CORE * measures.get(DUET_TIME, 0)
+    if has_less_cpu and has_shared and soonest < measures[DUET_TIME] / wall < latest:
         yield (
             "the command seems to run for a fixed time, so a duet cannot see it slow down; "
             "give it a fixed amount of work"

@@ -179,7 +179,7 @@ class Expansion(Part):
             progress.build_labels = found | progress.build_labels
         for build in dict.fromkeys(interim.builds):
             known = BuildLabel.of(build, {"build_labels": progress.build_labels})
-            text = text.replace(build, str(known))
+            text = text.replace(build, known.short if known.name else str(known))
         return dataclasses.replace(interim, so_far=text)
 
     def _conclude(self, conclusion: Conclusion) -> None:
