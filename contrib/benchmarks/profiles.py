@@ -7,7 +7,6 @@ import argparse
 import multiprocessing
 import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+from contrib.benchmarks.large_run import peak_megabytes
 from sweepd.analysis.profiles import flame
 from sweepd.analysis.profiles.difference import Difference
 from sweepd.analysis.profiles.matching import LEAST_SHARE
@@ -138,13 +138,12 @@ def cost_of_stacks(count):
             frames = (f"f{rng.randrange(count // 20)} (/bin/program)" for _ in range(12))
             print(rng.randrange(1, 9) * 10**6, *frames, sep="\t", file=file)
         file.flush()
-        began, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        began, before = time.process_time(), peak_megabytes(os.getpid())
         files = {"stacks": Path(file.name)}
         sides = [[pack(perf.PROFILER.read(files)) for _ in range(3)] for _ in BUILDS]
     functions = Difference([list(map(unpack_summary, side)) for side in sides]).functions()
     assert flame.boxes(sides, {"functions": functions})
-    added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return time.process_time() - began, added / 1024
+    return time.process_time() - began, peak_megabytes(os.getpid()) - before
 
 
 def report_stacks(count):

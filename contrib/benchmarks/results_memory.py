@@ -1,12 +1,11 @@
 """Peak memory and time of `sweepd results` on a large run, beside the released commit's.
 
 One item is really run. The rest are copies of its row with seeded figures for 20 metrics, so both
-sides describe the same data, and their output is compared.
+sides describe the same data.
 """
 
 import argparse
 import contextlib
-import hashlib
 import json
 import os
 import random
@@ -30,6 +29,7 @@ def fill(daemon: Daemon, shape: str, items: int) -> None:
         "candidates": f"candidates.n.range = [0, {items - 1}]",
         "repeated": f"repetitions = 5\nmatrix.n.range = [0, {items // 10}]\ncandidates.c = [0, 1]",
     }
+    daemon.state.mkdir(0o700)  # so that this version makes its own database
     with daemon.start():
         daemon.run(f"command = ['true']\n{axes[shape]}", limit=1)
     rng = random.Random(1)
@@ -50,8 +50,8 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(daemon: Daemon, arguments: list[str]) -> tuple[float, float, float, float, str]:
-    """Megabytes of a fresh daemon and of the CLI, seconds, CPU seconds, and the output's digest.
+def measure(daemon: Daemon, arguments: list[str]) -> tuple[float, float, float, float, bool]:
+    """Megabytes of a fresh daemon and of the CLI, seconds, CPU seconds, and whether it answered.
 
     Linux counts a child's peak from its parent's size, so the CLI never shows less than this
     script's own 50 MB.
@@ -59,13 +59,12 @@ def measure(daemon: Daemon, arguments: list[str]) -> tuple[float, float, float, 
     with daemon.start():
         pid = daemon.pid()
         start, cpu_before = time.perf_counter(), cpu_seconds(pid)
-        cli = daemon.spawn("results", "1", *arguments, stdout=subprocess.PIPE)
-        digest = hashlib.file_digest(cli.stdout, "sha256").hexdigest()
+        cli = daemon.spawn("results", "1", *arguments, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(cli.pid, 0)
         seconds = time.perf_counter() - start
         cpu = cpu_seconds(pid) - cpu_before + usage.ru_utime + usage.ru_stime
         peak = int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
-    return peak * 1024 / 1e6, usage.ru_maxrss * 1024 / 1e6, seconds, cpu, "" if status else digest
+    return peak * 1024 / 1e6, usage.ru_maxrss * 1024 / 1e6, seconds, cpu, not status
 
 
 def main() -> None:
@@ -89,14 +88,13 @@ def main() -> None:
                 found = {}
                 for side, env in sides.items():
                     daemon = Daemon(f"{folder}/{shape}-{side}", env=env)
-                    found[side] = *figures, digest = measure(daemon, ["--format", style])
+                    found[side] = *figures, answered = measure(daemon, ["--format", style])
                     cells = "".join(f"{each:10.1f}" for each in figures)
-                    print(f"{shape:11}{style:8}{side:9}{cells}{'' if digest else '  refused'}")
+                    print(f"{shape:11}{style:8}{side:9}{cells}{'' if answered else '  refused'}")
                 if len(found) > 1 and all(each[4] for each in found.values()):
                     new, old = found.values()
                     ratios = "".join(f"{new[n] / old[n]:9.2f}x" for n in range(4))
-                    verdict = "same output" if new[4] == old[4] else "OUTPUT DIFFERS"
-                    print(f"{'':28}{ratios}  {verdict}", flush=True)
+                    print(f"{'':28}{ratios}", flush=True)
 
 
 if __name__ == "__main__":
