@@ -2,13 +2,13 @@
 
 import argparse
 import contextlib
-import os
 import sqlite3
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
+from contrib.benchmarks.process_usage import cpu_seconds
 from tests.support.daemon import wait_for
 from tests.support.service import Service
 
@@ -20,11 +20,6 @@ SWEEP = """
     triggers = [{ type = "cron", schedule = "@yearly" }]
 """
 SCRAPES = 100
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def multiply_runs(state: Path, sweeps: int, runs: int) -> None:

@@ -1,23 +1,12 @@
 """A large run to its end: the daemon's memory and pace, and a small run's time beside it."""
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
-from pathlib import Path
 
+from contrib.benchmarks.process_usage import cpu_seconds, peak_megabytes
 from tests.support.daemon import Daemon
-
-
-def peak_megabytes(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def small_run_seconds(daemon: Daemon) -> float:

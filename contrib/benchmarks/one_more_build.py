@@ -1,21 +1,15 @@
 """The daemon's CPU time for one more build in a large history, beside the latest release's."""
 
 import argparse
-import os
 import random
 import statistics
 import sys
 import tempfile
-from pathlib import Path
 
+from contrib.benchmarks.process_usage import cpu_seconds
 from sweepd.model.history.imported import MOST_ROWS
 from tests.promises.versions import AnyVersion
 from tests.support.releases import RELEASES, install
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(python, series, builds):

@@ -16,7 +16,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
-from contrib.benchmarks.large_run import peak_megabytes
+from contrib.benchmarks.process_usage import peak_megabytes
 from sweepd.analysis.profiles import flame
 from sweepd.analysis.profiles.difference import Difference
 from sweepd.analysis.profiles.matching import LEAST_SHARE

@@ -13,8 +13,8 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 
+from contrib.benchmarks.process_usage import cpu_seconds, peak_megabytes
 from tests.support.daemon import Daemon
 
 RELEASED = "199ca649ac1f2579647863d7df17962fd86efb50"
@@ -45,11 +45,6 @@ def fill(daemon: Daemon, shape: str, items: int) -> None:
             db.execute(insert, row | own | {"idx": n, "turn": n})
 
 
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def measure(daemon: Daemon, arguments: list[str]) -> tuple[float, float, float, float, bool]:
     """Megabytes of a fresh daemon and of the CLI, seconds, CPU seconds, and whether it answered.
 
@@ -63,8 +58,8 @@ def measure(daemon: Daemon, arguments: list[str]) -> tuple[float, float, float, 
         _, status, usage = os.wait4(cli.pid, 0)
         seconds = time.perf_counter() - start
         cpu = cpu_seconds(pid) - cpu_before + usage.ru_utime + usage.ru_stime
-        peak = int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
-    return peak * 1024 / 1e6, usage.ru_maxrss * 1024 / 1e6, seconds, cpu, not status
+        peak = peak_megabytes(pid)
+    return peak, usage.ru_maxrss * 1024 / 1e6, seconds, cpu, not status
 
 
 def main() -> None:

@@ -2,12 +2,11 @@
 
 import argparse
 import contextlib
-import os
 import statistics
 import tempfile
 import time
-from pathlib import Path
 
+from contrib.benchmarks.process_usage import cpu_seconds
 from sweepd.client._socket import UnixConnection
 from tests.support.daemon import Daemon
 
@@ -20,11 +19,6 @@ def seconds(action):
     return time.perf_counter() - start
 
 
-def cpu_seconds(daemon):
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def measure(daemon, clients, items):
     """Seconds to cancel a run, and to run the items, while the clients wait for another run."""
     awaited, other = daemon.submit(SLEEPER), daemon.submit(SLEEPER)
@@ -33,11 +27,13 @@ def measure(daemon, clients, items):
             connection = stack.enter_context(contextlib.closing(UnixConnection(daemon.state)))
             connection.request("GET", f"/api/v1/runs/{awaited}?wait_ms=30000")
         before = None
-        while before != (before := cpu_seconds(daemon)):  # until it has taken them all in
+        while before != (
+            before := cpu_seconds(daemon.process.pid)
+        ):  # until it has taken them all in
             time.sleep(0.5)
         cancel = seconds(lambda: daemon.wait(daemon.post(f"/runs/{other}/cancel")["id"]))
         run = seconds(lambda: daemon.run(f"command = ['true']\nmatrix.n.range = [1, {items}]"))
-        cpu = cpu_seconds(daemon) - before
+        cpu = cpu_seconds(daemon.process.pid) - before
         daemon.wait(daemon.post(f"/runs/{awaited}/cancel")["id"])
     return cancel, run, cpu
 

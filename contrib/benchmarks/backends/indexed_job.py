@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from contrib.benchmarks.backends.noop_run import time_noop_run
 from sweepd_plugins.executors.kubernetes.cluster.pods import condition
 from tests.support.daemon import Daemon, wait_for
 from tests.support.kube.cluster import running_cluster
@@ -49,13 +50,7 @@ def sweep(kube: Namespace, daemon: Daemon, items: int, items_per_job: int) -> fl
         items_per_job = {items_per_job}
         matrix.n = {{ range = [1, {items}] }}
     """
-    file = daemon.write("noop.toml", text)
-    start = time.perf_counter()
-    record = daemon.json("run", file)
-    took = time.perf_counter() - start
-    assert record["counts"]["succeeded"] == items, record
-    assert all(daemon.item_log(record["id"], index) == b"done\n" for index in range(items))
-    return took
+    return time_noop_run(daemon, text, items)
 
 
 def main() -> None:

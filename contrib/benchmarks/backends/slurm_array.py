@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from contrib.benchmarks.backends.noop_run import time_noop_run
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.slurm_cluster import SlurmCluster
 
@@ -32,13 +33,7 @@ def sweep(daemon: Daemon, items: int, items_per_job: int) -> float:
         items_per_job = {items_per_job}
         matrix.n.range = [1, {items}]
     """
-    file = daemon.write("noop.toml", text)
-    start = time.perf_counter()
-    record = daemon.json("run", file)
-    took = time.perf_counter() - start
-    assert record["counts"]["succeeded"] == items, record
-    assert all(daemon.item_log(record["id"], index) == b"done\n" for index in range(items))
-    return took
+    return time_noop_run(daemon, text, items)
 
 
 def summary(ratios: list[float]) -> str:

@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from contrib.benchmarks.backends.noop_run import time_noop_run
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.ssh_host import SshHost, config_for
 
@@ -37,13 +38,7 @@ def gnu_parallel(folder: Path, keys: dict, items: int) -> float:
 
 def sweep(daemon: Daemon, items: int) -> float:
     text = f'executor = "lab"\ncommand = ["echo", "done"]\nmatrix.n.range = [1, {items}]'
-    file = daemon.write("noop.toml", text)
-    start = time.perf_counter()
-    record = daemon.json("run", file)
-    took = time.perf_counter() - start
-    assert record["counts"]["succeeded"] == items, record
-    assert all(daemon.item_log(record["id"], index) == b"done\n" for index in range(items))
-    return took
+    return time_noop_run(daemon, text, items)
 
 
 def main() -> None:
