@@ -55,6 +55,13 @@ def test_the_timed_execution_is_not_the_counted_one(local, counter, make_path):
     assert (failed.outcome, failed.reason) == ("failed", "counting: exit code 1")
 
 
+@pytest.mark.parametrize(("script", "status"), [("kill -KILL $$", 137), ("exit 3", 3)])
+def test_perf_gives_no_count_for_a_command_that_failed(tmp_path, script, status):
+    argv = [*launcher.counting_command("hardware"), tmp_path / "counts", "sh", "-c", script]
+    assert subprocess.run(argv, env={"PATH": software_perf(tmp_path)}).returncode == status
+    assert not (tmp_path / "counts/total").exists()
+
+
 def test_a_host_that_cannot_count_refuses(local):
     with pytest.raises(Refused, match="install valgrind"):
         local.prepare([{}], measures=["instructions"], host_env={"PATH": str(local.folder)})

@@ -25,7 +25,12 @@ sw_give_up() {
 }
 
 if [ "$sw_counter" = hardware ]; then
-    perf stat -x ';' --no-scale -e instructions:u -o "$sw_folder/stat" -- "$@" || exit
+    # perf exits with 0 if a signal ends the command, and at times if it fails at once.
+    # shellcheck disable=SC2016
+    perf stat -x ';' --no-scale -e instructions:u -o "$sw_folder/stat" -- \
+        sh -c '(exec "$@"); echo $? >"$0"' "$sw_folder/status" "$@" || exit
+    read -r sw_status <"$sw_folder/status" || sw_give_up "perf did not run the command to its end"
+    [ "$sw_status" = 0 ] || exit "$sw_status"
     # A CPU with two kinds of core gives a line for each, with its share of the time in percent.
     sw_covered=0
     while IFS=';' read -r sw_count sw_rest sw_rest sw_rest sw_share sw_rest; do
