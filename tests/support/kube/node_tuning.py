@@ -2,6 +2,7 @@
 in force to a ConfigMap, where a pod can see what it would have run under."""
 
 import configparser
+import threading
 
 import pytest
 
@@ -21,7 +22,7 @@ class NodeTuningOperator(Controller):
 
     def __init__(self, kube):
         self._kube, self._api = kube, kube.api
-        self.paused = False
+        self._paused, self._at_work = False, threading.Lock()
         self.applied = []
         """The text of each profile that has been in force, in order. The stock one's is empty."""
         cluster = kube.cluster
@@ -44,9 +45,20 @@ class NodeTuningOperator(Controller):
         leftovers = list(self._api.items(TUNEDS)) or "sweepd/tuned-by" in self._labels()
         return status["tunedProfile"] == STOCK and not leftovers
 
+    def pause(self):
+        """Returns once a pass that is under way has ended, or that could still apply a profile."""
+        with self._at_work:
+            self._paused = True
+
+    def resume(self):
+        self._paused = False
+
     def reconcile(self):
-        if self.paused:
-            return
+        with self._at_work:
+            if not self._paused:
+                self._apply()
+
+    def _apply(self):
         name, text = STOCK, ""
         labels = self._labels()
         for tuned in self._api.items(TUNEDS):

@@ -13,7 +13,7 @@ KERNEL = {"name": "kernel", "configMap": {"name": "kernel"}, "mountPath": "/kern
 def operator(kube, rig):
     with NodeTuningOperator(kube) as operator:
         yield operator
-        operator.paused = False
+        operator.resume()
         rig.tidy_up()
         assert operator.is_restored
 
@@ -30,15 +30,15 @@ def dirty_ratio(value):
 def test_items_wait_for_the_profile_and_nodes_are_held_until_it_is_off(
     kube, rig, operator, monkeypatch
 ):
-    operator.paused = True
+    operator.pause()
     launch = start(rig, operator, profile="latency", settings=dirty_ratio(40))
     launch.poll_until(lambda: says(launch, "queued", "to apply the tuning profile"))
     assert not kube.leftovers()
-    operator.paused = False
+    operator.resume()
     [result] = launch.finish()
     assert log_of(result).endswith(b"include=latency\n[sysctl]\nvm.dirty_ratio=40\n")
 
-    operator.paused = True
+    operator.pause()
     rig.restart()
     monkeypatch.setattr(executor, "_RELEASE_WAIT_SECONDS", 0)
 
@@ -76,18 +76,20 @@ def test_nobody_else_runs_on_a_tuned_node_or_tunes_it(rig, operator):
 
 
 def test_a_profile_that_does_not_apply_runs_nothing(kube, rig, operator):
-    operator.paused = True
+    operator.pause()
     launch = start(rig, operator, profile="misspelt")
-    operator.paused = False
+    operator.resume()
     [result] = launch.finish()
     assert result.outcome == "rejected" and "Cannot find profile" in result.reason
     assert not kube.leftovers()
 
 
 def test_a_cancel_after_a_crash_in_mid_tuning_restores_the_node(rig, operator):
-    operator.paused = True
+    operator.pause()
     launch = start(rig, operator, settings=dirty_ratio(5))
-    operator.paused = False
+    operator.resume()
+    operator.reconcile()
+    assert operator.applied[-1].endswith("=5\n")
     rig.restart()
     launch.handle = launch.prepared
     launch.cancel([0])
