@@ -16,10 +16,12 @@ import os, sys, time
 said, *argv = sys.argv[1:]
 while not os.path.getsize(said):
     time.sleep(0.01)
-# py-spy looks for new processes every 0.1 s, and then keeps trying them until they are Python.
-late = ["sh", "-c", 'sleep 0.11; exec "$@" >&3 2>&4 3>&- 4>&-', "sh", *argv]
+# py-spy looks for new processes now and every 0.1 s, and gives each another 0.1 s to become
+# Python. So a command that starts just after a look has the longest.
+time.sleep(0.02)
+plain = ["sh", "-c", 'exec "$@" >&3 2>&4 3>&- 4>&-', "sh", *argv]
 import _signal
-child = os.posix_spawnp("sh", late, os.environ, setsigdef=[_signal.SIGPIPE, _signal.SIGXFSZ])
+child = os.posix_spawnp("sh", plain, os.environ, setsigdef=[_signal.SIGPIPE, _signal.SIGXFSZ])
 _, status, used = os.wait4(child, 0)
 with open(os.environ["SWEEPD_PROFILE"] + "/facts", "w") as facts:
     roots = os.getcwd(), os.environ.get("SWEEPD_BUILT", "")
@@ -46,9 +48,10 @@ exit "$(cat "$said.status")"
 
 _PYTHON = re.compile(r"(?<![\w.-])(python[\d.]*|pytest)(?![\w./-])|\.py\b")
 _LIBRARIES = re.compile(r".*/(?:(?:site|dist)-packages|lib/python[\d.]+t?)/")
-_UNSEEN = (
-    "py-spy saw under half of the command's CPU time. It misses a process's first 0.1 s or so, "
-    "and all that is not Python; give the command more work, or use --profiler perf."
+_SURELY_SAMPLED_SECONDS = 0.2
+_MISSES = (
+    "It misses a process's first 0.1 s or so, all that is not Python, and a Python that a slow "
+    "wrapper starts; name the interpreter itself, give it more work, or use --profiler perf."
 )
 
 
@@ -79,10 +82,14 @@ def _read(files: Mapping[str, Path]) -> Profile:
                 if stack := tuple(filter(None, map(frames.__getitem__, numbers))):
                     stacks[stack] += count * period
     seen, used = sum(stacks.values()), float(cpu_time)
+    if not seen and used > _SURELY_SAMPLED_SECONDS:
+        # As a profile it would say that every function cost nothing.
+        raise ParseError(f"it saw none of the command's work. {_MISSES}")
     if seen > used:
         # py-spy also counts a thread that is waiting for a CPU, which is the neighbours' doing.
         stacks = {stack: cost * used / seen for stack, cost in stacks.items()}
-    return Profile(stacks, [_UNSEEN] if seen < used / 2 else [], period)
+    note = f"py-spy saw under half of the command's CPU time. {_MISSES}"
+    return Profile(stacks, [note] if seen < used / 2 else [], period)
 
 
 PROFILER = Profiler(

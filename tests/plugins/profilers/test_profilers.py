@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sweepd.plugin import Frame
+from sweepd.plugin import Frame, ParseError
 from sweepd.plugin._profiler import ERROR_FILE
 from sweepd.testing import ProfilerContract
 from sweepd.testing.profiler import _run
@@ -88,6 +88,11 @@ class TestPySpy(ProfilerContract):
 
     def test_a_host_that_forbids_it_is_explained(self, profiler, program, tmp_path):
         assert "ptrace_scope at 1 or less" in complaint_where_forbidden(profiler, program, tmp_path)
+
+    def test_work_that_it_missed_altogether_is_no_profile_of_zeros(self, profiler, tmp_path):
+        _, files = _run(profiler, ["sh", "-c", "ulimit -t 1; while :; do :; done"], tmp_path)
+        with pytest.raises(ParseError, match="saw none"):
+            profiler.read(files)
 
     def test_a_script_outlives_its_first_python(self, profiler, program, tmp_path):
         script = '"$1" -c pass; sleep 0.3; "$@"; echo done'

@@ -64,7 +64,7 @@ class Profiling:
         if not begun:
             return self._round(number, subject, range(1))  # one pair shows a missing tool
         failures = [sample.reason for sample in profiled if sample.phase != "succeeded"]
-        if not whole or (begun >= FEWEST_PAIRS > whole and len(failures) >= FEWEST_PAIRS):
+        if len(failures) == len(profiled) or len(failures) >= FEWEST_PAIRS > whole:
             return self._outline(subject) | {"error": failures[-1]}
         if whole < FEWEST_PAIRS:
             return self._round(number, subject, range(begun, begun + FEWEST_PAIRS - whole))
