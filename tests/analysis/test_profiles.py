@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from sweepd.analysis.bisection import BisectStrategy
@@ -86,6 +87,27 @@ def test_like_builds_are_seldom_blamed_and_a_planted_function_comes_first():
     assert sum(f["low"] < 25 < f["high"] for f in firsts) >= 19
 
 
+def blamed_by_four_sampled_pairs(rng, planted=0, erratic=0):
+    def run(extra):
+        expected = np.r_[20 + extra, np.linspace(8, 32, 23)] * rng.lognormal(0, 0.05)
+        expected[24 - erratic :] *= rng.lognormal(0, 0.7, erratic)
+        return summary({f"f{n}": int(c) for n, c in enumerate(rng.poisson(expected))}, resolution=1)
+
+    functions = Difference([[run(extra) for _ in range(4)] for extra in (0, planted)]).functions()
+    return [each["name"] for each in functions if each["significant"]]
+
+
+def test_a_few_pairs_are_enough_because_functions_share_their_noise():
+    rng = np.random.default_rng(1)
+    assert sum(blamed_by_four_sampled_pairs(rng, 30) == ["f0"] for _ in range(40)) >= 36
+
+
+@pytest.mark.parametrize("erratic", [0, 1, 6])
+def test_a_function_that_is_noisier_than_the_rest_is_not_blamed_for_it(erratic):
+    rng = np.random.default_rng(1)
+    assert sum(bool(blamed_by_four_sampled_pairs(rng, 0, erratic)) for _ in range(100)) <= 5
+
+
 def compared(base, head):
     return CompareStrategy(points=[{}], base=base, head=head, goal=Goal(), seed=1, max_pairs=30)
 
@@ -96,7 +118,7 @@ def played(work, waiting=None, *, bisects=False, profiled=(), read=None, max_tim
 
     def measure(item):
         if item.role in PROFILED:
-            return profiled or []
+            return profiled(item) if callable(profiled) else profiled or []
         wall = 1 + work[item.build] + (waiting or {}).get(item.build, 0)
         return [seconds(wall), seconds(1 + work[item.build], "cpu_time")]
 
@@ -162,6 +184,14 @@ def test_noisy_profiles_go_on_until_the_time_is_spent():
         return summary({"f": 1 + random.Random(sample.index).random()})
 
     assert played({"a": 1, "b": 2}, read=read, max_time=41)[0].answer["profile"]["pairs"] == 20
+
+
+def test_one_execution_that_the_profiler_missed_is_made_up_for():
+    outcomes = iter(["it saw none"])
+    conclusion, _ = played({"a": 1, "b": 2}, profiled=lambda item: next(outcomes, []))
+    profile = conclusion.answer["profile"]
+    assert (profile["error"], profile["pairs"]) == (None, 3)
+    assert profile["notes"] == ["Profiled items that failed are left out (1): it saw none"]
 
 
 def lost(sample):

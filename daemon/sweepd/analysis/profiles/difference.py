@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from scipy.special import stdtrit
+import numpy as np
 
-from sweepd.analysis.profiles.matching import LEAST_SHARE, Costs, Matching
+from sweepd.analysis.profiles.margins import margins
+from sweepd.analysis.profiles.matching import LEAST_SHARE, Matching
 from sweepd.analysis.profiles.wording import UNNAMED
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.profile import Frame, Summary
@@ -47,22 +48,14 @@ class Difference:
             for function, costs in matching.own_costs().items()
             if costs.mean() * 2 >= self._least
         }
-        pairs = len(sides[0])
-        quantile = float(stdtrit(pairs - 1, 1 - _ALPHA / 2 / max(1, len(tested))))
         resolution = max(summary.resolution for summary in self._summaries)
-
-        def change(function: Frame, costs: Costs) -> _Change:
-            margin = math.inf
-            if pairs > 1:
-                # A few small counts may agree by chance, so noise is never less than one sample.
-                spread = max(float((costs[-1] - costs[0]).std(ddof=1)), resolution)
-                margin = quantile * spread / math.sqrt(pairs)
-            return _Change(function, float(costs[0].mean()), float(costs[-1].mean()), margin)
-
-        self._changes = sorted(
-            (change(*each) for each in tested.items()),
-            key=lambda each: (-each.size, -each.head, each.function),
+        stacked = np.reshape(list(tested.values()), (-1, *matching.totals.shape))
+        halves = margins(stacked, matching.totals, resolution, _ALPHA)
+        changes = (
+            _Change(function, float(costs[0].mean()), float(costs[-1].mean()), float(half))
+            for (function, costs), half in zip(tested.items(), halves, strict=True)
         )
+        self._changes = sorted(changes, key=lambda each: (-each.size, -each.head, each.function))
 
     @property
     def is_sharp(self) -> bool:
