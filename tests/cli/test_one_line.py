@@ -43,6 +43,8 @@ def test_quoted_syntax_needs_none(text):
         'P "$(P "{}")"',
         ": \"'\" '\\'; (P {})",
         'P "`P {}`"',
+        "# it's {}\nP {} # \"",
+        ': a#b $# " #" "<<E"\nP {}',
     ],
 )
 def test_a_mark_is_one_word_wherever_it_stands(script):
@@ -103,6 +105,8 @@ def test_time_refuses(shared, arguments, cause):
         ["printf", "%s\\n"],
         ["printf '%s\\n' {} | cat"],
         ["env", "sh", "-ec", 'printf "%s\\n" "{}"'],
+        ["bash", "-euo", "pipefail", "-O", "extglob", "-c", "printf '%s\\n' {}"],
+        ["""sh -c 'printf "%s\\n" "$1"' sh {} | cat"""],
     ],
 )
 def test_lines_are_values_and_come_out_in_order(shared, argv):
@@ -111,12 +115,26 @@ def test_lines_are_values_and_come_out_in_order(shared, argv):
     assert not (shared.folder / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo start;", "put {} where it belongs"),
+        ("echo # all", "put {} where it belongs"),
+        ('bash -eo pipefail -c "echo {}" | cat', "as code"),
+        ("cat <<END\n{}\nEND", "here-document"),
+    ],
+)
+def test_a_script_that_would_run_lose_or_alter_the_line_is_refused(shared, script, cause):
+    assert cause in each(shared, ["true"], script, status=2).stderr
+
+
 def test_each_reads_nuls_and_marks_and_prints_large_output_whole(shared):
     done = each(shared, b"d/a\nb.c\0", "-0", "echo", "{.}|{/}|{//}|{/.}|{#}|${{ x }}")
     assert done.stdout == "d/a\nb|a\nb.c|d|a\nb|1|${{ x }}\n"
     counted = each(shared, [100_000, 2], "seq").stdout.split()
     assert counted == [*map(str, range(1, 100_001)), "1", "2"]
     assert each(shared, [], "false").stdout == ""
+    assert each(shared, b"\xef\xbb\xbfa\r\n", "echo").stdout == "a\n"
     assert "add -0" in each(shared, b"a\0b", "echo", status=2).stderr
     assert "line 2 is not UTF-8" in each(shared, b"a\n\xff", "echo", status=2).stderr
     assert "as code" in each(shared, ["a"], "sh", "-c", status=2).stderr

@@ -1,5 +1,6 @@
 """`sweepd each`: one item for each line of standard input."""
 
+import codecs
 import os
 import re
 import shlex
@@ -13,7 +14,14 @@ import click
 
 from sweepd.cli.common import Session, Status, command, note, waiting_options
 from sweepd.cli.following import leave
-from sweepd.cli.one_line.shell_text import needs_shell, with_variables, words
+from sweepd.cli.one_line.shell_text import (
+    CODE_FLAG,
+    FLAG_WITH_VALUE,
+    SHELLS,
+    needs_shell,
+    with_variables,
+    words,
+)
 from sweepd.cli.one_line.submitting import (
     TOO_LARGE,
     files_among,
@@ -42,7 +50,6 @@ _PARTS: dict[str, Callable[[str], str]] = {
     "line_stem": lambda line: os.path.splitext(os.path.basename(line))[0],
 }
 _MARK = re.compile("|".join(map(re.escape, _NAMES)))
-_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 
 
 @command("each")
@@ -100,23 +107,32 @@ def _command(argv: Sequence[str], shell: str) -> Json:
     if len(argv) == 1 and not shutil.which(argv[0]):
         if needs_shell(_MARK.sub("x", argv[0])):
             is_placed = _MARK.search(argv[0]) or re.search(r"\$\{?line\b", argv[0])
-            argv = [shell, "-c", argv[0] if is_placed else f"{argv[0].rstrip()} {{}}"]
+            argv = [shell, "-c", argv[0] if is_placed else _with_last_word(argv[0])]
             return _argument_list(argv, appends=False)
         argv = words(argv[0])
     return _argument_list(argv, appends=not any(map(_MARK.search, argv)))
+
+
+def _with_last_word(script: str) -> str:
+    """After `;` the line would be a command, and after `#` it would be lost."""
+    whole = f"{script.rstrip()} {{}}"
+    if re.search(r"(?<!\\)[;&|]\s*$", script) or with_variables(whole, _NAMES) == whole:
+        raise Refused("the line cannot go at the end of this command; put {} where it belongs")
+    return whole
 
 
 def _argument_list(argv: Sequence[str], *, appends: bool) -> Json:
     filled: list[str] = []
     is_shell = is_code_next = False
     for word in [*argv, *["{}"] * appends]:
-        is_flag = word.startswith(("-", "+")) or filled[-1:] == ["-o"]
+        is_value = bool(filled and re.fullmatch(FLAG_WITH_VALUE, filled[-1]))
+        is_flag = word.startswith(("-", "+")) or is_value
         if is_code_next and not is_flag:
             if word == "{}":
                 raise Refused("that would run each line as code; give the shell a script")
             word, is_shell, is_code_next = with_variables(word, _NAMES), False, False
-        is_code_next |= is_shell and bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", word))
-        is_shell = (is_shell and is_flag) or os.path.basename(word) in _SHELLS
+        is_code_next |= is_shell and bool(re.fullmatch(CODE_FLAG, word))
+        is_shell = (is_shell and is_flag) or os.path.basename(word) in SHELLS
         literal = word.replace("${{", "${{ braces }}")
         filled.append(_MARK.sub(lambda mark: f"${{{{ {_NAMES[mark[0]]} }}}}", literal))
     has_braces = any("${{" in word for word in argv)
@@ -124,6 +140,8 @@ def _argument_list(argv: Sequence[str], *, appends: bool) -> Json:
 
 
 def _read_lines(null: bool) -> list[str]:
+    if sys.stdin is None:
+        raise Refused("standard input is closed; pipe the lines in")
     if sys.stdin.isatty():
         note("reading lines from the terminal; Ctrl-D ends them")
     data = sys.stdin.buffer.read(MOST_TOML_BYTES + 1)
@@ -131,7 +149,7 @@ def _read_lines(null: bool) -> list[str]:
         raise Refused(TOO_LARGE)
     if not null and b"\0" in data:
         raise Refused("standard input holds NULs; add -0 if they end its lines")
-    lines = []
+    lines, data = [], data.removeprefix(codecs.BOM_UTF8)
     for number, line in enumerate(re.split(b"\0" if null else b"\r?\n", data), start=1):
         try:
             lines.append(line.decode())

@@ -13,6 +13,14 @@ _BUILT_IN = (
     *(".", ":", "alias", "cd", "command", "eval", "exec", "exit", "export", "read", "set"),
     *("source", "time", "trap", "type", "ulimit", "umask", "unset", "wait"),
 )
+SHELLS = ("sh", "bash", "dash", "ash", "ksh", "mksh", "zsh")
+FLAG_WITH_VALUE = r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file"
+CODE_FLAG = r"-[a-zA-Z]*c[a-zA-Z]*"
+_FLAGS = rf"(?:\s+(?:(?:{FLAG_WITH_VALUE})\s+\S+|[-+][\w-]*))*"
+_INNER_SHELL = re.compile(
+    rf"(?<![\w.-])(?:{'|'.join(SHELLS)}){_FLAGS}\s+{CODE_FLAG}{_FLAGS}\s+"
+    r"""((?:'[^']*'|"(?:\\.|[^"\\])*"|[^\s'";&|])+)"""
+)
 
 
 def needs_shell(text: str) -> bool:
@@ -39,11 +47,29 @@ def words(text: str) -> list[str]:
 def with_variables(script: str, names: Mapping[str, str]) -> str:
     """Each mark becomes the variable that `names` gives it, quoted to suit where it stands."""
     marks = "|".join(map(re.escape, names))
+    if any(re.search(marks, code) for code in _INNER_SHELL.findall(script)):
+        raise Refused(
+            "the inner shell would run each line as code; pass it as an argument, "
+            """as in sh -c 'cat "$1"' sh {}"""
+        )
     inside = [""]
-    """The quotes and brackets that are open."""
+    """The quotes, brackets and comments that are open."""
+    has_document = is_in_document = False
 
     def step(found: re.Match[str]) -> str:
+        nonlocal has_document, is_in_document
         token, quote = found[0], inside[-1]
+        if token == "\n":
+            is_in_document = has_document
+        if token in names and is_in_document:
+            raise Refused(
+                f"{token} cannot stand in or after a here-document; "
+                f"begin with a line such as x={token}, and write $x there"
+            )
+        if quote == "#":
+            if token == "\n":
+                inside.pop()
+            return token
         if token in names:
             variable = f"${{{names[token]}}}"
             return {'"': variable, "'": f"'\"{variable}\"'"}.get(quote, f'"{variable}"')
@@ -52,8 +78,11 @@ def with_variables(script: str, names: Mapping[str, str]) -> str:
                 inside.pop()
         elif token == {"(": ")"}.get(quote, quote):
             inside.pop()
-        elif token in ("$(", "`") or (token in ("'", '"', "(") and quote != '"'):
+        elif token in ("$(", "`") or (token in ("'", '"', "(", "#") and quote != '"'):
             inside.append(token[-1])
+        elif token == "<<" and quote != '"':
+            has_document = True
         return token
 
-    return re.sub(rf"""{marks}|\\['"`$()\\]|\$\(|['"`()]""", step, script)
+    comment, document = r"(?<![^\s;&|])#", r"""(?<!<)<<(?=-?\s*['"\\]?[A-Za-z_])"""
+    return re.sub(rf"""{marks}|\\['"`$()\\]|\$\(|['"`()\n]|{comment}|{document}""", step, script)
