@@ -155,6 +155,23 @@ def test_the_cache_knows_the_lines_file_the_script_and_the_folder(shared):
     assert cached() == 0
 
 
+def test_the_cache_knows_a_folder_and_a_far_script_and_says_what_it_cannot_see(shared):
+    def cached(*lines):
+        return each(shared, lines, "--cache", "sh", "../show", "{}/f", cwd=shared.folder / "far")
+
+    shared.write("show", 'test ! -e "$1" || cat "$1"')
+    shared.write("far/d/f", "old")
+    (shared.folder / "far/empty").mkdir()
+    done = cached("d", "empty")
+    assert done.stdout == "old" and "warning" not in done.stderr
+    shared.write("far/d/f", "new")
+    assert cached("d").stdout == "new"
+    shared.write("show", "echo edited")
+    assert cached("d").stdout == "edited\n"
+    shared.write("stem.txt", "")
+    assert "a change in stem.txt" in each(shared, ["stem"], "--cache", "cat", "{}.txt").stderr
+
+
 def test_the_callers_environment_outlives_a_crash_but_not_the_run(daemon):
     secret = "s3cret-of-the-caller"
     script = "until [ -e go ]; do sleep 0.05; done; test {} != 3 -o -e fixed; echo ${#KEY}"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from sweepd.cli.common import Session, Status, command, note, waiting_options
+from sweepd.cli.common import Session, Status, command, note, waiting_options, warn
 from sweepd.cli.following import leave
 from sweepd.cli.one_line.shell_text import (
     CODE_FLAG,
@@ -24,8 +24,8 @@ from sweepd.cli.one_line.shell_text import (
 )
 from sweepd.cli.one_line.submitting import (
     TOO_LARGE,
-    files_among,
     files_named_in,
+    is_near,
     place_options,
     submit,
 )
@@ -84,7 +84,9 @@ def each(
     has_inputs = bool(cache or executor) and not session.client.url
     used = {_NAMES[mark] for word in argv for mark in _MARK.findall(word)} - {"line"}
     rows = _rows(lines, used, has_inputs=has_inputs, is_far=executor is not None and not cache)
-    own = files_named_in(argv)
+    own = files_named_in(argv, is_far=executor is not None)
+    if cache and has_inputs:
+        _warn_of_unseen_files(argv, rows, own)
     keys |= {
         "executor": executor,
         "image": image,
@@ -166,10 +168,26 @@ def _rows(lines: Sequence[str], used: set[str], *, has_inputs: bool, is_far: boo
         row: Json = {"line": line}
         row |= {name: _PARTS[name](line) if name in _PARTS else number for name in sorted(used)}
         if has_inputs:
-            is_input = files_among([line]) if is_far else os.path.isfile(line)
+            is_input = is_near(line) and os.path.isfile(line) if is_far else _holds_files(line)
             row["line_file"] = shlex.quote(line) if is_input else ""
         if counts_copies:
             seen[line] += 1
             row["copy"] = seen[line]
         rows.append(row)
     return rows
+
+
+def _holds_files(path: str) -> bool:
+    """`inputs` refuses a folder that has none."""
+    return os.path.isfile(path) or any(names for _, _, names in os.walk(path))
+
+
+def _warn_of_unseen_files(argv: Sequence[str], rows: Sequence[Json], seen: Sequence[str]) -> None:
+    """`{}.txt` cannot be made an input, since the command may as well write it."""
+    if row := next((each for each in rows if not each["line_file"]), None):
+        filled = [_MARK.sub(lambda mark: str(row[_NAMES[mark[0]]]), word) for word in argv]
+        if unseen := [name for name in files_named_in(filled, is_far=True) if name not in seen]:
+            warn(
+                f"--cache will not notice a change in {unseen[0]}; "
+                "if the command reads such files, make their whole names the lines"
+            )

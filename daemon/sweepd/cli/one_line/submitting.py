@@ -32,19 +32,19 @@ def place_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def files_among(words: Iterable[str]) -> list[str]:
-    """Those that name a file in or below this folder, which can go with a remote job."""
-    near = (word for word in words if not os.path.normpath(word).startswith(("/", "../")))
-    return [word for word in dict.fromkeys(near) if os.path.isfile(word) and "${{" not in word]
+def is_near(path: str) -> bool:
+    """In or below this folder, so that it can go with a remote job."""
+    return not os.path.normpath(path).startswith(("/", "../"))
 
 
-def files_named_in(texts: Iterable[str]) -> list[str]:
+def files_named_in(texts: Iterable[str], *, is_far: bool) -> list[str]:
     """As far as can be told without running them. What follows `>` is written, not read."""
     named = []
     for text in texts:
         read = re.sub(rf">\s*(?:{_WORD})", "", text)
         named += [text, *(word.strip("'\"") for word in re.findall(_WORD, read))]
-    return files_among(named)
+    fitting = filter(is_near, named) if is_far else named
+    return [word for word in dict.fromkeys(fitting) if os.path.isfile(word) and "${{" not in word]
 
 
 def submit(session: Session, mode: str, keys: Json, save: Path | None, **options: object) -> Json:

@@ -73,11 +73,12 @@ def time(
         note(f"`{shelled[0]}` needs a shell, so each command is timed with `sh -c` around it")
     if duet and save:
         warn(f"a file cannot ask for duets, so {save} runs the commands in turn")
+    sends_files = executor and not session.client.url
     keys = {
         "command": ["sh", "-c", "${{ command }}"] if shelled else ["${{ command.words }}"],
         "executor": executor,
         "image": image,
-        "inputs": files_named_in(texts) or None if executor and not session.client.url else None,
+        "inputs": files_named_in(texts, is_far=True) or None if sends_files else None,
         "discard_output": True,
         "warmup": warmup,
         "objective": metric or ("cpu_time" if duet else None),
