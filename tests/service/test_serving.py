@@ -1,6 +1,7 @@
 """What systemd relies on: reload, notifications and log lines."""
 
 import os
+import signal
 import socket
 
 from tests.support.daemon import PATIENCE_SECONDS, wait_for
@@ -24,6 +25,13 @@ def test_a_bad_config_on_reload_leaves_the_old_one(service):
     service.reload("")
     assert service.value("sweepd_config_broken") == 0
     assert [each["name"] for each in service.get("/daemon")["executors"]] == ["local"]
+
+
+def test_a_config_that_is_a_pipe_does_not_block_a_reload(service):
+    service.config.unlink()
+    os.mkfifo(service.config)
+    service.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: "it is a pipe" in service.get("/daemon")["config_error"])
 
 
 def test_a_reload_disturbs_no_run(service):

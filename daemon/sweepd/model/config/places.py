@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import parse_toml, read_text
+from sweepd.model.base.files import MOST_TOML_BYTES, parse_toml, read_file, read_text
 from sweepd.model.base.values import Json
 
 SOCKET_NAME = "sweepd.sock"
+_read_before: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,16 @@ def find_config(named: Path | None) -> ConfigFile:
     path = config_path(named)
     if path is None:
         return ConfigFile(None, "", {})
-    text = read_text(path)
+    text = _text_of(path)
     return ConfigFile(path.absolute(), text, parse_toml(text, str(path)))
+
+
+def _text_of(path: Path) -> str:
+    """A pipe serves once. Read again, as at a reload, it would block or seem empty."""
+    if path.absolute() in _read_before:
+        return read_text(path, MOST_TOML_BYTES, read_file)
+    _read_before.add(path.absolute())
+    return read_text(path)
 
 
 def config_path(named: Path | None) -> Path | None:
@@ -101,7 +110,7 @@ def state_dir_despite_errors(path: Path) -> Path | None:
     if override := state_dir_override():
         return override
     with contextlib.suppress(Refused):
-        if not remembered_state_dir(path) and not re.search("(?i)state|_dir", read_text(path)):
+        if not remembered_state_dir(path) and not re.search("(?i)state|_dir", _text_of(path)):
             return _default_state_dir()
     return None
 
@@ -111,7 +120,7 @@ def likely_state_dirs(path: Path) -> Iterator[Path]:
     if state_dir_override():
         return
     with contextlib.suppress(Refused):
-        if line := re.search(r"(?m)^[ \t]*state_dir\b.*", read_text(path)):
+        if line := re.search(r"(?m)^[ \t]*state_dir\b.*", _text_of(path)):
             yield ConfigFile(path, "", parse_toml(line[0], str(path))).state_dir
     if remembered := remembered_state_dir(path):
         yield remembered
