@@ -29,12 +29,16 @@ def test_files_of_one_stem_share_nothing_unless_they_ask_to(daemon):
         assert [point["median"] for point in series["points"]] == [cost]
     assert run_in(daemon, "q", 2, f"name = 'bench'\n{SWEEP}") == ("bench", True, 1)
     assert daemon.post("/runs", {"text": SWEEP, "path": "bench.toml"})["sweep"] == "bench@sent"
+    daemon.post("/sweeps/bench/forget", {})
+    assert "'bench' was taken" in daemon.run(SWEEP, "x/q/bench")["warnings"][0]
 
 
 def test_a_moved_folder_keeps_its_name_and_a_stranger_does_not_inherit_it(daemon):
     run_in(daemon, "p")
     (daemon.folder / "p").rename(daemon.folder / "moved")
     assert run_in(daemon, "moved") == ("bench", True, 1)
+    assert "p/bench.toml after a move" in daemon.get("/runs/last")["warnings"][0]
+    assert daemon.run(SWEEP, "moved/bench")["warnings"] == []
     assert run_in(daemon, "p", 2) == ("bench@p", False, 2)
     shutil.rmtree(daemon.folder / "moved")
     assert run_in(daemon, "r", 3, SWEEP.replace("echo", "true; echo"))[0] == "bench@r"
