@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import pytest
 
 from sweepd.client import Client, NotFound, Refused, RunOptions, Unreachable
@@ -61,6 +62,17 @@ def test_a_dict_keeps_its_values_and_the_order_of_its_axes(client, served):
 def test_bad_input_raises_an_error_that_names_it(client, sweep, options, kind, words):
     with pytest.raises(kind, match=words):
         client.run(sweep, **options)
+
+
+def test_numpy_values_are_sent_as_plain_ones(client):
+    run = client.run({"script": "true", "matrix": {"n": numpy.arange(2), "m": [numpy.int64(7)]}})
+    assert [item["params"] for item in run.wait().items()] == [{"n": n, "m": 7} for n in (0, 1)]
+
+
+def test_a_piped_sweep_runs_in_the_callers_folder(served):
+    with served.write("piped.toml", "script = 'pwd'").open() as stdin:
+        served.cli("run", "/dev/stdin", stdin=stdin)
+    assert served.item_log("last") == f"{served.folder}\n".encode()
 
 
 def test_one_thread_cancels_what_another_waits_for(client):

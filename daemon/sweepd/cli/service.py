@@ -27,7 +27,7 @@ def serve(session: Session, autostarted: bool) -> None:
     gc.disable()  # imports make no garbage; the daemon turns it on again when they are done
     from sweepd.cli import daemon
 
-    daemon.serve(session.client.config.path, autostarted)
+    daemon.serve(session.client.config_path, autostarted)
 
 
 @command("stop")

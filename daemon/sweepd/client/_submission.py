@@ -1,6 +1,7 @@
 """The bodies of requests that carry a sweep."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -54,4 +55,8 @@ def _is_file(sweep: str) -> bool:
 
 def _path_to_send(path: Path, is_remote: bool) -> str:
     """Items start in an absolute path's folder, which another host's daemon does not have."""
-    return path.name if is_remote else str(path.absolute())
+    if is_remote:
+        return path.name
+    # Piped text has no folder of its own, and its items must not start in /dev.
+    is_piped = re.fullmatch(r"/dev/stdin|/(dev|proc/\w+)/fd/\d+", str(path))
+    return str(Path.cwd() / path.name if is_piped else path.absolute())

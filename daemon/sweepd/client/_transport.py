@@ -50,7 +50,7 @@ class Transport:
         say_waiting: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.url = url
-        self._config_path, self._warn, self._say_waiting = config, warn, say_waiting
+        self.config_path, self._warn, self._say_waiting = config, warn, say_waiting
         self._found: _discovery.Found | None = None
         self._connection: http.client.HTTPConnection | None = None
 
@@ -68,16 +68,16 @@ class Transport:
 
     @property
     def config(self) -> ConfigFile:
-        return find_config(self._config_path)
+        return find_config(self.config_path)
 
     @property
     def state_dir(self) -> Path:
         """That of the daemon on this host, which need not be running."""
-        return (self._found or _discovery.find(self._config_path)).state_dir
+        return (self._found or _discovery.find(self.config_path)).state_dir
 
     def running_daemon(self) -> Path | None:
         """The state folder of the daemon on this host, if it is running. Starts nothing."""
-        found = self._noting_errors(_discovery.find(self._config_path))
+        found = self._noting_errors(_discovery.find(self.config_path))
         return found.state_dir if found.daemon else None
 
     def wait_for_run(self, run: int, seconds: float, give_up_at: float = math.inf) -> Json:
@@ -204,9 +204,9 @@ class Transport:
         # Only the first request replaces a daemon, or two clients that wait under different
         # configs would take turns doing so.
         if self._found is None:
-            self._found = self._noting_errors(_discovery.find_or_start(self._config_path))
+            self._found = self._noting_errors(_discovery.find_or_start(self.config_path))
         else:
-            _discovery.restart(self._config_path, self._found.state_dir)
+            _discovery.restart(self.config_path, self._found.state_dir)
         return UnixConnection(self._found.state_dir)
 
     def _noting_errors(self, found: _discovery.Found) -> _discovery.Found:
@@ -232,6 +232,8 @@ def _plain(value: object) -> object:
         return os.fspath(value)
     if isinstance(value, range):
         return list(value)
+    if hasattr(value, "tolist"):  # numpy's and pandas's arrays and numbers
+        return value.tolist()
     raise Refused(f"a {type(value).__name__} cannot be sent; use text, numbers, lists and dicts")
 
 
