@@ -55,6 +55,14 @@ def test_an_edited_file_is_pointed_out_and_taken_on_request(daemon):
     assert "comand: unknown key" in refusal.json()["error"]
 
 
+def test_figures_from_before_and_after_an_edit_are_not_mixed_in_silence(daemon):
+    text = "script = 'test $n = 1'\ncandidates.n = [1, 2]\nvars.size = 10\n"
+    first = daemon.run(text)
+    assert retry(daemon, first, text + "timeout = 60")["warnings"] == []
+    [warning] = retry(daemon, first, text.replace("10", "99") + "steps.before = ':'")["warnings"]
+    assert "before the change to steps.before, vars;" in warning
+
+
 def test_listing_another_input_does_not_lose_the_successes(daemon):
     for name in ("a", "b", "tool"):
         daemon.write(name, "good")

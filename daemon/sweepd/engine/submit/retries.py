@@ -33,17 +33,29 @@ def with_file(
         raise Refused(f"run {run} had no sweep file to edit; run `sweepd {old.kind}` again")
     new = admit.prepare(services, text, path, old.options, folder)
     notices = list(new.notices)
-    if new.measures and (old.sweep.command, old.sweep.script) != (
-        new.sweep.command,
-        new.sweep.script,
-    ):
+    before, now = _conditions(old), _conditions(new)
+    if new.measures and (edited := [key for key in now if now[key] != before[key]]):
         notices.append(
-            f"the results that are kept from run {run} were measured with another command; "
-            "`sweepd run` measures all alike"
+            f"the results that are kept from run {run} were measured before the change to "
+            f"{', '.join(edited)}; `sweepd run` measures all alike"
         )
     return dataclasses.replace(
         new, retry_of=run, is_edited=True, is_worktree=old.is_worktree, notices=notices
     )
+
+
+def _conditions(definition: Definition) -> dict[str, object]:
+    """What a figure depends on, besides its parameters and inputs."""
+    sweep = definition.sweep
+    keys = ("command", "script", "shell", "env", "image", "resources", "warmup", "discard_output")
+    steps = ("build", "setup", "before", "after")
+    return {
+        **{key: getattr(sweep, key) for key in keys},
+        **{f"steps.{key}": getattr(sweep.steps, key) for key in steps},
+        "vars": definition.variables,
+        "executor": definition.executor,
+        "the executor's settings": definition.file.settings,
+    }
 
 
 def _ended(services: Services, run: int) -> Definition:
