@@ -30,6 +30,13 @@ def test_files_of_failed_items_are_counted_and_can_be_left_out(daemon):
     assert daemon.cli("logs", 1, "--phase=failed").stdout == "2\n"
 
 
+def test_what_an_earlier_export_left_is_named(daemon):
+    daemon.run(CONVERT)
+    for flags, stray in ((["by-index"], "(1/2.txt"), (["flat", "--flat"], "(2.txt")):
+        assert "also holds" not in daemon.cli("outputs", 1, *flags).stderr
+        assert stray in daemon.cli("outputs", 1, *flags, "--phase=succeeded").stderr
+
+
 def test_flat_writes_nothing_on_a_clash(daemon):
     daemon.run(CONVERT.replace("${{ n }}", "same"))
     told = daemon.cli("outputs", 1, "flat", "--flat", status=2)

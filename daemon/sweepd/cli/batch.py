@@ -81,4 +81,7 @@ def say_what_is_next(client: Transport, run: Json) -> None:
     if counts["succeeded"] and client.get(f"/runs/{number}/outputs", limit=1):
         note(f"`sweepd outputs {number} DIR` writes the output files to DIR")
     elif run["kind"] != "each" and counts["total"]:
-        note(f"it kept no output files; `sweepd logs {number}` shows what the items printed")
+        note(
+            "it kept no files (`outputs` picks those in $SWEEPD_OUT); "
+            f"`sweepd logs {number}` shows what the items printed"
+        )

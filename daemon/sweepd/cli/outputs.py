@@ -61,7 +61,20 @@ def outputs(session: Session, run: str, folder: Path, phase: str | None, flat: b
             f"{doubtful.total()} of them may be cut off, as their items did not succeed "
             f"({some(list(map(str, doubtful)))}); --phase succeeded leaves them out"
         )
+    every = _output_files(client, record, None, flat) if flat and phase else ()
+    found = (folder / each.path for each in every) if flat else folder.glob("[0-9]*/**/*")
+    _warn_of_strays(folder, set(found) - {folder / each.path for each in wanted}, flat)
     return status
+
+
+def _warn_of_strays(folder: Path, paths: set[Path], flat: bool) -> None:
+    """What an earlier export left would pass for a part of this one."""
+    names = [path.relative_to(folder) for path in sorted(paths) if path.is_file()]
+    if strays := [str(name) for name in names if flat or name.parts[0].isdigit()]:
+        warn(
+            f"{folder} also holds files that this did not write ({some(strays)}); "
+            "delete them, or choose an empty folder"
+        )
 
 
 def _output_files(client: Transport, run: Json, phase: str | None, flat: bool) -> Iterator[_Wanted]:
