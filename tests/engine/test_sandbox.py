@@ -125,6 +125,17 @@ def test_sandboxed_results_are_not_the_next_runs_previous(daemon):
     assert log_of(daemon, daemon.run(text, "previous")["id"]) == "{}"
 
 
+def test_sandboxed_items_cannot_write_a_watched_sweep(tmp_path):
+    need_program("bwrap")
+    config = 'sweeps_dir = "watched"\nexecutors.box = { type = "local", sandbox = true }'
+    with Daemon(tmp_path, config) as daemon:
+        daemon.write("watched/old.toml", "script = 'touch new.toml'\nexecutor = 'box'")
+        daemon.start()
+        assert "writing to sweeps_dir" in daemon.cli("run", "old", status=1).stderr
+        assert not (tmp_path / "watched/new.toml").exists()
+        assert daemon.run("script = 'true'", "own/sweep", executor="box")["phase"] == "succeeded"
+
+
 def test_without_a_sandbox_nothing_runs(tmp_path):
     need_program("bwrap")
     box = '[executors.box]\ntype = "local"\n'

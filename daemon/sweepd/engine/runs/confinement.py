@@ -23,6 +23,13 @@ def confined(context: RunContext, backend: Backend, batch: Batch) -> Batch:
             )
         return batch
     services, config = context.services, context.services.settings.file
+    watched, folder = services.settings.sweeps_dir, context.definition.folder
+    starts_there = watched and folder and watched.resolve().is_relative_to(folder.resolve())
+    if starts_there and not context.sweep.source:
+        raise Refused(
+            f"its items would start in {folder}, where they could leave the sandbox by writing "
+            "to sweeps_dir; give the sweep a [source], or run it from another folder"
+        )
     private = [services.state_dir, config.path, *map(config.resolve, _files_in(config.data))]
     shape = dataclasses.replace(
         batch.shape,
