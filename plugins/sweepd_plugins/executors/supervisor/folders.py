@@ -53,9 +53,7 @@ def _renew(path: str) -> None:
 
 def remove_tree(path: str) -> None:
     """Like `rm -rf`, but read-only folders, as Go's module cache makes, go too."""
-    if os.path.islink(path) or os.path.isfile(path):
-        os.unlink(path)
-    elif os.path.isdir(path):
+    if os.path.isdir(path) and not os.path.islink(path):
         import shutil
 
         try:
@@ -68,3 +66,5 @@ def remove_tree(path: str) -> None:
             done = subprocess.run(["/bin/sh", "-c", script, path], capture_output=True, check=False)
             if done.returncode:
                 raise OSError(0, done.stderr.decode(errors="replace")[-200:], path) from None
+    elif os.path.lexists(path):
+        os.unlink(path)

@@ -53,6 +53,12 @@ def test_a_straggler_cannot_write_into_a_later_items_outputs(daemon):
     assert [item["output"] for item in daemon.items(run["id"])[11:]] == [None] * 15
 
 
+def test_a_pipe_in_place_of_an_items_folder_does_not_end_the_supervisor(daemon):
+    script = 'rmdir "$TMPDIR" "$SWEEPD_OUT"; mkfifo "$TMPDIR" "$SWEEPD_OUT"'
+    run = daemon.run(f"script = '{script}'\nrepetitions = 2\nretry.infra_failed = 0")
+    assert run["phase"] == "succeeded"
+
+
 def test_endless_output_is_capped_and_marked(daemon):
     run = daemon.run("command = ['yes']\nlog_limit = '100kB'\ntimeout = 1")
     log = daemon.item_log(run["id"])
