@@ -11,6 +11,9 @@ from sweepd.model.sweep.odd_rows import odd_rows
         ("a,1 b,2 ,3", [2]),
         ("a,1 b,2 Sum,3", [2]),
         ("a,x,1 b,y,2 Average,,1.5", [2]),
+        ("a,1 b,2 Average,1.5", [2]),
+        ("a,1 part,size b,2", [1]),
+        ("a,1 part,2 mean,7", []),
         ("name,[ms] a,1 b,2", [0]),
         ("MiB,req/s 1,5 2,6", [0]),
         ("a,1 b,2 c,3", []),
@@ -24,4 +27,4 @@ from sweepd.model.sweep.odd_rows import odd_rows
 )
 def test_only_rows_that_a_spreadsheet_adds_are_odd(rows, positions):
     columns = list(zip(*(row.split(",") for row in rows.split()), strict=True))
-    assert [at for at, _ in odd_rows(columns)] == positions
+    assert [at for at, _ in odd_rows(columns, ["part", "size"])] == positions

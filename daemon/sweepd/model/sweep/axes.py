@@ -164,7 +164,7 @@ def _from_csv(key: str, text: str, path: str) -> Axis:
             "any other; remove it, or drop it with [[exclude]]"
         )
 
-    odd = tuple(itertools.starmap(warning, itertools.islice(odd_rows(columns), 5)))
+    odd = tuple(itertools.starmap(warning, itertools.islice(odd_rows(columns, names), 5)))
     return Axis(key, names, len(columns[0]), columns, odd_rows=odd)
 
 

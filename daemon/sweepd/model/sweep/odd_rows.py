@@ -15,7 +15,9 @@ _UNIT = re.compile(
 _NUMBER = re.compile(r"[-+]?\d[\d.,' ]*(e[-+]?\d+)?%?|[-+]?\.\d+", re.I)
 
 
-def odd_rows(columns: Sequence[Sequence[str]]) -> Iterator[tuple[int, str]]:
+def odd_rows(
+    columns: Sequence[Sequence[str]], names: Sequence[str] = ()
+) -> Iterator[tuple[int, str]]:
     """The position of each, and what it looks like."""
     last = len(columns[0]) - 1
     if last < 1:
@@ -26,6 +28,8 @@ def odd_rows(columns: Sequence[Sequence[str]]) -> Iterator[tuple[int, str]]:
         label = next((text for column in columns if (text := column[at].strip())), "")
         if _TOTAL.fullmatch(label) or (at == last and _sums_up(columns, label)):
             yield at, "a total"
+        elif label in names and [column[at].strip() for column in columns] == list(names):
+            yield at, "the header again"
 
 
 def _is_number(cell: str) -> bool:
@@ -42,14 +46,16 @@ def _are_units(columns: Sequence[Sequence[str]]) -> bool:
 
 
 def _sums_up(columns: Sequence[Sequence[str]], label: str) -> bool:
-    """Of the last row. It takes two signs: its label, a gap, or the sum of a column."""
+    """Of the last row. It takes two signs: its label, a gap, or the sum or mean of a column."""
     has_gap = any(not c[-1].strip() and all(cell.strip() for cell in c[:-1]) for c in columns)
-    return bool(_SUMMARY.fullmatch(label)) + has_gap + any(map(_ends_in_its_sum, columns)) >= 2
+    is_mean = bool(re.match("av|mean", label, re.I))
+    adds_up = any(_ends_in_its_sum(c, len(c) - 1 if is_mean else 1) for c in columns)
+    return bool(_SUMMARY.fullmatch(label)) + has_gap + adds_up >= 2
 
 
-def _ends_in_its_sum(column: Sequence[str]) -> bool:
+def _ends_in_its_sum(column: Sequence[str], divisor: int) -> bool:
     try:
-        total = float(column[-1])
+        total = float(column[-1]) * divisor
         return len(column) > 2 and total != 0 and math.isclose(sum(map(float, column[:-1])), total)
     except ValueError:
         return False
