@@ -15,6 +15,7 @@ from sweepd.model.history.accepted import Slowdown
     [
         ("Fine.\r\n/sweepd run ABC \r\n/sweepd accept", [("run", "abc"), ("accept", "")]),
         ("```\ncode\n```\n/sweepd run", [("run", "")]),
+        ("/sweepd run `abc`", [("run", "abc")]),
         ("/sweepd run it now\n/sweepd", [("unknown", "")] * 2),
         ("> /sweepd run\n    /sweepd run\nWrite /sweepd run\n`/sweepd run`\n/sweepdx", []),
         ("````\n```\n/sweepd run\n~~~~\n/sweepd run", []),

@@ -21,7 +21,7 @@ def commands_in(body: str) -> list[Command]:
         if re.match(r"/sweepd(\s|$)", line):
             match line.lower().split()[1:]:
                 case ["run", *commit] if len(commit) < 2:
-                    found.append(Command("run", "".join(commit)))
+                    found.append(Command("run", "".join(commit).strip("`")))
                 case ["accept"]:
                     found.append(Command("accept"))
                 case _:
