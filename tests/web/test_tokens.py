@@ -23,6 +23,7 @@ def test_each_token_has_its_rights_and_runs_say_who(tmp_path):
 
         assert 'needs may = "submit"' in post("wall", "runs", SLEEP).json()["error"]
         assert post("nobody", "runs", SLEEP).status_code == 401
+        assert "does not know this token" in post("nobody", "runs", SLEEP).json()["error"]
         first, second = (post("ann", "runs", SLEEP).json()["id"] for _ in range(2))
         own = daemon.submit(SLEEP["text"])
         assert "is ann's" in post("bob", f"runs/{first}/cancel").json()["error"]

@@ -111,6 +111,8 @@ class Guard:
                 403, f'the token {token.name} may {token.may}; this needs may = "{needed}"'
             )
         if any(each.may != "report" or access == "report" for each in self.tokens):
+            if presented:
+                raise Denied(401, "the daemon does not know this token; check $SWEEPD_TOKEN")
             raise Denied(401, "this needs the token: set $SWEEPD_TOKEN, or send it as a bearer")
         raise Denied(403, "this needs a token over TCP; set http.token_file in the config")
 
