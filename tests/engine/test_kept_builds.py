@@ -65,6 +65,16 @@ def test_what_one_run_writes_does_not_reach_the_next(daemon, commits, write, bui
     assert len(built(daemon)) == builds
 
 
+def test_git_shows_a_run_its_own_commit_in_a_build_kept_from_another(daemon, commits):
+    text = sweep(daemon, "git rev-parse HEAD; git describe --tags --always; git status -suno")
+    first = commits.add(10)[0]
+    daemon.run(text)
+    reverted = commits.add(20, 10)[1]
+    commits.git("tag", "v2")
+    log = daemon.item_log(daemon.run(text)["id"]).decode()
+    assert (built(daemon), log.split()) == ([first], [reverted, "v2", "cost=10"])
+
+
 def test_without_a_source_the_inputs_stand_for_it(daemon):
     text = """
         script = 'cat "$SWEEPD_BUILT/out"'

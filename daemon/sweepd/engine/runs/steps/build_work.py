@@ -27,7 +27,7 @@ def build_key(services: Services, definition: Definition, variant: Variant) -> s
     if sweep.source and variant.build:
         parts += [
             Repository(sweep.source, folder, services.state_dir).content_id(variant.build),
-            "SWEEPD_BUILD" in script and variant.build,
+            ("SWEEPD_BUILD" in script or definition.is_sandboxed) and variant.build,
             "SWEEPD_SWEEP_DIR" in script and folder,
         ]
     else:
@@ -85,7 +85,12 @@ def copy(context: RunContext, variant: Variant, workspace: str) -> bool:
     is_shared = workspaces.has_other_users(services.reader(), workspace, context.id)
     if not kept.restore(may_remove=not is_shared):
         return False
-    kept.copy(folders.workdir(variant) if context.sweep.source else None, folders.built(variant))
+    source, definition = context.sweep.source, context.definition
+    kept.copy(folders.workdir(variant) if source else None, folders.built(variant))
+    # Git would obey whatever hooks and settings a sandboxed build had left for it.
+    if source and variant.build and not definition.is_sandboxed:
+        repository = Repository(source, definition.folder, services.state_dir)
+        repository.move_head(variant.build, folders.workdir(variant))
     return True
 
 

@@ -1,15 +1,17 @@
 """Makes what `git clone --recurse-submodules` would, out of mirrors."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from sweepd.engine.services.source.git import Git
-from sweepd.engine.services.source.mirror import Mirror, object_format
+from sweepd.engine.services.source.mirror import Mirror, object_format, refs_in
 from sweepd.engine.services.source.remote import Remote
 from sweepd.model.base.errors import Refused
 
 GITLINK = "160000"
+_ALTERNATES = ".git/objects/info/alternates"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _REVIEW_FIRST = "a sandboxed run cannot follow that, so merge that change into the branch first"
 _LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.required": "false"}
@@ -27,13 +29,32 @@ def check_out(
             raise Refused(f"source: {commit[:12]} changes {name}; {_REVIEW_FIRST}")
     target.mkdir(parents=True, exist_ok=True)
     git = Git(target)
-    _borrow(mirror, git, commit)
+    git("init", "--quiet", "--template=", object_format(commit))
+    _borrow(mirror, git)
+    _copy_refs(mirror, git)
     git("remote", "add", "--", "origin", remotes[0].url)
     git.with_config(_LFS_OFF)("checkout", "--progress", "--detach", commit)
     _fill_large_files(mirror, remotes, git)
     if links := gitlinks(git):
         known = links if reviewed == commit else {p: _entry(mirror, reviewed, p) for p in links}
         _fill_submodules(mirror, remotes, git, links, known)
+
+
+def move_head(mirror: Mirror, remote: Remote, commit: str, target: Path) -> None:
+    """For a checkout that was made earlier, maybe of another commit or clone with these files.
+
+    It is left alone if a build has since removed its repository, or checked other files out.
+    """
+    if not (target / _ALTERNATES).exists():
+        return
+    git = Git(target)
+    _borrow(mirror, git)
+    # HEAD cannot be read if it came from a mirror that has since been dropped.
+    if git.ask("rev-parse", "HEAD^{tree}") in (None, _entry(mirror, commit, "")):
+        git("update-ref", "--no-deref", "HEAD", commit)
+        git("config", "remote.origin.url", remote.url)
+        with contextlib.suppress(Refused):  # an old branch `a` leaves no room for a new `a/b`
+            _copy_refs(mirror, git)
 
 
 def _entry(mirror: Mirror, commit: str, path: str) -> str:
@@ -47,20 +68,27 @@ def gitlinks(git: Git) -> dict[str, str]:
     return {path: facts.split()[1] for facts, path in entries if facts.startswith(GITLINK)}
 
 
-def _borrow(mirror: Mirror, git: Git, commit: str) -> None:
+def _borrow(mirror: Mirror, git: Git) -> None:
     """Like `clone --shared`, which would copy a shallow mirror, and only its branches."""
-    git("init", "--quiet", "--template=", object_format(commit))
-    own = git.folder / ".git"
-    (own / "objects/info/alternates").write_bytes(os.fsencode(mirror.path / "objects") + b"\n")
+    alternates, shallow = git.folder / _ALTERNATES, git.folder / ".git/shallow"
+    lenders = alternates.read_bytes().splitlines() if alternates.exists() else []
+    lenders = [*filter(os.path.isdir, lenders), os.fsencode(mirror.path / "objects")]
+    alternates.write_bytes(b"".join(each + b"\n" for each in dict.fromkeys(lenders)))
+    shallow.unlink(missing_ok=True)
     if cut := mirror.cut_commits():
-        (own / "shallow").write_text("".join(f"{each}\n" for each in cut))
-    refs = "".join(
-        f"create {name.replace('refs/heads/', 'refs/remotes/origin/', 1)} {target}\n"
+        shallow.write_text("".join(f"{each}\n" for each in cut))
+
+
+def _copy_refs(mirror: Mirror, git: Git) -> None:
+    has = refs_in(git)
+    wanted = {
+        name.replace("refs/heads/", "refs/remotes/origin/", 1): target
         for name, target in mirror.refs().items()
         if not name.startswith("refs/remotes/")
-    )
-    git("update-ref", "--stdin", stdin=refs)
-    git("pack-refs", "--all")
+    }
+    if new := [f"update {name} {to}\n" for name, to in wanted.items() if has.get(name) != to]:
+        git("update-ref", "--stdin", stdin="".join(new))
+        git("pack-refs", "--all")
 
 
 def _fill_large_files(mirror: Mirror, remotes: Sequence[Remote], git: Git) -> None:

@@ -40,6 +40,10 @@ def _refs(listing: str) -> Refs:
     return {name: target for target, name in pairs if not name.endswith("^{}")}
 
 
+def refs_in(git: Git) -> Refs:
+    return _refs(git("for-each-ref", "--format=%(objectname)\t%(refname)", *_KINDS))
+
+
 class Mirror:
     def __init__(self, path: Path) -> None:
         self.path, self.lock = path, _locks[path]
@@ -70,7 +74,7 @@ class Mirror:
         return self.git.ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
     def refs(self) -> Refs:
-        return _refs(self.git("for-each-ref", "--format=%(objectname)\t%(refname)", *_KINDS))
+        return refs_in(self.git)
 
     def list_remote(self, remote: Remote) -> Refs:
         """A server may hold a ref for every review ever made, so it is asked for fewer."""

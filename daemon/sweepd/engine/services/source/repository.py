@@ -212,3 +212,9 @@ class Repository:
         remove_tree(target)
         reviewed = commit if is_trusted else self.merge_base(commit, self.resolve())
         checkout.check_out(self.mirror, [self._remote], commit, target, reviewed)
+
+    def move_head(self, commit: str, target: Path) -> None:
+        """Make git see that commit in a checkout which already has its files."""
+        self.resolve(commit)
+        self.mirror.note_use()
+        checkout.move_head(self.mirror, self._remote, commit, target)
