@@ -45,6 +45,21 @@ def test_shallow_clones_of_consecutive_commits_join_up(repo, fetched):
     assert source.commits(made[-1]) == made and not source.is_shallow
 
 
+def test_a_partial_clone_is_filled_in_from_its_origin(repo, checked_out):
+    first, _ = repo.add(1, 2)
+    repo.git("config", "uploadpack.allowFilter", "true")
+    clone = commits.Commits(repo.path.parent, "ci", ["--filter=blob:none", repo.path.as_uri()])
+    clone.add(3)
+    assert (checked_out("ci") / "cost").read_text() == "3"
+    assert (checked_out("ci", first) / "cost").read_text() == "1"
+
+
+def test_a_folder_inside_a_repository_is_refused_with_the_fix(repo, fetched):
+    (repo.path / "bench").mkdir()
+    with pytest.raises(Refused, match=f"only a folder of the repository {repo.path}; set source"):
+        fetched("repo/bench")
+
+
 def test_history_keeps_what_a_shallow_clone_cannot_see(daemon):
     repo, made = commits.Commits(daemon.folder), []
     for cost in (1, 2, 3):

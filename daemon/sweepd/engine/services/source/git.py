@@ -130,6 +130,6 @@ def _output_of(
 
 def _complaint(errors: IO[bytes]) -> str:
     errors.seek(0)
-    lines = map(str.strip, errors.read().decode(errors="replace").splitlines())
+    lines = map(str.strip, errors.read().replace(b"\0", b"").decode(errors="replace").splitlines())
     said = [line for line in lines if line and not _PROGRESS.fullmatch(line)]
     return ": " + hide_logins("\n  ".join(said[-MOST_GIT_ERROR_LINES:])) if said else ""

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from sweepd.engine.services.source.git import Git
@@ -18,6 +18,7 @@ from sweepd.model.base.errors import Refused
 GIT_ANSWER_SECONDS = 120
 THEIR_HEAD = "refs/source/HEAD"
 _ASKED_FOR = "refs/source/asked"
+_UPSTREAM = "refs/source/upstream"
 _USE_NOTE = "FETCH_HEAD"  # git writes it at every fetch
 _KINDS = ("refs/heads/", "refs/tags/", "refs/remotes/")
 _locks: defaultdict[Path, threading.RLock] = defaultdict(threading.RLock)
@@ -81,7 +82,13 @@ class Mirror:
         self.path.mkdir(parents=True, exist_ok=True)
         kinds = () if remote.path else ("--heads", "--tags")
         git = remote.reach(self.git)
-        return _refs(git("ls-remote", *kinds, "--", remote.url, patience=GIT_ANSWER_SECONDS))
+        try:
+            return _refs(git("ls-remote", *kinds, "--", remote.url, patience=GIT_ANSWER_SECONDS))
+        except Refused:
+            if top := remote.enclosing:
+                fault = f"{remote.url} is only a folder of the repository {top}"
+                raise Refused(f'source: {fault}; set source.git to its top, as ".." does') from None
+            raise
 
     def forget_all_but(self, theirs: Refs) -> None:
         """A tag that has moved goes too, and the next fetch brings it back in its new place."""
@@ -93,15 +100,32 @@ class Mirror:
         if stale:
             self.git("update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in stale))
 
-    def fetch(self, remote: Remote, refspecs: Iterable[str]) -> None:
+    def fetch(self, remote: Remote, refspecs: Sequence[str]) -> None:
         """With the tags that point into what is fetched."""
+        try:
+            self._fetch(remote, refspecs)
+        except Refused:
+            if not (remote.is_partial and remote.upstream):
+                raise
+            # It can give only the commits that were made in it, so the rest must be here first.
+            try:
+                self._fetch(remote.upstream, [f"+refs/heads/*:{_UPSTREAM}/*"], "--no-tags")
+            except Refused as error:
+                raise Refused(
+                    f"source: {remote.url} is a partial clone, and what it lacks cannot be had "
+                    "from its origin; clone it without --filter, or mend this: "
+                    + str(error).removeprefix("source: ")
+                ) from None
+            self._fetch(remote, refspecs)
+
+    def _fetch(self, remote: Remote, refspecs: Sequence[str], *flags: str) -> None:
         with self.lock:
             # A shallow source may have been deepened since the last time.
             depth = ["--unshallow"] if self.cut_commits() else []
             options = ["--progress", "--update-shallow", "--no-recurse-submodules", "--no-prune"]
             wanted = "".join(f"{each}\n" for each in refspecs)
             git = remote.reach(self.git)
-            git("fetch", *options, *depth, "--stdin", "--", remote.url, stdin=wanted)
+            git("fetch", *options, *flags, *depth, "--stdin", "--", remote.url, stdin=wanted)
             self._join_history()
 
     def fetch_one(self, remote: Remote, name: str) -> str | None:

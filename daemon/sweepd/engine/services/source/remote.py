@@ -63,6 +63,13 @@ class Remote:
         git = self.local
         return git if git and os.path.exists(git.folder / ".git") else None
 
+    @property
+    def enclosing(self) -> Path | None:
+        """The repository that this path lies in, if it is not one itself."""
+        if not (git := self.local) or git.ask("rev-parse", "--git-dir") or self.worktree:
+            return None
+        return next((top for top in git.folder.parents if os.path.exists(top / ".git")), None)
+
     @cached_property
     def upstream(self) -> "Remote | None":
         """What a clone on this host was made from. It has the files that the clone never needed."""
@@ -70,6 +77,12 @@ class Remote:
         if not url:
             return None
         return Remote.at(url if is_address(url) else os.path.join(self.path or "", url))
+
+    @property
+    def is_partial(self) -> bool:
+        """A clone on this host, made with `--filter`, that lacks files of its own commits."""
+        git = self.local
+        return bool(git and git.ask("config", "--get-regexp", r"^remote\..*\.promisor$", "true"))
 
     def submodule(self, url: str) -> "Remote":
         """As `.gitmodules` names it."""
