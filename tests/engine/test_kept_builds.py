@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.commits import Commits
+from tests.support.daemon import wait_for
 
 SWEEP = """
 source.git = "repo"
@@ -63,6 +64,18 @@ def test_what_one_run_writes_does_not_reach_the_next(daemon, commits, write, bui
     runs = [daemon.run(sweep(daemon, f"{look}; {write}")) for _ in range(2)]
     assert [daemon.item_log(run["id"]) for run in runs] == [b"1010tool\n0\ncost=10\n"] * 2
     assert len(built(daemon)) == builds
+
+
+def test_runs_that_use_a_build_at_once_are_told_if_it_was_written_to(daemon, commits):
+    commits.add(10)
+    gate = daemon.folder / "gate"
+    reader = daemon.submit(sweep(daemon, f"touch {gate}; while [ -e {gate} ]; do sleep .02; done"))
+    wait_for(gate.exists)
+    assert not daemon.run(sweep(daemon), "harmless")["warnings"]
+    writer = daemon.run(sweep(daemon, 'touch "$(cat home)/left"'), "writer")
+    gate.unlink()
+    for run in (writer, daemon.wait(reader)):
+        assert "one of the two wrote left there" in " ".join(run["warnings"])
 
 
 def test_git_shows_a_run_its_own_commit_in_a_build_kept_from_another(daemon, commits):

@@ -54,6 +54,16 @@ def has_other_users(db: Database, name: str, run: int) -> bool:
     )
 
 
+def other_user_since(db: Database, name: str, run: int, since: float) -> int | None:
+    """A run whose items may have been at work in it at some time since then."""
+    user: int | None = db.value(
+        "SELECT run FROM steps CROSS JOIN runs ON id = run WHERE workspace = ? AND run != ? "
+        "AND steps.state = 'succeeded' AND (ended IS NULL OR ended > ?) LIMIT 1",
+        (name, run, since),
+    )
+    return user
+
+
 def retire_beyond(db: Database, most_bytes: int) -> None:
     """Those that have gone unused for longest, until the rest fit. Those in use stay."""
     db.execute(

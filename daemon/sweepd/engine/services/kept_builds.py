@@ -49,17 +49,22 @@ class KeptBuild:
 
     def restore(self, *, may_remove: bool) -> bool:
         """Remove what was added since it was sealed. False if that cannot make it as it was."""
+        changed, added = self.writes()
+        if changed:
+            return False
+        for name in added if may_remove else ():
+            remove_tree(self._folder / name)
+        return not any(os.path.lexists(self._folder / name) for name in added)
+
+    def writes(self) -> tuple[list[str], list[str]]:
+        """What was changed or removed since it was sealed, and what was added."""
         try:
             sealed = json.loads(self._manifest.read_text())
             now = dict(self._entries())
         except (OSError, ValueError):
-            return False
-        if any(now.get(name) != facts for name, facts in sealed.items()):
-            return False
-        added = now.keys() - sealed.keys()
-        for name in sorted(added) if may_remove else ():
-            remove_tree(self._folder / name)
-        return not any(os.path.lexists(self._folder / name) for name in added)
+            return [self._manifest.name], []
+        changed = [name for name, facts in sealed.items() if now.get(name) != facts]
+        return changed, sorted(now.keys() - sealed.keys())
 
     def copy(self, checkout: Path | None, built: Path) -> None:
         for source, target in ((self.checkout, checkout), (self.built, built)):

@@ -40,6 +40,8 @@ class Step(BaseModel):
     """For a build: the name of the kept build that it makes or uses."""
     reuses: tuple[int, int, int] | None = None
     """For a build that was not made again: the run, index and number of the attempt that did."""
+    copied_at: float | None = None
+    """For a kept build: when the run got its copy. None once it has been looked over at the end."""
     closing: Literal["", "switch", "lost"] = ""
     """For a setup: why it is to be torn down before the run ends."""
     closes: int | None = None

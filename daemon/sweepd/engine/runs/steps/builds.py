@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from sweepd.analysis.phrases import some
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.steps import build_work
 from sweepd.engine.runs.steps.host_turns import GAP_SECONDS, HostTurns
@@ -126,7 +127,7 @@ class Builds(Part):
 
         def done(is_intact: bool) -> None:
             if is_intact:
-                self._runner.update(step, state="succeeded")
+                self._runner.update(step, state="succeeded", copied_at=self._clock.time())
                 return
             self._give_up_workspace(step)
             reason = "a kept build was changed after it was made, through a path that leads to it"
@@ -149,10 +150,10 @@ class Builds(Part):
 
     def close(self) -> bool:
         """The run is ending. True once no build is under way."""
-        if (step := self.current()) is None:
-            return True
-        # A build that has succeeded is worth keeping, unless that is what holds things up.
         is_hurried = self._state.progress.is_forced or STEP in self._workers.failures
+        if (step := self.current()) is None:
+            return is_hurried or not any(map(self._look_for_shared_writes, self.steps.values()))
+        # A build that has succeeded is worth keeping, unless that is what holds things up.
         if step.state == "sealing" and step.workspace and not is_hurried:
             self._seal(step, step.workspace)
             return False
@@ -161,3 +162,23 @@ class Builds(Part):
                 self._give_up_workspace(step)
             self._runner.update(step, state="closed")
         return False
+
+    def _look_for_shared_writes(self, step: Step) -> bool:
+        """Runs that use a build at once are not safe from each other. True if it has to look."""
+        name, since = step.workspace, step.copied_at
+        if not name or since is None or self._context.definition.shell:
+            return False
+        if not (other := workspaces.other_user_since(self._db, name, self._id, since)):
+            return False
+
+        def done(writes: tuple[list[str], list[str]]) -> None:
+            self._runner.update(step, copied_at=None)
+            if names := [each.partition("/")[2] or each for each in writes[0] + writes[1]]:
+                self._state.warn(
+                    f"run {other} used the same kept build meanwhile, and one of the two wrote "
+                    f"{some(names)} there through a baked path, which may have changed these "
+                    "results; run it again alone, or have it write to $TMPDIR"
+                )
+
+        self._work(kept_builds.KeptBuild(self._services.state_dir, name).writes, done)
+        return True
