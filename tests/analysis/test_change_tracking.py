@@ -119,6 +119,19 @@ def test_the_third_build_can_be_a_suspect_until_the_series_comes_back():
     assert tracker.add([1]).suspect is None
 
 
+@pytest.mark.parametrize("steps", [[2, 1, 2], [1] * 16 + [2, 4], [1.2, 1.2, 1.44, 1.44, 1.73]])
+def test_steps_in_close_succession_are_each_suspected_at_once_and_keep_their_sizes(steps):
+    levels = [1] * 4 + steps + steps[-1:] * 15
+    tracker = Tracker()
+    for level in levels:
+        if suspect := tracker.add([level], noise=0).suspect:
+            number, seen = len(tracker.changes), {"before": suspect.before, "after": suspect.after}
+            tracker.changes[number] = Change(id=number, build=suspect.build, confirmed=True, **seen)
+    moves = [(str(at), *levels[at - 1 : at + 1]) for at in range(1, len(levels))]
+    found = [(each.build, each.before, each.after) for each in tracker.changes.values()]
+    assert found == [move for move in moves if move[1] != move[2]]
+
+
 def test_a_dismissed_suspicion_silences_its_like_but_no_larger_one():
     tracker = Tracker().add([1] * 20 + [1.15])
     tracker.dismissed.append(tracker.suspect)

@@ -38,17 +38,17 @@ def revise(
     dismissed: Sequence[Suspect] = (),
     inherited: str | None = None,
 ) -> Revision:
-    """`inherited` is the last build that an earlier release searched: what is older is no news."""
+    """`inherited` is the last build searched elsewhere, or earlier: what is older is no news."""
     place = {point.build: at for at, point in enumerate(points)}
     # Near the start of a full window too little is seen to find a change, or to doubt one.
     first = _BLIND_EDGE if len(points) >= WINDOW else 0
     placed = [change for change in known if change.build in place]
+    accepted = [(place[change.build], change) for change in placed if change.accepted]
     search, found = None, []
     if len(points) >= FEWEST_POINTS:
         from sweepd.analysis.history.findings import Search
 
         search = Search(points, min_effect, suite)
-        accepted = [(place[change.build], change) for change in placed if change.accepted]
         found = search.changes(accepted, place.get(reference or "", 0))
     unmatched = [change for change in placed if not change.accepted]
     revised = _match(unmatched, found, place)
@@ -61,8 +61,8 @@ def revise(
         for new, held in found
         if not held and place[new.build] >= first
     ]
-    last = max((place[change.build] for change in revised if not change.withdrawn), default=0)
-    suspect = search.suspect(last, dismissed) if search else None
+    standing = {place[each.build]: each for each in revised if not each.withdrawn} | dict(accepted)
+    suspect = search.suspect(standing, dismissed) if search else None
     return Revision([change for change in revised if change not in known], suspect)
 
 
@@ -85,6 +85,12 @@ def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]
         old, new = pair[0], pair[1].change
         return distance(old, new), old.kind != new.kind, old.withdrawn
 
+    # A search blurs steps that are close together into one, which has the size of none of them.
+    # The latest build may be such a step, and has not been checked yet.
+    measured = [change for change in known if change.confirmed]
+    pairs = itertools.permutations(measured, 2)
+    crowded = [one for one, other in pairs if distance(one, other) <= _SAME_STEP]
+    crowded += [each for each in measured if place[each.build] == len(place) - 2]
     revised = []
     for old, finding in sorted(itertools.product(known, found), key=preference):
         new = finding.change
@@ -93,6 +99,8 @@ def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]
         if alike and old in known and finding in found and not (old.confirmed and new.since):
             known.remove(old)
             found.remove(finding)
+            if old in crowded:
+                new = dataclasses.replace(new, before=old.before, after=old.after)
             # The start of a long drift may have left the window.
             start = old if new.since and old.since and old.since not in place else new
             revised.append(

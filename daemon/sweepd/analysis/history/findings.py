@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -130,9 +130,10 @@ class Search:
             machine_change=machine_change(self.points, index) if is_step else None,
         )
 
-    def suspect(self, since: int, dismissed: Sequence[Suspect]) -> Suspect | None:
-        """After `changes`. `since` is the place of the last change that stands."""
-        start = max(self.settled, since)
+    def suspect(self, standing: Mapping[int, Change], dismissed: Sequence[Suspect]) -> Suspect | None:
+        """After `changes`. `standing` has those that are not withdrawn, by their places."""
+        start = max([self.settled, *standing])
+        is_sure = start in standing and bool(standing[start].confirmed)
         place = {point.build: at for at, point in enumerate(self.points)} if dismissed else {}
         taught = {
             place[each.build] - start: float(
@@ -141,7 +142,8 @@ class Search:
             for each in dismissed
             if each.build in place
         }
-        terms = (self.effect, self.least_noise, taught, self.suite.size if self.suite else 1)
+        sharing = self.suite.size if self.suite else 1
+        terms = (self.effect, self.least_noise, taught, sharing, is_sure)
         found = find_suspect(self.measured[start:], *terms)
         if not found and self.steadied is not self.measured:
             found = find_suspect(self.steadied[start:], *terms)

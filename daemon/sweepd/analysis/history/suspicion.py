@@ -17,16 +17,22 @@ _FEWEST_BEFORE, _LOOK_BACK, _ENOUGH_TO_KNOW_NOISE = 2, 10, 5
 
 
 def find_suspect(
-    levels: Array, effect: float, least_noise: float, dismissed: Mapping[int, float], sharing: int
+    levels: Array,
+    effect: float,
+    least_noise: float,
+    dismissed: Mapping[int, float],
+    sharing: int,
+    is_first_sure: bool,
 ) -> Shift | None:
     """The first of the latest builds, if it looks off and all after it have stayed there.
 
     `levels` begin at the series' last change. `dismissed` gives, by index, the size of each
     suspicion that measuring showed to be noise: it is not raised again, nor is any like it for
-    the next `NEAR` builds. `sharing` is how many series one check serves.
+    the next `NEAR` builds. `sharing` is how many series one check serves. If a check has
+    measured the first level, it `is_first_sure` and needs no second build to bear it out.
     """
     count = len(levels)
-    for index in range(max(_FEWEST_BEFORE, count - _LOOK_BACK), count):
+    for index in range(max(1 if is_first_sure else _FEWEST_BEFORE, count - _LOOK_BACK), count):
         if index in dismissed or abs(levels[index] - levels[index - 1]) < effect / 2:
             continue
         before = levels[max(0, index - FAR) : index]
@@ -48,6 +54,8 @@ def find_suspect(
 def _limit(past: Array, least_noise: float, share: float) -> float:
     sigma = max(spread(past[-NEAR:]), least_noise)
     limit = max(_LARGE, NormalDist().inv_cdf(1 - share) * sigma)
+    if len(past) == 1:
+        return limit
     # A few builds can agree by luck, unless they agree exactly or their samples vouch for them.
     if len(past) >= _ENOUGH_TO_KNOW_NOISE or least_noise or not sigma:
         limit = min(limit, _CERTAIN_SIGMAS * sigma)
