@@ -108,6 +108,21 @@ def test_the_first_bad_build_of_a_young_history_is_reported_once(project):
     assert (project.checks(), project.suspects(), len(project.events())) == (["compare"], [], 1)
 
 
+def test_a_culprit_that_outlives_a_force_push_is_no_news_again(project):
+    project.history = "bisect = true"
+    *good, culprit, head = project.repo.add(100, 100, 100, 200, 200)
+    project.load(dict.fromkeys(good, 100))
+    project.measure(head)
+    wait_for(project.events)
+    project.repo.git("reset", "--quiet", "--hard", culprit)
+    project.measure(culprit)
+    wait_for(lambda: len(project.checks()) == 3 and project.changes())
+    project.measure(project.repo.add(400)[0])  # reports keep their order, so this one comes last
+    wait_for(lambda: project.events()[-1]["change"]["after"] == 400)
+    assert len(project.events()) == 2
+    assert project.changes()[0]["build"] == culprit
+
+
 def test_a_build_that_only_looked_off_is_dismissed_and_teaches_the_noise(project):
     commits = project.repo.add(*[100] * 8)
     project.load(dict.fromkeys(commits[:4], 100))

@@ -12,8 +12,9 @@ from sweepd.engine.history.views import change_size, change_text, change_view, s
 from sweepd.engine.loop import Engine
 from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.reports.outbox import Outbox
-from sweepd.model.history.series import Found
+from sweepd.model.history.series import Change, Found
 from sweepd.store import history, suspects
+from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,11 @@ def announce(engine: Engine, news: list[Found]) -> None:
         dismissed = {s.build for s in suspects.of_series(db, found.series_id) if s.dismissed}
         if change.confirmed is None and change.kind == "step" and change.build in dismissed:
             change = dataclasses.replace(change, confirmed=False)
+        if twin := _told_twin(db, found):
+            change = dataclasses.replace(change, accepted=change.accepted or twin.accepted)
+            history.mark_stale(db, found.series_id)
         history.save_changes(db, found.series_id, [change])
-        if _is_news(found := found._replace(change=change)):
+        if not twin and _is_news(found := found._replace(change=change)):
             log.info("%s", text := change_text(found))
             names = [name for name in outbox.wanting(found.verdict) if not outbox.groups(name)]
             outbox.post(names, found.verdict, sweep, text, {"change": change_view(found)})
@@ -43,6 +47,14 @@ def announce(engine: Engine, news: list[Found]) -> None:
         told = [each for each in earlier if each.change.build == build and _is_news(each)]
         for name in filter(outbox.groups, engine.services.settings.reporters):
             _post_together(engine, name, changes, told)
+
+
+def _told_twin(db: Database, found: Found) -> Change | None:
+    """A force-push can take away the build that showed a change, and leave its culprit."""
+    change = found.change
+    told = (each for each in history.changes_of_series(db, found.series_id) if each.announced)
+    twins = (each for each in told if each.culprit == change.culprit and each.rises == change.rises)
+    return max(twins, key=lambda each: each.accepted, default=None) if change.culprit else None
 
 
 def _tell_culprits(engine: Engine, news: list[Found]) -> None:
