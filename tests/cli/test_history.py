@@ -173,6 +173,14 @@ def test_import_takes_a_spreadsheet_whole_or_not_at_all(shared):
     assert shared.json("history", "old")["series"][0]["points"][0]["samples"] == 1
 
 
+def test_an_old_history_can_be_imported_without_announcing_its_changes(shared, hook):
+    load(shared, "known", numbered(*[100] * 10, *[200] * 10), announce=False)
+    load(shared, "known", numbered(*[400] * 10, first=20))
+    wait_for(lambda: reports(hook, "known"))
+    assert [each["after"] for each in shared.get("/sweeps/known/changes")] == [200, 400]
+    assert [each["change"]["after"] for each in reports(hook, "known")] == [400]
+
+
 def test_older_results_can_go_before_those_of_runs(shared):
     measure(shared, "joined", 1, build="now")
     load(shared, "joined", numbered(1, 1), before=True)

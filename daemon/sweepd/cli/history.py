@@ -235,6 +235,7 @@ def accept(session: Session, name: str, build: str) -> None:
 @click.option("--executor", metavar="NAME", help="Whose series to join. Default: the sweep's.")
 @click.option("--set", "set_", multiple=True, metavar="NAME=VALUE", help="The series' --set.")
 @click.option("--before", is_flag=True, help="Put new builds before those already there.")
+@click.option("--announce/--no-announce", default=True, help="Tell reporters of its old changes.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="If the file leaves it in doubt.")
 def import_(session: Session, name: str, file: Path, set_: list[str], **options: object) -> None:
     """Load older results from a CSV, asv's results folder or github-action-benchmark's data.js."""

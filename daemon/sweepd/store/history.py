@@ -173,9 +173,20 @@ def _point(row: Row, known: Mapping[int, Machine]) -> Point:
 
 
 def inherited_build(db: Database, series: int) -> str | None:
-    """The last that an earlier release searched."""
+    """The last that an earlier release searched, or that was imported as old news."""
     build: str | None = db.value("SELECT build FROM history_inherited WHERE series = ?", (series,))
     return build
+
+
+def inherit(db: Database, sweep: str, builds: Iterable[tuple[int, str]]) -> None:
+    """Each comes with its series, whose inherited build moves on to the last of them."""
+    at = "(SELECT position FROM history_builds WHERE sweep = ?1 AND build = {})"
+    sql = (
+        f"INSERT INTO history_inherited SELECT ?2, ?3 WHERE {at.format('?3')} IS NOT NULL "
+        "ON CONFLICT DO UPDATE SET build = ?3 "
+        f"WHERE ifnull({at.format('history_inherited.build')} < {at.format('?3')}, TRUE)"
+    )
+    db.many(sql, [(sweep, *each) for each in builds])
 
 
 def changes_of_series(db: Database, series: int) -> list[Change]:

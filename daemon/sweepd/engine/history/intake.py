@@ -51,6 +51,8 @@ class ImportRequest(Table):
     """The `--set` of the series to join."""
     before: bool = False
     """Put new builds before those that are already there."""
+    announce: bool = True
+    """False lists the changes up to the file's last build without telling reporters of them."""
     decimal: Literal[".", ","] | None = None
     """For a file that leaves its decimal mark in doubt."""
 
@@ -63,6 +65,7 @@ class Intake:
     definition: Definition | None = None
     reference: str | None = None
     before: bool = False
+    is_news: bool = True
     commits: dict[str, str] = field(default_factory=dict)
     """The full id for each build that went by another name."""
     labels: list[BuildLabel] = field(default_factory=list)
@@ -166,7 +169,7 @@ def gather_import(
         for key, each in agreed.items()
     }
     measured = [Measured(settled[key], build, *each) for (key, build), each in values.items()]
-    intake = Intake(name, measured, before=request.before)
+    intake = Intake(name, measured, before=request.before, is_news=request.announce)
     if known and sweep.source:
         repository = Repository(sweep.source, known[1], services.state_dir)
         repository.fetch(*{each.build for each in measured})
@@ -260,6 +263,8 @@ def store_intake(db: Database, intake: Intake) -> None:
     if positions is None:
         positions = _in_order_of_arrival(db, sweep, [build for _, build in values], intake.before)
     history.save_positions(db, sweep, positions)
+    if not intake.is_news:
+        history.inherit(db, sweep, values)
 
 
 def _complete_labels(db: Database, sweep: str, measured: list[Series]) -> None:
