@@ -103,6 +103,18 @@ def test_the_printed_script_needs_no_daemon(ran):
     wait_for(lambda: is_cleaned_up(ran))
 
 
+def test_the_printed_script_has_local_submodules_and_is_refused_for_uncommitted_edits(daemon):
+    Commits(daemon.folder, "lib").add(7)
+    Commits(daemon.folder).add_submodule("../lib", "lib")
+    text = "source.git = 'repo'\nscript = 'cat lib/cost'"
+    daemon.run(text)
+    script = daemon.cli("shell", 1, 0, "--print").stdout
+    env = daemon.env | {"TMPDIR": str(daemon.folder)}
+    assert subprocess.check_output(["sh", "-c", script], env=env) == b"7"
+    daemon.run(text, build="WORKTREE")
+    assert "uncommitted edits" in daemon.cli("shell", 2, 0, "--print", status=2).stderr
+
+
 def test_secrets_and_the_users_folder_are_left_alone(tmp_path):
     port = free_port()
     config = f"""

@@ -9,6 +9,7 @@ from sweepd import api
 from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.shell.folder import ShellFolder
 from sweepd.engine.runs.shell.scripts import whole_script
+from sweepd.model.base.builds import WORKTREE, BuildLabel
 from sweepd.model.base.errors import Conflict, Refused
 from sweepd.model.base.tables import Table
 from sweepd.model.run.submission import Definition, Options, ShellItem
@@ -49,7 +50,14 @@ def _refuse_other_hosts(call: Call) -> None:
 
 def item_script(call: Call) -> api.Script:
     """A shell script that reproduces the item with no daemon."""
-    return {"script": whole_script(*_chosen(call))}
+    definition, item = _chosen(call)
+    build = BuildLabel.of(item.build or "", runs.view(runs.get(call.db, item.run)))
+    if definition.is_worktree and build.name == WORKTREE:
+        raise Refused(
+            f"item {item.index} ran uncommitted edits, which only the daemon has kept, so no "
+            "script can clone them; leave out --print, or commit them and run that"
+        )
+    return {"script": whole_script(definition, item)}
 
 
 def open_shell(call: Call) -> Response:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sweepd.engine.runs.steps.batch import step_environment
 from sweepd.engine.runs.tasks import item_environment, item_values
+from sweepd.engine.services.source.remote import is_address
 from sweepd.model.base.templates import render
 from sweepd.model.base.values import Json
 from sweepd.model.run.steps import StepKind, Variant
@@ -102,12 +103,14 @@ def whole_script(definition: Definition, item: ShellItem) -> str:
     if (source := definition.sweep.source) and item.build:
         address = _address(source.git, definition.folder)
         commit = shlex.quote(item.build)
+        # As in a run, only a source on this host may have submodules that are here too.
+        trust = "" if is_address(address) else "-c protocol.file.allow=always "
         lines += [
             f'git clone -q --no-checkout -- {shlex.quote(address)} "$SWEEPD_WORK/src" || exit',
             'cd "$SWEEPD_WORK/src" || exit',
             f"git cat-file -e {commit} || git fetch --quiet origin {commit} || exit",
             f"git checkout --quiet --detach {commit} || exit",
-            "git submodule --quiet update --init --recursive || exit",
+            f"git {trust}submodule --quiet update --init --recursive || exit",
         ]
     else:
         lines.append(f"cd {shlex.quote(str(definition.folder))} || exit")
@@ -119,7 +122,7 @@ def whole_script(definition: Definition, item: ShellItem) -> str:
 
 def _address(git: str, folder: Path) -> str:
     """Less any login, for which the reader's own git has to answer."""
-    if not re.match(r"[^/]+:", git):
+    if not is_address(git):
         return str(folder / Path(git).expanduser())
     return re.sub(r"^(https?://)[^/]*@", r"\1", git)
 
