@@ -101,6 +101,23 @@ def test_without_a_source_the_inputs_stand_for_it(daemon):
     assert (logs, len(built(daemon))) == ([b"ONE", b"TWO", b"ONE"], 2)
 
 
+def test_a_build_that_may_be_stale_says_so_and_rebuilding_reuses_no_result(daemon):
+    text = """
+        script = 'cat "$SWEEPD_BUILT/tool"'
+        cache = true
+        matrix.file = ["data"]
+        inputs = ["${{ file }}"]
+        steps.build = 'cp tool "$SWEEPD_BUILT"'
+    """
+    daemon.write("data", "")
+    daemon.write("tool", "old")
+    daemon.run(text)
+    daemon.write("tool", "new")
+    assert "cannot tell if it is out of date" in " ".join(daemon.run(text)["warnings"])
+    runs = [daemon.run(text, rebuild=True), daemon.run(text)]
+    assert [daemon.item_log(run["id"]) for run in runs] == [b"new", b"new"]
+
+
 def test_bisect_passes_over_a_commit_that_does_not_build(daemon, commits):
     ids = commits.add(10, "broken", "10.0", 30, "30.0")
     text = sweep(daemon).replace("cp cost", "grep -qv broken cost; cp cost")

@@ -106,7 +106,7 @@ def pairs(flag: str, given: Iterable[str]) -> Iterable[tuple[str, str]]:
 
 
 def rebuild_option(function: F) -> F:
-    text = "Run steps.build even if a kept build would do."
+    text = "Run steps.build even if a kept build would do, and reuse no result."
     return click.option("--rebuild", is_flag=True, default=None, help=text)(function)
 
 

@@ -130,7 +130,9 @@ class Search:
             machine_change=machine_change(self.points, index) if is_step else None,
         )
 
-    def suspect(self, standing: Mapping[int, Change], dismissed: Sequence[Suspect]) -> Suspect | None:
+    def suspect(
+        self, standing: Mapping[int, Change], dismissed: Sequence[Suspect]
+    ) -> Suspect | None:
         """After `changes`. `standing` has those that are not withdrawn, by their places."""
         start = max([self.settled, *standing])
         is_sure = start in standing and bool(standing[start].confirmed)

@@ -49,7 +49,7 @@ def prepare(
 def is_measured(db: Database, definition: Definition) -> bool:
     """The history has each of its points at its build, on its executor and with its `--set`."""
     options = definition.options
-    if options.fresh or not (options.build and definition.traits.enters_history):
+    if options.wants_new_results or not (options.build and definition.traits.enters_history):
         return False
     series = [
         each

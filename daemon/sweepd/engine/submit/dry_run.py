@@ -104,7 +104,7 @@ class _Planner:
         """For each item: whether it is a hit, why not, and the parts of its key that changed."""
         if not self._definition.sweep.cache:
             return [(False, "the cache is off", [])] * len(chunk)
-        if self._definition.options.fresh:
+        if self._definition.options.wants_new_results:
             return [(False, "--fresh", [])] * len(chunk)
         maker = Keys(self._tasks, self._pins, InputScan(self._services.blobs.storage, hashes=True))
         keyed = [self._key(maker, item) for item in chunk]

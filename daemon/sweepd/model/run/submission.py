@@ -69,7 +69,7 @@ class Options(Table):
     fresh: bool = False
     """Ignore cached results, and replace them."""
     rebuild: bool = False
-    """Run `steps.build` even if a kept build would do."""
+    """Run `steps.build` even if a kept build would do. It implies `fresh`."""
     backfill: bool = False
     """Start when no other run of the sweep is under way, and leave its gauges as they are."""
     seed: int | None = Field(default=None, ge=0, lt=2**53)
@@ -79,6 +79,11 @@ class Options(Table):
 
     `time` and `each` pass on every variable, and other runs only those few.
     """
+
+    @property
+    def wants_new_results(self) -> bool:
+        """What an old build gave says nothing of the one that is to replace it."""
+        return self.fresh or self.rebuild
 
 
 class SentFile(Table):

@@ -139,7 +139,7 @@ class Recorder(Part):
             return
         else:
             key = live.allocation.keys[task.position]
-            if key and self._context.definition.options.fresh:
+            if key and self._context.definition.options.wants_new_results:
                 cache.drop(self._db, key)  # or the next run would pass on what has just failed
             status = ItemStatus("failed", _cause(result), None, False, None, None, *attempt)
         self._statuses.append((task.index, status))

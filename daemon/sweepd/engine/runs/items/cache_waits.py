@@ -68,7 +68,7 @@ class CacheWaits(Part):
     def set_aside_duplicates(self, rows: list[Row]) -> list[Row]:
         """Those wait whose key is in flight, or has been stored since they last looked."""
         keys = [row["key"] for row in rows if row["key"]]
-        if not keys or self._context.definition.options.fresh:
+        if not keys or self._context.definition.options.wants_new_results:
             return rows
         stored = {key: entry.created for key, entry in cache.find(self._db, keys).items()}
         waiting = {

@@ -71,7 +71,7 @@ def _ask_cache(
         except Refused as error:
             keys.append(None)
             missing[at] = str(error)
-    if context.definition.options.fresh:
+    if context.definition.options.wants_new_results:
         statuses = [READY] * len(keys)
     else:
         statuses = Lookup(context.services, context.tasks).statuses(keys)

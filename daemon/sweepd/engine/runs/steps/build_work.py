@@ -35,15 +35,20 @@ def build_key(services: Services, definition: Definition, variant: Variant) -> s
     return fingerprint(parts + ["sandbox", definition.file.name] * definition.is_sandboxed)
 
 
+def inputs_of_build(definition: Definition, variant: Variant) -> list[str]:
+    """Those that belong to single items are no part of it."""
+    values = step_values(definition, variant)
+    return [each for each in definition.sweep.inputs if {*placeholders(each)} <= {*values}]
+
+
 def _inputs(services: Services, definition: Definition, variant: Variant) -> dict[str, str]:
-    """Those that belong to single items are no part of a build, and nor are any that it lacks."""
+    """Less any that it lacks."""
     scan, values = InputScan(services.blobs.storage, hashes=True), step_values(definition, variant)
     found = {}
-    for template in definition.sweep.inputs:
-        if {*placeholders(template)} <= {*values}:
-            with contextlib.suppress(Refused):
-                listings = (scan.find(definition.folder, p) for p in render([template], values))
-                found[template] = "".join(each.contents for each in listings)
+    for template in inputs_of_build(definition, variant):
+        with contextlib.suppress(Refused):
+            listings = (scan.find(definition.folder, p) for p in render([template], values))
+            found[template] = "".join(each.contents for each in listings)
     return found
 
 

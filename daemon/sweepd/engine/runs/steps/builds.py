@@ -92,10 +92,11 @@ class Builds(Part):
             workspaces.note_use(self._db, found["name"], now)
             retention.note_loans(self._db, self._id, [maker[0]])
             self._runner.update(step, workspace=found["name"], state="copying", reuses=maker)
-            if not (self._sweep.source or self._sweep.inputs):
+            if not (self._sweep.source or build_work.inputs_of_build(definition, variant)):
                 self._state.warn(
-                    "an earlier build was reused, but with neither [source] nor `inputs` sweepd "
-                    "cannot tell if it is out of date; list what it reads, or give --rebuild"
+                    "an earlier build was reused, but with neither [source] nor `inputs` that all "
+                    "items share, sweepd cannot tell if it is out of date; list what it reads, or "
+                    "give --rebuild"
                 )
 
     def ended(self, step: Step, outcome: Outcome, reason: str) -> None:
