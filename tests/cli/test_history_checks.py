@@ -107,6 +107,10 @@ def test_the_first_bad_build_of_a_young_history_is_reported_once(project):
     assert [change["build"] for change in project.changes()] == [commits[2]]
     assert (project.checks(), project.suspects(), len(project.events())) == (["compare"], [], 1)
 
+    project.repo.git("tag", "made-since", commits[2])
+    accepted = project.daemon.post(f"/sweeps/{project.name}/accept", {"build": "made-since"})
+    assert [change["build"] for change in accepted] == [commits[2]]
+
 
 def test_a_culprit_that_outlives_a_force_push_is_no_news_again(project):
     project.history = "bisect = true"

@@ -1,5 +1,6 @@
 """Keeps each sweep's history: record ended runs, search what changed, and announce it once."""
 
+import contextlib
 import dataclasses
 import logging
 import time
@@ -18,7 +19,7 @@ from sweepd.engine.history.views import change_view, known_series, series_title
 from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.services.source import Repository
 from sweepd.engine.watch.sweeps_dir import sweep_named
-from sweepd.model.base.errors import NotFound, Refused
+from sweepd.model.base.errors import NotFound, Refused, TryLater
 from sweepd.model.base.values import Json
 from sweepd.model.history.likeness import look_alikes
 from sweepd.model.history.series import Found
@@ -169,6 +170,9 @@ def _commit_named(engine: Engine, sweep: str, build: str) -> str:
     known = _known_sweep(engine, sweep)
     if known and known[0].source:
         repository = Repository(known[0].source, known[1], engine.services.state_dir)
+        if not repository.find(build):  # a tag may be newer than the last run
+            with contextlib.suppress(Refused, TryLater):
+                repository.fetch(build)
         return repository.find(build) or build
     return build
 
