@@ -21,9 +21,9 @@ ALPHA = 0.05
 # Four gamblers share the stake. The first expects a plain change, and holds a little back so that
 # a spike cannot ruin it. The second suits ragged noise: it stakes less, on little more than the
 # sign. The last two are timid enough to profit, in the long run, from a change far below the noise.
-_BOLDNESS = np.array([[1.0], [2.0], [1.0], [1.0]])
-_MOST_STAKED = np.array([[0.95], [0.6], [0.25], [0.07]])
-_SHARE = np.array([0.67, 0.24, 0.06, 0.03])
+_BOLDNESS = np.array([[1.0], [8.0], [1.0], [1.0]])
+_MOST_STAKED = np.array([[0.95], [0.4], [0.25], [0.07]])
+_SHARE = np.array([0.695, 0.245, 0.04, 0.02])
 LARGEST_LOG_RATIO = 20.0
 FINEST = 1e-12
 _NOISE_MEMORY = 200
