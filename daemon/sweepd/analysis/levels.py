@@ -46,6 +46,9 @@ class Levels:
         """Best first. Rounding errors do not part equal candidates."""
         return sorted(range(len(self._levels)), key=lambda at: round(self._levels[at], _DIGITS))
 
+    def gap(self, ahead: int, behind: int) -> float:
+        return self._levels[behind] - self._levels[ahead]
+
     def _first_guess(self) -> tuple[dict[int, float], list[float]]:
         """Each turn is set against those before it, whose candidates include its own."""
         shifts = {}

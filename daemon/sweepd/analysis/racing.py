@@ -16,6 +16,8 @@ _FEWEST_FOR_A_WINNER = 3
 # evidence that would be enough at the end.
 _STRICTNESS = 10
 _ROUNDS = 12
+_WITHIN_REACH = 1.25
+"""In standard errors, beyond the closest rival."""
 _DUEL_FROM = 0.9
 """The share of the budget after which only two candidates run."""
 
@@ -80,7 +82,7 @@ def _runs(tally: Tally) -> int:
 
 
 def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list[Params]:
-    """The leader and its closest rivals. The field narrows by equal ratios, down to two."""
+    """The leader and its closest rivals. The field narrows at least by equal ratios, to two."""
     if not running or left < min(2, len(running)):
         return []
     ranking = Ranking([tally.runs for tally in running])
@@ -93,4 +95,9 @@ def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list
         width = 1 + len(rivals)
     else:
         width = max(2, round(len(running) * (2 / len(running)) ** (share_spent / _DUEL_FROM)))
+        if lags := ranking.lags():
+            rivals.sort(key=lags.__getitem__)
+            # Too few runs are left to show that each is behind, so they go to finding the best.
+            if left < _FEWEST_FOR_A_WINNER * len(running):
+                rivals = [at for at in rivals if lags[at] <= lags[rivals[0]] + _WITHIN_REACH]
     return [running[at].params for at in [leader, *rivals][: min(width, left)]]

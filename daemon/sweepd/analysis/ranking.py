@@ -16,6 +16,8 @@ _LEVEL = 0.05 / 6
 _FEWEST_FOR_OWN_NOISE = 3
 _FREEDOM_BORROWED = 4
 _CLIP_AT_MEDIANS = 3.0
+# In standard deviations. It keeps one unlucky run from putting a candidate out for good.
+_BENEFIT_OF_DOUBT = 0.5
 
 
 class Ranking:
@@ -23,7 +25,7 @@ class Ranking:
 
     def __init__(self, candidates: Sequence[Runs]) -> None:
         self._candidates = on_log_scale(candidates)
-        levels = Levels(self._candidates)
+        self._levels = levels = Levels(self._candidates)
         self.order = levels.order()
         """Positions, best first."""
         self._turn_noise = levels.noise_by_turn()
@@ -39,6 +41,22 @@ class Ranking:
         leader, *rivals = self.order
         level = _LEVEL / strictness / max(1, len(rivals))
         return [at for at in rivals if not self._is_behind(leader, at, level)]
+
+    def lags(self) -> dict[int, float]:
+        """Roughly how many standard errors each is behind the leader. Empty if noise is unknown.
+
+        It guides what to run next, and is no test.
+        """
+        squares, freedom = (sum(each[n] for each in self._turn_noise.values()) for n in (0, 1))
+        if freedom < 1 or not squares:
+            return {}
+        leader, noise = self.order[0], math.sqrt(squares / freedom)
+        weights = [1 / len(runs) for runs in self._candidates]
+        return {
+            at: (self._levels.gap(leader, at) / noise - _BENEFIT_OF_DOUBT * weights[at])
+            / math.sqrt(weights[at] + weights[leader])
+            for at in self.order[1:]
+        }
 
     def _is_behind(self, leader: int, rival: int, level: float) -> bool:
         first, second = self._candidates[leader], self._candidates[rival]
