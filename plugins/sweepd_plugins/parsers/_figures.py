@@ -95,13 +95,22 @@ class Namesakes:
 class Owners:
     """For a scope that would make a poor label, such as a path: no two may share a name."""
 
-    def __init__(self, advice: str) -> None:
-        self._advice = advice
+    def __init__(self, advice: str, of: str = "benchmarks") -> None:
+        self._advice, self._of = advice, of
         self._owners: dict[str, object] = {}
 
     def note(self, name: str, owner: object) -> None:
         if self._owners.setdefault(name, owner) != owner:
-            raise ParseError(f"two benchmarks are called {name!r}; {self._advice}")
+            raise ParseError(f"two {self._of} are called {name!r}; {self._advice}")
+
+
+def apart(spelt: Iterable[tuple[str, Metric]]) -> list[Metric]:
+    """Metrics, each with the name that the tool gave it. Two names may have one `slug`."""
+    owners, metrics = Owners("their names differ too little, so rename one", "figures"), []
+    for printed, metric in spelt:
+        owners.note(" ".join([metric.name, *metric.labels.values()]), printed)
+        metrics.append(metric)
+    return metrics
 
 
 def cost(figure: Figure, printed: str | float, unit: str, labels: dict[str, str]) -> Metric:
@@ -125,4 +134,11 @@ def without_idle_latencies(metrics: Iterable[Metric]) -> list[Metric]:
     for each in metrics:
         if each.primary and family(each) not in timed:
             raise ParseError(f"{each.name} is zero: nothing was timed, or too coarsely")
-    return [each for each in metrics if family(each) in timed]
+    # Some versions of sysbench and wrk print a percentile of zero beside a true mean.
+    averaged = {family(each) for each in metrics if each.value and each.name.endswith("_mean")}
+
+    def is_lost(metric: Metric) -> bool:
+        is_rank = bool(re.search(r"_p\d", metric.name))
+        return is_rank and not (metric.value or metric.primary) and family(metric) in averaged
+
+    return [each for each in metrics if family(each) in timed and not is_lost(each)]

@@ -119,16 +119,18 @@ def reports(
     end: str,
     fails: str = _NEVER,
     needs: str = "",
+    like_a_field: str = _NEVER,
     respell: Callable[[str], str] = str,
 ) -> Iterator[dict[str, Metric]]:
     """Each finished report of a tool that prints a fixed set of figures, by their names.
 
     `fields` maps a pattern, whose groups are named after figures, to the unit that it leaves
     unprinted. A group named `percentile` fills the `*` of the figure beside it. A report that
-    lacks the figure that it `needs` is an error.
+    lacks the figure that it `needs` is an error, as is a line `like_a_field` that is none.
     """
     report: dict[str, Metric] = {}
-    scan = Scan(log, {pattern: pattern for pattern in fields}, start, end, fails)
+    lines = {pattern: pattern for pattern in fields} | {"like_a_field": like_a_field}
+    scan = Scan(log, lines, start, end, fails)
     for kind, match in scan:
         if kind in ("start", "end"):
             if kind == "end" and report:
@@ -137,6 +139,8 @@ def reports(
                 yield report
             report = {}
         elif scan.is_open:
+            if kind == "like_a_field":
+                raise unreadable(match.string)
             groups = {name: text for name, text in match.groupdict().items() if text is not None}
             rank = groups.pop("percentile", None)
             for name, printed in groups.items():

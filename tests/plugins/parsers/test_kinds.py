@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from sweepd.engine.services.extraction.prefixes import read_unwrapped
 from sweepd.model.metrics.rules import Selector
-from sweepd.plugin import ParseError
+from sweepd.plugin import Log, Metric, ParseError
 from tests.support.parser_logs import LOGS, PARSER_NAMES, logs_of, parse
 
 PREFIXES = [
@@ -20,6 +21,9 @@ PREFIXES = [
         b"app:bench: ",
     ),
     *(b"bench-1  | [info] ", b"bench-1  | 2031-05-06T07:08:09.123456789Z "),
+    *(b"07:08:09 ", b"07:08:09 web.1  | ", b"07:08:09,120 [main] [INFO ] ", b"INFO:root:", b"> "),
+    *(b"(Worker pid=12) ", b"[CI/bench it]   | ", b"[   12.345678] ", b"==> box: ", b"[box] out: "),
+    *(b"I0506 07:08:09.123456   12 run.py:7] ", b"2031-05-06T07:08:09.123456Z 01O "),
 ]
 
 
@@ -58,6 +62,23 @@ def test_only_one_of_several_sources_may_hold_results():
         parse("wrk", prefixed(log, b"0: ") + prefixed(log, b"1: "))
     with pytest.raises(ParseError, match="unable to connect"):
         parse("wrk", prefixed(log, b"0: ") + b"unable to connect\n")
+
+
+def test_a_go_package_is_read_under_a_prefix_that_only_some_lines_have():
+    log = log_of("go-bench/count")
+    assert parse("go-bench", b"building\n" * 50 + prefixed(log, b"0: ")) == parse("go-bench", log)
+
+
+@pytest.mark.parametrize("bare", [b"", b"result\n"])
+def test_a_prefix_on_a_long_log_costs_one_more_reading(bare):
+    readings = []
+
+    def read(log):
+        readings.append(log)
+        return [Metric("n", 1, "count", None) for line in log.lines() if line == "result"]
+
+    log = prefixed(b"step: done\nwait\n" * 20 + (b"" if bare else b"result\n"), b"[INFO] ") + bare
+    assert read_unwrapped(read, Log(log)) and len(readings) == 2
 
 
 TABLES = [
@@ -113,6 +134,11 @@ GOOGLE = (
     "Running ./{}\nRun on (2 X 3 MHz)\nBenchmark  Time  CPU  Iterations\nBM_a  {} ns  5 ns  9\n"
 )
 JMH = "Benchmark  (n)  Mode  Cnt  Score  Error  Units\n"
+JMH_ROW = "A.a  1  avgt  3  4.0 ± 1.0  ms/op\n"
+CRATE = "   Running unittests src/lib.rs (deps/{}-1)\n"
+PERF = " Performance counter stats for 'x':\n{}   0.5 seconds time elapsed\n"
+K6 = "  data_sent...: 1 kB 1 kB/s\n  iterations...: 5 5/s\n"
+STRESS = "stressor  bogo ops\ncpu  9 1.00 1.00 0.00 9.00 9.00\n"
 
 
 @pytest.mark.parametrize(
@@ -128,6 +154,31 @@ JMH = "Benchmark  (n)  Mode  Cnt  Score  Error  Units\n"
         ("go-bench", GO.format("p", 5) + "BenchmarkB-2 100 5 ns/op\n", "cannot be read"),
         ("jmh", JMH + "A.a  1  avgt  3  ≈ 10⁻⁴  ms/op\n", "too small for its unit"),
         ("jmh", JMH + "A.a  1  2  avgt  3  4.0 ± 1.0  ms/op\n", "cannot be read"),
+        ("jmh", JMH + JMH_ROW + "A.b  1  avgt  3        ms/op\n", "cannot be read"),
+        ("jmh", JMH + JMH_ROW + "A.b  1  avgt  3  ± 1.0  ms/op\n", "cannot be read"),
+        ("jmh", JMH + JMH_ROW + "A.b  1  avgt           ms/op\n", "cannot be read"),
+        ("go-bench", GO.format("p", 5) + "BenchmarkB\t5\t7 hits/op 3\n", "cannot be read"),
+        *(
+            (parser, CRATE.format("a") + row + CRATE.format("b") + row, "two benchmarks")
+            for parser, row in {
+                "cargo-bench": "test new ... bench: 5 ns/iter (+/- 1)\n",
+                "criterion": "new time: [1 ms 2 ms 3 ms]\n",
+            }.items()
+        ),
+        ("google-benchmark", GOOGLE.format("x", 5)[:-1] + " a-b=1 a_b=2\n", "two figures"),
+        ("json", '{"a": {"Hit": {"value": 1}, "hit": {"value": 2}}}\n', "two figures"),
+        ("k6", K6 + "  lost...: 5 2/s\n  lost_rate...: 10% 1 out of 10\n", "two figures"),
+        ("json", '{"loss": 2}\n{"loss": "n/a"}\n', "last loss is not a number"),
+        (
+            "hyperfine",
+            '{"results": [{"command": "a", "mean": null}, {"command": "b", "mean": 2}]}\n',
+            "'a' has no mean",
+        ),
+        ("perf-stat", PERF.format("CPU0    5      cs\n"), "ask perf for totals"),
+        ("perf-stat", PERF.format("    1,000      cycles      web\n"), "cannot be read"),
+        ("perf-stat", "5,,cs,130,100.00,,\n,,faults,130,100.00,,\n", "cannot be read"),
+        ("redis-benchmark", '"SET","100.0","0.1","0.1"\n', "cannot be read"),
+        ("pytest-benchmark", PYTEST.format("a  1.0000  1.1000  3\nb  nan  nan  3\n"), "be read"),
         ("junit", JUNIT.format("s", "1,024"), "decimal comma or a thousands separator"),
         (
             "json",
@@ -173,6 +224,29 @@ TWICE = "Benchmark {}: x\n  Time (abs ≡):  {} ms  [User: 1.0 ms, System: 1.0 m
         ("junit", JUNIT.format("s", "1,024") + JUNIT.format("t", "0,5"), "test_time", [1.024, 0.5]),
         ("junit", JUNIT.format("s", ""), "suite_time", []),
         ("wrk", WRK, "latency_mean", []),
+        ("wrk", WRK.replace("0.00us", "2.00us").replace("%", "%\n 99%  0.00us"), "latency_p99", []),
+        ("stress-ng", STRESS + "rdrand  0 0.00 0.00 0.00 0.00 0.00\n", "ops_per_second", [9]),
+        ("stress-ng", STRESS + "cpu  4 1.00 1.00 0.00 4.00 4.00\n", "ops_per_second", [9, 4]),
+        ("k6", K6 + "  checks...: 0.00% ✓ 0 ✗ 0\n", "checks", []),
+        ("k6", K6 + "  my-hits...: 7 2/s\n", "my_hits", [7]),
+        (
+            "megatron",
+            " iteration 1/ 1 | elapsed time per iteration (ms): 5.0 | TFLOPs: 0.00 |\n",
+            "flops_per_gpu",
+            [],
+        ),
+        (
+            "perf-stat",
+            PERF.format("  100   cycles:u\n  300   cycles:k\n  200   instructions:u\n"),
+            "instructions_per_cycle",
+            [2],
+        ),
+        (
+            "jmh",
+            JMH.replace("(n)", "(benchmark)") + JMH_ROW + JMH_ROW.replace(" 1 ", " 2 "),
+            "time",
+            [0.004, 0.004],
+        ),
         (
             "pytest-benchmark",
             PYTEST.replace("Min", "StdDev").format("a  0.0000  1.1000  1\n"),
@@ -184,3 +258,23 @@ TWICE = "Benchmark {}: x\n  Time (abs ≡):  {} ms  [User: 1.0 ms, System: 1.0 m
 )
 def test_odd_but_ordinary_logs(parser, log, selector, values):
     assert [each.value for each in parse(parser, log.encode()) if each.name == selector] == values
+
+
+@pytest.mark.parametrize(
+    ("case", "field"),
+    [
+        ("wrk/latency", rb"(99%) +\S+"),
+        ("wrk/errors", rb"(Socket errors: connect) \d+"),
+        ("sysbench/fileio", rb"(read, MiB/s:) +\S+"),
+        ("pgbench/tpcb", rb"(latency average =) \S+"),
+        ("mlperf/offline", rb"(Samples per second:) \S+"),
+    ],
+)
+def test_a_field_of_a_report_that_loses_its_value_is_an_error(case, field):
+    with pytest.raises(ParseError, match="cannot be read"):
+        parse(case.partition("/")[0], re.sub(field, rb"\1", log_of(case)))
+
+
+def test_a_go_benchmark_that_prints_its_own_name_keeps_its_identity():
+    log = b"BenchmarkA-2 \tBenchmarkA\nBenchmarkA\n 5\t 3 ns/op\n"
+    assert parse("go-bench", log)[0].labels == {"benchmark": "BenchmarkA-2"}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sweepd.plugin import Log, Metric, Parser
+from sweepd.plugin import Log, Metric, ParseError, Parser
 from sweepd_plugins.parsers._figures import (
     Namesakes,
     by_name,
@@ -30,14 +30,19 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
         results = document.get("results") if isinstance(document, dict) else None
         namesakes = Namesakes()
         for result in results if isinstance(results, list) else []:
-            if not (isinstance(result, dict) and "command" in result and "mean" in result):
+            if not (isinstance(result, dict) and "command" in result):
                 continue
+            if result.get("mean") is None:
+                if result.keys().isdisjoint(FIGURES):  # some other program's results
+                    continue
+                raise ParseError(f"{result['command']!r} has no mean")
             labels = {"command": result["command"]}
             if parameters := sorted((result.get("parameters") or {}).items()):
                 labels["parameters"] = " ".join(f"{name}={value}" for name, value in parameters)
             labels = namesakes.numbered(labels)
+            is_lone = len(result.get("times") or ()) == 1  # older versions give it a spread of 0
             for name, figure in FIGURES.items():
-                if result.get(name) is not None:
+                if result.get(name) is not None and not (is_lone and name == "stddev"):
                     yield figure.of(result[name], "", labels, primary=name == "mean")
             if codes := result.get("exit_codes"):
                 yield FIGURES["failed_runs"].of(sum(code != 0 for code in codes), "", labels)

@@ -8,6 +8,7 @@ from typing import Any
 
 from sweepd.plugin import Better, Figure, Log, Metric, ParseError, Parser, quantity
 from sweepd_plugins.parsers._figures import (
+    apart,
     count,
     named,
     rate,
@@ -40,7 +41,7 @@ def parse(log: Log) -> Iterator[Metric]:
         if not any(isinstance(value, dict | list) for value in values):
             metrics = list(_flat(document, units))
         elif isinstance(document, dict) and all(map(_is_benchmark, values)):
-            metrics = list(_bencher(document))
+            metrics = apart(_bencher(document))
         else:
             metrics, nested = [], True
         if metrics:
@@ -59,16 +60,22 @@ def parse(log: Log) -> Iterator[Metric]:
 
 def _flat(document: dict[str, Any], earlier_units: dict[str, str]) -> Iterator[Metric]:
     for name, value in document.items():
-        if name in earlier_units and value in (None, "NaN", "nan"):
+        if name and (metric := _figure(name, value)):
+            yield metric
+        elif name in earlier_units:
             yield Metric(name, math.nan, earlier_units[name], None)  # so no earlier value stands in
-        elif name and type(value) in (int, float):
-            yield Metric(name, *quantity(value), None)
-        elif name and isinstance(value, str) and value[:1].isdigit() and ":" not in value:
-            with contextlib.suppress(ParseError):
-                number, unit = quantity(value)
-                # With 1,234 in it, there is no telling what the comma means.
-                if unit in _DIRECTIONS and "," not in value:
-                    yield Metric(name, number, unit, _DIRECTIONS[unit])
+
+
+def _figure(name: str, value: Any) -> Metric | None:
+    if type(value) in (int, float):
+        return Metric(name, *quantity(value), None)
+    if isinstance(value, str) and value[:1].isdigit() and ":" not in value:
+        with contextlib.suppress(ParseError):
+            number, unit = quantity(value)
+            # With 1,234 in it, there is no telling what the comma means.
+            if unit in _DIRECTIONS and "," not in value:
+                return Metric(name, number, unit, _DIRECTIONS[unit])
+    return None
 
 
 def _is_benchmark(measures: Any) -> bool:
@@ -77,16 +84,15 @@ def _is_benchmark(measures: Any) -> bool:
     )
 
 
-def _bencher(document: dict[str, Any]) -> Iterator[Metric]:
+def _bencher(document: dict[str, Any]) -> Iterator[tuple[str, Metric]]:
     for benchmark, measures in document.items():
         for measure, result in measures.items():
             figure, unit = _MEASURES.get(measure.lower(), (named(_OTHER, measure), ""))
             for key, suffix in _ENDS.items():
                 if key == "value" or result.get(key) is not None:
                     end = replace(figure, name=figure.name + suffix)
-                    yield end.of(
-                        result[key], unit, {"benchmark": benchmark} | spelling("measure", measure)
-                    )
+                    labels = {"benchmark": benchmark} | spelling("measure", measure)
+                    yield measure, end.of(result[key], unit, labels)
 
 
 PARSER = Parser(

@@ -24,14 +24,19 @@ FIGURES = by_name(
 )
 _SIGNALS = "Segmentation fault|Killed|Aborted|Terminated|Bus error|Illegal instruction"
 _FAILS = rf"Workload failed|\S+: (?:{_SIGNALS}|Floating point exception)$"
+_PARTS = {"interval", "cpu", "core", "socket", "die", "node", "thread", "cgroup"}
+_SPLIT = "the counts are split by interval, processor, thread or cgroup; ask perf for totals"
 _TIMES = {"time elapsed": "elapsed", "user": "user_time", "sys": "system_time"}
 _LINES = {
     "time": r" +(\S+)(?: \+- \S+)? seconds (time elapsed|user|sys)\b",
-    "counter": r" +(\d[^ ]*) +(?:(\w+) +)?([a-zA-Z]\S*)(?: +[#(].*)?$",
+    # A unit stands one space from its count. Further off, it is an event with a cgroup after it.
+    "counter": r" +(\d[^ ]*) (?:(\w+) +| *)([a-zA-Z]\S*)(?: +[#(].*)?$",
     "csv": r"(\d+(?:[.,]\d+)?)[,;|\t]([a-zA-Z]*)[,;|\t]([a-zA-Z][^ ;|\t]{0,200}?)"
     r"(?:[,;|\t][\d.,]{1,9}%)?[,;|\t]\d+[,;|\t]\d+[.,]\d\d(?:[,;|\t]|$)",
     "like_a_counter": r" +\d[^#]* [a-zA-Z]",
+    "split": r"(?:CPU\d+|[SN]\d+(?:-\w+)* +\d+| *\S+-\d+) +[\d<]",
     "uncounted": r"<not \w+>",
+    "like_csv": r"[^,;|\t]*[,;|\t][a-zA-Z]*[,;|\t][a-zA-Z]\S*[,;|\t]\d+[,;|\t]\d+[.,]\d\d\b",
 }
 
 
@@ -44,20 +49,27 @@ def _counter(printed: str | float, unit: str, event: str) -> Metric:
 
 
 def _finished(metrics: list[Metric]) -> list[Metric]:
+    # Only like is set against like: the last report's counts, with one modifier and core type.
     cycles, instructions = (
-        sum(metric.value for metric in metrics if metric.name in names)
-        for names in (("cycles", "cpu_cycles"), ("instructions",))
+        {
+            re.sub(event, "", each.labels.get("event", "")): each.value
+            for each in metrics
+            if re.fullmatch(event, each.name)
+        }
+        for event in ("(?:cpu[-_])?cycles", "instructions")
     )
-    if cycles and instructions:
-        metrics = [*metrics, FIGURES["instructions_per_cycle"].of(instructions / cycles)]
+    both = [scope for scope in cycles if cycles[scope] and instructions.get(scope)]
+    if both:
+        ratio = sum(instructions[at] for at in both) / sum(cycles[at] for at in both)
+        metrics = [*metrics, FIGURES["instructions_per_cycle"].of(ratio)]
     return with_primary(metrics, "elapsed")
 
 
 def _from_json(counters: Iterator[Any]) -> list[Metric]:
     metrics = []
     for counter in counters:
-        if counter.keys() & {"interval", "cpu", "core", "socket", "die", "node", "thread"}:
-            raise ParseError("the counts are split by interval or processor; ask perf for totals")
+        if counter.keys() & _PARTS:
+            raise ParseError(_SPLIT)
         if not counter["counter-value"].startswith("<"):
             metrics.append(_counter(counter["counter-value"], counter["unit"], counter["event"]))
     return _finished(metrics)
@@ -73,7 +85,9 @@ def _from_text(log: Log) -> list[Metric]:
             rows = []
         elif kind == "counter" and scan.is_open:
             rows.append(match.groups(""))
-        elif kind == "like_a_counter" and scan.is_open:
+        elif kind == "split" and scan.is_open:
+            raise ParseError(_SPLIT)
+        elif (kind == "like_a_counter" and scan.is_open) or (kind == "like_csv" and metrics):
             raise unreadable(match.string)
         elif kind == "csv":
             metrics.append(_counter(*match.groups("")))
@@ -91,6 +105,7 @@ PARSER = Parser(
     parse=json_or_text('"counter-value"', _from_json, _from_text, _FAILS),
     figures=[*FIGURES.values()],
     description="The totals of `perf stat`, as text in any locale, `-x` or `-j`. Events that were "
-    "not counted are left out. Label, for an event with a modifier or core type: `event`. "
+    "not counted are left out, and counts that are split, as by `-A`, are an error. "
+    "Label, for an event with a modifier or core type: `event`. "
     "Primary: `elapsed`, else the first event.",
 )

@@ -73,7 +73,7 @@ def _read_line(text: str) -> dict[str, float]:
         name: FIGURES[name].of(printed, unit).value
         for key, printed in fields.items()
         for pattern, (name, unit) in _SPEEDS.items()
-        if re.fullmatch(pattern, key)
+        if re.fullmatch(pattern, key) and quantity(printed)[0]  # zero if it was not worked out
     }
     if values.get("iteration_time") and "global batch size" in fields:
         batch, _ = quantity(fields["global batch size"])

@@ -58,6 +58,8 @@ def _from_summary(log: Log) -> Iterator[Metric]:
         start="MLPerf Results Summary",
         end="Test Parameters Used",
         fails=r"Result is *: (?!VALID)|\d+ ERRORs? encountered",
+        like_a_field=r"(?:(?:Completed s|S)amples per second"
+        r"|(?:Min|Max|Mean|[\d.]+ percentile) latency \(ns\)) *:",
     ):
         # LoadGen prints the scenario's own figure first.
         yield from without_idle_latencies(with_primary(report.values()))

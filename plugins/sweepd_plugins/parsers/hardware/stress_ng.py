@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sweepd.plugin import Figure, Log, Metric, ParseError, Parser
 from sweepd_plugins.parsers._figures import (
+    Namesakes,
     bandwidth,
     by_name,
     count,
@@ -37,52 +38,60 @@ _COLUMNS = {
     "cpu-usage-per-instance": ("cpu_use", "%"),
     "max-rss": ("peak_memory", "KiB"),
 }
-_PREFIX = r"(?:stress-ng: [^\[]*\[\d+\] )?"
+# Its first word can pass for a wrapper's prefix and be taken off, which must hide no line.
+_PREFIX = r"(?:(?:stress-ng: [^\[]*|\w+: +)\[\d+\] )?"
 _LINES = {
     "heading": rf"{_PREFIX}stressor +bogo ops",
     "row": rf"{_PREFIX}([a-z][\w-]*)((?: +\d\S*){{6,8}})$",
     "detail": rf"{_PREFIX}([a-z][\w-]*) +(\d\S*) (.+) \(\w+ mean of \d+ instances?\)$",
-    "like_a_row": rf"{_PREFIX}[a-z][\w-]* +(?:\d+ +\d+[.,]\d+ |.* mean of \d+ inst)",
+    "like_a_row": rf"{_PREFIX}[a-z][\w-]* +(?:\d+ +(?:\S+ +)?\d+[.,]\d+ |.* mean of \d+ inst)",
     "yaml_stressor": r" +- stressor: (\S+)",
     "yaml_value": rf" +({'|'.join(_COLUMNS)}): (\S+)",
 }
 
 
-def parse(log: Log) -> Iterator[Metric]:
-    stressor, in_table, ran, width = "", False, False, 0
+def parse(log: Log) -> list[Metric]:
+    """A stressor that was skipped has a row of zeros."""
+    metrics = list(_read(log))
+    skipped = [each.labels for each in metrics if each.name == "real_time" and not each.value]
+    return [each for each in metrics if each.labels not in skipped]
+
+
+def _read(log: Log) -> Iterator[Metric]:
+    in_table, ran, width = False, False, 0
+    stressor, namesakes = dict[str, str](), Namesakes()
     for kind, match in Scan(
         log,
         _LINES,
         start=f"{_PREFIX}dispatching hogs|system-info:$",
         end=rf"{_PREFIX}successful run completed|\.\.\.$",
-        fails=rf"{_PREFIX}unsuccessful run completed|stress-ng: (?:\S+ )?fail: ",
+        fails=rf"{_PREFIX}unsuccessful run completed|stress-ng: (?:\S+ )?fail: |fail: +\[",
         open_ended=True,
     ):
         if kind == "start":
-            ran = True
+            ran, namesakes = True, Namesakes()
         elif kind == "heading":
-            in_table = True
+            in_table, namesakes = True, Namesakes()
             width = 6 + ("CPU used" in match.string) + ("RSS" in match.string)
         elif kind == "row" and in_table and len(match[2].split()) == width:
+            labels = namesakes.numbered({"stressor": match[1]})
             for key, printed in zip(_COLUMNS, match[2].split(), strict=False):
-                yield from _column(match[1], key, printed)
+                yield from _column(labels, key, printed)
         elif "row" in kind and in_table:
             raise unreadable(match.string)
         elif kind == "detail" and in_table:
             yield from _detail(*match.groups())
         elif kind == "yaml_stressor":
-            stressor = match[1]
+            stressor = namesakes.numbered({"stressor": match[1]})
         elif kind == "yaml_value" and stressor:
             yield from _column(stressor, match[1], match[2])
     if ran and not (in_table or stressor):
         raise ParseError("the run printed no figures; add --metrics or --metrics-brief")
 
 
-def _column(stressor: str, key: str, printed: str) -> Iterator[Metric]:
+def _column(labels: dict[str, str], key: str, printed: str) -> Iterator[Metric]:
     name, unit = _COLUMNS[key]
-    metric = FIGURES[name].of(
-        printed, unit, {"stressor": stressor}, primary=name == "ops_per_second"
-    )
+    metric = FIGURES[name].of(printed, unit, labels, primary=name == "ops_per_second")
     if metric.value or name not in ("ops_per_cpu_second", "peak_memory"):  # zero if not known
         yield metric
 
@@ -102,6 +111,7 @@ PARSER = Parser(
     parse=parse,
     figures=[*FIGURES.values()],
     description="The table of `--metrics` or `--metrics-brief`, or the file of `--yaml`. Labels: "
-    "`stressor`, and `detail` for miscellaneous figures. Primary: the first stressor's "
+    "`stressor`, and `detail` for miscellaneous figures. A stressor that was skipped is left out. "
+    "Primary: the first stressor's "
     "`ops_per_second`.",
 )

@@ -24,7 +24,7 @@ FIGURES = by_name(
 )
 _FAILS = r"test result: FAILED|test .* \.\.\. FAILED|error: (?:bench failed|could not compile)"
 _LINES = {
-    "target": r" +Running (?:unittests )?(\S+)",
+    "target": r" +Running (?:unittests )?(\S+).*",
     "result": r"(?:test (.*\S) +\.\.\. )?.*?bench: +(\S+) (\S+)/iter \(\+/- (\S+)\)"
     r"(?: = (\S+) MB/s)?$",
     UNREAD: r".*bench: .*/iter",
@@ -59,17 +59,20 @@ def _from_json(events: Iterator[Any]) -> Iterator[Metric]:
 
 
 def _from_text(log: Log) -> Iterator[Metric]:
-    target = waiting = ""
+    target = program = waiting = ""
+    owners = Owners("they are in two crates, so rename one, or run each crate as an item")
     start, end = r"running \d+ tests?$", "test result: ok"
     for kind, match in Scan(log, _LINES, start, end, _FAILS, open_ended=True):
         if kind == "target":
             # Older versions name only the program, whose hash differs between builds.
             target = re.sub(r"^.*/deps/(.*)-[0-9a-f]{16}$", r"\1", match[1])
+            program = match[0]
         elif kind == "name":
             waiting = match[1]
         elif kind == "result":
             if not (name := match[1] or waiting):
                 raise unreadable(match.string)
+            owners.note(f"{name} in {target}", program)
             figures = (match[group] and match[group].replace(",", "") for group in (2, 4, 5))
             yield from within("target", target, _metrics(name, match[3], *figures))
             waiting = ""

@@ -28,7 +28,7 @@ _FAILS = r"thread '.*' .*panicked at|error: (?:bench failed|could not compile)"
 # Unlike the percentages of a change since the last run, each of these has a space before its unit.
 _INTERVAL = r"\[ *(\S+ +[^\s%]+) +(\S+ +[^\s%]+) +(\S+ +[^\s%\]]+) *\]"
 _LINES = {
-    "target": r" +Running (?:unittests )?(\S+)",
+    "target": r" +Running (?:unittests )?(\S.*)",
     "time": rf"(.*?) time: +{_INTERVAL}",
     "throughput": rf" +thrpt: +{_INTERVAL}",
     UNREAD: r".* (?:time|thrpt): +\[[^%]*$",

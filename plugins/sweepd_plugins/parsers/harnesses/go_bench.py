@@ -33,25 +33,29 @@ _STANDARD = {"ns/op": "time_per_op", "MB/s": "throughput", "B/op": "bytes_per_op
 # What a benchmark prints comes before the count of iterations, and with -v before its name.
 _RESULT = r"(?:.*[ \t])?\d+\t *([-+]?(?:\d|NaN|Inf)\S* \S+(?:\s+\S+ \S+)*)$"
 _LINES = {
-    "package": r"pkg: (\S+)",
+    # Rows are read under any prefix, so their package must be too.
+    "package": r"(?=.*pkg: )(|.*\W)pkg: (\S+)",
     "logged": r" +\S+\.go:\d+: ",
-    "row": rf".*?(Benchmark\S*) *\t{_RESULT}",
-    "result": rf"(?!Benchmark){_RESULT}",
-    UNREAD: r".*[\d\t] *ns/op(?:\s|$)",
-    "name": r"(Benchmark\S*) *(?:\t|$)",
+    "row": rf"(?=.*\t).*?(Benchmark\S*) *\t{_RESULT}",
+    "result": rf"(?=.*\t)(?!Benchmark){_RESULT}",
+    UNREAD: r"(?=.*ns/op).*[\d\t] *ns/op(?:\s|$)|Benchmark\S* *\t *\d+\t *\d",
+    "name": r"(Benchmark\S*) *(\t|$)",
 }
 
 
 def _from_text(log: Log) -> list[Metric]:
     runs: dict[tuple[str, str, str], list[Metric]] = defaultdict(list)
-    package = waiting = ""
-    owners = Owners("rename one of the two units")
+    package, waiting, is_begun = "", "", False
+    owners = Owners("rename one of the two units", "figures")
     fails = r" *--- FAIL: |FAIL(?:\t|$)|panic: "
-    for kind, match in Scan(log, _LINES, "goos: ", r"PASS$|ok +\t", fails, open_ended=True):
+    scan = Scan(log, _LINES, "goos: ", r"PASS$|ok +\t", fails, open_ended=True)
+    for kind, match in scan:
         if kind == "package":
-            package = match[1]
+            package = match[2] if not match[1] or "goarch: " in scan.above else package
         elif kind == "name":
-            waiting = match[1]
+            # After a name and its tab, a line with a name alone is the benchmark's own output.
+            if match[2] or not is_begun:
+                waiting, is_begun = match[1], bool(match[2])
         elif (
             not waiting
             and " ns/op" in match[0]
@@ -61,7 +65,7 @@ def _from_text(log: Log) -> list[Metric]:
             raise unreadable(match.string)
         elif kind == "row" or (kind == "result" and waiting):
             name, result = match.groups() if kind == "row" else (waiting, match[1])
-            waiting, words = "", result.split()
+            waiting, is_begun, words = "", False, result.split()
             for printed, unit in zip(words[::2], words[1::2], strict=True):
                 metric = _metric(printed, unit, {"benchmark": name} | spelling("unit", unit))
                 owners.note(" ".join([metric.name, *metric.labels.values()]), unit)

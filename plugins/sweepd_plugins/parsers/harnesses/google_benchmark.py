@@ -8,6 +8,7 @@ from typing import Any
 from sweepd.plugin import Log, Metric, ParseError, Parser, quantity
 from sweepd_plugins.parsers._figures import (
     Owners,
+    apart,
     bandwidth,
     by_name,
     count,
@@ -75,11 +76,11 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
                 program = document["context"].get("executable")
                 owners.note(run.get("run_name", run["name"]), (program, run.get("family_index")))
                 row = _times(run["real_time"], run["cpu_time"], run["time_unit"])
-                rows[run.get("run_name", run["name"]), aggregate] = row + [
-                    _counter(key, value)
+                rows[run.get("run_name", run["name"]), aggregate] = row + apart(
+                    (key, _counter(key, value))
                     for key, value in run.items()
                     if key not in _BOOKKEEPING and type(value) in (int, float)
-                ]
+                )
         yield from _summarised(rows)
 
 
@@ -124,8 +125,8 @@ def _from_text(log: Log) -> Iterator[Metric]:
             if len(rest.split()) < len(columns):
                 raise unreadable(match.string)
             counters = zip(columns, rest.split(), strict=False) if columns else _named(rest)
-            row = _times(real, cpu, unit) + [_printed_counter(*each) for each in counters]
-            rows.setdefault(name, []).append(row)
+            figures = apart((key, _printed_counter(key, text)) for key, text in counters)
+            rows.setdefault(name, []).append(_times(real, cpu, unit) + figures)
     yield from _summarised(_by_aggregate(rows))
 
 
@@ -142,7 +143,9 @@ def _by_aggregate(rows: dict[str, list[list[Metric]]]) -> _Rows:
         if aggregate in _AGGREGATES and (base in rows or f"{base}_stddev" in rows):
             keyed[base, aggregate] = repeats[-1]
         elif len(repeats) > 1 and f"{name}_mean" not in rows:
-            raise ParseError(f"the log is cut off before the mean of {name}'s repetitions")
+            raise ParseError(
+                f"two benchmarks are called {name!r}, or the log is cut off before their mean"
+            )
         else:
             keyed[name, ""] = repeats[-1]
     return keyed

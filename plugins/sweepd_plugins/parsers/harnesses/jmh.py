@@ -35,6 +35,11 @@ _RANKS = ("50.0", "90.0", "95.0", "99.0", "99.9")
 _FAILS = ".*<failure[>:]|<forked VM failed"
 
 
+def _labels(benchmark: str, params: dict[str, str]) -> dict[str, str]:
+    own = {name + "_" * (name == "benchmark"): value for name, value in params.items()}
+    return own | {"benchmark": benchmark}
+
+
 def _score(mode: str, score: Any, error: Any, unit: str, labels: dict[str, str]) -> list[Metric]:
     name = "throughput" if mode == "thrpt" else "time"
     return [
@@ -51,7 +56,7 @@ def _secondary(name: str, score: Any, labels: dict[str, str]) -> list[Metric]:
 
 def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
     for run in (run for document in documents for run in document):
-        labels = {**run.get("params", {}), "benchmark": run["benchmark"]}
+        labels = _labels(run["benchmark"], run.get("params", {}))
         mode, result = run["mode"], run["primaryMetric"]
         unit = result["scoreUnit"]
         metrics = _score(mode, result["score"], result.get("scoreError"), unit, labels)
@@ -69,7 +74,7 @@ _LINES = {
     # The ± comes out as other characters in other encodings.
     "row": r"(\S+) (.*) (thrpt|avgt|sample|ss) +(?:\d+ +)?((?:\W{1,2} )?\S+)"
     r"(?: +[^\d\s]{1,3} +(\S+))? +(\S+)$",
-    "like_a_row": r".* (?:thrpt|avgt|sample|ss) +[\d≈].*",
+    "like_a_row": r".* (?:thrpt|avgt|sample|ss)(?: +[\d≈]| {2,}).*",
 }
 
 
@@ -94,10 +99,11 @@ def _row(row: re.Match[str], names: list[str]) -> list[Metric]:
     title, values, mode, score, error, unit = row.groups()
     benchmark, _, extra = title.partition(":")
     cells = re.findall(r"\S+(?: \S+)*", values)
-    if len(cells) != len(names):
+    # Where the score is blank, the count or the error has moved into its place.
+    if len(cells) != len(names) or re.fullmatch(r"\d+|\S+ \d+[.,]\d+", score):
         raise unreadable(row.string)
     params = zip(names, cells, strict=True)
-    labels = {name: value for name, value in params if value != "N/A"} | {"benchmark": benchmark}
+    labels = _labels(benchmark, {name: value for name, value in params if value != "N/A"})
     if " " in score:
         # Of a score under 0.001, JMH prints the order of magnitude alone: ≈ 10⁻⁴.
         return _secondary(extra, "0", labels)

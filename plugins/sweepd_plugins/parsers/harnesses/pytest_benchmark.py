@@ -29,7 +29,7 @@ _FAILS = r"(?:=+ )?\d+ (?:failed|errors?)\b.* in \d"
 _LINES = {
     "heading": r"Name \(time in (\w+)\) +(.*)",
     "row": r"\S.* [\d,]+\.\d{4}\b.*",
-    "like_a_row": r"\S+ {2,}\d.*",
+    "like_a_row": r"\S.* {2,}(?:\d|nan|inf).*",
 }
 
 

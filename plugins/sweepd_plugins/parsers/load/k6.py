@@ -7,6 +7,7 @@ from typing import Any
 
 from sweepd.plugin import Figure, Log, Metric, ParseError, Parser, quantity
 from sweepd_plugins.parsers._figures import (
+    apart,
     bandwidth,
     by_name,
     count,
@@ -67,15 +68,15 @@ def _ratio(name: str, printed: _Printed) -> list[Metric]:
 
 def _finished(by_title: dict[str, list[Metric]]) -> list[Metric]:
     """A submetric has a name of its own, so that an objective means the whole."""
-    metrics = []
+    spelt = []
     for title, found in sorted(by_title.items()):
         tags = title.partition("{")[2].strip(" }")
         tagged = [replace(m, name=f"tagged_{m.name}", labels={"tags": tags}) for m in found]
-        metrics += tagged if tags else found
+        spelt += [(title, each) for each in (tagged if tags else found)]
     headlines = [
         f"{of}_duration_{how}" for of in ("http_req", "iteration") for how in ("p95", "mean")
     ]
-    return with_primary(metrics, *headlines)
+    return with_primary(apart(spelt), *headlines)
 
 
 def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
@@ -99,10 +100,10 @@ def _read_json(title: str, metric: Any) -> list[Metric]:
     return _trend(name, values, "ms" if is_time else "")
 
 
-_TITLE = r" +(?:[✓✗] )?(\w+|\{ .* \})\.{3,}: "
+_TITLE = r" +(?:[✓✗] )?(\w+(?:[ .-]\w+)*|\{ .* \})\.{3,}: "
 _LINES = {
     "trend": rf"{_TITLE}((?:(?:avg|min|med|max|count|p\(\S+\))=\S+ *)+)$",
-    "ratio": rf"{_TITLE}(\S+%) +(?:\d+ out of (\d+)|✓ \d+ +✗ \d+)$",
+    "ratio": rf"{_TITLE}(\S+%) +(\d+ out of \d+|✓ \d+ +✗ \d+)$",
     "counter": rf"{_TITLE}(\S+(?: \w?B)?) +(\S+(?: \w?B)?/s)$",
     "gauge": rf"{_TITLE}(\S+) +min=\S+ +max=\S+$",
     UNREAD: _TITLE,
@@ -122,7 +123,7 @@ def _from_text(log: Log) -> list[Metric]:
         if kind == "trend":
             found[title] = _trend(name, dict(re.findall(r"(\S+)=(\S+)", match[2])), "")
         elif kind == "ratio":
-            found[title] = _ratio(name, match[2]) if match[3] != "0" else []
+            found[title] = _ratio(name, match[2]) if re.search("[1-9]", match[3]) else []
         elif kind == "counter":
             found[title] = _counter(name, match[2], match[3])
         else:

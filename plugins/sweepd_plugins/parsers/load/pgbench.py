@@ -43,7 +43,15 @@ _FAILS = r"pgbench: (?:error|fatal): |[Cc]lient \d+ .*aborted|Run was aborted"
 
 
 def parse(log: Log) -> Iterator[Metric]:
-    for report in reports(log, FIGURES, _FIELDS, start="transaction type:", end=_TPS, fails=_FAILS):
+    for report in reports(
+        log,
+        FIGURES,
+        _FIELDS,
+        start="transaction type:",
+        end=_TPS,
+        fails=_FAILS,
+        like_a_field="latency (?:average|stddev)|number of (?:failed|transactions (?:act|ret|ski))",
+    ):
         yield from with_primary(without_idle_latencies(report.values()), "tps")
 
 

@@ -27,8 +27,8 @@ _LINES = {
     "summary": r"(?:  throughput summary: )?(\S+) requests per second$",
     "latencies": r" +\d\S*(?: +\d\S*){5}$",
     "quiet": r"(.+): (\S+) requests per second(?:, p50=(\S+) msec)?$",
-    "csv": r'"(.+?)","((?:\d|inf|-?nan)[^"]*)"((?:,"[^"]*"){6})?$',
-    UNREAD: r'.*[\d:] +requests per second|"[^"]+","\d',
+    "csv": r'"((?:(?!",").)+)","((?:\d|inf|-?nan)[^"]*)"((?:,"[^"]*"){6})?$',
+    UNREAD: r'.*[\d:] +requests per second|"[^"]+","[\d"]',
     "like_latencies": r" +\d",
 }
 

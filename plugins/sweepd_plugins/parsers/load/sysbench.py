@@ -65,6 +65,8 @@ def parse(log: Log) -> Iterator[Metric]:
         start="Running the test with|(?:CPU speed|File operations|SQL statistics):",
         end=" +sum: ",
         fails="FATAL: |PANIC: ",
+        like_a_field=r" +(?:min|avg|max|\d+th percentile|transactions|queries|\w+, MiB/s"
+        r"|(?:read|write|fsync)s/s|total time|total number of events|events per second):",
     ):
         values = {name: metric.value for name, metric in report.items()}
         if values.get("total_time") and "events" in values:

@@ -52,6 +52,7 @@ def parse(log: Log) -> Iterator[Metric]:
         end="Transfer/sec:",
         fails="unable to (?:connect|resolve|create)",
         needs="requests_per_second",
+        like_a_field=r" +(?:Latency +\d|Socket errors|Non-2xx)| *[\d.]+%(?: |$)",
         respell=binary,
     ):
         if "requests" not in report or not report["requests"].value:
