@@ -315,3 +315,15 @@ def test_a_series_goes_on_when_its_benchmark_gains_its_package(shared):
         "time_per_op{benchmark=BenchmarkPack,package=m/cache}": ["b0", "b1"],
         "time_per_op{benchmark=BenchmarkPack,package=m/store}": ["b2"],
     }
+
+
+def test_a_series_goes_on_from_the_name_that_its_table_gave_it(shared):
+    text = """script = 'printf "$title\\nBenchmark Mode Cnt Score\\no.a.K.f  avgt 3 4.0 ms/op\\n"'
+    parser = "jmh"
+    env.title = "{}"
+    """
+    for build, line in enumerate(["", "# Benchmark: org.a.K.f"]):
+        shared.run(text.format(line), "initials", build=f"b{build}")
+    [series] = shared.get("/sweeps/initials/history", metric="time")["series"]
+    assert series["metric"] == "time{benchmark=K.f,mode=avgt,package=org.a}"
+    assert [point["build"] for point in series["points"]] == ["b0", "b1"]

@@ -1,5 +1,6 @@
 """The kinds of misreading that every parser must avoid, on real logs that are then changed."""
 
+import json
 import random
 import re
 
@@ -278,3 +279,38 @@ def test_a_field_of_a_report_that_loses_its_value_is_an_error(case, field):
 def test_a_go_benchmark_that_prints_its_own_name_keeps_its_identity():
     log = b"BenchmarkA-2 \tBenchmarkA\nBenchmarkA\n 5\t 3 ns/op\n"
     assert parse("go-bench", log)[0].labels == {"benchmark": "BenchmarkA-2"}
+
+
+@pytest.mark.parametrize(
+    ("other", "own_row", "other_row"),
+    [
+        ("org.shop.store.K.f", "o.s.cache.K.f", "o.s.store.K.f"),
+        ("org.shop.cache.disk.K.f", "K.f", "disk.K.f"),
+        ("org.shop.c.K.f", "o.s.cache.K.f", "o.s.c.K.f"),
+        ("net.K.f", "org.shop.cache.K.f", "net.K.f"),
+    ],
+)
+def test_a_jmh_benchmark_is_the_same_however_its_table_shortens_it(other, own_row, other_row):
+    def log(rows):
+        titles = "".join(f"# Benchmark: {title}\n" for title in rows)
+        return (titles + JMH + "".join(JMH_ROW.replace("A.a", n) for n in rows.values())).encode()
+
+    alone = figures("jmh", log({"org.shop.cache.K.f": "K.f"}))
+    both = log({"org.shop.cache.K.f": own_row, other: other_row})
+    assert list(figures("jmh", both).items())[:2] == list(alone.items())
+    assert len(figures("jmh", both)) == 4
+    assert Selector("time", {"benchmark": own_row}).matches(parse("jmh", both)[0])
+
+
+def test_jmh_runs_that_differ_only_in_threads_do_not_replace_each_other():
+    def as_text(threads):
+        return f"# Threads: {threads} threads\n# Benchmark: A.a\n{JMH}{JMH_ROW}"
+
+    def as_json(threads):
+        run = {"benchmark": "A.a", "mode": "avgt", "threads": threads}
+        return json.dumps([run | {"primaryMetric": {"score": 4, "scoreUnit": "ms/op"}}]) + "\n"
+
+    for report in (as_text, as_json):
+        assert parse("jmh", (report(2) + report(2)).encode())
+        with pytest.raises(ParseError, match="differ only in their threads"):
+            parse("jmh", (report(1) + report(2)).encode())

@@ -68,6 +68,8 @@ class Intake:
     is_news: bool = True
     commits: dict[str, str] = field(default_factory=dict)
     """The full id for each build that went by another name."""
+    printed: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    """`Metric.printed`, by the identity of its series."""
     labels: list[BuildLabel] = field(default_factory=list)
     positions: dict[str, int | None] | None = None
     """With a `[source]`: the builds whose place on the branch is new, or has changed."""
@@ -81,7 +83,7 @@ def gather_run(services: Services, run: int) -> Intake | None:
     sweep, name = definition.sweep, definition.file.name
     started = datetime.fromtimestamp(runs.get(db, run)["created"], UTC)
     build = definition.options.build or f"{started:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
-    goal, measured = Goal.of(sweep), []
+    goal, measured, printed = Goal.of(sweep), [], {}
     for tally, metrics, machine in _fresh_tallies(db, run, sweep.history.max_series):
         judged = {metric.name for metric in goal.judged(metrics)}
         for metric in metrics:
@@ -100,9 +102,11 @@ def gather_run(services: Services, run: int) -> Intake | None:
                 min_effect=goal.min_effect(metric.name),
             )
             measured.append(Measured(series, build, tally.of(metric), machine))
+            if metric.printed:
+                printed[series.identity] = metric.printed
     if not measured:
         return None
-    intake = Intake(name, measured, run, definition, sweep.history.reference)
+    intake = Intake(name, measured, run, definition, sweep.history.reference, printed=printed)
     if sweep.source:
         _place_on_branch(
             db, intake, Repository(sweep.source, definition.folder, services.state_dir)
@@ -250,7 +254,7 @@ def store_intake(db: Database, intake: Intake) -> None:
         history.save_sweep(db, intake.definition, intake.reference)
     build_labels.save(db, intake.labels)
     history.rename_builds(db, sweep, intake.commits)
-    _complete_labels(db, sweep, [each.series for each in intake.measured])
+    _complete_labels(db, intake)
     ids: dict[str, int] = {}
     values: dict[tuple[int, str], tuple[list[float], Machine | None]] = {}
     for series, build, measured, machine in intake.measured:
@@ -267,16 +271,17 @@ def store_intake(db: Database, intake: Intake) -> None:
         history.inherit(db, sweep, values)
 
 
-def _complete_labels(db: Database, sweep: str, measured: list[Series]) -> None:
+def _complete_labels(db: Database, intake: Intake) -> None:
     """A stored series that lacks its benchmark's package, or the like, goes on with it added."""
+    measured = [each.series for each in intake.measured]
     heirs: dict[str, dict[str, Series]] = {}
     for series in {each.identity: each for each in measured}.values():
-        for bare in series.without_scope():
+        for bare in series.earlier_forms(intake.printed.get(series.identity, {})):
             heirs.setdefault(bare.identity, {})[series.identity] = series
     for identity in heirs.keys() - {series.identity for series in measured}:
         only, *rivals = heirs[identity].values()
         if not rivals:
-            history.rename_series(db, sweep, identity, only.identity)
+            history.rename_series(db, intake.sweep, identity, only.identity)
 
 
 def _in_order_of_arrival(

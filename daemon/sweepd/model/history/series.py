@@ -1,9 +1,10 @@
 """A sweep's results over builds, and the changes found in them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -47,14 +48,16 @@ class Series:
     def verdict(self, rises: bool) -> Literal["worse", "better"]:
         return "better" if rises == (self.better == "higher") else "worse"
 
-    def without_scope(self) -> list["Series"]:
-        """How release 0.1 may have labelled it, which named a scope only beside a namesake."""
-        # `test` is a scope to one parser, and the benchmark's own name to others.
-        return [
-            replace(self, labels={n: text for n, text in self.labels.items() if n not in scopes})
-            for scopes in (_SCOPE_LABELS, {"test"})
-            if not scopes.isdisjoint(self.labels)
-        ]
+    def earlier_forms(self, printed: Mapping[str, str]) -> Iterator["Series"]:
+        """How release 0.1 may have labelled it: as `printed`, and with a scope only beside a
+        namesake."""
+        for labels in filter(None, (self.labels, printed)):
+            scopes = [name for name in labels if name.rstrip("_") in _SCOPE_LABELS]
+            subsets = [each for n in range(len(scopes) + 1) for each in combinations(scopes, n)]
+            # `test` is a scope to one parser, and the benchmark's own name to others.
+            for dropped in [*subsets, ("test",)]:
+                if (kept := {n: labels[n] for n in labels if n not in dropped}) != self.labels:
+                    yield replace(self, labels=kept)
 
     @cached_property
     def identity(self) -> str:

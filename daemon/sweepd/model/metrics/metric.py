@@ -18,6 +18,9 @@ class Metric:
     labels: Mapping[str, str] = field(default_factory=dict)
     """Tells apart the benchmarks of one log."""
     primary: bool = False
+    printed: Mapping[str, str] = field(default_factory=dict)
+    """The labels as this log gives them, where those depend on what else is in it, as shortened
+    names do. An `objective` or a stored series may go by them, but they are not its identity."""
 
     def to_json(self) -> Json:
         return {
@@ -31,4 +34,5 @@ class Metric:
 
     def packed(self) -> list[object]:
         """The form in which it is stored: `Metric(*packed)` reads it back."""
-        return [self.name, self.value, self.unit, self.better, self.labels, self.primary]
+        usual = [self.name, self.value, self.unit, self.better, self.labels, self.primary]
+        return [*usual, self.printed] if self.printed else [*usual]

@@ -190,7 +190,10 @@ class Selector:
 
     def matches(self, metric: Metric) -> bool:
         """The metric may have more labels than are asked for."""
-        return metric.name == self.name and self.labels.items() <= metric.labels.items()
+        asked = self.labels.items()
+        return metric.name == self.name and (
+            asked <= metric.labels.items() or asked <= metric.printed.items()
+        )
 
     def __str__(self) -> str:
         pairs = ",".join(f"{name}={_quoted(value)}" for name, value in self.labels.items())

@@ -58,6 +58,7 @@ def _checked(metric: Metric) -> Metric:
         metric.better,
         {printable(label): printable(value) for label, value in metric.labels.items()},
         bool(metric.primary),
+        {printable(label): printable(value) for label, value in metric.printed.items()},
     )
 
 

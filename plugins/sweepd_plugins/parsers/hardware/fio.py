@@ -172,7 +172,8 @@ PARSER = Parser(
     parse=json_or_text('"fio version"', _from_json, _from_text, _FAILS),
     figures=[*FIGURES.values()],
     description="The normal and JSON output of fio 3. `*` is `read`, `write`, `trim` or `mixed`. "
-    "Labels: `job` and `group`. The clones that `numjobs` makes are added up; their percentiles "
+    "Labels: `job`, and fio's number for its `group`, so add a new group after the others. "
+    "The clones that `numjobs` makes are added up; their percentiles "
     "are the worst clone's unless you set `group_reporting`. A job with an error, or a run that a "
     "signal ended, is an error. Primary: the first job's `read_bandwidth` or, if it read nothing, "
     "its `write_bandwidth`.",

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from sweepd.plugin import Figure, Log, Metric, ParseError, Parser
 from sweepd_plugins.parsers._figures import (
+    Owners,
     by_name,
     count,
     percentile,
@@ -32,6 +34,7 @@ _SECONDARY = {
     "gc.time": ("gc_time", "ms"),
 }
 _RANKS = ("50.0", "90.0", "95.0", "99.0", "99.9")
+_ONE_THREAD_COUNT = "they differ only in their threads, so run each count as an item of its own"
 _FAILS = ".*<failure[>:]|<forked VM failed"
 
 
@@ -55,7 +58,9 @@ def _secondary(name: str, score: Any, labels: dict[str, str]) -> list[Metric]:
 
 
 def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
+    owners = Owners(_ONE_THREAD_COUNT)
     for run in (run for document in documents for run in document):
+        owners.note(run["benchmark"], run.get("threads"))
         labels = _labels(run["benchmark"], run.get("params", {}))
         mode, result = run["mode"], run["primaryMetric"]
         unit = result["scoreUnit"]
@@ -70,6 +75,8 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
 
 
 _LINES = {
+    "threads": r"# Threads: (\d+)",
+    "title": r"# Benchmark: (\S+)$",
     "heading": r"Benchmark +(.*)Mode +(?:Cnt|Samples) +Score",
     # The ± comes out as other characters in other encodings.
     "row": r"(\S+) (.*) (thrpt|avgt|sample|ss) +(?:\d+ +)?((?:\W{1,2} )?\S+)"
@@ -81,18 +88,54 @@ _LINES = {
 def _from_text(log: Log) -> list[Metric]:
     metrics, has_rows = [], False
     names: list[str] | None = None
+    titles: list[str] = []
+    announced: list[str] = []
+    owners, threads = Owners(_ONE_THREAD_COUNT), ""
     start = "# (?:JMH version|Benchmark): "
     for kind, match in Scan(log, _LINES, start, _LINES["heading"], _FAILS, open_ended=True):
-        if kind == "heading":
+        if kind == "threads":
+            threads = match[1]
+        elif kind == "title":
+            owners.note(match[1], threads)
+            announced.append(match[1])
+        elif kind == "heading":
+            titles, announced = [*dict.fromkeys(announced)] or titles, []
             names = re.findall(r"\((\S+)\)", match[1])
         elif kind == "row" and names is not None:
-            metrics += within("mode", match[3], _row(match, names))
+            row = within("mode", match[3], _row(match, names))
+            metrics += _in_package(row, match[1].partition(":")[0], titles)
             has_rows = True
         elif kind == "like_a_row" and names is not None:
             raise unreadable(match.string)
     if has_rows and not any(metric.primary for metric in metrics):
         raise ParseError("every score is too small for its unit; add `-tu ns`, or use `-rf json`")
     return metrics
+
+
+def _in_package(row: list[Metric], short: str, titles: list[str]) -> list[Metric]:
+    """The table drops the packages that all of its rows share, or cuts them to their initials."""
+    words = short.split(".")
+
+    def stands_for(title: str) -> bool:
+        whole = title.split(".")
+        pairs = zip(reversed(words), reversed(whole), strict=False)
+        return len(whole) >= len(words) and all(word in (own, own[:1]) for word, own in pairs)
+
+    # Every row loses as much as the others, so of `a.K.f` and `a.b.K.f`, `K.f` is the shorter.
+    found = [title for title in titles if title.endswith(words[-1]) and stands_for(title)]
+    if not found:
+        return row
+    title = min(found, key=lambda each: (each.count("."), len(each)))
+    # To JMH, the packages are the words before the first capital.
+    package = re.match(r"(?:[^.A-Z]+\.)*(?=.*\.)", title)
+    cut = package.end() if package else 0
+    row = [
+        replace(each, labels={**each.labels, "benchmark": title[cut:]}, printed=each.labels)
+        if title[cut:] != short
+        else each
+        for each in row
+    ]
+    return within("package", title[:cut].rstrip("."), row)
 
 
 def _row(row: re.Match[str], names: list[str]) -> list[Metric]:
@@ -119,7 +162,8 @@ PARSER = Parser(
     parse=json_or_text('"primaryMetric"', _from_json, _from_text, _FAILS),
     figures=[*FIGURES.values()],
     description="The closing table, or the file of `-rf json`. Labels: `benchmark`, each "
-    "parameter, and `mode`. A score that the table gives only as `≈ 10⁻⁴` is left out. The table "
-    "shortens names by the package that all share, so prefer JSON for a history. Primary: the "
-    "first benchmark's `throughput` or `time`.",
+    "parameter, and `mode`. In JSON, `benchmark` is the full name. In text it is `Class.method`, "
+    "and the `# Benchmark:` lines give `package`; a table without them keeps its own names, "
+    "which depend on its other rows. A score that the table gives only as `≈ 10⁻⁴` is left out. "
+    "Primary: the first benchmark's `throughput` or `time`.",
 )
