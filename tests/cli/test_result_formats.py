@@ -124,3 +124,13 @@ def test_a_tuning_states_its_gain_its_limits_and_its_trials():
     assert "tps: +67% over the baseline (95% interval: +66.1% to +67.2%)." in table
     assert "Constraints: p99 at most 20.0 ms." in table
     assert "2 x=3 333/s 30.0 ms violates p99" in " ".join(table.split())
+
+
+def test_the_table_of_an_unfinished_comparison_names_its_builds():
+    base, head = "a" * 40, "b" * 40
+    found = results(
+        [sample({}, 1, role="base", build=base), sample({}, 2, role="head", build=head)]
+    )
+    found["build_labels"] = {base: {"name": "main", "subject": "Fix it", "date": "2026-03-01"}}
+    assert "main (aaaaaaaaaaaa, 2026-03-01: Fix it)" in format_results(found, "table")
+    assert base in format_results(found, "csv")

@@ -177,6 +177,8 @@ def results(session: Session, run: str, style: Style | Literal["junit"], limit: 
         return
     style = "json" if session.wants_json else style
     found = fetch_results(session, record["id"], limit, whole=style == "csv")
+    if style != "json":
+        found["build_labels"] = record.get("build_labels", {})
     if record["phase"] != "succeeded":
         standing = "; ".join(filter(None, [tally(record), so_far(record)]))
         note(f"run {record['id']} is {record['phase']}: {standing}")

@@ -17,6 +17,7 @@ from sweepd.analysis.formats.sheets import (
 )
 from sweepd.analysis.phrases import interval, quantity, remarks, some, standing, tied_labels
 from sweepd.analysis.result_stream import json_pieces
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params, label
 
@@ -114,7 +115,7 @@ def _as_table(results: Json, style: Style) -> str:
     trials: list[str] = []
     for workload in workloads:
         own = _points(workload, with_metric_cells=not has_objective, with_suite=has_objective)
-        points += own[:_MOST_ROWS]
+        points += [_with_build_named(point, results) for point in own[:_MOST_ROWS]]
         if "trials" in workload or any(point.has_params for point in own):
             notes += _winner(results, workload, own)
             notes += phrases.tuning_lines(workload)
@@ -138,6 +139,13 @@ def _as_table(results: Json, style: Style) -> str:
         notes.append(_omission(results))
     table = _ranked_table(results, points) if has_objective else _metric_table(points)
     return "\n\n".join([*trials, page(style, *table, notes=notes)])
+
+
+def _with_build_named(point: _Point, results: Json) -> _Point:
+    if not point.has_build:
+        return point
+    name = str(BuildLabel.of(str(point.params["build"]), results))
+    return point._replace(params=point.params | {"build": name})
 
 
 _Table: TypeAlias = tuple[list[str], list[list[str]], range]
