@@ -213,6 +213,6 @@ def test_noise_tries_each_way_that_applies_and_leaves_no_history(shared):
     assert found["duet"]["metric"] == "cpu_time" and found["duet"]["detectable"] > 0
     assert shared.http.get("/sweeps/steady/history").status_code == 404
     assert "detectable" in shared.cli("results", answer["run"]).stdout
-    assert "Detectable" in shared.http.get(f"http://localhost/runs/{answer['run']}").text
+    assert ">detectable<" in shared.http.get(f"http://localhost/runs/{answer['run']}").text
     locked = shared.write("locked.toml", "command = ['false']\nlocks = ['port']")
     assert shared.json("noise", locked, status=1)["methods"] == []

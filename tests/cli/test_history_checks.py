@@ -112,19 +112,24 @@ def test_the_first_bad_build_of_a_young_history_is_reported_once(project):
     assert [change["build"] for change in accepted] == [commits[2]]
 
 
-def test_a_culprit_that_outlives_a_force_push_is_no_news_again(project):
+@pytest.mark.parametrize("is_accepted", [False, True])
+def test_a_culprit_that_outlives_a_force_push_is_no_news_again(project, is_accepted):
+    project.name += f"-{is_accepted}"
     project.history = "bisect = true"
     *good, culprit, head = project.repo.add(100, 100, 100, 200, 200)
     project.load(dict.fromkeys(good, 100))
     project.measure(head)
     wait_for(project.events)
+    if is_accepted:
+        project.daemon.post(f"/sweeps/{project.name}/accept", {"build": head})
     project.repo.git("reset", "--quiet", "--hard", culprit)
     project.measure(culprit)
     wait_for(lambda: len(project.checks()) == 3 and project.changes())
     project.measure(project.repo.add(400)[0])  # reports keep their order, so this one comes last
     wait_for(lambda: project.events()[-1]["change"]["after"] == 400)
     assert len(project.events()) == 2
-    assert project.changes()[0]["build"] == culprit
+    first = project.changes()[0]
+    assert (first["build"], first["accepted"]) == (culprit, is_accepted)
 
 
 def test_a_build_that_only_looked_off_is_dismissed_and_teaches_the_noise(project):
