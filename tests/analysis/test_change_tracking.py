@@ -140,6 +140,13 @@ def test_a_dismissed_suspicion_silences_its_like_but_no_larger_one():
     assert Tracker().add([1] * 20 + [1.15] + [1] * 5 + [1.15]).suspect.build == "26"
 
 
+def test_a_dismissed_suspicion_does_not_silence_a_level_that_noise_never_reached():
+    tracker = Tracker().add([1, 1])
+    for levels in [1.6], [1.25, 1.25]:
+        tracker.dismissed.append(tracker.add(levels).suspect)
+    assert tracker.add([2]).suspect.build == "5"
+
+
 def test_noisy_samples_keep_a_lucky_start_from_raising_suspicion():
     def suspect(spread):
         points = [

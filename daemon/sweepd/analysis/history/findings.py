@@ -137,13 +137,7 @@ class Search:
         start = max([self.settled, *standing])
         is_sure = start in standing and bool(standing[start].confirmed)
         place = {point.build: at for at, point in enumerate(self.points)} if dismissed else {}
-        taught = {
-            place[each.build] - start: float(
-                np.diff(self.scale.apply(np.array([each.before, each.after])))[0]
-            )
-            for each in dismissed
-            if each.build in place
-        }
+        taught = {place[each.build] - start for each in dismissed if each.build in place}
         sharing = self.suite.size if self.suite else 1
         terms = (self.effect, self.least_noise, taught, sharing, is_sure)
         found = find_suspect(self.measured[start:], *terms)

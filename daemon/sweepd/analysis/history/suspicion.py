@@ -1,7 +1,7 @@
 """The first build that looks off. A suspicion is cheap, since it is measured or waited out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection
 from statistics import NormalDist
 
 from sweepd.analysis.history.levels import FAR, NEAR, Array, middle, spread
@@ -20,15 +20,15 @@ def find_suspect(
     levels: Array,
     effect: float,
     least_noise: float,
-    dismissed: Mapping[int, float],
+    dismissed: Collection[int],
     sharing: int,
     is_first_sure: bool,
 ) -> Shift | None:
     """The first of the latest builds, if it looks off and all after it have stayed there.
 
-    `levels` begin at the series' last change. `dismissed` gives, by index, the size of each
-    suspicion that measuring showed to be noise: it is not raised again, nor is any like it for
-    the next `NEAR` builds. `sharing` is how many series one check serves. If a check has
+    `levels` begin at the series' last change. `dismissed` has the index of each build that
+    measuring showed to be noise: it is not suspected again, nor is any at a like level for the
+    next `NEAR` builds. `sharing` is how many series one check serves. If a check has
     measured the first level, it `is_first_sure` and needs no second build to bear it out.
     """
     count = len(levels)
@@ -43,8 +43,9 @@ def find_suspect(
             continue
         # A spike of twice the size, or the other way, says little about this one.
         is_known = any(
-            0 < index - at <= NEAR and run[0] / _MARGIN <= size * way <= 2 * run[0]
-            for at, size in dismissed.items()
+            run[0] / _MARGIN <= (levels[at] - level) * way <= 2 * run[0]
+            for at in dismissed
+            if max(0, index - NEAR) <= at < index
         )
         if not is_known and run[0] > _limit(past, least_noise, _FALSE_SHARE / sharing):
             return Shift(index, level, way * middle(run), held=True)
