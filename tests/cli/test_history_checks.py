@@ -143,6 +143,18 @@ def test_a_build_that_only_looked_off_is_dismissed_and_teaches_the_noise(project
     assert not project.events()
 
 
+def test_a_suspect_whose_check_failed_does_not_hide_the_next_slow_build(project):
+    commits = project.repo.add(99, 99, 99, 130, 260)
+    project.work = '[ "$(cat built)" != 99 ] || exit 1'
+    project.load(dict.fromkeys(commits[:3], 99))
+    project.measure(commits[3])
+    wait_for(lambda: project.daemon.get("/runs", sweep=project.name, phase="failed"))
+    assert project.suspects() == [commits[3]]
+    project.measure(commits[4])
+    (event,) = wait_for(project.events)
+    assert event["change"].items() >= {"culprit": commits[4], "before": 130, "after": 260}.items()
+
+
 def test_one_check_and_one_message_serve_all_the_series_of_a_build(project):
     project.metrics = ["cost", *(f"m{n}" for n in range(11))]
     project.history = "bisect = true"

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -131,29 +131,20 @@ class Search:
         )
 
     def suspect(
-        self, standing: Mapping[int, Change], dismissed: Sequence[Suspect]
+        self, standing: Mapping[int, Change], dismissed: Sequence[Suspect], checked: Container[str]
     ) -> Suspect | None:
         """After `changes`. `standing` has those that are not withdrawn, by their places."""
         start = max([self.settled, *standing])
-        is_sure = start in standing and bool(standing[start].confirmed)
         place = {point.build: at for at, point in enumerate(self.points)} if dismissed else {}
-        taught = {place[each.build] - start for each in dismissed if each.build in place}
-        sharing = self.suite.size if self.suite else 1
-        terms = (self.effect, self.least_noise, taught, sharing, is_sure)
-        found = find_suspect(self.measured[start:], *terms)
-        if not found and self.steadied is not self.measured:
-            found = find_suspect(self.steadied[start:], *terms)
-            # A series that stood still while the suite moved is not the one that is off.
-            if found and (self.measured[-1] - found.before) / found.size < 0.5:
-                found = None
-        if found:
-            found = _moved(found, start)
-        elif self.shifts and (last := self.shifts[-1]).since is None:
-            is_recent = max(start, len(self.points) - NEAR) < last.index
-            is_new = all(abs(last.index - start - at) > NEAR // 3 for at in taught)
-            found = last if is_recent and is_new else None
+        noisy = [place[each.build] for each in dismissed if each.build in place]
+        found = self._first_off(start, noisy, start in standing and bool(standing[start].confirmed))
         if not found:
             return None
+        # A suspect that its check left open is not checked again, so it must not hide a later one.
+        while self.points[found.index].build in checked and (
+            later := self._first_off(found.index, noisy, is_sure=True)
+        ):
+            found = later
         return Suspect(
             build=self.points[found.index].build,
             good=self.points[found.index - 1].build,
@@ -161,6 +152,23 @@ class Search:
             after=self.scale.undo(found.before + found.size),
             machine_change=machine_change(self.points, found.index),
         )
+
+    def _first_off(self, start: int, noisy: Sequence[int], is_sure: bool) -> Shift | None:
+        sharing = self.suite.size if self.suite else 1
+        terms = (self.effect, self.least_noise, {at - start for at in noisy}, sharing, is_sure)
+        found = find_suspect(self.measured[start:], *terms)
+        if not found and self.steadied is not self.measured:
+            found = find_suspect(self.steadied[start:], *terms)
+            # A series that stood still while the suite moved is not the one that is off.
+            if found and (self.measured[-1] - found.before) / found.size < 0.5:
+                found = None
+        if found:
+            return _moved(found, start)
+        if self.shifts and (last := self.shifts[-1]).since is None:
+            is_recent = max(start, len(self.points) - NEAR) < last.index
+            if is_recent and all(abs(last.index - at) > NEAR // 3 for at in noisy):
+                return last
+        return None
 
 
 def _moved(shift: Shift, by: int) -> Shift:

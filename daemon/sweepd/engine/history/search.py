@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sweepd.analysis.change_tracking import FEWEST_POINTS, WINDOW, Revision, revise
 from sweepd.model.history.series import FEWEST_IN_SUITE, Change, Point, Series
-from sweepd.store import history, suspects
+from sweepd.store import checks, history, suspects
 from sweepd.store.database import Database
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class _Reader:
             reference=reference and reference.build,
             suite=self._suite(*_suite_key(series)) if len(points) >= FEWEST_POINTS else None,
             dismissed=[each for each in suspects.of_series(db, number) if each.dismissed],
+            checked=checks.checked_builds(db, number),
             inherited=history.inherited_build(db, number),
         )
         return Searched(number, mark, known, revision)
