@@ -29,20 +29,27 @@ say "Five commits of a C program give a history."
 show sweepd run words.toml --builds ..main 2>progress.log
 
 commit "Plan 1.1" "Fix a typo" "Reword the usage"
-sed -i 's/BUCKETS = 16384/BUCKETS = 2048/' repo/words.c
+# Several times slower, since on a busy machine noise alone can double a build's time.
+sed -i 's/BUCKETS = 16384/BUCKETS = 512/' repo/words.c
 commit "Use less memory" "Thank the testers" "Update the changelog" "Add a badge" "Release 1.1"
 say "Eight more arrive, and the nightly run measures only the last."
 show sweepd run words.toml
 
 say "It looks slow, so sweepd compares it with the last good build, bisects, and profiles."
-# Each of those is a run of its own, which starts a moment after the one before it ends.
-last_run() { sweepd list --limit 1 | awk 'NR == 2 { print $1 }'; }
-seen=''
-until [ "$seen" = "$(last_run)" ]; do
-    seen=$(last_run)
-    sweepd wait "$seen" >/dev/null || true
-    sleep 2
+slow=$(git -C repo rev-parse ':/Use less memory')
+is_found() { sweepd changes words --json | grep -q "\"culprit\": \"$slow"; }
+# Each of those is a run that the daemon starts by itself, after any check of an earlier build.
+idle=0
+until is_found || [ "$idle" = 10 ]; do
+    run=$(sweepd list --sweep words | awk '/ (queued|initializing|running) / { print $1 }' | tail -n 1)
+    if [ -n "$run" ]; then
+        sweepd wait "$run" >/dev/null || true
+        idle=0
+    else
+        sleep 1
+        idle=$((idle + 1))
+    fi
 done
 show sweepd list --limit 3
 show sweepd changes words
-sweepd changes words --json | grep -q "\"culprit\": \"$(git -C repo rev-parse ':/Use less memory')"
+is_found

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define APART __attribute__((noinline))
-enum { WORDS = 700000, VOCABULARY = 30000, BUCKETS = 16384 };
+enum { WORDS = 400000, VOCABULARY = 30000, BUCKETS = 16384 };
 
 struct entry { struct entry *next; char word[12]; int count; };
 static struct entry *table[BUCKETS];
