@@ -45,6 +45,7 @@ def test_a_first_session(daemon):
     assert (daemon.folder / "out/2/c.txt").read_text() == "1\n"
     for command in ("list", "show 1", "items 1", "events 1"):
         assert "succeeded" in daemon.cli(*command.split()).stdout
+    assert daemon.cli("list", "--phase", "failed").stderr == "no run matches\n"
 
 
 def test_set_only_and_limit(daemon):

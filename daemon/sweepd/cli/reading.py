@@ -66,7 +66,7 @@ def list_runs(session: Session, sweep: str | None, phase: str | None, limit: int
     pages = session.client.pages("/runs", sweep=sweep, phase=phase, limit=min(limit, 1000))
     found = list(itertools.islice(pages, limit))
     if not found and not session.wants_json:
-        note("no runs; start one with `sweepd run SWEEP`")
+        note("no run matches" if sweep or phase else "no runs; start one with `sweepd run SWEEP`")
     session.show_each(
         found, _table(["id", "sweep", "build", "phase", "created", "took", "items"], row, {0})
     )
