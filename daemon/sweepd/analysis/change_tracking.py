@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from sweepd.model.history.series import Change, Point, Suspect
@@ -36,7 +36,7 @@ def revise(
     reference: str | None = None,
     suite: "Suite | None" = None,
     dismissed: Sequence[Suspect] = (),
-    checked: Container[str] = (),
+    was_checked: Callable[[str], bool] = lambda _: False,
     inherited: str | None = None,
 ) -> Revision:
     """`inherited` is the last build searched elsewhere, or earlier: what is older is no news."""
@@ -63,7 +63,7 @@ def revise(
         if not held and place[new.build] >= first
     ]
     standing = {place[each.build]: each for each in revised if not each.withdrawn} | dict(accepted)
-    suspect = search.suspect(standing, dismissed, checked) if search else None
+    suspect = search.suspect(standing, dismissed, was_checked) if search else None
     return Revision([change for change in revised if change not in known], suspect)
 
 

@@ -20,9 +20,10 @@ def under_way(db: Database) -> list[Check]:
     ]
 
 
-def checked_builds(db: Database, series: int) -> set[str]:
-    rows = db.all("SELECT build FROM history_checked WHERE series = ?", (series,))
-    return {row["build"] for row in rows}
+def was_checked(db: Database, series: int, build: str) -> bool:
+    return bool(
+        db.one("SELECT 1 FROM history_checked WHERE series = ? AND build = ?", (series, build))
+    )
 
 
 def seconds_since(db: Database, sweep: str, moment: float) -> float:

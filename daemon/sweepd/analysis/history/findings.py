@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +131,10 @@ class Search:
         )
 
     def suspect(
-        self, standing: Mapping[int, Change], dismissed: Sequence[Suspect], checked: Container[str]
+        self,
+        standing: Mapping[int, Change],
+        dismissed: Sequence[Suspect],
+        was_checked: Callable[[str], bool],
     ) -> Suspect | None:
         """After `changes`. `standing` has those that are not withdrawn, by their places."""
         start = max([self.settled, *standing])
@@ -141,7 +144,7 @@ class Search:
         if not found:
             return None
         # A suspect that its check left open is not checked again, so it must not hide a later one.
-        while self.points[found.index].build in checked and (
+        while was_checked(self.points[found.index].build) and (
             later := self._first_off(found.index, noisy, is_sure=True)
         ):
             found = later

@@ -22,7 +22,7 @@ def gravity(series: Series, before: float, after: float) -> tuple[bool, bool, fl
 def wants_check(db: Database, found: Found) -> bool:
     change = found.change
     is_settled = change.accepted or change.run or change.confirmed is not None
-    is_new = not (is_settled or change.build in checks.checked_builds(db, found.series_id))
+    is_new = not (is_settled or checks.was_checked(db, found.series_id, change.build))
     return change.kind == "step" and is_new
 
 
@@ -32,7 +32,7 @@ def checks_due(db: Database, sweep: str, changes: list[Found]) -> list[Check]:
     in_doubt = {
         (number, suspect.build): Doubt(number, suspect.before, suspect.after)
         for number, suspect in suspects.open_in(db, sweep).items()
-        if suspect.build not in checks.checked_builds(db, number)
+        if not checks.was_checked(db, number, suspect.build)
     }
     for number, _, change, _ in changes:
         in_doubt[number, change.build] = Doubt(number, change.before, change.after)

@@ -63,7 +63,7 @@ class _Reader:
             reference=reference and reference.build,
             suite=self._suite(*_suite_key(series)) if len(points) >= FEWEST_POINTS else None,
             dismissed=[each for each in suspects.of_series(db, number) if each.dismissed],
-            checked=checks.checked_builds(db, number),
+            was_checked=functools.partial(checks.was_checked, db, number),
             inherited=history.inherited_build(db, number),
         )
         return Searched(number, mark, known, revision)
