@@ -49,8 +49,9 @@ def test_authors_take_turns_and_other_triggers_do_not_wait(site, watcher):
     assert compared == [held, heads[2], heads[0], heads[1]]
 
     watcher.gate.unlink()
-    closed, removed = site.push(first, 1), site.open_request(cost=2, files=watcher.held)[1]
-    watcher.status(closed, "Measuring")
+    closed = site.push(first, 1)
+    watcher.status(closed, "Measuring")  # before the next opens, whose author would go first
+    _, removed = site.open_request(cost=2, files=watcher.held)
     site.close(first)
     assert watcher.status(closed)["description"] == "The request was closed"
     watcher.status(removed, "Measuring")
