@@ -5,6 +5,7 @@ import pytest
 
 from sweepd.cli.one_line.shell_text import needs_shell, with_variables
 from tests.support.daemon import Daemon, executor_toml, wait_for
+from tests.support.live_folder import files_holding
 from tests.support.ssh_host import SshHost, config_for
 
 AWKWARD = ["a  b", "$(touch ran)", "`touch ran`; touch ran", 'it\'s "q" \\', "*", "007", "${{ x }}"]
@@ -177,8 +178,7 @@ def test_the_callers_environment_outlives_a_crash_but_not_the_run(daemon):
     script = "until [ -e go ]; do sleep 0.05; done; test {} != 3 -o -e fixed; echo ${#KEY}"
 
     def holders():
-        files = [path for path in daemon.state.rglob("*") if path.is_file()]
-        return [path.name for path in files if secret.encode() in path.read_bytes()]
+        return [path.name for path in files_holding(daemon.state, secret)]
 
     env = daemon.env | {"KEY": secret}
     run = each(daemon, [1, 2, 3], "--detach", "-j1", "sh", "-ec", script, env=env).stdout.strip()

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.commits import Commits
 from tests.support.daemon import is_alive, wait_for
+from tests.support.live_folder import paths_in
 
 DEEP = """python3 -c '
 import os, sys
@@ -23,7 +24,8 @@ def test_a_very_deep_folder_neither_stalls_a_run_nor_stays(daemon):
     run = daemon.run(sweep + "matrix.where = ['SWEEPD_OUT', 'TMPDIR', 'PWD']")
     assert "[0] invalid: outputs: folders nest" in run["reason"]
     assert run["counts"]["succeeded"] == 2
-    assert not list((daemon.state / "work").glob("*/*"))
+    work = daemon.state / "work"
+    assert [path for path in paths_in(work) if path.parent != work] == []
 
 
 @pytest.mark.parametrize("folder", ["tmp", "spool", "work"])

@@ -14,6 +14,7 @@ import httpx
 
 from sweepd.client._socket import ask_daemon
 from tests.support.empty_state import copy_empty_state
+from tests.support.live_folder import paths_in
 from tests.support.prometheus import samples
 
 PATIENCE_SECONDS = 120
@@ -130,7 +131,7 @@ class Daemon:
 
     def stored_files(self, pattern="*"):
         self.wait_for_uploads()
-        return sorted(path for path in (self.state / "storage").rglob(pattern) if path.is_file())
+        return [path for path in paths_in(self.state / "storage", pattern) if path.is_file()]
 
     def log(self):
         paths = (self.folder / "serve.log", self.state / "daemon.log")

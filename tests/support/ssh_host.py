@@ -1,5 +1,7 @@
 """A real sshd on loopback, with its own processes, boot id, /tmp and home. It needs root."""
 
+import contextlib
+import glob
 import os
 import signal
 import subprocess
@@ -24,9 +26,9 @@ done
 
 
 def _descendants(pid):
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+    for listing in glob.glob(f"/proc/{pid}/task/*/children"):  # `Path.glob` raises if it ends
         try:
-            children = listing.read_text().split()
+            children = Path(listing).read_text().split()
         except OSError:
             continue
         for child in children:
@@ -94,7 +96,7 @@ class SshHost:
         """Its connections break and no new one is taken, but what it runs goes on."""
         while servers := [pid for pid, line in self._processes() if line.startswith("sshd")]:
             for pid in servers:
-                if is_alive(pid):
+                with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 
     def power_off(self):

@@ -3,6 +3,7 @@
 import json
 
 from tests.support.daemon import wait_for
+from tests.support.live_folder import files_holding
 from tests.support.service import Service
 
 CONTEXT = "sweepd/bench"
@@ -95,5 +96,4 @@ class Watcher(Service):
 
     def holds_token(self, token):
         """The files of the daemon's in which it is found."""
-        files = (path for path in self.folder.rglob("*") if path.is_file())
-        return [path for path in files if token.encode() in path.read_bytes()]
+        return files_holding(self.folder, token)

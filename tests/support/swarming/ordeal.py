@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 from tests.support.daemon import Daemon, wait_for
+from tests.support.live_folder import paths_in
 from tests.support.swarming.auth import Issuer, LocalAuth
 from tests.support.swarming.server import Swarming
 
@@ -45,7 +46,7 @@ class Ordeal:
             with Daemon(self.folder / "daemon", server.config_toml(), env).start() as daemon:
                 record = self._sweep(server, daemon)
                 self._check(server, record, daemon.items(record["id"]))
-                wait_for(lambda: not list(daemon.state.rglob("sweepd-1-*")), "the clean-up")
+                wait_for(lambda: not paths_in(daemon.state, "sweepd-1-*"), "the clean-up")
             return {"tasks": len(server.tasks), "calls": server.calls, "faults": self.faults}
 
     def _arm(self, server):

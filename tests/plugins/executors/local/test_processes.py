@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.daemon import Daemon, is_alive, wait_for
+from tests.support.live_folder import files_holding
 
 STUBBORN = """
     script = '''
@@ -103,8 +104,7 @@ def test_a_secret_reaches_the_item_and_is_stored_nowhere(tmp_path_factory):
         )
         assert (daemon.item_log(run["id"]), run["output_data"]) == (b"*** 15\n", ["***"])
         assert daemon.get(f"/runs/{run['id']}/steps/setup/log") == b"***\n"
-        stored = [path.read_bytes() for path in daemon.state.rglob("*") if path.is_file()]
-        assert stored and not any(b"hunter2" in content for content in stored)
+        assert files_holding(daemon.state, "hunter2") == []
 
 
 def test_cpus_pins_the_item(daemon):
