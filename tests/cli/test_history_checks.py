@@ -61,9 +61,10 @@ class Project:
     def _next_run(self):
         return max((run["id"] for run in self.daemon.get("/runs")), default=0) + 1
 
-    def load(self, costs):
+    def load(self, costs, samples=1):
         rows = "".join(f"{b},{m},{cost}\n" for b, cost in costs.items() for m in self.metrics)
-        self.daemon.post(f"/sweeps/{self.name}/import", {"text": f"build,metric,value\n{rows}"})
+        text = f"build,metric,value\n{rows * samples}"
+        self.daemon.post(f"/sweeps/{self.name}/import", {"text": text})
 
     def checks(self):
         """The kinds of the runs that checks started, oldest first, once none is under way."""
@@ -153,6 +154,27 @@ def test_a_suspect_whose_check_failed_does_not_hide_the_next_slow_build(project)
     project.measure(commits[4])
     (event,) = wait_for(project.events)
     assert event["change"].items() >= {"culprit": commits[4], "before": 130, "after": 260}.items()
+
+
+@pytest.mark.parametrize("cost", [100, 170])
+def test_a_check_settles_no_step_beyond_the_builds_that_it_compared(project, cost):
+    project.name += f"-{cost}"
+    *good, suspect, slow = project.repo.add(*[100] * 4, cost, 1400)
+    gate = project.folder / "gate"
+    project.work = f'[ -e "{project.folder}/weather$SWEEPD_RUN" ] || '
+    project.work += f'until [ -e "{gate}" ]; do sleep 0.05; done'
+    project.load(dict.fromkeys(good, 100))
+    project.measure(suspect, weather=170 - cost)
+    wait_for(lambda: len(project.daemon.get("/runs", sweep=project.name)) == 2, "the check")
+    project.load({slow: 1400}, samples=3)  # so clear that the search needs no second build
+    meanwhile = project.changes()
+    gate.touch()
+    assert [change["build"] for change in meanwhile] == [slow]
+    wait_for(lambda: any(each["run"] for each in project.changes() if each["build"] == slow))
+    culprits = [slow] if cost == 100 else [suspect, slow]
+    found = [(each["build"], each["confirmed"], each["culprit"]) for each in project.changes()]
+    assert found == [(each, True, each) for each in culprits]
+    wait_for(lambda: len(project.events()) == len(culprits), "the reports")
 
 
 def test_one_check_and_one_message_serve_all_the_series_of_a_build(project):

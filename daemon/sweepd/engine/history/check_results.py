@@ -11,9 +11,6 @@ from sweepd.model.history.series import Change, Series, Suspect
 from sweepd.store import history, suspects
 from sweepd.store.database import Database
 
-# A search may since have moved a change by up to this many builds.
-_NEARBY_COMMITS = 10
-
 
 def apply_comparison(db: Database, check: Check, answer: Json) -> list[int]:
     """Returns the series whose change is confirmed, the gravest first."""
@@ -28,7 +25,7 @@ def apply_comparison(db: Database, check: Check, answer: Json) -> list[int]:
     for doubt in check.doubts:
         series = every[doubt.series]
         finding = _finding(series, doubt, measured)
-        known = _change_near(db, check, doubt, places)
+        known = _change_measured(db, check, doubt, places)
         if finding == "confirmed":
             confirmed.append(doubt.series)
             new = known or Change(build=check.build, before=doubt.before, after=doubt.after)
@@ -76,10 +73,20 @@ def _finding(series: Series, doubt: Doubt, measured: dict[object, Json]) -> Find
     return "open"
 
 
-def _change_near(
+def _change_measured(
     db: Database, check: Check, doubt: Doubt, places: dict[str, int | None]
 ) -> Change | None:
-    """The one that the search has found for this doubt, if it has."""
+    """The one that the search has found for this doubt, if it has.
+
+    It may have moved since the check began. A comparison says nothing of a step that does not
+    lie between its builds, however near, so that one gets a check of its own.
+    """
+    good, bad = places.get(check.good), places.get(check.bad)
+    spanned = range(good + 1, bad + 1) if good is not None and bad is not None else range(0)
+
+    def is_new_between(change: Change) -> bool:
+        is_settled = change.announced or change.run or change.withdrawn
+        return not is_settled and places.get(change.build) in spanned
 
     def distance(change: Change) -> int:
         return abs((places.get(change.build) or 0) - (places.get(check.build) or 0))
@@ -88,8 +95,7 @@ def _change_near(
         change
         for change in history.changes_of_series(db, doubt.series)
         if change.rises == (doubt.after > doubt.before) and change.kind == "step"
-        if change.build == check.build or not (change.announced or change.run or change.withdrawn)
-        if distance(change) <= _NEARBY_COMMITS
+        if change.build == check.build or is_new_between(change)
     ]
     return min(fitting, key=distance, default=None)
 
