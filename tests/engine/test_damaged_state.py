@@ -42,6 +42,7 @@ def test_a_run_recovers_from_a_removed_folder(daemon, folder):
         steps.teardown = 'seq 100000 > "$SWEEPD_OUT/large"'
     """)
     wait_for((daemon.folder / "began").exists)
+    wait_for(lambda: daemon.get(f"/runs/{run}")["counts"]["running"], "the daemon to know of it")
     shutil.rmtree(daemon.state / folder)
     daemon.write("go", "")
     record = daemon.wait(run)

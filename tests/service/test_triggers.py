@@ -55,7 +55,8 @@ def test_a_time_missed_while_down_fires_once(tmp_path):
                 name, 'command = ["true"]\n' + EVERY_SECOND.replace("* * * * * *", schedule)
             )
             trigger(service)
-            service.kill()
+            service.process.terminate()  # a poll shows a moment before it is stored
+            service.process.wait()
             if datetime.now(UTC) < due:
                 break
             path.unlink()
