@@ -2,11 +2,8 @@ import pytest
 
 from sweepd.model.base.errors import Refused
 from tests.support import commits
+from tests.support.live_folder import contents_of
 from tests.support.needs import need_program
-
-
-def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -16,7 +13,7 @@ def on_disk(fetched, tmp_path):
         source.check_out(source.snapshot(), tmp_path / "at")
         return {
             str(path.relative_to(tmp_path / "at")): content.decode()
-            for path, content in files_in(tmp_path / "at").items()
+            for path, content in contents_of(tmp_path / "at").items()
             if "/.git" not in str(path)
         }
 
@@ -38,10 +35,10 @@ def test_it_is_what_is_on_disk_and_changes_nothing_there(repo, on_disk, fetched,
         (repo.path / name).write_text(text)
     repo.git("add", "staged")
     (repo.path / "gone").unlink()
-    before = files_in(repo.path)
+    before = contents_of(repo.path)
     assert on_disk() == edits
     assert fetched().snapshot() == fetched().snapshot()
-    assert files_in(repo.path) == before
+    assert contents_of(repo.path) == before
 
 
 def test_a_linked_worktree_of_a_shallow_clone(repo, on_disk, tmp_path):
