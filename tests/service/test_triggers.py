@@ -1,3 +1,5 @@
+import contextlib
+import sqlite3
 import subprocess
 import time
 from datetime import UTC, datetime, timedelta
@@ -29,6 +31,13 @@ def trigger(service):
     return wait_for(polled, "a poll")
 
 
+def wait_until_stored(service, sweep):
+    """A poll shows a moment before it is stored."""
+    sql = "SELECT 1 FROM trigger_states WHERE sweep = ?"
+    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db:
+        wait_for(lambda: db.execute(sql, (sweep,)).fetchall(), "the trigger's state")
+
+
 def test_a_sweep_never_overlaps_itself_and_stops_with_its_file(service):
     gate = service.folder / "gate"
     path = service.drop("a", HELD.format(gate=gate) + EVERY_SECOND * 2)
@@ -55,8 +64,8 @@ def test_a_time_missed_while_down_fires_once(tmp_path):
                 name, 'command = ["true"]\n' + EVERY_SECOND.replace("* * * * * *", schedule)
             )
             trigger(service)
-            service.process.terminate()  # a poll shows a moment before it is stored
-            service.process.wait()
+            wait_until_stored(service, name)
+            service.kill()
             if datetime.now(UTC) < due:
                 break
             path.unlink()
