@@ -9,6 +9,7 @@ from pathlib import Path
 
 RELEASES = [
     "199ca649ac1f2579647863d7df17962fd86efb50",
+    "3ec3fc245082a012a7ae561343cf986405a0aa3d",
 ]
 """Oldest first. A commit that is added here is held to every test in tests/promises."""
 
