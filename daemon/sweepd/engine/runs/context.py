@@ -7,6 +7,7 @@ from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.blobs import run_prefix
 from sweepd.engine.services.context import Services
+from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.model.run.sample import Strategy
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
@@ -22,6 +23,7 @@ class RunContext:
     tasks: TaskFactory
     strategy: Strategy
     stopping: threading.Event
+    sweep_folder: SweepFolder
     earlier_places: dict[bytes, int] = field(default_factory=dict)
     """For a retry with another file: the index that each success had. It is read on first use."""
 

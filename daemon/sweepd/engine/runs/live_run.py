@@ -10,6 +10,7 @@ from sweepd.engine.runs.execution.polling import TaskUpdate
 from sweepd.engine.runs.execution.recorder import Recorder
 from sweepd.engine.runs.items.cache_waits import RECHECK, CacheWaits, KeysInFlight
 from sweepd.engine.runs.items.expansion import PIN, PLAN, Expansion
+from sweepd.engine.runs.items.file_check import FileCheck
 from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch
 from sweepd.engine.runs.part import RunScope
@@ -61,6 +62,7 @@ class LiveRun:
             else Expansion(scope, self.queue, self.steps, reload)
         )
         self._publisher = Publisher(scope)
+        self._file_check = FileCheck(scope)
         self._finisher = Finisher(scope, self.batches, self.steps, on_end)
         self._drivers: dict[str, BatchDriver] = {}
         self._position, self._moved_at = (-1, -1), self.context.services.clock.monotonic()
@@ -98,6 +100,7 @@ class LiveRun:
                 and self._finisher.stop_items()
                 and is_published
                 and self.steps.tear_down(conditions.turns)
+                and self._file_check.settle()
             ):
                 self._finisher.finish(is_storage_down=conditions.is_storage_down)
         if self.batches or self._drivers:

@@ -17,6 +17,7 @@ from sweepd.engine.runs.part import RunScope
 from sweepd.engine.runs.state import RunState
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.runs.tasks import TaskFactory
+from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.submission import Definition
 from sweepd.store import batches, runs
@@ -101,8 +102,16 @@ class RunSlot:
             RunFolders(definition, folder),
         )
         strategy = strategy_for(definition, functools.partial(summary_of, services, self.id))
+        sweep_folder = SweepFolder(services.state_dir, definition, folder)
         context = RunContext(
-            services, self.id, state.label, definition, tasks, strategy, state.stopping
+            services,
+            self.id,
+            state.label,
+            definition,
+            tasks,
+            strategy,
+            state.stopping,
+            sweep_folder,
         )
 
         def on_end() -> None:

@@ -206,7 +206,7 @@ class InputScan:
         if listing is None or listing.version != version:
             changed = [state.changed_ns for _, state in files]  # which only ever rises
             listing = Listing(
-                [self._describe(folder, *file, settled_before) for file in files],
+                [self._describe(folder, *file) for file in files],
                 stamp=sum(changed),
                 version=version if max(changed, default=0) < settled_before else None,
             )
@@ -214,14 +214,18 @@ class InputScan:
         self._memory.keep((folder, pattern), listing)
         return listing
 
-    def _describe(self, folder: Path, name: str, state: FileState, settled: float) -> Input:
-        digest = _remembered_hash if state.changed_ns < settled else _hash
+    def _describe(self, folder: Path, name: str, state: FileState) -> Input:
         return Input(
             name=name,
             size=state.size,
-            digest=digest(os.path.join(folder, name), state) if self.hashes else "",
+            digest=file_digest(os.path.join(folder, name), state) if self.hashes else "",
             executable=bool(state.mode & stat.S_IXUSR),
         )
+
+
+def file_digest(path: str, state: FileState) -> str:
+    is_settled = state.changed_ns < (time.time() - SETTLED_SECONDS) * 1e9
+    return _remembered_hash(path, state) if is_settled else _hash(path, state)
 
 
 def _hash(path: str, version: tuple[int, ...]) -> str:

@@ -25,6 +25,10 @@ class FileState(NamedTuple):
     changed_ns: int
     """Unlike the modification time, it cannot be set back."""
 
+    @classmethod
+    def of(cls, it: os.stat_result) -> "FileState":
+        return cls(it.st_dev, it.st_ino, it.st_mode, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+
 
 def walk(folder: Path, names: list[str]) -> Iterator[tuple[str, FileState]]:
     """Regular files. It follows links, as the item would, but not round in circles."""
@@ -40,8 +44,7 @@ def walk(folder: Path, names: list[str]) -> Iterator[tuple[str, FileState]]:
                 continue
             raise
         if stat.S_ISREG(it.st_mode):
-            facts = (it.st_dev, it.st_ino, it.st_mode, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
-            yield os.path.normpath(name), FileState._make(facts)
+            yield os.path.normpath(name), FileState.of(it)
         elif stat.S_ISDIR(it.st_mode) and (it.st_dev, it.st_ino) not in above:
             below, prefix = (*above, (it.st_dev, it.st_ino)), os.path.join(name, "")
             todo += [(prefix + child, below) for child in os.listdir(path)]
