@@ -1,5 +1,6 @@
 """What releases have promised. A failure here means a break for users, not a test to update."""
 
+import functools
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("promises"))
 
 
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Installs a release once, though pytest sets `release` up again for tests of only some."""
+    return functools.cache(lambda commit: install(commit, tmp_path_factory.mktemp("release")))
+
+
 @pytest.fixture(scope="session", params=RELEASES, ids=lambda commit: commit[:7])
-def release(request, tmp_path_factory):
-    return install(request.param, tmp_path_factory.mktemp("release"))
+def release(request, installed):
+    return installed(request.param)

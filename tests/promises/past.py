@@ -146,12 +146,12 @@ def make_history(daemon):
     daemon.post("/sweeps/tracked/accept", {"build": "10-200"})
 
 
-def import_unnoticed_doubling(daemon):
-    """The release finds no change in so young and noisy a history."""
+def import_noisy_doubling(daemon):
+    """The first release finds no change in so young and noisy a history. Later ones do."""
     costs = [37, 67, 64, 58, 41, 131, 99, 105, 94, 113, 82, 79, 75, 76, 86, 124, 80, 79, 80, 120]
     rows = "".join(f"b{at},cost,{cost}\n" for at, cost in enumerate(costs))
     daemon.post("/sweeps/young/import", {"text": f"build,metric,value\n{rows}"})
-    assert daemon.get("/sweeps/young/changes") == []
+    return daemon.get("/sweeps/young/changes")
 
 
 def watch_sweeps(daemon):

@@ -10,6 +10,7 @@ from tests.promises import breaks, past
 from tests.promises.versions import AnyVersion
 from tests.support.commits import Commits
 from tests.support.daemon import is_alive, wait_for
+from tests.support.releases import RELEASES
 from tests.support.webhook import Receiver
 
 CONFIG = """
@@ -103,7 +104,8 @@ def upgrade(release, tmp_path_factory):
             repository = Commits(folder)
             ended = past.end_runs(daemon, repository)
             past.make_history(daemon)
-            past.import_unnoticed_doubling(daemon)
+            noticed = past.import_noisy_doubling(daemon)
+            assert len(noticed) == (0 if release.commit == RELEASES[0] else 1)
             past.watch_sweeps(daemon)
             past.report(daemon, "under way", "running")
             runs = daemon.runs()
@@ -212,8 +214,10 @@ def test_the_series_of_a_history_carry_on(upgrade):
     history, before = daemon.get("/sweeps/tracked/history"), routes["/sweeps/tracked/history"]
     assert len(history["series"]) == len(before["series"])
     expected = {name: [*old, "30-400"] for name, old in builds(before).items()}
-    # For so small a command the release stored its supervisor's size, and today there is none.
-    assert builds(history) == expected | {"max_rss": builds(before)["max_rss"]}
+    # For so small a command the first release stored its supervisor's size. Today there is none.
+    if "max_rss" in expected:
+        expected["max_rss"] = builds(before)["max_rss"]
+    assert builds(history) == expected
     changes = [(each["build"], each["accepted"]) for each in daemon.get("/sweeps/tracked/changes")]
     assert changes == [("10-200", True), ("20-400", False)]
 
