@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from tests.support.commits import Commits
 from tests.support.daemon import wait_for
 from tests.support.service import Service
 
@@ -140,3 +141,32 @@ def test_a_daemon_that_a_command_started_stays_until_a_slow_backup_is_sent(tmp_p
         with service.http.stream("POST", "/backup", json={"files": True}) as reply:
             time.sleep(5)  # past idle_exit, and the grace that a stopping server gives
             assert b'"missing_files": 0' in reply.read()
+
+
+def test_a_run_of_the_worktree_can_be_retried_after_a_restore(service, tmp_path):
+    repository, inner = Commits(service.folder), Commits(service.folder, "inner")
+    for each in (repository, inner):
+        each.add(1)
+    repository.add_submodule(str(inner.path), "inner")
+    edited = [repository.path / name for name in ("cost", "untracked", "inner/cost")]
+    for path in edited:
+        path.write_text(f"{path.name} as it was\n")
+    sweep = f"""
+        script = 'test -e {tmp_path}/fixed && cat built'
+        source.git = "repo"
+        steps.build = 'cat cost untracked inner/cost > built'
+    """
+    run = service.run(sweep, build="WORKTREE")
+    assert run["phase"] == "failed"
+    archive = tmp_path / "all.tar"
+    service.cli("backup", "--files", archive)
+    for path in [*edited, tmp_path / "fixed"]:
+        path.write_text("as it is now\n")
+
+    with Service(tmp_path / "restored") as restored:
+        restored.state.mkdir()
+        subprocess.run(["tar", "-xf", archive, "-C", restored.state], check=True)
+        retry = restored.wait(restored.start().post(f"/runs/{run['id']}/retry")["id"])
+        assert (retry["phase"], retry["warnings"]) == ("succeeded", [])
+        log = restored.item_log(retry["id"])
+        assert log == b"cost as it was\nuntracked as it was\ncost as it was\n"

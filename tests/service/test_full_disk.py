@@ -104,3 +104,31 @@ def test_a_log_that_takes_most_of_the_disk_is_kept(service):
     run = service.run('command = ["head", "-c", "40000000", "/dev/zero"]')
     assert run["phase"] == "succeeded"
     assert service.item_log(run["id"]) == bytes(40_000_000)
+
+
+def big_build(megabytes, name):
+    build = f'echo {name}; head -c {megabytes}M /dev/zero > "$SWEEPD_BUILT/big"'
+    return f"command = ['true']\nsteps.build = '{build}'"
+
+
+def kept_builds(service):
+    return len(list(service.state.glob("builds/*")))
+
+
+def test_kept_builds_make_way_for_work_starting_with_the_longest_unused(service):
+    for name in ("old", "new"):
+        assert service.run(big_build(8, name), name)["phase"] == "succeeded"
+    fill(service, leave=12 * MIB)
+    assert service.run('command = ["true"]')["phase"] == "succeeded"
+    assert kept_builds(service) == 1
+    (service.state / "filler").unlink()
+    run = service.run(big_build(8, "new"), "new")["id"]
+    assert service.get(f"/runs/{run}/steps")[0]["reused_from"] == 2
+
+
+def test_gc_frees_kept_builds_with_no_byte_left(service):
+    service.run(big_build(12, "only"))
+    fill(service, leave=0)
+    service.cli("gc")
+    assert kept_builds(service) == 0
+    assert shutil.disk_usage(service.state).free > 10 * MIB

@@ -29,7 +29,7 @@ _NOT_WHOLE = "the backup arrived cut short or changed, so nothing was written; t
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
 def gc(session: Session, **given: object) -> None:
-    """Delete old logs, outputs and runs, and compact git mirrors. History stays."""
+    """Delete old logs, outputs, builds and runs, and compact git mirrors. History stays."""
     body = {name: value for name, value in given.items() if value is not None}
     deleted = session.client.post("/gc", body)
     session.show(deleted, _gc_text)
@@ -47,6 +47,7 @@ def _gc_text(deleted: Json) -> str:
     dropped = "would drop" if deleted["dry_run"] else "dropped"
     for key, what in (
         ("dropped_runs", f"{dropped} runs, with their results"),
+        ("dropped_builds", f"{dropped} kept builds"),
         ("dropped_mirrors", f"{dropped} unused mirrors"),
         ("compacted_mirrors", "compacted mirrors"),
     ):
@@ -79,7 +80,9 @@ def forget(session: Session, name: str, dry_run: bool) -> Status:
 
 @command("backup")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--files", is_flag=True, help="Write a tar archive, with stored files too.")
+@click.option(
+    "--files", is_flag=True, help="Write a tar archive, with stored files and WORKTREE builds."
+)
 def backup(session: Session, file: Path, files: bool) -> None:
     """Write a consistent, checked copy of the database to FILE, while the daemon works."""
     client, target = session.client, file.resolve()

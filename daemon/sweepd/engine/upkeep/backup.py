@@ -1,14 +1,17 @@
 """A consistent, checked copy of the database, made while the daemon works; alone, or with files.
 
 With files it is a tar archive of a state folder whose stored files are all in the spool. A daemon
-that starts there uploads them, so a restore is the same for every kind of storage.
+that starts there uploads them, so a restore is the same for every kind of storage. It also has
+the folders that a `retry` needs and that exist nowhere else.
 """
 
 import contextlib
 import hashlib
 import json
 import logging
+import os
 import shutil
+import stat
 import tarfile
 import tempfile
 import time
@@ -18,15 +21,19 @@ from pathlib import Path
 from sweepd.engine.loop import Engine
 from sweepd.engine.services.blobs import chunks_of
 from sweepd.engine.services.context import Services
+from sweepd.engine.services.source.mirror import Mirror
+from sweepd.engine.upkeep import mirrors, retention
 from sweepd.model.base.errors import Conflict, NotFound
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json
 from sweepd.store.files import File
-from sweepd.store.upkeep import backup
+from sweepd.store.upkeep import backup, kept_builds
 
 log = logging.getLogger(__name__)
 
 MANIFEST_NAME = "backup.json"
+# What git is in the middle of writing, or writes again in place.
+_PASSING_FILES = shutil.ignore_patterns("tmp_*", ".tmp-*", "*.lock", "FETCH_HEAD")
 
 
 class Backup:
@@ -69,7 +76,9 @@ class Backup:
     def _members(self, manifest: Json) -> Generator[bytes, None, None]:
         """The database comes last, so an archive that was cut short cannot be started on."""
         services = self._services
+        yield from _folder_members(self._link_originals())
         with backup.editing(self.copy) as copy:
+            kept_builds.retire(copy, kept_builds.makers(copy))  # their folders are left out
             for file in backup.stored_files(copy):
                 is_there = yield from _stored_file(services, file)
                 backup.mark_in_spool(copy, file, is_there)
@@ -79,6 +88,52 @@ class Backup:
                     log.warning("a backup lacks %s, which is gone or damaged in storage", file.key)
                     manifest["missing_files"] += 1
         yield from _member(self.copy.name, self.copy.stat().st_size, chunks_of(self.copy))
+
+    def _link_originals(self) -> Path:
+        """A folder with the mirrors that hold `WORKTREE` builds, and the files sent with sweeps.
+
+        Links take no room, and keep the files as they are now however slowly the archive is read.
+        """
+        state_dir, linked = self._services.state_dir, Path(self._folder.name, "linked")
+        linked.mkdir()
+        for mirror in map(Mirror, mirrors.with_snapshots(self._services)):
+            with retention.one_at_a_time, mirror.lock:
+                if mirror.exists:
+                    target = linked / mirror.path.relative_to(state_dir)
+                    _link_tree(mirror.path, target, is_mirror=True)
+        for folder in state_dir.glob("sent/*"):
+            _link_tree(folder, linked / folder.relative_to(state_dir), is_mirror=False)
+        return linked
+
+
+def _link_tree(source: Path, target: Path, *, is_mirror: bool) -> None:
+    """Scratch files come and go meanwhile, so one that has vanished is no error."""
+    target.parent.mkdir(mode=0o700, exist_ok=True)
+    for parent, _, names in os.walk(source, onerror=_raise_unless_gone):
+        here = target / Path(parent).relative_to(source)
+        here.mkdir(mode=0o700)
+        passing = _PASSING_FILES(parent, names) if is_mirror else set()
+        for name in set(names) - passing:
+            with contextlib.suppress(FileNotFoundError):
+                os.link(Path(parent, name), here / name, follow_symlinks=False)
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _folder_members(root: Path) -> Iterator[bytes]:
+    """Empty folders are members too, since git does not know a repository without `refs`."""
+    for path in sorted(root.rglob("*")):
+        header, facts = tarfile.TarInfo(str(path.relative_to(root))), path.lstat()
+        header.mode, header.mtime = stat.S_IMODE(facts.st_mode), int(facts.st_mtime)
+        if stat.S_ISREG(facts.st_mode):
+            header.size = facts.st_size
+            yield from _with_header(header, chunks_of(path))
+        elif stat.S_ISDIR(facts.st_mode):
+            header.type = tarfile.DIRTYPE
+            yield from _with_header(header, ())
 
 
 def _stored_file(services: Services, file: File) -> Generator[bytes, None, bool]:
@@ -96,6 +151,10 @@ def _stored_file(services: Services, file: File) -> Generator[bytes, None, bool]
 def _member(name: str, size: int, content: Iterable[bytes]) -> Iterator[bytes]:
     header = tarfile.TarInfo(name)
     header.size, header.mode, header.mtime = size, 0o600, int(time.time())
+    return _with_header(header, content)
+
+
+def _with_header(header: tarfile.TarInfo, content: Iterable[bytes]) -> Iterator[bytes]:
     yield header.tobuf(tarfile.GNU_FORMAT)
     yield from content
-    yield bytes(-size % tarfile.BLOCKSIZE)
+    yield bytes(-header.size % tarfile.BLOCKSIZE)

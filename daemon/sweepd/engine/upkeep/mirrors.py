@@ -45,6 +45,20 @@ def tidy_mirrors(
     return compacted, dropped
 
 
+def with_snapshots(services: Services) -> set[Path]:
+    """The mirrors that hold a stored run's `WORKTREE` build, which cannot be fetched again."""
+    db, found = services.reader(), set()
+    for run in old_runs.with_builds(db):
+        try:
+            definition = runs.definition(db, run)
+        except (SweepdError, ValueError) as error:
+            log.warning("every mirror is backed up, since run %d may need any: %s", run, error)
+            return {mirror.path for mirror in mirrors(services.state_dir)}
+        if definition.is_worktree and (origin := definition.sweep.source):
+            found.add(Repository(origin, definition.folder, services.state_dir).mirror.path)
+    return found
+
+
 def _without_runs(services: Services, idle: set[Path], dropped: Collection[int]) -> set[Path]:
     """A stored run may be retried, and only its mirror may still have its commit."""
     db, unused = services.reader(), set(idle)

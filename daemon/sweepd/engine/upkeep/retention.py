@@ -1,7 +1,7 @@
 """Applies `[retention]`: old runs lose their files, and older ones go altogether. History stays.
 
-Cache entries go first, then the content, then the rows that name it. So a crash at any point
-leaves no entry dangling and no content forgotten, and the next round finishes the work.
+Cache entries and kept builds go first, then the content, then the rows that name it. So a crash at
+any point leaves no entry dangling and no content forgotten, and the next round finishes the work.
 Each step inside a pass is small, so that runs are not held up.
 """
 
@@ -13,10 +13,11 @@ from collections.abc import Collection, Sequence
 
 from sweepd.engine.loop import Duty, Engine
 from sweepd.engine.runs.lifecycle import Runs
+from sweepd.engine.upkeep.kept_builds import builds_in_the_way, make_room, remove_retired
 from sweepd.engine.upkeep.mirrors import tidy_mirrors
 from sweepd.model.base.values import Json
 from sweepd.model.config.retention import Retention
-from sweepd.store.upkeep import old_runs, retention
+from sweepd.store.upkeep import kept_builds, old_runs, retention
 from sweepd.store.upkeep.retention import Holding
 
 log = logging.getLogger(__name__)
@@ -27,14 +28,15 @@ INTERVAL_WHILE_PAUSED_SECONDS = 60
 FILES_AT_ONCE = 500
 ROWS_AT_ONCE = 2000
 
-_one_at_a_time = threading.Lock()
+one_at_a_time = threading.Lock()
+"""Held while files are deleted or mirrors repacked."""
 
 
 def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False) -> Json:
     """Blocks, so not inside a pass."""
-    with _one_at_a_time:
+    with one_at_a_time:
         db, now = engine.services.reader(), time.time()
-        holdings = retention.holdings(db)
+        holdings, makers = retention.holdings(db), kept_builds.makers(db)
         oldest_run = 0 if policy.max_run_age is None else now - policy.max_run_age
         dropped, spared = _drop_runs(engine, oldest_run, policy.keep_runs, dry_run)
         if not dry_run:
@@ -57,6 +59,10 @@ def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False)
         if not dry_run:
             retention.shrink_file(db)
 
+        without_files = dropped | {holding.run for holding in emptied}
+        builds = {name for name, maker in makers.items() if maker in without_files}
+        builds.update(builds_in_the_way(engine.services, db) if dry_run else make_room(engine))
+
         compacted_mirrors, dropped_mirrors = tidy_mirrors(
             engine.services, oldest_run, dropped, dry_run=dry_run, has_room=not engine.paused
         )
@@ -67,6 +73,7 @@ def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False)
             "spared_runs": len(spared),
             "kept_bytes": size,
             "dropped_runs": len(dropped),
+            "dropped_builds": len(builds),
             "compacted_mirrors": compacted_mirrors,
             "dropped_mirrors": dropped_mirrors,
             "dry_run": dry_run,
@@ -87,10 +94,11 @@ def _drop_runs(
 
 def drop_runs(engine: Engine, runs: Sequence[int], *, dry_run: bool) -> set[int]:
     """Those of them that can go, whatever their age. Blocks, so not inside a pass."""
-    with _one_at_a_time:
+    with one_at_a_time:
         dropped = _drop_groups(engine, runs, set(runs), dry_run)
         if not dry_run:
             _delete_remains(engine)
+            remove_retired(engine)
         return dropped
 
 
@@ -119,6 +127,7 @@ def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, 
         return {}, False
     if old_runs.delete_cache_entries(engine.db, group, ROWS_AT_ONCE):
         return group, False
+    kept_builds.retire_those_of(engine.db, group)
     old_runs.drop(engine.db, group)
     return group, True
 
@@ -155,6 +164,7 @@ def _withdraw_from_cache(engine: Engine, holding: Holding) -> bool:
     if _is_asking_the_cache(engine, {holding.sweep}) or retention.is_in_use(engine.db, holding):
         return False
     retention.drop_cache_entries(engine.db, holding.run)
+    kept_builds.retire_those_of(engine.db, [holding.run])
     return True
 
 
