@@ -52,3 +52,23 @@ def test_colliding_destinations_are_refused_and_a_failed_copy_fails_the_run(s3):
     assert daemon.get("/runs") == []
     run = daemon.run(sweep.format("no-such-bucket") + "matrix.f = ['a.png']")
     assert (run["phase"], run["reason"].split(":")[0]) == ("failed", "publish failed")
+
+
+def test_a_rerun_replaces_what_its_sweep_published_there_and_nothing_else(s3):
+    minio, daemon = s3
+
+    def publish(names, name="sweep", prefix="out"):
+        text = f"script = 'cd $SWEEPD_OUT; mkdir d; touch {names}'\noutputs = ['**/*']\n"
+        record = daemon.run(f"{text}publish = 's3://{minio.bucket}/{prefix}/'", name)
+        assert record["phase"] == "succeeded", record["reason"]
+        keys = minio.keys()
+        return {key.removeprefix("out/") for key in keys if key.startswith("out/")}
+
+    publish("a b d/c edited")
+    publish("beside", name="other")
+    publish("below", prefix="out/inner")
+    for key in ("theirs", "edited"):
+        minio.client.put_object(Bucket=minio.bucket, Key=f"out/{key}", Body=b"by hand")
+    others = {"beside", "inner/below", "theirs", "edited"}
+    assert publish("a new") == {"a", "new", *others}
+    assert publish("b") == {"b", *others}

@@ -160,6 +160,8 @@ class Metric(TypedDict):
     unit: str
     better: Better | None
     primary: bool
+    host: NotRequired[str]
+    """The node of the pod that printed it, if the item has several pods."""
 
 
 class Item(TypedDict):

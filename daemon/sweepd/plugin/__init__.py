@@ -9,6 +9,7 @@ from sweepd.model.base.templates import render
 from sweepd.model.base.values import Better, Json, Outcome, Params
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.parts import LogPart
 from sweepd.plugin import _launcher as launcher
 from sweepd.plugin._executor import (
     Executor,
@@ -61,6 +62,7 @@ __all__ = [
     "Limits",
     "Link",
     "Log",
+    "LogPart",
     "Machine",
     "Metric",
     "NotFound",

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.machine import Machine
 from sweepd.model.base.values import Json, Outcome
+from sweepd.model.metrics.parts import LogPart
 from sweepd.plugin._storage import Storage
 from sweepd.plugin._work import Batch, Shape
 
@@ -101,6 +102,8 @@ class Observation:
     """Unix time after which the result must not be reused."""
     machine: Machine | None = None
     """What it ran on, so that history can tell a new machine from new code."""
+    measured_parts: Sequence[LogPart] = ()
+    """If several processes printed the log, the part of each. Each gives figures of its own."""
 
 
 @dataclass(frozen=True)

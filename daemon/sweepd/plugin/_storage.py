@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweepd.model.base.errors import Refused
+
 
 class Storage(ABC):
     """Files under keys made of `/`-joined parts. No key is a prefix folder of another.
@@ -63,6 +65,10 @@ class ObjectStore(Storage):
 
     @abstractmethod
     def upload(self, uri: str, source: Path) -> None: ...
+
+    def remove(self, uri: str) -> None:
+        """Delete an object that `publish` replaces. A missing one is no error."""
+        raise Refused(f"{uri} is out of date, and this storage cannot delete it; delete it by hand")
 
     @abstractmethod
     def presign(self, method: str, uri: str, seconds: int) -> str:

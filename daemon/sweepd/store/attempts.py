@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sweepd import api
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.measures import Measures
+from sweepd.model.metrics.parts import LogPart
 from sweepd.model.run.record import timestamp
 from sweepd.store.database import Database, Row, marks, to_json
 
@@ -32,6 +33,7 @@ class Attempt(NamedTuple):
     measured_to: int | None
     log_incomplete: bool
     machine: int | None = None
+    measured_parts: str | None = None
 
 
 # What an observation leaves out is not forgotten, and the first report gives the time.
@@ -87,6 +89,10 @@ def measures(row: Row) -> Measures:
     if row["measures"] is not None:
         return dict(json.loads(row["measures"]))
     return {name: row[name] for name in _FIRST_MEASURES if row[name] is not None}
+
+
+def measured_parts(row: Row) -> list[LogPart]:
+    return [LogPart(*part) for part in json.loads(row["measured_parts"] or "[]")]
 
 
 def latest(db: Database, run: int, index: int) -> Row | None:

@@ -1,8 +1,20 @@
 """Outputs that are yet to be published, and what was last put at each address."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from sweepd.store.database import Database, Row
+
+
+class Published(NamedTuple):
+    uri: str
+    sha256: str
+    version: str
+    """As the store gave it. Another version at that address is someone else's."""
+    publisher: str
+    """The sweep."""
+    prefix: str
+    """The item's, from the sweep's `publish`."""
 
 
 def mark_due(db: Database, run: int, indexes: Iterable[int]) -> None:
@@ -15,9 +27,19 @@ def due(db: Database, run: int, limit: int) -> list[Row]:
     return db.all(sql, (run, limit))
 
 
-def done(db: Database, run: int, indexes: Iterable[int], put: list[tuple[str, str, str]]) -> None:
+def done(db: Database, run: int, indexes: Iterable[int]) -> None:
     db.many("DELETE FROM publications_due WHERE run = ? AND idx = ?", [(run, i) for i in indexes])
-    db.many("INSERT OR REPLACE INTO published VALUES (?, ?, ?)", put)
+
+
+def replace(db: Database, sweep: str, prefix: str, now: Iterable[Published]) -> None:
+    """Note all that the sweep now has at that prefix."""
+    db.execute("DELETE FROM published WHERE prefix = ? AND publisher = ?", (prefix, sweep))
+    db.many("INSERT OR REPLACE INTO published VALUES (?, ?, ?, ?, ?)", now)
+
+
+def at_prefix(db: Database, sweep: str, prefix: str) -> list[Published]:
+    sql = "SELECT * FROM published WHERE prefix = ? AND publisher = ?"
+    return [Published(*row) for row in db.all(sql, (prefix, sweep))]
 
 
 def abandon(db: Database, run: int) -> None:

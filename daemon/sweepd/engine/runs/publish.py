@@ -1,4 +1,4 @@
-"""`publish`: copies each successful item's outputs to its own S3 prefix."""
+"""`publish`: copies each successful item's outputs to its own S3 prefix, in place of the last."""
 
 import itertools
 import json
@@ -14,6 +14,7 @@ from sweepd.model.base.templates import render
 from sweepd.model.base.values import Params
 from sweepd.store import files, items, publications
 from sweepd.store.database import Row
+from sweepd.store.publications import Published
 
 PUBLISH = "publish"
 ITEMS_AT_ONCE = 50
@@ -56,11 +57,13 @@ class Publisher(Part):
         if not (due := publications.due(db, self._id, ITEMS_AT_ONCE)):
             return True
 
-        def work() -> list[tuple[str, str, str]]:
-            return [put for row in due for put in _publish(context, row)]
+        def work() -> dict[str, list[Published]]:
+            return dict(_publish(context, row) for row in due)
 
-        def done(put: list[tuple[str, str, str]]) -> None:
-            publications.done(db, self._id, [row["idx"] for row in due], put)
+        def done(by_prefix: dict[str, list[Published]]) -> None:
+            for prefix, objects in by_prefix.items():
+                publications.replace(db, context.definition.file.name, prefix, objects)
+            publications.done(db, self._id, [row["idx"] for row in due])
 
         def refused(reason: str) -> None:
             publications.abandon(db, self._id)
@@ -70,22 +73,29 @@ class Publisher(Part):
         return False
 
 
-def _publish(run: RunContext, row: Row) -> list[tuple[str, str, str]]:
-    """A cache hit is published too, unless the object is still the one that was put there."""
+def _publish(run: RunContext, row: Row) -> tuple[str, list[Published]]:
+    """Returns the item's prefix, and all that the sweep now has there.
+
+    A cache hit is published too, unless the object is still the one that was put there.
+    """
     assert run.sweep.publish
     db, store = run.services.reader(), object_store(run.services.blobs.storage, "publish")
     prefix = prefix_of(run.sweep.publish, run.tasks.values(json.loads(row["params"]), row["build"]))
-    patterns, put = [*run.sweep.outputs, *run.sweep.optional_outputs], []
-    kept = files.of_attempt(db, *items.result_attempt(row))
-    for file in kept.values():
+    sweep, patterns = run.definition.file.name, [*run.sweep.outputs, *run.sweep.optional_outputs]
+    now: dict[str, Published] = {}
+    for file in files.of_attempt(db, *items.result_attempt(row)).values():
         name = file.name.removeprefix(files.OUTPUTS)
         if file.name == files.LOG or not any(covers(pattern, name) for pattern in patterns):
             continue
         last = publications.last_put(db, uri := prefix + name)
-        if last and (there := store.stat(uri)) and last == (file.sha256, there.version):
-            continue
-        with run.services.blobs.on_disk(file) as path:
-            store.upload(uri, path)
-        if there := store.stat(uri):
-            put.append((uri, file.sha256, there.version))
-    return put
+        there = store.stat(uri) if last else None
+        if not there or last != (file.sha256, there.version):
+            with run.services.blobs.on_disk(file) as path:
+                store.upload(uri, path)
+            there = store.stat(uri)
+        if there:
+            now[uri] = Published(uri, file.sha256, there.version, sweep, prefix)
+    for old in publications.at_prefix(db, sweep, prefix):
+        if old.uri not in now and (there := store.stat(old.uri)) and there.version == old.version:
+            store.remove(old.uri)
+    return prefix, list(now.values())

@@ -21,9 +21,11 @@ class Metric:
     printed: Mapping[str, str] = field(default_factory=dict)
     """The labels as this log gives them, where those depend on what else is in it, as shortened
     names do. An `objective` or a stored series may go by them, but they are not its identity."""
+    host: str = ""
+    """Where it was measured, if the attempt ran on several hosts at once. sweepd sets it."""
 
     def to_json(self) -> Json:
-        return {
+        fields: Json = {
             "name": self.name,
             "labels": dict(self.labels),
             "value": self.value,
@@ -31,8 +33,11 @@ class Metric:
             "better": self.better,
             "primary": self.primary,
         }
+        return fields | {"host": self.host} if self.host else fields
 
     def packed(self) -> list[object]:
         """The form in which it is stored: `Metric(*packed)` reads it back."""
         usual = [self.name, self.value, self.unit, self.better, self.labels, self.primary]
+        if self.host:
+            return [*usual, self.printed, self.host]
         return [*usual, self.printed] if self.printed else [*usual]

@@ -18,7 +18,7 @@ class Pick:
             self._value, self._units = value, {unit}
         elif self._how != "first":
             self._units.add(unit)
-            if self._how == "mean":
+            if self._how in ("mean", "sum"):
                 self._value += value
             elif not math.isfinite(self._value + value):
                 # min() and max() would pass over a NaN, or not, by its position.

@@ -26,6 +26,10 @@ _NUMBER_BEGAN = re.compile(r"(?:[\d\ufffd]|(?<![^\W\d])(?<!\.)\.|\d[eE][-+]?|(?<
 _NEXT_WORD = re.compile(r" ?((?:[^\W\d]|[%/])+)")
 
 
+class NothingFound(ParseError):
+    """The text has no such figure at all, as opposed to one that is wrong."""
+
+
 def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
     """One metric, or one for each text that the group `name` captures."""
     where = rule.file or "the log"
@@ -39,11 +43,11 @@ def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
             values = ((None, value) for value in _selected(rule, log))
             picks = _pick(rule.pick, values, lambda value: _in_base(value, rule))
             absent = f"no JSON in {where} has a value at '{rule.json_path}'"
-        if not picks:
-            raise ParseError(absent)
         results = {label: picked.result() for label, picked in picks.items()}
     except ParseError as error:
         raise ParseError(f"metric {name}: {error}") from None
+    if not results:
+        raise NothingFound(f"metric {name}: {absent}")
     return [
         Metric(name, value, unit, usual_direction(unit), {} if label is None else {"name": label})
         for label, (value, unit) in results.items()

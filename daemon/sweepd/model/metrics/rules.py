@@ -77,8 +77,8 @@ class MetricRule(Table):
     """The decimal mark. Needed only for a number like 1,234, which reads either way."""
     better: Better | None = None
     """Default: lower for a time, higher for a rate."""
-    pick: Literal["first", "last", "min", "max", "mean"] = "last"
-    """What to keep when the metric occurs more than once."""
+    pick: Literal["first", "last", "min", "max", "mean", "sum"] = "last"
+    """What to keep when the metric occurs more than once. `min` to `sum` also combine pods."""
     min: _Finite | None = None
     """Below this the attempt is invalid."""
     max: _Finite | None = None

@@ -27,7 +27,7 @@ def longest_unused(db: Database, size: int) -> list[str]:
 def makers(db: Database) -> dict[str, int]:
     """The run that made each kept build, by the build's name."""
     rows = db.all("SELECT name, maker_run FROM workspaces WHERE state = 'kept'")
-    return {name: run for name, run in rows}
+    return {row["name"]: row["maker_run"] for row in rows}
 
 
 def retire_those_of(db: Database, runs: Iterable[int]) -> None:

@@ -43,7 +43,8 @@ def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
             max_tasks_per_job=1,
             isolates=steerable,
             locks=locks,
-            fingerprint=fingerprint,
+            # Results from before each pod had its own figures must not be reused.
+            fingerprint=f"{fingerprint} by pod",
             pin_key=pin_key,
             needs_command=False,
         )

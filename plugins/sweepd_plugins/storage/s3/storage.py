@@ -78,7 +78,9 @@ class S3Storage(ObjectStore):
         return found.size if found else None
 
     def delete(self, key: str) -> None:
-        uri = self.uri(key)
+        self.remove(self.uri(key))
+
+    def remove(self, uri: str) -> None:
         # Google Cloud Storage takes deleting what is absent for an error.
         with suppress(NotFound), translated(uri):
             self._client.delete_object(**_address(uri))

@@ -126,3 +126,40 @@ def test_a_manifest_needs_no_command_and_its_images_are_pinned(kube, proxy, daem
     assert record["phase"] == "succeeded"
     assert daemon.item_log(record["id"]).count(b"copies=2\n") == 2
     assert proxy.count(r'POST \S+/jobs.*"work", "image": "[^"]*sha256:') == 1
+
+
+def test_each_pod_of_a_manifest_has_its_own_figure_and_they_can_be_summed(kube, daemon):
+    manifest = """
+        apiVersion: batch/v1
+        kind: Job
+        spec:
+          completionMode: Indexed
+          completions: 2
+          parallelism: 2
+          template:
+            spec:
+              restartPolicy: Never
+              containers:
+                - name: client
+                  image: ${{ image }}
+                  command: [sh, -c, 'echo "got $((10 + 90 * JOB_COMPLETION_INDEX)) Mbit/s"']
+    """
+    daemon.write("clients.yaml", manifest)
+    text = """
+        repetitions = 2
+        kubernetes.manifest = "clients.yaml"
+        metrics.rate = { regex = 'got (.+)' }
+        metrics.total = { regex = 'got (.+)', pick = "sum" }
+    """
+    run = daemon.run(sweep(kube.image, text))["id"]
+    items = daemon.items(run)
+    assert len(items) == 2
+    for item in items:
+        node = item["attempts"][0]["host"]
+        own = [metric for metric in item["metrics"] if metric["name"] != "wall_time"]
+        assert node and [(m["name"], m["labels"], m.get("host"), m["value"]) for m in own] == [
+            ("rate", {"pod": "0"}, node, 10e6),
+            ("rate", {"pod": "1"}, node, 100e6),
+            ("total", {}, None, 110e6),
+        ]
+    print(daemon.cli("results", run).stdout)

@@ -153,6 +153,7 @@ class Collector:
             rules_for(self._rules, result.measures),
             log=log,
             span=seen.measured,
+            parts=seen.measured_parts,
             log_incomplete=seen.log_incomplete,
             files=outputs,
             built_in=built_in_metrics(result.measures),

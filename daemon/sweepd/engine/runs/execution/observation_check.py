@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from sweepd.model.base.values import Outcome
-from sweepd.plugin import Link, Machine, Observation
+from sweepd.plugin import Link, LogPart, Machine, Observation
 
 _Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 _Seconds = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=-1e11, lt=1e11)]
@@ -38,6 +38,16 @@ def _storable_machine(machine: Machine) -> Machine:
     return machine
 
 
+def _storable_part(part: LogPart) -> LogPart:
+    start, end, labels, host = part
+    if not (type(start) is type(end) is int and 0 <= start <= end < 2**63):
+        raise ValueError("start and end should be a range of bytes")
+    texts = [host, *labels, *labels.values()] if type(labels) is dict else [None]
+    if not all(type(each) is str and each.isprintable() for each in texts):
+        raise ValueError("labels should be a dict of lines of text, and host a line")
+    return part
+
+
 class _Storable(BaseModel):
     model_config = ConfigDict(from_attributes=True, defer_build=True)
 
@@ -55,6 +65,7 @@ class _Storable(BaseModel):
     log: StrictBytes | InstanceOf[Path] | None
     log_incomplete: bool
     measured: tuple[_Whole, _Whole] | None
+    measured_parts: Sequence[Annotated[InstanceOf[LogPart], AfterValidator(_storable_part)]]
     outputs: InstanceOf[Path] | None
     pins: dict[str, JsonValue] | None
     expires_at: float | None

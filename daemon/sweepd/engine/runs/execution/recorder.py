@@ -229,6 +229,7 @@ class Recorder(Part):
             measures=to_json(result.measures) if result else None,
             measured_from=start,
             measured_to=end,
+            measured_parts=to_json(list(seen.measured_parts)) if seen.measured_parts else None,
             log_incomplete=seen.log_incomplete,
             machine=self._machines.get(seen.machine),
         )

@@ -14,6 +14,7 @@ from pathlib import Path
 from sweepd.engine.services.extraction.reading import Request
 from sweepd.model.base.errors import ParseError, TryLater
 from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.parts import LogPart
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, ParsingRules
 from sweepd.model.metrics.settling import apply_settings
 
@@ -86,10 +87,12 @@ class Extractor:
         log_incomplete: bool,
         files: Mapping[str, bytes | Path],
         built_in: Sequence[Metric],
+        parts: Sequence[LogPart] = (),
     ) -> list[Metric]:
         """All of an attempt's metrics, or `ParseError` with the reason that it is invalid.
 
-        `span` is the range of bytes in `log` that the command itself printed.
+        `span` is the range of bytes in `log` that the command itself printed. If there are
+        `parts`, each of those is read on its own instead.
         """
         if not rules.parser and not rules.metrics:
             return list(built_in)
@@ -103,8 +106,9 @@ class Extractor:
         found: list[Metric] = []
         if rules.reads_log or rules.files:
             wanted = {name: files[name] for name in rules.files}
+            request = Request(rules, log if rules.reads_log else b"", span, wanted, parts)
             with self._slots:
-                found = self._read(Request(rules, log if rules.reads_log else b"", span, wanted))
+                found = self._read(request)
         if taken := {metric.name for metric in found}.intersection(BUILT_IN_METRICS):
             raise ParseError(f"metric {min(taken)}: sweepd measures it; give yours another name")
         return apply_settings([*found, *built_in], rules.metrics)

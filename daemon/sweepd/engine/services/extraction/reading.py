@@ -1,6 +1,7 @@
 """Runs a sweep's parser and rules. Either may hang, so the daemon leaves this to a worker."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.numbers import excerpt
-from sweepd.model.metrics.rule_reading import read_rule
+from sweepd.model.metrics.parts import LogPart, join_parts
+from sweepd.model.metrics.rule_reading import NothingFound, read_rule
 from sweepd.model.metrics.rules import MetricRule, ParsingRules
-from sweepd.model.metrics.settling import settle_parsed
+from sweepd.model.metrics.settling import MOST_METRICS, settle_parsed
 from sweepd.plugin import Parser
 
 
@@ -22,9 +24,30 @@ class Request:
     log: bytes | Path
     span: tuple[int, int] | None
     files: Mapping[str, bytes | Path]
+    parts: Sequence[LogPart] = ()
 
-    def source(self, file: str | None) -> Log:
-        return Log(self.files[file]) if file else Log(self.log, self.span)
+    def read(self, file: str | None, reader: Callable[[Log], list[Metric]]) -> list[Metric]:
+        """What the reader finds in that output file, or else in the log."""
+        if file:
+            return reader(Log(self.files[file]))
+        return self._read_parts(reader) if self.parts else reader(Log(self.log, self.span))
+
+    def _read_parts(self, reader: Callable[[Log], list[Metric]]) -> list[Metric]:
+        """A part may have no figure, as a server's or a worker's often has not. One must."""
+        found: list[tuple[LogPart, Metric]] = []
+        absence = None
+        for part in self.parts:
+            try:
+                found += [(part, each) for each in reader(Log(self.log, (part.start, part.end)))]
+            except NothingFound as error:
+                absence = error
+            except ParseError as error:
+                raise ParseError(f"{part}: {error}") from None
+            if len(found) > MOST_METRICS:
+                raise ParseError(f"there are over {MOST_METRICS:,} figures; run fewer benchmarks")
+        if absence and not found:
+            raise absence
+        return join_parts(found, self.rules.metrics)
 
 
 def read_metrics(request: Request) -> list[Metric]:
@@ -34,11 +57,11 @@ def read_metrics(request: Request) -> list[Metric]:
         if rules.parser:
             parser = installed_plugins().parsers.get(rules.parser)
             settings = {name: rule for name, rule in rules.metrics.items() if name not in own}
-            metrics = run_parser(parser, request.source(rules.parser_file), settings)
+            metrics = request.read(rules.parser_file, lambda log: run_parser(parser, log, settings))
         return [metric for metric in metrics if metric.name not in own] + [
             metric
             for name, rule in own.items()
-            for metric in read_rule(name, rule, request.source(rule.file))
+            for metric in request.read(rule.file, functools.partial(read_rule, name, rule))
         ]
     except Refused as error:
         raise ParseError(str(error)) from None
@@ -50,12 +73,12 @@ def run_parser(parser: Parser, log: Log, rules: Mapping[str, MetricRule]) -> lis
     try:
         if metrics := read_unwrapped(lambda log: settle_parsed(parser.parse(log), rules), log):
             return metrics
-        raise ParseError(_nothing_found(log))
     except ParseError as error:
         raise ParseError(f"{parser.name}: {error}") from None
     except (Exception, SystemExit) as error:
         fault = f"{type(error).__name__}: {error}"
         raise ParseError(f"the parser {parser.name} crashed: {fault:.300}") from error
+    raise NothingFound(f"{parser.name}: {_nothing_found(log)}")
 
 
 def _nothing_found(log: Log) -> str:

@@ -12,6 +12,12 @@ from sweepd_plugins.executors.kubernetes import names
 from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_ROLE_LABELS = (
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "jobset.sigs.k8s.io/job-index",
+    "training.kubeflow.org/replica-type",
+    "training.kubeflow.org/replica-index",
+)
 _CONFIRMING_SECONDS = 60
 """The kubelet deletes a pod again once it has stopped it, which moves the time of deletion."""
 _UNCONFIRMED_SECONDS = 60
@@ -40,6 +46,8 @@ class Pod:
     version: int = field(compare=False)
     created: str
     index: int | None
+    role: str = ""
+    """Its place in its resource, such as `worker-1`. Unlike its name, every item has the same."""
     node: str
     phase: str
     trouble: str
@@ -91,6 +99,8 @@ class Pod:
         kill_at = seconds(metadata.get("deletionTimestamp"))
         grace = metadata.get("deletionGracePeriodSeconds", 0)
         finished_at = seconds(ended.get("finishedAt"))
+        labels = metadata.get("labels", {})
+        role = [*map(labels.get, _ROLE_LABELS), annotations.get(_INDEX)]
         return cls(
             name=metadata["name"],
             namespace=metadata["namespace"],
@@ -98,6 +108,7 @@ class Pod:
             version=int(metadata["resourceVersion"]),
             created=metadata["creationTimestamp"],
             index=int(annotations[_INDEX]) if _INDEX in annotations else None,
+            role="-".join(filter(None, role)),
             node=spec.get("nodeName", ""),
             phase=status.get("phase", "Pending"),
             trouble=explain(status),

@@ -1,11 +1,12 @@
 """The logs of all the pods of one resource, joined into its item's log."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sweepd.plugin import Observation, mask
+from sweepd.plugin import LogPart, Observation, mask
 from sweepd_plugins.executors.kubernetes.cluster.following import Follower
 from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
 from sweepd_plugins.executors.kubernetes.per_item.rawlog import RawLog
@@ -111,6 +112,7 @@ class PodLogs:
         self._folder.mkdir(parents=True, exist_ok=True)
         room = self._site.batch.shape.log_limit
         span: list[int] = []
+        labels, parts = _labels(counted), []
         with result.log.open("wb") as log:
 
             def remark(text: str) -> None:
@@ -126,6 +128,8 @@ class PodLogs:
                 flaw = "it reached the size limit" if room < 0 else source.flaw()
                 if source.pod in counted:
                     span += [start, log.tell()]
+                    label = {"pod": labels[_key(source.pod)]}
+                    parts.append(LogPart(start, log.tell(), label, source.pod.node))
                     result.log_incomplete |= bool(flaw)
                 if flaw:
                     remark(f"log of pod {source.pod.name} incomplete: {flaw}")
@@ -136,6 +140,8 @@ class PodLogs:
                 remark("log incomplete: no pod that the adaptor names was found")
             if span and (span[0], span[-1]) != (0, log.tell()):
                 result.measured = (span[0], span[-1])
+        if len(parts) > 1:
+            result.measured_parts = sorted(parts, key=lambda part: part.labels["pod"])
 
     def _is_read(self, source: _Source) -> bool:
         """The mark lets a new process know that a pod, gone since, was read to its end."""
@@ -167,6 +173,18 @@ class PodLogs:
     def _in_order(self) -> list[_Source]:
         sources = list(self._sources.values())
         return sorted(sources, key=lambda s: (s.pod.created, s.pod.name, s.pod.restarts))
+
+
+def _labels(pods: Sequence[Pod]) -> dict[str, str]:
+    """The label `pod` of each, by its key. Pods that no role tells apart are numbered by name."""
+    sharing, numbered = Counter(pod.role for pod in pods), Counter[str]()
+    labels = {}
+    for pod in sorted(pods, key=lambda pod: pod.name):
+        is_unique = pod.role and sharing[pod.role] == 1
+        numbered_role = f"{pod.role}-{numbered[pod.role]}".removeprefix("-")
+        labels[_key(pod)] = pod.role if is_unique else numbered_role
+        numbered[pod.role] += 1
+    return labels
 
 
 def _key(pod: Pod) -> str:
