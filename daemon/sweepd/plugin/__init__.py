@@ -3,7 +3,7 @@
 from sweepd.model.base.errors import NotFound, ParseError, Refused, TryLater
 from sweepd.model.base.files import read_file
 from sweepd.model.base.machine import Machine
-from sweepd.model.base.masking import mask
+from sweepd.model.base.masking import mask, spellings
 from sweepd.model.base.tables import Duration, Size, Table, Text
 from sweepd.model.base.templates import render
 from sweepd.model.base.values import Better, Json, Outcome, Params
@@ -105,4 +105,5 @@ __all__ = [
     "quantity",
     "read_file",
     "render",
+    "spellings",
 ]

@@ -126,6 +126,8 @@ class ExecutorContext:
     """Asks for an early poll of the named batch, or of all. Safe from any thread."""
     progress: Callable[[str, int], ProgressChannel | None] = field(default=lambda name, at: None)
     """For a batch name and position. None if the daemon has no `http.public_url`."""
+    known_secrets: Callable[[], Collection[bytes]] = field(default=tuple)
+    """Every secret that the daemon knows, to mask on its own host. Send them nowhere else."""
 
 
 class Executor(ABC):
