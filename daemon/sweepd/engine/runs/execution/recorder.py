@@ -12,7 +12,6 @@ from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.model.base.errors import Refused
-from sweepd.model.metrics.duets import duet_warnings
 from sweepd.model.sweep import cache_key
 from sweepd.plugin import Machine, Observation, Task
 from sweepd.store import attempts, cache, files, items, machines
@@ -127,9 +126,6 @@ class Recorder(Part):
             )
             self._keep_for_reuse(task, seen, result)
             progress.flaky += task.attempt > 0
-            if live.batch.shape.duet:
-                for warning in duet_warnings(result.measures, items.unpack_metrics(result.metrics)):
-                    self._state.warn(warning)
         elif result.outcome == "cancelled" or (
             stop == "cancelled" and self._may_retry(task, result)
         ):
