@@ -1,23 +1,37 @@
 import pytest
 
-from sweepd.model.metrics.duets import duet_measures, duet_warnings
-from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.duets import duet_measures, only_computes
 
 WORK = """script = 'awk "BEGIN { for (i = 0; i < $SWEEPD_BUILD; i++) s += i }"'\n"""
 
 
-def test_a_duet_is_judged_by_cpu_time_and_shows_no_wall_time(daemon):
+def test_a_duet_is_judged_by_cpu_time_and_only_its_pairs_in_turn_have_wall_time(daemon):
     answer = daemon.json("compare", daemon.write("w.toml", WORK), 1, 1000000, "--duet", status=3)
-    assert [entry["metric"] for entry in answer["comparisons"]] == ["cpu_time"]
-    names = {metric["name"] for item in daemon.items(answer["run"]) for metric in item["metrics"]}
-    assert "wall_time" not in names
+    judged = {entry["metric"]: entry for entry in answer["comparisons"]}
+    assert judged["cpu_time"]["verdict"] == "worse"
+    items = daemon.items(answer["run"])
+    untimed = [item for item in items if all(m["name"] != "wall_time" for m in item["metrics"])]
+    assert len(untimed) == 2 * judged["cpu_time"]["pairs"] < len(items)
+
+
+def test_a_longer_wait_is_worse_and_markdown_says_why(daemon):
+    sweep = daemon.write("w.toml", "script = 'sleep $SWEEPD_BUILD'\nmetrics.wall_time.max = 60")
+    flags = ["--duet", "--tolerance", "50%", "--format", "markdown"]
+    said = daemon.cli("compare", sweep, 0, 0.3, *flags, status=3).stdout
+    assert "Time in turn decides" in said
+
+
+def test_time_gives_up_duets_for_commands_that_wait(daemon):
+    answer = daemon.json("time", "--duet", "-r", 2, "sleep 0.3", "sleep 0.1")
+    assert (answer["metric"], answer["fastest"]) == ("wall_time", "sleep 0.1")
+    assert "timed in turn" in answer["notes"][0]
 
 
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
         ("objective = 'wall_time'", "cannot judge wall_time"),
-        ("metrics.wall_time.max = 9\nmetrics.max_rss.gate = true", "cannot judge wall_time"),
+        ("metrics.wall_time.gate = true", "cannot judge wall_time"),
         ("locks = ['db']", "drop the locks or the duet"),
     ],
 )
@@ -33,33 +47,15 @@ def test_a_side_that_ran_alone_gives_no_time():
 
 
 @pytest.mark.parametrize(
-    ("solo", "duet", "expected"),
+    ("wall", "cpu", "others", "expected"),
     [
-        ((1, 1, 0), (2, 1), ""),
-        ((4, 1, 3), (5, 1), ""),
-        ((1, 1, 0), (1.6, 0.8), ""),
-        ((1, 1, 0), (1.15, 0.8), ""),  # over twice its partner's work, and slow when alone
-        ((1, 0.1, 0), (1.1, 0.1), "waiting"),
-        ((1, 2, 0), (4, 2), "several cores"),
-        ((1, 1, 0), (1.02, 0.5), "fixed time"),
+        (1, 1, {"solo.cpu_wait": 0}, True),
+        (4, 1, {"solo.cpu_wait": 3}, True),
+        (1, 0.1, {"solo.cpu_wait": 0}, False),
+        (1, 2, {"solo.cpu_wait": 0}, False),
+        (0.1, 0.1, {"cpu_tick": 0.001}, True),
+        (1, 0.1, {"cpu_tick": 0.001}, False),
     ],
 )
-def test_what_a_duet_cannot_see_brings_a_warning(solo, duet, expected):
-    names = ["solo.wall_time", "solo.cpu_time", "solo.cpu_wait", "duet_time", "cpu_time"]
-    warnings = list(duet_warnings(dict(zip(names, solo + duet, strict=True)), []))
-    assert [expected in warning for warning in warnings] == [True] * bool(expected)
-
-
-def test_a_time_that_the_command_prints_brings_a_warning():
-    assert not list(duet_warnings({}, [Metric("cpu_time", 1, "seconds", "lower")]))
-    assert "wall clock" in next(duet_warnings({}, [Metric("speed", 1, "1/s", "higher")]))
-
-
-def test_a_remote_host_s_coarse_clock_and_unexplained_wait_bring_warnings():
-    def warnings(cpu, wall, tick):
-        solo = {"solo.cpu_time": cpu, "solo.wall_time": wall, "duet_time": 2 * wall}
-        return " ".join(duet_warnings({**solo, "cpu_time": cpu, "cpu_tick": tick}, []))
-
-    assert warnings(0.1, 0.1, 0.001) == ""
-    assert "steps of 10 ms" in warnings(0.1, 0.1, 0.01) and "add bash" in warnings(0.1, 0.1, 0.01)
-    assert "unless that is because the host is busy" in warnings(0.1, 1, 0.001)
+def test_a_side_that_runs_alone_shows_whether_it_only_computes(wall, cpu, others, expected):
+    assert only_computes({"solo.wall_time": wall, "solo.cpu_time": cpu, **others}) == expected

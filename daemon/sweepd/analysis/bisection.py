@@ -11,7 +11,6 @@ import numpy as np
 
 from sweepd.analysis.comparison import CompareStrategy, is_unbuildable
 from sweepd.analysis.contrast import Contrast
-from sweepd.analysis.evidence import Evidence
 from sweepd.analysis.objective import metric_key, metric_title
 from sweepd.analysis.paired import ALPHA, log_ratio
 from sweepd.analysis.phrases import percent
@@ -51,20 +50,24 @@ class BisectStrategy:
 
     def _plan(self, number: int, every: Sequence[Sample], budget: TimeBudget) -> Round | Conclusion:
         probes = [sample for sample in every if sample.role == PROBE]
-        evidence = Evidence((s for s in every if s.role != PROBE), self.ends.goal, self.ends.gates)
-        changed = [each for each in evidence.judged if each.verdict in ("worse", "better")]
-        if not changed:
-            plan = self.ends.plan(number, evidence, budget)
-            return plan if isinstance(plan, Round) else _without_a_step(plan)
+        guard = self.ends.weigh(sample for sample in every if sample.role != PROBE)
+        changed = [each for each in guard.evidence.judged if each.verdict in ("worse", "better")]
+        # The search cannot start until it is known which measure sees the change.
+        if not changed or (not probes and any(guard.wanted.values())):
+            plan = self.ends.plan(number, guard, budget)
+            if isinstance(plan, Round):
+                return plan
+            if plan.failure or not changed:
+                return _without_a_step(plan)
         search = _Search(self.commits, max(changed, key=_strength), probes)
         earlier, later = search.bracket()
         if confirmed := search.confirmation(earlier, later):
-            return search.conclude(earlier, later, confirmed, self.ends.answer(evidence))
+            return search.conclude(earlier, later, confirmed, self.ends.answer(guard))
         if len(probes) + 2 > self.max_runs:
             why = "within compare.max_bisect_runs; the change may be gradual"
-            return search.give_up(self.ends.answer(evidence), why)
+            return search.give_up(self.ends.answer(guard), why)
         if not budget.affords(2):
-            return search.give_up(self.ends.answer(evidence), "before max_time ran out")
+            return search.give_up(self.ends.answer(guard), "before max_time ran out")
         repetition = 1 + max(sample.repetition for sample in every)
         pair = [
             Wanted(search.step.params, repetition, self.commits[at], PROBE)
@@ -79,7 +82,9 @@ class BisectStrategy:
             so_far=so_far,
             builds=(likeliest, self.commits[earlier], self.commits[later]),
         )
-        return shuffled_blocks([pair], shuffler(self.ends.seed, number), 2, interim)
+        plan = shuffled_blocks([pair], shuffler(self.ends.seed, number), 2, interim)
+        method = guard.method_in_turn if guard.is_in_turn(search.step) else None
+        return dataclasses.replace(plan, method=method)
 
 
 def _direction(contrast: Contrast) -> int:

@@ -1,19 +1,20 @@
 """`compare`: two builds run in pairs until every judged metric has a verdict."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sweepd.analysis.comparison_notes import notes_on, so_far
+from sweepd.analysis.comparison_notes import notes_on, qualifications, so_far
 from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.evidence import Evidence
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.paired import ALPHA, fewest_pairs
 from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
-from sweepd.analysis.tally import BASE, HEAD, point_key
+from sweepd.analysis.stand_ins import MIN_GUARD_BUDGET, Guard
+from sweepd.analysis.tally import BASE, BASE_IN_TURN, HEAD, HEAD_IN_TURN, point_key
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.api._answers import Verdict
 from sweepd.model.base.values import Json, Params, label
-from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
+from sweepd.model.run.sample import Conclusion, Interim, Method, Round, Sample
 
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
 
@@ -33,44 +34,74 @@ class CompareStrategy:
     gates: bool = True
     passes_undecided: bool = False
     is_bisection: bool = False
-    is_duet: bool = False
+    method: Method = Method()  # noqa: RUF009 - a tuple
 
     tolerates_failures = True
     uses_cache = False
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
-        return self.plan(number, Evidence(budget.watch(samples), self.goal, self.gates), budget)
+        return self.plan(number, self.weigh(budget.watch(samples)), budget)
 
-    def plan(self, number: int, evidence: Evidence, budget: TimeBudget) -> Round | Conclusion:
-        pairs = sorted(budget.fit(self._pairs_due(evidence)), key=lambda p: p[0].repetition)
+    def weigh(self, samples: Iterable[Sample]) -> Guard:
+        return Guard(samples, self.goal, self.gates, self.method)
+
+    def plan(self, number: int, guard: Guard, budget: TimeBudget) -> Round | Conclusion:
+        evidence = guard.evidence
+        # Pairs in turn go first, so that a stand-in cannot use up the time that would expose it.
+        in_turn = budget.fit(self.due_in_turn(guard))
+        pairs = sorted(in_turn or budget.fit(self._pairs_due(guard)), key=lambda p: p[0].repetition)
         failure = self._failure(evidence, is_last=not pairs) if number or not self.points else ""
         if pairs and not failure:
             interim = Interim(
                 spent=sum(evidence.pairs_begun.values()),
                 budget=self.max_pairs * len(self.points),
                 noun="pairs of the two ends" if self.is_bisection else "pairs",
-                items_each=2,
+                items_each=0 if in_turn and not guard.without_duets else 2,
                 time_share=budget.share_spent,
                 so_far=f"{self.head} against {self.base}{so_far(evidence)}",
                 builds=(self.base, self.head),
             )
-            return shuffled_blocks(pairs, shuffler(self.seed, number), 2, interim)
-        answer = self.answer(evidence, failure)
+            plan = shuffled_blocks(pairs, shuffler(self.seed, number), 2, interim)
+            return replace(plan, method=guard.method_in_turn) if in_turn else plan
+        answer = self.answer(guard, failure)
         answer["out_of_time"] = budget.ran_out
-        notes = notes_on(evidence, budget, is_bisection=self.is_bisection, is_duet=self.is_duet)
+        notes = notes_on(guard, budget, is_bisection=self.is_bisection, is_duet=self.method.duet)
         answer["notes"] = [] if failure else list(notes)
         return Conclusion(answer, failure, f"verdict: {answer['verdict']}")
 
-    def _pairs_due(self, evidence: Evidence) -> Iterator[list[Block]]:
+    def _pairs_due(self, guard: Guard) -> Iterator[list[Block]]:
         for params in self.points:
-            begun = evidence.pairs_begun.get(point_key(params), 0)
-            # One pair shows a broken build, and how many metrics share the error rate.
-            target = max(self.min_pairs, self._target(evidence.at(params), begun)) if begun else 1
-            yield [
-                (Wanted(params, pair, self.base, BASE), Wanted(params, pair, self.head, HEAD))
-                for pair in range(begun, min(target, self.max_pairs))
-            ]
+            if point_key(params) not in guard.without_duets:
+                judged = [each for each in guard.evidence.at(params) if not guard.is_in_turn(each)]
+                if judged or point_key(params) not in guard.reasons:
+                    yield self._blocks(params, self._next_pairs(guard, params, judged), BASE, HEAD)
+
+    def due_in_turn(self, guard: Guard) -> Iterator[list[Block]]:
+        """The pairs that guard a stand-in for time, or that take the place of duets."""
+        for params in self.points:
+            point = point_key(params)
+            if point in guard.without_duets:
+                pairs = self._next_pairs(guard, params, guard.evidence.at(params))
+            else:
+                begun, limit = guard.extra_pairs[point], max(self.max_pairs, MIN_GUARD_BUDGET)
+                pairs = range(begun, min(begun + guard.wanted.get(point, 0), limit))
+            yield self._blocks(params, pairs, BASE_IN_TURN, HEAD_IN_TURN)
+
+    def _next_pairs(self, guard: Guard, params: Params, judged: Sequence[Contrast]) -> range:
+        begun = guard.evidence.pairs_begun.get(point_key(params), 0)
+        movable = [each for each in judged if each.can_move]
+        if judged and not movable:
+            return range(0)
+        # One pair shows a broken build, and how many metrics share the error rate.
+        target = max(self.min_pairs, self._target(movable, begun)) if begun else 1
+        return range(begun, min(target, self.max_pairs))
+
+    def _blocks(self, params: Params, pairs: range, base_role: str, head_role: str) -> list[Block]:
+        return [
+            (Wanted(params, pair, self.base, base_role), Wanted(params, pair, self.head, head_role))
+            for pair in pairs
+        ]
 
     def _target(self, judged: Sequence[Contrast], begun: int) -> int:
         """How many pairs a workload should have after the next round."""
@@ -97,16 +128,20 @@ class CompareStrategy:
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
             has_gaps = evidence.failed or evidence.void_pairs
-            may_yet_succeed = has_gaps and begun < fewest_pairs(ALPHA) and not is_last
+            may_yet_succeed = not is_last and (
+                not begun or (has_gaps and begun < fewest_pairs(ALPHA))
+            )
             if not may_yet_succeed and not any(each.pairs for each in evidence.at(params)):
                 where = f" for {label(params)}" if params else ""
                 wanted = self.goal.objective or "the objective"
                 return f"nothing was measured{where}: no pair gave {wanted} in both builds"
         return "" if self.points else "nothing was measured: the sweep has no items"
 
-    def answer(self, evidence: Evidence, failure: str = "") -> Json:
+    def answer(self, guard: Guard, failure: str = "") -> Json:
+        evidence = guard.evidence
         verdicts = {contrast.verdict for contrast in evidence.judged}
         is_whole = bool(verdicts) and not evidence.lost and not failure
+        is_whole = is_whole and all(each.can_move for each in evidence.judged)
         if not is_whole:
             verdicts.add("undecided")
         verdict = "undecided" if failure else min(verdicts, key=_GRAVEST_FIRST.index)
@@ -124,6 +159,8 @@ class CompareStrategy:
             "missing": [each.to_json() for each in evidence.contrasts if not each.head],
             "host": evidence.host.to_json(),
             "failed_items": len(evidence.failed),
+            "in_turn": guard.to_json(),
+            "notes": list(qualifications(guard)),
         }
 
 

@@ -8,32 +8,71 @@ from sweepd.analysis.evidence import Evidence
 from sweepd.analysis.objective import metric_title
 from sweepd.analysis.paired import fewest_pairs
 from sweepd.analysis.phrases import percent, rough_time, share, some
+from sweepd.analysis.stand_ins import Guard
 from sweepd.analysis.summary import median, relative_change
 from sweepd.analysis.time_budget import TimeBudget
+from sweepd.api._answers import WhyInTurn
 from sweepd.model.base.values import label
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.sweep.search import PAIRS_LIMIT
 
 _TIMES = ("cpu_time", "wall_time")
 _WIDEST_USEFUL_TOLERANCE = 0.5
+_WHY_IN_TURN: dict[WhyInTurn, str] = {
+    "blind": "Time in turn decides{where}: it shows a change that the measure asked for misses.",
+    "suspected": (
+        "Time in turn suggests a slowdown{where} that the measure asked for misses, "
+        "so it is judged too."
+    ),
+    "printed_time": (
+        "Pairs ran in turn{where}, since a duet distorts the times and rates that a command prints."
+    ),
+    "not_in_duet": "Pairs ran in turn{where}, since a duet did not give the metric to be judged.",
+    "coarse_clock": (
+        "Pairs ran in turn{where}, and wall_time is judged, since this host counts CPU time in "
+        "steps that are too coarse for so brief a command."
+    ),
+    "fixed_time": (
+        "The command runs for a fixed time{where}, so its CPU time and instructions say nothing of "
+        "its speed. Only a time or rate that it prints can be judged, from pairs in turn."
+    ),
+}
 
 
-def notes_on(
-    evidence: Evidence, budget: TimeBudget, *, is_bisection: bool, is_duet: bool
-) -> Iterator[str]:
-    judged = [each for each in evidence.judged if each.pairs]
+def qualifications(guard: Guard) -> Iterator[str]:
+    """What anyone who reads the verdict must know, even if the comparison was cut short."""
+    evidence = guard.evidence
+    for why, sentence in _WHY_IN_TURN.items():
+        if points := [label(params) for params, own in guard.reasons.values() if own == why]:
+            yield sentence.format(where=f" for {some(points)}" if any(points) else "")
+    if not all(each.can_move for each in evidence.judged):
+        yield (
+            "No pass: read the command's own figure with `parser` or a [metrics] rule, "
+            "or give it a fixed amount of work."
+        )
     if evidence.lost:
         yield f"No pass: the head no longer gives {_names(evidence.lost)}."
     if evidence.void_pairs:
         yield f"Pairs left out because a retry split them over two hosts: {evidence.void_pairs}."
+
+
+def notes_on(
+    guard: Guard, budget: TimeBudget, *, is_bisection: bool, is_duet: bool
+) -> Iterator[str]:
+    evidence = guard.evidence
+    judged = [each for each in evidence.judged if each.pairs and each.can_move]
+    yield from qualifications(guard)
     if undecided := [each for each in judged if each.verdict == "undecided"]:
         if any(each.verdict == "worse" for each in judged):
             yield f"Still undecided, and perhaps worse too: {_names(undecided)}."
         else:
             yield _pairs_lacking(undecided, budget)
-            yield from () if is_bisection or evidence.lost else _tolerance_that_passes(judged)
-            yield from _other_methods(evidence, undecided, is_duet)
-    is_clocked = not is_duet and any(map(_is_clocked, judged))
+            could_pass = not evidence.lost and all(each.can_move for each in evidence.judged)
+            if could_pass and not is_bisection:
+                yield from _tolerance_that_passes(judged)
+            if not guard.reasons and evidence.host.may_only_compute:
+                yield from _other_methods(evidence, undecided, is_duet)
+    is_clocked = any(map(_is_clocked, judged))
     if is_clocked and (remark := evidence.host.remark(even_if_calm=bool(undecided))):
         yield remark
     if varied := [each for each in judged if each.varied]:
@@ -96,6 +135,10 @@ def _other_methods(
     evidence: Evidence, undecided: Sequence[Contrast], is_duet: bool
 ) -> Iterator[str]:
     names = {each.metric.name for each in undecided}
+    if not names <= set(_TIMES):
+        return  # The whole process's cost need not move with a figure that the command prints.
+    if any(each.has_moved(each.worse, each.lone_test) for each in undecided):
+        return  # A steadier way that passed it would only be blind to the slowdown.
     if "wall_time" in names:
         cpu = [evidence.named(each.params, "cpu_time") for each in undecided]
         verdicts = {each.verdict if each else "undecided" for each in cpu}
@@ -103,12 +146,11 @@ def _other_methods(
             found = " or ".join(sorted(verdicts))
             yield f"cpu_time, which leaves out waiting, is {found}; --metric cpu_time judges it."
             return
-    if names <= set(_TIMES):
-        steadier = "--metric instructions" if is_duet else "--duet or --metric instructions"
-        yield (
-            f"For a command that only computes, {steadier} is far steadier; "
-            "sweepd noise shows what each way can detect here."
-        )
+    steadier = "--metric instructions" if is_duet else "--duet or --metric instructions"
+    yield (
+        f"For a command that only computes, {steadier} is far steadier; "
+        "sweepd noise shows what each way can detect here."
+    )
 
 
 def _is_clocked(contrast: Contrast) -> bool:

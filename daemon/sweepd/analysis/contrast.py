@@ -29,6 +29,8 @@ class Contrast:
     exact: bool = False
     """It is said not to vary, which is believed only while its values agree."""
     alpha: float = ALPHA
+    can_move: bool = True
+    """False if it would read the same however slow the build was, so that it gives no verdict."""
 
     @cached_property
     def pairs(self) -> list[tuple[float, float]]:
@@ -72,7 +74,7 @@ class Contrast:
 
     @cached_property
     def verdict(self) -> Verdict:
-        if not self.pairs or self.metric.better is None:
+        if not self.pairs or self.metric.better is None or not self.can_move:
             return "undecided"
         if self.has_moved(-self.worse, self.test):
             return "better"

@@ -27,6 +27,12 @@ class HostLoad:
         # Several threads can wait at once.
         return min(self._seconds[name] / self._out_of[name], 1) if name in self._out_of else None
 
+    @property
+    def may_only_compute(self) -> bool:
+        """False if the items are known to have spent most of their time asleep or on I/O."""
+        waited, stolen, ran = map(self._share, ("cpu_wait", "steal", "cpu_time"))
+        return waited is None or ran is None or ran + waited + (stolen or 0) >= _MOSTLY_OFF_CPU
+
     def to_json(self) -> Json:
         return {name: self._share(name) for name in HOST_MEASURES}
 

@@ -41,12 +41,35 @@ class Goal:
     def of(cls, sweep: Sweep) -> Self:
         return cls(sweep.objective, list(sweep.metrics), sweep.metrics)
 
+    @property
+    def _own(self) -> list[str]:
+        """The metrics that the sweep's own rules read."""
+        return [n for n in self.declared if n not in self.rules or self.rules[n].extracts]
+
+    @property
+    def _singled_out(self) -> list[str]:
+        """The metrics that have settings, other than gates and those that are only bounded."""
+
+        def is_only_bounded(rule: MetricRule) -> bool:
+            stated = rule.model_dump(exclude_defaults=True).keys()
+            return bool(stated & {"min", "max"}) and stated <= {"min", "max", "unit"}
+
+        return [
+            name
+            for name, rule in self.rules.items()
+            if not (rule.extracts or rule.gate or is_only_bounded(rule))
+        ]
+
+    @property
+    def _gated(self) -> set[str]:
+        return {name for name, rule in self.rules.items() if rule.gate}
+
     def matches(self, metrics: Collection[Metric]) -> list[Metric]:
         """Those of `metrics` that the objective, or its default, can mean."""
         if self.objective is not None:
             return list(filter(Selector.parse(self.objective).matches, metrics))
-        if self.declared:
-            return [metric for metric in metrics if metric.name in self.declared]
+        if names := self._own or self._singled_out:
+            return [metric for metric in metrics if metric.name in names]
         primary = [metric for metric in metrics if metric.primary]
         return primary or [metric for metric in metrics if metric.name == self.default]
 
@@ -58,7 +81,7 @@ class Goal:
         matches = [self.matches(metrics) for metrics in candidates]
         kinds = list({(m.name, m.unit): m for each in matches for m in each}.values())
         if not kinds:
-            wanted = self.objective or next(iter(self.declared), self.default)
+            wanted = self.objective or next(iter(self._own or self._singled_out), self.default)
             raise not_measured("objective", wanted, itertools.chain(*candidates))
         if len(rivals := max([*matches, kinds], key=len)) > 1:
             raise Refused(
@@ -68,22 +91,29 @@ class Goal:
         return [each[0] if each else None for each in matches]
 
     def judged(self, metrics: Collection[Metric], *, gates: bool = True) -> list[Metric]:
-        """The objective, under every label that it leaves open, and the gated metrics."""
-        names = {name for name, rule in self.rules.items() if rule.gate}
+        """The objective, under every label that it leaves open, and the gated metrics.
+
+        With no objective, a rule can add to what is judged, but takes nothing away from it.
+        """
+        names, own = self._gated, self._own
         if self.objective is not None:
             selector = Selector.parse(self.objective)
             return [m for m in metrics if selector.matches(m) or (gates and m.name in names)]
-        if len(self.declared) < 2:
-            names |= {metric.name for metric in self.matches(metrics)}
-        return [metric for metric in metrics if metric.name in names]
+        primary = {metric.name for metric in metrics if metric.primary}
+        ungated = [name for name in own if name not in names]
+        optional = {*self._singled_out, *(ungated if len(ungated) == 1 else ())}
+        if not primary and len(own) < 2:
+            names |= set(own) or {self.default}
+        # A figure with no direction cannot get worse, so it is left out unless it was asked for.
+        (optional if self.declared else names).update(primary)
+        return [m for m in metrics if m.name in names or (m.name in optional and m.better)]
 
     def check_can_judge(self) -> None:
         if self.objective is not None:
             Selector.parse(self.objective)
-        gated = any(rule.gate for rule in self.rules.values())
-        if self.objective is None and len(self.declared) > 1 and not gated:
+        elif len(own := self._own) > 1 and self._gated.isdisjoint(own):
             raise Refused(
-                f"objective: several metrics could be judged ({_some(self.declared)}); "
+                f"objective: several metrics could be judged ({_some(own)}); "
                 "name one as `objective`, or set `gate = true` on those that matter"
             )
 

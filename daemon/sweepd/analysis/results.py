@@ -23,7 +23,7 @@ from sweepd.analysis.tally import (
 )
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.metric import Metric
-from sweepd.model.metrics.rules import Selector
+from sweepd.model.metrics.rules import MetricRule, Selector
 from sweepd.model.run.sample import Sample
 from sweepd.model.sweep.search import Bounds, Tune
 
@@ -46,12 +46,13 @@ class Results:
         objective: str | None,
         declared: Sequence[str],
         needs_objective: bool,
+        rules: Mapping[str, MetricRule] | None = None,
         tune: Tune | None = None,
         max_points: int | None = MAX_POINTS,
         in_order: bool = False,
         count_from: Callable[[int], int] | None = None,
     ) -> None:
-        goal = Goal(objective, declared)
+        goal = Goal(objective, declared, rules or {})
         self._tallies = Tallies(() if in_order else samples, workload_names, goal, max_points)
         self._workloads = (
             self._tallies.one_by_one(samples, count_from) if in_order else iter(self._tallies)

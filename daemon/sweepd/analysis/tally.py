@@ -19,6 +19,9 @@ MAX_POINTS = 25_000
 RACE, TRIAL, LEADER = "race", "trial", "leader"
 BASE, HEAD, PROBE = "base", "head", "probe"
 """The marks that strategies leave in `Sample.role`."""
+BASE_IN_TURN, HEAD_IN_TURN = "base in turn", "head in turn"
+SIDE_IN_TURN = {BASE_IN_TURN: BASE, HEAD_IN_TURN: HEAD}
+"""The roles of the pairs that are timed in turn beside a stand-in for time, with their sides."""
 
 
 class _PackedValues(Mapping[MetricKey, list[float]]):

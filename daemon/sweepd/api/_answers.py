@@ -8,6 +8,9 @@ from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Better, Params
 
 Verdict: TypeAlias = Literal["better", "same", "within", "worse", "undecided"]
+WhyInTurn: TypeAlias = Literal[
+    "blind", "suspected", "printed_time", "not_in_duet", "coarse_clock", "fixed_time"
+]
 
 
 class BuildLabel(TypedDict):
@@ -158,6 +161,13 @@ class HostLoad(TypedDict):
     steal: float | None
 
 
+class PointInTurn(TypedDict):
+    """A point at which pairs in turn were judged, and not just the measure that was asked for."""
+
+    params: Params
+    why: WhyInTurn
+
+
 class Comparison(TypedDict):
     verdict: Verdict
     base: str
@@ -168,6 +178,7 @@ class Comparison(TypedDict):
     missing: list[Contrast]
     failed_items: int
     host: NotRequired[HostLoad]
+    in_turn: NotRequired[list[PointInTurn]]
     passes: NotRequired[bool]
     """Whether a gate should let the head through."""
     tolerance: NotRequired[float | None]

@@ -48,6 +48,7 @@ def final_answer(run: Json) -> Json:
     found = run["answer"] or _NO_ANSWER[run["kind"]]
     answer = {"run": run["id"], **found, "reason": run["reason"], "failure": failure or None}
     answer["build_labels"] = run.get("build_labels", {})
+    answer["warnings"] = run.get("warnings", [])
     return answer
 
 
@@ -65,7 +66,8 @@ def format_comparison(answer: Json, style: Style) -> str:
         rest = [e for e in entries if e["verdict"] == "not judged" or e["name"] not in judged]
         entries = [e for e in entries if e["verdict"] != "not judged" and e["name"] in judged]
     top, folded = entries[:_MOST_ROWS], rest[: max(0, _MOST_ROWS - len(entries))]
-    notes = list(_comparison_notes(answer, len(entries) + len(rest) - len(top) - len(folded)))
+    hidden = len(entries) + len(rest) - len(top) - len(folded)
+    notes = list(_comparison_notes(answer, hidden, style))
     parts = [_heading(answer, style), _table(top, style, notes), *_fold(folded)]
     return "\n\n".join(filter(None, parts))
 
@@ -90,7 +92,7 @@ def comparison_comment(answer: Json, log: str = "") -> str:
     most = _MOST_ROWS
     while True:
         top, folded = news[:most], rest[: max(0, most - len(news))]
-        notes = list(_comparison_notes(answer, len(entries) - len(top) - len(folded)))
+        notes = list(_comparison_notes(answer, len(entries) - len(top) - len(folded), "markdown"))
         notes = [_clipped(each, _NOTE_CHARACTERS) for each in notes[: min(_NOTES_SHOWN, most + 2)]]
         parts = [_heading(answer, "markdown"), commits, _table(top, "markdown", notes), *below]
         text = "\n\n".join(filter(None, [*parts, *_fold(folded)]))
@@ -141,11 +143,18 @@ def _heading(answer: Json, style: Style) -> str:
     return f"**{markdown_text(title)}**" if style == "markdown" else printable(title)
 
 
-def _comparison_notes(answer: Json, hidden: int) -> Iterator[str]:
+def _comparison_notes(answer: Json, hidden: int, style: Style) -> Iterator[str]:
     if hidden:
         yield f"{hidden} more rows are not shown; --format csv or json has them."
     yield from [answer["failure"]] if answer["failure"] else comparison_caveats(answer)
+    yield from _warnings(answer, style)
     yield from described({side: answer[side] for side in ("base", "head")}, answer)
+
+
+def _warnings(answer: Json, style: Style) -> list[str]:
+    """A terminal has shown the run's warnings already, but Markdown is read somewhere else."""
+    warnings = answer.get("warnings", ()) if style == "markdown" else ()
+    return [f"Warning: {warning}" for warning in warnings]
 
 
 def format_sheet(sheet: Sheet, style: Style) -> str:
@@ -170,8 +179,7 @@ def format_bisection(answer: Json, style: Style) -> str:
         lines.append(f"At the step: {_change_line(answer)}")
     lines += [f"End to end: {_change_line(entry)}" for entry in ends[:10]]
     lines += described({"good": answer["ends"]["base"], "bad": answer["ends"]["head"]}, answer)
-    if not answer["metric"]:
-        lines += answer["ends"].get("notes", ())
+    lines += [*comparison_caveats(answer["ends"]), *_warnings(answer, style)]
     if answer["suspects"]:
         lines += ["Suspects, oldest first:", *listed(answer["suspects"])]
     if answer["skipped"]:

@@ -35,10 +35,10 @@ def elapsed_change(samples: Sequence[Sample], builds: Sequence[str | None]) -> J
 
 def measured_change(samples: Iterable[Sample], builds: Sequence[str | None], name: str) -> Json:
     """Of one metric at one point. `change` and its interval are absolute. Empty with no pairs."""
-    by_pair: dict[int, list[tuple[str | None, str, float]]] = defaultdict(list)
+    by_pair: dict[tuple[int, int], list[tuple[str | None, str, float]]] = defaultdict(list)
     for sample in samples:
         if sample.build in builds and (value := _value(sample, name)) is not None:
-            by_pair[sample.repetition].append((sample.build, sample.role, value))
+            by_pair[sample.round, sample.repetition].append((sample.build, sample.role, value))
     # Where a build is compared with itself, the roles tell the sides apart.
     ordered = (
         sorted(pair, key=lambda side: (builds.index(side[0]), side[1]))

@@ -12,10 +12,11 @@ from sweepd.analysis.objective import Goal, metric_title
 from sweepd.analysis.paired import LARGEST_LOG_RATIO, fewest_pairs
 from sweepd.analysis.phrases import share
 from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.stand_ins import has_fixed_time
 from sweepd.analysis.tally import BASE, HEAD, point_key
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json, Params
-from sweepd.model.metrics.duets import blind_spots
+from sweepd.model.metrics.duets import only_computes
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample
 
@@ -68,7 +69,7 @@ class NoiseStrategy:
                 plan = shuffled_blocks(blocks, shuffler(self.seed, number), together=2)
                 return dataclasses.replace(plan, method=_METHODS[way])
         answer = self._answer({way: by_way[way] for way in ways}, left_out)
-        if not answer["methods"]:
+        if not (answer["methods"] or answer["advice"]):
             return Conclusion(failure="max_time ran out before the noise was known; allow more")
         return Conclusion(answer)
 
@@ -91,8 +92,11 @@ class NoiseStrategy:
             (INSTRUCTIONS, INSTRUCTIONS, INSTRUCTIONS),
         )
         methods = []
+        is_fixed = any(self._has_fixed_time(params, by_way) for params in self.points)
         for method, way, metric in tried:
-            if way in by_way:
+            if is_fixed:
+                left_out[method] = "the command runs for a fixed time, however fast it works"
+            elif way in by_way:
                 evidence = Evidence(by_way[way], Goal(metric, rules=self.goal.rules), gates=False)
                 methods += self._noisiest(method, evidence.judged, by_way[way])
                 if not (methods and methods[-1]["method"] == method):
@@ -102,15 +106,28 @@ class NoiseStrategy:
         for name in dict.fromkeys(each.metric.name for each in own):
             named = [each for each in own if each.metric.name == name]
             methods += self._noisiest("objective", named, by_way[_IN_TURN])
-        doubts = {doubt for each in by_way.get(_DUET, ()) for doubt in blind_spots(each.measures)}
+        computes = all(only_computes(each.measures) for each in by_way.get(_DUET, ()))
+        advice = self._advice(methods, only_computes=computes and in_turn.host.may_only_compute)
+        if is_fixed and not own:
+            advice = (
+                "Read the time or rate that the command prints, with `parser` or a [metrics] rule, "
+                "and judge that; or give it a fixed amount of work."
+            )
         notes = [f"No {method}: {why}." for method, why in left_out.items()]
         notes += filter(None, [in_turn.host.remark(even_if_calm=True)])
         return {
             "methods": methods,
-            "advice": self._advice(methods, only_computes=not doubts),
+            "advice": advice,
             "notes": notes,
             "host": in_turn.host.to_json(),
         }
+
+    def _has_fixed_time(self, params: Params, by_way: Mapping[str, list[Sample]]) -> bool:
+        in_turn, duets = (
+            [each for each in by_way.get(way, ()) if each.params == params]
+            for way in (_IN_TURN, _DUET)
+        )
+        return has_fixed_time(in_turn, duets)
 
     def _noisiest(
         self, method: str, contrasts: Sequence[Contrast], samples: Sequence[Sample]
@@ -153,6 +170,9 @@ class NoiseStrategy:
         said = f"Judging {usual['metric']}, compare {finds(usual)}"
         if _coarseness(usual) <= wanted:
             return f"{said}, which is enough: a change under {share(wanted)} counts as the same."
+        if usual["method"] == "objective":
+            # The whole process's cost need not move with a figure that the command prints.
+            return f"{said}. For less, raise --max-pairs or use a quieter host."
         timed = [by_name[name] for name in ("cpu_time", _DUET) if name in by_name]
         sharper = [each for each in timed if _coarseness(each) < _coarseness(usual)]
         offered = sorted(sharper, key=_coarseness)[:1]

@@ -17,6 +17,7 @@ from sweepd.analysis.summary import deviation, mean, median, summarise
 from sweepd.analysis.tally import point_key
 from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json, Params, as_text, label
+from sweepd.model.metrics.duets import is_coarse, only_computes
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Conclusion, Method, Round, Sample
 from sweepd.model.sweep.search import PAIRS_LIMIT
@@ -25,6 +26,10 @@ from sweepd.model.sweep.search import PAIRS_LIMIT
 _FEWEST_TURNS = 10
 # A shorter round would spend more on starting than on measuring.
 _ROUND_SECONDS = 0.2
+_NO_DUETS = (
+    "The commands were timed in turn, since a duet cannot measure one that waits, "
+    "uses several cores or is too brief for the host's CPU clock."
+)
 
 
 class _Turns:
@@ -63,6 +68,24 @@ class TimeStrategy:
     uses_cache = False
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        if not self.method.duet:
+            return self._plan(number, samples)
+        every = list(samples)
+        first = [each.measures for each in every if each.round == 0]
+        is_suited = all(only_computes(each) and not is_coarse(each) for each in first)
+        if is_suited or (self.goal.objective or self.goal.default) != "cpu_time":
+            return self._plan(number, every)
+        in_turn = dataclasses.replace(
+            self,
+            method=self.method._replace(duet=False),
+            goal=dataclasses.replace(self.goal, objective="wall_time"),
+        )
+        plan = in_turn._plan(number - 1, (each for each in every if not each.role))
+        if isinstance(plan, Conclusion):
+            plan.answer["notes"].insert(0, _NO_DUETS)
+        return plan
+
+    def _plan(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         turns = _Turns(budget.watch(samples), self.points, self.goal)
         wanted = range(turns.begun, self._target(turns, budget) if number else 1)
@@ -173,7 +196,7 @@ class TimeStrategy:
             seconds = max(enough * len(self._turn(0)) * budget.pace, 2 * (self.max_time or 0))
             more = f"--max-time {rough_time(seconds).replace(' min', 'm').replace(' ', '')}"
             yield f"{why}; {f'--runs {math.ceil(enough)}' if self.runs else more} may decide it."
-        if undecided[0].metric.name in ("wall_time", "cpu_time"):
+        if undecided[0].metric.name in ("wall_time", "cpu_time") and turns.host.may_only_compute:
             steadier = "--duet or " * (not self.method.duet) + "--metric instructions"
             yield f"For commands that only compute, {steadier} is far steadier."
 

@@ -1,5 +1,6 @@
 """A run's statistics, always computed afresh from all its samples."""
 
+import dataclasses
 import functools
 import gzip
 import itertools
@@ -10,6 +11,7 @@ from typing import IO
 
 from sweepd.analysis.result_stream import json_pieces, workload_lines
 from sweepd.analysis.results import MAX_POINTS, Results
+from sweepd.analysis.tally import SIDE_IN_TURN
 from sweepd.model.base.errors import TryLater
 from sweepd.model.base.values import Json
 from sweepd.model.run.sample import PROFILED
@@ -68,11 +70,14 @@ def _results(db: Database, run: int, max_points: int | None) -> Results:
     samples = items.samples(db, run)
     if definition.profiles:
         samples = (sample for sample in samples if sample.role not in PROFILED)
+    if definition.traits.has_two_builds:
+        samples = (dataclasses.replace(s, role=SIDE_IN_TURN.get(s.role, s.role)) for s in samples)
     return Results(
         samples,
         workload_names=definition.space.all_workloads.names,
         objective=sweep.objective,
         declared=list(sweep.metrics),
+        rules=sweep.metrics,
         needs_objective=sweep.ranks,
         tune=sweep.tune,
         max_points=max_points,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweepd.analysis.phrases import tuning_lines
+from sweepd.analysis.phrases import comparison_caveats, tuning_lines
 from sweepd.analysis.profiles.wording import profile_lines, profile_of
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
@@ -15,6 +15,7 @@ LONGEST_LINE = 300
 def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
     lines = [_headline(run), run["reason"]]
     answer = run["answer"] or {}
+    lines += _qualifications(run)
     lines += described({"base": answer.get("base"), "build": run["build"]}, run)
     lines += profile_lines(profile_of(run["answer"]))
     leaders = list(_leaders(results)) if results else []
@@ -24,6 +25,13 @@ def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
     if public_url:
         lines.append(f"{public_url}/runs/{run['id']}")
     return "\n".join(_shortened(line) for line in lines if line)
+
+
+def _qualifications(run: Json) -> list[str]:
+    answer = run["answer"] or {}
+    comparison = answer.get("ends", answer)
+    caveats = comparison_caveats(comparison) if "comparisons" in comparison else []
+    return [*caveats, *(f"Warning: {warning}" for warning in run["warnings"])]
 
 
 def _headline(run: Json) -> str:

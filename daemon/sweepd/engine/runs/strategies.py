@@ -206,7 +206,7 @@ def _two_builds(definition: Definition) -> Strategy:
         allows_failures=sweep.min_successes is not None or sweep.min_success_ratio is not None,
         passes_undecided=(options.undecided or sweep.compare.undecided) == "pass",
         is_bisection=kind == "bisect",
-        is_duet=definition.is_duet,
+        method=definition.method,
         gates=kind == "compare" and not options.metric,
     )
     if not definition.traits.searches_commits:

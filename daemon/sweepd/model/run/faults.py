@@ -46,7 +46,7 @@ def _duet_faults(definition: Definition) -> Iterator[str]:
         yield "locks: keep items apart, and a duet runs two at once; drop the locks or the duet"
     objective = options.metric or sweep.objective
     rule = sweep.metrics.get("wall_time")
-    if objective == "wall_time" or (rule and not options.metric and (rule.gate or not objective)):
+    if objective == "wall_time" or (rule and rule.gate and not options.metric):
         yield "duet: cannot judge wall_time, since its sides share a core; use --metric cpu_time"
 
 

@@ -1,0 +1,247 @@
+"""Guarding the measures that stand in for time, such as a duet's or a count of instructions.
+
+They are steady, but blind to waiting and to lost parallelism. So a few pairs are also timed in
+turn, and more of them only for as long as they suggest a change that the stand-in does not see.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from sweepd.analysis.contrast import Contrast
+from sweepd.analysis.evidence import Evidence
+from sweepd.analysis.objective import Goal
+from sweepd.analysis.paired import ALPHA, log_ratio
+from sweepd.analysis.tally import SIDE_IN_TURN, point_key
+from sweepd.api._answers import WhyInTurn
+from sweepd.model.base.values import Json, Params
+from sweepd.model.metrics.duets import is_coarse, is_printed_time, runs_for_fixed_time
+from sweepd.model.metrics.measures import INSTRUCTIONS
+from sweepd.model.metrics.metric import Metric
+from sweepd.model.metrics.rules import MetricRule
+from sweepd.model.run.sample import Method, Sample
+
+GUARD_PAIRS = 3
+MIN_GUARD_BUDGET = 30
+"""A small `max_pairs` suits an exact count, but would leave a noisy clock's doubts unsettled."""
+# A change is suspected while this share of the pairs show it. A missed gain does less harm than a
+# missed slowdown, so it is given up sooner.
+_SHARE_FOR_WORSE, _SHARE_FOR_BETTER = 2 / 3, 5 / 6
+_MIN_MARGIN = MetricRule().min_effect
+
+
+class Guard:
+    """Works out, from the samples alone, which measure decides at each point of a comparison."""
+
+    def __init__(self, samples: Iterable[Sample], goal: Goal, gates: bool, method: Method) -> None:
+        self._goal, self._gates, self._method = goal, gates, method
+        every = list(samples)
+        own = [sample for sample in every if sample.role not in SIDE_IN_TURN]
+        self.evidence = Evidence(own, goal, gates)
+        """Holds the contrasts that decide, in whichever way each was measured."""
+        self.reasons: dict[str, tuple[Params, WhyInTurn]] = {}
+        self.without_duets: set[str] = set()
+        """The points at which a duet is of no use, so that all their pairs run in turn."""
+        self.wanted: dict[str, int] = {}
+        """How many more pairs in turn each guarded point needs."""
+        self.extra_pairs: dict[str, int] = defaultdict(int)
+        """How many pairs each point has had besides those of the run's own method."""
+        self._timed: list[Contrast] = []
+        if not (method.duet or any(map(self._is_guarded, self.evidence.points))):
+            return
+
+        extra = [sample for sample in every if sample.role in SIDE_IN_TURN]
+        for sample in extra:
+            self.extra_pairs[point_key(sample.params)] = sample.repetition + 1
+        # A counted item is also timed, in an execution of its own, so its pair is one in turn too.
+        in_turn = list(_as_plain_pairs(extra if method.duet else every))
+        self._in_turn = Evidence(in_turn, goal, gates)
+        self.evidence.add_circumstances(_as_plain_pairs(extra))
+        if method.duet:
+            duets, alone = _by_point(own), _by_point(in_turn)
+            for point, params in list(self.evidence.points.items()):
+                self._check_duet(params, duets[point], alone[point])
+            self.evidence.share_risk()
+        guarded = [
+            params
+            for point, params in self.evidence.points.items()
+            if point not in self.without_duets and self._is_guarded(point)
+        ]
+        times = [self._times(params) for params in guarded]
+        alpha = ALPHA / max(1, sum(map(len, times)))
+        for params, contrasts in zip(guarded, times, strict=True):
+            self._guard(params, contrasts, alpha)
+
+    @property
+    def method_in_turn(self) -> Method:
+        counts = self._method.counts_instructions and bool(self.without_duets)
+        return Method(counts_instructions=counts)
+
+    def is_in_turn(self, contrast: Contrast) -> bool:
+        """Whether the contrast was measured in turn, in place of the run's own method."""
+        is_timed = any(contrast is each for each in self._timed)
+        return is_timed or point_key(contrast.params) in self.without_duets
+
+    def to_json(self) -> list[Json]:
+        return [{"params": params, "why": why} for params, why in self.reasons.values()]
+
+    def _stand_ins(self, params: Params) -> list[Contrast]:
+        names = {"wall_time", "cpu_time"}
+        if self._method.counts_instructions:
+            names.add(INSTRUCTIONS)
+        return [each for each in self.evidence.at(params) if each.metric.name in names]
+
+    def _needs_wall_time(self, params: Params) -> bool:
+        names = {each.metric.name for each in self._stand_ins(params)}
+        return "wall_time" not in names and (self._method.duet or INSTRUCTIONS in names)
+
+    def _is_guarded(self, point: str) -> bool:
+        params = self.evidence.points[point]
+        if not self._stand_ins(params):
+            return False
+        if any(is_printed_time(each.metric) for each in self.evidence.at(params)):
+            return False
+        # A harness may run for a fixed time, and then only the time that it reports can move.
+        metrics = (each.metric for each in self.evidence.all_at(params))
+        has_harness = any(metric.primary and is_printed_time(metric) for metric in metrics)
+        return has_harness or self._needs_wall_time(params)
+
+    def _printed_times(self, metrics: Sequence[Metric]) -> list[Metric]:
+        """The times and rates by which the command would be judged if it had no objective."""
+        usual = dataclasses.replace(self._goal, objective=None).judged(metrics)
+        return [metric for metric in usual if is_printed_time(metric) and metric.better]
+
+    def _times(self, params: Params) -> list[Contrast]:
+        paired = [each for each in self._in_turn.all_at(params) if each.pairs]
+        names = {metric.name for metric in self._printed_times([each.metric for each in paired])}
+        if self._needs_wall_time(params):
+            names.add("wall_time")
+        return [each for each in paired if each.metric.name in names]
+
+    def _check_duet(self, params: Params, duets: list[Sample], alone: list[Sample]) -> None:
+        """Gives up duets at a point where they cannot measure what is judged."""
+        judged = self.evidence.at(params)
+        judges_cpu = any(each.metric.name == "cpu_time" for each in judged)
+        has_pair = any(each.pairs for each in self.evidence.all_at(params))
+        why: WhyInTurn
+        if any(is_printed_time(each.metric) for each in judged):
+            why = "printed_time"
+        elif has_pair and not judged:
+            why = "not_in_duet"  # Go, for one, names its benchmarks differently on one core.
+        elif judges_cpu and all(is_coarse(each.measures) for each in duets if each.metrics):
+            why = "coarse_clock"
+        elif self._stand_ins(params) and has_fixed_time(alone, duets):
+            why = "fixed_time"
+        else:
+            return
+        contrasts = self._in_turn.all_at(params)
+        if why == "coarse_clock":
+            for each in contrasts:
+                if each.metric.name in ("wall_time", "cpu_time"):
+                    each.judged = each.metric.name == "wall_time"
+        elif why == "fixed_time":
+            self._judge_printed_times(contrasts)
+        point = point_key(params)
+        self.evidence.replace_point(params, contrasts, self.extra_pairs[point])
+        self.without_duets.add(point)
+        self.reasons[point] = params, why
+
+    def _judge_printed_times(self, contrasts: Sequence[Contrast]) -> None:
+        printed = {m.name for m in self._printed_times([each.metric for each in contrasts])}
+        for each in contrasts:
+            if each.metric.name in printed:
+                each.judged = True
+            elif each.judged and each.metric.name in ("cpu_time", INSTRUCTIONS):
+                each.judged, each.can_move = not printed, False
+
+    def _guard(self, params: Params, times: Sequence[Contrast], alpha: float) -> None:
+        point, stand_ins = point_key(params), self._stand_ins(params)
+        trials = [self._on_trial(each, stand_ins, alpha) for each in times]
+        suspected = [(each, way) for each in trials if (way := self._suspicion(each, stand_ins))]
+        shown = [each for each, _ in suspected if each.verdict in ("worse", "better")]
+        unsettled = [(each, way) for each, way in suspected if each.verdict == "undecided"]
+        begun = self._in_turn.pairs_begun.get(point, 0)
+        whole = min((len(each.pairs) for each in times), default=begun)
+        if whole < GUARD_PAIRS:
+            # Without duets, the run's own second pair is still to come, and will count as one.
+            self.wanted[point] = GUARD_PAIRS - whole if self._method.duet or begun > 1 else 0
+        elif unsettled and not any(each.verdict == "worse" for each in shown):
+            self.wanted[point] = max(GUARD_PAIRS, begun // 4)
+
+        # A slowdown that is still suspected keeps the head from passing, should the budget end.
+        deciding = shown + [each for each, way in unsettled if way == each.worse]
+        for each in times:
+            self.evidence.put(dataclasses.replace(each, judged=False))
+        for each in deciding:
+            self.evidence.put(each)
+        self._timed += deciding
+        if deciding:
+            self.reasons[point] = params, "blind" if shown else "suspected"
+        for stand_in in stand_ins if shown else ():
+            stand_in.judged = self._still_counts(stand_in, shown)
+
+    def _on_trial(self, time: Contrast, stand_ins: Sequence[Contrast], alpha: float) -> Contrast:
+        """The time as it would be judged. With no settings of its own, it takes its stand-in's."""
+        alike = [time] if time.metric.name in self._goal.rules else [time, *stand_ins]
+        return dataclasses.replace(
+            time,
+            judged=True,
+            alpha=alpha,
+            tolerance=self._goal.tolerance,
+            min_effect=max(each.min_effect for each in alike),
+        )
+
+    def _still_counts(self, stand_in: Contrast, shown: Sequence[Contrast]) -> bool:
+        """Whether a stand-in keeps its verdict once time in turn has shown it to be blind."""
+        rule = self._goal.rules.get(stand_in.metric.name)
+        if self._gates and rule and rule.gate:
+            return True
+        is_faster = any(each.verdict == "better" for each in shown)
+        return stand_in.verdict == "worse" and not is_faster
+
+    def _suspicion(self, time: Contrast, stand_ins: Sequence[Contrast]) -> int:
+        """The direction in which `time` seems to move further than the stand-ins do, or else 0."""
+        margin = math.log1p(max(time.min_effect, self._goal.tolerance or 0, _MIN_MARGIN))
+        slowdowns = [time.worse * log_ratio(*pair) for pair in time.pairs]
+        ways = [(1, _SHARE_FOR_WORSE)]
+        if time.metric.name == "wall_time":
+            ways.append((-1, _SHARE_FOR_BETTER))
+        for way, share in ways:
+            # A stand-in that sees half of a change is not blind to it, unless it lets it pass.
+            passing = ("same", "within") if way == 1 else ()
+            seeing = (each for each in stand_ins if each.pairs and each.verdict not in passing)
+            seen = max([0.0, *(way * each.test.centre() for each in seeing)])
+            beyond = sum(way * slowdown > margin + 2 * seen for slowdown in slowdowns)
+            if beyond >= share * len(slowdowns):
+                return way * time.worse
+        return 0
+
+
+def has_fixed_time(in_turn: Sequence[Sample], duets: Sequence[Sample]) -> bool:
+    """Whether each side of a point's pairs runs for a fixed time, however fast it works."""
+    sides = {sample.role for sample in duets}
+    return bool(sides) and all(
+        runs_for_fixed_time(
+            [each.measures for each in in_turn if each.role == side and each.metrics],
+            [each.measures for each in duets if each.role == side and each.metrics],
+        )
+        for side in sides
+    )
+
+
+def _as_plain_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Gives the samples the usual roles, and numbers each point's pairs in the order they ran."""
+    numbers: dict[str, dict[tuple[int, int], int]] = defaultdict(dict)
+    for sample in samples:
+        pairs = numbers[point_key(sample.params)]
+        number = pairs.setdefault((sample.round, sample.repetition), len(pairs))
+        role = SIDE_IN_TURN.get(sample.role, sample.role)
+        yield dataclasses.replace(sample, role=role, repetition=number)
+
+
+def _by_point(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    found: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        found[point_key(sample.params)].append(sample)
+    return found
