@@ -9,8 +9,15 @@ import pytest
 
 from sweepd.analysis.bisection import BisectStrategy
 from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.formats.answers import (
+    comparison_comment,
+    final_answer,
+    format_bisection,
+    format_comparison,
+)
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.timing.noise import NoiseStrategy
+from sweepd.engine.reports.run_text import run_text
 from sweepd.model.metrics.measures import built_in_metrics
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule
@@ -187,3 +194,21 @@ def test_noise_offers_no_measure_that_cannot_move(prints, methods):
     answer = run(strategy, Method(), lambda _: Program(fixed_time=True, prints=prints), noise=0.1)
     assert ([each["method"] for each in answer["methods"]], answer["failure"]) == (methods, "")
     assert "--duet" not in answer["advice"] and "--metric" not in answer["advice"]
+
+
+def test_notes_and_warnings_go_wherever_the_verdict_goes():
+    commits = ["0", "1"]
+    strategies = {
+        "compare": strategy_for(DUET),
+        "bisect": BisectStrategy(ends=strategy_for(DUET), commits=commits, max_runs=200),
+    }
+    for kind, strategy in strategies.items():
+        record = {"id": 1, "sweep": "s", "kind": kind, "phase": "succeeded", "build": "1"}
+        record |= {"reason": "", "counts": {"total": 0}, "warnings": ["the tree is dirty"]}
+        record["answer"] = run(strategy, DUET, lambda build: Program(sleep=int(build)))
+        answer, texts = final_answer(record), [run_text(record, None, None)]
+        if kind == "compare":
+            texts += [format_comparison(answer, "markdown"), comparison_comment(answer)]
+        else:
+            texts += [format_bisection(answer, "markdown")]
+        assert all("Time in turn decides" in text and "the tree is dirty" in text for text in texts)

@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd.model.metrics.duets import duet_measures, only_computes
+from sweepd.model.metrics.duets import duet_measures, only_computes, runs_for_fixed_time
 
 WORK = """script = 'awk "BEGIN { for (i = 0; i < $SWEEPD_BUILD; i++) s += i }"'\n"""
 
@@ -59,3 +59,21 @@ def test_a_side_that_ran_alone_gives_no_time():
 )
 def test_a_side_that_runs_alone_shows_whether_it_only_computes(wall, cpu, others, expected):
     assert only_computes({"solo.wall_time": wall, "solo.cpu_time": cpu, **others}) == expected
+
+
+@pytest.mark.parametrize(
+    ("alone", "shared", "is_fixed"),
+    [
+        ([(354, 120), (326, 110), (326, 120)], [(335, 98), (335, 108), (322, 131)], True),
+        ([(205, 80), (196, 80), (261, 81)], [(229, 80), (218, 79), (225, 79)], False),
+        ([(205, 80), (196, 80), (211, 81)], [(229, 80), (218, 79), (225, 79)], False),
+    ],
+)
+def test_a_fixed_time_is_told_from_fixed_work_on_a_busy_host(alone, shared, is_fixed):
+    """Each run is its wall time and its CPU time, in milliseconds."""
+    in_turn = [
+        {"wall_time": wall / 1e3, "cpu_time": cpu / 1e3, "cpu_wait": (wall - cpu) / 1e3}
+        for wall, cpu in alone
+    ]
+    duets = [{"duet_time": wall / 1e3, "cpu_time": cpu / 1e3} for wall, cpu in shared]
+    assert runs_for_fixed_time(in_turn, duets) == is_fixed

@@ -12,8 +12,9 @@ SEVERAL_CORES = 1.3
 MOSTLY_BUSY = 0.7
 # A command that watches the clock gets less CPU time in a duet, and yet ends about as soon.
 LESS_CPU, AS_SOON = 0.75, (0.8, 1.3)
-# On a busy host it loses little more in a duet, but no fixed work would take so steady a time.
-STEADY, MIN_RUNS_TO_BE_STEADY = 1.05, 6
+# On a busy host it loses little more in a duet. But there the wall time of a fixed amount of work
+# varies widely, and by more than its CPU time does.
+STEADY, FAIRLY_STEADY, MIN_RUNS_TO_BE_STEADY = 1.05, 1.25, 6
 # Below this, starting a process is most of what is measured.
 BRIEF_SECONDS = 0.02
 MIN_TICKS, COARSEST_TICK = 50, 0.01
@@ -66,5 +67,8 @@ def runs_for_fixed_time(in_turn: Sequence[Measures], duets: Sequence[Measures]) 
         return True
     held_up = median(each.get("cpu_wait", 0) + each.get("steal", 0) for each in in_turn)
     times = alone + shared
-    is_steady = len(times) >= MIN_RUNS_TO_BE_STEADY and max(times) < STEADY * min(times)
-    return is_steady and cpu + held_up >= MOSTLY_BUSY * wall
+    if len(times) < MIN_RUNS_TO_BE_STEADY or cpu + held_up < MOSTLY_BUSY * wall:
+        return False
+    cpu_times, wall_range = [each["cpu_time"] for each in in_turn + duets], max(times) / min(times)
+    is_steadier = wall_range * min(cpu_times) < max(cpu_times)
+    return wall_range < (FAIRLY_STEADY if is_steadier else STEADY)
