@@ -29,7 +29,7 @@ def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
 
 def _qualifications(run: Json) -> list[str]:
     answer = run["answer"] or {}
-    comparison = answer.get("ends", answer)
+    comparison: Json = answer.get("ends") or answer
     caveats = comparison_caveats(comparison) if "comparisons" in comparison else []
     return [*caveats, *(f"Warning: {warning}" for warning in run["warnings"])]
 
