@@ -40,12 +40,18 @@ class Draft(NamedTuple):
 
 
 def prepare(
-    services: Services, text: str, path: str, options: Options, folder: Path | None = None
+    services: Services,
+    text: str,
+    path: str,
+    options: Options,
+    folder: Path | None = None,
+    *,
+    is_trusted: bool = True,
 ) -> Definition:
     """Validate, and resolve builds and axes. Blocks, so never call it inside a pass."""
     begun = draft(services, text, path, options, folder)
     resolved = builds.resolve(begun.file, begun.folder, services.state_dir, begun.options)
-    return with_caller_env(complete(services, begun, resolved), options.env)
+    return with_caller_env(complete(services, begun, resolved, is_trusted=is_trusted), options.env)
 
 
 def draft(services: Services, text: str, path: str, options: Options, folder: Path | None) -> Draft:
@@ -64,14 +70,20 @@ def draft(services: Services, text: str, path: str, options: Options, folder: Pa
     return Draft(file, folder, options, backend)
 
 
-def complete(services: Services, begun: Draft, resolved: builds.Resolved) -> Definition:
+def complete(
+    services: Services, begun: Draft, resolved: builds.Resolved, *, is_trusted: bool = True
+) -> Definition:
+    """Code that is not trusted is kept from the daemon's files, whatever its executor."""
     file, folder, _, backend = begun
     options = resolved.options
-    is_sandboxed = backend.executor.is_sandboxed
+    is_sandboxed = backend.executor.is_sandboxed or not is_trusted
+    sees_host = is_sandboxed and not backend.executor.is_sandboxed
     with _axis_folder(services, file, folder, options.build, not is_sandboxed) as axis_folder:
         files = AxisReader(axis_folder, folder, services.blobs.storage, is_confined=is_sandboxed)
         definition = validate.define(file, folder, options, files)
-    definition = dataclasses.replace(resolved.added_to(definition), is_sandboxed=is_sandboxed)
+    definition = dataclasses.replace(
+        resolved.added_to(definition), is_sandboxed=is_sandboxed, sees_host=sees_host
+    )
     validate.check_against(definition, backend, services.blobs.storage)
     if definition.kind == "noise":
         definition = validate.with_ways_ruled_out(definition, backend)

@@ -157,6 +157,8 @@ class Definition:
     shell: ShellItem | None = None
     is_sandboxed: bool = False
     """Its code is not trusted: it never runs outside a sandbox, and nothing of it is reused."""
+    sees_host: bool = False
+    """Its sandbox is a branch's, which hides only the daemon's own files, on any executor."""
     ruled_out: dict[str, str] = dataclasses.field(default_factory=dict)
     """For noise: the ways of measuring that cannot be tried, each with the reason."""
     caller_env: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
@@ -315,6 +317,7 @@ class Definition:
             **({"is_edited": True} if self.is_edited else {}),
             **({"shell": self.shell.model_dump()} if self.shell else {}),
             **({"is_sandboxed": True} if self.is_sandboxed else {}),
+            **({"sees_host": True} if self.sees_host else {}),
             **({"ruled_out": self.ruled_out} if self.ruled_out else {}),
         }
 
@@ -350,6 +353,7 @@ class Definition:
             is_edited=from_stored(bool, stored.get("is_edited", False), "is_edited"),
             shell=ShellItem.model_validate(stored["shell"]) if "shell" in stored else None,
             is_sandboxed=from_stored(bool, stored.get("is_sandboxed", False), "is_sandboxed"),
+            sees_host=from_stored(bool, stored.get("sees_host", False), "sees_host"),
             ruled_out=from_stored(dict[str, str], stored.get("ruled_out", {}), "ruled_out"),
         )
         other = stored["reparsed_with"]
