@@ -21,7 +21,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from contrib.benchmarks.simulated import play
-from sweepd.analysis.change_tracking import revise
+from sweepd.analysis.change_tracking import WINDOW, revise
 from sweepd.analysis.comparison import CompareStrategy
 from sweepd.analysis.confirmation import judge
 from sweepd.analysis.history.hardware import Suite
@@ -29,6 +29,7 @@ from sweepd.analysis.objective import Goal
 from sweepd.model.history.series import FEWEST_IN_SUITE, Point
 
 LENGTH, FIRST_SEARCH, MARGIN, AROUND, MIN_EFFECT = 100, 10, 5, 30, 0.02
+LONGEST_IMPORT = 1000
 BUILDS = [str(at) for at in range(LENGTH)]
 
 
@@ -231,6 +232,44 @@ def score_confirm(sets, half):
     )
 
 
+def score_import(sets, every, share):
+    """Whole histories, imported `every` builds at a time, with the daemon's window.
+
+    An alarm counts against it if it is false, and also if it is later withdrawn.
+    """
+    counts, rng = Counter(), random.Random(0)
+    for members in sets:
+        table = np.array(members)[:, :LONGEST_IMPORT]
+        builds = [str(at) for at in range(table.shape[1])]
+        points = [
+            [Point(build, [value], []) for build, value in zip(builds, row, strict=True)]
+            for row in table.tolist()
+        ]
+        known = {row: {} for row in range(len(table)) if rng.random() < share}
+        false = set()
+        for end in range(every, len(builds) + 1, every) if known else ():
+            seen, suite = slice(max(0, end - WINDOW), end), None
+            if len(points) >= FEWEST_IN_SUITE:
+                suite = Suite.of([(each[seen], False) for each in points], builds[seen])
+            for row, own in known.items():
+                found = revise(points[row][seen], list(own.values()), MIN_EFFECT, suite=suite)
+                for change in found.changes:
+                    if change.id is None:
+                        change = dataclasses.replace(change, id=len(own))
+                        if is_false(table[row], int(change.build), change.rises):
+                            false.add((row, change.id))
+                    own[change.id] = change
+        alarms = {(row, key): each for row, own in known.items() for key, each in own.items()}
+        withdrawn = {key for key, each in alarms.items() if each.withdrawn}
+        counts.update(points=len(known) * len(builds), alarms=len(alarms), false=len(false))
+        counts.update(wrong=len(false | withdrawn))
+    thousands = max(1, counts["points"]) / 1000
+    return (
+        f"{counts['points']} points, {counts['alarms']} alerts, {counts['false'] / thousands:.2f} "
+        f"false per 1,000 points, or {counts['wrong'] / thousands:.2f} with those later withdrawn"
+    )
+
+
 DETECTORS = {"sweepd": sweepd, "alone": sweepd_alone, "ruptures": ruptures, "otava": otava}
 
 
@@ -239,13 +278,16 @@ def main():
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--half", choices=["tune", "report"], default="report")
     parser.add_argument("--share", type=float, default=1, help="score only this share of windows")
-    parser.add_argument("--only", nargs="+", choices=[*DETECTORS, "confirm"])
+    parser.add_argument("--only", nargs="+", choices=[*DETECTORS, "confirm", "import"])
+    parser.add_argument("--every", type=int, default=5, help="builds in each import")
     arguments = parser.parse_args()
     half, groups = int(arguments.half == "report"), load(arguments.data)
     for name in arguments.only or ["sweepd", "alone", "confirm"]:
-        for group, sets in groups.items():
+        for group, sets in filter(lambda each: each[1], groups.items()):
             if name == "confirm":
                 figures = score_confirm(sets, half)
+            elif name == "import":
+                figures = score_import(sets, arguments.every, arguments.share)
             else:
                 figures = score(DETECTORS[name], sets, half, arguments.share)
             print(f"{name}, {group}: {figures}", flush=True)

@@ -62,10 +62,27 @@ class Search:
         found = find_shifts(self.steadied[start:end], self.effect, self.least_noise)
         shifts = [_moved(shift, start) for shift in found]
         edges = [start, *(shift.index for shift in shifts), end]
-        return [
-            self._as_measured(shift, low, high) if shift.since is None else self._if_seen(shift)
-            for low, shift, high in zip(edges, shifts, edges[2:], strict=False)
-        ]
+        judged, level_start = [], start
+        for low, shift, high in zip(edges, shifts, edges[2:], strict=False):
+            if shift.since is not None:
+                seen = self._if_seen(shift)
+            else:
+                seen = self._as_measured(shift, low, high)
+                # Noise comes in spells, and the edges of a short one are no change of level.
+                if not (seen.plain or self.lasts(seen.index, seen.size > 0, level_start, end)):
+                    seen = dataclasses.replace(seen, held=True)
+            judged.append(seen)
+            if not seen.held:
+                level_start = seen.index
+        return judged
+
+    def lasts(self, index: int, rises: bool, start: int = 0, end: int | None = None) -> bool:
+        """Whether the medians on the two sides of a build differ, whatever cuts lie among them."""
+        before = self.measured[max(start, index - NEAR) : index]
+        if not len(before):
+            return False
+        size = middle(self.measured[index:end][:NEAR]) - middle(before)
+        return (size if rises else -size) >= self.effect - 1e-12
 
     def _as_measured(self, step: Shift, start: int, end: int) -> Shift:
         """It is held until the plain medians show it too, since those are what users see."""

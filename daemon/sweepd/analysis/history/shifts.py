@@ -31,6 +31,8 @@ class Shift:
     """More builds must come before it is reported."""
     abrupt: bool = False
     """It cannot be a part of a drift."""
+    plain: bool = False
+    """Its two levels are so far apart that noise cannot explain it."""
 
 
 def find_shifts(levels: Array, effect: float, least_noise: float = 0.0) -> list[Shift]:
@@ -82,7 +84,9 @@ def _judged(
         if plain or not _is_change_of_mix(before, after, step.size):
             held = not plain and not _is_sure(before, after, step.size, effect)
             abrupt = _is_abrupt(before, after)
-            judged.append(Shift(start + cut, step.before, step.size, held=held, abrupt=abrupt))
+            judged.append(
+                Shift(start + cut, step.before, step.size, held=held, abrupt=abrupt, plain=plain)
+            )
     return judged
 
 
