@@ -210,3 +210,45 @@ def test_what_an_earlier_release_passed_over_is_listed_but_no_news():
     points = Tracker().add([1] * 10 + [2] * 20 + [3] * 5).points
     found = revise(points, [], 0.02, inherited="31").changes
     assert [(change.build, change.announced) for change in found] == [("10", True), ("30", False)]
+
+
+def dismiss_spike(tracker, level):
+    tracker.add([level], noise=0)
+    tracker.dismissed.append(tracker.suspect)
+
+
+@pytest.mark.parametrize("spikes", [1, 2])
+@pytest.mark.parametrize("gap", [1, 5, 20])
+def test_a_real_step_as_high_as_a_dismissed_spike_is_in_doubt_by_its_third_build(spikes, gap):
+    tracker = Tracker().add([1] * 20)
+    for _ in range(spikes):
+        tracker.add([1] * 31)
+        dismiss_spike(tracker, 1.3)
+    first = len(tracker.add([1] * gap).points)
+    tracker.add([1.3] * 3)
+    doubted = [each.build for each in (tracker.suspect, *tracker.news) if each]
+    assert any(first - 2 <= int(build) <= first for build in doubted)
+
+
+def test_a_dismissed_spell_is_not_suspected_again_at_each_of_its_builds():
+    tracker = Tracker().add([1] * 20)
+    dismiss_spike(tracker, 1.3)
+    for level in [1.26, 1.33, 1.28, 1.34, 1.3]:
+        assert tracker.add([level]).suspect is None
+
+
+def test_a_refuted_step_does_not_swallow_a_real_one_a_few_builds_later():
+    tracker = Tracker().add([1] * 30 + [1.3] * 3)
+    tracker.changes[0] = dataclasses.replace(tracker.changes[0], confirmed=False, run=1)
+    tracker.add([1] * 5 + [1.3] * 40)
+    standing = [each for each in tracker.changes.values() if not each.withdrawn and each.rises]
+    assert [each.build for each in standing if each.confirmed is None] == ["38"]
+
+
+def test_a_step_that_still_shows_is_not_withdrawn_because_the_search_misses_it():
+    rng = random.Random(1)
+    points = [Point(str(at), [rng.gauss(1 + 0.05 * (at >= 30), 0.1)], []) for at in range(60)]
+    assert not revise(points, [], 0.02).changes
+    rise, fall = (Change(id=1, build="30", before=1, after=after) for after in (1.05, 0.95))
+    assert not revise(points, [rise], 0.02).changes
+    assert revise(points, [fall], 0.02).changes == [dataclasses.replace(fall, withdrawn=True)]

@@ -124,9 +124,19 @@ def test_each_set_has_its_own_series_and_a_run_with_no_build_goes_by_its_time(sh
     assert other[0].endswith("Z")
 
 
-def test_a_wide_run_leaves_no_history(shared):
-    measure(shared, "wide", 1, "history.max_series = 3\nmatrix.n = [1, 2]")
+def test_a_run_past_the_limit_says_that_it_leaves_no_history(shared):
+    run = measure(shared, "wide", 1, "history.max_series = 3\nmatrix.n = [1, 2]")
+    assert any("left out of the history" in warning for warning in run["warnings"])
     assert "history.max_series" in shared.cli("history", "wide", status=2).stderr
+
+
+def test_a_log_of_5000_benchmarks_keeps_its_history(shared):
+    text = """
+parser = "go-bench"
+script = "echo goos: linux; seq 5000 | sed 's|.*|BenchmarkN&\\t10\\t5 ns/op|'; echo PASS"
+"""
+    assert shared.run(text, "thousands")["warnings"] == []
+    assert len(shared.get("/sweeps/thousands/history", metric="time_per_op")["series"]) == 5000
 
 
 def test_history_follows_a_reparse(shared):

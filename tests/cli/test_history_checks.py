@@ -21,7 +21,7 @@ profiler = "callgrind"
 git = "{folder}/repo"
 branch = "main"
 [steps]
-build = 'cp cost built'
+build = 'echo $(( $(cat cost) + $(cat "{folder}/toolchain" || echo 0) )) >built'
 [history]
 {history}
 """
@@ -49,7 +49,7 @@ class Project:
     def __init__(self, daemon, hooks, folder, name):
         self.daemon, self.hooks, self.name = daemon, hooks, name
         self.repo, self.folder = Commits(folder), folder
-        self.history, self.metrics, self.work = "confirm = true", ["cost"], ""
+        self.history, self.metrics, self.work = "", ["cost"], ""
 
     def measure(self, build, weather=0):
         """The weather has cleared by the time that any check runs."""
@@ -231,3 +231,67 @@ def test_when_the_time_for_checks_is_spent_changes_are_still_reported(project):
     wait_for(lambda: len(project.events()) == 2)
     assert project.events()[1]["change"].items() >= {"build": commits[12], "run": None}.items()
     assert project.checks() == ["compare"]
+
+
+def test_a_change_of_toolchain_is_not_blamed_on_a_commit(project):
+    commits = project.repo.add(*[100] * 3)
+    project.load(dict.fromkeys(commits[:2], 100))
+    project.measure(commits[2])
+    (project.folder / "toolchain").write_text("50")  # as behind a shim: no key can see it
+    (project.repo.path / "README").write_text("Words")
+    project.repo.git("add", "README")
+    project.measure(project.repo.add(100)[0])
+    wait_for(lambda: project.checks() and not project.suspects())
+    assert (project.changes(), project.events()) == ([], [])
+
+
+def test_a_real_step_just_after_a_dismissed_spike_is_found(project):
+    project.history = "bisect = true"
+    commits = project.repo.add(*[100] * 13, *[130] * 3)
+    project.load(dict.fromkeys(commits[:12], 100))
+    project.measure(commits[12], weather=30)
+    wait_for(lambda: project.checks() and not project.suspects())
+    project.load(dict.fromkeys(commits[13:], 130))
+    (event,) = wait_for(project.events)
+    assert event["change"]["culprit"] == commits[13]
+
+
+def test_a_figure_that_one_core_would_rename_is_checked_in_turn(project):
+    commits = project.repo.add(100, 100, 100, 500, 500)
+    # Go names a benchmark after the number of cores that it may use.
+    script = r'printf "goos: linux\nBenchmarkSum-$(nproc)\t10\t$(cat cost) ns/op\nPASS\n"'
+    text = f"""
+parser = "go-bench"
+script = '{script}'
+source = {{ git = "{project.repo.path}", branch = "main" }}
+history.bisect = true
+compare.duet = true
+"""
+    for commit in [*commits[:2], commits[-1]]:
+        project.daemon.run(text, project.name, build=commit)
+    (event,) = wait_for(project.events)
+    assert event["change"]["culprit"] == commits[3]
+
+
+def test_a_change_between_sampled_builds_is_a_range(project):
+    commits = project.repo.add(*[100] * 4, *[200] * 2)
+    project.load(dict.fromkeys(commits[:3], 100))
+    project.measure(commits[5])
+    (event,) = wait_for(project.events)
+    assert event["change"].items() >= {"good": commits[2], "confirmed": True}.items()
+    for message in (event, *wait_for(project.chat)):
+        assert f"worse between {commits[2][:12]}" in message["text"]
+    shown = f"{commits[2][:12]}..{commits[5][:12]}"
+    assert shown in project.daemon.cli("changes", project.name).stdout
+    assert "accepted" in project.daemon.cli("accept", project.name, shown).stdout
+
+
+@pytest.mark.parametrize("is_real", [False, True])
+def test_creep_is_checked_too(project, is_real):
+    project.name += f"-{is_real}"
+    seen = [1000] * 10 + [1000 + 10 * n for n in range(1, 21)] + [1200] * 12
+    commits = project.repo.add(*(seen if is_real else [1000] * len(seen)))
+    project.measure(commits[0])
+    project.load(dict(zip(commits[1:], seen[1:], strict=True)))
+    (change,) = wait_for(lambda: [each for each in project.changes() if each["run"]])
+    assert (change["kind"], change["confirmed"], change["culprit"]) == ("creep", is_real, None)

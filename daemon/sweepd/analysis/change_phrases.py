@@ -18,6 +18,11 @@ def subject(entry: Json) -> str:
     return " ".join(filter(None, parts))
 
 
+def range_start(change: Json) -> str | None:
+    """The build after which a step came, if builds were skipped and no culprit is known."""
+    return None if change["culprit"] else change.get("good")
+
+
 def is_open(change: Json) -> bool:
     return not change["accepted"] and change["confirmed"] is not False
 

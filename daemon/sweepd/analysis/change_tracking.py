@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sweepd.model.history.series import Change, Point, Suspect
 
 if TYPE_CHECKING:
-    from sweepd.analysis.history.findings import Finding
+    from sweepd.analysis.history.findings import Finding, Search
     from sweepd.analysis.history.hardware import Suite
 
 WINDOW = 500
@@ -18,6 +18,8 @@ FEWEST_POINTS = 3
 # As results arrive, the best guess at where a step lies can move by about this many builds.
 _SAME_STEP = 10
 _BLIND_EDGE = 50
+# Creep that a check refuted is new again once it has grown by this factor.
+_GROWTH = 1.5
 # A step this near the end of what an earlier release searched was too young for it to report.
 _TOO_YOUNG = 4
 
@@ -53,9 +55,11 @@ def revise(
         found = search.changes(accepted, place.get(reference or "", 0))
     unmatched = [change for change in placed if not change.accepted]
     revised = _match(unmatched, found, place)
-    revised += [
-        old if old.confirmed or place[old.build] < first else _withdrawn(old) for old in unmatched
-    ]
+    rivals = [*revised, *(new for new, held in found if not held), *dict(accepted).values()]
+    for old in unmatched:
+        stands = old.confirmed or place[old.build] < first or _lasts(old, search, rivals, place)
+        revised.append(old if stands else _withdrawn(old))
+        rivals.append(revised[-1])
     news_begins = place.get(inherited or "", -1) - _TOO_YOUNG
     revised += [
         dataclasses.replace(new, announced=place[new.since or new.build] <= news_begins)
@@ -67,8 +71,36 @@ def revise(
     return Revision([change for change in revised if change not in known], suspect)
 
 
+def _lasts(
+    old: Change, search: "Search | None", rivals: Sequence[Change], place: Mapping[str, int]
+) -> bool:
+    """Whether a step that the search no longer finds still shows, with nothing else to explain it.
+
+    The search's cuts shift as builds come and go, and that alone must not take back a real change.
+    """
+    from sweepd.analysis.history.levels import NEAR
+
+    at = place[old.build]
+    is_explained = any(
+        each.rises == old.rises
+        and not each.withdrawn
+        and place.get(each.since or each.build, 0) - NEAR < at < place[each.build] + NEAR
+        for each in rivals
+    )
+    is_open_step = old.kind == "step" and old.confirmed is None
+    return bool(search and is_open_step and not is_explained and search.lasts(at, old.rises))
+
+
 def _withdrawn(change: Change) -> Change:
     return dataclasses.replace(change, withdrawn=True)
+
+
+def _is_refuted_too(refuted: Change, new: Change, distance: int) -> bool:
+    """Whether the check that refuted one change also speaks for a later finding."""
+    if refuted.kind == new.kind == "step":
+        return distance == 0
+    has_grown = abs(new.after - new.before) > _GROWTH * abs(refuted.after - refuted.before)
+    return refuted.kind == new.kind and distance == 0 and not has_grown
 
 
 def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]) -> list[Change]:
@@ -88,7 +120,7 @@ def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]
 
     # A search blurs steps that are close together into one, which has the size of none of them.
     # The latest build may be such a step, and has not been checked yet.
-    measured = [change for change in known if change.confirmed]
+    measured = [change for change in known if change.confirmed and change.kind == "step"]
     pairs = itertools.permutations(measured, 2)
     crowded = [one for one, other in pairs if distance(one, other) <= _SAME_STEP]
     crowded += [each for each in measured if place[each.build] == len(place) - 2]
@@ -96,10 +128,16 @@ def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]
     for old, finding in sorted(itertools.product(known, found), key=preference):
         new = finding.change
         alike = old.rises == new.rises and distance(old, new) <= _SAME_STEP
+        if old.confirmed is False:
+            alike = alike and _is_refuted_too(old, new, distance(old, new))
         # A measured step stays a step, whatever drift is later seen around it.
-        if alike and old in known and finding in found and not (old.confirmed and new.since):
+        alike = alike and not (old.confirmed and old.kind == "step" and new.since)
+        if alike and old in known and finding in found:
             known.remove(old)
             found.remove(finding)
+            if old.confirmed is False:  # it must not move to builds that were never compared
+                revised.append(dataclasses.replace(old, withdrawn=old.withdrawn and finding.held))
+                continue
             if old in crowded:
                 new = dataclasses.replace(new, before=old.before, after=old.after)
             # The start of a long drift may have left the window.

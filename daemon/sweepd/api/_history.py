@@ -55,6 +55,8 @@ class Change(SeriesTitle):
     """With only the functions that changed. Of a check's series, the gravest has it."""
     since: str | None
     """For creep: the build from which it is measured."""
+    good: str | None
+    """For a step: the last build measured before it, if others between them were not measured."""
     suite: bool
     """Whether the whole suite changed there."""
     machine_change: MachineChange | None

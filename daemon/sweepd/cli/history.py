@@ -9,6 +9,7 @@ from sweepd.analysis.change_phrases import (
     findings,
     is_open,
     machine_move,
+    range_start,
     standing,
     subject,
     tally,
@@ -140,9 +141,10 @@ def _machine_notes(points: list[Json], reply: Json) -> list[str]:
 
 
 def _mark(change: Json) -> str:
-    return ", ".join(
-        filter(None, [f"{percent(change['change'])} {change['verdict']}", _state(change)])
-    )
+    size = f"{percent(change['change'])} {change['verdict']}"
+    if start := range_start(change):
+        size += f" somewhere after {BuildLabel.of(start, change).short}"
+    return ", ".join(filter(None, [size, _state(change)]))
 
 
 def _state(change: Json) -> str:
@@ -210,14 +212,15 @@ def _changes_table(found: list[Json]) -> str:
 def _change_row(finding: Json) -> list[str]:
     levels = (finding["before"], finding["after"])
     build = BuildLabel.of(finding["build"], finding)
+    start = range_start(finding)
     return [
-        build.short,
+        f"{BuildLabel.of(start, finding).short}..{build.short}" if start else build.short,
         finding["subject"],
         *("" if level is None else quantity(level, finding["unit"]) for level in levels),
         percent(finding["change"]),
         finding["verdict"],
         _state(finding),
-        build.about,
+        "" if start else build.about,
     ]
 
 

@@ -26,6 +26,10 @@ def was_checked(db: Database, series: int, build: str) -> bool:
     )
 
 
+def allow_again(db: Database, series: int, build: str) -> None:
+    db.execute("DELETE FROM history_checked WHERE series = ? AND build = ?", (series, build))
+
+
 def seconds_since(db: Database, sweep: str, moment: float) -> float:
     sql = "SELECT total(seconds) FROM history_checks WHERE sweep = ? AND ended > ?"
     return float(db.value(sql, (sweep, moment)))

@@ -209,19 +209,34 @@ def _packed(change: Change) -> dict[str, object]:
     }
 
 
+# The series' last build before a step, unless that is the build next to it.
+_GOOD = (
+    "SELECT iif(p.position < b.position - 1, p.build, NULL) FROM history_builds AS p "
+    "WHERE c.kind = 'step' AND p.sweep = s.sweep AND p.position < b.position AND EXISTS "
+    "(SELECT 1 FROM history_values AS v WHERE v.series = s.id AND v.build = p.build) "
+    "ORDER BY p.position DESC LIMIT 1"
+)
+
+
 def _select_changes(db: Database, where: str, *arguments: object) -> list[Found]:
     rows = db.all(
-        "SELECT c.*, s.json FROM history_changes AS c "
+        f"SELECT c.*, s.json, ({_GOOD}) AS good FROM history_changes AS c "
         "CROSS JOIN history_series AS s ON s.id = c.series "
         "CROSS JOIN history_builds AS b ON b.sweep = s.sweep AND b.build = c.build "
         f"WHERE b.position IS NOT NULL AND NOT c.withdrawn AND {where} "
         "ORDER BY s.sweep, b.position, c.id",
         arguments,
     )
-    named = [(row["build"], row["since"], row["culprit"]) for row in rows]
+    named = [(row["build"], row["since"], row["culprit"], row["good"]) for row in rows]
     known = build_labels.of(db, (build for each in named for build in each))
     return [
-        Found(row["series"], _series(row), _change(row), {b: known[b] for b in own if b in known})
+        Found(
+            row["series"],
+            _series(row),
+            _change(row),
+            {b: known[b] for b in own if b in known},
+            row["good"],
+        )
         for row, own in zip(rows, named, strict=True)
     ]
 

@@ -13,6 +13,8 @@ _FALSE_SHARE = 0.1
 _CERTAIN_SIGMAS, _LARGE = 10.0, math.log(1.12)
 # It must also pass what noise is known to have reached, by this factor.
 _MARGIN = 1.1
+# A level that has lasted for this many builds is no spike, whatever spikes were dismissed before.
+_LASTING = 3
 _FEWEST_BEFORE, _LOOK_BACK, _ENOUGH_TO_KNOW_NOISE = 2, 10, 5
 
 
@@ -27,9 +29,9 @@ def find_suspect(
     """The first of the latest builds, if it looks off and all after it have stayed there.
 
     `levels` begin at the series' last change. `dismissed` has the index of each build that
-    measuring showed to be noise: it is not suspected again, nor is any at a like level for the
-    next `NEAR` builds. `sharing` is how many series one check serves. If a check has
-    measured the first level, it `is_first_sure` and needs no second build to bear it out.
+    measuring showed to be noise: it is not suspected again, and for the next `NEAR` builds a
+    like level is suspected only if it lasts. `sharing` is how many series one check serves. If a
+    check has measured the first level, it `is_first_sure` and needs no second build to bear it out.
     """
     count = len(levels)
     for index in range(max(1 if is_first_sure else _FEWEST_BEFORE, count - _LOOK_BACK), count):
@@ -47,7 +49,16 @@ def find_suspect(
             for at in dismissed
             if max(0, index - NEAR) <= at < index
         )
-        if not is_known and run[0] > _limit(past, least_noise, _FALSE_SHARE / sharing):
+        # A step begins from the old level. Otherwise this is the rest of a dismissed spell.
+        if dismissed and len(run) >= _LASTING and past[-1] < run[0] / 2:
+            first = index - len(before)
+            is_known = False
+            past = past[[at not in dismissed for at in range(first, index)]]
+        if (
+            len(past)
+            and not is_known
+            and run[0] > _limit(past, least_noise, _FALSE_SHARE / sharing)
+        ):
             return Shift(index, level, way * middle(run), held=True)
     return None
 

@@ -8,7 +8,13 @@ from urllib.parse import quote
 
 from sweepd.analysis.profiles.wording import heading, profile_lines
 from sweepd.engine.history.doubts import gravity
-from sweepd.engine.history.views import change_size, change_text, change_view, series_label
+from sweepd.engine.history.views import (
+    change_place,
+    change_size,
+    change_text,
+    change_view,
+    series_label,
+)
 from sweepd.engine.loop import Engine
 from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.reports.outbox import Outbox
@@ -31,7 +37,8 @@ def announce(engine: Engine, news: list[Found]) -> None:
     for found in news:
         change = dataclasses.replace(found.change, announced=True)
         dismissed = {s.build for s in suspects.of_series(db, found.series_id) if s.dismissed}
-        if change.confirmed is None and change.kind == "step" and change.build in dismissed:
+        is_unchecked = change.confirmed is None and not change.run
+        if is_unchecked and change.kind == "step" and change.build in dismissed:
             change = dataclasses.replace(change, confirmed=False)
         if twin := _told_twin(db, found):
             change = dataclasses.replace(change, accepted=change.accepted or twin.accepted)
@@ -97,8 +104,9 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
     sweep, first = changes[0].series.sweep, changes[0].change
     counts = [(sum(f.verdict == each for f in changes), each) for each in ("worse", "better")]
     what = " and ".join(f"{count} series got {each}" for count, each in counts if count)
-    build = changes[0].label_of(first.build)
-    yield f"{sweep}: {what} {'by' if first.kind == 'creep' else 'at'} {build}"
+    is_blamed = any(each.change.culprit for each in changes)
+    place = f"at {changes[0].label_of(first.build)}" if is_blamed else change_place(changes[0])
+    yield f"{sweep}: {what} {place}"
     for found in changes[:MOST_SERIES_IN_A_MESSAGE]:
         yield f"• {_size_line(found)}"
     if len(changes) > MOST_SERIES_IN_A_MESSAGE:
@@ -110,6 +118,8 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
         yield f"The culprit is {checked.label_of(culprit)}, found by run {checked.change.run}"
     elif checked.change.confirmed:
         yield f"Confirmed by run {checked.change.run}"
+    elif run := max(each.change.run or 0 for each in changes):
+        yield f"Run {run} could not confirm it"
     if profile := next((each.change.profile for each in changes if each.change.profile), None):
         yield f"{heading(profile)}:"
         yield from (f"• {line}" for line in profile_lines(profile))

@@ -28,14 +28,20 @@ def apply_comparison(db: Database, check: Check, answer: Json) -> list[int]:
         known = _change_measured(db, check, doubt, places)
         if finding == "confirmed":
             confirmed.append(doubt.series)
-            new = known or Change(build=check.build, before=doubt.before, after=doubt.after)
+            new = known or Change(
+                build=check.build,
+                before=doubt.before,
+                after=doubt.after,
+                kind="creep" if check.since else "step",
+                since=check.since,
+            )
             if profile and _explains(profile, series, new):
                 new, profile = dataclasses.replace(new, profile=profile), None
             _save(db, doubt.series, new, run=check.compare_run, confirmed=True, culprit=culprit)
         elif known:
             is_real = None if finding == "open" else False
             _save(db, doubt.series, known, run=check.compare_run, confirmed=is_real)
-        if finding == "dismissed":
+        if finding == "dismissed" and not check.since:
             suspect = Suspect(
                 build=check.build, good=check.good, before=doubt.before, after=doubt.after
             )
@@ -63,14 +69,18 @@ def _identity(params: Json, name: str, labels: dict[str, str]) -> object:
 
 
 def _finding(series: Series, doubt: Doubt, measured: dict[object, Json]) -> Finding:
-    if compared := measured.get(_identity(series.params, series.name, series.labels)):
-        return judge(doubt.before, doubt.after, compared, series.min_effect)
-    # A duet has no wall time. More CPU time bears a slowdown out, but the same does not refute it.
-    cpu_time = measured.get(_identity(series.params, "cpu_time", {}))
-    if series.name == "wall_time" and cpu_time:
-        finding = judge(doubt.before, doubt.after, cpu_time, series.min_effect)
-        return "confirmed" if finding == "confirmed" else "open"
-    return "open"
+    """A comparison that lacks the series leaves the doubt open."""
+
+    def judged(name: str, labels: dict[str, str]) -> Finding:
+        compared = measured.get(_identity(series.params, name, labels))
+        return judge(doubt.before, doubt.after, compared, series.min_effect) if compared else "open"
+
+    finding = judged(series.name, series.labels)
+    # A duet says little of wall time. More CPU time bears a slowdown out, but the same does not
+    # refute it.
+    if finding == "open" and series.name == "wall_time" and judged("cpu_time", {}) == "confirmed":
+        return "confirmed"
+    return finding
 
 
 def _change_measured(
@@ -86,7 +96,10 @@ def _change_measured(
 
     def is_new_between(change: Change) -> bool:
         is_settled = change.announced or change.run or change.withdrawn
-        return not is_settled and places.get(change.build) in spanned
+        # Creep's build moves on with each result, so it is known by the span that it covers.
+        at, start = places.get(change.build), places.get(change.since or "")
+        overlaps = at is not None and start is not None and start < spanned.stop <= at + 1
+        return not is_settled and (at in spanned or overlaps)
 
     def distance(change: Change) -> int:
         return abs((places.get(change.build) or 0) - (places.get(check.build) or 0))
@@ -94,7 +107,7 @@ def _change_measured(
     fitting = [
         change
         for change in history.changes_of_series(db, doubt.series)
-        if change.rises == (doubt.after > doubt.before) and change.kind == "step"
+        if change.rises == (doubt.after > doubt.before) and bool(change.since) == bool(check.since)
         if change.build == check.build or is_new_between(change)
     ]
     return min(fitting, key=distance, default=None)

@@ -27,6 +27,7 @@ PREPARING = "preparing a check"
 DAY_SECONDS = 86400
 # An import can bring years of changes at once, and they must not cost a run each.
 MOST_CHECKS_WAITING = 10
+_DUET_TIMES = ("wall_time", "cpu_time")
 
 
 class Checks:
@@ -65,9 +66,14 @@ class Checks:
         spent = checks.seconds_since(self._db, definition.file.name, self._now - DAY_SECONDS)
         return definition.sweep.history.max_check_time - spent
 
+    def _may_check(self, definition: Definition) -> bool:
+        sweep = definition.sweep
+        is_wanted = sweep.history.checks(has_source=bool(sweep.source))
+        return is_wanted and self._seconds_left(definition) > 0
+
     def _check_or_announce(self, sweep: str, news: list[Found]) -> None:
         definition, due = self._definition(sweep), []
-        if definition and definition.sweep.history.checks and self._seconds_left(definition) > 0:
+        if definition and self._may_check(definition):
             wanting = [found for found in news if doubts.wants_check(self._db, found)]
             due = doubts.checks_due(self._db, sweep, wanting)[:MOST_CHECKS_WAITING]
         waiting = {(doubt.series, check.build) for check in due for doubt in check.doubts}
@@ -110,7 +116,7 @@ class Checks:
         """True if a bisect is to follow."""
         confirmed = check_results.apply_comparison(self._db, check, answer)
         definition = self._definition(check.sweep)
-        if confirmed and definition and _would_bisect(self._db, definition, check.good, check.bad):
+        if confirmed and definition and _would_bisect(self._db, definition, check):
             check.bisects = confirmed[0]
         return check.bisects is not None
 
@@ -144,10 +150,11 @@ class Checks:
         )
 
 
-def _would_bisect(db: Database, definition: Definition, good: str, bad: str) -> bool:
+def _would_bisect(db: Database, definition: Definition, check: Check) -> bool:
+    """Creep has no one culprit, and the later of two neighbours is the culprit already."""
     places = history.positions(db, definition.file.name)
-    commits = (places.get(bad) or 0) - (places.get(good) or 0)
-    return commits > 1 and definition.sweep.history.bisect
+    commits = (places.get(check.bad) or 0) - (places.get(check.good) or 0)
+    return commits > 1 and definition.sweep.history.bisect and not check.since
 
 
 def _prepare(services: Services, check: Check, latest: Definition, seconds: float) -> Definition:
@@ -162,20 +169,32 @@ def _prepare(services: Services, check: Check, latest: Definition, seconds: floa
     for number in numbers:
         for name, value in every[number].params.items():
             only[name][as_text(value)] = None
-    is_duet_time = first.name == "wall_time" and latest.sweep.compare.duet
-    metric = "cpu_time" if is_duet_time else first.metric
+    # On one shared core a command's own figures are distorted, and may even be named otherwise,
+    # as Go's are. So they are checked as the history measured them, in turn.
+    is_duet = latest.sweep.compare.duet and all(every[n].name in _DUET_TIMES for n in numbers)
+    is_comparison = check.bisects is None
+    # With no metric named, the comparison goes on until all that the sweep judges is decided.
+    is_judged_as_usual = is_comparison and first.judged
+    metric = "cpu_time" if is_duet else first.metric
+    tolerance = latest.sweep.compare.tolerance
+    spanned = check.model_copy(update={"good": ends[0], "bad": ends[1]})
     options = Options(
-        mode="compare" if check.bisects is None else "bisect",
+        mode="compare" if is_comparison else "bisect",
         base=ends[0],
         build=ends[1],
-        metric=None if first.judged and check.bisects is None else metric,
+        metric=None if is_judged_as_usual else metric,
+        duet=is_duet,
+        # A gate's tolerance would let the comparison stop before it has settled a smaller change.
+        tolerance=min(tolerance, first.min_effect) if is_comparison and tolerance else None,
+        # A kept build may come from another toolchain, which a shim can hide from its key.
+        rebuild=True,
         set=first.settings,
         only={name: list(values) for name, values in only.items()},
         executor=first.executor,
         env=latest.options.env,
         max_time=min(seconds, latest.sweep.compare.max_time or seconds),
         # The bisect profiles the culprit, which tells more than the ends do.
-        profile=False if check.bisects is None and _would_bisect(db, latest, *ends) else None,
+        profile=False if is_comparison and _would_bisect(db, latest, spanned) else None,
     )
     prepared = admit.prepare(services, latest.file.text, latest.file.path, options, latest.folder)
     return prepared.named(check.sweep)

@@ -22,8 +22,7 @@ def gravity(series: Series, before: float, after: float) -> tuple[bool, bool, fl
 def wants_check(db: Database, found: Found) -> bool:
     change = found.change
     is_settled = change.accepted or change.run or change.confirmed is not None
-    is_new = not (is_settled or checks.was_checked(db, found.series_id, change.build))
-    return change.kind == "step" and is_new
+    return not (is_settled or checks.was_checked(db, found.series_id, change.build))
 
 
 def checks_due(db: Database, sweep: str, changes: list[Found]) -> list[Check]:
@@ -34,37 +33,45 @@ def checks_due(db: Database, sweep: str, changes: list[Found]) -> list[Check]:
         for number, suspect in suspects.open_in(db, sweep).items()
         if not checks.was_checked(db, number, suspect.build)
     }
-    for number, _, change, _ in changes:
+    since: dict[tuple[int, str], str | None] = {}
+    for found in changes:
+        number, change = found.series_id, found.change
         in_doubt[number, change.build] = Doubt(number, change.before, change.after)
-    groups: defaultdict[tuple[str, object], list[Doubt]] = defaultdict(list)
+        since[number, change.build] = change.since
+    groups: defaultdict[tuple[str, str | None, object], list[Doubt]] = defaultdict(list)
     for (number, build), doubt in in_doubt.items():
         one_run = series[number].executor, frozenset(series[number].settings.items())
-        groups[build, one_run].append(doubt)
+        groups[build, since.get((number, build)), one_run].append(doubt)
 
     def weight(doubt: Doubt) -> tuple[bool, bool, float]:
         return gravity(series[doubt.series], doubt.before, doubt.after)
 
     due = [
-        Check(sweep=sweep, build=build, doubts=sorted(doubts, key=weight, reverse=True))
-        for (build, _), doubts in groups.items()
+        Check(
+            sweep=sweep, build=build, since=start, doubts=sorted(doubts, key=weight, reverse=True)
+        )
+        for (build, start, _), doubts in groups.items()
     ]
     return sorted(due, key=lambda check: weight(check.doubts[0]), reverse=True)
 
 
 def builds_to_compare(db: Database, check: Check) -> tuple[str, str] | None:
     """None if it is too old for the build before it to be known."""
+    if check.since:
+        return check.since, check.build
     number = check.doubts[0].series
     builds = [point.build for point in history.points(db, check.sweep, number, WINDOW)]
     if check.build not in builds[1:]:
         return None
     at = builds.index(check.build)
     # A build that looked off when it was the latest, or that still is, is not misplaced.
-    is_suspect = any(each.build == check.build for each in suspects.of_series(db, number))
+    open_suspects = [each for each in suspects.of_series(db, number) if not each.dismissed]
+    is_suspect = any(each.build == check.build for each in open_suspects)
     margin = 0 if is_suspect or at == len(builds) - 1 else _MARGIN
     others = [
         builds.index(change.build)
         for change in history.changes_of_series(db, number)
-        if not change.withdrawn and change.build in builds
+        if not change.withdrawn and change.confirmed is not False and change.build in builds
     ]
     good = max(0, at - 1 - margin, *(other for other in others if other < at))
     bad = min(len(builds) - 1, at + margin, *(other - 1 for other in others if other > at))

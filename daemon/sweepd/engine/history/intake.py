@@ -18,6 +18,7 @@ from pydantic import Field
 
 from sweepd.analysis.objective import Goal, MetricKey
 from sweepd.analysis.tally import Tally, point_key
+from sweepd.engine.runs.history_limit import max_series
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
 from sweepd.model.base.builds import BuildLabel, is_full_id
@@ -84,7 +85,7 @@ def gather_run(services: Services, run: int) -> Intake | None:
     started = datetime.fromtimestamp(runs.get(db, run)["created"], UTC)
     build = definition.options.build or f"{started:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
     goal, measured, printed = Goal.of(sweep), [], {}
-    for tally, metrics, machine in _fresh_tallies(db, run, sweep.history.max_series):
+    for tally, metrics, machine in _fresh_tallies(db, run, max_series(definition)):
         judged = {metric.name for metric in goal.judged(metrics)}
         for metric in metrics:
             matters = metric.name in judged or metric.name not in BUILT_IN_METRICS

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from sweepd.analysis.change_tracking import FEWEST_POINTS, WINDOW, Revision, revise
@@ -13,7 +14,8 @@ from sweepd.store.database import Database
 if TYPE_CHECKING:
     from sweepd.analysis.history.hardware import Suite
 
-SERIES_AT_ONCE = 200
+# A job reads its suite once, which is slow for a wide one, so it takes as many series as it can.
+MAX_SERIES_AT_ONCE, MAX_SECONDS_AT_ONCE = 5000, 2.0
 # The median of this many series is as steady as that of all, and each must be read.
 _SUITE_SAMPLE = 50
 
@@ -26,8 +28,14 @@ class Searched(NamedTuple):
 
 
 def search_stale(db: Database) -> list[Searched]:
-    reader = _Reader(db)
-    return [reader.search(*stale) for stale in history.stale_series(db, SERIES_AT_ONCE)]
+    reader, deadline = _Reader(db), math.inf
+    searches = []
+    for stale in history.stale_series(db, MAX_SERIES_AT_ONCE):
+        searches.append(reader.search(*stale))
+        deadline = min(deadline, time.monotonic() + MAX_SECONDS_AT_ONCE)
+        if time.monotonic() > deadline:
+            break
+    return searches
 
 
 def save_searches(db: Database, searches: list[Searched]) -> None:
@@ -38,6 +46,18 @@ def save_searches(db: Database, searches: list[Searched]) -> None:
         ):
             history.save_changes(db, series, revision.changes)
             suspects.replace_open(db, series, revision.suspect)
+            _reopen_dismissed(db, series, revision.changes)
+
+
+def _reopen_dismissed(db: Database, series: int, changes: list[Change]) -> None:
+    """A dismissed build whose level then lasts gets a second check, over a wider span.
+
+    The first compared it only with the build before, and a real step may have come just after.
+    """
+    if new := {each.build for each in changes if each.id is None and each.kind == "step"}:
+        for suspect in suspects.of_series(db, series):
+            if suspect.dismissed and suspect.build in new:
+                checks.allow_again(db, series, suspect.build)
 
 
 class _Reader:

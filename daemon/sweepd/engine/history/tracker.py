@@ -17,6 +17,7 @@ from sweepd.engine.history.intake import (
 from sweepd.engine.history.search import save_searches, search_stale
 from sweepd.engine.history.views import change_view, known_series, series_title
 from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.runs.history_limit import has_new_figures, is_plainly_too_wide
 from sweepd.engine.services.source import Repository
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import NotFound, Refused, TryLater
@@ -41,11 +42,7 @@ class History(Duty):
         """False spares a pass the queries. Whoever writes to the history sets it."""
 
     def run_ended(self, run: int, definition: Definition, counts: Counts) -> None:
-        sweep, traits = definition.sweep, definition.traits
-        # Every point of a grid has a series or more, so a large one need not even be read.
-        fewest_series = 1 if traits.is_adaptive else counts.total // sweep.repetitions
-        fits = traits.enters_history and fewest_series <= sweep.history.max_series
-        if fits and counts.succeeded > counts.cached:
+        if has_new_figures(definition, counts) and not is_plainly_too_wide(definition, counts):
             history.mark_due(self.engine.db, run)
         self.has_work = True
         self.engine.wake()
@@ -147,11 +144,13 @@ def accept(engine: Engine, sweep: str, build: str) -> list[Json]:
     """From another thread. Returns the changes at that build, or with that culprit."""
     wait_until_current(engine)
     known_series(engine.services.reader(), sweep)
-    commit = _commit_named(engine, sweep, build)
+    # A range, as `changes` shows it, goes by its end.
+    end = build.rpartition("..")[2]
+    commit = _commit_named(engine, sweep, end)
 
     def store() -> list[Json]:
         every = history.changes(engine.db, sweep)
-        chosen = [f for f in every if {f.change.build, f.change.culprit} & {build, commit}]
+        chosen = [f for f in every if {f.change.build, f.change.culprit} & {build, end, commit}]
         if not chosen:
             raise NotFound(f"{sweep!r} has no change at {build!r}; {_open_builds(every)}")
         views = []

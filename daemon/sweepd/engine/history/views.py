@@ -118,6 +118,7 @@ def change_view(found: Found) -> Json:
         },
         "profile": change.profile,
         "since": change.since,
+        "good": found.good,
         "suite": change.suite,
         "machine_change": _machine_change_view(change.machine_change),
     }
@@ -134,12 +135,21 @@ def change_size(found: Found) -> str:
     return f"{before} to {after}" + ("" if ratio is None else f", {ratio:+.1%}")
 
 
+def change_place(found: Found) -> str:
+    """Where it happened, to follow "got worse". No build is blamed for those that were skipped."""
+    change, build = found.change, found.label_of(found.change.build)
+    if change.kind == "creep":
+        return f"by {build}"
+    if found.good and not change.culprit:
+        return f"between {found.label_of(found.good)} and {build}"
+    return f"at {build}"
+
+
 def change_text(found: Found) -> str:
     """A sentence for a report."""
     series, change = found.series, found.change
-    how = f"crept {found.verdict} by" if change.kind == "creep" else f"got {found.verdict} at"
-    build = found.label_of(change.build)
-    text = f"{series.sweep}: {series_label(series)} {how} {build} ({change_size(found)})"
+    how = f"{'crept' if change.kind == 'creep' else 'got'} {found.verdict} {change_place(found)}"
+    text = f"{series.sweep}: {series_label(series)} {how} ({change_size(found)})"
     if change.suite:
         text += ", along with the rest of the suite"
     if moved := change.machine_change:

@@ -30,6 +30,7 @@ class Outbox(Duty):
             if name not in configured:
                 log.warning("reporter %s has left the config, with %d reports unsent", name, count)
                 outbox.remove_all(self.engine.db, name)
+                self.dropped[name] += count
 
     def settings_changed(self) -> None:
         self._reporters = {}

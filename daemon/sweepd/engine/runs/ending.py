@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.history_limit import history_warnings
 from sweepd.engine.runs.items.expansion import PIN
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
@@ -57,8 +58,12 @@ class Finisher(Part):
 
         def work() -> tuple[_Summary, list[str]]:
             teardown = self._sweep.steps.teardown if counts.succeeded < counts.total else None
-            warnings = doubtful_outputs(context.services.reader(), context.id, teardown or "")
-            return _sum_up(context, ending, counts), list(warnings)
+            db = context.services.reader()
+            warnings = [
+                *doubtful_outputs(db, context.id, teardown or ""),
+                *history_warnings(db, context.id, context.definition, counts),
+            ]
+            return _sum_up(context, ending, counts), warnings
 
         def done(result: tuple[_Summary, list[str]]) -> None:
             summary, warnings = result

@@ -18,6 +18,8 @@ class Check(BaseModel):
     sweep: str
     build: str
     """The first that looks different."""
+    since: str | None = None
+    """For creep: the build from which it is measured."""
     doubts: list[Doubt]
     """The gravest first."""
     good: str = ""

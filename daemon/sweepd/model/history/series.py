@@ -139,6 +139,8 @@ class Found(NamedTuple):
     series: Series
     change: Change
     build_labels: Mapping[str, Json] = MappingProxyType({})
+    good: str | None = None
+    """For a step: the last build measured before it, if others between them were not measured."""
 
     def label_of(self, build: str) -> BuildLabel:
         return BuildLabel.of(build, self._asdict())

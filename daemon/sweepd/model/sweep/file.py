@@ -118,7 +118,7 @@ def _faults(file: SweepFile) -> Iterator[str]:
         yield "race: needs [candidates] to choose between; add them"
     if sweep.tune and (sweep.race or sweep.candidates):
         yield "tune: picks its own candidates; move [candidates] into [tune.space], and drop [race]"
-    if sweep.history.checks and not sweep.source:
+    if not sweep.source and sweep.history.checks(has_source=False):
         key = "bisect" if sweep.history.bisect else "confirm"
         yield f"history.{key}: needs [source], to know the commits; add it"
     if sweep.discard_output and sweep.parser and not sweep.parser_file:

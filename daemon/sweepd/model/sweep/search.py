@@ -233,17 +233,20 @@ class Compare(Table):
 
 
 class History(Table):
-    confirm: bool = False
-    """Compare the first build that looks off with the last good one, at once. Needs `[source]`."""
+    confirm: bool | None = None
+    """Compare the first build that looks off with the last good one. Default: with `[source]`."""
     bisect: bool = False
     """Also find the commit behind each confirmed change. Implies `confirm`."""
     max_check_time: TimeLimit = 4 * 3600
     """The most that those comparisons and bisects may take in a day."""
     reference: Text | None = None
     """The build against which slow creep is measured. Default: the last accepted, or the first."""
-    max_series: int = Field(default=5000, ge=0, le=1_000_000)
-    """A run that would add to more series than this adds to none. 0 turns history off."""
+    max_series: int | None = Field(default=None, ge=0, le=1_000_000)
+    """A run that would add to more series than this adds to none. 0 turns history off.
 
-    @property
-    def checks(self) -> bool:
-        return self.confirm or self.bisect
+    Default: 100,000, or 5,000 for a batch job that asks for no measurement.
+    """
+
+    def checks(self, *, has_source: bool) -> bool:
+        """Whether changes are measured again before they are reported."""
+        return self.bisect or (has_source if self.confirm is None else self.confirm)

@@ -1,0 +1,67 @@
+"""How many series a run may add to its sweep's history, and the warning for one that has more."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from sweepd.analysis.objective import MetricKey, metric_key
+from sweepd.analysis.tally import point_key
+from sweepd.model.run.progress import Counts
+from sweepd.model.run.submission import Definition
+from sweepd.store import items
+from sweepd.store.database import Database
+
+MAX_SERIES = 100_000
+MAX_SERIES_OF_A_BATCH = 5000
+"""A batch job has only the figures that every item has, and nobody asked for their history."""
+
+
+def max_series(definition: Definition) -> int:
+    if (stated := definition.sweep.history.max_series) is not None:
+        return stated
+    return MAX_SERIES if _wants_history(definition) else MAX_SERIES_OF_A_BATCH
+
+
+def _wants_history(definition: Definition) -> bool:
+    settings = definition.sweep.history
+    if settings.max_series is not None:
+        return settings.max_series > 0
+    return not definition.is_batch or bool(settings.confirm or settings.bisect)
+
+
+def has_new_figures(definition: Definition, counts: Counts) -> bool:
+    return definition.traits.enters_history and counts.succeeded > counts.cached
+
+
+def is_plainly_too_wide(definition: Definition, counts: Counts) -> bool:
+    """Every point of a grid has a series or more, so a large one need not even be read."""
+    points = (counts.succeeded - counts.cached) // definition.sweep.repetitions
+    return (1 if definition.traits.is_adaptive else points) > max_series(definition)
+
+
+def history_warnings(
+    db: Database, run: int, definition: Definition, counts: Counts
+) -> Iterator[str]:
+    """This reads the run's items, so it is not for a pass."""
+    is_wanted = _wants_history(definition) and not definition.is_worktree
+    if not (is_wanted and has_new_figures(definition, counts)):
+        return
+    limit = max_series(definition)
+    if is_plainly_too_wide(definition, counts) or _has_more_series(db, run, limit):
+        yield (
+            f"this run is left out of the history, so no change in it will be found: it has more "
+            f"than {limit:,} series; raise history.max_series, or set it to 0 to keep no history"
+        )
+
+
+def _has_more_series(db: Database, run: int, limit: int) -> bool:
+    metrics_at: defaultdict[str, set[MetricKey]] = defaultdict(set)
+    count = 0
+    for sample in items.samples(db, run):
+        if sample.phase == "succeeded" and not sample.cached:
+            seen = metrics_at[point_key(sample.params)]
+            new = set(map(metric_key, sample.metrics)) - seen
+            seen |= new
+            count += len(new)
+            if count > limit:
+                return True
+    return False
