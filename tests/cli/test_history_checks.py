@@ -295,3 +295,16 @@ def test_creep_is_checked_too(project, is_real):
     project.load(dict(zip(commits[1:], seen[1:], strict=True)))
     (change,) = wait_for(lambda: [each for each in project.changes() if each["run"]])
     assert (change["kind"], change["confirmed"], change["culprit"]) == ("creep", is_real, None)
+
+
+def test_a_run_that_cannot_be_placed_on_its_branch_says_so(project):
+    (commit,) = project.repo.add(4242)
+    # The branch leaves the repository and its mirror while the run is under way.
+    project.work = f"""for mirror in "{project.daemon.state}"/sources/*; do
+        git -C "$mirror" update-ref -d refs/heads/main {commit} || true; done
+        git -C "{project.repo.path}" branch -m gone"""
+    project.measure(commit)
+    (run,) = project.daemon.get("/runs", sweep=project.name)
+    wait_for(
+        lambda: "left out" in str(project.daemon.get(f"/runs/{run['id']}")["warnings"]), seconds=15
+    )

@@ -25,10 +25,11 @@ from sweepd.model.base.values import Json
 from sweepd.model.history.likeness import look_alikes
 from sweepd.model.history.series import Found
 from sweepd.model.run.kinds import TRAITS
-from sweepd.model.run.progress import Counts
+from sweepd.model.run.progress import Counts, Progress
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
 from sweepd.store import history, runs
+from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +86,19 @@ class History(Duty):
 
         def refused(reason: str) -> None:
             log.warning("run %d is left out of the history: %s", run, reason)
+            _warn_ended_run(engine.db, run, f"this run is left out of the history: {reason}")
             done(None)
 
         self.workers.start(RECORDING, lambda: gather_run(self.services, run), done, refused)
+
+
+def _warn_ended_run(db: Database, run: int, warning: str) -> None:
+    with contextlib.suppress(NotFound):
+        row = runs.get(db, run)
+        progress = Progress.model_validate_json(row["progress"])
+        if warning not in progress.warnings:
+            progress.warnings.append(warning)
+            runs.save_progress(db, run, row["counts"], progress.model_dump_json())
 
 
 def wait_until_current(engine: Engine, seconds: float = PATIENCE_SECONDS) -> None:
