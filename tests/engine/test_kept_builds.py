@@ -66,16 +66,27 @@ def test_what_one_run_writes_does_not_reach_the_next(daemon, commits, write, bui
     assert len(built(daemon)) == builds
 
 
-def test_runs_that_use_a_build_at_once_are_told_if_it_was_written_to(daemon, commits):
+@pytest.mark.parametrize("writer", ["run", "shell"])
+def test_a_result_does_not_stand_if_another_changed_what_it_read(daemon, commits, writer):
     commits.add(10)
-    gate = daemon.folder / "gate"
-    reader = daemon.submit(sweep(daemon, f"touch {gate}; while [ -e {gate} ]; do sleep .02; done"))
-    wait_for(gate.exists)
+    gate, began = daemon.write("gate", ""), daemon.folder / "began"
+    harmless = daemon.run(sweep(daemon), "harmless")
+    wait = f'touch {began}; while [ -e {gate} ]; do sleep .02; done; cp "$(cat home)/made" made'
+    reader = daemon.submit(sweep(daemon, wait))
+    wait_for(began.exists)
     assert not daemon.run(sweep(daemon), "harmless")["warnings"]
-    writer = daemon.run(sweep(daemon, 'touch "$(cat home)/left"'), "writer")
+    write = 'echo 99 > "$(cat home)/made"'
+    if writer == "shell":
+        daemon.cli("shell", harmless["id"], 0, "--", "sh", "-c", write)
+    else:
+        other = daemon.submit(sweep(daemon, write), "writer")
+        wait_for(lambda: daemon.get(f"/runs/{other}")["warnings"])
     gate.unlink()
-    for run in (writer, daemon.wait(reader)):
-        assert "one of the two wrote left there" in " ".join(run["warnings"])
+    ended = daemon.wait(reader)
+    assert (ended["phase"], daemon.item_log(reader)) == ("succeeded", b"cost=10\n")
+    assert "written to while runs shared it" in " ".join(ended["warnings"])
+    if writer == "run":
+        assert daemon.wait(other)["phase"] == "succeeded"
 
 
 def test_git_shows_a_run_its_own_commit_in_a_build_kept_from_another(daemon, commits):
@@ -88,34 +99,69 @@ def test_git_shows_a_run_its_own_commit_in_a_build_kept_from_another(daemon, com
     assert (built(daemon), log.split()) == ([first], [reverted, "v2", "cost=10"])
 
 
-def test_without_a_source_the_inputs_stand_for_it(daemon):
-    text = """
+@pytest.mark.parametrize("source", ["", "source.git = '../repo'"])
+def test_an_edit_to_a_file_of_the_sweeps_folder_is_built(daemon, commits, source):
+    commits.add(10)
+    text = f"""
+        {source}
         script = 'cat "$SWEEPD_BUILT/out"'
-        inputs = ["in.txt"]
-        steps.build = 'echo x >> built; tr a-z A-Z < in.txt > "$SWEEPD_BUILT/out"'
+        steps.build = '''
+        echo x >> {daemon.folder}/built
+        tr a-z A-Z < "$SWEEPD_SWEEP_DIR/in.txt" > "$SWEEPD_BUILT/out"
+        '''
     """
     logs = []
     for content in ("one", "two", "one"):
-        daemon.write("in.txt", content)
-        logs.append(daemon.item_log(daemon.run(text)["id"]))
+        daemon.write("project/in.txt", content)
+        logs.append(daemon.item_log(daemon.run(text, "project/sweep")["id"]))
     assert (logs, len(built(daemon))) == ([b"ONE", b"TWO", b"ONE"], 2)
 
 
-def test_a_build_that_may_be_stale_says_so_and_rebuilding_reuses_no_result(daemon):
-    text = """
-        script = 'cat "$SWEEPD_BUILT/tool"'
-        cache = true
-        matrix.file = ["data"]
-        inputs = ["${{ file }}"]
-        steps.build = 'cp tool "$SWEEPD_BUILT"'
+def test_a_build_whose_files_in_the_folder_were_overwritten_is_made_again(daemon):
+    text = f"""
+        script = "cat program"
+        steps.build = 'echo x >> {daemon.folder}/built; echo "$SWEEPD_BUILD" > program'
     """
-    daemon.write("data", "")
-    daemon.write("tool", "old")
-    daemon.run(text)
-    daemon.write("tool", "new")
-    assert "cannot tell if it is out of date" in " ".join(daemon.run(text)["warnings"])
-    runs = [daemon.run(text, rebuild=True), daemon.run(text)]
-    assert [daemon.item_log(run["id"]) for run in runs] == [b"new", b"new"]
+    runs = [daemon.run(text, "project/sweep", build=build) for build in "aaba"]
+    assert b"".join(daemon.item_log(run["id"]) for run in runs).split() == b"a a b a".split()
+    assert len(built(daemon)) == 3
+
+
+def compiler(daemon, version):
+    """Returns the environment in which it is found."""
+    daemon.write("tools/compile", f"#!/bin/sh\necho {version}").chmod(0o755)
+    return {"PATH": f"{daemon.folder}/tools:/usr/bin:/bin"}
+
+
+def test_a_new_compiler_makes_a_new_build(daemon, commits):
+    commits.add(10)
+    text = sweep(daemon).replace("cp cost made", "compile > made")
+    text = text.replace('"repo"', '"../repo"')
+    runs = [daemon.run(text, "project/sweep", env=compiler(daemon, n)) for n in (1, 1, 2)]
+    assert [daemon.item_log(run["id"]) for run in runs] == [b"cost=1\n", b"cost=1\n", b"cost=2\n"]
+    assert len(built(daemon)) == 2
+
+
+def test_builds_from_two_toolchains_are_not_compared(daemon, commits):
+    base, head = commits.add(10, 11)
+    upgrade = f"compile > made; echo '# newer' >> {daemon.folder}/tools/compile"
+    text = sweep(daemon).replace("cp cost made", upgrade).replace('"repo"', '"../repo"')
+    options = {"mode": "compare", "base": base, "build": head, "env": compiler(daemon, 1)}
+    run = daemon.run(text, "project/sweep", **options)
+    assert (run["phase"], run["answer"]) == ("failed", None)
+    assert "compile changed during this run" in run["reason"]
+
+
+@pytest.mark.parametrize(
+    ("line", "script"), [('image = "app:${{ build }}"', ""), ("", "push app:$SWEEPD_BUILD")]
+)
+def test_a_build_that_is_known_by_its_commit_is_made_for_each(daemon, commits, line, script):
+    (commits.path / "push.sh").write_text(script)
+    commits.git("add", "push.sh")
+    ids = commits.add(10, 10)
+    for commit in ids:
+        assert daemon.run(line + sweep(daemon), build=commit)["phase"] == "succeeded"
+    assert built(daemon) == ids
 
 
 def test_bisect_passes_over_a_commit_that_does_not_build(daemon, commits):

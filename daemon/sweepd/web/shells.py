@@ -86,7 +86,7 @@ def show_shell(call: Call) -> api.Shell:
     if not definition.shell or row["phase"] != "running":
         raise Conflict(f"run {run} is not an open shell")
     root = run_folder(call.services.state_dir, runs.label(row))
-    return ShellFolder(definition, definition.shell, run, root).view()
+    return ShellFolder(definition, definition.shell, run, root).view(call.services.state_dir)
 
 
 _RUN = f"{API}/runs/{{id}}"

@@ -24,7 +24,7 @@ class RunFolders:
     def __init__(self, definition: Definition, root: Path, workdir: Path | None = None) -> None:
         """`workdir` serves every variant, for a look at a run that is not going to happen."""
         self.root = root
-        self._shared = workdir or (None if definition.sweep.source else definition.folder)
+        self._shared = workdir or (None if definition.has_own_folders else definition.folder)
         self._own = functools.lru_cache(maxsize=1024)(self._name_folder)
 
     def _name_folder(self, variant: Variant) -> Path:
@@ -35,6 +35,16 @@ class RunFolders:
 
     def built(self, variant: Variant) -> Path:
         return self._own(variant).with_suffix(".built")
+
+    def note_build(self, variant: Variant, name: str) -> None:
+        self._own(variant).with_suffix(".kept").write_text(name)
+
+    def kept_name(self, variant: Variant) -> str:
+        """The name of the kept build that the run has a copy of, or "" if it has none."""
+        try:
+            return self._own(variant).with_suffix(".kept").read_text()
+        except FileNotFoundError:
+            return ""
 
     def staging(self, variant: Variant, names: Iterable[str]) -> Path:
         """A folder in which these files of the workdir lie beside `$SWEEPD_BUILT`, as links.

@@ -15,8 +15,10 @@ from sweepd.engine.runs.live_batch import (
     pending_bits,
     stored_batch,
 )
+from sweepd.engine.runs.own_code import with_own_code
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.services.backends import checked_handle
+from sweepd.engine.services.folder_copies import FolderCopy
 from sweepd.model.base.values import Json
 from sweepd.plugin import Batch
 from sweepd.store import attempts, batches
@@ -39,6 +41,12 @@ def prepare_batch(
     """On a worker."""
     backend = context.services.backend(allocation.executor)
     batch = confined(context, backend, batch)
+    definition, state_dir = context.definition, context.services.state_dir
+    if not backend.executor.remote:
+        batch = with_own_code(definition, state_dir, batch)
+    if definition.works_in_copies:
+        for workdir in {task.workdir for task in batch.tasks if task.index >= 0}:
+            FolderCopy(definition.folder, workdir, state_dir).note_ready()
     handle = checked_handle(backend.call(lambda executor: executor.prepare(batch)))
     state = BatchState(handle=handle, pending=pending_bits(range(len(batch.tasks))))
     return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings))

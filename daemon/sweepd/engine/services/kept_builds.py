@@ -13,11 +13,15 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepd.engine.services.copying import copy_folders
+from sweepd.engine.services.folder_copies import Listing, listing, put, version_at, written_since
 from sweepd.engine.services.folders import remove_tree
+from sweepd.engine.services.write_ledger import read_json, write_json
 from sweepd.model.base.errors import TryLater
 
 # Merely using a build writes to these.
 _UNWATCHED = (".git", "__pycache__")
+_NO_FILES: Listing = {}
 
 
 def root(state_dir: Path) -> Path:
@@ -34,11 +38,48 @@ class KeptBuild:
         self._folder = root(state_dir) / name
         self.checkout, self.built = self._folder / "src", self._folder / "built"
         self._manifest = self._folder / "manifest.json"
+        self._spoilt = self._folder / "spoilt.json"
+        self._before, self._written = self._folder / "before.json", self._folder / "written.json"
+        self._state_dir = state_dir
 
     def clear(self) -> None:
         remove_tree(self._folder)
         self._folder.parent.mkdir(mode=0o700, exist_ok=True)
         self.built.mkdir(parents=True)
+
+    def note_start(self, folder: Path) -> None:
+        """For a build with no `[source]`: note how the files stand where it is about to run."""
+        write_json(self._before, listing(folder, self._state_dir))
+
+    def note_end(self, folder: Path) -> None:
+        written = written_since(read_json(self._before, _NO_FILES), folder, self._state_dir)
+        write_json(self._written, written)
+
+    def is_overwritten(self, folder: Path) -> bool:
+        """For one that ran in the sweep's folder: a file that it left there has changed since."""
+        written = read_json(self._written, _NO_FILES)
+        return any(version_at(folder / name) != version for name, version in written.items())
+
+    def repeat_writes(self, target: Path) -> None:
+        """For one that ran in a copy of the sweep's folder: make its changes in a new copy."""
+        for name in read_json(self._before, _NO_FILES):
+            now = version_at(self.checkout / name)
+            if now is None or stat.S_ISDIR(now[0]):
+                remove_tree(target / name)
+        for top, folders, _ in os.walk(self.checkout):
+            folders[:] = [name for name in folders if name not in _UNWATCHED]
+            (target / Path(top).relative_to(self.checkout)).mkdir(exist_ok=True)
+        for name in read_json(self._written, _NO_FILES):
+            if (target / name).is_dir():
+                remove_tree(target / name)
+            put(self.checkout / name, target / name)
+
+    def note_spoilt(self, names: list[str]) -> None:
+        """These files were written while several runs were using it."""
+        write_json(self._spoilt, names)
+
+    def spoilt_by(self) -> list[str]:
+        return read_json(self._spoilt, list[str]())
 
     def seal(self) -> int:
         """Note how every file stands, and get them all onto the disk. Returns their size."""
@@ -50,7 +91,7 @@ class KeptBuild:
     def restore(self, *, may_remove: bool) -> bool:
         """Remove what was added since it was sealed. False if that cannot make it as it was."""
         changed, added = self.writes()
-        if changed:
+        if changed or self.spoilt_by():
             return False
         for name in added if may_remove else ():
             remove_tree(self._folder / name)
@@ -66,12 +107,9 @@ class KeptBuild:
         changed = [name for name, facts in sealed.items() if now.get(name) != facts]
         return changed, sorted(now.keys() - sealed.keys())
 
-    def copy(self, checkout: Path | None, built: Path) -> None:
-        for source, target in ((self.checkout, checkout), (self.built, built)):
-            if target:
-                remove_tree(target)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                _run("cp", "--archive", "--reflink=auto", "--no-target-directory", source, target)
+    def copy(self, checkout: Path | None, built: Path, min_free: int) -> None:
+        targets = {self.built: built} | ({self.checkout: checkout} if checkout else {})
+        copy_folders(targets, min_free)
 
     def _entries(self) -> Iterator[tuple[str, list[int]]]:
         todo = [part.name for part in (self.checkout, self.built) if part.exists()]

@@ -15,6 +15,7 @@ from sweepd.engine.runs import caller_env
 from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.state import event_now
 from sweepd.engine.runs.strategies import strategy_for
+from sweepd.engine.services import folder_copies
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
@@ -85,6 +86,7 @@ def complete(
         resolved.added_to(definition), is_sandboxed=is_sandboxed, sees_host=sees_host
     )
     validate.check_against(definition, backend, services.blobs.storage)
+    definition = _with_copies_if_needed(services, definition)
     if definition.kind == "noise":
         definition = validate.with_ways_ruled_out(definition, backend)
     strategy_for(definition)
@@ -93,6 +95,22 @@ def complete(
         fix = f"raise executors.{backend.name}.slots in the config for more"
         definition.notices.append(f"the executor runs {slots} items at once, not {jobs}; {fix}")
     return definition
+
+
+def _with_copies_if_needed(services: Services, definition: Definition) -> Definition:
+    """Builds that shared the sweep's folder would overwrite each other's files."""
+    sweep = definition.sweep
+    if sweep.source or not (sweep.steps.build or sweep.steps.setup):
+        return definition
+    if not definition.has_several_builds:
+        return definition
+    try:
+        if definition.is_sandboxed:  # a copy would show it the files that the sandbox hides
+            raise Refused("source: a sandboxed run with several builds needs it; add [source]")
+        folder_copies.check_size(definition.folder, services.state_dir)
+    except Refused as error:
+        definition.file.refuse([str(error)])
+    return dataclasses.replace(definition, works_in_copies=True)
 
 
 def with_caller_env(definition: Definition, offered: Mapping[str, str]) -> Definition:

@@ -41,7 +41,9 @@ class Step(BaseModel):
     reuses: tuple[int, int, int] | None = None
     """For a build that was not made again: the run, index and number of the attempt that did."""
     copied_at: float | None = None
-    """For a kept build: when the run got its copy. None once it has been looked over at the end."""
+    """For a kept build: when the run got its copy."""
+    is_private: bool = False
+    """For a build: the run makes its own and keeps it from others, since sharing one went wrong."""
     closing: Literal["", "switch", "lost"] = ""
     """For a setup: why it is to be torn down before the run ends."""
     closes: int | None = None

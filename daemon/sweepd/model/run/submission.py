@@ -159,6 +159,8 @@ class Definition:
     """Its code is not trusted: it never runs outside a sandbox, and nothing of it is reused."""
     sees_host: bool = False
     """Its sandbox is a branch's, which hides only the daemon's own files, on any executor."""
+    works_in_copies: bool = False
+    """It has no `[source]` but several builds, so each of them has a copy of the folder."""
     ruled_out: dict[str, str] = dataclasses.field(default_factory=dict)
     """For noise: the ways of measuring that cannot be tried, each with the reason."""
     caller_env: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
@@ -225,6 +227,22 @@ class Definition:
         # `noise` counts in rounds of its own, and does without if it cannot.
         is_named = INSTRUCTIONS in self.named_metrics and self.kind != "noise"
         return Method(self.is_duet, is_named and not gives_own_instructions(self.sweep.parsing))
+
+    @cached_property
+    def has_several_builds(self) -> bool:
+        if self.options.base:
+            return True
+        names, tuned = self.sweep.steps.build_for, self.sweep.tune.space if self.sweep.tune else {}
+        if not names or any(name in tuned for name in names):
+            return bool(names)
+        variants = (Variant.of(None, point, names) for point in self.sample_points())
+        first = next(variants, None)
+        return any(variant != first for variant in variants)
+
+    @property
+    def has_own_folders(self) -> bool:
+        """Each build works in a checkout or a copy, and not in the sweep's folder."""
+        return bool(self.sweep.source) or self.works_in_copies
 
     @property
     def builds_in_place(self) -> bool:
@@ -318,6 +336,7 @@ class Definition:
             **({"shell": self.shell.model_dump()} if self.shell else {}),
             **({"is_sandboxed": True} if self.is_sandboxed else {}),
             **({"sees_host": True} if self.sees_host else {}),
+            **({"works_in_copies": True} if self.works_in_copies else {}),
             **({"ruled_out": self.ruled_out} if self.ruled_out else {}),
         }
 
@@ -354,6 +373,9 @@ class Definition:
             shell=ShellItem.model_validate(stored["shell"]) if "shell" in stored else None,
             is_sandboxed=from_stored(bool, stored.get("is_sandboxed", False), "is_sandboxed"),
             sees_host=from_stored(bool, stored.get("sees_host", False), "sees_host"),
+            works_in_copies=from_stored(
+                bool, stored.get("works_in_copies", False), "works_in_copies"
+            ),
             ruled_out=from_stored(dict[str, str], stored.get("ruled_out", {}), "ruled_out"),
         )
         other = stored["reparsed_with"]

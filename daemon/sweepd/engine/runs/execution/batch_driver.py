@@ -9,6 +9,7 @@ from sweepd.engine.runs.live_batch import LiveBatch
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.steps.sequence import Steps
+from sweepd.engine.runs.steps.shared_writes import void_spoilt
 from sweepd.engine.services.backends import Backend, checked_handle
 from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.model.base.values import Outcome
@@ -154,6 +155,11 @@ class BatchDriver(Part):
         # Any time in the past would do. A wake-up during the poll sets 0, and so is not lost.
         self._poll_at = -1
 
+        def work() -> PollResult:
+            result, tasks = poll(context, asked), asked.batch.tasks
+            void_spoilt(context, ((tasks[at.position], it) for at, it in result.updates if it))
+            return result
+
         def done(result: PollResult) -> None:
             live.state.handle, self._secrets = result.handle, result.secrets
             live.polled_from = began
@@ -162,7 +168,7 @@ class BatchDriver(Part):
             if result.handle != asked.handle or len(live.pending) < len(asked.pending):
                 live.save(self._db)
 
-        self._workers.start(live.name, lambda: poll(context, asked), done, pool=backend.pool)
+        self._workers.start(live.name, work, done, pool=backend.pool)
 
     def _schedule_poll(self, result: PollResult) -> None:
         now, self.unstored = self._clock.monotonic(), result.unstored

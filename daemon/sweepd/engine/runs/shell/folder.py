@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sweepd import api
 from sweepd.engine.runs.folders import RunFolders
+from sweepd.engine.runs.own_code import shell_changes
 from sweepd.engine.runs.shell import scripts
 from sweepd.model.run.submission import Definition, ShellItem
 
@@ -20,7 +21,7 @@ UNCLAIMED_SECONDS = 60
 
 def runs_setup(definition: Definition) -> bool:
     """Never in the sweep's own folder, where it would overwrite the user's files."""
-    return bool(definition.sweep.source and definition.sweep.steps.setup)
+    return bool(definition.has_own_folders and definition.sweep.steps.setup)
 
 
 class ShellFolder:
@@ -60,12 +61,13 @@ class ShellFolder:
         except FileNotFoundError:
             return True
 
-    def view(self) -> api.Shell:
+    def view(self, state_dir: Path) -> api.Shell:
         definition, item, own = self._definition, self._item, self._own
         variant = scripts.variant_of(definition, item).narrowed(definition.sweep.steps.build_for)
         env = {"PATH": os.defpath, **definition.options.env}
         env |= scripts.environment(definition, item, self._run)
         env |= {"SWEEPD_OUT": f"{own}/out", "TMPDIR": f"{own}/tmp"}
+        env |= shell_changes(definition, state_dir, self._folders.workdir(variant), env)
         env["PATH"] += f":{own}/bin"
         if definition.sweep.steps.build:
             env["SWEEPD_BUILT"] = str(self._folders.built(variant))

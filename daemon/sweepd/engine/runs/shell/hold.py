@@ -36,7 +36,7 @@ class ShellHold(Part):
             self._workers.start(KEY, self._folder.is_left, self._looked, state.fail)
 
     def _is_prepared(self, turns: HostTurns) -> bool:
-        if not (self._sweep.source or self._sweep.steps.build):
+        if not (self._context.definition.has_own_folders or self._sweep.steps.build):
             return True
         builds_only = not runs_setup(self._context.definition)
         return self._steps.request([self._variant], turns, builds_only=builds_only)

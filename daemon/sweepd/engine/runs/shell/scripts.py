@@ -34,7 +34,7 @@ def differences(definition: Definition, item: ShellItem) -> list[str]:
     if item.ran_on:
         image = f", in the image {render(sweep.image, values)}" if sweep.image else ""
         notes.append(f"it ran on the executor {item.ran_on}{image}; this is a local reproduction")
-    if not sweep.source:
+    if not definition.has_own_folders:
         notes.append("with no [source], this is the sweep's own folder as it is now, not a copy")
     if sweep.secrets:
         notes.append(f"secrets are left unset: {', '.join(sweep.secrets)}")

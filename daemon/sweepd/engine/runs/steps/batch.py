@@ -6,6 +6,7 @@ from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.run_batches import NewBatch, batch_name, prepare_batch
 from sweepd.engine.runs.steps.teardown_files import write_teardown_files
+from sweepd.engine.services.folder_copies import FolderCopy
 from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json
@@ -47,6 +48,8 @@ def prepare_step(
         env["SWEEPD_BUILT"] = str(built)
     missing_outputs = ""
     if step.kind == "teardown":
+        if definition.works_in_copies:
+            FolderCopy(definition.folder, workdir, context.services.state_dir).note_ready()
         folder = context.folders.root
         missing_outputs = write_teardown_files(context.services, context.id, folder, ending)
         env |= {"SWEEPD_RESULTS": f"{folder}/results.json", "SWEEPD_OUTPUTS": f"{folder}/outputs"}
@@ -72,6 +75,7 @@ def _folders(context: RunContext, step: Step) -> tuple[Path, Path]:
     """Where it starts, and its `$SWEEPD_BUILT`."""
     if step.workspace:
         kept = KeptBuild(context.services.state_dir, step.workspace)
-        return kept.checkout if context.sweep.source else context.definition.folder, kept.built
+        definition = context.definition
+        return kept.checkout if definition.has_own_folders else definition.folder, kept.built
     variant = step.variant.narrowed(context.sweep.steps.build_for)
     return context.folders.workdir(variant), context.folders.built(variant)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from sweepd.analysis.phrases import some
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.steps import build_work
 from sweepd.engine.runs.steps.host_turns import GAP_SECONDS, HostTurns
@@ -28,7 +27,7 @@ class Builds(Part):
 
     def request(self, variant: Variant) -> Step:
         if variant not in self.steps:
-            has_work = self._sweep.source or self._sweep.steps.build
+            has_work = self._context.definition.has_own_folders or self._sweep.steps.build
             state = "pending" if has_work else "succeeded"
             self.steps[variant] = self._runner.add("build", variant, state=state)
         return self.steps[variant]
@@ -42,8 +41,7 @@ class Builds(Part):
         if step.state == "running" or self._runner.has_batch(step):
             return
         if not self._sweep.steps.build:
-            target = context.folders.workdir(variant)
-            self._then(step, "succeeded", lambda: build_work.check_out(context, variant, target))
+            self._then(step, "succeeded", lambda: build_work.make_workdir(context, variant))
         elif step.state == "checked_out":
             self._runner.start(step, turns, lambda reason: self.ended(step, "failed", reason))
         elif context.definition.builds_in_place:
@@ -70,15 +68,18 @@ class Builds(Part):
         self._work(work, lambda _: self._runner.update(step, state=state))
 
     def _find_workspace(self, step: Step) -> None:
-        services, definition, variant = self._services, self._context.definition, step.variant
+        context, variant = self._context, step.variant
         if (key := self._keys.get(variant)) is None:
             self._work(
-                lambda: build_work.build_key(services, definition, variant),
+                lambda: build_work.key_in_run(context, variant),
                 lambda key: self._keys.update({variant: key}),
             )
             return
         found, now = workspaces.find(self._db, key), self._clock.time()
-        if found and definition.options.rebuild and found["maker_run"] != self._id:
+        is_unwanted = (
+            found and context.definition.options.rebuild and found["maker_run"] != self._id
+        )
+        if is_unwanted or step.is_private:
             found = None
         if found is None:
             name = kept_builds.new_name(key)
@@ -92,12 +93,6 @@ class Builds(Part):
             workspaces.note_use(self._db, found["name"], now)
             retention.note_loans(self._db, self._id, [maker[0]])
             self._runner.update(step, workspace=found["name"], state="copying", reuses=maker)
-            if not (self._sweep.source or build_work.inputs_of_build(definition, variant)):
-                self._state.warn(
-                    "an earlier build was reused, but with neither [source] nor `inputs` that all "
-                    "items share, sweepd cannot tell if it is out of date; list what it reads, or "
-                    "give --rebuild"
-                )
 
     def ended(self, step: Step, outcome: Outcome, reason: str) -> None:
         if outcome == "succeeded":
@@ -113,12 +108,13 @@ class Builds(Part):
     def _seal(self, step: Step, workspace: str) -> None:
         context, variant = self._context, step.variant
 
-        def done(size: int | None) -> None:
-            if size is None:
+        def done(sealed: build_work.Sealed) -> None:
+            if sealed.doubt:
+                self._state.warn(f"the build was not kept: {sealed.doubt}")
+            if sealed.doubt or step.is_private:
                 workspaces.retire(self._db, workspace)
-                self._state.warn("`inputs` changed during the build, so it was not kept")
             else:
-                workspaces.keep(self._db, workspace, size, step.attempt)
+                workspaces.keep(self._db, workspace, sealed.size, step.attempt)
             self._runner.update(step, state="copying")
 
         self._work(lambda: build_work.seal(context, variant, workspace), done)
@@ -126,11 +122,16 @@ class Builds(Part):
     def _copy(self, step: Step, workspace: str) -> None:
         context, variant = self._context, step.variant
 
-        def done(is_intact: bool) -> None:
-            if is_intact:
+        is_reused = step.reuses is not None
+
+        def done(found: build_work.Copying) -> None:
+            if found == "copied":
                 self._runner.update(step, state="succeeded", copied_at=self._clock.time())
                 return
             self._give_up_workspace(step)
+            if found == "overwritten":
+                self._runner.update(step, state="pending", workspace=None)
+                return
             reason = "a kept build was changed after it was made, through a path that leads to it"
             if self._runner.count_interruption(step, "infra_failed"):
                 self._state.warn(f"{reason}, so it was made again")
@@ -139,7 +140,7 @@ class Builds(Part):
             else:
                 self._state.fail(reason)
 
-        self._work(lambda: build_work.copy(context, variant, workspace), done)
+        self._work(lambda: build_work.copy(context, variant, workspace, is_reused=is_reused), done)
 
     def _give_up_workspace(self, step: Step) -> None:
         if step.workspace:
@@ -149,11 +150,19 @@ class Builds(Part):
         """The run's own copy is gone."""
         self._runner.update(step, state="copying" if step.workspace else "pending")
 
+    def spoilt(self, step: Step) -> None:
+        """The kept build was written to while it was shared, so the run needs one of its own."""
+        self._give_up_workspace(step)
+        attempt = step.attempt + (step.reuses is None)
+        self._runner.update(
+            step, state="pending", workspace=None, copied_at=None, attempt=attempt, is_private=True
+        )
+
     def close(self) -> bool:
         """The run is ending. True once no build is under way."""
         is_hurried = self._state.progress.is_forced or STEP in self._workers.failures
         if (step := self.current()) is None:
-            return is_hurried or not any(map(self._look_for_shared_writes, self.steps.values()))
+            return True
         # A build that has succeeded is worth keeping, unless that is what holds things up.
         if step.state == "sealing" and step.workspace and not is_hurried:
             self._seal(step, step.workspace)
@@ -163,23 +172,3 @@ class Builds(Part):
                 self._give_up_workspace(step)
             self._runner.update(step, state="closed")
         return False
-
-    def _look_for_shared_writes(self, step: Step) -> bool:
-        """Runs that use a build at once are not safe from each other. True if it has to look."""
-        name, since = step.workspace, step.copied_at
-        if not name or since is None or self._context.definition.shell:
-            return False
-        if not (other := workspaces.other_user_since(self._db, name, self._id, since)):
-            return False
-
-        def done(writes: tuple[list[str], list[str]]) -> None:
-            self._runner.update(step, copied_at=None)
-            if names := [each.partition("/")[2] or each for each in writes[0] + writes[1]]:
-                self._state.warn(
-                    f"run {other} used the same kept build meanwhile, and one of the two wrote "
-                    f"{some(names)} there through a baked path, which may have changed these "
-                    "results; run it again alone, or have it write to $TMPDIR"
-                )
-
-        self._work(kept_builds.KeptBuild(self._services.state_dir, name).writes, done)
-        return True

@@ -1,6 +1,7 @@
 """Puts a run's steps in order: one at a time, builds first, and teardown before another setup."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.live_batch import LiveBatch
@@ -11,11 +12,21 @@ from sweepd.engine.runs.steps.builds import Builds
 from sweepd.engine.runs.steps.host_turns import HostTurns, HostUse
 from sweepd.engine.runs.steps.runner import STEP, StepRunner
 from sweepd.engine.runs.steps.setups import Setups
+from sweepd.engine.runs.steps.shared_writes import shared_writes
 from sweepd.model.base.values import Outcome
 from sweepd.model.run.steps import Step, Variant
 from sweepd.plugin import Batch, Handle
 
 CHECK = "check"
+
+
+class _Losses(NamedTuple):
+    removed: list[Variant]
+    """The builds whose folders are gone."""
+    spoilt: list[Variant]
+    """The builds that were written to while another run was using them too."""
+    servers: list[Variant]
+    """The setups whose processes have died."""
 
 
 class Steps(Part):
@@ -29,11 +40,13 @@ class Steps(Part):
         self._can_be_lost = bool(sweep.source or sweep.steps.build or sweep.steps.setup)
         self._suspicions = int(self._can_be_lost and bool(self._runner.by_index))
         self._checked = 0
+        self._awaits_items = False
         self._shared_folder: Hashable = None
         """Set if its steps write in the sweep's own folder, where runs must take turns."""
         if self._can_be_lost and not sweep.source:
             self._shared_folder = (definition.folder, definition.file.name)
         self._awaited_run, self._is_requested = 0, False
+        self._has_files_to_return = definition.works_in_copies and not definition.shell
 
     def request(self, variants: list[Variant], turns: HostTurns, *, builds_only: bool) -> bool:
         """Ask for the steps of these variants, which agree in `setup_for`.
@@ -138,7 +151,9 @@ class Steps(Part):
         if self._state.progress.ending or not self._runner.by_index:
             return
         if self._checked != self._suspicions:
-            self._check()
+            if not (self._awaits_items and self._batches.has_items_in_flight):
+                self._awaits_items = False
+                self._check()
         elif not (is_needed and self._workers.is_free(STEP)):
             return  # what was lost is not made again for a run that is about to end
         elif build := self._builds.current():
@@ -155,7 +170,24 @@ class Steps(Part):
             return False
         if setup := next(iter(self._setups.open.values()), None):
             self._setups.close(setup, turns)
-        return not self._setups.open
+        if not self._setups.open and self._has_files_to_return:
+            self._return_files()
+        return not (self._setups.open or self._has_files_to_return)
+
+    def _return_files(self) -> None:
+        context, variants = self._context, list(self._builds.steps)
+
+        def done(warnings: list[str]) -> None:
+            self._has_files_to_return = False
+            for warning in warnings:
+                self._state.warn(warning)
+            self._waker.wake()
+
+        def refused(reason: str) -> None:
+            self._state.fail(reason)
+            done([])
+
+        self._workers.start(STEP, lambda: build_work.write_back(context, variants), done, refused)
 
     def step_ended(self, index: int, outcome: Outcome, reason: str) -> None:
         step = self._runner.by_index[index]
@@ -167,30 +199,42 @@ class Steps(Part):
 
     def _check(self) -> None:
         context, suspicions = self._context, self._suspicions
-        builds = [s.variant for s in self._builds.steps.values() if s.state == "succeeded"]
+        builds = [s.model_copy() for s in self._builds.steps.values() if s.state == "succeeded"]
         servers = {
             step.variant: (live.allocation.executor, live.batch, live.state.handle)
             for live in self._batches
             if (step := self._step_of(live)) and step.kind == "setup" and step.state == "succeeded"
         }
 
-        def done(lost: tuple[list[Variant], list[Variant]]) -> None:
+        def done(lost: _Losses) -> None:
+            # Items that are still in a spoilt build must be judged by that one, and not the next.
+            if lost.spoilt and self._batches.has_items_in_flight:
+                self._awaits_items = True
+                return
             self._checked = suspicions
             if not self._state.progress.ending:
-                self._recover(*lost)
+                self._recover(lost)
 
         self._workers.start(
             CHECK, lambda: _losses(context, builds, servers), done, self._state.fail
         )
 
-    def _recover(self, builds: list[Variant], servers: list[Variant]) -> None:
-        for variant in builds:
-            if self._may_redo(step := self._builds.steps[variant], "a checkout was removed"):
+    def _recover(self, lost: _Losses) -> None:
+        builds, servers = lost.removed + lost.spoilt, lost.servers
+        for variant in dict.fromkeys(builds):
+            step = self._builds.steps[variant]
+            if variant in lost.spoilt:
+                if self._may_redo(step, "a kept build was written to while runs shared it"):
+                    self._builds.spoilt(step)
+            elif self._may_redo(step, "a checkout was removed"):
                 self._builds.lost(step)
         for variant, step in self._setups.open.items():
             is_lost = variant in servers or variant.narrowed(self._sweep.steps.build_for) in builds
             is_in_use = step.state == "succeeded" and not step.closing
-            if is_lost and is_in_use and self._may_redo(step, "what setup started was gone"):
+            is_spoilt = variant.narrowed(self._sweep.steps.build_for) in lost.spoilt
+            if not (is_lost and is_in_use):
+                continue
+            if is_spoilt or self._may_redo(step, "what setup started was gone"):
                 self._setups.close_early(step, "lost")
 
     def _may_redo(self, step: Step, reason: str) -> bool:
@@ -203,13 +247,14 @@ class Steps(Part):
 
 def _losses(
     context: RunContext,
-    builds: Iterable[Variant],
+    builds: list[Step],
     servers: Mapping[Variant, tuple[str, Batch, Handle]],
-) -> tuple[list[Variant], list[Variant]]:
-    """The builds whose folders are gone, and the setups whose processes have died."""
+) -> _Losses:
     dead = [
         variant
         for variant, (executor, batch, handle) in servers.items()
         if context.services.backend(executor).executor.has_lost_processes(batch, handle)
     ]
-    return [variant for variant in builds if build_work.is_gone(context, variant)], dead
+    removed = [step.variant for step in builds if build_work.is_gone(context, step.variant)]
+    spoilt = [step.variant for step in builds if shared_writes(context, step)]
+    return _Losses(removed, spoilt, dead)

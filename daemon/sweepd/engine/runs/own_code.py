@@ -1,0 +1,214 @@
+"""Makes each build run its own code. Calls here block.
+
+A search path that leads into the user's working tree, as `PATH` or an editable install can, would
+give every build the same code. Such a path is turned to the build's own folder, or refused.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from string import Template
+
+from sweepd.engine.runs.python_imports import (
+    StrayModule,
+    check_is_complete,
+    modules_in,
+    stray_modules,
+)
+from sweepd.engine.services import kept_builds
+from sweepd.engine.services.source.remote import Remote, is_address
+from sweepd.model.base.errors import Refused
+from sweepd.model.run.submission import Definition
+from sweepd.plugin import Batch, Task
+
+SEARCH_PATHS = (
+    *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CLASSPATH", "NODE_PATH"),
+    *("PERL5LIB", "RUBYLIB", "JULIA_LOAD_PATH"),
+)
+_WORD = re.compile(r"[^\s;&|<>()`=]+")
+
+
+def working_tree(definition: Definition) -> Path | None:
+    """The user's own folder, if builds run in checkouts or copies of it."""
+    if not (source := definition.sweep.source):
+        return definition.folder.resolve() if definition.works_in_copies else None
+    if is_address(source.git):
+        return (path := Remote.at(source.git).path) and path.resolve()
+    return (definition.folder / Path(source.git).expanduser()).resolve()
+
+
+def is_project_file(path: Path, tree: Path) -> bool:
+    """Tools that are installed in a project, as in its virtualenv, are not the project's code."""
+    if not (real := Path(os.path.realpath(path))).is_relative_to(tree):
+        return False
+    return not any(
+        folder.name == "node_modules"
+        or os.path.exists(folder / "pyvenv.cfg")
+        or os.path.exists(folder / "conda-meta")
+        for folder in (real, *real.parents)
+        if folder.is_relative_to(tree)
+    )
+
+
+def with_own_code(definition: Definition, state_dir: Path, batch: Batch) -> Batch:
+    """A local batch, with its search paths turned. Raises `Refused` if that is not enough."""
+    shape = batch.shape
+    # Confined code sees no working tree, and nothing of it may be run out here.
+    if not definition.has_own_folders or definition.is_sandboxed or shape.hidden:
+        return batch
+    text = "\n".join(filter(None, [*shape.shell, shape.script, shape.before, shape.after]))
+    is_build = batch.tasks[0].index < 0 and shape.script == definition.sweep.steps.build
+    look = _Look(definition, state_dir, is_build=is_build)
+
+    def turned(task: Task) -> Task:
+        given = {name: task.env[name] for name in SEARCH_PATHS if name in task.env}
+        said = "\n".join([text, *task.argv[:1]])
+        changes = _changes(look, task.workdir, said, tuple(given.items()))
+        return dataclasses.replace(task, env={**task.env, **changes}) if changes else task
+
+    return dataclasses.replace(batch, jobs=[[turned(task) for task in job] for job in batch.jobs])
+
+
+def shell_changes(
+    definition: Definition, state_dir: Path, workdir: Path, env: Mapping[str, str]
+) -> dict[str, str]:
+    """The same for a shell, which is never refused, since it measures nothing."""
+    sweep = definition.sweep
+    text = "\n".join([sweep.script or "", *(sweep.command or [])[:1]])
+    given = {name: env[name] for name in SEARCH_PATHS if name in env}
+    with contextlib.suppress(Refused):
+        if definition.has_own_folders:
+            return _changes(_Look(definition, state_dir), workdir, text, tuple(given.items()))
+    return {}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Look:
+    """What is the same for all of a run. A build's folder names its run, so it keys the memory."""
+
+    definition: Definition = dataclasses.field(compare=False)
+    state_dir: Path
+    is_build: bool = False
+
+
+@functools.lru_cache(maxsize=256)
+def _changes(
+    look: _Look, workdir: Path, text: str, given: tuple[tuple[str, str], ...]
+) -> dict[str, str]:
+    definition, tree = look.definition, working_tree(look.definition)
+    before = {"PATH": definition.options.env.get("PATH", os.defpath), **dict(given)}
+    after = dict(before)
+    words = _words(definition, text)
+    if tree:
+        for name, value in before.items():
+            after[name] = ":".join(_turn(entry, tree, workdir) for entry in value.split(":"))
+    if not look.is_build:
+        if tree:
+            _refuse_programs_of(tree, words, after["PATH"], workdir)
+        if homes := _python_homes(look, workdir, text, words, after["PATH"]):
+            after["PYTHONPATH"] = ":".join(filter(None, [after.get("PYTHONPATH"), *homes]))
+    return {name: value for name, value in after.items() if value != before.get(name)}
+
+
+def _words(definition: Definition, text: str) -> list[str]:
+    home = definition.options.env.get("HOME", "")
+    known = {**definition.variables, **definition.sweep.env, "HOME": home}
+    plain = Template(text).safe_substitute(known, SWEEPD_SWEEP_DIR=definition.folder)
+    return [*dict.fromkeys(_WORD.findall(re.sub("[\"']", "", plain).replace("~/", f"{home}/")))]
+
+
+def _turn(entry: str, tree: Path, workdir: Path) -> str:
+    if not (os.path.isabs(entry) and is_project_file(Path(entry), tree)):
+        return entry
+    own = workdir / Path(os.path.realpath(entry)).relative_to(tree)
+    return str(own) if os.path.exists(own) else entry
+
+
+def _on_path(word: str, search: str, workdir: Path) -> Path | None:
+    folders = ":".join(str(workdir / entry) for entry in search.split(":"))
+    found = None if "/" in word else shutil.which(word, path=folders)
+    return Path(found) if found else None
+
+
+def _refuse_programs_of(tree: Path, words: list[str], search: str, workdir: Path) -> None:
+    for word in words:
+        found = _on_path(word, search, workdir)
+        if found and is_project_file(found, tree) and not found.is_relative_to(workdir):
+            raise Refused(
+                f"PATH leads {word!r} to {found.resolve()} in the working tree, whichever build "
+                "runs; have steps.build make it and name it by a relative path, or give its "
+                "absolute path if all builds are to share it"
+            )
+
+
+def _python_homes(look: _Look, workdir: Path, text: str, words: list[str], path: str) -> list[str]:
+    """The folders that `PYTHONPATH` needs, for Python to import the build's own modules."""
+    definition = look.definition
+    if _uses_own_virtualenv(definition, workdir, f"{text} {path}"):
+        return []
+    if not (modules := modules_in(workdir)):
+        return []
+    tree, state_dir = working_tree(definition), look.state_dir.resolve()
+    # A step may have installed its checkout into an environment that all builds share.
+    others = [kept_builds.root(state_dir), state_dir / "work", *filter(None, [tree])]
+    homes: dict[str, None] = {}
+    for python in _interpreters(look, ["python3", "python", *words], path):
+        start, env = definition.folder, definition.options.env
+        for module in stray_modules(python, modules, workdir, others, start, env):
+            check_is_complete(module)
+            _refuse_overriding(module, text, workdir)
+            homes[str(module.home)] = None
+    return list(homes)
+
+
+def _uses_own_virtualenv(definition: Definition, workdir: Path, text: str) -> bool:
+    for root in (workdir, workdir.with_suffix(".built")):
+        for marker in (*root.glob("pyvenv.cfg"), *root.glob("*/pyvenv.cfg")):
+            name = marker.parent.relative_to(root).name
+            is_copied = definition.works_in_copies and (definition.folder / name).exists()
+            if root == workdir and is_copied:
+                continue
+            start = r"(?<![\w/.])(\./|PWD\W*/)?" if root == workdir else r"SWEEPD_BUILT\W*"
+            if re.search(rf"{start}{re.escape(name)}\W?/?bin\b", text):
+                return True
+    return False
+
+
+def _interpreters(look: _Look, words: list[str], search: str) -> Iterator[Path]:
+    """Each Python outside the state folder that these words may start."""
+    seen, folder = set(), look.definition.folder
+    for word in words:
+        program = folder / word if "/" in word else _on_path(word, search, folder)
+        python = _interpreter_of(program) if program and os.path.isfile(program) else None
+        if not python or python.is_relative_to(look.state_dir):
+            continue
+        if (identity := (python.parent, python.resolve())) not in seen:
+            seen.add(identity)
+            yield python
+
+
+def _interpreter_of(program: Path) -> Path | None:
+    if re.fullmatch(r"(python|pypy)[\d.]*", program.name):
+        return program
+    if program.name == "activate":
+        return program.with_name("python")
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        if found := re.match(rb"#! ?(/\S*/(python|pypy)[\d.]*)\s", file.read(512)):
+            return Path(os.fsdecode(found[1]))
+    return None
+
+
+def _refuse_overriding(module: StrayModule, text: str, workdir: Path) -> None:
+    home = str(module.home.relative_to(workdir))
+    for value in re.findall(r"\bPYTHONPATH=((?:\$\(pwd\)|[^\s;])*)", text):
+        entries = re.sub(r"\$\{?PWD\}?|\$\(pwd\)", ".", re.sub("[\"']", "", value)).split(":")
+        if "PYTHONPATH" not in value and home not in map(os.path.normpath, entries):
+            raise Refused(
+                f"Python takes {module.name} from {module.path}, whichever build runs, as after "
+                f"`pip install -e`; add {home} to the PYTHONPATH that the script sets"
+            )
