@@ -132,3 +132,18 @@ def test_gc_frees_kept_builds_with_no_byte_left(service):
     service.cli("gc")
     assert kept_builds(service) == 0
     assert shutil.disk_usage(service.state).free > 10 * MIB
+
+
+def test_a_copy_that_does_not_fit_takes_no_room_and_lets_other_runs_go_on(service):
+    too_big = service.submit(big_build(30, "big"), "big")
+    wait_for(lambda: "a copy of the build needs" in service.get(f"/runs/{too_big}")["reason"])
+    assert shutil.disk_usage(service.state).free > 16 * MIB
+    assert service.run('command = ["true"]')["phase"] == "succeeded"
+    subprocess.run(["mount", "-o", "remount,size=128m", service.state], check=True)
+    assert service.wait(too_big)["phase"] == "succeeded"
+
+
+def test_an_unused_build_makes_way_for_the_copy_of_another(service):
+    for name in ("old", "new"):
+        assert service.run(big_build(15, name), name)["phase"] == "succeeded"
+    assert kept_builds(service) == 1
