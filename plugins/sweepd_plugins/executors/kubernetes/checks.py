@@ -35,7 +35,8 @@ def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
             raise Refused("kubernetes.tuning: add `kubernetes.node_selector`, to say which nodes")
         selector = names.selector(dict(sorted(settings.node_selector.items())))
         locks.append(f"tuning {selector} on {executor}")
-    pin_key = json.dumps([shape.image, settings.image_pull_policy, settings.manifest])
+    beside = [holder["image"] for holder in podspec.side_containers(settings.pod)]
+    pin_key = json.dumps([shape.image, settings.image_pull_policy, settings.manifest, *beside])
     if settings.manifest:
         fingerprint, steerable = _check_manifest(shape)
         return Limits(

@@ -57,6 +57,7 @@ class KubernetesExecutor(Executor):
         return {
             "version": HANDLE_VERSION,
             "namespace": self._api.namespace,
+            "context": self._api.context,
             "launched": False,
             "cancelled": [],
         }
@@ -149,6 +150,12 @@ class KubernetesExecutor(Executor):
         return ""
 
     def _open(self, batch: Batch, handle: Handle) -> tuple[Site, Driver]:
+        # In another cluster the work would look lost, and be started there while it still runs.
+        if (context := handle.get("context")) and context != self._api.context:
+            raise TryLater(
+                f"its jobs are in the context {context!r}, but the kubeconfig now uses another; "
+                f'set `executors.{self._context.name}.context = "{context}"`, and restart sweepd'
+            )
         with self._lock:
             if batch.name not in self._live:
                 folder = self._context.scratch / batch.name

@@ -6,7 +6,7 @@ Only the cluster knows its registries, mirrors and pull secrets, so only a pod c
 import contextlib
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sweepd.plugin import Json, Pins, Refused, Shape, TryLater
 from sweepd_plugins.executors.kubernetes import names, podspec
@@ -22,6 +22,7 @@ UNPLACED_SECONDS = 20.0
 _PATIENCE_SECONDS = 900
 """For a large image, or for a node that an autoscaler has promised."""
 _SCALE_UP_EVENTS = ("TriggeredScaleUp", "Nominated")
+_FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff")
 _RESOURCES = {
     "requests": {"cpu": "100m", "memory": "64Mi"},
     "limits": {"cpu": "500m", "memory": "64Mi"},
@@ -34,13 +35,18 @@ class _Finding:
     pinned: str = ""
     has_shell: bool = True
     obstacle: str = ""
+    could_not_pull: bool = False
+    doubt: str = ""
+    """Why the pin may be older than the tag."""
 
 
 def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
     settings = shape.settings
     values: Json = {"images": {}}
     obstacles = []
-    images = {shape.image: settings.image_pull_policy}
+    containers = settings.pod.get("containers", ())
+    main: Json = next((c for c in containers if c["name"] == names.MAIN), {})
+    images = {shape.image: main.get("imagePullPolicy", settings.image_pull_policy)}
     if settings.manifest:
         values["manifest"] = manifests.read_text(shape)
         template = manifests.parse(values["manifest"], settings.manifest)
@@ -52,19 +58,23 @@ def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
             images[image] = settings.image_pull_policy or holder.get("imagePullPolicy")
         if not images:
             obstacles.append("the manifest names no image")
+    for holder in podspec.side_containers(settings.pod):
+        images.setdefault(holder["image"], holder.get("imagePullPolicy"))
     for at, (image, policy) in enumerate(images.items()):
         assert image, "check() refuses a sweep with neither image nor manifest"
+        needs_shell = image == shape.image and not settings.manifest
         if "${{" in image:
             obstacles.append(f"give {image} as the sweep's `image`, and use `${{{{ image }}}}`")
-        elif not (settings.manifest and "@sha256:" in image):
-            finding = _Pilot(api, shape, names.resource_name(name, f"pilot{at}")).fly(
-                image, policy, stop
-            )
+        elif needs_shell or "@sha256:" not in image:
+            pilot = _Pilot(api, shape, names.resource_name(name, f"pilot{at}"))
+            finding = pilot.look_at(image, policy, stop)
+            if finding.doubt:
+                obstacles.append(f"{image}: {finding.doubt}")
             if "@sha256:" in image or finding.pinned:
                 values["images"][image] = image if "@sha256:" in image else finding.pinned
             else:
                 obstacles.append(f"{image}: {finding.obstacle}")
-            if not settings.manifest:
+            if needs_shell:
                 values["shell"] = finding.has_shell
     return Pins(values, "; ".join(obstacles))
 
@@ -78,23 +88,46 @@ class _Pilot:
         self._name = name
         self._namespace = api.namespace
 
-    def fly(self, image: str, policy: str | None, stop: threading.Event) -> _Finding:
+    def look_at(self, image: str, policy: str | None, stop: threading.Event) -> _Finding:
+        """Kubernetes asks the registry only about `latest`, but any tag can have moved."""
+        if policy or "@sha256:" in image:
+            return self._fly(self._name, image, policy, stop)
+        pulled = self._fly(f"{self._name}-pull", image, "Always", stop, is_patient=False)
+        if not pulled.could_not_pull:
+            return pulled
+        found = self._fly(self._name, image, "IfNotPresent", stop)
+        # A bare id is of an image that was loaded onto the node, and that no registry has.
+        if "@sha256:" not in found.pinned:
+            return found
+        fix = 'set `kubernetes.image_pull_policy = "IfNotPresent"` to trust it'
+        return replace(found, doubt=f"a node's copy may be out of date ({pulled.obstacle}); {fix}")
+
+    def _fly(
+        self,
+        name: str,
+        image: str,
+        policy: str | None,
+        stop: threading.Event,
+        *,
+        is_patient: bool = True,
+    ) -> _Finding:
+        """Unless it is patient, it does not wait for the kubelet to try a failed pull again."""
         jobs = path_of("jobs", self._namespace, JOB_API)
         try:
-            job = self._api.get(f"{jobs}/{self._name}") or self._api.create(
-                jobs, self._body(image, policy)
+            job = self._api.get(f"{jobs}/{name}") or self._api.create(
+                jobs, self._body(name, image, policy)
             )
         except ApiRefusal as refusal:
             if refusal.status == 409:
                 raise TryLater(str(refusal)) from None
             return _Finding(obstacle=str(refusal))
         try:
-            return self._await(job["metadata"]["uid"], stop)
+            return self._await(job["metadata"]["uid"], stop, is_patient)
         finally:
             with contextlib.suppress(Refused):
-                self._api.delete(f"{jobs}/{self._name}")
+                self._api.delete(f"{jobs}/{name}")
 
-    def _await(self, uid: str, stop: threading.Event) -> _Finding:
+    def _await(self, uid: str, stop: threading.Event, is_patient: bool) -> _Finding:
         api, began = self._api, time.monotonic()
         starts, warnings = StartWatch(), Warnings(api, self._namespace)
         pods = path_of("pods", self._namespace)
@@ -107,6 +140,8 @@ class _Pilot:
                 pinned = pod.image.rpartition("://")[2]
                 obstacle = pod.trouble or "the node did not report its digest"
                 return _Finding(pinned, not lacks_program(pod), obstacle)
+            if pod and not is_patient and pod.waiting.startswith(_FAILED_PULLS):
+                return _Finding(obstacle=pod.waiting, could_not_pull=True)
             if pod and (end := starts.dead_end(pod)):
                 return _Finding(obstacle=end.reason)
             if pod is None:
@@ -136,7 +171,7 @@ class _Pilot:
         devices = sorted({name for name in asked if "/" in name})
         return [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
 
-    def _body(self, image: str, policy: str | None) -> Json:
+    def _body(self, name: str, image: str, policy: str | None) -> Json:
         settings = self._shape.settings
         spec = podspec.placement(settings) | settings.pod
         mains = [each for each in spec.get("containers", ()) if each.get("name") == names.MAIN]
@@ -155,13 +190,13 @@ class _Pilot:
             "tolerations": [*spec.get("tolerations", ()), *self._device_tolerations(mains)],
         }
         metadata = {
-            "labels": settings.labels | {names.PILOT: self._name},
+            "labels": settings.labels | {names.PILOT: name},
             "annotations": settings.annotations | {names.DEFAULT_CONTAINER: names.MAIN},
         }
         return {
             "apiVersion": JOB_API,
             "kind": "Job",
-            "metadata": {"name": self._name, **metadata},
+            "metadata": {"name": name, **metadata},
             "spec": {
                 "backoffLimit": 0,
                 "activeDeadlineSeconds": 2 * _PATIENCE_SECONDS,

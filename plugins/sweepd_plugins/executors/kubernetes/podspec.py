@@ -139,8 +139,23 @@ def customised(template: Json, site: Site, resource: str | None = None) -> Json:
     labels[names.ITEM] = "exclusive" if shape.exclusive else "shared"
     if resource:
         labels[names.RESOURCE] = resource
-    result["spec"] = _kept_apart(merged(result["spec"], settings.pod), site, resource)
+    result["spec"] = _kept_apart(merged(result["spec"], _pinned_pod(batch)), site, resource)
     return result
+
+
+def side_containers(pod: Json) -> list[Json]:
+    """The containers of `kubernetes.pod` that name an image of their own."""
+    lists = (pod.get(key) for key in ("initContainers", "containers"))
+    containers = (each for listed in lists if isinstance(listed, list) for each in listed)
+    return [c for c in containers if isinstance(c, dict) and isinstance(c.get("image"), str)]
+
+
+def _pinned_pod(batch: Batch) -> Json:
+    """The sweep's `kubernetes.pod`, with the images of its sidecars as they were pinned."""
+    pod: Json = copy.deepcopy(batch.shape.settings.pod)
+    for holder in side_containers(pod):
+        holder["image"] = batch.pins.get("images", {}).get(holder["image"], holder["image"])
+    return pod
 
 
 def _resources(shape: Shape) -> Json:

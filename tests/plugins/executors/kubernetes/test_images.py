@@ -2,19 +2,41 @@
 
 from sweepd.plugin import Pins
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.kubernetes import pilot
+from sweepd_plugins.executors.kubernetes import pilot, podspec
 from tests.support.kube.rig import finish_all, says, sh
 
 AWKWARD = 'it\'s $5 $(HOME) $$ "µ"\n\\'
 
 
 def test_a_moved_tag_changes_the_pin_and_not_a_run_that_has_one(rig, registry):
-    image = registry.push("latest", {"version": b"old"})
+    image = registry.push("stable", {"version": b"old"})
     launch = rig.prepare([sh("cat /version")], image=image)
     assert "@sha256:" in launch.batch.pins["images"][image]
-    registry.push("latest", {"version": b"new"})
+    registry.push("stable", {"version": b"new"})
     pins = rig.pin(image=image)
     assert not pins.unpinned and pins.values != launch.batch.pins
+    launch.submit()
+    assert log_of(launch.finish()[0]) == b"old"
+
+
+def test_a_nodes_own_copy_is_trusted_only_if_no_registry_gave_it(kube, rig, registry, monkeypatch):
+    image = registry.push("stable", {"version": b"old"})
+    pulled = rig.pin(image=image)
+    monkeypatch.setattr(registry, "is_down", True)
+    pins = rig.pin(image=image)
+    assert pins.values == pulled.values and "may be out of date" in pins.unpinned
+    assert rig.pin(image=image, kubernetes={"image_pull_policy": "IfNotPresent"}) == pulled
+    assert not rig.pin(image=kube.image).unpinned
+
+
+def test_an_image_beside_the_items_own_is_pinned_too(kube, rig, registry):
+    image, helper = registry.push("main", {}), registry.push("helper", {"version": b"old"})
+    share = {"name": "sweepd-work", "mountPath": "/shared"}
+    first = {"name": "first", "image": helper, "command": ["cp", "/version", "/shared"]}
+    settings = {"pod": {"initContainers": [first | {"volumeMounts": [share]}]}}
+    launch = rig.prepare([sh(f"cat {podspec.WORK}/version")], image=image, kubernetes=settings)
+    registry.push("helper", {"version": b"new"})
+    assert rig.pin(image=image, kubernetes=settings).values != launch.batch.pins
     launch.submit()
     assert log_of(launch.finish()[0]) == b"old"
 

@@ -67,6 +67,10 @@ class Api:
     def namespace(self) -> str:
         return self._connected().namespace
 
+    @property
+    def context(self) -> str:
+        return self._connected().context
+
     def now(self) -> float:
         """The cluster's time, to within a second or so, for comparing with its timestamps."""
         return time.time() + self._clock_offset

@@ -20,6 +20,8 @@ class Connection:
     """The client's own, with its certificates and proxy. Its generated methods are passed over:
     they differ between releases, decode logs as text, and take seconds to model a pod list."""
     namespace: str
+    context: str
+    """The name of the kubeconfig's context. Empty in a pod."""
 
     @property
     def host(self) -> str:
@@ -43,7 +45,7 @@ def connect(config: KubernetesConfig, executor: str) -> Connection:
     try:
         if in_cluster:
             kubernetes.config.load_incluster_config(configuration)
-            namespace = _OWN_NAMESPACE.read_text().strip()
+            context, namespace = "", _OWN_NAMESPACE.read_text().strip()
         else:
             for part in filter(os.path.exists, map(os.path.expanduser, file.split(os.pathsep))):
                 read_file(Path(part))  # the client would wait for ever on a pipe
@@ -52,7 +54,7 @@ def connect(config: KubernetesConfig, executor: str) -> Connection:
             )
             contexts, current = kubernetes.config.list_kube_config_contexts(file)
             chosen = next((each for each in contexts if each["name"] == config.context), current)
-            namespace = chosen["context"].get("namespace", "default")
+            context, namespace = chosen["name"], chosen["context"].get("namespace", "default")
     # The loader lets through whatever a malformed file makes it trip over.
     except Exception as error:
         source = "the pod's service account" if in_cluster else file
@@ -63,4 +65,4 @@ def connect(config: KubernetesConfig, executor: str) -> Connection:
             "check `kubeconfig` and `context`"
         ) from None
     pool = kubernetes.client.ApiClient(configuration).rest_client.pool_manager
-    return Connection(configuration, pool, config.namespace or namespace)
+    return Connection(configuration, pool, config.namespace or namespace, context)
