@@ -47,6 +47,8 @@ def execute(program, method, rng, noise):
         measures = {"wall_time": wall * rng.lognormvariate(0, noise), "cpu_time": cpu}
     if method.counts_instructions:
         measures["instructions.valgrind"] = 1e9 * cpu
+        if program.fixed_time:
+            measures["instructions.valgrind"] *= rng.lognormvariate(0, 0.1)
     measures["cpu_tick"] = program.tick
     metrics = built_in_metrics(measures)
     if program.prints:
@@ -153,9 +155,10 @@ def test_a_harness_is_judged_by_what_it_prints_in_turn(method, objective):
     assert compare(method, base, base, goal=goal)["passes"]
 
 
-def test_a_fixed_time_with_nothing_printed_gives_no_verdict_and_no_false_advice():
+@pytest.mark.parametrize("method", [DUET, COUNTED])
+def test_a_fixed_time_with_nothing_printed_gives_no_verdict_and_no_false_advice(method):
     base = Program(fixed_time=True)
-    answer = compare(DUET, base, base._replace(work=2.2), passes_undecided=True)
+    answer = compare(method, base, base._replace(work=2.2), passes_undecided=True)
     assert (answer["verdict"], answer["passes"], answer["failure"]) == ("undecided", False, "")
     assert answer["in_turn"][0]["why"] == "fixed_time"
     assert "--" not in " ".join(answer["notes"])

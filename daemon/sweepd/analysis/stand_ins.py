@@ -28,6 +28,8 @@ MIN_GUARD_BUDGET = 30
 # A change is suspected while this share of the pairs show it. A missed gain does less harm than a
 # missed slowdown, so it is given up sooner.
 _SHARE_FOR_WORSE, _SHARE_FOR_BETTER = 2 / 3, 5 / 6
+# A count of fixed work is far steadier than its time. The reverse shows that the time is fixed.
+_MIN_COUNTS, _TIMES_STEADIER = 5, 2
 _MIN_MARGIN = MetricRule().min_effect
 
 
@@ -180,6 +182,11 @@ class Guard:
             self.reasons[point] = params, "blind" if shown else "suspected"
         for stand_in in stand_ins if shown else ():
             stand_in.judged = self._still_counts(stand_in, shown)
+        if not deciding and [each.metric.name for each in times] == ["wall_time"]:
+            for count in stand_ins:
+                if count.metric.name == INSTRUCTIONS and _follows_the_clock(count, times[0]):
+                    self.evidence.put(dataclasses.replace(count, can_move=False))
+                    self.reasons[point] = params, "fixed_time"
 
     def _on_trial(self, time: Contrast, stand_ins: Sequence[Contrast], alpha: float) -> Contrast:
         """The time as it would be judged. With no settings of its own, it takes its stand-in's."""
@@ -228,6 +235,18 @@ def has_fixed_time(in_turn: Sequence[Sample], duets: Sequence[Sample]) -> bool:
         )
         for side in sides
     )
+
+
+def _follows_the_clock(count: Contrast, wall_time: Contrast) -> bool:
+    """Whether both builds do as much work as happens to fit in a fixed time."""
+
+    def scatter(side: dict[int, float]) -> float:
+        return log_ratio(min(side.values()), max(side.values()))
+
+    if len(count.pairs) < _MIN_COUNTS or not count.varied:
+        return False
+    sides = (count.base, wall_time.base), (count.head, wall_time.head)
+    return all(scatter(counts) > _TIMES_STEADIER * scatter(times) for counts, times in sides)
 
 
 def _as_plain_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:
