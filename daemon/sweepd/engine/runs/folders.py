@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sweepd.model.run.steps import Variant
@@ -21,8 +21,17 @@ def run_folder(state_dir: Path, label: str) -> Path:
 class RunFolders:
     """Variants are those of the build step. Within a run, their paths have one length."""
 
-    def __init__(self, definition: Definition, root: Path, workdir: Path | None = None) -> None:
-        """`workdir` serves every variant, for a look at a run that is not going to happen."""
+    def __init__(
+        self,
+        definition: Definition,
+        root: Path,
+        workdir: Path | None = None,
+        find_kept: Callable[[Variant], str] | None = None,
+    ) -> None:
+        """For a look at a run that is not going to happen, `workdir` serves every variant, and
+        `find_kept` names the kept build that the run would take.
+        """
+        self._find_kept = find_kept
         self.root = root
         self._shared = workdir or (None if definition.has_own_folders else definition.folder)
         self._own = functools.lru_cache(maxsize=1024)(self._name_folder)
@@ -41,6 +50,8 @@ class RunFolders:
 
     def kept_name(self, variant: Variant) -> str:
         """The name of the kept build that the run has a copy of, or "" if it has none."""
+        if self._find_kept:
+            return self._find_kept(variant)
         try:
             return self._own(variant).with_suffix(".kept").read_text()
         except FileNotFoundError:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from sweepd.engine.runs.execution.collector import Result
 from sweepd.engine.runs.execution.polling import Poll, PollResult, TaskUpdate, known_secrets, poll
+from sweepd.engine.runs.execution.spoilt_results import void_spoilt
 from sweepd.engine.runs.live_batch import LiveBatch
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.steps.sequence import Steps
-from sweepd.engine.runs.steps.shared_writes import void_spoilt
 from sweepd.engine.services.backends import Backend, checked_handle
 from sweepd.engine.services.backoff import backoff_seconds
 from sweepd.model.base.values import Outcome

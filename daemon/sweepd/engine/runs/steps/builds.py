@@ -76,10 +76,9 @@ class Builds(Part):
             )
             return
         found, now = workspaces.find(self._db, key), self._clock.time()
-        is_unwanted = (
-            found and context.definition.options.rebuild and found["maker_run"] != self._id
-        )
-        if is_unwanted or step.is_private:
+        # A retry goes on with the build that its first run made afresh.
+        is_own = found and found["maker_run"] in (self._id, context.definition.retry_of)
+        if step.is_private or (context.definition.options.rebuild and not is_own):
             found = None
         if found is None:
             name = kept_builds.new_name(key)
