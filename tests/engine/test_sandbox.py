@@ -155,3 +155,19 @@ def test_without_a_sandbox_nothing_runs(tmp_path):
         retry = daemon.wait(daemon.post(f"/runs/{run}/retry")["id"])
         assert "needs a sandbox" in daemon.items(retry["id"])[0]["reason"]
         assert not (tmp_path / "ran").exists()
+
+
+def test_a_sandbox_sees_only_the_commits_that_it_was_given(daemon, tmp_path):
+    commits = Commits(tmp_path)
+    commits.add(1)
+    commits.git("tag", "-a", "-m", "first", "v1")
+    commits.add(2)
+    (commits.path / ".env").write_text("KEY=dummy-untracked\n")
+    source = f'\n[source]\ngit = "{commits.path}"\nbranch = "main"\n'
+    assert daemon.run(f"command = ['true']{source}", build="WORKTREE")["phase"] == "succeeded"
+    script = f"""git describe; git fsck --no-progress; git cat-file --batch-all-objects --batch
+    ls {daemon.state}/sources 2>/dev/null || echo no mirror"""
+    run = daemon.run(f"script = '''{script}'''{source}[steps]\nbuild = 'true'", executor="box")
+    log = daemon.item_log(run["id"])
+    assert run["phase"] == "succeeded" and log.startswith(b"v1-1-g") and b"Cost 1" in log
+    assert b"dummy-untracked" not in log and log.endswith(b"no mirror\n")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from sweepd.engine.services.source.git import Git
-from sweepd.engine.services.source.mirror import Mirror, object_format, refs_in
+from sweepd.engine.services.source.mirror import Mirror, Refs, object_format, refs_in
 from sweepd.engine.services.source.remote import Remote
 from sweepd.model.base.errors import Refused
 
@@ -18,25 +18,29 @@ _LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.requi
 
 
 def check_out(
-    mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Path, reviewed: str
+    mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Path, reviewed: str | None
 ) -> None:
     """The mirror has the commit. What else is needed comes from the first remote that has it.
 
-    The daemon fetches with its own credentials, so only from where the commit `reviewed` would.
+    `reviewed` is given for a sandbox. The daemon fetches with its own credentials, so then only
+    from where that commit would, and the checkout holds nothing but its own commit's history.
     """
-    for name in (".gitmodules", ".lfsconfig") if reviewed != commit else ():
-        if _entry(mirror, commit, name) != _entry(mirror, reviewed, name):
+    for name in (".gitmodules", ".lfsconfig"):
+        if reviewed and _entry(mirror, commit, name) != _entry(mirror, reviewed, name):
             raise Refused(f"source: {commit[:12]} changes {name}; {_REVIEW_FIRST}")
     target.mkdir(parents=True, exist_ok=True)
     git = Git(target)
     git("init", "--quiet", "--template=", object_format(commit))
     _borrow(mirror, git)
-    _copy_refs(mirror, git)
+    if reviewed:
+        _keep_only(commit, mirror, git)
+    else:
+        _copy_refs(mirror.refs(), git)
     git("remote", "add", "--", "origin", remotes[0].url)
     git.with_config(_LFS_OFF)("checkout", "--progress", "--detach", commit)
     _fill_large_files(mirror, remotes, git)
     if links := gitlinks(git):
-        known = links if reviewed == commit else {p: _entry(mirror, reviewed, p) for p in links}
+        known = {path: _entry(mirror, reviewed, path) for path in links} if reviewed else None
         _fill_submodules(mirror, remotes, git, links, known)
 
 
@@ -54,7 +58,7 @@ def move_head(mirror: Mirror, remote: Remote, commit: str, target: Path) -> None
         git("update-ref", "--no-deref", "HEAD", commit)
         git("config", "remote.origin.url", remote.url)
         with contextlib.suppress(Refused):  # an old branch `a` leaves no room for a new `a/b`
-            _copy_refs(mirror, git)
+            _copy_refs(mirror.refs(), git)
 
 
 def _entry(mirror: Mirror, commit: str, path: str) -> str:
@@ -79,11 +83,21 @@ def _borrow(mirror: Mirror, git: Git) -> None:
         shallow.write_text("".join(f"{each}\n" for each in cut))
 
 
-def _copy_refs(mirror: Mirror, git: Git) -> None:
+def _keep_only(commit: str, mirror: Mirror, git: Git) -> None:
+    """Copy a commit's history and stop borrowing, since the mirror holds other runs' files too."""
+    refs = refs_in(mirror.git, f"--merged={commit}")
+    wanted = "".join(f"{each}\n" for each in {commit, *refs.values()})
+    pack = str(git.folder / ".git/objects/pack/pack")
+    git("pack-objects", "--revs", "--progress", "--delta-base-offset", pack, stdin=wanted)
+    (git.folder / _ALTERNATES).unlink()
+    _copy_refs(refs, git)
+
+
+def _copy_refs(refs: Refs, git: Git) -> None:
     has = refs_in(git)
     wanted = {
         name.replace("refs/heads/", "refs/remotes/origin/", 1): target
-        for name, target in mirror.refs().items()
+        for name, target in refs.items()
         if not name.startswith("refs/remotes/")
     }
     if new := [f"update {name} {to}\n" for name, to in wanted.items() if has.get(name) != to]:
@@ -119,11 +133,12 @@ def _fill_submodules(
     remotes: Sequence[Remote],
     git: Git,
     links: dict[str, str],
-    reviewed: dict[str, str],
+    reviewed: dict[str, str] | None,
 ) -> None:
     declared = _declared_submodules(git)
     for path, commit in links.items():
-        if not reviewed[path]:
+        was = reviewed[path] if reviewed else None
+        if reviewed and not was:
             raise Refused(f"source: the submodule {path} is new; {_REVIEW_FIRST}")
         inner, keys = mirror.of_submodule(path), declared.get(path, {})
         # A clone on this host has commits that were never pushed, and needs no network.
@@ -133,9 +148,9 @@ def _fill_submodules(
             places += [each.submodule(url) for each in _and_upstreams(remotes)]
         is_wanted = url and keys.get("update") != "none"
         if places and (is_wanted or inner.commit(commit)):
-            for each in {commit, reviewed[path]}:
+            for each in {commit, was or commit}:
                 _obtain(inner, list(dict.fromkeys(places)), each, path)
-            check_out(inner, places, commit, git.folder / path, reviewed[path])
+            check_out(inner, places, commit, git.folder / path, was)
             if url:
                 git("config", f"submodule.{keys['name']}.url", places[0].url)
 

@@ -41,8 +41,8 @@ def _refs(listing: str) -> Refs:
     return {name: target for target, name in pairs if not name.endswith("^{}")}
 
 
-def refs_in(git: Git) -> Refs:
-    return _refs(git("for-each-ref", "--format=%(objectname)\t%(refname)", *_KINDS))
+def refs_in(git: Git, *filters: str) -> Refs:
+    return _refs(git("for-each-ref", "--format=%(objectname)\t%(refname)", *filters, *_KINDS))
 
 
 class Mirror:
@@ -63,11 +63,6 @@ class Mirror:
     def of_submodule(self, path: str) -> "Mirror":
         """Inside this one, so that it is kept for just as long."""
         return Mirror(self.path / "submodules" / folder_name(path))
-
-    def object_folders(self) -> list[Path]:
-        """All that a checkout borrows, for its submodules too."""
-        inner = (Mirror(path).object_folders() for path in self.path.glob("submodules/*"))
-        return [self.path / "objects", *(folder for each in inner for folder in each)]
 
     def commit(self, revision: str) -> str | None:
         if not self.exists:

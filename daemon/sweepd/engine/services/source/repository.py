@@ -16,7 +16,7 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.sweep.keys import Source
 
 LONGEST_SUBJECT = 100
-_LOGIN_FILE = "login"
+LOGIN_FILE = "login"
 _DEEPEN = (
     "it is a shallow clone, so run `git fetch --unshallow` in it, "
     "or have CI fetch all history (fetch-depth: 0)"
@@ -48,7 +48,7 @@ class Repository:
         self._git = self.mirror.git
         if not self._remote.login:
             with contextlib.suppress(OSError):
-                self._remote = replace(self._remote, login=(path / _LOGIN_FILE).read_text())
+                self._remote = replace(self._remote, login=(path / LOGIN_FILE).read_text())
 
     def fetch(self, *revisions: str | None) -> None:
         """Bring the branch up to date, and each branch or tag that these start from."""
@@ -70,7 +70,7 @@ class Repository:
     def _keep_login(self) -> None:
         """Stored sweeps lack it, and a run may have to fetch again."""
         if self._remote.login:
-            self.mirror.write(_LOGIN_FILE, self._remote.login)
+            self.mirror.write(LOGIN_FILE, self._remote.login)
         if self.mirror.path != self._link and not self._link.is_symlink():
             with contextlib.suppress(FileExistsError):
                 self._link.symlink_to(self.mirror.path.name)
@@ -210,7 +210,7 @@ class Repository:
         self.mirror.note_use()
         self._keep_login()
         remove_tree(target)
-        reviewed = commit if is_trusted else self.merge_base(commit, self.resolve())
+        reviewed = None if is_trusted else self.merge_base(commit, self.resolve())
         checkout.check_out(self.mirror, [self._remote], commit, target, reviewed)
 
     def move_head(self, commit: str, target: Path) -> None:
