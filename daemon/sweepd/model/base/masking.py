@@ -19,7 +19,7 @@ _HTML_QUOTES = ((b'"', b"'"), (b"&quot;", b"&#x27;"), (b"&quot;", b"&#39;"), (b"
 def spellings(secrets: Iterable[bytes]) -> list[bytes]:
     """Each secret as it is and in its common encodings, the longest first.
 
-    The launcher's `sh/frames.sh` makes the same list in awk, for secrets that only a job can read.
+    The launcher's `sh/spellings.sh` makes the same list, for secrets that only a job can read.
     """
     found = {each for secret in secrets if secret for each in _spellings_of(secret)}
     return sorted(found, key=len, reverse=True)

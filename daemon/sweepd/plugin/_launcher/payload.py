@@ -103,6 +103,8 @@ def _settings(batch: Batch, transport: Transport) -> Iterator[str]:
     }
     for name, value in values.items():
         yield f"sw_{name}={shlex.quote(str(value))}"
+    if values["masked"]:
+        yield _sh("spellings")
     tools = ["awk", "od", "tr"] if values["masked"] else []
     tools += ["tar"] if shape.outputs else []
     tools += ["dd"] if shape.idle_timeout else []

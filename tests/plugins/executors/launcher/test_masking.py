@@ -1,6 +1,6 @@
 import random
 
-from sweepd.plugin import launcher, mask
+from sweepd.plugin import launcher, mask, spellings
 from tests.support.launcher import log_of, make_batch, wait_until
 
 SECRETS = {"SHORT": "hunter2", "LONG": "hunter2.*[µ]\\", "LINES": "top\nbottom"}
@@ -73,3 +73,17 @@ def test_output_files_that_cannot_be_masked_stay_behind(image):
     batch = make_batch(script='echo "$SHORT" >"$SWEEPD_OUT/key"', secrets=NAMES, outputs=["*"])
     [result] = image.run(batch, launcher.Transport(prelude="awk() { return 2; }"), env=SECRETS)
     assert (result.outcome, result.outputs) == ("failed", None)
+
+
+def test_a_job_masks_the_same_encodings_as_the_daemon(image):
+    values = {
+        "ODD": "p@ss wörd/\"<&>'+\\\t~!😀?>>",
+        "WIDE": "dummy_" + "0123456789" * 9,
+        "PIN": "a b",
+    }
+    hidden = [value.encode() for value in values.values()]
+    text = b"".join(b"[%s]\n" % each for each in spellings(hidden))
+    (image.folder / "text").write_bytes(text)
+    batch = make_batch(["cat", f"{image.folder}/text"], secrets=dict.fromkeys(values, "name"))
+    [result] = image.run(batch, env=values)
+    assert log_of(result) == b"[***]\n" * len(spellings(hidden))

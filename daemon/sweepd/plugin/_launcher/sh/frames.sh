@@ -65,27 +65,38 @@ sw_slice() {
     tail -c "+$((sw_offset + 1))" "$1" 2>/dev/null | head -c "$sw_length" >"$sw_chunk"
 }
 
-# sw_secrets: the values, one after another on lines of their own.
+# sw_secrets: the values, one after another on lines of their own. sw_spellings: the same with
+# their encodings, in octal. sw_reach: the bytes of the longest, or nothing if they are not known.
 sw_list_secrets() {
-    sw_secrets='' sw_chunk_size=1048576
+    sw_listed=${sw_secrets-} sw_secrets='' sw_chunk_size=1048576
     for sw_key in $sw_masked; do
         eval "sw_value=\${$sw_key-}"
         [ -z "$sw_value" ] || sw_secrets="${sw_secrets:+$sw_secrets
 }$sw_value"
     done
-    # A character can be four bytes.
-    sw_reach=$((${#sw_secrets} * 4))
-    [ -z "$sw_secrets" ] || sw_chunk_size=$((262144 + 2 * sw_reach))
+    [ -n "$sw_secrets" ] || return 0
+    if [ "$sw_secrets" != "$sw_listed" ] || [ -z "${sw_reach-}" ]; then
+        sw_spellings=$(for sw_key in $sw_masked; do
+            eval "printf %s \"\${$sw_key-}\"" | od -An -v -to1 | tr -d '\n' && echo
+        done | LC_ALL=C awk "$sw_spellings_program") || sw_spellings=''
+        sw_reach=${sw_spellings%%[!0-9]*}
+        sw_spellings=${sw_spellings#"$sw_reach"}
+        sw_spellings=${sw_spellings#?}
+    fi
+    sw_chunk_size=$((262144 + 2 * ${sw_reach:-0}))
 }
 
 sw_may_hold_secret() {
-    printf '%s\n' "$sw_secrets" |
+    [ -n "$sw_reach" ] || return 0
+    # shellcheck disable=SC2059
+    printf "$sw_spellings\\n" |
         { LC_ALL=C tr '\0' '\n' <"$1" | LC_ALL=C grep -qFf /dev/fd/4; } 4<&0 2>/dev/null
     [ $? != 1 ]
 }
 
 # Make the chunk safe to send, and shorten sw_length by what could be the start of a secret.
 sw_mask() {
+    [ -n "$sw_reach" ] || { sw_length=0 && return 0; }
     if ! sw_may_hold_secret "$sw_chunk"; then
         [ -z "$sw_last" ] || return 0
         if [ "$sw_length" = "$sw_chunk_size" ]; then
@@ -97,9 +108,7 @@ sw_mask() {
     # Few awks can read NUL bytes, so this one reads octal, and writes a script that prints the
     # masked bytes. Secrets stay out of argv.
     sw_length=$({
-        for sw_key in $sw_masked; do
-            eval "printf %s \"\${$sw_key-}\"" | od -An -v -to1 | tr -d '\n' && echo
-        done
+        printf '%s\n' "$sw_spellings"
         od -An -v -to1 <"$sw_chunk" | tr -d '\n' && echo
     } | tr -s ' ' '\134' | awk -v last="$sw_last" -v out="$sw_root/octal" "$sw_mask_program") &&
         sh -e "$sw_root/octal" >"$sw_root/masked" || sw_length=0
@@ -107,18 +116,17 @@ sw_mask() {
     sw_measure "$sw_chunk"
 }
 
-# Input: a line for each secret, then one for the text; each byte is a backslash and three digits.
+# Input: a line for each spelling, then one for the text; a byte is a backslash and three digits.
 sw_mask_program='
 { sub(/\\$/, ""); lines[NR] = $0 }
 END {
     text = lines[NR]; size = length(text); limit = size
-    for (n = 1; n < NR; n++) {
-        while (sub(/\\01[25]$/, "", lines[n])) {}
-        secret = lines[n]
-        if (length(secret) > longest) longest = length(secret)
-        first = size - length(secret) + 5
-        for (at = first < 1 ? 1 : first; last == "" && at <= limit; at += 4)
-            if (index(secret, substr(text, at)) == 1) limit = at - 1
+    for (n = 1; n < NR; n++) if (length(lines[n]) > longest) longest = length(lines[n])
+    before = size > longest ? size - longest : 0; tail = substr(text, before + 1)
+    for (n = 1; n < NR && last == ""; n++) {
+        first = size - length(lines[n]) + 5
+        for (at = first < 1 ? 1 : first; at <= limit; at += 4)
+            if (index(lines[n], substr(tail, at - before)) == 1) limit = at - 1
     }
     printf "" > out
     # A window at a time, or each match would copy all the rest of the text.
