@@ -24,16 +24,20 @@ class HostSecret(Table):
             raise ValueError("give either `file` or `credential`")
         return self
 
+    @property
+    def path(self) -> Path:
+        """The file that holds the value."""
+        if self.file:
+            return Path(self.file).expanduser()
+        credentials = os.environ.get("CREDENTIALS_DIRECTORY", "/run/credentials/sweepd.service")
+        return Path(credentials, self.credential or "")
+
     def read(self) -> bytes:
         """The value as it is now, less the line ending that editors add."""
-        credentials = os.environ.get("CREDENTIALS_DIRECTORY", "/run/credentials/sweepd.service")
-        path = (
-            Path(self.file).expanduser() if self.file else Path(credentials, self.credential or "")
-        )
         try:
-            value = read_file(path)
+            value = read_file(self.path)
         except OSError as error:
-            raise Refused(f"cannot read the secret in {path}: {error.strerror}") from None
+            raise Refused(f"cannot read the secret in {self.path}: {error.strerror}") from None
         return value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
 
 

@@ -67,6 +67,11 @@ class Shape:
     not exist. Tasks may write to their working folder and `$SWEEPD_BUILT`."""
     hidden: Sequence[str] = ()
     """For the same: paths to keep from them, also inside a folder that they see."""
+    sees_host: bool = False
+    """Tasks keep the host's files and network, but may only read `visible`, and never see
+    `hidden`. Only asked of `local`, which then needs bubblewrap."""
+    writable: Sequence[str] = ()
+    """With `sees_host`: paths inside a hidden folder that tasks may use as before."""
 
     def executions(self, task: "Task | None" = None) -> dict[str, int]:
         """The task's executions in order, each with the factor that stretches its time limits.

@@ -1,7 +1,7 @@
 """On a worker: what an ended run has to say to its request."""
 
-import json
 from collections.abc import Iterable
+from typing import Any
 
 from sweepd.analysis.formats.answers import comparison_comment, final_answer
 from sweepd.analysis.phrases import change_interval, comparison_entries, percent
@@ -9,7 +9,7 @@ from sweepd.engine.pulls.records import Followed, Outcome, State
 from sweepd.engine.queries.logs import Stretch, WhichStep, item_log, step_log
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
-from sweepd.model.base.masking import MASK, mask
+from sweepd.model.base.masking import mask
 from sweepd.model.base.values import Json, label
 from sweepd.model.history.accepted import Slowdown
 from sweepd.store import items, runs, steps
@@ -22,10 +22,9 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
     if view["phase"] == "cancelled":
         return Outcome(head=head, state="cancelled", summary="The run was cancelled", run=run)
     # Before Markdown escapes any of a token's characters.
-    secrets, text = services.forge_secrets(), json.dumps(final_answer(dict(view)))
-    for secret in secrets:
-        text = text.replace(json.dumps(secret.decode(errors="replace"))[1:-1], MASK.decode())
-    answer: Json = {"base": followed.base, "head": head} | json.loads(text)
+    secrets = [*services.forge_secrets(), *services.known_secrets()]
+    masked = _masked(final_answer(dict(view)), secrets)
+    answer: Json = {"base": followed.base, "head": head} | masked
     log = _end_of(mask(_failed_log(services, run), secrets)) if answer["failure"] else ""
     outcome = Outcome(
         head=head,
@@ -41,6 +40,17 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
         is_covered = accepted and all(map(accepted.covers_entry, worse))
         outcome.is_accepted = bool(is_covered and not answer["missing"])
     return outcome
+
+
+def _masked(value: Any, secrets: list[bytes]) -> Any:
+    """A JSON value with the secrets in its texts masked."""
+    if isinstance(value, str):
+        return b"".join(mask([value.encode(errors="replace")], secrets)).decode(errors="replace")
+    if isinstance(value, dict):
+        return {_masked(key, secrets): _masked(each, secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, secrets) for each in value]
+    return value
 
 
 def _state(answer: Json) -> State:

@@ -15,7 +15,7 @@ from sweepd.model.base.patterns import covers
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.pull_requests import RequestKeys
-from sweepd.plugin import HostSecret, PullRequest
+from sweepd.plugin import HostSecret, PullRequest, Shape
 
 _NO_SANDBOX = (
     "a fork's code runs only in a sandbox; "
@@ -67,10 +67,15 @@ class Preparer:
         """A fork's must have been approved."""
         executor = self._sandbox() if request.is_fork else self.file.sweep.executor
         self._withhold_token(executor)
+        is_trusted = self.keys.trust_branches and not request.is_fork
+        if not (is_trusted or self.services.backend(executor).executor.is_sandboxed):
+            self._check_host_view()
         with self._merge_base(request) as base:
             options = Options(mode="compare", base=base, build=request.head, executor=executor)
-            definition = admit.prepare(self.services, self.file.text, self.file.path, options)
-        if request.is_fork and not definition.is_sandboxed:  # the config was reloaded meanwhile
+            definition = admit.prepare(
+                self.services, self.file.text, self.file.path, options, is_trusted=is_trusted
+            )
+        if request.is_fork and definition.sees_host:  # the config was reloaded meanwhile
             raise Refused(_NO_SANDBOX)
         names = {base: f"merge base with {request.base_branch}"}
         return dataclasses.replace(definition, typed_names=names)
@@ -80,6 +85,18 @@ class Preparer:
         if not (name and self.services.backend(name).executor.is_sandboxed):
             raise Refused(_NO_SANDBOX)
         return name
+
+    def _check_host_view(self) -> None:
+        local, folder = self.services.backend("local"), Path(self.file.path).parent
+        settings = local.type.settings()
+        shape = Shape(sweep=self.file.name, folder=folder, settings=settings, sees_host=True)
+        try:
+            local.executor.check(shape)
+        except Refused as error:
+            raise Refused(
+                f"a branch's code runs only in bubblewrap, unless the trigger has "
+                f"`trust_branches = true`: {error}"
+            ) from None
 
     def _withhold_token(self, executor: str) -> None:
         tokens = self.services.forge_secrets()

@@ -1,60 +1,105 @@
 """On a worker: what a sandboxed run is shown of the daemon's own files."""
 
 import dataclasses
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import sweepd
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.kept_builds import KeptBuild
-from sweepd.engine.services.source import Repository
+from sweepd.engine.services.secrets import private_paths
 from sweepd.model.base.errors import Refused
 from sweepd.plugin import Batch
 from sweepd.store import steps
 
+_MARK = "confined"
+"""A file in the folder of each run that has started code in a sandbox."""
+
+
+def has_confined_runs(state_dir: Path) -> bool:
+    return any(run_folder(state_dir, "").glob(f"*/{_MARK}"))
+
 
 def confined(context: RunContext, backend: Backend, batch: Batch) -> Batch:
     """Refuses a run that was admitted to a sandbox which the config has since taken away."""
-    if not backend.executor.is_sandboxed:
-        if context.definition.is_sandboxed:
-            raise Refused(
-                f"this run needs a sandbox, and executor {context.definition.executor!r} has none "
-                "any more; set `sandbox = true` on it again"
-            )
+    definition, executor = context.definition, backend.executor
+    if not (executor.is_sandboxed or definition.is_sandboxed):
         return batch
-    services, config = context.services, context.services.settings.file
-    watched, folder = services.settings.sweeps_dir, context.definition.folder
+    sees_host = not executor.is_sandboxed
+    if sees_host and not definition.sees_host:
+        raise Refused(
+            f"this run needs a sandbox, and executor {definition.executor!r} has none "
+            "any more; set `sandbox = true` on it again"
+        )
+    if sees_host and executor.remote:
+        _refuse_private_inputs(context, batch)
+        return batch
+    if sees_host and backend.type.name != "local":
+        raise Refused(
+            f"executor {backend.name!r} cannot hide the daemon's files from a branch's code; "
+            "choose another, or set `trust_branches = true` on the trigger"
+        )
+    watched, folder = context.services.settings.sweeps_dir, definition.folder
     starts_there = watched and folder and watched.resolve().is_relative_to(folder.resolve())
     if starts_there and not context.sweep.source:
         raise Refused(
             f"its items would start in {folder}, where they could leave the sandbox by writing "
             "to sweeps_dir; give the sweep a [source], or run it from another folder"
         )
-    private = [services.state_dir, config.path, *map(config.resolve, _files_in(config.data))]
+    context.folders.root.mkdir(parents=True, exist_ok=True)
+    (context.folders.root / _MARK).touch()
+    visible, hidden = [*_own_folders(context)], [*private_paths(context.services.settings)]
+    if sees_host:
+        visible += _obeyed_by_daemon(context)
+        # Through the sockets there, the user's systemd would start any command outside.
+        hidden.append(Path(f"/run/user/{os.geteuid()}"))
+    elif "SWEEPD_SWEEP_DIR" in context.sweep.steps.model_dump_json():
+        visible.append(folder)
     shape = dataclasses.replace(
         batch.shape,
-        visible=[str(path) for path in _visible(context)],
-        hidden=[str(path) for path in private if path],
+        visible=[str(path) for path in visible],
+        hidden=[str(path) for path in hidden],
+        sees_host=sees_host,
+        writable=[str(path) for path in _toolchains_in_state(context.services.state_dir)],
     )
     return dataclasses.replace(batch, shape=shape)
 
 
-def _visible(context: RunContext) -> Iterator[Path]:
-    services, sweep, folder = context.services, context.sweep, context.definition.folder
+def _own_folders(context: RunContext) -> Iterator[Path]:
+    services = context.services
     yield context.folders.root
     for name in {step.workspace for step in steps.of_run(services.reader(), context.id)}:
         if name:
             kept = KeptBuild(services.state_dir, name)
             yield from (kept.checkout, kept.built)
-    if sweep.source:
-        yield from Repository(sweep.source, folder, services.state_dir).mirror.object_folders()
-    if "SWEEPD_SWEEP_DIR" in sweep.steps.model_dump_json():
-        yield folder
 
 
-def _files_in(config: object) -> Iterator[str]:
-    """Tokens and secrets, whichever plugin's table names them."""
-    for key, value in config.items() if isinstance(config, dict) else ():
-        if isinstance(value, str) and (key == "file" or key.endswith("_file")):
-            yield value
-        yield from _files_in(value)
+def _obeyed_by_daemon(context: RunContext) -> Iterator[Path]:
+    """Code that could change one of these would get the daemon to run it outside the sandbox."""
+    settings, home = context.services.settings, Path(os.path.expanduser("~"))
+    yield settings.sweeps_dir or context.definition.folder
+    yield from (Path(sys.prefix), Path(sys.base_prefix), Path(sweepd.__file__).parent)
+    yield from (home / ".gitconfig", home / ".config/git")
+
+
+def _toolchains_in_state(state_dir: Path) -> list[Path]:
+    """A service's home is its state folder, so `~/.cargo` and its like may be in there."""
+    is_home = Path(os.path.expanduser("~")).resolve() == state_dir.resolve()
+    return list(state_dir.glob(".*")) if is_home else []
+
+
+def _refuse_private_inputs(context: RunContext, batch: Batch) -> None:
+    """The daemon reads a remote item's inputs itself, and the branch decides where links lead."""
+    own = [path.resolve() for path in _own_folders(context)]
+    private = [path.resolve() for path in private_paths(context.services.settings)]
+    private.append(Path("/proc"))
+    # Tasks that have the same inputs share one list.
+    for task in {(task.workdir, id(task.inputs)): task for task in batch.tasks}.values():
+        for name in (each.name for each in task.inputs if not each.uri):
+            real = (task.workdir / name).resolve()
+            if any(map(real.is_relative_to, private)) and not any(map(real.is_relative_to, own)):
+                raise Refused(f"inputs: {name} is a link to one of the daemon's own files")

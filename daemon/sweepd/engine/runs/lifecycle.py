@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.runs.execution.log_masking import masked_live_log
 from sweepd.engine.runs.items.cache_waits import KeysInFlight
 from sweepd.engine.runs.live_run import Conditions, LiveRun
 from sweepd.engine.runs.run_slot import RunSlot
@@ -50,10 +51,12 @@ class Runs(Duty):
         """From any thread."""
         slot = self._slots.get(attempt["run"])
         if slot and (run := slot.run) and (live := run.batches.get(attempt["batch"])):
-            executor = self.services.backend(live.allocation.executor).executor
+            backend, position = self.services.backend(live.allocation.executor), attempt["position"]
             # The reader asks again, and by then the attempt may have ended and its log be stored.
             with contextlib.suppress(SweepdError, OSError):
-                yield from executor.log(live.batch, live.state.handle, attempt["position"], offset)
+                yield from masked_live_log(
+                    self.services, backend, live.batch, live.state.handle, position, offset
+                )
 
     def is_busy(self) -> bool:
         return bool(self._slots)

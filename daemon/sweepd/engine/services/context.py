@@ -10,8 +10,10 @@ from sweepd.engine.services.blobs import Blobs
 from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.extraction import Extractor
 from sweepd.engine.services.meter import Meter
+from sweepd.engine.services.secrets import configured_secrets
 from sweepd.engine.services.settings import ForgeChoice, Settings
 from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.masking import MIN_DISTINCT_BYTES
 from sweepd.plugin import ExecutorContext, Forge, ProgressChannel
 from sweepd.store.database import Database
 
@@ -60,6 +62,7 @@ class Services:
                 storage=storage,
                 wake=lambda batch, name=name: self._wake_batch(name, batch),  # type: ignore[misc]
                 progress=self._progress_channel,
+                known_secrets=self.known_secrets,
             )
             backends[name] = Backend(choice, context, self.meter.backend_errors.labels(name).inc)
         self.backends = backends
@@ -84,6 +87,13 @@ class Services:
     def forge_secrets(self) -> list[bytes]:
         forges = map(self.forge, self.settings.forges)
         return [value for forge in forges for value in forge.secret_values() if value]
+
+    def known_secrets(self) -> set[bytes]:
+        """What is masked in every log, whether or not its sweep was given it."""
+        values = set(configured_secrets(self.settings))
+        for _, forge in list(self._forges.values()):  # one in use may have been issued tokens
+            values.update(forge.secret_values())
+        return {value for value in values if len(value) >= MIN_DISTINCT_BYTES}
 
     def reader(self) -> Database:
         """This thread's connection, which sees what has been committed."""

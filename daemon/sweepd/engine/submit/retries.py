@@ -31,7 +31,9 @@ def with_file(
     old = _ended(services, run)
     if old.traits.is_one_off:
         raise Refused(f"run {run} had no sweep file to edit; run `sweepd {old.kind}` again")
-    new = admit.prepare(services, text, path, old.options, folder)
+    new = admit.prepare(services, text, path, old.options, folder, is_trusted=not old.is_sandboxed)
+    if new.sees_host and not old.sees_host:
+        raise Refused(f"run {run} needs a sandbox, and executor {new.executor!r} is none")
     notices = list(new.notices)
     before, now = _conditions(old), _conditions(new)
     if new.measures and (edited := [key for key in now if now[key] != before[key]]):

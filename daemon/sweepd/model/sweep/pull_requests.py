@@ -20,6 +20,8 @@ class RequestKeys(Table):
     """The time between looks at the forge."""
     fork_executor: str | None = None
     """A sandboxed executor. Without one, a fork's code never runs."""
+    trust_branches: bool = False
+    """A branch's code may run with the daemon's own files in view."""
     skip_drafts: bool = False
     labels: list[str] = Field(default_factory=list)
     """Only requests that have one of these."""

@@ -29,7 +29,7 @@ from sweepd_plugins.executors.local.counters import instruction_counter
 from sweepd_plugins.executors.local.journal import Journal
 from sweepd_plugins.executors.local.machine import this_machine
 from sweepd_plugins.executors.local.memory import usable_memory
-from sweepd_plugins.executors.local.sandbox import check_sandbox
+from sweepd_plugins.executors.local.sandbox import check_host_view, check_sandbox
 from sweepd_plugins.executors.local.settings import LocalConfig
 from sweepd_plugins.executors.local.spec import write_spec
 from sweepd_plugins.executors.supervisor import processes
@@ -60,6 +60,8 @@ class LocalExecutor(Executor):
         check_secret_names(shape.secrets, self._config.secrets, self._context.name)
         if self.is_sandboxed:
             check_sandbox(self._config.grant, self._context.name)
+        elif shape.sees_host:
+            check_host_view()
         shape.settings.cpu_numbers()
         if self._config.core_per_slot and (self._config.slots or 0) > self._cpu_count:
             raise Refused(
@@ -85,7 +87,7 @@ class LocalExecutor(Executor):
         try:
             (folder / "cancel").mkdir(parents=True, exist_ok=True)
             secrets = self._secrets(batch.shape)
-            spec = write_spec(batch, folder, secrets, self._context.storage, self._config)
+            spec = write_spec(batch, folder, secrets, self._context, self._config)
             self._start_supervisor(batch, spec)
         except OSError as error:
             raise TryLater(f"cannot start a supervisor: {error}") from None

@@ -13,6 +13,9 @@ from sweepd_plugins.executors.local.settings import Grants
 
 HOME = "/tmp/home"
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
+# Processes stay in view, so that `teardown` can end a server that `setup` started. The user
+# namespace still keeps the memory, environment and files of those outside it out of reach.
+_HOST_VIEW = ("--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib*", "/sys")
 # The rest of /etc holds the host's keys and other programs' passwords.
 _OF_ETC = (
@@ -38,8 +41,41 @@ def sandbox_spec(grants: Grants, shape: Shape, own_files: Iterable[str]) -> Json
         "arguments": _base(grants, with_paths=False),
         "read": readable,
         "write": grants.write,
-        "hide": [os.path.realpath(path) for path in shape.hidden if os.path.exists(path)],
+        "hide": _real_paths(shape.hidden),
+        "sees_host": False,
     }
+
+
+def check_host_view() -> None:
+    _try_it(_program(), _HOST_VIEW)
+
+
+def host_view_spec(shape: Shape, own_files: Iterable[str]) -> Json:
+    """Like `sandbox_spec`, for a shape that `sees_host`."""
+    readable, hidden = _real_paths(shape.visible), _real_paths(shape.hidden)
+    # If a folder above a hidden path were renamed, the next script would find that path in plain
+    # view under its new name. A mount point cannot be renamed.
+    covered = [*hidden, *readable]
+    above = {folder for path in covered for folder in Path(path).parents}
+    pinned = [
+        str(folder)
+        for folder in above
+        if folder != folder.parent
+        and os.access(folder.parent, os.W_OK)
+        and not any(map(folder.is_relative_to, covered))
+    ]
+    return {
+        "program": _program(),
+        "arguments": _HOST_VIEW,
+        "read": [*readable, *_real_paths(own_files)],
+        "write": [*pinned, *(path for path in _real_paths(shape.writable) if path not in covered)],
+        "hide": hidden,
+        "sees_host": True,
+    }
+
+
+def _real_paths(paths: Iterable[str]) -> list[str]:
+    return [os.path.realpath(path) for path in paths if os.path.exists(path)]
 
 
 def _program() -> str:
@@ -54,7 +90,7 @@ def _system_paths() -> list[str]:
 
 
 def _base(grants: Grants, *, with_paths: bool = True) -> list[str]:
-    arguments = [*_ISOLATION, *["--share-net"] * grants.network]
+    arguments = [*_ISOLATION, "--share-net"] if grants.network else [*_ISOLATION]
     arguments += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--dir", HOME]
     for path in [*_system_paths(), *grants.read, *grants.write] if with_paths else ():
         arguments += ["--ro-bind", path, path]

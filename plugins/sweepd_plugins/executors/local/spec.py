@@ -8,10 +8,21 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from sweepd.plugin import Batch, Json, NotFound, ObjectStore, Shape, Storage, Task, launcher
+from sweepd.plugin import (
+    Batch,
+    ExecutorContext,
+    Json,
+    NotFound,
+    ObjectStore,
+    Shape,
+    Storage,
+    Task,
+    launcher,
+    spellings,
+)
 from sweepd_plugins.executors.local.cores import one_cpu_per_core
 from sweepd_plugins.executors.local.counters import instruction_counter
-from sweepd_plugins.executors.local.sandbox import HOME, sandbox_spec
+from sweepd_plugins.executors.local.sandbox import HOME, host_view_spec, sandbox_spec
 from sweepd_plugins.executors.local.settings import LocalConfig
 
 # Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
@@ -19,9 +30,13 @@ LEASE_SECONDS = 2.0
 
 
 def write_spec(
-    batch: Batch, folder: Path, secrets: Mapping[str, bytes], storage: Storage, config: LocalConfig
+    batch: Batch,
+    folder: Path,
+    secrets: Mapping[str, bytes],
+    context: ExecutorContext,
+    config: LocalConfig,
 ) -> bytes:
-    shape = batch.shape
+    shape, storage = batch.shape, context.storage
     # A step, which has a negative index, takes no slot.
     core_per_slot = config.core_per_slot and batch.tasks[0].index >= 0
     cpus = shape.settings.cpu_numbers()
@@ -65,13 +80,15 @@ def write_spec(
             **{name: os.fsdecode(value) for name, value in secrets.items()},
         },
         "sandbox": None,
-        "secret_names": list(secrets),
+        "masked": [each.hex() for each in spellings([*secrets.values(), *context.known_secrets()])],
         "jobs": [[_stage(shape, task, folder, storage) for task in job] for job in batch.jobs],
     }
+    scripts = [spec[name][-1] for name in ("script", "before", "after") if spec[name]]
     if config.sandbox:
-        scripts = [spec[name][-1] for name in ("script", "before", "after") if spec[name]]
         spec |= {"sandbox": sandbox_spec(config.grant, shape, scripts), "setsid": None}
         spec["env"]["HOME"] = HOME
+    elif shape.sees_host:
+        spec |= {"sandbox": host_view_spec(shape, scripts), "setsid": None}
     return json.dumps(spec).encode()
 
 

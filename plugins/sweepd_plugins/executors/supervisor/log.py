@@ -9,27 +9,29 @@ class Masker:
 
     def __init__(self, secrets: list[bytes]) -> None:
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
         """Empty `data` means the end of the stream."""
-        if not self._secrets:
-            return data
         text = self._held + data
-        cut = self._unfinished_from(text) if data else len(text)
-        for match in self._pattern.finditer(text):
+        if not (text and self._secrets):
+            return text
+        cut = min(_unfinished_from(text, each) for each in self._secrets) if data else len(text)
+        # A plain search is many times faster than the pattern, and most text holds no secret.
+        pattern = b"|".join(re.escape(each) for each in self._secrets if each in text)
+        for match in re.finditer(pattern, text) if pattern else ():
             if match.start() < cut < match.end():
                 cut = match.start()
         self._held = text[cut:]
-        return self._pattern.sub(b"***", text[:cut])
+        return re.sub(pattern, b"***", text[:cut]) if pattern else text[:cut]
 
-    def _unfinished_from(self, text: bytes) -> int:
-        for start in range(max(0, len(text) - len(self._secrets[0]) + 1), len(text)):
-            tail = text[start:]
-            if any(secret != tail and secret.startswith(tail) for secret in self._secrets):
-                return start
-        return len(text)
+
+def _unfinished_from(text: bytes, secret: bytes) -> int:
+    """Where the text ends in a first part of the secret, or else the text's length."""
+    start = text.find(secret[0], max(0, len(text) - len(secret) + 1))
+    while start >= 0 and not secret.startswith(text[start:]):
+        start = text.find(secret[0], start + 1)
+    return start if start >= 0 else len(text)
 
 
 class Log:

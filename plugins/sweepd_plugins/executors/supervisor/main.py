@@ -30,7 +30,7 @@ class Supervisor:
         self.spec, self.journal = spec, journal
         self.adopts_orphans = _adopt_orphans()
         self.loadavg = os.open("/proc/loadavg", os.O_RDONLY)
-        self.secrets = [os.fsencode(spec["env"][name]) for name in spec["secret_names"]]
+        self.secrets = [bytes.fromhex(each) for each in spec["masked"]]
         self.waiting = deque(enumerate(spec["jobs"]))
         self.slots = [Slot(spec, number) for number in range(spec["width"])]
         self.by_pid: dict[int, Attempt] = {}

@@ -27,18 +27,22 @@ def wrap(
     """
     readable = [env[name] for name in ("SWEEPD_IN", "SWEEPD_PREVIOUS") if name in env]
     writable = [env[name] for name in ("SWEEPD_OUT", "TMPDIR", "SWEEPD_BUILT") if name in env]
+    writable.append(task["workdir"])
+    if sandbox["sees_host"]:  # the host's links are there too, and nothing can be mounted on one
+        readable, writable = ([*map(os.path.realpath, each)] for each in (readable, writable))
     options = [
         *sandbox["arguments"],
         *_mounts(
             [*sandbox["read"], *readable],
-            [*sandbox["write"], *writable, task["workdir"]],
+            [*sandbox["write"], *writable],
             sandbox["hide"],
+            ["/"] if sandbox["sees_host"] else [],
         ),
         *["--chdir", task["workdir"]],
         *(word for pair in env.items() for word in ("--setenv", *pair)),
     ]
     # bubblewrap's own first process outlives the command, and keeps its CPU time from us.
-    options += [] if leaves_servers else ["--as-pid-1"]
+    options += [] if leaves_servers or sandbox["sees_host"] else ["--as-pid-1"]
     file = os.memfd_create("sandbox", 0)
     with open(file, "wb", closefd=False) as writer:
         writer.writelines(os.fsencode(word) + b"\0" for word in options)
@@ -46,15 +50,17 @@ def wrap(
     return [sandbox["program"], "--args", str(file), *_UNDER_A_SHELL, *argv], file
 
 
-def _mounts(readable: list[str], writable: list[str], private: list[str]) -> Iterator[str]:
+def _mounts(
+    readable: list[str], writable: list[str], private: list[str], already_shown: list[str]
+) -> Iterator[str]:
     """Outer folders come first, so that what is said of an inner one wins."""
     mounts = {path: ["--ro-bind", path, path] for path in readable}
     mounts |= {path: ["--bind", path, path] for path in writable}
-    for shown, real in [(path, os.path.realpath(path)) for path in mounts]:
+    for shown, real in [(path, os.path.realpath(path)) for path in [*already_shown, *mounts]]:
         for path in private:
             if f"{path}/".startswith(real.rstrip("/") + "/"):
                 at = shown.rstrip("/") + path[len(real.rstrip("/")) :]
                 is_folder = os.path.isdir(path)
-                mounts[at] = ["--tmpfs", at] if is_folder else ["--ro-bind", os.devnull, at]
+                mounts[at] = ["--tmpfs", at] if is_folder else ["--dev-bind", os.devnull, at]
     for path in sorted(mounts, key=len):
         yield from mounts[path]

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.execution.collector import Collector, Result
+from sweepd.engine.runs.execution.log_masking import secrets_to_mask, with_masked_log
 from sweepd.engine.runs.execution.observation_check import fault_in
 from sweepd.engine.runs.items.cache_lookup import Keys
 from sweepd.engine.runs.live_batch import Allocation
@@ -77,9 +78,10 @@ def poll(context: RunContext, asked: Poll) -> PollResult:
         secrets, unmaskable = known_secrets(backend, asked.batch, secrets)
     result = PollResult(checked_handle(handle), secrets, has_more=len(ends) > MOST_ENDS_AT_ONCE)
     collector = Collector(context, list(secrets))
+    in_logs = secrets_to_mask(context.services, backend) if ends else ()
     for each in seen.values():
         try:
-            result.updates.append(_update(collector, asked.batch, each, unmaskable))
+            result.updates.append(_update(collector, asked.batch, each, unmaskable, in_logs))
         except (SweepdError, OSError) as error:
             reason = f"its result cannot be stored: {describe(error)}"
             if asked.may_postpone:
@@ -100,13 +102,20 @@ def _ended_as(collector: Collector, seen: Observation, outcome: Outcome, reason:
     return TaskUpdate(bare, Result(outcome, collector.tidy(reason)))
 
 
-def _update(collector: Collector, batch: Batch, seen: Observation, unmaskable: str) -> TaskUpdate:
+def _update(
+    collector: Collector,
+    batch: Batch,
+    seen: Observation,
+    unmaskable: str,
+    in_logs: Collection[bytes],
+) -> TaskUpdate:
     if fault := fault_in(seen):
         return _ended_as(collector, seen, "malformed", f"its executor reported {fault}")
     if seen.state != "ended":
         return TaskUpdate(dataclasses.replace(seen, reason=collector.tidy(seen.reason)), None)
     if unmaskable and seen.outputs:
         seen = dataclasses.replace(seen, outputs=None, outcome="infra_failed", reason=unmaskable)
+    seen = with_masked_log(seen, in_logs)
     return TaskUpdate(seen, collector.collect(batch, seen))
 
 

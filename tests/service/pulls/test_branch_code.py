@@ -1,0 +1,67 @@
+"""What the code of a request from a branch can reach, in real bubblewrap."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import httpx
+
+from tests.support.daemon import wait_for
+from tests.support.forges.stand_in import TOKEN
+from tests.support.forges.watching import Watcher
+from tests.support.needs import need_program
+from tests.support.servers import free_port
+
+FETCH = """
+import http.client, sys
+for path in ("/healthz", "/api/v1/runs"):
+    connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+    connection.request("GET", path)
+    print(path[1:], connection.getresponse().status)
+"""
+
+
+def test_a_branch_keeps_its_tools_and_the_network_but_not_the_daemons_files(tmp_path, site):
+    need_program("bwrap")
+    port, tool = free_port(), tmp_path / "toolchain/cc"
+    tool.parent.mkdir()
+    tool.write_text("echo compiled")
+    with Watcher(tmp_path / "daemon", site, config=f"http.listen = '127.0.0.1:{port}'") as watcher:
+        script = f"""exec 2>/dev/null
+        sh {tool}; touch {tool}.cache && echo cached
+        {sys.executable} fetch.py {port}
+        echo "token: $(wc -c <{site.token_file}), config: $(wc -c <{watcher.config})"
+        ! test -e {watcher.state}/sweepd.db || echo database
+        ! test -e {watcher.state}/sweepd.sock || echo socket
+        ! touch {watcher.sweeps}/new.toml || echo sweeps
+        ! mv {watcher.folder} {watcher.folder}.moved || echo moved
+        ! test -e /proc/{watcher.watch().process.pid}/root{watcher.state}/sweepd.db || echo process
+        touch {tmp_path}/looked; until test -e {watcher.gate}; do sleep 0.05; done
+        exit 1"""
+        number, head = site.open_request(files={"build.sh": script, "fetch.py": FETCH})
+        wait_for((tmp_path / "looked").exists)
+        assert httpx.get(f"http://127.0.0.1:{port}/api/v1/runs", trust_env=False).is_success
+        watcher.gate.touch()
+        assert watcher.comment(number, "compiled").split("```")[1].split("\n")[1:-1] == [
+            *("compiled", "cached", "healthz 200", "api/v1/runs 403", "token: 0, config: 0")
+        ]
+        assert watcher.status(head)["state"] == "failed"
+
+
+def test_without_bubblewrap_only_trusted_branches_run_and_the_token_is_masked(tmp_path, site):
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for folder in {Path(shutil.which(name)).parent.resolve() for name in ("git", "sh")}:
+        for program in folder.iterdir():
+            if program.name != "bwrap" and not os.path.lexists(programs / program.name):
+                (programs / program.name).symlink_to(program)
+    script = f"echo begun; cat {site.token_file}; base64 {site.token_file}; exit 1"
+    with Watcher(tmp_path / "daemon", site, env={"PATH": str(programs)}) as watcher:
+        number, _ = site.open_request(files={"build.sh": script})
+        assert "install the package bubblewrap" in watcher.watch().comment(number, "trust")
+        assert watcher.runs() == []
+        watcher.watch(trust_branches=True).catch_up()
+        site.push(number, 1, {"build.sh": script})
+        assert watcher.comment(number, "begun\n***").count("***") == 2
+        assert watcher.holds_token(TOKEN) == []
