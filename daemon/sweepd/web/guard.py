@@ -5,6 +5,7 @@ import contextlib
 import hmac
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,10 +16,12 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.config.keys import is_loopback, split_address
 from sweepd.plugin import HostSecret
 from sweepd.web.endpoints import Access, Caller, Denied
+from sweepd.web.tcp_users import may_use_socket
 
 # Set by the Unix socket's own server. A missing peer address proves nothing: a TCP client that
 # resets its connection has none either.
 FROM_SOCKET = "sweepd.from_socket"
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
 _RIGHTS = {
     "report": {"report"},
     "read": {"open", "scrape", "read"},
@@ -74,6 +77,8 @@ class Guard:
     without_a_token: Set[str]
     """The kinds of access that anyone has."""
     public_host: str | None
+    shared_with: Path | None
+    """The state folder, if the users of its socket may read over TCP without a token."""
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Guard":
@@ -84,10 +89,15 @@ class Guard:
         if http.private_read and not any(token.may != "report" for token in tokens):
             raise Refused(f"{where}: no token could read; add [http.tokens.NAME]")
         free = {"open"} if http.private_read else {"open", "scrape"}
-        on_loopback = not http.listen or is_loopback(split_address(http.listen)[0])
-        if (on_loopback and not http.private_read) or http.public_read:
+        if http.public_read:
             free.add("read")
-        return cls(tokens, free, urlsplit(http.public_url).hostname if http.public_url else None)
+        on_loopback = not http.listen or is_loopback(split_address(http.listen)[0])
+        return cls(
+            tokens,
+            free,
+            public_host=urlsplit(http.public_url).hostname if http.public_url else None,
+            shared_with=settings.state_dir if on_loopback and not http.private_read else None,
+        )
 
     def admit(self, request: Request, access: Access) -> Caller:
         if request.scope.get(FROM_SOCKET):
@@ -100,7 +110,7 @@ class Guard:
         token = next((each for each in self.tokens if same_token(presented, each.secret)), None)
         if token and access in _RIGHTS[token.may]:
             return Caller(token.name, is_admin=token.may == "admin")
-        if access in self.without_a_token:
+        if access in self.without_a_token or (access == "read" and self._is_socket_user(request)):
             self._refuse_rebinding(request)
             return Caller()
         needed = {"report": "submit", "scrape": "read"}.get(access, access)
@@ -114,7 +124,17 @@ class Guard:
             if presented:
                 raise Denied(401, "the daemon does not know this token; check $SWEEPD_TOKEN")
             raise Denied(401, "this needs the token: set $SWEEPD_TOKEN, or send it as a bearer")
-        raise Denied(403, "this needs a token over TCP; set http.token_file in the config")
+        fix = "set http.token_file in the config"
+        if access == "read":
+            fix += ", or http.public_read to let anyone read"
+        raise Denied(403, f"this needs a token over TCP; {fix}")
+
+    def _is_socket_user(self, request: Request) -> bool:
+        # A proxy speaks for other people, whichever user it runs as.
+        if not self.shared_with or any(name in request.headers for name in _PROXY_HEADERS):
+            return False
+        client, server = request.client, request.scope.get("server")
+        return bool(client and server and may_use_socket(client, server, self.shared_with))
 
     def _refuse_other_sites(self, request: Request) -> None:
         """A browser adds remembered Basic credentials to a form that another site posts."""

@@ -56,9 +56,9 @@ class Http(Table):
     report_token_file: str | None = None
     """Holds a token that is good for POST /api/v1/events alone."""
     public_read: bool = False
-    """Let anyone read, on an address other than loopback too."""
+    """Let anyone who reaches the port read, and not only the users of the Unix socket."""
     private_read: bool = False
-    """Reading needs a token on loopback too, and so does /metrics."""
+    """Reading over TCP needs a token for the socket's users too, and so does /metrics."""
     public_url: Annotated[str, AfterValidator(_url)] | None = None
     """The address at which people and remote jobs reach the daemon."""
 
