@@ -13,6 +13,7 @@ from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.evidence import Evidence
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.paired import ALPHA, log_ratio
+from sweepd.analysis.summary import median
 from sweepd.analysis.tally import SIDE_IN_TURN, point_key
 from sweepd.api._answers import WhyInTurn
 from sweepd.model.base.values import Json, Params
@@ -30,6 +31,7 @@ MIN_GUARD_BUDGET = 30
 _SHARE_FOR_WORSE, _SHARE_FOR_BETTER = 2 / 3, 5 / 6
 # A count of fixed work is far steadier than its time. The reverse shows that the time is fixed.
 _MIN_COUNTS, _TIMES_STEADIER = 5, 2
+_TICKS_OF_A_PLAIN_CHANGE = 5
 _MIN_MARGIN = MetricRule().min_effect
 
 
@@ -124,14 +126,14 @@ class Guard:
     def _check_duet(self, params: Params, duets: list[Sample], alone: list[Sample]) -> None:
         """Gives up duets at a point where they cannot measure what is judged."""
         judged = self.evidence.at(params)
-        judges_cpu = any(each.metric.name == "cpu_time" for each in judged)
+        cpu = next((each for each in judged if each.metric.name == "cpu_time"), None)
         has_pair = any(each.pairs for each in self.evidence.all_at(params))
         why: WhyInTurn
         if any(is_printed_time(each.metric) for each in judged):
             why = "printed_time"
         elif has_pair and not judged:
             why = "not_in_duet"  # Go, for one, names its benchmarks differently on one core.
-        elif judges_cpu and all(is_coarse(each.measures) for each in duets if each.metrics):
+        elif cpu and _is_too_coarse(cpu, duets):
             why = "coarse_clock"
         elif self._stand_ins(params) and has_fixed_time(alone, duets):
             why = "fixed_time"
@@ -235,6 +237,14 @@ def has_fixed_time(in_turn: Sequence[Sample], duets: Sequence[Sample]) -> bool:
         )
         for side in sides
     )
+
+
+def _is_too_coarse(cpu_time: Contrast, duets: Sequence[Sample]) -> bool:
+    """Whether the host's CPU clock is too coarse for the command, and for the change in it."""
+    measured = [each.measures for each in duets if each.metrics]
+    tick = max(each.get("cpu_tick", 0) for each in measured)
+    base, head = (median([*side.values()]) for side in (cpu_time.base, cpu_time.head))
+    return all(map(is_coarse, measured)) and abs(head - base) < _TICKS_OF_A_PLAIN_CHANGE * tick
 
 
 def _follows_the_clock(count: Contrast, wall_time: Contrast) -> bool:
