@@ -9,9 +9,10 @@ import httpx
 
 from tests.support.daemon import wait_for
 from tests.support.forges.stand_in import TOKEN
-from tests.support.forges.watching import Watcher
+from tests.support.forges.watching import Watcher, toml
 from tests.support.needs import need_program
 from tests.support.servers import free_port
+from tests.support.ssh_host import SshHost, config_for
 
 FETCH = """
 import http.client, sys
@@ -65,3 +66,37 @@ def test_without_bubblewrap_only_trusted_branches_run_and_the_token_is_masked(tm
         site.push(number, 1, {"build.sh": script})
         assert watcher.comment(number, "begun\n***").count("***") == 2
         assert watcher.holds_token(TOKEN) == []
+
+
+def test_a_branch_uses_tools_in_a_services_home_and_ends_its_own_server(tmp_path, site):
+    need_program("bwrap")
+    home = tmp_path / "daemon/state"
+    (home / ".tool").mkdir(parents=True)
+    steps = {
+        "setup": "touch ~/.tool/cached; test ! -e ~/sweepd.db; sleep 600 & echo $! >pid",
+        "teardown": "kill $(cat pid) && touch ~/.tool/ended",
+    }
+    with Watcher(tmp_path / "daemon", site, env={"HOME": str(home)}) as watcher:
+        watcher.watch()
+        lines = "".join(f"{name} = {toml(script)}\n" for name, script in steps.items())
+        text = (watcher.sweeps / "bench.toml").read_text()
+        watcher.kill()
+        watcher.drop("bench", text.replace("[steps]\n", f"[steps]\n{lines}"))
+        _, head = site.open_request()
+        assert watcher.start().status(head)["state"] == "success"
+        assert sorted(os.listdir(home / ".tool")) == ["cached", "ended"]
+
+
+def test_a_remote_item_is_not_sent_the_token_and_its_log_never_shows_it(tmp_path, site):
+    need_program("bwrap")
+    with SshHost(tmp_path / "host", "lab") as host:
+        config = f"executors.lab = {toml({'type': 'ssh', **config_for(tmp_path, host)})}"
+        with Watcher(tmp_path / "daemon", site, config=config) as watcher:
+            site.commit("main", 100, {"data": "plain"})
+            number, _ = site.open_request(files={"build.sh": f"ln -sf {site.token_file} data"})
+            watcher.watch(top='executor = "lab"\ninputs = ["built", "data"]')
+            watcher.comment(number, "is a link to one of the daemon")
+
+            (host.home / "found").write_text(TOKEN)
+            run = watcher.run("script = 'cat /root/found'", executor="lab")
+            assert watcher.item_log(run["id"]) == b"*" * len(TOKEN)
