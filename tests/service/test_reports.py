@@ -60,10 +60,11 @@ def test_a_refused_or_expired_report_does_not_block_the_next(service, receiver):
         outbox.add(db, ["chat", "no-longer-configured"], old)
     receiver.status = 503
     service.start()
-    wait_for(lambda: service.value("sweepd_reports_dropped_total") == 1)
+    wait_for(lambda: service.value("sweepd_reports_dropped_total", reporter="chat") == 1)
+    assert service.value("sweepd_reports_dropped_total", reporter="no-longer-configured") == 1
     receiver.status = 400
     service.run(TRUE)
-    wait_for(lambda: service.value("sweepd_reports_dropped_total") == 2)
+    wait_for(lambda: service.value("sweepd_reports_dropped_total", reporter="chat") == 2)
     receiver.status = 200
     run = service.run(TRUE)
     assert [message["run"] for message in received(receiver, 1)] == [run]
