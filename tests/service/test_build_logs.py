@@ -3,6 +3,8 @@
 import pytest
 
 SWEEP = "command = ['true']\nsteps.build = 'echo compiling'"
+# Away from the daemon's log, since the files of a sweep's folder are in its build's key.
+PATH = "project/sweep"
 
 
 def build_of(service, run):
@@ -12,7 +14,7 @@ def build_of(service, run):
 
 @pytest.mark.parametrize("limit", ["max_age", "max_run_age"])
 def test_a_run_has_the_log_of_its_build_after_gc(service, limit):
-    maker, borrower = (service.run(SWEEP)["id"] for _ in range(2))
+    maker, borrower = (service.run(SWEEP, PATH)["id"] for _ in range(2))
     assert service.post("/gc", {limit: 0, "keep_runs": 1})["dropped_builds"] == 0
     assert build_of(service, borrower) == (maker, b"compiling\n")
 
@@ -21,4 +23,4 @@ def test_a_run_has_the_log_of_its_build_after_gc(service, limit):
     assert list(service.state.glob("builds/*"))
     assert service.post("/gc", everything)["dropped_builds"] == 1
     assert not list(service.state.glob("builds/*"))
-    assert build_of(service, service.run(SWEEP)["id"]) == (None, b"compiling\n")
+    assert build_of(service, service.run(SWEEP, PATH)["id"]) == (None, b"compiling\n")

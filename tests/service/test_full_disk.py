@@ -107,8 +107,9 @@ def test_a_log_that_takes_most_of_the_disk_is_kept(service):
 
 
 def big_build(megabytes, name):
+    """A sweep, and its path. It has a folder of its own, whose files are in the build's key."""
     build = f'echo {name}; head -c {megabytes}M /dev/zero > "$SWEEPD_BUILT/big"'
-    return f"command = ['true']\nsteps.build = '{build}'"
+    return f"command = ['true']\nsteps.build = '{build}'", f"{name}/{name}"
 
 
 def kept_builds(service):
@@ -117,17 +118,17 @@ def kept_builds(service):
 
 def test_kept_builds_make_way_for_work_starting_with_the_longest_unused(service):
     for name in ("old", "new"):
-        assert service.run(big_build(8, name), name)["phase"] == "succeeded"
+        assert service.run(*big_build(8, name))["phase"] == "succeeded"
     fill(service, leave=12 * MIB)
     assert service.run('command = ["true"]')["phase"] == "succeeded"
     assert kept_builds(service) == 1
     (service.state / "filler").unlink()
-    run = service.run(big_build(8, "new"), "new")["id"]
+    run = service.run(*big_build(8, "new"))["id"]
     assert service.get(f"/runs/{run}/steps")[0]["reused_from"] == 2
 
 
 def test_gc_frees_kept_builds_with_no_byte_left(service):
-    service.run(big_build(12, "only"))
+    service.run(*big_build(12, "only"))
     fill(service, leave=0)
     service.cli("gc")
     assert kept_builds(service) == 0
@@ -135,7 +136,7 @@ def test_gc_frees_kept_builds_with_no_byte_left(service):
 
 
 def test_a_copy_that_does_not_fit_takes_no_room_and_lets_other_runs_go_on(service):
-    too_big = service.submit(big_build(30, "big"), "big")
+    too_big = service.submit(*big_build(30, "big"))
     wait_for(lambda: "a copy of the build needs" in service.get(f"/runs/{too_big}")["reason"])
     assert shutil.disk_usage(service.state).free > 16 * MIB
     assert service.run('command = ["true"]')["phase"] == "succeeded"
@@ -145,5 +146,5 @@ def test_a_copy_that_does_not_fit_takes_no_room_and_lets_other_runs_go_on(servic
 
 def test_an_unused_build_makes_way_for_the_copy_of_another(service):
     for name in ("old", "new"):
-        assert service.run(big_build(15, name), name)["phase"] == "succeeded"
+        assert service.run(*big_build(15, name))["phase"] == "succeeded"
     assert kept_builds(service) == 1

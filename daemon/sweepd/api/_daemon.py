@@ -107,6 +107,7 @@ class Collected(TypedDict):
     kept_bytes: int
     spared_runs: int
     dropped_runs: int
+    dropped_builds: int
     compacted_mirrors: int
     dropped_mirrors: int
     limits: RetentionLimits
