@@ -33,7 +33,8 @@ PRINTED = f"10 data O2 ready {AWKWARD}\n"
 @pytest.fixture
 def ran(daemon):
     commits = Commits(daemon.folder)
-    assert daemon.run(SWEEP, build=commits.add(10, 20)[0])["phase"] == "succeeded"
+    text = SWEEP.replace("$SWEEPD_SWEEP_DIR", str(daemon.folder))  # so `did` is no source
+    assert daemon.run(text, build=commits.add(10, 20)[0])["phase"] == "succeeded"
     (daemon.folder / "did").write_text("")
     return daemon
 

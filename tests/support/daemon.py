@@ -43,6 +43,8 @@ class Daemon:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.state, self.config = self.folder / "state", self.folder / "config.toml"
+        # Inside the folder, it would count as a source of every sweep there.
+        self.serve_log = self.folder.with_name(f"{self.folder.name}.log")
         self.configure(config)
         own = {"SWEEPD_STATE_DIR": str(self.state), "SWEEPD_CONFIG": str(self.config)}
         self.env = os.environ | own | (env or {})
@@ -85,7 +87,7 @@ class Daemon:
     def start(self, wait=True):
         if self.python == sys.executable and not self.state.exists():
             copy_empty_state(self.state)
-        with (self.folder / "serve.log").open("ab") as log:
+        with self.serve_log.open("ab") as log:
             self.process = self.spawn("serve", stdout=log, stderr=log, start_new_session=True)
         if wait:
             wait_for(self._is_serving, "the daemon")
@@ -134,7 +136,7 @@ class Daemon:
         return [path for path in paths_in(self.state / "storage", pattern) if path.is_file()]
 
     def log(self):
-        paths = (self.folder / "serve.log", self.state / "daemon.log")
+        paths = (self.serve_log, self.state / "daemon.log")
         return "".join(path.read_text() for path in paths if path.exists())
 
     def cli(self, *arguments, status=0, **options):
