@@ -1,5 +1,6 @@
 """Real bubblewrap, around steps and items that look for what they must not find."""
 
+import os
 import socket
 
 import pytest
@@ -171,3 +172,17 @@ def test_a_sandbox_sees_only_the_commits_that_it_was_given(daemon, tmp_path):
     log = daemon.item_log(run["id"])
     assert run["phase"] == "succeeded" and log.startswith(b"v1-1-g") and b"Cost 1" in log
     assert b"dummy-untracked" not in log and log.endswith(b"no mirror\n")
+
+
+def test_making_the_sandbox_is_not_measured(tmp_path):
+    slow = tmp_path / "bin/bwrap"
+    slow.parent.mkdir()
+    # Only a task's own sandbox, which takes its arguments from a file, is slow.
+    slow.write_text(f'#!/bin/sh\n[ "$1" != --args ] || sleep 3\nexec {need_program("bwrap")} "$@"')
+    slow.chmod(0o755)
+    config = 'executors.box = { type = "local", sandbox = true }'
+    with Daemon(tmp_path, config, {"PATH": f"{slow.parent}:{os.environ['PATH']}"}) as daemon:
+        daemon.start()
+        run = daemon.run("script = 'echo ran; test ! -e /dev/fd/9'", executor="box")
+        metrics = {each["name"]: each["value"] for each in daemon.items(run["id"])[0]["metrics"]}
+        assert log_of(daemon, run["id"]) == "ran\n" and 0 < metrics["wall_time"] < 3

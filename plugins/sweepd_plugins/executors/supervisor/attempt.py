@@ -66,6 +66,8 @@ class Attempt:
         self.timeout: float | None = spec["timeout"]
         self.doomed: set[int] = set()
         self.delays: Delays | None = None
+        self.gate: sandbox.Gate | None = None
+        self.sandbox_cpu_time = 0.0
         counts_in = folders.tmp if spec["sandbox"] else spec["folder"]
         self.counts_folder = f"{counts_in}/{self.position}.counts"
         self.setsid = spec["setsid"] if supervisor.adopts_orphans else None
@@ -115,7 +117,11 @@ class Attempt:
         os.chdir(task["workdir"])
         handed = None
         if spec["sandbox"]:
-            argv, handed = sandbox.wrap(spec["sandbox"], task, argv, env, self._leaves_servers())
+            is_measured = self.stage in ("command", "solo") and not spec["linger"]
+            argv, handed = sandbox.wrap(
+                spec["sandbox"], task, argv, env, self._leaves_servers(), has_gate=is_measured
+            )
+            self.gate = sandbox.Gate() if is_measured else None
             env = {MARK: env[MARK]}
         program = self.supervisor.locate(argv[0], env.get("PATH", os.defpath))
         if is_forked := self.setsid and self.stage == "command":
@@ -128,6 +134,9 @@ class Attempt:
         output: tuple[Any, ...] = (os.POSIX_SPAWN_DUP2, writer, 1)
         if spec["discard_output"] and not is_step:
             output = (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)
+        actions = [output, (os.POSIX_SPAWN_DUP2, writer, 2)]
+        if self.gate:
+            actions.append((os.POSIX_SPAWN_DUP2, self.gate.reader, sandbox.GATE_DESCRIPTOR))
         try:
             if cpus:
                 os.sched_setaffinity(0, cpus)
@@ -136,7 +145,7 @@ class Attempt:
                 program,
                 argv,
                 env,
-                file_actions=(output, (os.POSIX_SPAWN_DUP2, writer, 2)),
+                file_actions=actions,
                 setsid=True,
                 setsigdef=INHERITABLY_IGNORED,
             )
@@ -157,6 +166,11 @@ class Attempt:
         self.pipes[reader] = Masker(self.supervisor.secrets) if self.supervisor.secrets else None
         self.supervisor.spawned(self)
 
+    def _open_gate(self) -> None:
+        if self.gate:
+            self.gate.open()
+            self.gate = None
+
     def _cpus(self) -> list[int]:
         """Empty means any."""
         is_on_core = self.spec["core_per_slot"] or self.stage == "command"
@@ -165,6 +179,7 @@ class Attempt:
 
     def _failed_to_start(self, error: OSError) -> None:
         self.delays = None
+        self._open_gate()
         reason = f"cannot run {error.filename or 'the command'}: {error.strerror}"
         if error.errno == errno.ENOEXEC:
             reason += "; does it start with a #! line?"
@@ -196,6 +211,11 @@ class Attempt:
             return False
         if pipe == self.pipe:
             self.heard = time.monotonic()
+            if self.gate and sandbox.READY in data:
+                data = data.replace(sandbox.READY, b"", 1)
+                self.sandbox_cpu_time = sandbox.cpu_seconds_so_far(self.pid)
+                self.stage_began = time.monotonic()
+                self._open_gate()
         masker = self.pipes[pipe]
         self._record(pipe, masker.feed(data) if masker else data)
         return True
@@ -234,6 +254,7 @@ class Attempt:
         elif code:
             self._fail("failed", f"exit code {code}", exit_code)
         self._drain(self.pipe)
+        self._open_gate()  # still closed if the sandbox did not start
         if self.stopping:
             return
         if self.pipe and not self._leaves_servers():
@@ -242,7 +263,7 @@ class Attempt:
             self._end_stage()
 
     def _note_measures(self, usage: struct_rusage, wall_time: float) -> None:
-        cpu_time = usage.ru_utime + usage.ru_stime
+        cpu_time = max(usage.ru_utime + usage.ru_stime - self.sandbox_cpu_time, 0)
         times = {"wall_time": wall_time, "cpu_time": cpu_time}
         others = self.delays.measures(wall_time, cpu_time) if self.delays else {}
         self.delays = None

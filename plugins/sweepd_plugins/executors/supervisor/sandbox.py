@@ -11,6 +11,37 @@ if TYPE_CHECKING:
 
 # A namespace's first process ignores TERM, so that must not be the command itself.
 _UNDER_A_SHELL = ["/bin/sh", "-c", '(exec "$@"); exit $?', "sweepd-sandbox"]
+GATE_DESCRIPTOR = 9
+READY = b"\0"
+_BEHIND_A_GATE = [
+    *("/bin/sh", "-c", 'printf "\\0" >&2; read -r _ <&9; (exec "$@" 9<&-); exit $?'),
+    "sweepd-sandbox",
+]
+
+
+class Gate:
+    """Holds a measured command back until its sandbox stands, so that making it is not counted.
+
+    The shell inside prints `READY`, and goes on when the pipe at `GATE_DESCRIPTOR` is closed.
+    """
+
+    def __init__(self) -> None:
+        self.reader, self._writer = os.pipe()
+
+    def open(self) -> None:
+        os.close(self.reader)
+        os.close(self._writer)
+
+
+def cpu_seconds_so_far(pid: int) -> float:
+    """What a process and its descendants have used, or 0 if the kernel does not say."""
+    try:
+        with open(f"/proc/{pid}/schedstat") as file:
+            own = int(file.read().split()[0]) / 1e9
+        with open(f"/proc/{pid}/task/{pid}/children") as file:
+            return own + sum(cpu_seconds_so_far(int(child)) for child in file.read().split())
+    except OSError:
+        return 0
 
 
 def wrap(
@@ -19,6 +50,7 @@ def wrap(
     argv: list[str],
     env: dict[str, str],
     leaves_servers: bool,
+    has_gate: bool,
 ) -> tuple[list[str], int]:
     """The command line, and a descriptor that it inherits and that the caller must close.
 
@@ -43,11 +75,16 @@ def wrap(
     ]
     # bubblewrap's own first process outlives the command, and keeps its CPU time from us.
     options += [] if leaves_servers or sandbox["sees_host"] else ["--as-pid-1"]
-    file = os.memfd_create("sandbox", 0)
+    import fcntl  # here, so that a supervisor with no sandbox starts no slower
+
+    made = os.memfd_create("sandbox")
+    file = fcntl.fcntl(made, fcntl.F_DUPFD, GATE_DESCRIPTOR + 1)
+    os.close(made)
     with open(file, "wb", closefd=False) as writer:
         writer.writelines(os.fsencode(word) + b"\0" for word in options)
     os.lseek(file, 0, os.SEEK_SET)
-    return [sandbox["program"], "--args", str(file), *_UNDER_A_SHELL, *argv], file
+    shell = _BEHIND_A_GATE if has_gate else _UNDER_A_SHELL
+    return [sandbox["program"], "--args", str(file), *shell, *argv], file
 
 
 def _mounts(
