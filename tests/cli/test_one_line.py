@@ -71,7 +71,7 @@ def test_time_takes_hyperfines_flags_and_saves_a_sweep_that_runs(shared):
     assert "needs a shell" in done.stderr
     assert [entry["samples"] for entry in json.loads(done.stdout)["commands"]] == [3, 3]
     assert sorted((shared.folder / "calls").read_text().split()) == [*"aaaaabbbbb"]
-    assert sorted((shared.folder / "prepared").read_text().split()) == [*"aaabbb"]
+    assert sorted((shared.folder / "prepared").read_text().split()) == [*"aaaaabbbbb"]
     assert shared.json("run", "t.toml", status=None)["counts"]["succeeded"] == 6
 
 
@@ -156,7 +156,7 @@ def test_the_cache_knows_the_lines_file_the_script_and_the_folder(shared):
     assert cached() == 0
 
 
-def test_the_cache_knows_a_folder_and_a_far_script_and_says_what_it_cannot_see(shared):
+def test_the_cache_knows_a_folder_and_a_far_script_and_a_name_made_from_the_line(shared):
     def cached(*lines):
         return each(shared, lines, "--cache", "sh", "../show", "{}/f", cwd=shared.folder / "far")
 
@@ -169,8 +169,55 @@ def test_the_cache_knows_a_folder_and_a_far_script_and_says_what_it_cannot_see(s
     assert cached("d").stdout == "new"
     shared.write("show", "echo edited")
     assert cached("d").stdout == "edited\n"
-    shared.write("stem.txt", "")
-    assert "a change in stem.txt" in each(shared, ["stem"], "--cache", "cat", "{}.txt").stderr
+    for text in ("old", "new"):
+        shared.write("stem.txt", text)
+        assert each(shared, ["stem"], "--cache", "cat", "{}.txt").stdout == text
+
+
+@pytest.mark.parametrize(
+    ("command", "made"),
+    [
+        ("gzip -c {} > {.}.gz", "a.gz"),
+        ("cp {} {.}.bak", "a.bak"),
+        ("gzip -kf {}", "a.log.gz"),
+        ("cp {} out/", "out/a.log"),
+    ],
+)
+def test_a_line_whose_output_is_gone_runs_again(shared, tmp_path, command, made):
+    def cached():
+        done = each(shared, ["a.log", "b.log"], "--cache", "--json", command, cwd=tmp_path)
+        return json.loads(done.stdout)["counts"]["cached"]
+
+    (tmp_path / "out").mkdir()
+    for name in ("a.log", "b.log"):
+        (tmp_path / name).write_text(name)
+    assert [cached(), cached()] == [0, 2]
+    (tmp_path / made).unlink()
+    assert cached() == 1 and (tmp_path / made).exists()
+
+
+def test_the_cache_knows_the_variables_that_the_command_names(shared):
+    def printed(**env):
+        command = "echo $LEVEL $SWEEPD_RUN {}"
+        return each(shared, ["x"], "--cache", command, env=shared.env | env).stdout
+
+    first = printed(LEVEL="1")
+    assert printed(LEVEL="1", OTHER="2") == first
+    assert printed(LEVEL="9").startswith("9 ")
+
+
+def test_each_keeps_what_items_write_to_sweepd_out(shared, tmp_path):
+    done = each(shared, ["a"], 'mkdir "$SWEEPD_OUT/d"; echo {} | tee "$SWEEPD_OUT"/{.f,d/g}')
+    assert "sweepd outputs" in done.stderr
+    shared.cli("outputs", "last", tmp_path)
+    assert [(tmp_path / "0" / name).read_text() for name in (".f", "d/g")] == ["a\n"] * 2
+
+
+def test_time_prepares_every_run_and_every_warm_up(shared, tmp_path):
+    shared.write("note", 'echo "$1" >> trace')
+    note = f"sh {shared.folder}/note"
+    shared.cli("time", "-r", 2, "-w", 1, "-p", f"{note} p", f"{note} c", cwd=tmp_path)
+    assert (tmp_path / "trace").read_text().split() == [*"pcpcpc"]
 
 
 def test_the_callers_environment_outlives_a_crash_but_not_the_run(daemon):

@@ -37,7 +37,6 @@ def test_a_moved_folder_keeps_its_name_and_a_stranger_does_not_inherit_it(daemon
     run_in(daemon, "p")
     (daemon.folder / "p").rename(daemon.folder / "moved")
     assert run_in(daemon, "moved") == ("bench", True, 1)
-    assert "p/bench.toml after a move" in daemon.get("/runs/last")["warnings"][0]
     assert daemon.run(SWEEP, "moved/bench")["warnings"] == []
     assert run_in(daemon, "p", 2) == ("bench@p", False, 2)
     shutil.rmtree(daemon.folder / "moved")

@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     has_stored_files: bool
     metrics: str
     output: str | None
+    side_files: str | None = None
 
 
 _COLUMNS = ", ".join(Entry._fields)
@@ -31,6 +32,11 @@ def put(db: Database, entries: Iterable[Entry]) -> None:
 
 def drop(db: Database, key: bytes) -> None:
     db.execute("DELETE FROM cache WHERE key = ?", (key,))
+
+
+def drop_run(db: Database, run: int) -> int:
+    """Returns how many entries the run had made."""
+    return db.execute("DELETE FROM cache WHERE run = ?", (run,)).rowcount
 
 
 def find(db: Database, keys: Sequence[bytes]) -> dict[bytes, Entry]:

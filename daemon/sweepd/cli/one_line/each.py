@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from sweepd.cli.common import Session, Status, command, note, waiting_options, warn
+from sweepd.cli.common import Session, Status, command, note, waiting_options
 from sweepd.cli.following import leave
 from sweepd.cli.one_line.shell_text import (
     CODE_FLAG,
@@ -56,7 +56,7 @@ _MARK = re.compile("|".join(map(re.escape, _NAMES)))
 @click.argument("argv", metavar="-- CMD...", nargs=-1, required=True)
 @click.option("--null", "-0", is_flag=True, help="NULs end the lines, as from find -print0.")
 @click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Most items at once.")
-@click.option("--cache", is_flag=True, help="Skip a line that succeeded, if its file is unchanged.")
+@click.option("--cache", is_flag=True, help="Skip a line that succeeded, if nothing has changed.")
 @place_options
 @waiting_options
 def each(
@@ -85,13 +85,12 @@ def each(
     used = {_NAMES[mark] for word in argv for mark in _MARK.findall(word)} - {"line"}
     rows = _rows(lines, used, has_inputs=has_inputs, is_far=executor is not None and not cache)
     own = files_named_in(argv, is_far=executor is not None)
-    if cache and has_inputs:
-        _warn_of_unseen_files(argv, rows, own)
     keys |= {
         "executor": executor,
         "image": image,
         "parallelism": jobs,
         "inputs": ["${{ line_file.words }}", *own] if has_inputs else None,
+        "optional_outputs": ["**"],
         # The same line means another thing in another folder.
         "cache": {"version": os.getcwd()} if cache else None,
         "matrix": {"line": rows if len(rows[0]) > 1 else lines},
@@ -180,14 +179,3 @@ def _rows(lines: Sequence[str], used: set[str], *, has_inputs: bool, is_far: boo
 def _holds_files(path: str) -> bool:
     """`inputs` refuses a folder that has none."""
     return os.path.isfile(path) or any(names for _, _, names in os.walk(path))
-
-
-def _warn_of_unseen_files(argv: Sequence[str], rows: Sequence[Json], seen: Sequence[str]) -> None:
-    """`{}.txt` cannot be made an input, since the command may as well write it."""
-    if row := next((each for each in rows if not each["line_file"]), None):
-        filled = [_MARK.sub(lambda mark: str(row[_NAMES[mark[0]]]), word) for word in argv]
-        if unseen := [name for name in files_named_in(filled, is_far=True) if name not in seen]:
-            warn(
-                f"--cache will not notice a change in {unseen[0]}; "
-                "if the command reads such files, make their whole names the lines"
-            )

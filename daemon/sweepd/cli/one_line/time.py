@@ -74,15 +74,16 @@ def time(
     if duet and save:
         warn(f"a file cannot ask for duets, so {save} runs the commands in turn")
     sends_files = executor and not session.client.url
+    before = _preparing(warmup or 0, has_shell=bool(shelled), is_remote=bool(executor))
     keys = {
         "command": ["sh", "-c", "${{ command }}"] if shelled else ["${{ command.words }}"],
         "executor": executor,
         "image": image,
         "inputs": files_named_in(texts, is_far=True) or None if sends_files else None,
         "discard_output": True,
-        "warmup": warmup,
+        "warmup": None if prepare else warmup,
         "objective": metric or ("cpu_time" if duet else None),
-        "steps": {"before": 'sh -c "$prepare"'} if prepare else None,
+        "steps": {"before": before} if prepare else None,
         "repetitions": runs,
         "race": None if runs else {"max_time": max_time or _DEFAULT_TIME, "max_runs": _RACE_RUNS},
         "candidates": {"command": rows if len(rows[0]) > 1 else texts},
@@ -90,6 +91,29 @@ def time(
     options = {"duet": duet or None, "max_time": max_time, "min_effect": min_effect}
     started = submit(session, "time", keys, save, **options)
     return report_answer(session, follow(session.client, started, cancel_on_interrupt=True))
+
+
+def _preparing(warmups: int, *, has_shell: bool, is_remote: bool) -> str:
+    """The script that prepares a timed run.
+
+    A sweep's own warm-ups share one `before` with the timed run, and would use up what it made
+    ready. So this script runs them itself, each after a preparation of its own.
+    """
+    prepare = 'sh -c "$prepare"'
+    if not warmups:
+        return prepare
+    run = 'sh -c "$command"' if has_shell else 'sh -c "exec $command"'
+    # A remote run may land on a host that no earlier one has warmed.
+    is_due = "" if is_remote else '[ "$SWEEPD_REPETITION" = 0 ] && '
+    return (
+        f"sweepd_left={warmups}\n"
+        f'while {is_due}[ "$sweepd_left" -gt 0 ]; do\n'
+        f"  {prepare}\n"
+        f"  {run} >/dev/null\n"
+        "  sweepd_left=$((sweepd_left - 1))\n"
+        "done\n"
+        f"{prepare}\n"
+    )
 
 
 def _candidates(

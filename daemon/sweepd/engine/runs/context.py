@@ -23,7 +23,6 @@ class RunContext:
     tasks: TaskFactory
     strategy: Strategy
     stopping: threading.Event
-    sweep_folder: SweepFolder
     earlier_places: dict[bytes, int] = field(default_factory=dict)
     """For a retry with another file: the index that each success had. It is read on first use."""
 
@@ -34,6 +33,10 @@ class RunContext:
     @property
     def folders(self) -> RunFolders:
         return self.tasks.folders
+
+    @property
+    def sweep_folder(self) -> SweepFolder:
+        return self.tasks.files.folder
 
     @property
     def storage_prefix(self) -> str:

@@ -10,7 +10,7 @@ from sweepd.engine.runs.execution.polling import TaskUpdate
 from sweepd.engine.runs.execution.recorder import Recorder
 from sweepd.engine.runs.items.cache_waits import RECHECK, CacheWaits, KeysInFlight
 from sweepd.engine.runs.items.expansion import PIN, PLAN, Expansion
-from sweepd.engine.runs.items.file_check import FileCheck
+from sweepd.engine.runs.items.file_check import CHECK_FILES, FileCheck
 from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch
 from sweepd.engine.runs.part import RunScope
@@ -25,6 +25,7 @@ NEWS_SECONDS = 2
 _SLOW_WORK = {
     PIN: "resolving its image or packages",
     PLAN: "choosing items and hashing their inputs",
+    CHECK_FILES: "looking for changes in its folder",
     BUILD_BATCH: "preparing a batch",
     PUBLISH: "publishing outputs",
 }
@@ -89,7 +90,8 @@ class LiveRun:
         if self.batches.is_reservation_orphaned():
             self.builder.drop_reservation()
         if not state.has_ended:
-            self._expansion.advance(conditions.turns, is_paused=bool(conditions.paused))
+            if self._file_check.begin():
+                self._expansion.advance(conditions.turns, is_paused=bool(conditions.paused))
             self.waits.advance()
             self.steps.advance(conditions.turns)
             if state.phase == "initializing" and state.counts.succeeded:

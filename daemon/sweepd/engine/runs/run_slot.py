@@ -17,7 +17,6 @@ from sweepd.engine.runs.part import RunScope
 from sweepd.engine.runs.state import RunState
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.runs.tasks import TaskFactory
-from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.submission import Definition
 from sweepd.store import batches, runs
@@ -100,9 +99,10 @@ class RunSlot:
             definition,
             lambda: services.backend(executor),
             RunFolders(definition, folder),
+            services.state_dir,
+            folder,
         )
         strategy = strategy_for(definition, functools.partial(summary_of, services, self.id))
-        sweep_folder = SweepFolder(services.state_dir, definition, folder)
         context = RunContext(
             services,
             self.id,
@@ -111,7 +111,6 @@ class RunSlot:
             tasks,
             strategy,
             state.stopping,
-            sweep_folder,
         )
 
         def on_end() -> None:

@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sweepd.engine.runs.folders import BUILT_AS_INPUT, RunFolders
+from sweepd.engine.runs.item_files import FOLDER_PART, ItemFiles, NamedFiles
 from sweepd.engine.runs.profiling.wrapping import MARK, profiled_shape, profiler_for
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
@@ -39,6 +41,13 @@ class JobTemplate:
     settings: Json
 
 
+class KeyVariation(NamedTuple):
+    build: str | None
+    values: tuple[str, ...]
+    """Of the parameters that choose its shape, its build and its `inputs`."""
+    named_files: tuple[str, ...]
+
+
 def item_values(definition: Definition, params: Params, build: str | None) -> dict[str, str]:
     texts = {name: as_text(value) for name, value in params.items()}
     return {**definition.variables, **texts, "build": build or ""}
@@ -69,7 +78,11 @@ class TaskFactory:
         definition: Definition,
         backend: Callable[[], Backend],
         folders: RunFolders,
+        state_dir: Path | None = None,
+        run_folder: Path | None = None,
     ) -> None:
+        """Cache keys need the `state_dir`. Only a run that really happens has a `run_folder`."""
+        self._state_dir, self._run_folder = state_dir, run_folder
         self.definition, self.sweep = definition, definition.sweep
         self._backend, self.folders = backend, folders
         sweep, first = self.sweep, backend()
@@ -91,7 +104,7 @@ class TaskFactory:
         )
         self._argv = sweep.command or []
         self._argv_varies = any(placeholders(self._argv))
-        self.reads_files = bool(sweep.inputs or self._program)
+        self.reads_files = bool(sweep.inputs) or not self.remote
         self.varies_in_shape = bool(self._shape_names)
         self.attempts_vary_in_shape = self.varies_in_shape or sweep.retry.memory_factor > 1
         self._setting_names = sorted(set(placeholders(self._settings)))
@@ -100,6 +113,11 @@ class TaskFactory:
         self._listings = ListingMemory()
         self._template = functools.lru_cache(maxsize=1024)(self._make_template)
         self._common_parts = functools.lru_cache(maxsize=1024)(self._make_common_parts)
+
+    @functools.cached_property
+    def files(self) -> ItemFiles:
+        assert self._state_dir
+        return ItemFiles(self._state_dir, self.definition, self._run_folder, is_remote=self.remote)
 
     def scan_inputs(self, services: Services, *, afresh: bool = False) -> InputScan:
         """A remote task is checked against its inputs' digests, so it always needs fresh ones."""
@@ -268,44 +286,78 @@ class TaskFactory:
         )
 
     def _make_common_parts(self, build: str | None) -> Parts:
-        return cache_key.sweep_parts(self.sweep, self.definition.variables, build)
+        parts = cache_key.sweep_parts(self.sweep, self.definition.variables, build)
+        parts |= cache_key.caller_parts(self.sweep, self.definition.caller_env)
+        if self.files.keys_folder:
+            parts[FOLDER_PART] = self.files.folder_digest()
+        return parts
 
     def key_variation(
-        self, params: Mapping[str, Value], build: str | None
-    ) -> tuple[str | None, ...]:
+        self, params: Mapping[str, Value], build: str | None, named: NamedFiles
+    ) -> KeyVariation:
         """Items that agree in this have the same key parts."""
-        return (build, *[as_text(params[name]) for name in self._key_names])
+        texts = [as_text(params[name]) for name in (*self._key_names, *self.files.glob_names)]
+        if self.remote:
+            return KeyVariation(build, tuple(texts), ())
+        values = self.values(dict(params), build)
+        folder = self._workdir(params, build)
+        read = named.inputs(values, folder, lambda: self.listed_files(values, folder))
+        return KeyVariation(build, tuple(texts), tuple(read))
 
-    def key_parts(self, params: Params, build: str | None, pins: Json, scan: InputScan) -> Parts:
+    def _workdir(self, params: Mapping[str, Value], build: str | None) -> Path:
+        return self.folders.workdir(Variant.of(build, params, self.sweep.steps.build_for))
+
+    def key_parts(
+        self,
+        params: Params,
+        variation: KeyVariation,
+        pins: Json,
+        scan: InputScan,
+        named: NamedFiles,
+    ) -> Parts:
         assert self.sweep.cache
+        build = variation.build
         backend, template = self._backend(), self.template(params, build)
-        values = self.values(params, build)
-        folder = self.folders.workdir(Variant.of(build, params, self.sweep.steps.build_for))
+        values, folder = self.values(params, build), self._workdir(params, build)
         where = [backend.name, backend.type.name, template.settings, template.limits.fingerprint]
+        if self.definition.is_sandboxed:  # a trusted run must not reuse what such code made
+            where.append("sandboxed")
         parts = self._common_parts(build) | {
             "executor": fingerprint(where),
             "image": fingerprint([template.shape.image, pins]),
         }
+        if self.sweep.steps.build and not self.sweep.cache.across_builds:
+            # Two makings of one build can differ, so their results must never be mixed.
+            made_for = Variant.of(build, params, self.sweep.steps.build_for)
+            parts["steps.build"] = self.folders.kept_name(made_for)
         if self.definition.method.counts_instructions:
             parts[INSTRUCTIONS] = fingerprint(template.limits.fingerprint)
         for key, pattern in self._read_by(values, folder):
             parts[f"{key}.{pattern}"] = scan.find(folder, pattern).contents
+        parts |= {f"files.{name}": named.content(folder, name) for name in variation.named_files}
         return cache_key.without_ignored(parts, self.sweep.cache.ignore)
 
     def _read_by(self, values: Mapping[str, str], folder: Path) -> Iterator[tuple[str, str]]:
         yield from (("inputs", pattern) for pattern in render(self.sweep.inputs, values))
-        program = "".join(render([self._program], values)[:1])
+        yield from (("files", values[name]) for name in self.files.glob_names)
+        program = "".join(render([self._program], values)[:1]) if self._program else ""
         if "/" in program and os.path.isfile(folder / program):
             yield "command", program
 
+    def listed_files(self, values: Mapping[str, str], folder: Path) -> list[str]:
+        """The patterns that are in an item's key whether or not its command names them."""
+        return [pattern for _, pattern in self._read_by(values, folder)]
+
     def stamps(self, tasks: Sequence[Task], scan: InputScan) -> list[str]:
         """How the files that local tasks read stand. A remote task reads checked copies."""
-        known: dict[tuple[str | None, ...], str] = {}
-        stamps = []
+        known: dict[KeyVariation, str] = {}
+        stamps, named = [], NamedFiles(self.files, is_first_look=False)
         for task in tasks:
-            variation = self.key_variation(task.values, task.values["build"])
+            variation = self.key_variation(task.values, task.values["build"] or None, named)
             if variation not in known:
                 read = () if self.remote else self._read_by(task.values, task.workdir)
-                known[variation] = fingerprint([scan.stamp(task.workdir, p) for _, p in read])
+                marks = [scan.stamp(task.workdir, pattern) for _, pattern in read]
+                states = [named.state(task.workdir, name) for name in variation.named_files]
+                known[variation] = fingerprint([*marks, *states])
             stamps.append(known[variation])
         return stamps

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.engine.services.folders import held_inside
+from sweepd.engine.services.write_ledger import version_of
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
-from sweepd.model.base.finding import FileState, matching_paths, walk
+from sweepd.model.base.finding import FileState, file_state, matching_paths, walk
 from sweepd.model.base.patterns import fixed_prefix, has_wildcard, matches
 from sweepd.model.sweep.axes import MOST_ITEMS
 from sweepd.model.sweep.cache_key import fingerprint
@@ -228,9 +229,33 @@ def file_digest(path: str, state: FileState) -> str:
     return _remembered_hash(path, state) if is_settled else _hash(path, state)
 
 
+def content_mark(path: str, state: FileState) -> str:
+    """What stands for a file in a key. One that cannot be read is known by its size and times."""
+    try:
+        digest = file_digest(path, state)
+    except OSError:
+        return version_of(state)
+    return f"{digest} executable" if state.mode & stat.S_IXUSR else digest
+
+
+def entries_of(folder: Path) -> frozenset[str]:
+    """The names in a folder, or none if it cannot be listed."""
+    state = file_state(str(folder))
+    is_settled = state and state.changed_ns < (time.time() - SETTLED_SECONDS) * 1e9
+    return _remembered_entries(folder, state) if is_settled else _entries(folder, state)
+
+
+def _entries(folder: Path, version: FileState | None) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(folder))
+    except OSError:
+        return frozenset()
+
+
 def _hash(path: str, version: tuple[int, ...]) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 _remembered_hash = functools.lru_cache(maxsize=50_000)(_hash)
+_remembered_entries = functools.lru_cache(maxsize=LISTINGS_TO_REMEMBER)(_entries)

@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from sweepd.engine.services.inputs import file_digest
+from sweepd.engine.services.inputs import content_mark
 from sweepd.engine.services.source.git import Git
 from sweepd.engine.services.write_ledger import (
     Author,
     WriteLedger,
+    author_after_run,
     read_json,
     version_of,
     write_json,
@@ -50,6 +51,13 @@ def ledger_folder(state_dir: Path, definition: Definition) -> Path:
     return state_dir / "folders" / fingerprint([definition.folder, definition.file.name, command])
 
 
+def is_tracked(path: Path) -> bool:
+    if not any(os.path.exists(parent / ".git") for parent in path.parents):
+        return False
+    git = Git(path.parent).with_env(GIT_CEILING_DIRECTORIES="", GIT_LITERAL_PATHSPECS="1")
+    return bool(git.ask("ls-files", "--", path.name))
+
+
 class SweepFolder:
     """One run's view of the folder, which is taken on first use. Safe to use from several threads.
 
@@ -81,7 +89,10 @@ class SweepFolder:
             raise FolderTooLarge(f"{self._folder} holds over {MAX_FOLDER_FILES:,} files")
         if sum(state.size for state in inputs.values()) > MAX_FOLDER_BYTES:
             raise FolderTooLarge(f"{self._folder} holds over {MAX_FOLDER_BYTES // 2**30} GiB")
-        return {name: self._content(name, state) for name, state in inputs.items()}
+        return {
+            name: content_mark(os.path.join(self._folder, name), state)
+            for name, state in inputs.items()
+        }
 
     def outputs(self) -> list[str]:
         """The files that are left out because they have changed only during runs."""
@@ -106,10 +117,12 @@ class SweepFolder:
             old = before.get(name)
             if name in tracked:
                 after[name] = _File(state, Author.USER)
-            elif old and (old.state == state or old.author is Author.USER):
-                after[name] = _File(state, old.author)
-            else:
+            elif old is None:
                 after[name] = _File(state, Author.RUN)
+            elif old.state == state:
+                after[name] = old
+            else:
+                after[name] = _File(state, author_after_run(name, old.author))
         self._save(WriteLedger(self._kept / "folder.json"), after)
         inputs = self._inputs(before, without)
         return sorted(name for name, state in inputs.items() if states.get(name) != state)
@@ -157,13 +170,6 @@ class SweepFolder:
             if file.author is not Author.RUN and not (without and _is_among(name, without))
         }
 
-    def _content(self, name: str, state: FileState) -> str:
-        try:
-            digest = file_digest(os.path.join(self._folder, name), state)
-        except OSError:
-            return version_of(state)
-        return f"{digest} executable" if state.mode & stat.S_IXUSR else digest
-
     def _keep_manifest(self, digest: str, manifest: dict[str, str]) -> None:
         """It lets `plan` name the file that has changed."""
         path = self._kept / "manifests" / digest
@@ -181,6 +187,9 @@ class SweepFolder:
         tracked: set[str] = set()
         # Sweeps that were sent from another host have their folders inside the state folder.
         seen = {_identity(os.stat(self._state_dir))}
+        for stream in (1, 2):  # the daemon's own log, as in nohup.out
+            with contextlib.suppress(OSError):
+                seen.add(_identity(os.fstat(stream)))
         todo = list(_children(self._folder, "", tracked, is_top=True))
         with contextlib.suppress(OSError):
             seen.add(_identity(os.stat(self._folder)))
@@ -193,9 +202,11 @@ class SweepFolder:
                 it = os.stat(os.path.join(self._folder, name))
             except OSError:
                 continue
+            if _identity(it) in seen:
+                continue
             if stat.S_ISREG(it.st_mode):
                 states[name] = FileState.of(it)
-            elif stat.S_ISDIR(it.st_mode) and _identity(it) not in seen:
+            elif stat.S_ISDIR(it.st_mode):
                 seen.add(_identity(it))
                 todo += _children(self._folder / name, f"{name}/", tracked, is_top=False)
             if len(states) > MAX_LISTED_FILES:

@@ -15,6 +15,10 @@ from sweepd.model.base.finding import FileState
 
 _T = TypeVar("_T")
 _LOCK = threading.Lock()
+_SOURCE_SUFFIXES = (
+    *(".py", ".sh", ".bash", ".pl", ".rb", ".js", ".ts", ".lua", ".R", ".jl", ".sql"),
+    *(".c", ".h", ".cc", ".cpp", ".hpp", ".go", ".rs", ".java", "Makefile"),
+)
 
 
 class Author(StrEnum):
@@ -26,6 +30,15 @@ class Author(StrEnum):
 def version_of(state: FileState) -> str:
     """A text that differs once the file has been written, even with its old content."""
     return f"{state.inode} {state.size} {state.modified_ns} {state.changed_ns}"
+
+
+def author_after_run(name: str, before: Author) -> Author:
+    """Who wrote a file that was there when a run began, and has changed during it.
+
+    People edit code while a run goes on, so code is an output only if a run created it.
+    """
+    is_code = before is Author.UNKNOWN and name.endswith(_SOURCE_SUFFIXES)
+    return Author.USER if is_code or before is Author.USER else Author.RUN
 
 
 def write_json(path: Path, value: object) -> None:
@@ -73,7 +86,10 @@ class WriteLedger:
         known_version, known = self._records[name]
         if version == known_version:
             return Author(known)
-        return Author.RUN if self._is_during_run and known != Author.USER else Author.USER
+        return author_after_run(name, Author(known)) if self._is_during_run else Author.USER
+
+    def was_output(self, name: str) -> bool:
+        return name in self._records and self._records[name][1] == Author.RUN
 
     def save(self, records: Mapping[str, tuple[str, Author]], *, is_complete: bool) -> None:
         """Store versions and authors. If they are complete, all other files are forgotten."""

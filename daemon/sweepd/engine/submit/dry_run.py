@@ -1,13 +1,16 @@
 """`plan`: what a run would do, and why each miss is one. It runs nothing."""
 
 import contextlib
+import functools
 import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.engine.runs.folders import RunFolders
+from sweepd.engine.runs.item_files import FOLDER_PART
 from sweepd.engine.runs.items.cache_lookup import Keys, Lookup
+from sweepd.engine.runs.steps.build_key import kept_name
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan
@@ -23,6 +26,8 @@ from sweepd.store import cache, runs
 from sweepd.store.items import PAGE
 
 RUNS_TO_SEARCH_FOR_PINS = 20
+MAX_NAMES_SHOWN = 10
+MAX_FILES_LISTED = 100
 
 
 def plan(services: Services, definition: Definition, most_items: int) -> Json:
@@ -50,7 +55,12 @@ def plan(services: Services, definition: Definition, most_items: int) -> Json:
         "executor": definition.executor,
         "hosts": planner.hosts(),
         "counts": {"total": total, "cached": hits, "to_run": total - hits},
-        "notes": [*definition.notices, *itertools.islice(doubts(definition), 5), *planner.notes],
+        "notes": [
+            *definition.notices,
+            *itertools.islice(doubts(definition), 5),
+            *planner.notes,
+            *planner.output_notes(),
+        ],
         "items": sorted(listed, key=lambda item: item["index"]),
     }
 
@@ -73,8 +83,14 @@ class _Planner:
         self._tasks = TaskFactory(
             definition,
             lambda: services.backend(definition.executor),
-            RunFolders(definition, folder, folder),
+            RunFolders(
+                definition, folder, folder, functools.partial(kept_name, services, definition)
+            ),
+            services.state_dir,
         )
+        if self._tasks.files.keys_folder:
+            self._tasks.files.folder_digest()  # a folder that is too large refuses the whole plan
+        self._changed_files = functools.cache(self._find_changed_files)
         self._pins: dict[str, Json] = {}
         for row in reversed(
             runs.newest(services.reader(), RUNS_TO_SEARCH_FOR_PINS, sweep=definition.file.name)
@@ -106,7 +122,8 @@ class _Planner:
             return [(False, "the cache is off", [])] * len(chunk)
         if self._definition.options.wants_new_results:
             return [(False, "--fresh", [])] * len(chunk)
-        maker = Keys(self._tasks, self._pins, InputScan(self._services.blobs.storage, hashes=True))
+        scan = InputScan(self._services.blobs.storage, hashes=True)
+        maker = Keys(self._tasks, self._pins, scan, is_first_look=True)
         keyed = [self._key(maker, item) for item in chunk]
         statuses = Lookup(self._services, self._tasks).statuses([key for key, _ in keyed])
         judged = []
@@ -134,5 +151,28 @@ class _Planner:
         last = cache.last_parts(self._services.reader(), key[: cache_key.HALF])
         if last is None:
             return "no earlier result", []
-        changed = cache_key.changed_parts(last[1], maker.parts[key[cache_key.HALF :]])
-        return f"changed since run {last[0]}: {', '.join(changed)}", changed
+        run, old = last
+        changed = cache_key.changed_parts(old, maker.parts[key[cache_key.HALF :]])
+        if FOLDER_PART in changed and (names := self._changed_files(old.get(FOLDER_PART))):
+            changed = sorted({*changed, *(f"files.{name}" for name in names)} - {FOLDER_PART})
+        return f"changed since run {run}: {_some_of(changed)}", changed
+
+    def _find_changed_files(self, digest: str | None) -> list[str]:
+        files = self._tasks.files
+        if not (digest and files.keys_folder):
+            return []
+        return files.folder.changed_since(digest, files.apart_from_folder)[:MAX_FILES_LISTED]
+
+    def output_notes(self) -> list[str]:
+        outputs = self._tasks.files.outputs() if self._definition.sweep.cache else []
+        if not outputs:
+            return []
+        return [
+            f"taken for output, having changed only during runs: {_some_of(outputs)}; "
+            "if items read such a file, list it in `inputs`"
+        ]
+
+
+def _some_of(names: list[str]) -> str:
+    more = f" and {len(names) - MAX_NAMES_SHOWN:,} more" if len(names) > MAX_NAMES_SHOWN else ""
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + more

@@ -52,9 +52,8 @@ def named(
             me = me._replace(name=_free_name(db, file, watched))
         if claims and me != before:
             _claim(engine, me, stored)
-    notices = [*_doubts(me, file, kin), *definition.notices]
     if me.name == wanted:
-        return dataclasses.replace(definition, notices=notices)
+        return definition
     notice = f"this sweep's runs, cache and history go by {me.name!r}, since {wanted!r} "
     if rival:
         notice += f"is the watched sweep {owner}; `sweepd run {wanted}` runs that one"
@@ -62,19 +61,7 @@ def named(
         notice += f'is {owner}; give it a `name` of its own, or name = "{wanted}" if they are one'
     else:
         notice += "was taken when it first ran; give it a `name` of its own"
-    return dataclasses.replace(definition.named(me.name), notices=[notice, *notices])
-
-
-def _doubts(me: Holder, file: SweepFile, kin: Holder | None) -> Iterator[str]:
-    """Like commands are the only sign of a move, and then nothing in a cache key is a check."""
-    sweep = file.sweep
-    if not (kin and sweep.cache) or sweep.inputs or sweep.source:
-        return
-    if kin.place != me.place and not (me.repository and kin.repository == me.repository):
-        yield (
-            f"this is taken for {kin.place} after a move, and so uses its cache; "
-            "if it is another sweep, give it a `name`, or list its `inputs`"
-        )
+    return dataclasses.replace(definition.named(me.name), notices=[notice, *definition.notices])
 
 
 def _claim(engine: Engine, me: Holder, stored: list[Holder]) -> None:

@@ -30,6 +30,14 @@ class FileState(NamedTuple):
         return cls(it.st_dev, it.st_ino, it.st_mode, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
 
 
+def file_state(path: str) -> FileState | None:
+    """None if nothing can be found by that name."""
+    try:
+        return FileState.of(os.stat(path))
+    except (OSError, ValueError):
+        return None
+
+
 def walk(folder: Path, names: list[str]) -> Iterator[tuple[str, FileState]]:
     """Regular files. It follows links, as the item would, but not round in circles."""
     root = os.path.join(folder, "")

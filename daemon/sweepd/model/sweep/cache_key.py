@@ -6,15 +6,18 @@ sort together. The second is a digest of named parts, which lets a miss be expla
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 
 from sweepd.model.base.templates import placeholders
 from sweepd.model.base.values import Json, Params, as_text
 from sweepd.model.sweep.keys import Sweep
+from sweepd.model.sweep.mentions import command_texts
 
 HALF = 16
 IGNORABLE_PARTS = ("env", "executor", "image", "resources", "steps")
 _NO_EFFECT = {"timeout", "build_while_measuring"}
+_NOT_THE_CALLERS = {"_", "TMPDIR"}
 Parts = dict[str, str]
 
 
@@ -52,9 +55,17 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
     }
     if sweep.discard_output:
         parts["discard_output"] = True
-    if names_the_build or not sweep.cache.across_builds:
+    # With no `inputs`, nothing but the commit says what a checkout holds.
+    if names_the_build or (sweep.source and not sweep.inputs) or not sweep.cache.across_builds:
         parts["build"] = build
     return {name: fingerprint(value) for name, value in parts.items()}
+
+
+def caller_parts(sweep: Sweep, caller_env: Mapping[str, str]) -> Parts:
+    """The caller's variables that a command names, as in `$LEVEL` or `printenv LEVEL`."""
+    words = set(re.findall(r"[A-Za-z_]\w*", " ".join(command_texts(sweep))))
+    named = words.intersection(caller_env) - _NOT_THE_CALLERS
+    return {f"env.{name}": fingerprint([sweep.command, caller_env[name]]) for name in named}
 
 
 def without_ignored(parts: Parts, ignore: list[str]) -> Parts:

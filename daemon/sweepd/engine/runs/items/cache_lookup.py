@@ -4,7 +4,9 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
-from sweepd.engine.runs.tasks import TaskFactory
+from sweepd.engine.runs.item_files import NamedFiles
+from sweepd.engine.runs.items import side_files
+from sweepd.engine.runs.tasks import KeyVariation, TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import NotFound, ParseError, SweepdError
@@ -23,9 +25,18 @@ READY = ItemStatus("ready")
 class Keys:
     """Makes keys from one look at the inputs."""
 
-    def __init__(self, tasks: TaskFactory, pins: Mapping[str, Json], scan: InputScan) -> None:
+    def __init__(
+        self,
+        tasks: TaskFactory,
+        pins: Mapping[str, Json],
+        scan: InputScan,
+        *,
+        is_first_look: bool = False,
+    ) -> None:
+        """A later look only checks the keys that the first one made."""
+        self._named = NamedFiles(tasks.files, is_first_look=is_first_look)
         self._tasks, self._pins, self._scan = tasks, pins, scan
-        self._digests: dict[tuple[str | None, ...], bytes | None] = {}
+        self._digests: dict[KeyVariation, bytes | None] = {}
         self.parts: dict[bytes, Parts] = {}
 
     def of(self, params: Params, repetition: int, build: str | None) -> bytes | None:
@@ -35,17 +46,17 @@ class Keys:
         return cache_key.identity(self._tasks.definition.file.name, params, repetition) + digest
 
     def second_half(self, params: Params, build: str | None) -> bytes | None:
-        variation = self._tasks.key_variation(params, build)
+        variation = self._tasks.key_variation(params, build, self._named)
         if variation not in self._digests:
-            self._digests[variation] = self._digest(params, build)
+            self._digests[variation] = self._digest(params, variation)
         return self._digests[variation]
 
-    def _digest(self, params: Params, build: str | None) -> bytes | None:
-        pin_key = self._tasks.template(params, build).limits.pin_key
+    def _digest(self, params: Params, variation: KeyVariation) -> bytes | None:
+        pin_key = self._tasks.template(params, variation.build).limits.pin_key
         pins: Json = {"values": {}} if pin_key is None else self._pins[pin_key]
         if pins.get("unpinned"):
             return None
-        parts = self._tasks.key_parts(params, build, pins["values"], self._scan)
+        parts = self._tasks.key_parts(params, variation, pins["values"], self._scan, self._named)
         digest = cache_key.digest(parts)
         self.parts[digest] = parts
         return digest
@@ -86,6 +97,8 @@ class Lookup:
             return "is older than cache.max_age"
         if entry.expires is not None and entry.expires < self._now:
             return "has expired on its backend"
+        if entry.side_files and (fault := side_files.fault_in(entry.side_files)):
+            return fault
         if entry.has_stored_files and not self._outage:
             try:
                 for file in files.of_attempt(self._services.reader(), *entry[1:4]).values():
@@ -117,6 +130,7 @@ def parse_again(services: Services, rules: ParsingRules, run: int, index: int, n
             rules_for(rules, measures),
             log=content.pop(files.LOG, b""),
             span=None if span[0] is None else span,
+            parts=attempts.measured_parts(attempt),
             log_incomplete=bool(attempt["log_incomplete"]),
             files={name.removeprefix(files.OUTPUTS): data for name, data in content.items()},
             built_in=built_in_metrics(measures),

@@ -61,7 +61,7 @@ def _ask_cache(
     context: RunContext, order: ItemOrder
 ) -> tuple[list[bytes | None], list[ItemStatus], dict[bytes, Parts]]:
     scan = context.tasks.scan_inputs(context.services, afresh=True)
-    maker = Keys(context.tasks, order.pins, scan)
+    maker = Keys(context.tasks, order.pins, scan, is_first_look=True)
     keys: list[bytes | None] = []
     missing: dict[int, str] = {}
     for at, (_, params, repetition, build, _) in enumerate(order.planned):

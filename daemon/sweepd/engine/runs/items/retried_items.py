@@ -11,8 +11,9 @@ from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import Params
 from sweepd.model.run.sample import Planned
+from sweepd.model.run.steps import Variant
 from sweepd.model.sweep import cache_key
-from sweepd.store import files, items, runs
+from sweepd.store import files, items, runs, steps
 from sweepd.store.database import Row
 from sweepd.store.items import ItemStatus
 
@@ -50,7 +51,7 @@ class EarlierRun:
     def status(self, row: Row, item: Planned, key: bytes | None) -> ItemStatus | None:
         """The success again, or `CHANGED`, or None if it is no longer of use."""
         services, attempt = self._context.services, items.result_attempt(row)
-        if self._has_other_inputs(row, item, key):
+        if self._has_other_build(item) or self._has_other_inputs(row, item, key):
             return CHANGED
         if not all(map(services.blobs.is_whole, files.of_attempt(self._db, *attempt).values())):
             return None
@@ -61,6 +62,20 @@ class EarlierRun:
             except (SweepdError, OSError):
                 return None
         return ItemStatus("succeeded", "", None, True, metrics, row["output"], *attempt)
+
+    def _has_other_build(self, item: Planned) -> bool:
+        """Figures from two makings of a build must not be set side by side."""
+        context = self._context
+        if not context.sweep.steps.build or context.definition.is_batch:
+            return False
+        variant = Variant.of(item.build, item.params, context.sweep.steps.build_for)
+        then = self._kept_builds.get(variant)
+        return then is not None and then != context.folders.kept_name(variant)
+
+    @functools.cached_property
+    def _kept_builds(self) -> dict[Variant, str]:
+        earlier = steps.of_run(self._db, self._run)
+        return {step.variant: step.workspace for step in earlier if step.workspace}
 
     def _has_other_inputs(self, row: Row, item: Planned, key: bytes | None) -> bool:
         """An input that is gone has not changed: its item may have used it up."""
