@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.items.side_files import SideFiles
 from sweepd.engine.runs.profiling.collecting import LeftFiles
 from sweepd.engine.runs.profiling.wrapping import MARK
 from sweepd.engine.services.blobs import chunks_of
@@ -39,6 +40,7 @@ class Result:
     metrics: str | None = None
     output: str | None = None
     is_reusable: bool = True
+    side_files: str | None = None
     measures: Measures = field(default_factory=dict)
 
 
@@ -56,6 +58,7 @@ class Collector:
         self._services, self._blobs = context.services, context.services.blobs
         self._run, self._sweep, self._rules = context.id, context.sweep, context.tasks.parsing
         self._prefix, self._secrets = context.storage_prefix, secrets
+        self._side_files = SideFiles(context.tasks)
 
     def tidy(self, reason: str) -> str:
         if not reason:
@@ -87,6 +90,7 @@ class Collector:
                     self._keep_profile(attempt, seen, profiler, result)
                 else:
                     self._judge(attempt, seen, log, result)
+                    result.side_files = self._side_files.of(task)
             except ParseError as error:
                 if result.outcome == "succeeded":
                     result.outcome, result.reason = "invalid", str(error)

@@ -184,6 +184,7 @@ class Recorder(Part):
                 has_stored_files=any(file.key for file in result.files),
                 metrics=result.metrics,
                 output=result.output,
+                side_files=result.side_files,
             )
             self._entries.append(entry)
         elif key:
