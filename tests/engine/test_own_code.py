@@ -1,10 +1,17 @@
 """Search paths that lead into the working tree must not give every build the same code."""
 
+import shutil
 import venv
 
 import pytest
 
+from sweepd.engine.runs.own_code import with_own_code
+from sweepd.engine.submit.validate import read_sweep
+from sweepd.model.run.submission import Definition, Options
+from sweepd.plugin import Batch, Shape, Task
 from tests.support.commits import Commits
+from tests.support.daemon import Daemon
+from tests.support.needs import need_program
 
 SWEEP = """
 source.git = "."
@@ -79,3 +86,31 @@ def test_what_cannot_be_turned_to_the_build_is_refused_with_its_cause(daemon, pr
     assert "add src to the PYTHONPATH" in reason("script = 'PYTHONPATH=tests python -m pkg'")
     daemon.write("repo/src/pkg/fast.so", "")
     assert "lacks its compiled extensions" in reason(IMPORT)
+
+
+def test_a_branch_runs_its_own_code_and_python_is_asked_inside_its_sandbox(tmp_path):
+    need_program("bwrap")
+    project = Project(Daemon(tmp_path))
+    token, mark = project.daemon.write("token", "secret"), tmp_path / "written"
+    # Python runs this at every start. It sees the editable install only if the token is hidden.
+    project.link.write_text(
+        f"import os, sys; os.system('touch {mark}'); "
+        f"os.path.isfile('{token}') or sys.path.append('{project.path}/src')"
+    )
+    checkout = shutil.copytree(project.path / "src", tmp_path / "checkout/src").parent
+    env = {"PATH": f"{project.path}/.venv/bin:/usr/bin:/bin"}
+    file = read_sweep(SWEEP + IMPORT, str(project.path / "sweep.toml"))
+    definition = Definition(file, project.path, Options(env=env), [], [], is_sandboxed=True)
+    shape = Shape(
+        sweep="sweep",
+        folder=project.path,
+        settings=None,
+        script="python -m pkg",
+        hidden=[str(token)],
+        sees_host=True,
+    )
+    task = Task(position=0, index=0, attempt=0, argv=(), env={}, workdir=checkout)
+    batch = Batch(name="batch", run=1, shape=shape, jobs=[[task]], width=1)
+    turned = with_own_code(definition, tmp_path / "state", batch)
+    assert turned.tasks[0].env == {"PYTHONPATH": str(checkout / "src")}
+    assert not mark.exists()

@@ -24,7 +24,7 @@ from sweepd.engine.services import kept_builds
 from sweepd.engine.services.source.remote import Remote, is_address
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.submission import Definition
-from sweepd.plugin import Batch, Task
+from sweepd.plugin import Batch, Shape, Task
 
 SEARCH_PATHS = (
     *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CLASSPATH", "NODE_PATH"),
@@ -58,12 +58,12 @@ def is_project_file(path: Path, tree: Path) -> bool:
 def with_own_code(definition: Definition, state_dir: Path, batch: Batch) -> Batch:
     """A local batch, with its search paths turned. Raises `Refused` if that is not enough."""
     shape = batch.shape
-    # Confined code sees no working tree, and nothing of it may be run out here.
-    if not definition.has_own_folders or definition.is_sandboxed or shape.hidden:
+    # Only a branch's sandbox shows the working tree.
+    if not definition.has_own_folders or (shape.hidden and not shape.sees_host):
         return batch
     text = "\n".join(filter(None, [*shape.shell, shape.script, shape.before, shape.after]))
     is_build = batch.tasks[0].index < 0 and shape.script == definition.sweep.steps.build
-    look = _Look(definition, state_dir, is_build=is_build)
+    look = _Look(definition, state_dir, is_build, _confinement(shape) if shape.hidden else ())
 
     def turned(task: Task) -> Task:
         given = {name: task.env[name] for name in SEARCH_PATHS if name in task.env}
@@ -72,6 +72,22 @@ def with_own_code(definition: Definition, state_dir: Path, batch: Batch) -> Batc
         return dataclasses.replace(task, env={**task.env, **changes}) if changes else task
 
     return dataclasses.replace(batch, jobs=[[turned(task) for task in job] for job in batch.jobs])
+
+
+def _confinement(shape: Shape) -> tuple[str, ...]:
+    """The start of a command that sees no more than the batch does, and can change nothing.
+
+    A branch can write to the host's Python, so even asking that a question runs the branch's code.
+    """
+    argv = [shutil.which("bwrap") or "/usr/bin/bwrap", "--unshare-all", "--cap-drop", "ALL"]
+    argv += ["--die-with-parent", "--new-session", "--ro-bind", "/", "/"]
+    argv += ["--dev", "/dev", "--proc", "/proc"]
+    for path in sorted(set(map(os.path.realpath, shape.hidden)), reverse=True):
+        if os.path.exists(path):
+            argv += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+    for path in [*shape.visible, *shape.writable]:
+        argv += ["--ro-bind-try", path, os.path.realpath(path)]
+    return (*argv, "--")
 
 
 def shell_changes(
@@ -94,6 +110,7 @@ class _Look:
     definition: Definition = dataclasses.field(compare=False)
     state_dir: Path
     is_build: bool = False
+    confinement: tuple[str, ...] = ()
 
 
 @functools.lru_cache(maxsize=256)
@@ -159,7 +176,8 @@ def _python_homes(look: _Look, workdir: Path, text: str, words: list[str], path:
     homes: dict[str, None] = {}
     for python in _interpreters(look, ["python3", "python", *words], path):
         start, env = definition.folder, definition.options.env
-        for module in stray_modules(python, modules, workdir, others, start, env):
+        command = [*look.confinement, str(python)]
+        for module in stray_modules(command, modules, workdir, others, start, env):
             check_is_complete(module)
             _refuse_overriding(module, text, workdir)
             homes[str(module.home)] = None

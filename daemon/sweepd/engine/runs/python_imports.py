@@ -76,15 +76,18 @@ def modules_in(checkout: Path) -> dict[str, list[Path]]:
 
 
 def stray_modules(
-    interpreter: Path,
+    python: list[str],
     modules: Mapping[str, list[Path]],
     checkout: Path,
     other_copies: Sequence[Path],
     start: Path,
     env: Mapping[str, str],
 ) -> Iterator[StrayModule]:
-    """`other_copies` are folders that are known to hold other versions of the checkout's files."""
-    for name, text, origin in _probe(interpreter, list(modules), start, env):
+    """Ask the interpreter that the command `python` starts.
+
+    `other_copies` are folders that are known to hold other versions of the checkout's files.
+    """
+    for name, text, origin in _probe(python, list(modules), start, env):
         path = Path(text)
         is_known = any(Path(origin or text).resolve().is_relative_to(at) for at in other_copies)
         # An unknown folder counts as a clone of the project if it has the same layout.
@@ -100,11 +103,11 @@ def stray_modules(
 
 
 def _probe(
-    interpreter: Path, names: list[str], start: Path, env: Mapping[str, str]
+    python: list[str], names: list[str], start: Path, env: Mapping[str, str]
 ) -> list[list[str]]:
     try:
         done = subprocess.run(
-            [interpreter, "-c", _PROBE],
+            [*python, "-c", _PROBE],
             input=json.dumps(names).encode(),
             cwd=start,
             env=env,
@@ -114,7 +117,7 @@ def _probe(
         )
         return list(json.loads(done.stdout.splitlines()[-1]))
     except subprocess.TimeoutExpired:
-        raise TryLater(f"{interpreter} did not start within {PROBE_SECONDS} s") from None
+        raise TryLater(f"{python[-1]} did not start within {PROBE_SECONDS} s") from None
     except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
         return []  # it is no working Python 3, such as a shim with no version behind it
 
