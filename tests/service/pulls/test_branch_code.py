@@ -100,3 +100,16 @@ def test_a_remote_item_is_not_sent_the_token_and_its_log_never_shows_it(tmp_path
             (host.home / "found").write_text(TOKEN)
             run = watcher.run("script = 'cat /root/found'", executor="lab")
             assert watcher.item_log(run["id"]) == b"*" * len(TOKEN)
+
+
+def test_a_branch_runs_its_own_code_though_the_working_tree_is_on_the_path(tmp_path, site):
+    need_program("bwrap")
+    site.commit("main", 100, {"bin/price": "#!/bin/sh\necho 100 >cost"})
+    (site.commits.path / "bin/price").chmod(0o755)
+    site.commit("main", 100)
+    files = {"bin/price": "#!/bin/sh\necho 150 >cost", "build.sh": "price"}
+    _, head = site.open_request(files=files)
+    site.git("checkout", "--quiet", "main")
+    env = {"PATH": f"{site.commits.path}/bin:{os.environ['PATH']}"}
+    with Watcher(tmp_path / "daemon", site, env=env) as watcher:
+        assert "cost +50.0%" in watcher.watch().status(head)["description"]
