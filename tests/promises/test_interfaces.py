@@ -11,6 +11,12 @@ import pytest
 from tests.promises import breaks
 from tests.promises.versions import AnyVersion
 
+# Breaks that were made on purpose. Each must have its upgrade step in CHANGELOG.md.
+CHANGED_SWEEP_KEYS = {
+    "history confirm default: was False, is None",
+    "history max_series default: was 5000, is None",
+}
+
 
 def offered_by(python, folder):
     script = Path(__file__).with_name("describe.py")
@@ -55,7 +61,7 @@ def test_commands_flags_and_arguments(old, new):
 
 def test_sweep_keys(old, new):
     assert {"matrix", "kubernetes", "triggers"} <= old["sweep"]["properties"].keys()
-    assert list(breaks.of_schema(old["sweep"], new["sweep"])) == []
+    assert set(breaks.of_schema(old["sweep"], new["sweep"])) - CHANGED_SWEEP_KEYS == set()
 
 
 def test_config_keys(old, new):

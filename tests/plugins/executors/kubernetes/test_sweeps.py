@@ -163,4 +163,4 @@ def test_each_pod_of_a_manifest_has_its_own_figure_and_they_can_be_summed(kube, 
             ("rate", {"pod": "1"}, node, 100e6),
             ("total", {}, None, 110e6),
         ]
-    print(daemon.cli("results", run).stdout)
+    assert daemon.json("reparse", run, "sweep.toml")["changed"] == 0
