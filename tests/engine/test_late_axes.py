@@ -37,15 +37,17 @@ def test_each_setup_has_its_own_values(daemon):
     assert len(daemon.get(f"/runs/{run['id']}/results")["workloads"]) == 3
 
 
-def test_an_axis_that_was_read_too_early_brings_a_warning(daemon):
+def test_an_axis_that_was_read_too_early_does_not_pass(daemon):
     text = "command = ['true']\nsteps.setup = 'touch a.part b.part'\nmatrix.f.glob = '*.part'"
     assert (
         'add `after = "setup"`' in daemon.cli("run", daemon.write("s.toml", text), status=2).stderr
     )
     daemon.write("a.part", "")
-    [warning] = daemon.run(text)["warnings"]
-    assert "had 1 values" in warning and "after setup it has 2" in warning
+    run = daemon.run(text)
+    assert run["phase"] == "failed" and "setup has since added 1 to its values" in run["reason"]
     assert daemon.run(text)["warnings"] == []
+    [warning] = daemon.run(text.replace("touch a.part", "rm"))["warnings"]
+    assert "had 2 values" in warning and "after setup it has 1" in warning
 
 
 def define(steps):

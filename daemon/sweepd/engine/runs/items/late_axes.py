@@ -48,8 +48,15 @@ def with_late_axes_read(context: RunContext, variants: list[Variant]) -> Definit
     return new
 
 
+def _rows(axis: Axis) -> set[str]:
+    return set(map(repr, zip(*axis.columns, strict=True)))
+
+
 def stale_axes(context: RunContext, variants: list[Variant]) -> Iterator[str]:
-    """Warnings for axes that were read at submission, and that the steps have since changed."""
+    """Warnings for axes that were read at submission, and that the steps have since changed.
+
+    Refuses if one has gained values, since a pass would then not cover them.
+    """
     definition, steps = context.definition, context.sweep.steps
     step = "setup" if steps.setup else "build"
     variant = next((each for each in variants if each.build == definition.options.build), None)
@@ -64,9 +71,14 @@ def stale_axes(context: RunContext, variants: list[Variant]) -> Iterator[str]:
             now = _read(context, variant, axis)
         except Refused:
             now = dataclasses.replace(axis, size=0, columns=())
-        if list(map(list, now.columns)) != list(map(list, axis.columns)):
+        if gained := _rows(now) - _rows(axis):
+            raise Refused(
+                f"{axis.key}: was read when the run was submitted, and {step} has since added "
+                f'{len(gained)} to its values, which would not run; add `after = "{step}"`'
+            )
+        if _rows(now) != _rows(axis):
             yield (
                 f"{axis.key} had {axis.size} values when the run was submitted, and those are "
-                f"run, but after {step} it has {now.size}{' others' * (now.size == axis.size)}; "
+                f"run, but after {step} it has {now.size}; "
                 f'add `after = "{step}"` to read it then'
             )
