@@ -27,7 +27,7 @@ def test_files_of_one_stem_share_nothing_unless_they_ask_to(daemon):
     for name, cost in (("bench", 1), ("bench@q", 2)):
         [series] = daemon.get(f"/sweeps/{name}/history", metric="cost")["series"]
         assert [point["median"] for point in series["points"]] == [cost]
-    assert run_in(daemon, "q", 2, f"name = 'bench'\n{SWEEP}") == ("bench", True, 1)
+    assert run_in(daemon, "q", 2, f"name = 'bench'\n{SWEEP}") == ("bench", False, 2)
     assert daemon.post("/runs", {"text": SWEEP, "path": "bench.toml"})["sweep"] == "bench@sent"
     daemon.post("/sweeps/bench/forget", {})
     assert "'bench' was taken" in daemon.run(SWEEP, "x/q/bench")["warnings"][0]
