@@ -31,6 +31,7 @@ from sweepd.model.sweep.mentions import Use, mentions
 FOLDER_PART = "folder"
 # What these hold is made up at each read.
 _NO_FILES = ("/dev/", "/proc/", "/sys/")
+_SMALL_FOLDER_BYTES = 4096
 
 
 class ItemFiles:
@@ -185,7 +186,7 @@ class NamedFiles:
         self._files, self._is_first_look = files, is_first_look
         self.began_ns = files.began_ns
         self._states: dict[tuple[Path, str], FileState | None] = {}
-        self._entries = functools.cache(entries_of)
+        self._entries = functools.cache(self._list)
         self._words = [(word, use, {*placeholders(word)}) for word, use in files.words.items()]
         self._fixed: dict[Path, list[tuple[str, Use, set[str]]]] = {}
 
@@ -223,12 +224,19 @@ class NamedFiles:
     def state(self, folder: Path, name: str) -> FileState | None:
         """None unless it is a regular file."""
         # Most words are no files, and one listing says so for a whole chunk of items.
-        if self._is_first_look and "/" not in name and name not in self._entries(folder):
+        entries = None if "/" in name else self._entries(folder)
+        if entries is not None and name not in entries:
             return None
         if (folder, name) not in self._states:
             state = None if name.startswith(_NO_FILES) else file_state(os.path.join(folder, name))
             self._states[folder, name] = state if state and stat.S_ISREG(state.mode) else None
         return self._states[folder, name]
+
+    def _list(self, folder: Path) -> frozenset[str] | None:
+        """A later look is for a few items, so it does not list a large folder."""
+        state = file_state(str(folder))
+        is_small = state and state.size <= _SMALL_FOLDER_BYTES
+        return entries_of(folder) if self._is_first_look or is_small else None
 
     def content(self, folder: Path, name: str) -> str:
         """A huge file, such as a disk image, is known by its size and times."""

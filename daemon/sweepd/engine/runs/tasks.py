@@ -112,6 +112,9 @@ class TaskFactory:
         self.pairs_share_jobs = "build" not in self._shape_names
         self._listings = ListingMemory()
         self._template = functools.lru_cache(maxsize=1024)(self._make_template)
+        self._workdir_of_build = functools.cache(
+            lambda build: folders.workdir(Variant.of(build, {}, []))
+        )
         self._common_parts = functools.lru_cache(maxsize=1024)(self._make_common_parts)
 
     @functools.cached_property
@@ -305,7 +308,9 @@ class TaskFactory:
         return KeyVariation(build, tuple(texts), tuple(read))
 
     def _workdir(self, params: Mapping[str, Value], build: str | None) -> Path:
-        return self.folders.workdir(Variant.of(build, params, self.sweep.steps.build_for))
+        if names := self.sweep.steps.build_for:
+            return self.folders.workdir(Variant.of(build, params, names))
+        return self._workdir_of_build(build)
 
     def key_parts(
         self,

@@ -46,12 +46,14 @@ class SideFiles:
         if self._tasks.remote or not self._definition.sweep.cache:
             return None
         folder, since = task.workdir, self._named.began_ns
+        found = sorted(self._named.existing(task.values, folder), key=lambda each: each[1])
+        if not found:
+            return None
         listed = self._tasks.listed_files(task.values, folder)
         keyed = {
             *map(os.path.normpath, listed),
             *self._named.inputs(task.values, folder, lambda: listed),
         }
-        found = sorted(self._named.existing(task.values, folder), key=lambda each: each[1])
         left = {}
         for name, (use, used) in {name: (use, used) for name, use, used in found}.items():
             if name in keyed or not (state := self._named.state(folder, name)):
