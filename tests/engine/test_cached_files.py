@@ -53,6 +53,7 @@ def project(shared, tmp_path):
         "command = ['sh', 't.sh']\ninputs = ['other']",
         "script = 'sh \"$n\".sh'\ninputs = ['other']\nmatrix.n = ['t']",
         "script = 'sh ${T}'\ninputs = ['other']\nenv.T = './${{ n }}.sh'\nvars.n = 't'",
+        "command = ['sh', '${{ n }}']\ninputs = ['other']\nmatrix.n = ['t.sh']",
         "script = 'sh $(echo t).sh'",
     ],
 )

@@ -25,6 +25,7 @@ from sweepd.engine.services.write_ledger import Author, WriteLedger, author_afte
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.finding import FileState, file_state
 from sweepd.model.base.templates import placeholders, render
+from sweepd.model.base.values import Value, as_text
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.mentions import Use, mentions
 
@@ -188,19 +189,40 @@ class NamedFiles:
         self._states: dict[tuple[Path, str], FileState | None] = {}
         self._entries = functools.cache(self._list)
         self._words = [(word, use, {*placeholders(word)}) for word, use in files.words.items()]
+        self._bare: dict[Path, tuple[list[str], frozenset[str] | None]] = {}
         self._fixed: dict[Path, list[tuple[str, Use, set[str]]]] = {}
 
-    def existing(
-        self, values: Mapping[str, str], folder: Path
-    ) -> Iterator[tuple[str, Use, set[str]]]:
-        """The names that are files, each with its use and the placeholders it is made from."""
+    def rules_out(self, params: Mapping[str, Value], folder: Path) -> bool:
+        """A quick answer for the usual item, whose words are bare parameters and name no file."""
+        if folder not in self._bare:
+            words = self._possible(folder)
+            names = [name for word, _, used in words for name in used if word == _whole(name)]
+            is_usual = len(names) == len(words) and all(name in params for name in names)
+            self._bare[folder] = (names, self._entries(folder) if is_usual else None)
+        names, entries = self._bare[folder]
+        if entries is None:
+            return False
+        for name in names:
+            text = as_text(params[name])
+            if text in entries or "/" in text:
+                return False
+        return True
+
+    def _possible(self, folder: Path) -> list[tuple[str, Use, set[str]]]:
+        """The words, less those that are the same for every item and name no file."""
         if folder not in self._fixed:
             self._fixed[folder] = [
                 (word, use, used)
                 for word, use, used in self._words
                 if used or self.state(folder, word)
             ]
-        for word, use, used in self._fixed[folder]:
+        return self._fixed[folder]
+
+    def existing(
+        self, values: Mapping[str, str], folder: Path
+    ) -> Iterator[tuple[str, Use, set[str]]]:
+        """The names that are files, each with its use and the placeholders it is made from."""
+        for word, use, used in self._possible(folder):
             for name in _filled(word, values) if used else (word,):
                 if self.state(folder, name):
                     yield os.path.normpath(name), use, used
@@ -245,6 +267,10 @@ class NamedFiles:
         if state.size > MAX_FOLDER_BYTES:
             return version_of(state)
         return content_mark(os.path.join(folder, name), state)
+
+
+def _whole(name: str) -> str:
+    return f"${{{{ {name} }}}}"
 
 
 def _filled(word: str, values: Mapping[str, str]) -> list[str]:

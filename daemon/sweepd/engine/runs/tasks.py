@@ -300,10 +300,10 @@ class TaskFactory:
     ) -> KeyVariation:
         """Items that agree in this have the same key parts."""
         texts = [as_text(params[name]) for name in (*self._key_names, *self.files.glob_names)]
-        if self.remote:
+        folder = self._workdir(params, build)
+        if self.remote or named.rules_out(params, folder):
             return KeyVariation(build, tuple(texts), ())
         values = self.values(dict(params), build)
-        folder = self._workdir(params, build)
         read = named.inputs(values, folder, lambda: self.listed_files(values, folder))
         return KeyVariation(build, tuple(texts), tuple(read))
 
