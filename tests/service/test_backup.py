@@ -15,7 +15,7 @@ from tests.support.daemon import wait_for
 from tests.support.service import Service
 
 # Named, because the restored daemon gets its own copy of the file while the first still exists.
-CACHED = 'name = "kept"\ncommand = ["seq", "10000"]\ncache = true'
+CACHED = 'name = "kept"\ninputs = ["sweep.toml"]\ncommand = ["seq", "10000"]\ncache = true'
 
 
 def test_a_restored_backup_has_the_runs_their_logs_and_the_cache(service, tmp_path):
