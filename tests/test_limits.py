@@ -16,12 +16,12 @@ UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "minutes": 60, "days": 86400}
 FIGURE = rf"([\d,]+) ?({'|'.join(UNITS)})"
 # They pace or divide the work, and no user meets them.
 INTERNAL = """
-    LARGEST LARGEST_LOG LARGEST_LOG_RATIO LONGEST_SOCKET_PATH LONGEST_STAMP
-    LONGEST_STRETCH MAX_CONTENT MAX_LINE MOST_BATCHES_OF_LEADERS MOST_DEFERRED_BYTES MOST_ENDS
-    MOST_ENDS_AT_ONCE MOST_FOLLOWED MOST_ID MOST_IDS MOST_IDS_TO_ASK_AFTER MOST_WAITS
-    MOST_BYTES_IN_MEMORY
-    LONGEST_GAP_SECONDS MOST_THREADS_PER_LOOK MAX_NAMES_SHOWN MAX_FILES_LISTED MAX_HASHED_BYTES
-    MAX_PACKAGE_DEPTH
+    LARGEST MAX_LOG MAX_LOG_RATIO MAX_SOCKET_PATH MAX_STAMP
+    MAX_STRETCH MAX_CONTENT MAX_LINE MAX_BATCHES_OF_LEADERS MAX_DEFERRED_BYTES MAX_ENDS
+    MAX_ENDS_AT_ONCE MAX_FOLLOWED MAX_ID MAX_IDS MAX_IDS_TO_ASK_AFTER MAX_WAITS
+    MAX_BYTES_IN_MEMORY
+    MAX_GAP_SECONDS MAX_THREADS_PER_LOOK MAX_NAMES_SHOWN MAX_FILES_LISTED MAX_HASHED_BYTES
+    MAX_PACKAGE_DEPTH MAX_PATH_LENGTH MAX_SERIES_AT_ONCE
 """
 
 
@@ -50,7 +50,7 @@ def test_the_page_has_every_constant_that_is_a_limit():
         stated[name].add(amount(digits, unit))
 
     def is_limit(name):
-        is_bound = re.fullmatch(r"(MOST|MAX|LONGEST|LARGEST)(_.*)?(?<!_SECONDS)", name)
+        is_bound = re.fullmatch(r"(MAX|LONGEST|LARGEST)(_.*)?(?<!_SECONDS)", name)
         return name in stated or (is_bound and name not in INTERNAL.split())
 
     assert dict(stated) == dict(constants(is_limit)), "fix docs/limits.md, or add to INTERNAL"

@@ -21,15 +21,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from contrib.benchmarks.simulated import play
-from sweepd.analysis.change_tracking import WINDOW, revise
 from sweepd.analysis.comparison import CompareStrategy
-from sweepd.analysis.confirmation import judge
 from sweepd.analysis.history.hardware import Suite
+from sweepd.analysis.history.tracking import WINDOW, judge, revise
 from sweepd.analysis.objective import Goal
-from sweepd.model.history.series import FEWEST_IN_SUITE, Point
+from sweepd.model.history.series import MIN_IN_SUITE, Point
 
 LENGTH, FIRST_SEARCH, MARGIN, AROUND, MIN_EFFECT = 100, 10, 5, 30, 0.02
-LONGEST_IMPORT = 1000
+MAX_IMPORT = 1000
 BUILDS = [str(at) for at in range(LENGTH)]
 
 
@@ -75,7 +74,7 @@ class Window:
 
     def suite(self, end, row=None, points=None):
         """`points` stand in for those of `row`, so that a step reaches the suite's median too."""
-        if len(self.points) < FEWEST_IN_SUITE:
+        if len(self.points) < MIN_IN_SUITE:
             return None
         if points or end not in self.suites:
             every = [points if points and at == row else p for at, p in enumerate(self.points)]
@@ -239,7 +238,7 @@ def score_import(sets, every, share):
     """
     counts, rng = Counter(), random.Random(0)
     for members in sets:
-        table = np.array(members)[:, :LONGEST_IMPORT]
+        table = np.array(members)[:, :MAX_IMPORT]
         builds = [str(at) for at in range(table.shape[1])]
         points = [
             [Point(build, [value], []) for build, value in zip(builds, row, strict=True)]
@@ -249,7 +248,7 @@ def score_import(sets, every, share):
         false = set()
         for end in range(every, len(builds) + 1, every) if known else ():
             seen, suite = slice(max(0, end - WINDOW), end), None
-            if len(points) >= FEWEST_IN_SUITE:
+            if len(points) >= MIN_IN_SUITE:
                 suite = Suite.of([(each[seen], False) for each in points], builds[seen])
             for row, own in known.items():
                 found = revise(points[row][seen], list(own.values()), MIN_EFFECT, suite=suite)

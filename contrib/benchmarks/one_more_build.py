@@ -7,7 +7,7 @@ import sys
 import tempfile
 
 from contrib.benchmarks.process_usage import cpu_seconds
-from sweepd.model.history.imported import MOST_ROWS
+from sweepd.model.history.importing import MAX_ROWS
 from tests.promises.versions import AnyVersion
 from tests.support.releases import RELEASES, install
 
@@ -23,7 +23,7 @@ def measure(python, series, builds):
 
         daemon.python = python
         daemon.start()
-        at_once = MOST_ROWS // series - 1
+        at_once = MAX_ROWS // series - 1
         for first in range(0, builds, at_once):
             add(range(first, min(first + at_once, builds)))
         for build in range(builds, builds + 3):

@@ -18,8 +18,7 @@ from pathlib import Path
 
 from contrib.benchmarks.process_usage import peak_megabytes
 from sweepd.analysis.profiles import flame
-from sweepd.analysis.profiles.difference import Difference
-from sweepd.analysis.profiles.matching import LEAST_SHARE
+from sweepd.analysis.profiles.difference import MIN_SHARE, Difference
 from sweepd.model.metrics.profile import pack, unpack_summary
 from sweepd_plugins.profilers import perf
 from tests.support.daemon import Daemon
@@ -105,7 +104,7 @@ def trial(language, is_planted, seconds, seed):
             found["sweepd, significant or not"] = profile["functions"][0]["name"] == f"f{planted}"
         if language == "C":  # perf sees only the interpreter of a Python program
             first, change = perf_diff(daemon.folder, profile["pairs"])
-            found["perf diff"] = first == f"f{planted}" if is_planted else change >= LEAST_SHARE
+            found["perf diff"] = first == f"f{planted}" if is_planted else change >= MIN_SHARE
     return found, profile["pairs"]
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from sweepd.analysis.change_tracking import revise
+from sweepd.analysis.history.tracking import revise
 from sweepd.model.history.series import Point
 
 

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from sweepd.analysis.change_tracking import WINDOW, revise
 from sweepd.analysis.history.hardware import Suite
-from sweepd.model.base.machine import Machine
+from sweepd.analysis.history.tracking import WINDOW, revise
+from sweepd.model.base.values import Machine
 from sweepd.model.history.series import Change, Point
 
 OLD, NEW = Machine("Xeon", 4, "6.1"), Machine("EPYC", 4, "6.1")

@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd.analysis.confirmation import judge
+from sweepd.analysis.history.tracking import judge
 
 
 def compared(change, low, high, verdict=None):

@@ -45,8 +45,8 @@ def test_a_deep_and_wide_profile_is_cut_to_size_and_keeps_its_change():
     wide = {f"main;f{n}": 1 + n / 1e6 for n in range(4000)}
     deep = "main;" + "again;" * 2000 + "leaf"
     boxes = graph([wide | {deep: 50}] * 3, [wide | {deep: 150}] * 3)
-    assert len(boxes) == flame.MOST_BOXES
-    assert marked(boxes) == {("leaf", flame.MOST_DEPTH, 100)}
+    assert len(boxes) == flame.MAX_BOXES
+    assert marked(boxes) == {("leaf", flame.MAX_DEPTH, 100)}
 
 
 def test_folded_stacks_are_the_mean_run_and_no_name_breaks_a_line():

@@ -66,7 +66,7 @@ def test_a_daemon_that_sends_one_document_is_understood():
 
 
 def test_no_limit_keeps_every_candidate(monkeypatch):
-    monkeypatch.setattr("sweepd.analysis.tally.MAX_POINTS", 2)
+    monkeypatch.setattr("sweepd.analysis.results.MAX_POINTS", 2)
     assert build_results(grid(1, 3), max_points=9, **OPTIONS)["omitted_items"] == 2
     found = build_results(grid(1, 3), max_points=None, **OPTIONS)
     assert (found["omitted_items"], found["workloads"][0]["best"]) == (0, {"c": 0})

@@ -158,7 +158,7 @@ def test_workloads_beyond_the_limit_are_counted():
 
 
 def test_a_workload_with_too_many_candidates_names_no_best(monkeypatch):
-    monkeypatch.setattr("sweepd.analysis.tally.MAX_POINTS", 3)
+    monkeypatch.setattr("sweepd.analysis.results.MAX_POINTS", 3)
     found = results([sample({"c": c}, 9 - c) for c in range(5)])
     assert (found["workloads"][0]["best"], found["omitted_items"]) == (None, 2)
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sweepd.client import Client, Refused
-from sweepd.model.base.sending import MOST_SENT_BYTES
+from sweepd.model.base.sending import MAX_SENT_BYTES
 from tests.web.test_guard import TOKENS, listening
 
 SWEEP = """
@@ -78,7 +78,7 @@ def test_the_client_refuses_what_it_cannot_send(client, tmp_path, monkeypatch):
     (tmp_path / "in").mkdir()
     monkeypatch.chdir(tmp_path / "in")
     with open("large", "wb") as file:
-        file.truncate(MOST_SENT_BYTES)
+        file.truncate(MAX_SENT_BYTES)
     assert client.run({"script": "true", "inputs": ["large"]}).wait().phase == "succeeded"
     (tmp_path / "small").write_text("x")
     os.symlink("../small", "link")

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from sweepd.engine.services.settings import load_settings
-from sweepd.engine.submit.offline_check import check_sweep
+from sweepd.engine.submit.validate import check_sweep
 from sweepd.model.base.errors import Refused
 from sweepd.model.config.places import find_config
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd.model.metrics.duets import duet_measures, only_computes, runs_for_fixed_time
+from sweepd.model.metrics.measures import duet_measures, only_computes, runs_for_fixed_time
 
 WORK = """script = 'awk "BEGIN { for (i = 0; i < $SWEEPD_BUILD; i++) s += i }"'\n"""
 

@@ -1,6 +1,6 @@
 import threading
 
-from sweepd.engine.services.pools import GENERAL, THREADS_PER_POOL, ThreadPools
+from sweepd.engine.services.workers import GENERAL, THREADS_PER_POOL, ThreadPools
 from tests.support.daemon import wait_for
 
 

@@ -1,5 +1,5 @@
 from sweepd.analysis.results import build_results
-from sweepd.engine.reports.result_gauges import MOST_SERIES, result_gauges
+from sweepd.engine.reports.result_gauges import MAX_SERIES, result_gauges
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Sample
 
@@ -52,7 +52,7 @@ def test_points_with_the_same_labels_give_one_series_and_say_so():
 
 
 def test_the_best_is_kept_however_many_there_are():
-    found = gauges([{"n": n} for n in range(MOST_SERIES + 50)])
+    found = gauges([{"n": n} for n in range(MAX_SERIES + 50)])
     [(labels, value)] = found["sweepd_best"]
-    assert (labels["n"], value) == (str(MOST_SERIES + 49), MOST_SERIES + 49)
-    assert len(found["sweepd_result"]) == MOST_SERIES - 1
+    assert (labels["n"], value) == (str(MAX_SERIES + 49), MAX_SERIES + 49)
+    assert len(found["sweepd_result"]) == MAX_SERIES - 1

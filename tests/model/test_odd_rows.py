@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd.model.sweep.odd_rows import odd_rows
+from sweepd.model.sweep.axes import odd_rows
 
 
 @pytest.mark.parametrize(

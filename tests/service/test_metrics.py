@@ -4,8 +4,8 @@ import re
 import time
 from pathlib import Path
 
-from sweepd.engine.reports.result_gauges import MOST_SERIES
-from sweepd.engine.reports.summaries import MOST_UNWATCHED, UNWATCHED_SECONDS
+from sweepd.engine.reports.result_gauges import MAX_SERIES
+from sweepd.engine.reports.summaries import MAX_UNWATCHED, UNWATCHED_SECONDS
 from sweepd.plugin import Gauge
 from sweepd.store import summaries
 from sweepd.store.database import open_for_writing
@@ -112,7 +112,7 @@ def test_series_do_not_grow_with_builds_and_go_with_their_sweep(service):
 def test_a_wide_sweep_is_capped_with_its_objective_first(service):
     service.run('command = ["true"]\nmatrix.n = { range = [1, 300] }')
     wait_for(lambda: service.value("sweepd_results_truncated") == 1)
-    assert len(service.series("sweepd_result")) == MOST_SERIES
+    assert len(service.series("sweepd_result")) == MAX_SERIES
     assert len(service.series("sweepd_result", metric="wall_time")) == 300
 
 
@@ -141,5 +141,5 @@ def test_sweeps_from_elsewhere_are_bounded_in_age_and_number(tmp_path):
     with Service(tmp_path) as service:
         service.state.mkdir()
         assert shown_after_storing({"old": UNWATCHED_SECONDS + 1, "day": 86400}) == {"day"}
-        many = {f"s{n}": n for n in range(MOST_UNWATCHED)}
+        many = {f"s{n}": n for n in range(MAX_UNWATCHED)}
         assert shown_after_storing(many) == set(many)

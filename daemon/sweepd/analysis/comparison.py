@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sweepd.analysis.comparison_notes import notes_on, qualifications, so_far
-from sweepd.analysis.contrast import Contrast
-from sweepd.analysis.evidence import Evidence
+from sweepd.analysis.contrast import Contrast, Evidence
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.paired import ALPHA, fewest_pairs
-from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.results import BASE, BASE_IN_TURN, HEAD, HEAD_IN_TURN, point_key
+from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.stand_ins import MIN_GUARD_BUDGET, Guard
-from sweepd.analysis.tally import BASE, BASE_IN_TURN, HEAD, HEAD_IN_TURN, point_key
-from sweepd.analysis.time_budget import TimeBudget
 from sweepd.api._answers import Verdict
 from sweepd.model.base.values import Json, Params, label
 from sweepd.model.run.sample import Conclusion, Interim, Method, Round, Sample

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from sweepd.analysis.contrast import Contrast
-from sweepd.analysis.evidence import Evidence
+from sweepd.analysis.contrast import Contrast, Evidence
 from sweepd.analysis.objective import metric_title
 from sweepd.analysis.paired import fewest_pairs
 from sweepd.analysis.phrases import percent, rough_time, share, some
+from sweepd.analysis.rounds import TimeBudget
 from sweepd.analysis.stand_ins import Guard
 from sweepd.analysis.summary import median, relative_change
-from sweepd.analysis.time_budget import TimeBudget
 from sweepd.api._answers import WhyInTurn
 from sweepd.model.base.values import label
 from sweepd.model.metrics.measures import INSTRUCTIONS

@@ -22,9 +22,9 @@ ALPHA = 0.05
 # a spike cannot ruin it. The second suits ragged noise: it stakes less, on little more than the
 # sign. The last two are timid enough to profit, in the long run, from a change far below the noise.
 _BOLDNESS = np.array([[1.0], [8.0], [1.0], [1.0]])
-_MOST_STAKED = np.array([[0.95], [0.4], [0.25], [0.07]])
+_MAX_STAKED = np.array([[0.95], [0.4], [0.25], [0.07]])
 _SHARE = np.array([0.695, 0.245, 0.04, 0.02])
-LARGEST_LOG_RATIO = 20.0
+MAX_LOG_RATIO = 20.0
 FINEST = 1e-12
 _NOISE_MEMORY = 200
 
@@ -34,9 +34,9 @@ def log_ratio(base: float, head: float) -> float:
     if base == head:
         return 0.0
     if min(base, head) > 0 or max(base, head) < 0:
-        size = min(abs(math.log(abs(head)) - math.log(abs(base))), LARGEST_LOG_RATIO)
+        size = min(abs(math.log(abs(head)) - math.log(abs(base))), MAX_LOG_RATIO)
     else:
-        size = LARGEST_LOG_RATIO
+        size = MAX_LOG_RATIO
     return size if head > base else -size
 
 
@@ -84,7 +84,7 @@ class PairedTest:
 
     def edge(self, direction: int) -> float:
         """The interval's low (1) or high (-1) end. Evidence falls steadily towards the data."""
-        ruled_out, plausible = -direction * 2 * LARGEST_LOG_RATIO, direction * LARGEST_LOG_RATIO
+        ruled_out, plausible = -direction * 2 * MAX_LOG_RATIO, direction * MAX_LOG_RATIO
         if not self.shows(direction, ruled_out):
             return ruled_out
         while abs(plausible - ruled_out) > 1e-7:
@@ -109,7 +109,7 @@ class PairedTest:
         if pairs < fewest_pairs(self._alpha):
             return math.inf
         scatter = self._ratios - self.centre()
-        missed, shown = 0.0, LARGEST_LOG_RATIO
+        missed, shown = 0.0, MAX_LOG_RATIO
         while shown - missed > 1e-6:
             middle = (missed + shown) / 2
             gains = _gains((np.r_[scatter, -scatter] + middle) / self._noise[-1])
@@ -123,7 +123,7 @@ class PairedTest:
 
 def _gains(surprises: NDArray[np.float64]) -> NDArray[np.float64]:
     """For each gambler and each bet, the log of the factor by which its money grows."""
-    return np.asarray(np.log1p(_MOST_STAKED * np.tanh(_BOLDNESS * surprises)))
+    return np.asarray(np.log1p(_MAX_STAKED * np.tanh(_BOLDNESS * surprises)))
 
 
 def _noise_before_each(ratios: Sequence[float]) -> list[float]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.ranking import Ranking
-from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
-from sweepd.analysis.tally import RACE, Tallies, Tally
-from sweepd.analysis.time_budget import TimeBudget
+from sweepd.analysis.results import RACE, Tallies, Tally
+from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.model.base.values import Params
 from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 
-_FEWEST_FOR_A_WINNER = 3
+_MIN_FOR_A_WINNER = 3
 # Looking after every round gives luck many chances, so stopping early takes more than the
 # evidence that would be enough at the end.
 _STRICTNESS = 10
@@ -89,7 +88,7 @@ def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list
     leader, rivals = ranking.order[0], ranking.tied(_STRICTNESS)
     if not rivals or ranking.is_exact:
         # One or two good runs do not show that a candidate works every time.
-        if min(running[at].succeeded for at in (leader, *rivals)) >= _FEWEST_FOR_A_WINNER:
+        if min(running[at].succeeded for at in (leader, *rivals)) >= _MIN_FOR_A_WINNER:
             return []
         rivals = rivals or ranking.order[1:2]
         width = 1 + len(rivals)
@@ -98,6 +97,6 @@ def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list
         if lags := ranking.lags():
             rivals.sort(key=lags.__getitem__)
             # Too few runs are left to show that each is behind, so they go to finding the best.
-            if left < _FEWEST_FOR_A_WINNER * len(running):
+            if left < _MIN_FOR_A_WINNER * len(running):
                 rivals = [at for at in rivals if lags[at] <= lags[rivals[0]] + _WITHIN_REACH]
     return [running[at].params for at in [leader, *rivals][: min(width, left)]]

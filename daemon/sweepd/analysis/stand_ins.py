@@ -9,16 +9,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from sweepd.analysis.contrast import Contrast
-from sweepd.analysis.evidence import Evidence
+from sweepd.analysis.contrast import Contrast, Evidence
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.paired import ALPHA, log_ratio
+from sweepd.analysis.results import SIDE_IN_TURN, point_key
 from sweepd.analysis.summary import median
-from sweepd.analysis.tally import SIDE_IN_TURN, point_key
 from sweepd.api._answers import WhyInTurn
 from sweepd.model.base.values import Json, Params
-from sweepd.model.metrics.duets import is_coarse, is_printed_time, runs_for_fixed_time
-from sweepd.model.metrics.measures import INSTRUCTIONS
+from sweepd.model.metrics.measures import (
+    INSTRUCTIONS,
+    is_coarse,
+    is_printed_time,
+    runs_for_fixed_time,
+)
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule
 from sweepd.model.run.sample import Method, Sample

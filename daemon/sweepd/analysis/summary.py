@@ -9,7 +9,7 @@ from sweepd.model.base.values import Json
 # Student's t at 97.5% for samples too small to have a distribution-free interval, by size.
 _T_BY_SIZE = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 _MAD_TO_SIGMA = 1.4826
-_LARGEST, _LARGEST_LOG = sys.float_info.max, 709.0
+_LARGEST, _MAX_LOG = sys.float_info.max, 709.0
 
 
 def median(values: Sequence[float]) -> float:
@@ -80,7 +80,7 @@ def _t_interval(ordered: Sequence[float]) -> tuple[float, float]:
     centre = mean(values)
     margin = _T_BY_SIZE[len(values)] * deviation(values) / math.sqrt(len(values))
     if in_logs:
-        return math.exp(centre - margin), math.exp(min(centre + margin, _LARGEST_LOG))
+        return math.exp(centre - margin), math.exp(min(centre + margin, _MAX_LOG))
     return max(centre - margin, -_LARGEST), min(centre + margin, _LARGEST)
 
 

@@ -8,9 +8,7 @@ from typing import cast
 
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.phrases import quantity
-from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
-from sweepd.analysis.summary import median
-from sweepd.analysis.tally import (
+from sweepd.analysis.results import (
     LEADER,
     TRIAL,
     Tallies,
@@ -19,14 +17,14 @@ from sweepd.analysis.tally import (
     constraint_excess,
     point_key,
 )
-from sweepd.analysis.time_budget import TimeBudget
+from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.summary import median
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, label
 from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
-from sweepd.model.sweep.search import Interval, Tune
-from sweepd.model.sweep.study import Study, Trial
+from sweepd.model.sweep.search import Interval, Study, Trial, Tune
 
-_MOST_BATCHES_OF_LEADERS = 3
+_MAX_BATCHES_OF_LEADERS = 3
 _LEADERS_SHARE_OF_TIME = 1 / 3
 
 
@@ -178,7 +176,7 @@ class _Search:
 
     def _new_leaders(self) -> list[Params]:
         """The best trials; and the next best, if none of those holds up when measured afresh."""
-        if self._has_winner() or len(self.leaders) >= _MOST_BATCHES_OF_LEADERS * self.tune.leaders:
+        if self._has_winner() or len(self.leaders) >= _MAX_BATCHES_OF_LEADERS * self.tune.leaders:
             return []
         measured = {point_key(tally.params) for tally in self.leaders}
         feasible = [t for t in self.trials if t.is_feasible and point_key(t.params) not in measured]

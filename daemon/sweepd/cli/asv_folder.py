@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
+from sweepd.model.base.files import MAX_DATA_BYTES, read_file, read_text
 from sweepd.model.base.values import Json
 
 _BENCHMARKS, _MACHINE = "benchmarks.json", "machine.json"
@@ -24,9 +24,9 @@ def pack_asv_folder(folder: Path) -> str:
             name = json.dumps(str(path.relative_to(root)))
             files.append(f"{name}:{json.dumps(_trimmed(_load(path)), separators=(',', ':'))}")
             size += len(files[-1])
-        if size > MOST_DATA_BYTES:
+        if size > MAX_DATA_BYTES:
             raise Refused(
-                f"{folder}: its results are larger than the limit of {MOST_DATA_BYTES // 2**20} "
+                f"{folder}: its results are larger than the limit of {MAX_DATA_BYTES // 2**20} "
                 "MiB; import one machine's folder at a time"
             )
     benchmarks = {
@@ -39,7 +39,7 @@ def pack_asv_folder(folder: Path) -> str:
 
 def _load(path: Path) -> Json:
     try:
-        data = json.loads(read_text(path, MOST_DATA_BYTES, read_file))
+        data = json.loads(read_text(path, MAX_DATA_BYTES, read_file))
     except (ValueError, RecursionError) as error:
         raise Refused(f"{path}: is not valid JSON: {error}; nothing was imported") from None
     if not isinstance(data, dict):

@@ -9,7 +9,7 @@ from sweepd.model.base.values import Json, label
 from sweepd.model.run.causes import TAIL_BYTES, last_lines
 
 TAIL_LINES = 15
-MOST_CAUSES_NAMED = 5
+MAX_CAUSES_NAMED = 5
 _LINE_WIDTH = 200
 
 
@@ -57,7 +57,7 @@ def show_failures(client: Transport, run: Json) -> None:
         show_tail(run, f"item {first['index']} {_name(run, first)}".strip(), first["index"], lines)
         if lines and (unnamed == 1 or run["kind"] == "time"):
             return
-    for cause in causes[:MOST_CAUSES_NAMED]:
+    for cause in causes[:MAX_CAUSES_NAMED]:
         note(f"{cause['count']:,} failed: {cause['reason'][:_LINE_WIDTH]}")
         for item in cause["items"]:
             parts = [f"item {item['index']}", _name(run, item)]

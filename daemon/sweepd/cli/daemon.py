@@ -178,7 +178,9 @@ class _Daemon:
             self._systemd.say("WATCHDOG=1")
             engine.wake_in(self._systemd.watchdog_seconds / 3)
         if self._autostarted:
-            if self._web.requests_under_way or any(duty.is_busy() for duty in engine.duties):
+            if self._web.requests_under_way or any(
+                reconciler.is_busy() for reconciler in engine.reconcilers
+            ):
                 self._last_busy = now
             leave_at = (
                 max(self._last_busy, self._web.last_request)

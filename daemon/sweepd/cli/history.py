@@ -4,16 +4,6 @@ from pathlib import Path
 
 import click
 
-from sweepd.analysis.change_phrases import (
-    STANDINGS,
-    findings,
-    is_open,
-    machine_move,
-    range_start,
-    standing,
-    subject,
-    tally,
-)
 from sweepd.analysis.formats.sheets import (
     STYLES,
     Style,
@@ -24,6 +14,16 @@ from sweepd.analysis.formats.sheets import (
     param_names,
     printable,
 )
+from sweepd.analysis.history.wording import (
+    STANDINGS,
+    findings,
+    is_open,
+    machine_move,
+    range_start,
+    standing,
+    subject,
+    tally,
+)
 from sweepd.analysis.phrases import percent, quantity, short
 from sweepd.analysis.profiles.wording import heading, profile_lines
 from sweepd.cli.asv_folder import pack_asv_folder
@@ -32,9 +32,8 @@ from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_DATA_BYTES, read_text
-from sweepd.model.base.machine import Machine
-from sweepd.model.base.values import Json, label
+from sweepd.model.base.files import MAX_DATA_BYTES, read_text
+from sweepd.model.base.values import Json, Machine, label
 
 BUILDS_TO_PRINT = 20
 SERIES_TO_PRINT = 30
@@ -242,7 +241,7 @@ def accept(session: Session, name: str, build: str) -> None:
 @click.option("--decimal", type=click.Choice([".", ","]), help="If the file leaves it in doubt.")
 def import_(session: Session, name: str, file: Path, set_: list[str], **options: object) -> None:
     """Load older results from a CSV, asv's results folder or github-action-benchmark's data.js."""
-    text = pack_asv_folder(file) if file.is_dir() else read_text(file, MOST_DATA_BYTES)
+    text = pack_asv_folder(file) if file.is_dir() else read_text(file, MAX_DATA_BYTES)
     body = {"text": text, "path": file.resolve().name if file.is_dir() else file.name, **options}
     done = session.client.post(_route(name, "import"), body | {"set": dict(pairs("--set", set_))})
     session.show(done, _import_summary)

@@ -14,7 +14,7 @@ from sweepd.analysis.formats.sheets import (
 from sweepd.cli.common import warn
 from sweepd.model.base.values import Json, label
 
-MOST_METRIC_COLUMNS = 200
+MAX_METRIC_COLUMNS = 200
 TESTS_TO_PRINT = 50
 _BEFORE = ["run", "index", "build"]
 _AFTER = ["repetition", "phase", "cached", "attempts", "reason"]
@@ -32,7 +32,7 @@ def items_as_csv(run: int, items: Iterable[Json]) -> Iterator[str]:
             facts = item | {"run": run, "attempts": len(item["attempts"])}
             cells = [[facts[key] for key in keys] for keys in (_BEFORE, _AFTER)]
             print(json.dumps([*cells, item["params"], values]), file=spool)
-        metrics = sorted(titles, key=titles.__getitem__)[:MOST_METRIC_COLUMNS]
+        metrics = sorted(titles, key=titles.__getitem__)[:MAX_METRIC_COLUMNS]
         if left_out := len(titles) - len(metrics):
             warn(f"{left_out} more metrics have no column; --json has them")
         taken = [*_BEFORE, *_AFTER]

@@ -21,12 +21,12 @@ from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params, label
 
-_MOST_ROWS = 200
-_MOST_OTHER_METRICS = 3
-_MOST_TRIALS_LISTED = 10
+_MAX_ROWS = 200
+_MAX_OTHER_METRICS = 3
+_MAX_TRIALS_LISTED = 10
 _STATISTICS = ("samples", "median", "mean", "low", "high", "stdev", "min", "max")
 _FIGURES = (*_STATISTICS, "failed", "cached", "rank")
-_MOST_BYTES_IN_MEMORY = 8 * 2**20
+_MAX_BYTES_IN_MEMORY = 8 * 2**20
 _CHUNK = 2**16
 
 
@@ -115,19 +115,19 @@ def _as_table(results: Json, style: Style) -> str:
     trials: list[str] = []
     for workload in workloads:
         own = _points(workload, with_metric_cells=not has_objective, with_suite=has_objective)
-        points += [_with_build_named(point, results) for point in own[:_MOST_ROWS]]
+        points += [_with_build_named(point, results) for point in own[:_MAX_ROWS]]
         if "trials" in workload or any(point.has_params for point in own):
             notes += _winner(results, workload, own)
             notes += phrases.tuning_lines(workload)
-        if own[_MOST_ROWS:]:
-            more = f"{len(own) - _MOST_ROWS:,} more candidates"
+        if own[_MAX_ROWS:]:
+            more = f"{len(own) - _MAX_ROWS:,} more candidates"
             notes.append(f"{more} are not shown; --format csv or json has them.")
         if "trials" in workload:
-            sheet = phrases.trial_sheet(workload, results, _MOST_TRIALS_LISTED)
+            sheet = phrases.trial_sheet(workload, results, _MAX_TRIALS_LISTED)
             where = f" for {label(workload['params'])}" if workload["params"] else ""
             trials.append(page(style, [], [], (), [f"The best trials{where}:"]))
             trials.append(page(style, *sheet))
-        if sum(len(point.suite) or 1 for point in points) >= _MOST_ROWS:
+        if sum(len(point.suite) or 1 for point in points) >= _MAX_ROWS:
             break
     if suite := next((point.suite for point in points if point.has_params and point.suite), ()):
         notes.append(phrases.ranked_alone(suite[0]["metric"], len(suite) - 1))
@@ -209,7 +209,7 @@ def _other_metrics(results: Json, points: Iterable[_Point]) -> list[str]:
     )
     built_in = ("wall_time", "cpu_time", "max_rss")
     ordered = sorted(titles, key=lambda title: built_in.index(title) if title in built_in else -1)
-    return ordered[:_MOST_OTHER_METRICS]
+    return ordered[:_MAX_OTHER_METRICS]
 
 
 def _winner(results: Json, workload: Json, points: Sequence[_Point]) -> Iterator[str]:
@@ -258,7 +258,7 @@ def _as_csv(results: Json) -> Iterator[str]:
     names: dict[str, None] = {}
     titles: dict[str, None] = {}
     count = 0
-    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as spool:
+    with tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY) as spool:
         for params, cells, medians in _csv_records(results["workloads"]):
             names |= dict.fromkeys(params)
             titles |= dict.fromkeys(medians)

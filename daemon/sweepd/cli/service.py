@@ -85,8 +85,7 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
 
 
 def _check_one(settings: "Settings", path: Path) -> Json:
-    from sweepd.engine.submit.offline_check import check_sweep
-    from sweepd.engine.submit.validate import doubts
+    from sweepd.engine.submit.validate import check_sweep, doubts
 
     try:
         definition = check_sweep(settings, read_text(path), path)

@@ -11,7 +11,7 @@ from sweepd.model.config.places import SOCKET_NAME, ConfigFile, make_state_dir
 
 START_SECONDS = 90
 LOG_NAME = "daemon.log"
-MOST_LOG_BYTES = 10 * 2**20
+MAX_LOG_BYTES = 10 * 2**20
 
 
 def is_outdated(daemon: api.Daemon, config: ConfigFile, version: str) -> bool:
@@ -33,7 +33,7 @@ def start(config: ConfigFile, old: api.Daemon | None) -> None:
     make_state_dir(config.state_dir)
     path = config.state_dir / LOG_NAME
     try:
-        if path.exists() and path.stat().st_size > MOST_LOG_BYTES:
+        if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
             path.replace(path.with_suffix(".log.old"))
         log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError as error:

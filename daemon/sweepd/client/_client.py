@@ -13,7 +13,7 @@ from sweepd.client._submission import submission_body
 from sweepd.client._transport import Transport
 from sweepd.model.base.values import FINAL_PHASES, Phase, Value
 
-LONGEST_POLL_SECONDS = 30
+MAX_POLL_SECONDS = 30
 
 
 def _say_waiting(text: str) -> None:
@@ -74,7 +74,7 @@ class Run:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._transport.another() as transport:
             while True:
-                seconds = max(0, min(LONGEST_POLL_SECONDS, deadline - time.monotonic()))
+                seconds = max(0, min(MAX_POLL_SECONDS, deadline - time.monotonic()))
                 record = transport.wait_for_run(self.id, seconds, give_up_at=deadline)
                 if record["phase"] in FINAL_PHASES:
                     return self

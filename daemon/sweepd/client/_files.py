@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
-from sweepd.model.base.finding import matching_paths, walk
-from sweepd.model.base.sending import MOST_SENT_FILES, check_sent
+from sweepd.model.base.files import MAX_DATA_BYTES, read_file, read_text
+from sweepd.model.base.patterns import matching_paths, walk
+from sweepd.model.base.sending import MAX_SENT_FILES, check_sent
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, as_text
 from sweepd.model.sweep.axes import Axis, Points, resolve_axes
@@ -55,7 +55,7 @@ class _AxisFiles:
 
     def read(self, path: str) -> str:
         self.asked.append(path)  # a checkout has its own files, but may lack a list
-        return read_text(self._folder / path, MOST_DATA_BYTES, read_file) if _is_here(path) else ""
+        return read_text(self._folder / path, MAX_DATA_BYTES, read_file) if _is_here(path) else ""
 
 
 def _patterns(
@@ -77,7 +77,7 @@ def _patterns(
     for key, template in templates:
         names = set(placeholders(template))
         points = Points([axis for axis in axes if names.intersection(axis.names)])
-        if points.size > MOST_SENT_FILES and _is_here(template):
+        if points.size > MAX_SENT_FILES and _is_here(template):
             check_sent(points.size, 0, f"{key}: with {template}")
         for point in points if _is_here(template) else ():
             with contextlib.suppress(Refused):

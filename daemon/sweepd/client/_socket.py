@@ -16,14 +16,14 @@ from sweepd.model.config.places import SOCKET_NAME
 API = "/api/v1"
 CONNECT_SECONDS = 10
 LOCK_NAME = "sweepd.lock"
-LONGEST_SOCKET_PATH = 100
+MAX_SOCKET_PATH = 100
 
 
 @contextlib.contextmanager
 def socket_address(state_dir: Path) -> Iterator[str]:
     """The kernel takes only short paths, so a deep folder is reached through a descriptor."""
     path = state_dir / SOCKET_NAME
-    if len(os.fsencode(path)) <= LONGEST_SOCKET_PATH:
+    if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
         yield str(path)
         return
     folder = os.open(state_dir, os.O_PATH | os.O_DIRECTORY)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import parse_toml, read_text
-from sweepd.model.base.host_env import host_env
+from sweepd.model.base.sending import host_env
 from sweepd.model.base.values import Json
 
 

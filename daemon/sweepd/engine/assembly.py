@@ -1,9 +1,9 @@
-"""The engine with all its duties, in the order in which a pass calls them."""
+"""The engine with all its reconcilers, in the order in which a pass calls them."""
 
 from sweepd.engine.history.tracker import History
 from sweepd.engine.loop import Engine
-from sweepd.engine.pulls.duty import PullRequests
 from sweepd.engine.pulls.posts import ForgePosts
+from sweepd.engine.pulls.reconciler import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.summaries import Summaries
 from sweepd.engine.runs.execution.leftovers import Leftovers
@@ -16,7 +16,7 @@ from sweepd.engine.upkeep.retention import Retainer
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
 
-_DUTIES = (
+_RECONCILERS = (
     DiskGuard,
     Runs,
     Leftovers,
@@ -35,5 +35,5 @@ _DUTIES = (
 
 def assemble(settings: Settings, *, fires_triggers: bool) -> Engine:
     engine = Engine(settings, fires_triggers=fires_triggers)
-    engine.duties += [duty(engine) for duty in _DUTIES]
+    engine.reconcilers += [reconciler(engine) for reconciler in _RECONCILERS]
     return engine

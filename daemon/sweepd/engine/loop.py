@@ -2,7 +2,7 @@
 
 Everything else only wakes the pass, so a lost or doubled wake-up costs time, never correctness.
 A pass is one transaction. Work that it asks for starts after the commit, so intent is always
-stored before the act. A fault undoes only the compartment in which it happens. If the commit
+stored before the act. A fault undoes only the fault boundary in which it happens. If the commit
 itself fails, all memory is thrown away and rebuilt, as after a restart.
 """
 
@@ -16,22 +16,20 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from sweepd.engine.services.backoff import backoff_seconds
-from sweepd.engine.services.clock import Clock
+from sweepd.engine.services.clock import Clock, backoff_seconds
 from sweepd.engine.services.context import Services
-from sweepd.engine.services.pools import Pools, ThreadPools
 from sweepd.engine.services.settings import Settings
-from sweepd.engine.services.workers import JobBoard, Workers, describe
+from sweepd.engine.services.workers import JobBoard, Pools, ThreadPools, Workers, describe
 from sweepd.model.base.errors import TryLater
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.submission import Definition
 from sweepd.store import database
 
 T = TypeVar("T")
-D = TypeVar("D", bound="Duty")
+D = TypeVar("D", bound="Reconciler")
 log = logging.getLogger(__name__)
 
-LONGEST_SLEEP_SECONDS = 10
+MAX_SLEEP_SECONDS = 10
 CALL_TIMEOUT_SECONDS = 120
 FAILED_PASS_PAUSE_SECONDS = 0.5
 STALL_SECONDS = 60
@@ -40,8 +38,8 @@ FAULT_MEMORY_SECONDS = 120
 FAULTS_THAT_REPEAT = 3
 
 
-class Compartment:
-    """A part of the engine that fails alone: a duty, or one run.
+class FaultBoundary:
+    """A part of the engine that fails alone: a reconciler, or one run.
 
     After a fault its writes are undone, its workers' results are dropped, and `reset` is called,
     which must forget whatever was derived from the store.
@@ -98,13 +96,13 @@ class Compartment:
         return False
 
 
-class Duty:
+class Reconciler:
     """One thing that the pass looks after. All methods but `close` run inside a pass."""
 
     def __init__(self, engine: "Engine") -> None:
         self.engine, self.services, self.db = engine, engine.services, engine.db
-        self.compartment = Compartment(engine, type(self).__name__.lower(), self.unload)
-        self.workers = self.compartment.workers
+        self.boundary = FaultBoundary(engine, type(self).__name__.lower(), self.unload)
+        self.workers = self.boundary.workers
         self._is_loaded = False
 
     def take_turn(self) -> None:
@@ -159,7 +157,7 @@ class Engine:
         key = database.fact(self.db, "signing_key", secrets.token_hex(32)).encode()
         self.services = Services(settings, self._clock, key, self._wake_batch)
         self.board = JobBoard(pools or ThreadPools(), self._clock, self)
-        self.duties: list[Duty] = []
+        self.reconcilers: list[Reconciler] = []
         self.paused = ""
         """Why nothing new may start, if so."""
         self.config_error = ""
@@ -175,16 +173,16 @@ class Engine:
         self._passed = threading.Condition()
         self._next_pass = math.inf
 
-    def duty(self, kind: type[D]) -> D:
-        return next(duty for duty in self.duties if isinstance(duty, kind))
+    def reconciler(self, kind: type[D]) -> D:
+        return next(reconciler for reconciler in self.reconcilers if isinstance(reconciler, kind))
 
     def apply_settings(self, new: Settings) -> None:
         """Inside a pass."""
-        for duty in self.duties:
-            duty.check_settings(new)
+        for reconciler in self.reconcilers:
+            reconciler.check_settings(new)
         self.services.reconfigure(new)
-        for duty in self.duties:
-            duty.settings_changed()
+        for reconciler in self.reconcilers:
+            reconciler.settings_changed()
 
     def wake(self) -> None:
         """From any thread."""
@@ -238,7 +236,7 @@ class Engine:
     def run_pass(self) -> bool:
         """False if nothing could be stored."""
         self._woken.clear()
-        self._next_pass = self._clock.monotonic() + LONGEST_SLEEP_SECONDS
+        self._next_pass = self._clock.monotonic() + MAX_SLEEP_SECONDS
         answers: dict[Future[Any], Any] = {}
         is_good = True
         try:
@@ -249,8 +247,8 @@ class Engine:
             self.note_damage(error)
             self.problems["pass"] = failure = f"nothing can be stored: {describe(error)}"
             answers, is_good = {future: TryLater(failure) for future in answers}, False
-            for duty in self.duties:
-                duty.compartment.reset()
+            for reconciler in self.reconcilers:
+                reconciler.boundary.reset()
         else:
             self._good_pass_at = self._clock.monotonic()
             self.problems.pop("pass", None)
@@ -277,9 +275,9 @@ class Engine:
                 except Exception as error:
                     self.raise_if_fatal(error)
                     answers[future] = error
-        for duty in self.duties:
-            if not duty.compartment.is_backing_off():
-                duty.compartment.attempt(duty.take_turn)
+        for reconciler in self.reconcilers:
+            if not reconciler.boundary.is_backing_off():
+                reconciler.boundary.attempt(reconciler.take_turn)
 
     def raise_if_fatal(self, error: Exception) -> None:
         """An error of the database as a whole is no one's fault, and must fail the pass."""
@@ -299,7 +297,7 @@ class Engine:
         found = list(self.problems.copy().values())
         if self._clock.monotonic() - self._good_pass_at > STALL_SECONDS:
             found.append("the engine has not finished a pass for a minute; see the daemon's log")
-        for part in (duty.compartment for duty in self.duties):
+        for part in (reconciler.boundary for reconciler in self.reconcilers):
             if part.faults >= FAULTS_THAT_REPEAT:
                 found.append(f"{part.name} keeps failing: {part.fault}")
         return found
@@ -310,7 +308,7 @@ class Engine:
         self.wake()
 
     def close(self) -> None:
-        for duty in self.duties:
-            duty.close()
+        for reconciler in self.reconcilers:
+            reconciler.close()
         self.services.close()
         self.db.close()

@@ -2,14 +2,13 @@
 
 from sweepd.model.base.errors import NotFound, ParseError, Refused, TryLater
 from sweepd.model.base.files import read_file
-from sweepd.model.base.machine import Machine
 from sweepd.model.base.masking import mask, spellings
 from sweepd.model.base.tables import Duration, Size, Table, Text
 from sweepd.model.base.templates import render
-from sweepd.model.base.values import Better, Json, Outcome, Params
+from sweepd.model.base.values import Better, Json, Machine, Outcome, Params
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
-from sweepd.model.metrics.parts import LogPart
+from sweepd.model.metrics.reading import LogPart
 from sweepd.plugin import _launcher as launcher
 from sweepd.plugin._executor import (
     Executor,

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.machine import Machine
-from sweepd.model.base.values import Json, Outcome
-from sweepd.model.metrics.parts import LogPart
+from sweepd.model.base.values import Json, Machine, Outcome
+from sweepd.model.metrics.reading import LogPart
 from sweepd.plugin._storage import Storage
 from sweepd.plugin._work import Batch, Shape
 

@@ -19,7 +19,7 @@ from sweepd.plugin._launcher import OFFERS, Absences, JobEnd, JobReader
 from sweepd.plugin._secrets import HostSecret, check_secret_names
 from sweepd.plugin._work import Batch, Shape
 
-MOST_ENDS = 500
+MAX_ENDS = 500
 """Jobs whose ends one poll reads."""
 # Polls come after this share of a batch's age, so waiting for one adds little to any job's time.
 _PAUSE_SHARE = 0.1
@@ -157,7 +157,7 @@ class JobExecutor(Executor):
         }
         followed.readers = {job: x for job, x in followed.readers.items() if job in states}
         over = [job for job, each in states.items() if _is_over(each)]
-        for job in over[MOST_ENDS:]:
+        for job in over[MAX_ENDS:]:
             del states[job]
         begun = [job for job, x in states.items() if x.state == "running" or _is_over(x)]
         if offsets := {job: followed.reader(job).resume() for job in begun}:
@@ -173,8 +173,8 @@ class JobExecutor(Executor):
         if alive and time.monotonic() - followed.stopped > _STOP_AGAIN_SECONDS:
             with contextlib.suppress(TryLater):
                 self._stop(followed, alive)
-        has_more = any(states[job].state != "missing" for job in over[:MOST_ENDS])
-        self._wake_in(followed, 0 if over[MOST_ENDS:] and has_more else self._pause(followed))
+        has_more = any(states[job].state != "missing" for job in over[:MAX_ENDS])
+        self._wake_in(followed, 0 if over[MAX_ENDS:] and has_more else self._pause(followed))
         return seen, handle
 
     def _states_of(self, followed: _Followed) -> Mapping[int, JobState]:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sweepd.model.base.values import Params
-from sweepd.model.sweep.search import Interval
-from sweepd.model.sweep.study import Study, Trial
+from sweepd.model.sweep.search import Interval, Study, Trial
 
 __all__ = ["Interval", "Study", "Trial", "TunerType"]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sweepd import api
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.measures import Measures
-from sweepd.model.metrics.parts import LogPart
+from sweepd.model.metrics.reading import LogPart
 from sweepd.model.run.record import timestamp
 from sweepd.store.database import Database, Row, marks, to_json
 

@@ -1,6 +1,6 @@
 """The checks of history's suspects and changes."""
 
-from sweepd.model.history.check import Check
+from sweepd.model.history.series import Check
 from sweepd.store.database import Database
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from sweepd.model.base.machine import Machine
+from sweepd.model.base.values import Machine
 from sweepd.model.history.series import Change, Found, Point, Series
 from sweepd.model.run.submission import Definition
 from sweepd.store import build_labels, machines

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Iterable
 
-from sweepd.model.base.machine import Machine
+from sweepd.model.base.values import Machine
 from sweepd.model.history.series import MachineChange
 from sweepd.store.database import Database, to_json
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sweepd.model.history.accepted import Slowdown
+from sweepd.model.history.series import Slowdown
 from sweepd.store.database import Database, to_json
 
 _AT = "sweep = ? AND forge = ? AND repository = ?"

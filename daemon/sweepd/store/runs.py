@@ -12,10 +12,10 @@ from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.progress import Counts, Progress
 from sweepd.model.run.record import Event, fold
 from sweepd.model.run.submission import Definition
-from sweepd.model.sweep.pull_requests import ORIGIN
+from sweepd.model.sweep.keys import ORIGIN
 from sweepd.store.database import Database, Row, marks, to_json
 
-MOST_ID = 2**63 - 1
+MAX_ID = 2**63 - 1
 # A shell is never the last run, and no trigger waits for one.
 IS_WORK = "kind != 'shell'"
 _HAS_A_FILE = "kind NOT IN ('time', 'each')"
@@ -98,7 +98,7 @@ _SELECT = (
 
 
 def get(db: Database, run: int) -> Row:
-    if not 0 < run <= MOST_ID or not (row := db.one(f"{_SELECT} WHERE id = ?", (run,))):
+    if not 0 < run <= MAX_ID or not (row := db.one(f"{_SELECT} WHERE id = ?", (run,))):
         if 0 < run <= (db.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0):
             raise NotFound(f"run {run} was deleted by retention (max_run_age), or forgotten")
         raise NotFound(f"there is no run {run}; `sweepd list` shows them")
@@ -112,7 +112,7 @@ def exists(db: Database, run: int) -> bool:
 def newest(
     db: Database,
     limit: int,
-    before: int = MOST_ID,
+    before: int = MAX_ID,
     sweep: str | None = None,
     parent: int | None = None,
     phase: str | None = None,

@@ -91,7 +91,7 @@ class Web:
         async def serve(request: Request) -> Response:
             try:
                 caller = self.guard.admit(request, access)
-                content = await _body(request, endpoint.most_bytes)
+                content = await _body(request, endpoint.max_bytes)
                 lanes = self._socket_lanes if request.scope.get(FROM_SOCKET) else self._tcp_lanes
                 call = Call(
                     self._engine, request, content, lanes, endpoint.handler, self._run_ends, caller
@@ -120,12 +120,12 @@ def _as_response(answer: object) -> Response:
     return answer if isinstance(answer, Response) else json_response(answer)
 
 
-async def _body(request: Request, most_bytes: int) -> bytes:
+async def _body(request: Request, max_bytes: int) -> bytes:
     content = bytearray()
     async for chunk in request.stream():
         content += chunk
-        if len(content) > most_bytes:
-            raise too_large(most_bytes)
+        if len(content) > max_bytes:
+            raise too_large(max_bytes)
     return bytes(content)
 
 

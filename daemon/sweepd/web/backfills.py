@@ -47,7 +47,7 @@ ENDPOINTS = [
         start_backfill,
         Backfill,
         access="submit",
-        most_bytes=submissions.BODY_BYTES,
+        max_bytes=submissions.BODY_BYTES,
         reply=api.Backfill,
         waits_on=lambda call: submissions.waits_on(call, Backfill),
     )

@@ -45,8 +45,8 @@ class Denied(SweepdError):
         self.status = status
 
 
-def too_large(most_bytes: int) -> Denied:
-    return Denied(413, f"the request is larger than the limit of {most_bytes} bytes")
+def too_large(max_bytes: int) -> Denied:
+    return Denied(413, f"the request is larger than the limit of {max_bytes} bytes")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Call:
 
     @property
     def live_log(self) -> LiveLog:
-        return self.engine.duty(Runs).live_log
+        return self.engine.reconciler(Runs).live_log
 
     @property
     def db(self) -> Database:
@@ -150,7 +150,7 @@ class Endpoint:
     access: Access | None = None
     """Default: read for GET, admin for POST."""
     media_type: str = "application/json"
-    most_bytes: int = 8 * 2**20
+    max_bytes: int = 8 * 2**20
     reply: Any = None
     """The type of its JSON, from `sweepd.api`."""
     waits_on: Callable[[Call], Hashable] | None = None

@@ -4,7 +4,7 @@ from sweepd import api
 from sweepd.engine.history import tracker
 from sweepd.engine.history.intake import ImportRequest
 from sweepd.engine.history.views import changes_view, history_view
-from sweepd.model.base.files import MOST_DATA_BYTES
+from sweepd.model.base.files import MAX_DATA_BYTES
 from sweepd.model.base.tables import Table, Text
 from sweepd.model.base.values import Json
 from sweepd.web.endpoints import API, Call, Endpoint
@@ -54,7 +54,7 @@ ENDPOINTS = [
         f"{_SWEEP}/import",
         import_history,
         ImportRequest,
-        most_bytes=MOST_DATA_BYTES,
+        max_bytes=MAX_DATA_BYTES,
         reply=api.Imported,
     ),
 ]

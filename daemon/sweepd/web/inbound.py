@@ -48,7 +48,7 @@ ENDPOINTS = [
         post_progress,
         TaskProgress,
         access="own",
-        most_bytes=2**16,
+        max_bytes=2**16,
     ),
-    Endpoint("POST", f"{API}/executors/{{name}}/notify", notify, access="own", most_bytes=2**16),
+    Endpoint("POST", f"{API}/executors/{{name}}/notify", notify, access="own", max_bytes=2**16),
 ]

@@ -15,7 +15,7 @@ from sweepd.engine.watch.triggers import Armed, Triggers
 from sweepd.model.base.errors import Conflict
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import Json
-from sweepd.model.config.retention import RetentionLimits
+from sweepd.model.config.keys import RetentionLimits
 from sweepd.web.endpoints import API, Call, Endpoint
 
 SQLITE = "application/vnd.sqlite3"
@@ -40,7 +40,7 @@ class BackupRequest(Table):
 
 def list_sweeps(call: Call) -> list[api.WatchedSweep]:
     """The files in sweeps_dir, with their errors and triggers."""
-    folder = call.engine.duty(SweepsDir)
+    folder = call.engine.reconciler(SweepsDir)
     folder.catch_up()
     if folder.error:
         raise Conflict(folder.error)
@@ -49,7 +49,7 @@ def list_sweeps(call: Call) -> list[api.WatchedSweep]:
 
 def watched_sweeps(call: Call) -> list[api.WatchedSweep]:
     triggers: dict[str | None, list[api.Trigger]] = {}
-    for key, armed in call.engine.duty(Triggers).armed.items():
+    for key, armed in call.engine.reconciler(Triggers).armed.items():
         triggers.setdefault(key.sweep, []).append(_trigger_view(armed))
     return [
         {
@@ -58,7 +58,7 @@ def watched_sweeps(call: Call) -> list[api.WatchedSweep]:
             "error": entry.error or None,
             "triggers": triggers.get(entry.name, []),
         }
-        for entry in call.engine.duty(SweepsDir).entries
+        for entry in call.engine.reconciler(SweepsDir).entries
     ]
 
 

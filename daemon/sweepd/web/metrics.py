@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.loop import Engine
-from sweepd.engine.pulls.duty import PullRequests
+from sweepd.engine.pulls.reconciler import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.result_gauges import HELP
 from sweepd.engine.reports.summaries import wait_for_summaries
@@ -59,7 +59,7 @@ class _Scrape:
         yield _by("sweepd_items", "Items of all stored runs.", "phase", by_phase)
 
     def _health(self) -> Iterator[Metric]:
-        engine, folder = self._engine, self._engine.duty(SweepsDir)
+        engine, folder = self._engine, self._engine.reconciler(SweepsDir)
         is_up = {name: not backend.error for name, backend in engine.services.backends.items()}
         yield _by("sweepd_backend_up", "0 if the latest call failed.", "executor", is_up)
         is_broken = bool(engine.config_error or folder.error)
@@ -71,7 +71,7 @@ class _Scrape:
         files = {Path(entry.path).name: bool(entry.error) for entry in folder.entries}
         yield _by("sweepd_sweep_file_broken", "1 if the file was refused.", "file", files)
         failing: Counter[tuple[str, str]] = Counter()
-        for key, armed in engine.duty(Triggers).armed.items():
+        for key, armed in engine.reconciler(Triggers).armed.items():
             failing[key.sweep, key.type] |= bool(armed.error)
         yield _family(
             "sweepd_trigger_failing",
@@ -87,12 +87,12 @@ class _Scrape:
         none = dict.fromkeys(self._engine.services.settings.reporters, 0)
         pending = none | outbox.pending(self._db)
         yield _by("sweepd_reports_pending", "Reports not yet delivered.", "reporter", pending)
-        dropped = none | self._engine.duty(Outbox).dropped
+        dropped = none | self._engine.reconciler(Outbox).dropped
         yield _by("sweepd_reports_dropped_total", "Reports given up on.", "reporter", dropped)
         posts = dict.fromkeys(self._engine.services.settings.forges, 0)
         posts |= pull_requests.posts_pending(self._db)
         yield _by("sweepd_forge_posts_pending", "Statuses and comments unsent.", "forge", posts)
-        watches = self._engine.duty(PullRequests).watches.items()
+        watches = self._engine.reconciler(PullRequests).watches.items()
         queued = {sweep: len(watch.ledger.at("screening", "queued")) for sweep, watch in watches}
         yield _by("sweepd_pull_requests_queued", "Requests that await their run.", "sweep", queued)
         uploads = summaries.uploads_pending(self._db)

@@ -22,8 +22,8 @@ from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
 
 PAGE = 1000
-MOST_PAGE = 10_000
-MOST_TAIL_BYTES = 2**20
+MAX_PAGE = 10_000
+MAX_TAIL_BYTES = 2**20
 
 
 class SweepText(Table):
@@ -49,8 +49,8 @@ def _view(call: Call, run: int) -> api.Run:
 
 def list_runs(call: Call) -> Response:
     """Runs, newest first."""
-    limit = call.number("limit", 100, 1, MOST_PAGE)
-    before, parent = call.number("before", runs.MOST_ID), call.number("parent") or None
+    limit = call.number("limit", 100, 1, MAX_PAGE)
+    before, parent = call.number("before", runs.MAX_ID), call.number("parent") or None
     rows = runs.newest(call.db, limit, before, call.text("sweep"), parent, call.phase())
     return call.page([runs.view(row) for row in rows], limit, before=rows and rows[-1]["id"])
 
@@ -109,14 +109,16 @@ def cancel(call: Call) -> api.Run:
     """Stop a run. It stays unfinished, with the reason `cancelling`, until its backend confirms."""
     run, asked, by = call.own_run(), call.body(Cancellation), call.caller.name
     call.engine.call(
-        lambda: call.engine.duty(Runs).cancel(run, force=asked.force, abandon=asked.abandon, by=by)
+        lambda: call.engine.reconciler(Runs).cancel(
+            run, force=asked.force, abandon=asked.abandon, by=by
+        )
     )
     return _view(call, run)
 
 
 def list_items(call: Call) -> Response:
     """A run's items, in index order."""
-    run, limit = call.run(), call.number("limit", PAGE, 1, MOST_PAGE)
+    run, limit = call.run(), call.number("limit", PAGE, 1, MAX_PAGE)
     after, flaky = call.number("after", -1, -1), bool(call.number("flaky", 0, 0, 1))
     rows = items.page(call.db, run, after, limit, call.phase(), flaky=flaky)
     return call.page(items.views(call.db, run, rows), limit, after=rows and rows[-1]["idx"])
@@ -130,7 +132,7 @@ def show_item(call: Call) -> api.Item:
 
 def list_events(call: Call) -> Response:
     """A run's history, oldest first."""
-    limit = call.number("limit", PAGE, 1, MOST_PAGE)
+    limit = call.number("limit", PAGE, 1, MAX_PAGE)
     events = runs.events(call.db, call.run(), call.number("after"), limit)
     return call.page(events, limit, after=events and events[-1]["sequence"])
 
@@ -184,13 +186,13 @@ def item_log(call: Call) -> Response:
 
 def list_logs(call: Call) -> Response:
     """The items' logs, in index order, up to the first item that has not ended."""
-    run, limit = call.run(), call.number("limit", PAGE, 1, MOST_PAGE)
+    run, limit = call.run(), call.number("limit", PAGE, 1, MAX_PAGE)
     listed = list(logs.ended_logs(call.db, run, call.number("after", -1, -1), limit))
     return call.page(listed, limit, after=listed and listed[-1]["index"])
 
 
 def log_stretch(call: Call) -> logs.Stretch:
-    return logs.Stretch(call.number("offset"), call.number("tail", 0, 1, MOST_TAIL_BYTES) or None)
+    return logs.Stretch(call.number("offset"), call.number("tail", 0, 1, MAX_TAIL_BYTES) or None)
 
 
 def log_source(call: Call) -> str | None:
@@ -210,7 +212,7 @@ def log_response(call: Call, part: logs.LogPart) -> Response:
 
 def list_outputs(call: Call) -> Response:
     """The items' output files, in index order. A page ends with an item's last file."""
-    limit = call.number("limit", PAGE, 1, MOST_PAGE)
+    limit = call.number("limit", PAGE, 1, MAX_PAGE)
     listed: list[api.OutputFile] = []
     after = call.number("after", -1, -1)
     for index, phase, file in files.outputs_of_run(call.db, call.run(), after, call.phase()):
@@ -259,7 +261,7 @@ ENDPOINTS = [
         submit,
         Submission,
         access="submit",
-        most_bytes=submissions.BODY_BYTES,
+        max_bytes=submissions.BODY_BYTES,
         reply=api.Run,
         waits_on=submissions.waits_on,
     ),
@@ -270,7 +272,7 @@ ENDPOINTS = [
         Submission,
         {"limit": "Most items to list."},
         access="submit",
-        most_bytes=submissions.BODY_BYTES,
+        max_bytes=submissions.BODY_BYTES,
         reply=api.Plan,
         waits_on=submissions.waits_on,
     ),
@@ -284,7 +286,7 @@ ENDPOINTS = [
         retry,
         Retrial,
         access="submit",
-        most_bytes=submissions.BODY_BYTES,
+        max_bytes=submissions.BODY_BYTES,
         reply=api.Run,
     ),
     Endpoint("POST", f"{_RUN}/reparse", reparse, SweepText, access="submit", reply=api.Reparsed),

@@ -16,7 +16,7 @@ from sweepd.store import batches, runs, summaries
 from sweepd.web.endpoints import API, Call, Endpoint
 from sweepd.web.maintenance import watched_sweeps
 
-MOST_RUNS_IN_STATUS = 100
+MAX_RUNS_IN_STATUS = 100
 
 
 def health(call: Call) -> Json:
@@ -48,14 +48,14 @@ def describe_daemon(call: Call) -> api.Daemon:
 def show_status(call: Call) -> api.Status:
     """The daemon, its executors, storage and watched sweeps, and the runs under way."""
     engine, db, daemon = call.engine, call.db, describe_daemon(call)
-    folder, upload_error = engine.duty(SweepsDir), engine.duty(Uploads).error
+    folder, upload_error = engine.reconciler(SweepsDir), engine.reconciler(Uploads).error
     folder.catch_up()
     under_way, left_over = [runs.view(row) for row in runs.under_way(db)], batches.left_over(db)
     running, queued = Counter[str | None](), Counter[str | None]()
     for run in under_way:
         running[run["executor"]] += run["counts"]["running"]
         queued[run["executor"]] += run["counts"]["queued"]
-    unsent = engine.duty(Outbox).workers.failures.copy()
+    unsent = engine.reconciler(Outbox).workers.failures.copy()
     problems = [
         *engine.health_problems(),
         daemon["paused"],
@@ -83,8 +83,8 @@ def show_status(call: Call) -> api.Status:
             "error": upload_error or None,
         },
         "sweeps": watched_sweeps(call),
-        "runs": under_way[:MOST_RUNS_IN_STATUS],
-        "omitted_runs": max(len(under_way) - MOST_RUNS_IN_STATUS, 0),
+        "runs": under_way[:MAX_RUNS_IN_STATUS],
+        "omitted_runs": max(len(under_way) - MAX_RUNS_IN_STATUS, 0),
     }
 
 

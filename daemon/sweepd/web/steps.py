@@ -8,7 +8,7 @@ from sweepd.web.endpoints import API, Call, Endpoint, byte_response
 from sweepd.web.runs import (
     BYTES,
     LOG_QUERY,
-    MOST_PAGE,
+    MAX_PAGE,
     PAGING,
     log_response,
     log_source,
@@ -18,7 +18,7 @@ from sweepd.web.runs import (
 
 def list_steps(call: Call) -> Response:
     """A run's builds, setups and teardowns, each with its attempts and output files."""
-    limit = call.number("limit", 100, 1, MOST_PAGE)
+    limit = call.number("limit", 100, 1, MAX_PAGE)
     listed = steps.page(call.db, call.run(), call.number("after"), limit)
     return call.page(listed, limit, after=listed and listed[-1]["number"])
 

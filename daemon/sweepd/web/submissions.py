@@ -10,7 +10,7 @@ from sweepd.engine.submit import admit, naming, sent_files
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.engine.watch.sweeps_dir import SweepsDir, sweep_named
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.toml_text import toml_text
+from sweepd.model.base.files import toml_text
 from sweepd.model.run.submission import Definition, Submission, SweepChoice
 from sweepd.web.endpoints import Call, Endpoint, too_large
 
@@ -27,7 +27,7 @@ def definition(call: Call, *, claims: bool = True) -> Definition:
 
 
 def named(call: Call, prepared: Definition, *, claims: bool = True) -> Definition:
-    watched = call.engine.duty(SweepsDir).sweeps_beside(prepared.file.own_name)
+    watched = call.engine.reconciler(SweepsDir).sweeps_beside(prepared.file.own_name)
     return naming.named(call.engine, prepared, watched, claims=claims)
 
 
@@ -35,13 +35,13 @@ def named(call: Call, prepared: Definition, *, claims: bool = True) -> Definitio
 def sent_folder(call: Call, asked: SweepChoice, path: str) -> Iterator[Path | None]:
     """With the submission's files, if it has any. It stays unless the submission is refused."""
     if not asked.files:
-        if len(call.content) > Endpoint.most_bytes:
-            raise too_large(Endpoint.most_bytes)
+        if len(call.content) > Endpoint.max_bytes:
+            raise too_large(Endpoint.max_bytes)
         yield None
         return
     if os.path.isabs(path):
         raise Refused("files: this sweep has a folder on the daemon's host; leave them out")
-    in_use = [run.definition.folder for run in call.engine.duty(Runs).live()]
+    in_use = [run.definition.folder for run in call.engine.reconciler(Runs).live()]
     folder = sent_files.unpack(call.services.state_dir, asked.files, in_use)
     try:
         yield folder

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 TIMEOUT_SECONDS = 30
 PAGES_REMEMBERED = 200
-LIMIT_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 60, 3600
+LIMIT_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 60, 3600
 
 
 class Forbidden(Refused):
@@ -140,7 +140,7 @@ class Rest:
             pause = int(after)
         elif _quota(reply, "remaining") == "0" and (reset := _quota(reply, "reset")).isdigit():
             pause = int(reset) - self.now().timestamp()
-        return min(max(pause, 1), LONGEST_PAUSE_SECONDS)
+        return min(max(pause, 1), MAX_PAUSE_SECONDS)
 
     def _limit_error(self) -> TryLater:
         until = datetime.fromtimestamp(self._limited_until, UTC)

@@ -15,7 +15,7 @@ from sweepd_plugins.parsers._figures import percentile
 UNREAD = "unread"
 """Names the last of a scan's patterns: what looks like a result, but none of the others reads."""
 _NEVER = "(?!)"
-_LONGEST_ROW = 2000
+_MAX_ROW = 2000
 
 
 def quoted(line: str) -> str:
@@ -107,7 +107,7 @@ def _is_whole(kind: str, match: re.Match[str]) -> bool:
 
 
 def _could_be_row(text: str) -> bool:
-    return 0 < len(text) < _LONGEST_ROW
+    return 0 < len(text) < _MAX_ROW
 
 
 def reports(

@@ -23,7 +23,7 @@ from sweepd.plugin import (
 from sweepd_plugins.addresses import HttpAddress
 from sweepd_plugins.reporters.delivery import deliver
 
-LONGEST_CHAT_MESSAGE = 3000
+MAX_CHAT_MESSAGE = 3000
 
 
 class WebhookConfig(Table):
@@ -72,8 +72,8 @@ class Webhook(Reporter):
 
 def _for_chat(text: str) -> str:
     """An invisible space keeps a commit's subject, say, from making a mention or a link."""
-    if len(text) > LONGEST_CHAT_MESSAGE:
-        text = text[: LONGEST_CHAT_MESSAGE - 1] + "…"
+    if len(text) > MAX_CHAT_MESSAGE:
+        text = text[: MAX_CHAT_MESSAGE - 1] + "…"
     return re.sub(r"@|\](?=\()", "\\g<0>\u200b", html.escape(text, quote=False))
 
 

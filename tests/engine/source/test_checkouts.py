@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from sweepd.engine.services.source.remote import Remote
+from sweepd.engine.services.source.git import Remote
 from sweepd.model.base.errors import Refused
 from tests.support.commits import Commits
 from tests.support.git_server import LOGIN, serving

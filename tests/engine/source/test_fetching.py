@@ -4,7 +4,7 @@ import pytest
 
 from sweepd.engine.services.source import git, mirror
 from sweepd.model.base.errors import Refused, TryLater
-from sweepd.model.base.logins import hide_logins
+from sweepd.model.base.masking import hide_logins
 from tests.support import commits
 from tests.support.daemon import is_alive, wait_for
 from tests.support.git_server import LOGIN, serving

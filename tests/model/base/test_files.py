@@ -117,7 +117,7 @@ def test_the_deepest_key_is_read():
 
 
 def test_very_many_tables_are_refused_but_not_very_many_rows(monkeypatch):
-    monkeypatch.setattr("sweepd.model.base.files.MOST_TABLE_NAMES", 10)
+    monkeypatch.setattr("sweepd.model.base.files.MAX_TABLE_NAMES", 10)
     for form in ("[t%d]\n", "t%d.a = 1\n"):
         with pytest.raises(Refused, match="limit of 10 tables"):
             parse_toml("".join(form % n for n in range(11)), "s.toml")

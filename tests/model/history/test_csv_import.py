@@ -3,7 +3,7 @@ import re
 import pytest
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.history.csv_import import read_history
+from sweepd.model.history.importing import read_history
 from sweepd.model.metrics.rules import MetricRule
 
 

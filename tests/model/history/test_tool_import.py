@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.history.tool_import import read_tool_history
+from sweepd.model.history.importing import read_tool_history
 
 
 def read(data, prefix=""):

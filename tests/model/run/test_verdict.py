@@ -7,7 +7,7 @@ from sweepd.model.run.causes import (
     last_lines,
     last_words,
 )
-from sweepd.model.run.verdict import minimum_successes
+from sweepd.model.run.progress import minimum_successes
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from sweepd.engine.pulls.commands import commands_in
 from sweepd.engine.pulls.wording import status
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.model.base.errors import Refused
-from sweepd.model.history.accepted import Slowdown
+from sweepd.model.history.series import Slowdown
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,9 @@ class World:
         with mock.patch.object(database, "open_for_writing", lambda _: self._writer):
             engine = self.engine = Engine(self.settings, clock=self.clock, pools=self._pools)
         engine.services.reader = lambda: self.db
-        engine.duties += [duty(engine) for duty in (Runs, Leftovers, Uploads, BuildEviction)]
+        engine.reconcilers += [
+            reconciler(engine) for reconciler in (Runs, Leftovers, Uploads, BuildEviction)
+        ]
 
     def step(self):
         """One pass, then some workers, then the sleep that the engine asked for."""
@@ -176,7 +178,7 @@ class World:
         return self.call(lambda engine: admit.admit(engine, definition, "test", key))
 
     def cancel(self, run, **how):
-        self.call(lambda engine: engine.duty(Runs).cancel(run, **how))
+        self.call(lambda engine: engine.reconciler(Runs).cancel(run, **how))
 
     def write(self, sql, *arguments):
         """Change the database while no engine has it."""

@@ -8,7 +8,7 @@ from tests.support.swarming import rules
 from tests.support.swarming.scheduler import Task
 from tests.support.swarming.wire import NOT_FOUND, PERMISSION_DENIED, RpcFailure, require
 
-MOST_STDOUT = 16_384_000
+MAX_STDOUT = 16_384_000
 
 
 class TasksApi:
@@ -91,7 +91,7 @@ class TasksApi:
         require(offset >= 0 and length >= 0, "negative offset or length")
         task = self._task(request["task_id"])
         state = task.state
-        end = offset + min(length or MOST_STDOUT, MOST_STDOUT)
+        end = offset + min(length or MAX_STDOUT, MAX_STDOUT)
         return {"output": bytes(task.stdout[offset:end]), "state": state}
 
     def CancelTask(self, request):

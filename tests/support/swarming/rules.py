@@ -8,7 +8,7 @@ import string
 from tests.support.swarming.wire import require
 
 LOWER_AND_DIGITS = string.ascii_lowercase + string.digits
-LONGEST_RUN = 601140
+MAX_RUN = 601140
 
 
 def size(text):
@@ -86,9 +86,9 @@ def check_pubsub(request):
 
 
 def check_properties(properties):
-    require(30 <= properties["execution_timeout_secs"] <= LONGEST_RUN, "bad execution timeout")
+    require(30 <= properties["execution_timeout_secs"] <= MAX_RUN, "bad execution timeout")
     silence = properties["io_timeout_secs"]
-    require(not silence or 30 <= silence <= LONGEST_RUN, "invalid io_timeout_secs")
+    require(not silence or 30 <= silence <= MAX_RUN, "invalid io_timeout_secs")
     require(0 <= properties["grace_period_secs"] <= 3600, "invalid grace_period_secs")
     require(1 <= len(properties["command"]) <= 128, "command: need 1 to 128 arguments")
     require(len(properties["secret_bytes"]) <= 20480, "secret_bytes is too long")

@@ -26,7 +26,7 @@ from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
 
 # A forge refuses a comment of more than about 65,000 characters.
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 _FIGURES = ["metric", "verdict", "unit", "base", "head", "change", "low", "high", "pairs"]
 
 # What a script finds when the run ended before its strategy could answer.
@@ -39,7 +39,7 @@ _NO_ANSWER: dict[str, Json] = {
 }
 _SHOWN = ("worse", "better", "missing", "added", "undecided")
 _CELL_CHARACTERS, _NOTE_CHARACTERS, _NOTES_SHOWN = 200, 1000, 20
-LONGEST_COMMENT_BYTES = 50_000
+MAX_COMMENT_BYTES = 50_000
 
 
 def final_answer(run: Json) -> Json:
@@ -65,7 +65,7 @@ def format_comparison(answer: Json, style: Style) -> str:
         judged = {each["name"] for each in answer["comparisons"]}
         rest = [e for e in entries if e["verdict"] == "not judged" or e["name"] not in judged]
         entries = [e for e in entries if e["verdict"] != "not judged" and e["name"] in judged]
-    top, folded = entries[:_MOST_ROWS], rest[: max(0, _MOST_ROWS - len(entries))]
+    top, folded = entries[:_MAX_ROWS], rest[: max(0, _MAX_ROWS - len(entries))]
     hidden = len(entries) + len(rest) - len(top) - len(folded)
     notes = list(_comparison_notes(answer, hidden, style))
     parts = [_heading(answer, style), _table(top, style, notes), *_fold(folded)]
@@ -89,14 +89,14 @@ def comparison_comment(answer: Json, log: str = "") -> str:
     rest = [each for each in entries if id(each) not in shown]
     commits = f"Head `{answer['head']}` against base `{answer['base']}`."
     below = [profile_below(answer, "markdown"), log_below(log)]
-    most = _MOST_ROWS
+    most = _MAX_ROWS
     while True:
         top, folded = news[:most], rest[: max(0, most - len(news))]
         notes = list(_comparison_notes(answer, len(entries) - len(top) - len(folded), "markdown"))
         notes = [_clipped(each, _NOTE_CHARACTERS) for each in notes[: min(_NOTES_SHOWN, most + 2)]]
         parts = [_heading(answer, "markdown"), commits, _table(top, "markdown", notes), *below]
         text = "\n\n".join(filter(None, [*parts, *_fold(folded)]))
-        if len(text.encode()) <= LONGEST_COMMENT_BYTES or not most:
+        if len(text.encode()) <= MAX_COMMENT_BYTES or not most:
             return text
         most //= 2
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweepd.analysis.history.levels import NEAR, Array, medians, middle, noise
-from sweepd.analysis.history.shifts import Shift, find_shifts
-from sweepd.model.base.machine import Machine
-from sweepd.model.history.series import FEWEST_IN_SUITE, MachineChange, Point
+from sweepd.analysis.history.shifts import NEAR, Array, Shift, find_shifts, medians, middle, noise
+from sweepd.model.base.values import Machine
+from sweepd.model.history.series import MIN_IN_SUITE, MachineChange, Point
 
 _BESIDE_A_SWITCH = 5
-_FEWEST_TO_LEARN_FROM = 10
+_MIN_TO_LEARN_FROM = 10
 _SUITE_EFFECT = math.log(1.02)
 
 
@@ -78,7 +77,7 @@ class Suite:
                 levels = np.log(values)
                 levels -= machine_offsets(points, levels)
                 row[[column[point.build] for point in points]] = -levels if higher else levels
-        shared = np.isfinite(table).sum(axis=0) >= FEWEST_IN_SUITE
+        shared = np.isfinite(table).sum(axis=0) >= MIN_IN_SUITE
         if shared.sum() < 2:
             return cls({}, frozenset(), len(members))
         builds, table = list(itertools.compress(builds, shared)), table[:, shared]
@@ -97,7 +96,7 @@ class Suite:
 
     def steadied(self, points: Sequence[Point], levels: Array) -> Array:
         """The levels without their share of the wobble, if that makes them quieter."""
-        if len(points) < _FEWEST_TO_LEARN_FROM or not self.wobble:
+        if len(points) < _MIN_TO_LEARN_FROM or not self.wobble:
             return levels
         wobble = np.array([self.wobble.get(point.build, 0.0) for point in points])
         # Each kind of machine suits a series in its own way, so the share may bend.

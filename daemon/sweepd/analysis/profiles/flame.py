@@ -12,7 +12,7 @@ from sweepd.model.metrics.profile import Frame, Stack, unpack_stacks, unpack_sum
 
 Stacks: TypeAlias = Mapping[Stack, float]
 
-MOST_BOXES, MOST_DEPTH = 3000, 48
+MAX_BOXES, MAX_DEPTH = 3000, 48
 _ALL, _LEFT_OUT = Frame("all", ""), Frame("…", "")
 _NARROWEST = 0.0002
 # A function's change is marked in the fewest places that make up this much of it. Elsewhere it
@@ -51,7 +51,7 @@ def mean_stacks(packed: Sequence[bytes]) -> Stacks:
 
 
 def _matched(sides: Sequence[Sequence[bytes]]) -> Iterator[Stacks]:
-    from sweepd.analysis.profiles.matching import Matching  # which imports numpy
+    from sweepd.analysis.profiles.difference import Matching  # which imports numpy
 
     matching = Matching([list(map(unpack_summary, side)) for side in sides])
     for side in sides:
@@ -62,9 +62,9 @@ def _matched(sides: Sequence[Sequence[bytes]]) -> Iterator[Stacks]:
 
 
 def _shallow(stack: Stack) -> Stack:
-    if len(stack) <= MOST_DEPTH:
+    if len(stack) <= MAX_DEPTH:
         return stack
-    return (*stack[: MOST_DEPTH // 2], _LEFT_OUT, *stack[1 - MOST_DEPTH // 2 :])
+    return (*stack[: MAX_DEPTH // 2], _LEFT_OUT, *stack[1 - MAX_DEPTH // 2 :])
 
 
 def folded(stacks: Stacks, unit: str) -> Iterator[str]:
@@ -92,7 +92,7 @@ def boxes(sides: Sequence[Sequence[bytes]], profile: Json) -> list[Box]:
     drawn: list[Box] = []
     # The widest go first, so that only what is drawn is ever split into its calls.
     waiting = [(-total, 0.0, 0, _ALL, rows)] if total else []
-    while waiting and len(drawn) < MOST_BOXES:
+    while waiting and len(drawn) < MAX_BOXES:
         negative_width, start, depth, frame, below = heapq.heappop(waiting)
         calls: dict[Frame | None, list[_Row]] = defaultdict(list)
         for row in below:

@@ -6,22 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from sweepd.analysis.profiles.difference import Difference
-from sweepd.analysis.profiles.measured import (
+from sweepd.analysis.profiles.difference import (
+    Difference,
     elapsed_change,
     explained_share,
     is_clear,
     measured_change,
 )
-from sweepd.analysis.rounds import Wanted, shuffled_blocks, shuffler
-from sweepd.analysis.tally import point_key
-from sweepd.analysis.time_budget import TimeBudget
+from sweepd.analysis.results import point_key
+from sweepd.analysis.rounds import TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.profile import Summary
 from sweepd.model.run.sample import PROFILED, Conclusion, Method, Round, Sample, Strategy
 
-FEWEST_PAIRS, MOST_PROFILED_PAIRS, MOST_RUNS_OF_ONE_BUILD = 3, 100, 5
+MIN_PAIRS, MAX_PROFILED_PAIRS, MAX_RUNS_OF_ONE_BUILD = 3, 100, 5
 
 
 class Subject(NamedTuple):
@@ -64,10 +63,10 @@ class Profiling:
         if not begun:
             return self._round(number, subject, range(1))  # one pair shows a missing tool
         failures = [sample.reason for sample in profiled if sample.phase != "succeeded"]
-        if len(failures) == len(profiled) or len(failures) >= FEWEST_PAIRS > whole:
+        if len(failures) == len(profiled) or len(failures) >= MIN_PAIRS > whole:
             return self._outline(subject) | {"error": failures[-1]}
-        if whole < FEWEST_PAIRS:
-            return self._round(number, subject, range(begun, begun + FEWEST_PAIRS - whole))
+        if whole < MIN_PAIRS:
+            return self._round(number, subject, range(begun, begun + MIN_PAIRS - whole))
         try:
             difference = Difference([list(map(self.read, side)) for side in sides])
         except (SweepdError, OSError) as error:
@@ -75,9 +74,9 @@ class Profiling:
         budget = TimeBudget(self.max_time)
         list(budget.watch(profiled))
         if len(sides) == 1:
-            most = MOST_RUNS_OF_ONE_BUILD
+            most = MAX_RUNS_OF_ONE_BUILD
         else:
-            most = 0 if difference.is_sharp else min(MOST_PROFILED_PAIRS, 2 * begun)
+            most = 0 if difference.is_sharp else min(MAX_PROFILED_PAIRS, 2 * begun)
         if (target := int(min(most, budget.capacity / len(sides)))) > begun:
             return self._round(number, subject, range(begun, target))
         notes = [*difference.notes(), *self._notes(subject, failures)]

@@ -6,7 +6,7 @@ from sweepd.analysis.phrases import quantity
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json
 
-LONGEST_FUNCTION_NAME = 120
+MAX_FUNCTION_NAME = 120
 UNNAMED = "[unknown]"
 _NEARLY_ALL, _HARDLY_ANY = 0.9, 0.05
 _COUNTS = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
@@ -54,7 +54,7 @@ def title(function: Json) -> str:
 
 
 def clipped(name: str) -> str:
-    return name if len(name) <= LONGEST_FUNCTION_NAME else name[: LONGEST_FUNCTION_NAME - 1] + "…"
+    return name if len(name) <= MAX_FUNCTION_NAME else name[: MAX_FUNCTION_NAME - 1] + "…"
 
 
 def cost(value: float | None, unit: str) -> str:

@@ -6,18 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from sweepd.analysis.contrast import Contrast
-from sweepd.analysis.evidence import Evidence
+from sweepd.analysis.contrast import Contrast, Evidence
 from sweepd.analysis.objective import Goal, metric_title
-from sweepd.analysis.paired import LARGEST_LOG_RATIO, fewest_pairs
+from sweepd.analysis.paired import MAX_LOG_RATIO, fewest_pairs
 from sweepd.analysis.phrases import share
-from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.results import BASE, HEAD, point_key
+from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.stand_ins import has_fixed_time
-from sweepd.analysis.tally import BASE, HEAD, point_key
-from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json, Params
-from sweepd.model.metrics.duets import only_computes
-from sweepd.model.metrics.measures import INSTRUCTIONS
+from sweepd.model.metrics.measures import INSTRUCTIONS, only_computes
 from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample
 
 _IN_TURN, _DUET = "in turn", "duet"
@@ -25,7 +22,7 @@ _METHODS = {_IN_TURN: Method(), **OTHER_WAYS}
 _PAIRS = {_IN_TURN: 24, _DUET: 24, INSTRUCTIONS: 2}
 # The ways take turns, so that each meets the same load.
 _PAIRS_IN_A_ROUND = 6
-_FEWEST_FOR_A_SPREAD = 5
+_MIN_FOR_A_SPREAD = 5
 _FLAGS = {
     "cpu_time": "--metric cpu_time",
     _DUET: "--duet",
@@ -145,7 +142,7 @@ class NoiseStrategy:
                 "budget": pairs,
             }
             for each in contrasts
-            if len(each.pairs) >= (2 if each.exact else _FEWEST_FOR_A_SPREAD)
+            if len(each.pairs) >= (2 if each.exact else _MIN_FOR_A_SPREAD)
         ]
         return sorted(entries, key=_coarseness)[-1:]
 
@@ -196,4 +193,4 @@ def _detectable(contrast: Contrast, pairs: int) -> float | None:
         return None
     # Between like builds the true ratio is 1, so all that the pairs show is noise.
     size = contrast.test.smallest_shown(pairs)
-    return math.expm1(size) if size < LARGEST_LOG_RATIO / 2 else None
+    return math.expm1(size) if size < MAX_LOG_RATIO / 2 else None

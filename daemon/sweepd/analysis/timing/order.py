@@ -10,20 +10,19 @@ from dataclasses import dataclass
 from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.host_load import HostLoad
 from sweepd.analysis.objective import Goal, metric_title, not_measured, with_direction
-from sweepd.analysis.paired import ALPHA, LARGEST_LOG_RATIO, fewest_pairs, log_ratio
+from sweepd.analysis.paired import ALPHA, MAX_LOG_RATIO, fewest_pairs, log_ratio
 from sweepd.analysis.phrases import rough_time, share
-from sweepd.analysis.rounds import Block, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.results import point_key
+from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import deviation, mean, median, summarise
-from sweepd.analysis.tally import point_key
-from sweepd.analysis.time_budget import TimeBudget
 from sweepd.model.base.values import Json, Params, as_text, label
-from sweepd.model.metrics.duets import is_coarse, only_computes
+from sweepd.model.metrics.measures import is_coarse, only_computes
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Conclusion, Method, Round, Sample
 from sweepd.model.sweep.search import PAIRS_LIMIT
 
 # Six turns can give a verdict, but its interval would be too wide to quote.
-_FEWEST_TURNS = 10
+_MIN_TURNS = 10
 # A shorter round would spend more on starting than on measuring.
 _ROUND_SECONDS = 0.2
 _NO_DUETS = (
@@ -110,7 +109,7 @@ class TimeStrategy:
             return self.runs
         begun = turns.begun
         is_exact = turns.metric and self.goal.is_exact(turns.metric.name)
-        if begun < (fewest := 2 if is_exact else _FEWEST_TURNS):
+        if begun < (fewest := 2 if is_exact else _MIN_TURNS):
             return fewest
         if self._is_clear(turns):
             return begun
@@ -215,7 +214,7 @@ def _judge(contrast: Contrast) -> tuple[str, float | None, float | None, float |
 
             error = deviation(ratios) / math.sqrt(len(ratios))
             margin = float(stdtrit(len(ratios) - 1, 1 - contrast.alpha / 4)) * error
-            if margin < LARGEST_LOG_RATIO / 4:
+            if margin < MAX_LOG_RATIO / 4:
                 centre = mean(ratios)
                 change, low, high = (contrast.as_change(centre + d) for d in (0, -margin, margin))
                 is_large = contrast.worse * median(ratios) >= math.log1p(contrast.min_effect)

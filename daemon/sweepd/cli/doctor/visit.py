@@ -14,7 +14,7 @@ from sweepd.cli.doctor.host import host_checks
 from sweepd.cli.following import start
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import Refused, SweepdError, suggestion
-from sweepd.model.base.host_env import host_env
+from sweepd.model.base.sending import host_env
 from sweepd.model.base.values import FINAL_PHASES, Json
 
 INPUT_BYTES = 2**16

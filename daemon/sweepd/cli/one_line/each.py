@@ -31,7 +31,7 @@ from sweepd.cli.one_line.submitting import (
 )
 from sweepd.cli.running import see_out
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_TOML_BYTES
+from sweepd.model.base.files import MAX_TOML_BYTES
 from sweepd.model.base.values import Json
 
 # GNU parallel's marks, each with the parameter that takes its place.
@@ -145,8 +145,8 @@ def _read_lines(null: bool) -> list[str]:
         raise Refused("standard input is closed; pipe the lines in")
     if sys.stdin.isatty():
         note("reading lines from the terminal; Ctrl-D ends them")
-    data = sys.stdin.buffer.read(MOST_TOML_BYTES + 1)
-    if len(data) > MOST_TOML_BYTES:
+    data = sys.stdin.buffer.read(MAX_TOML_BYTES + 1)
+    if len(data) > MAX_TOML_BYTES:
         raise Refused(TOO_LARGE)
     if not null and b"\0" in data:
         raise Refused("standard input holds NULs; add -0 if they end its lines")

@@ -11,13 +11,12 @@ import click
 from sweepd.cli.common import Session, caller_env, note, warn
 from sweepd.cli.following import start
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_TOML_BYTES
-from sweepd.model.base.toml_text import toml_text
+from sweepd.model.base.files import MAX_TOML_BYTES, toml_text
 from sweepd.model.base.values import Json
 
 _WORD = r"""'[^']*'|"[^"]*"|[^\s'"<>|;&=()]+"""
 TOO_LARGE = (
-    f"the sweep would pass the limit of {MOST_TOML_BYTES // 2**20} MiB; save the lines in a file, "
+    f"the sweep would pass the limit of {MAX_TOML_BYTES // 2**20} MiB; save the lines in a file, "
     'and run a sweep with matrix.line = { lines = "FILE" }'
 )
 
@@ -54,7 +53,7 @@ def submit(session: Session, mode: str, keys: Json, save: Path | None, **options
         content = text.encode()
     except UnicodeEncodeError:
         raise Refused("the command is not UTF-8; put it in a script, and name that") from None
-    if len(content) > MOST_TOML_BYTES:
+    if len(content) > MAX_TOML_BYTES:
         raise Refused(TOO_LARGE)
     if save:
         save.write_bytes(content)

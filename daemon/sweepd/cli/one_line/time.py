@@ -15,7 +15,7 @@ from sweepd.cli.one_line.shell_text import needs_shell
 from sweepd.cli.one_line.submitting import files_named_in, place_options, submit
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json
-from sweepd.model.run.kinds import MOST_COMMANDS
+from sweepd.model.run.kinds import MAX_COMMANDS
 
 _DEFAULT_TIME = "10s"
 _RACE_RUNS = 100_000
@@ -130,8 +130,8 @@ def _candidates(
     rows: list[Json] = []
     for text, before in zip(commands, itertools.cycle(prepare or [""])):
         own = {mark: each for mark, each in values.items() if mark in text or mark in before}
-        if len(rows) + math.prod(map(len, own.values())) > MOST_COMMANDS:
-            raise Refused(f"time takes at most {MOST_COMMANDS} commands; use a sweep with [race]")
+        if len(rows) + math.prod(map(len, own.values())) > MAX_COMMANDS:
+            raise Refused(f"time takes at most {MAX_COMMANDS} commands; use a sweep with [race]")
         rows += _filled({"command": text} | ({"prepare": before} if prepare else {}), own)
     if len({row["command"] for row in rows}) < len(rows):  # an axis cannot hold a value twice
         rows = [row | {"number": number} for number, row in enumerate(rows, start=1)]

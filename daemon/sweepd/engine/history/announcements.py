@@ -16,7 +16,7 @@ from sweepd.engine.history.views import (
     series_label,
 )
 from sweepd.engine.loop import Engine
-from sweepd.engine.pulls.duty import PullRequests
+from sweepd.engine.pulls.reconciler import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.model.history.series import Change, Found
 from sweepd.store import history, suspects
@@ -24,14 +24,14 @@ from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
 
-MOST_SERIES_IN_A_MESSAGE = 5
+MAX_SERIES_IN_A_MESSAGE = 5
 
 
 def announce(engine: Engine, news: list[Found]) -> None:
     """Inside a pass. All are of one sweep."""
     if not news:
         return
-    db, sweep, outbox = engine.db, news[0].series.sweep, engine.duty(Outbox)
+    db, sweep, outbox = engine.db, news[0].series.sweep, engine.reconciler(Outbox)
     earlier = [each for each in history.changes(db, sweep) if each.change.announced]
     by_build: defaultdict[str, list[Found]] = defaultdict(list)
     for found in news:
@@ -70,11 +70,11 @@ def _tell_culprits(engine: Engine, news: list[Found]) -> None:
         if found.change.culprit and found.verdict == "worse":
             by_culprit[found.change.culprit].append(found)
     for culprit, changes in by_culprit.items():
-        lines = [_size_line(each) for each in changes[:MOST_SERIES_IN_A_MESSAGE]]
+        lines = [_size_line(each) for each in changes[:MAX_SERIES_IN_A_MESSAGE]]
         lines += [f"and {len(changes) - len(lines)} more"] * (len(changes) > len(lines))
         first = changes[0]
         lines.append(f"The culprit is {first.label_of(culprit)}, found by run {first.change.run}")
-        engine.duty(PullRequests).tell_culprit(first.series.sweep, culprit, lines)
+        engine.reconciler(PullRequests).tell_culprit(first.series.sweep, culprit, lines)
 
 
 def _size_line(found: Found) -> str:
@@ -90,7 +90,7 @@ def _gravity(found: Found) -> tuple[bool, bool, float]:
 
 
 def _post_together(engine: Engine, name: str, changes: list[Found], told: list[Found]) -> None:
-    outbox = engine.duty(Outbox)
+    outbox = engine.reconciler(Outbox)
     verdicts = [each for each in ("worse", "better") if name in outbox.wanting(each)]
     changes = sorted((f for f in changes if f.verdict in verdicts), key=_gravity, reverse=True)
     # Smaller changes of the same cause take longer to show, and are not worth another message.
@@ -107,10 +107,10 @@ def _lines(engine: Engine, changes: list[Found]) -> Iterator[str]:
     is_blamed = any(each.change.culprit for each in changes)
     place = f"at {changes[0].label_of(first.build)}" if is_blamed else change_place(changes[0])
     yield f"{sweep}: {what} {place}"
-    for found in changes[:MOST_SERIES_IN_A_MESSAGE]:
+    for found in changes[:MAX_SERIES_IN_A_MESSAGE]:
         yield f"• {_size_line(found)}"
-    if len(changes) > MOST_SERIES_IN_A_MESSAGE:
-        yield f"• and {len(changes) - MOST_SERIES_IN_A_MESSAGE} more"
+    if len(changes) > MAX_SERIES_IN_A_MESSAGE:
+        yield f"• and {len(changes) - MAX_SERIES_IN_A_MESSAGE} more"
     checked = max(
         changes, key=lambda each: (bool(each.change.culprit), bool(each.change.confirmed))
     )

@@ -3,11 +3,10 @@
 import dataclasses
 from typing import Any
 
-from sweepd.analysis.confirmation import Finding, judge
+from sweepd.analysis.history.tracking import Outcome, judge
 from sweepd.analysis.profiles.wording import changed_functions
 from sweepd.model.base.values import Json, as_text
-from sweepd.model.history.check import Check, Doubt
-from sweepd.model.history.series import Change, Series, Suspect
+from sweepd.model.history.series import Change, Check, Doubt, Series, Suspect
 from sweepd.store import history, suspects
 from sweepd.store.database import Database
 
@@ -68,10 +67,10 @@ def _identity(params: Json, name: str, labels: dict[str, str]) -> object:
     return _point(params), name, frozenset(labels.items())
 
 
-def _finding(series: Series, doubt: Doubt, measured: dict[object, Json]) -> Finding:
+def _finding(series: Series, doubt: Doubt, measured: dict[object, Json]) -> Outcome:
     """A comparison that lacks the series leaves the doubt open."""
 
-    def judged(name: str, labels: dict[str, str]) -> Finding:
+    def judged(name: str, labels: dict[str, str]) -> Outcome:
         compared = measured.get(_identity(series.params, name, labels))
         return judge(doubt.before, doubt.after, compared, series.min_effect) if compared else "open"
 

@@ -9,14 +9,13 @@ from collections import defaultdict
 from sweepd.engine.history import announcements, check_results, doubts
 from sweepd.engine.history.meant import accept_if_meant
 from sweepd.engine.loop import Engine
-from sweepd.engine.pulls.duty import PullRequests
+from sweepd.engine.pulls.reconciler import PullRequests
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.workers import Workers
 from sweepd.engine.submit import admit
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, as_text
-from sweepd.model.history.check import Check
-from sweepd.model.history.series import Found
+from sweepd.model.history.series import Check, Found
 from sweepd.model.run.submission import Definition, Options
 from sweepd.store import checks, history, runs
 from sweepd.store.database import Database
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 PREPARING = "preparing a check"
 DAY_SECONDS = 86400
 # An import can bring years of changes at once, and they must not cost a run each.
-MOST_CHECKS_WAITING = 10
+MAX_CHECKS_WAITING = 10
 _DUET_TIMES = ("wall_time", "cpu_time")
 
 
@@ -47,7 +46,7 @@ class Checks:
         for found in history.unannounced(self._db):
             news[found.series.sweep].append(found)
         for sweep in sorted({*news, *checks.sweeps_with_suspects(self._db)} - busy):
-            if self._engine.duty(PullRequests).may_have_merged(sweep):
+            if self._engine.reconciler(PullRequests).may_have_merged(sweep):
                 self._has_more = True
             else:
                 self._check_or_announce(sweep, [accept_if_meant(self._db, f) for f in news[sweep]])
@@ -75,7 +74,7 @@ class Checks:
         definition, due = self._definition(sweep), []
         if definition and self._may_check(definition):
             wanting = [found for found in news if doubts.wants_check(self._db, found)]
-            due = doubts.checks_due(self._db, sweep, wanting)[:MOST_CHECKS_WAITING]
+            due = doubts.checks_due(self._db, sweep, wanting)[:MAX_CHECKS_WAITING]
         waiting = {(doubt.series, check.build) for check in due for doubt in check.doubts}
         ready = [found for found in news if (found.series_id, found.change.build) not in waiting]
         announcements.announce(self._engine, ready)

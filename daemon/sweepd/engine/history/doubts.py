@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 
-from sweepd.analysis.change_tracking import WINDOW
+from sweepd.analysis.history.tracking import WINDOW
 from sweepd.analysis.summary import relative_change
-from sweepd.model.history.check import Check, Doubt
-from sweepd.model.history.series import Found, Series
+from sweepd.model.history.series import Check, Doubt, Found, Series
 from sweepd.store import checks, history, suspects
 from sweepd.store.database import Database
 

@@ -17,19 +17,22 @@ from typing import Literal
 from pydantic import Field
 
 from sweepd.analysis.objective import Goal, MetricKey
-from sweepd.analysis.tally import Tally, point_key
+from sweepd.analysis.results import Tally, point_key
 from sweepd.engine.runs.history_limit import max_series
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
 from sweepd.model.base.builds import BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.machine import Machine
 from sweepd.model.base.tables import Table, Text
 from sweepd.model.base.units import usual_direction
-from sweepd.model.history.csv_import import read_history
-from sweepd.model.history.imported import Imported
+from sweepd.model.base.values import Machine
+from sweepd.model.history.importing import (
+    Imported,
+    is_tool_history,
+    read_history,
+    read_tool_history,
+)
 from sweepd.model.history.series import Measured, Series
-from sweepd.model.history.tool_import import is_tool_history, read_tool_history
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.model.run.submission import Definition

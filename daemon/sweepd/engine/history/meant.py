@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from sweepd.analysis.change_tracking import WINDOW
+from sweepd.analysis.history.tracking import WINDOW
 from sweepd.analysis.summary import relative_change
 from sweepd.model.history.series import Found
 from sweepd.store import history, pull_requests

@@ -6,8 +6,8 @@ import math
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from sweepd.analysis.change_tracking import FEWEST_POINTS, WINDOW, Revision, revise
-from sweepd.model.history.series import FEWEST_IN_SUITE, Change, Point, Series
+from sweepd.analysis.history.tracking import MIN_POINTS, WINDOW, Revision, revise
+from sweepd.model.history.series import MIN_IN_SUITE, Change, Point, Series
 from sweepd.store import checks, history, suspects
 from sweepd.store.database import Database
 
@@ -81,7 +81,7 @@ class _Reader:
             known,
             series.min_effect,
             reference=reference and reference.build,
-            suite=self._suite(*_suite_key(series)) if len(points) >= FEWEST_POINTS else None,
+            suite=self._suite(*_suite_key(series)) if len(points) >= MIN_POINTS else None,
             dismissed=[each for each in suspects.of_series(db, number) if each.dismissed],
             was_checked=functools.partial(checks.was_checked, db, number),
             inherited=history.inherited_build(db, number),
@@ -99,7 +99,7 @@ class _Reader:
             for number, series in history.all_series(self._db, sweep).items()
             if series.watched and _suite_key(series) == (sweep, *rest)
         ]
-        if len(members) < FEWEST_IN_SUITE:
+        if len(members) < MIN_IN_SUITE:
             return None
         sample = members[:: math.ceil(len(members) / _SUITE_SAMPLE)]
         self._members = {number: self._points(sweep, number) for number, _ in sample}

@@ -16,13 +16,13 @@ from sweepd.engine.history.intake import (
 )
 from sweepd.engine.history.search import save_searches, search_stale
 from sweepd.engine.history.views import change_view, known_series, series_title
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.runs.history_limit import has_new_figures, is_plainly_too_wide
 from sweepd.engine.services.source import Repository
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.base.errors import NotFound, Refused, TryLater
 from sweepd.model.base.values import Json
-from sweepd.model.history.likeness import look_alikes
+from sweepd.model.history.importing import look_alikes
 from sweepd.model.history.series import Found
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.progress import Counts, Progress
@@ -37,7 +37,7 @@ RECORDING, SEARCHING = "history: recording", "history: searching"
 PATIENCE_SECONDS = 60
 
 
-class History(Duty):
+class History(Reconciler):
     def load(self) -> None:
         self.has_work = True
         """False spares a pass the queries. Whoever writes to the history sets it."""
@@ -122,7 +122,7 @@ def import_history(engine: Engine, sweep: str, request: ImportRequest) -> Json:
 
     def store() -> None:
         store_intake(engine.db, intake)
-        engine.duty(History).has_work = True
+        engine.reconciler(History).has_work = True
 
     engine.call(store)
     builds = list(dict.fromkeys(each.build for each in intake.measured))
@@ -170,7 +170,7 @@ def accept(engine: Engine, sweep: str, build: str) -> list[Json]:
             history.save_changes(engine.db, found.series_id, [accepted.change])
             history.mark_stale(engine.db, found.series_id)
             views.append(change_view(accepted))
-        engine.duty(History).has_work = True
+        engine.reconciler(History).has_work = True
         return views
 
     return engine.call(store)

@@ -10,7 +10,7 @@ from sweepd.model.metrics.rules import Selector
 from sweepd.store import build_labels, history, suspects
 from sweepd.store.database import Database
 
-MOST_POINTS = 200_000
+MAX_POINTS = 200_000
 """Over all series of one reply, so that a wide sweep shows fewer builds of each."""
 
 
@@ -34,7 +34,7 @@ def history_view(db: Database, sweep: str, limit: int, metric: str | None = None
     changes: dict[int, list[Json]] = {}
     for found in history.changes(db, sweep):
         changes.setdefault(found.series_id, []).append(change_view(found))
-    limit = max(1, min(limit, MOST_POINTS // len(wanted)))
+    limit = max(1, min(limit, MAX_POINTS // len(wanted)))
     off = suspects.open_in(db, sweep)
     shown: list[Json] = [
         _series_view(db, number, series, limit)

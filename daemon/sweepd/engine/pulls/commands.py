@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-MOST_COMMANDS_IN_A_COMMENT = 5
+MAX_COMMANDS_IN_A_COMMENT = 5
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})(.*)")
 _HIDDEN = re.compile(r"<!--.*?(-->|\Z)|<(pre|code|blockquote)\b.*?(</\2>|\Z)", re.S | re.I)
 
@@ -26,7 +26,7 @@ def commands_in(body: str) -> list[Command]:
                     found.append(Command("accept"))
                 case _:
                     found.append(Command("unknown"))
-    return found[:MOST_COMMANDS_IN_A_COMMENT]
+    return found[:MAX_COMMANDS_IN_A_COMMENT]
 
 
 def _prose(body: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from sweepd.engine.pulls.posts import ForgePosts
 from sweepd.engine.pulls.records import CommentPost, Followed, Outcome, Stage, State, StatusPost
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.model.base.builds import is_full_id
-from sweepd.model.sweep.pull_requests import RequestKeys
+from sweepd.model.sweep.keys import RequestKeys
 from sweepd.plugin import PullRequest
 from sweepd.store import pull_requests, runs
 from sweepd.store.pull_requests import Place
@@ -107,7 +107,7 @@ class Ledger:
 
     def _stop(self, followed: Followed) -> None:
         if followed.stage == "running" and followed.run and runs.exists(self._db, followed.run):
-            self._engine.duty(Runs).cancel(followed.run)
+            self._engine.reconciler(Runs).cancel(followed.run)
         followed.stage = "ignored"
 
     def _obey(self, followed: Followed, order: Order) -> None:
@@ -196,7 +196,7 @@ class Ledger:
             body = wording.comment(self.place.sweep, followed, url, is_advisory=self.keys.advisory)
             marker = wording.marker(self.place.sweep)
             post = CommentPost(to=followed.request.number, marker=marker, body=body)
-            self._engine.duty(ForgePosts).add(self.place, post)
+            self._engine.reconciler(ForgePosts).add(self.place, post)
         if with_status:
             self._post_status(followed.request, "Not measured")
 
@@ -217,7 +217,9 @@ class Ledger:
         status = wording.status(
             self.place.sweep, state, text, self._url(run), is_advisory=self.keys.advisory
         )
-        self._engine.duty(ForgePosts).add(self.place, StatusPost(request=request, status=status))
+        self._engine.reconciler(ForgePosts).add(
+            self.place, StatusPost(request=request, status=status)
+        )
 
     def _url(self, run: int | None) -> str | None:
         site = self._engine.services.settings.config.http.public_url

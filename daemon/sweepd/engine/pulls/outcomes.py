@@ -11,7 +11,7 @@ from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.masking import mask
 from sweepd.model.base.values import Json, label
-from sweepd.model.history.accepted import Slowdown
+from sweepd.model.history.series import Slowdown
 from sweepd.store import items, runs, steps
 
 LOG_END_BYTES = 8000

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.pulls.records import CommentPost, StatusPost
-from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.services.clock import backoff_seconds
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.plugin import Forge
@@ -20,7 +20,7 @@ from sweepd.store.pull_requests import Place, StoredPost
 
 log = logging.getLogger(__name__)
 
-LONGEST_POST_PAUSE_SECONDS = 300
+MAX_POST_PAUSE_SECONDS = 300
 GIVE_UP_AFTER_SECONDS = 86400
 _POST: TypeAdapter[StatusPost | CommentPost] = TypeAdapter(StatusPost | CommentPost)
 
@@ -34,7 +34,7 @@ class _Setback:
     retry_at: float = 0
 
 
-class ForgePosts(Duty):
+class ForgePosts(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._setbacks: dict[int, _Setback] = {}
@@ -98,7 +98,7 @@ class ForgePosts(Duty):
                 self._setbacks.pop(stored.id, None)
                 return
             setback.error, setback.count = error, setback.count + 1
-            pause = backoff_seconds(setback.count, 1, LONGEST_POST_PAUSE_SECONDS)
+            pause = backoff_seconds(setback.count, 1, MAX_POST_PAUSE_SECONDS)
             setback.retry_at = self.services.clock.monotonic() + pause
             self._setbacks[stored.id] = setback
 

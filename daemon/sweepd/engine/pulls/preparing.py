@@ -14,7 +14,7 @@ from sweepd.model.base.errors import Refused, TryLater
 from sweepd.model.base.patterns import covers
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
-from sweepd.model.sweep.pull_requests import RequestKeys
+from sweepd.model.sweep.keys import RequestKeys
 from sweepd.plugin import HostSecret, PullRequest, Shape
 
 _NO_SANDBOX = (

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from sweepd.model.history.accepted import Slowdown
+from sweepd.model.history.series import Slowdown
 from sweepd.plugin import CommitStatus, PullRequest
 
 State: TypeAlias = Literal["pending", "running", "success", "failure", "error", "cancelled"]

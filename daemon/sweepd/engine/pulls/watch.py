@@ -13,12 +13,12 @@ from sweepd.engine.pulls.polling import Cursor, Look, look
 from sweepd.engine.pulls.posts import ForgePosts
 from sweepd.engine.pulls.preparing import Preparer
 from sweepd.engine.pulls.records import Followed, Outcome
-from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.services.clock import backoff_seconds
 from sweepd.engine.services.workers import Workers
 from sweepd.engine.submit import admit
 from sweepd.engine.watch.triggers import Armed
 from sweepd.model.run.submission import Definition
-from sweepd.model.sweep.pull_requests import ORIGIN, RequestKeys
+from sweepd.model.sweep.keys import ORIGIN, RequestKeys
 from sweepd.store import history, pull_requests, runs, watched
 from sweepd.store.pull_requests import Place
 
@@ -79,7 +79,7 @@ class Watch:
     def _show_error(self) -> None:
         failures = filter(None, map(self._workers.failures.get, self._jobs))
         error = next((each.message for each in failures), "")
-        error = error or self._engine.duty(ForgePosts).error_of(self.place.sweep)
+        error = error or self._engine.reconciler(ForgePosts).error_of(self.place.sweep)
         if error and error != self.armed.error:
             log.error("sweep %s: its %s trigger: %s", self.place.sweep, self.armed.key.type, error)
         self.armed.error = error
@@ -112,7 +112,7 @@ class Watch:
 
         def done(found: Look) -> None:
             if key in self._workers.failures:
-                self._engine.duty(ForgePosts).retry(place.sweep)
+                self._engine.reconciler(ForgePosts).retry(place.sweep)
             self.ledger.take(found)
             if found.cursor != cursor:
                 state = found.cursor.model_dump(mode="json")

@@ -10,8 +10,8 @@ from sweepd.model.base.errors import NotFound, SweepdError
 from sweepd.model.run.causes import TAIL_BYTES, Failure, group_failures, last_lines, last_words
 from sweepd.store import attempts, files, items
 
-MOST_FAILURES_READ = 1000
-MOST_FAILURES_NAMED = 10
+MAX_FAILURES_READ = 1000
+MAX_FAILURES_NAMED = 10
 TAIL_LINES = 15
 _STORAGE_SECONDS = 10
 
@@ -58,7 +58,7 @@ def causes(services: Services, run: int, ends: LogEnds) -> list[api.Cause]:
 
     def failures() -> Iterator[Failure]:
         for count, row in enumerate(items.each(db, run, "failed")):
-            attempt = count < MOST_FAILURES_READ and attempts.latest(db, run, row["idx"])
+            attempt = count < MAX_FAILURES_READ and attempts.latest(db, run, row["idx"])
             # Any other outcome is the cause itself, and the log ends wherever it had got to.
             if attempt and attempt["outcome"] == "failed":
                 yield Failure(
@@ -78,7 +78,7 @@ def causes(services: Services, run: int, ends: LogEnds) -> list[api.Cause]:
             "reason": cause.reason,
             "said": cause.said,
             "indexes": cause.indexes(),
-            "items": list(map(named, cause.members[:MOST_FAILURES_NAMED])),
+            "items": list(map(named, cause.members[:MAX_FAILURES_NAMED])),
             "log": ends.lines(cause.members[0]),
         }
         for cause in group_failures(failures())

@@ -18,9 +18,9 @@ from sweepd.model.base.values import label
 from sweepd.store import files, items, runs
 from sweepd.store.database import Row
 
-MOST_REPORT_BYTES = 32 * 2**20
-MOST_ITEMS_WITH_NAMED_TESTS = 200
-MOST_NAMED_TESTS = 1000
+MAX_REPORT_BYTES = 32 * 2**20
+MAX_ITEMS_WITH_NAMED_TESTS = 200
+MAX_NAMED_TESTS = 1000
 _MESSAGE_CHARACTERS = 200
 _ROOT = re.compile(rb"<(testsuites?)[\s>]")
 _FAILURES, _FLAKES = ("failure", "error"), ("flakyFailure", "flakyError")
@@ -68,8 +68,8 @@ class _Reports:
         start = next(chunks, b"")
         if file.name != files.LOG and not _ROOT.search(start):
             return []
-        if file.size > MOST_REPORT_BYTES:
-            raise ValueError(f"it is over {MOST_REPORT_BYTES >> 20} MiB")
+        if file.size > MAX_REPORT_BYTES:
+            raise ValueError(f"it is over {MAX_REPORT_BYTES >> 20} MiB")
         content = b"".join([start, *chunks])
         texts = _reports_in(content) if file.name == files.LOG else [content]
         roots: Iterator[Element] = (fromstring(text, forbid_dtd=True) for text in texts)
@@ -112,13 +112,13 @@ def troubled_tests(services: Services, run: int) -> api.Tests | None:
         return None
     rows = (row for row in items.each(db, run) if _is_troubled(row, reports.are_parsed))
     tests: api.Tests = {"failed": [], "flaky": [], "is_whole": True}
-    for row in itertools.islice(rows, MOST_ITEMS_WITH_NAMED_TESTS):
+    for row in itertools.islice(rows, MAX_ITEMS_WITH_NAMED_TESTS):
         for case in _cases(reports.of_item(row)[0]):
             failures = _first(case, *_FAILURES)
             named = tests["failed"] if failures else tests["flaky"]
             for cause in failures or _first(case, *_FLAKES):
-                tests["is_whole"] &= len(named) < MOST_NAMED_TESTS
-                if len(named) < MOST_NAMED_TESTS:
+                tests["is_whole"] &= len(named) < MAX_NAMED_TESTS
+                if len(named) < MAX_NAMED_TESTS:
                     named.append(_view(row, case, cause))
     tests["is_whole"] &= next(rows, None) is None
     return tests if tests["failed"] or tests["flaky"] else None

@@ -10,15 +10,14 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from sweepd.analysis.result_stream import json_pieces, workload_lines
-from sweepd.analysis.results import MAX_POINTS, Results
-from sweepd.analysis.tally import SIDE_IN_TURN
+from sweepd.analysis.results import MAX_POINTS, SIDE_IN_TURN, Results
 from sweepd.model.base.errors import TryLater
 from sweepd.model.base.values import Json
 from sweepd.model.run.sample import PROFILED
 from sweepd.store import items, runs
 from sweepd.store.database import Database
 
-_MOST_BYTES_IN_MEMORY = 16 * 2**20
+_MAX_BYTES_IN_MEMORY = 16 * 2**20
 _CHUNK = 2**18
 
 
@@ -87,7 +86,7 @@ def _results(db: Database, run: int, max_points: int | None) -> Results:
 
 
 def _spooled(pieces: Iterable[str]) -> IO[bytes]:
-    spool = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115 - returned open
+    spool = tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115 - returned open
     try:
         with gzip.open(spool, "wt", compresslevel=1, encoding="ascii") as text:
             text.writelines(pieces)

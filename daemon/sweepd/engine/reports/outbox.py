@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import TryLater
 from sweepd.model.base.values import Json
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 GIVE_UP_AFTER = timedelta(days=3)
 
 
-class Outbox(Duty):
+class Outbox(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.dropped: Counter[str] = Counter()

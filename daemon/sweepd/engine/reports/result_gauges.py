@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from sweepd.model.base.values import Json, Params, as_text
 from sweepd.plugin import Gauge
 
-MOST_SERIES = 500
+MAX_SERIES = 500
 """For each sweep."""
 
 # Prometheus and the Pushgateway give some of these a meaning; the rest are sweepd's own.
@@ -36,7 +36,7 @@ def result_gauges(
         labels = fixed | _labels({**overrides, **params}, summary)
         # One repeated series would spoil a whole push, and the text "1" is the number's twin.
         identity = (name, frozenset(labels.items()))
-        if identity in unique or len(unique) == MOST_SERIES:
+        if identity in unique or len(unique) == MAX_SERIES:
             truncated = True
         else:
             unique[identity] = gauge(name, labels, summary["median"])

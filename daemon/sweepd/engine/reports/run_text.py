@@ -8,8 +8,8 @@ from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
 
-MOST_WORKLOADS = 5
-LONGEST_LINE = 300
+MAX_WORKLOADS = 5
+MAX_LINE = 300
 
 
 def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
@@ -19,8 +19,8 @@ def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
     lines += described({"base": answer.get("base"), "build": run["build"]}, run)
     lines += profile_lines(profile_of(run["answer"]))
     leaders = list(_leaders(results)) if results else []
-    lines += leaders[:MOST_WORKLOADS]
-    if len(leaders) > MOST_WORKLOADS:
+    lines += leaders[:MAX_WORKLOADS]
+    if len(leaders) > MAX_WORKLOADS:
         lines.append(f"see the rest with `sweepd results {run['id']}`")
     if public_url:
         lines.append(f"{public_url}/runs/{run['id']}")
@@ -72,4 +72,4 @@ def _leader(workload: Json, candidate: Json) -> str:
 
 
 def _shortened(line: str) -> str:
-    return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 1] + "…"
+    return line if len(line) <= MAX_LINE else line[: MAX_LINE - 1] + "…"

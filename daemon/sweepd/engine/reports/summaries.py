@@ -5,10 +5,10 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.queries.results import results
 from sweepd.engine.reports.outbox import Outbox
-from sweepd.engine.reports.result_gauges import MOST_SERIES, gauge, result_gauges
+from sweepd.engine.reports.result_gauges import MAX_SERIES, gauge, result_gauges
 from sweepd.engine.reports.run_text import run_text
 from sweepd.engine.services.workers import describe
 from sweepd.engine.watch.sweeps_dir import SweepsDir
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 KEY = "summaries"
 RUNS_AT_ONCE = 20
 # Nothing says when a sweep from outside sweeps_dir is gone, so it is shown within these bounds.
-MOST_UNWATCHED = 100
+MAX_UNWATCHED = 100
 UNWATCHED_SECONDS = 30 * 86400
 TIDY_SECONDS = 3600
 
@@ -54,7 +54,7 @@ def _sum_up(db: Database, due: Due) -> Summary:
         definition = runs.definition(db, run)
         summary.path, overrides = definition.file.path, definition.options.set
         summary.is_backfill = definition.options.backfill
-        summary.results = results(db, run, MOST_SERIES)
+        summary.results = results(db, run, MAX_SERIES)
         summary.gauges = result_gauges(row["sweep"], row["executor"], overrides, summary.results)
     except DatabaseError:
         raise
@@ -73,7 +73,7 @@ def wait_for_summaries(engine: Engine, seconds: float) -> None:
         engine.wait_for_pass(passes, deadline - time.monotonic())
 
 
-class Summaries(Duty):
+class Summaries(Reconciler):
     def load(self) -> None:
         self._tidy_at = 0.0
         self._tidied_for: Collection[str] | None = None
@@ -84,7 +84,7 @@ class Summaries(Duty):
             self.workers.start(
                 KEY, lambda: [_sum_up(engine.services.reader(), each) for each in due], self._record
             )
-        watched = engine.duty(SweepsDir).sweeps
+        watched = engine.reconciler(SweepsDir).sweeps
         is_due = watched is not self._tidied_for or time.monotonic() >= self._tidy_at
         if watched is not None and is_due:
             self._tidied_for, self._tidy_at = watched, time.monotonic() + TIDY_SECONDS
@@ -109,7 +109,7 @@ class Summaries(Duty):
             event: ReportEvent = run["phase"]
             if summary.due.reparsed:
                 event, text = "reparsed", f"Parsed again: {text}"
-            engine.duty(Outbox).announce(event, run["sweep"], text, details, gauges)
+            engine.reconciler(Outbox).announce(event, run["sweep"], text, details, gauges)
         self._tidy_at = 0
 
     def _is_latest(self, summary: Summary) -> bool:
@@ -129,7 +129,7 @@ class Summaries(Duty):
         if succeeded:
             name = "sweepd_sweep_last_success_timestamp_seconds"
             gauges.append(gauge(name, {"sweep": sweep}, succeeded))
-        folder = self.engine.duty(SweepsDir)
+        folder = self.engine.reconciler(SweepsDir)
         watched = sweep in (folder.sweeps or ()) or folder.holds(summary.path)
         summaries.save_latest(db, Latest(sweep, summary.ended, succeeded, watched), gauges)
         return gauges
@@ -139,8 +139,10 @@ class Summaries(Duty):
         absent = [latest for latest in summaries.all_latest(db) if latest.sweep not in watched]
         gone = [latest for latest in absent if latest.watched]
         others = [latest for latest in absent if not latest.watched]
-        gone += [latest for latest in others[:MOST_UNWATCHED] if latest.ended < oldest]
-        for latest in gone + others[MOST_UNWATCHED:]:
+        gone += [latest for latest in others[:MAX_UNWATCHED] if latest.ended < oldest]
+        for latest in gone + others[MAX_UNWATCHED:]:
             summaries.forget_latest(db, latest.sweep)
             why = "its file has gone" if latest.watched else "it is no longer run"
-            self.engine.duty(Outbox).announce("removed", latest.sweep, f"{latest.sweep}: {why}", {})
+            self.engine.reconciler(Outbox).announce(
+                "removed", latest.sweep, f"{latest.sweep}: {why}", {}
+            )

@@ -4,7 +4,7 @@ from sweepd.engine.runs.state import RunState
 from sweepd.store import attempts, batches, items, publications
 from sweepd.store.database import Database
 
-MOST_NAMES = 20
+MAX_NAMES = 20
 REASON = "abandoned: its backend did not confirm that it stopped"
 
 
@@ -17,9 +17,9 @@ def abandon_jobs(db: Database, state: RunState, now: float, *, with_steps: bool)
             attempts.cancel_open(db, state.id, name, REASON, now)
             left.setdefault(executor, []).append(name)
     for executor, names in left.items():
-        more = f" and {len(names) - MOST_NAMES} more" * (len(names) > MOST_NAMES)
+        more = f" and {len(names) - MAX_NAMES} more" * (len(names) > MAX_NAMES)
         state.progress.warnings.append(
-            f"jobs named {', '.join(names[:MOST_NAMES])}{more} may be left on the executor "
+            f"jobs named {', '.join(names[:MAX_NAMES])}{more} may be left on the executor "
             f"{executor}; sweepd removes them if it can reach them within a week"
         )
     state.counts.cancelled += items.cancel_launched(db, state.id, REASON)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sweepd.analysis.objective import MetricKey, metric_key
-from sweepd.analysis.tally import point_key
+from sweepd.analysis.results import point_key
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.submission import Definition
 from sweepd.store import items

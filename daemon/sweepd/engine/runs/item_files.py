@@ -23,7 +23,7 @@ from sweepd.engine.services.sweep_folder import (
 )
 from sweepd.engine.services.write_ledger import Author, WriteLedger, author_after_run, version_of
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.finding import FileState, file_state
+from sweepd.model.base.patterns import FileState, file_state
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Value, as_text
 from sweepd.model.run.submission import Definition

@@ -10,7 +10,7 @@ from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.store import cache, items
 from sweepd.store.database import Database, Row
 
-MOST_TASKS_IN_FLIGHT = 20_000
+MAX_TASKS_IN_FLIGHT = 20_000
 # How far past the items that it wants a run looks for some that fit the batch.
 LOOK_AHEAD_ITEMS = 200
 
@@ -92,8 +92,8 @@ class ItemPicker:
         per_job = together if together > 1 else template.shape.items_per_job
         per_job = min(per_job, limits.max_tasks_per_job)
         in_flight = sum(len(live.pending) for live in run.batches)
-        wanted = min(job_count * per_job, MOST_TASKS_IN_FLIGHT)
-        if in_flight + wanted > MOST_TASKS_IN_FLIGHT and in_flight > MOST_TASKS_IN_FLIGHT // 2:
+        wanted = min(job_count * per_job, MAX_TASKS_IN_FLIGHT)
+        if in_flight + wanted > MAX_TASKS_IN_FLIGHT and in_flight > MAX_TASKS_IN_FLIGHT // 2:
             return []
         is_choosy = run.sweep.locks or limits.learns_pins or self._tasks.attempts_vary_in_shape
         window = wanted + (LOOK_AHEAD_ITEMS if is_choosy else 0)

@@ -1,9 +1,9 @@
-"""The duty that moves every live run forward."""
+"""The reconciler that moves every live run forward."""
 
 import contextlib
 from collections.abc import Iterator
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.runs.execution.log_masking import masked_live_log
 from sweepd.engine.runs.items.cache_waits import KeysInFlight
 from sweepd.engine.runs.live_run import Conditions, LiveRun
@@ -36,7 +36,7 @@ def _backfills_in_line(live: Iterator[LiveRun]) -> set[int]:
     return waiting
 
 
-class Runs(Duty):
+class Runs(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._slots: dict[int, RunSlot] = {}
@@ -64,7 +64,7 @@ class Runs(Duty):
     def unload(self) -> None:
         super().unload()
         for slot in self._slots.values():
-            slot.compartment.reset()
+            slot.boundary.reset()
 
     def load(self) -> None:
         # Slots are kept, because each knows which of its calls are still under way.
@@ -93,7 +93,7 @@ class Runs(Duty):
         if row["live"]:
             slot = self._slot(run)
             if not slot.attempt(lambda: slot.cancel(force=force, abandons=abandon, by=by)):
-                raise TryLater(f"run {run} cannot be cancelled: {slot.compartment.fault}")
+                raise TryLater(f"run {run} cannot be cancelled: {slot.boundary.fault}")
 
     def advance(self) -> None:
         engine = self.engine
@@ -104,7 +104,7 @@ class Runs(Duty):
         if woken := {engine.woken_batches.popleft() for _ in range(len(engine.woken_batches))}:
             for run in self.live():
                 run.wake(woken)
-        is_storage_down = engine.duty(Uploads).is_failing
+        is_storage_down = engine.reconciler(Uploads).is_failing
         self._turns.begin_pass(host_use(self.live()), self.services.clock.monotonic())
         conditions = Conditions(engine.paused, is_storage_down, self._turns)
         in_line = _backfills_in_line(self.live())
@@ -125,6 +125,6 @@ class Runs(Duty):
             if not slot.is_settled:
                 slot.load()
             if slot.is_settled:
-                slot.compartment.reset()
+                slot.boundary.reset()
                 del self._slots[slot.id]
         return list(self._slots.values())

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from sweepd.model.base.host_env import host_env
+from sweepd.model.base.sending import host_env
 from sweepd.model.base.values import Json, Outcome
 from sweepd.plugin import Batch, ExecutorType, Input, Shape, Task
 from sweepd.store import batches

@@ -21,7 +21,7 @@ from sweepd.engine.runs.python_imports import (
     stray_modules,
 )
 from sweepd.engine.services import kept_builds
-from sweepd.engine.services.source.remote import Remote, is_address
+from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.submission import Definition
 from sweepd.plugin import Batch, Shape, Task

@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Callable
 
-from sweepd.engine.loop import FAULTS_THAT_REPEAT, Compartment, Engine
+from sweepd.engine.loop import FAULTS_THAT_REPEAT, Engine, FaultBoundary
 from sweepd.engine.queries.profiles import summary_of
 from sweepd.engine.runs import abandon, caller_env
 from sweepd.engine.runs.context import RunContext
@@ -29,7 +29,7 @@ class RunSlot:
 
     def __init__(self, engine: Engine, run: int, keys: KeysInFlight) -> None:
         self._engine, self._db, self._keys, self.id = engine, engine.db, keys, run
-        self.compartment = Compartment(engine, f"run {run}", self._unload, self._save)
+        self.boundary = FaultBoundary(engine, f"run {run}", self._unload, self._save)
         self.run: LiveRun | None = None
         self.is_settled = self._is_outdated = False
         self.stranded: list[Allocation] = []
@@ -53,21 +53,21 @@ class RunSlot:
         self.is_settled, self._is_outdated, self.stranded = False, False, []
 
     def attempt(self, action: Callable[[], None]) -> bool:
-        return self.compartment.attempt(action)
+        return self.boundary.attempt(action)
 
     def load(self) -> None:
         """Unless it is loaded, or waits for another config."""
         if self._is_outdated:
-            self.compartment.reset()
+            self.boundary.reset()
         if self.run or self._refused_settings is self._engine.services.settings:
             return
-        if self.compartment.faults < 2 * FAULTS_THAT_REPEAT:
+        if self.boundary.faults < 2 * FAULTS_THAT_REPEAT:
             self.attempt(self._load)
-        elif not self.compartment.is_backing_off():
+        elif not self.boundary.is_backing_off():
             self.attempt(lambda: self._give_up(self._fault()))
 
     def _fault(self) -> str:
-        return f"sweepd cannot carry on with it: {self.compartment.fault}"
+        return f"sweepd cannot carry on with it: {self.boundary.fault}"
 
     def _load(self) -> None:
         try:
@@ -75,7 +75,7 @@ class RunSlot:
         except Refused as error:
             self._give_up(str(error))
             return
-        if self.compartment.faults >= FAULTS_THAT_REPEAT and not self.state.has_ended:
+        if self.boundary.faults >= FAULTS_THAT_REPEAT and not self.state.has_ended:
             self.state.fail(self._fault())
         try:
             self.run = self._assemble(definition)
@@ -115,17 +115,17 @@ class RunSlot:
 
         def on_end() -> None:
             state.save()
-            for duty in engine.duties:
-                duty.run_ended(self.id, definition, state.counts)
+            for reconciler in engine.reconcilers:
+                reconciler.run_ended(self.id, definition, state.counts)
 
-        scope = RunScope(context, state, self._db, self.compartment.workers, engine)
+        scope = RunScope(context, state, self._db, self.boundary.workers, engine)
         return LiveRun(scope, self._keys, on_end, self._note_new_definition)
 
     def _note_new_definition(self) -> None:
         self._is_outdated = True
 
     def advance(self, conditions: Conditions) -> None:
-        if (run := self.run) and not self.compartment.is_backing_off():
+        if (run := self.run) and not self.boundary.is_backing_off():
             self.attempt(lambda: self._advance(run, conditions))
 
     def _advance(self, run: LiveRun, conditions: Conditions) -> None:
@@ -155,7 +155,7 @@ class RunSlot:
                 abandon.end_at_once(self._db, state)
         if abandons or not self.run:
             self._save()
-            self.compartment.reset()
+            self.boundary.reset()
         if abandons and force:
             self._settle()
 

@@ -94,7 +94,7 @@ class Scheduler:
             is_taken = _Place(name) in self._closed or self._free_slots(name) <= 0
             run.queue.await_executor(name if is_taken else "")
             if not is_taken and priority >= served_first.get(name, priority):
-                if run.builder.is_free() and not slot.compartment.is_backing_off():
+                if run.builder.is_free() and not slot.boundary.is_backing_off():
                     serve = functools.partial(self._serve, run, rivals[group])
                     if not slot.attempt(serve):
                         return  # what that run holds is not known until it is loaded again

@@ -13,7 +13,7 @@ from sweepd.store import runs
 from sweepd.store.database import Database, Row, to_json
 from sweepd.store.items import ItemStatus
 
-MOST_WARNINGS = 10
+MAX_WARNINGS = 10
 
 
 def event_now(phase: Phase, **fields: Any) -> Event:
@@ -73,7 +73,7 @@ class RunState:
         self.stopping.set()
 
     def warn(self, warning: str) -> None:
-        if warning not in self.progress.warnings and len(self.progress.warnings) < MOST_WARNINGS:
+        if warning not in self.progress.warnings and len(self.progress.warnings) < MAX_WARNINGS:
             self.progress.warnings.append(warning)
 
     def count(self, statuses: Iterable[ItemStatus]) -> None:

@@ -11,14 +11,14 @@ from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Params
 from sweepd.model.metrics.profile import Summary
-from sweepd.model.run.kinds import MOST_COMMANDS
+from sweepd.model.run.kinds import MAX_COMMANDS
 from sweepd.model.run.late_grid import LateGrid
 from sweepd.model.run.sample import Sample, Strategy
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.search import PAIRS_LIMIT, Race, Tune
 
 # Every round reads all the samples so far, which a grid of millions could not afford.
-MOST_POINTS = 10_000
+MAX_POINTS = 10_000
 
 
 def _no_profile(sample: Sample) -> Summary:
@@ -74,11 +74,9 @@ def _idle_options(definition: Definition) -> Iterator[str]:
 
 
 def _few(points: Iterable[Params], kind: str) -> list[Params]:
-    listed = list(itertools.islice(points, MOST_POINTS + 1))
-    if len(listed) > MOST_POINTS:
-        raise Refused(
-            f"{kind} takes at most {MOST_POINTS:,} points; narrow the axes, or use --only"
-        )
+    listed = list(itertools.islice(points, MAX_POINTS + 1))
+    if len(listed) > MAX_POINTS:
+        raise Refused(f"{kind} takes at most {MAX_POINTS:,} points; narrow the axes, or use --only")
     return listed
 
 
@@ -158,8 +156,8 @@ def _time(definition: Definition) -> Strategy:
     from sweepd.analysis.timing.order import TimeStrategy
 
     sweep, options, points = definition.sweep, definition.options, _points(definition)
-    if definition.matrix or not 0 < len(points) <= MOST_COMMANDS:
-        raise Refused(f"time takes 1 to {MOST_COMMANDS} candidates, and no [matrix]; use `run`")
+    if definition.matrix or not 0 < len(points) <= MAX_COMMANDS:
+        raise Refused(f"time takes 1 to {MAX_COMMANDS} candidates, and no [matrix]; use `run`")
     if sweep.repetitions > PAIRS_LIMIT:
         raise Refused(f"repetitions: time takes at most {PAIRS_LIMIT:,} runs; ask for fewer")
     goal = dataclasses.replace(

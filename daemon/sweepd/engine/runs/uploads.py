@@ -2,7 +2,7 @@
 
 import logging
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.services.folders import remove_tree
 from sweepd.store import files
 from sweepd.store.files import File
@@ -13,7 +13,7 @@ KEY = "uploads"
 FILES_AT_ONCE = 32
 
 
-class Uploads(Duty):
+class Uploads(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._stuck = 0

@@ -8,10 +8,9 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from sweepd.engine.services.backoff import backoff_seconds
-from sweepd.engine.services.pools import GENERAL
+from sweepd.engine.services.clock import backoff_seconds
 from sweepd.engine.services.settings import Choice
-from sweepd.engine.services.workers import describe
+from sweepd.engine.services.workers import GENERAL, describe
 from sweepd.model.base.errors import Refused
 from sweepd.plugin import Executor, ExecutorContext, ExecutorType, Handle
 

@@ -5,17 +5,45 @@ import hmac
 import threading
 from collections.abc import Callable
 
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.blobs import Blobs
 from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.extraction import Extractor
-from sweepd.engine.services.meter import Meter
 from sweepd.engine.services.secrets import configured_secrets
 from sweepd.engine.services.settings import ForgeChoice, Settings
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.masking import MIN_DISTINCT_BYTES
 from sweepd.plugin import ExecutorContext, Forge, ProgressChannel
 from sweepd.store.database import Database
+
+
+class Meter:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        self.attempts = Counter(
+            "sweepd_attempts", "Attempts that ended.", ["executor", "outcome"], registry=registry
+        )
+        self.cache_hits = Counter(
+            "sweepd_cache_hits", "Items that were not run again.", registry=registry
+        )
+        self.backend_errors = Counter(
+            "sweepd_backend_errors", "Executor calls that failed.", ["executor"], registry=registry
+        )
+        self.queue_seconds = Histogram(
+            "sweepd_queue_seconds",
+            "Time from a run's submission to its first batch of items.",
+            buckets=(0.1, 1, 10, 60, 600, 3600, 86400),
+            registry=registry,
+        )
+        self.pass_seconds = Histogram(
+            "sweepd_pass_seconds",
+            "Time that one pass of the engine took.",
+            buckets=(0.001, 0.01, 0.1, 1, 10),
+            registry=registry,
+        )
 
 
 class Services:

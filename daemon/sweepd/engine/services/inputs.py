@@ -12,10 +12,17 @@ from pathlib import Path
 from sweepd.engine.services.folders import held_inside
 from sweepd.engine.services.write_ledger import version_of
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_DATA_BYTES, read_file, read_text
-from sweepd.model.base.finding import FileState, file_state, matching_paths, walk
-from sweepd.model.base.patterns import fixed_prefix, has_wildcard, matches
-from sweepd.model.sweep.axes import MOST_ITEMS
+from sweepd.model.base.files import MAX_DATA_BYTES, read_file, read_text
+from sweepd.model.base.patterns import (
+    FileState,
+    file_state,
+    fixed_prefix,
+    has_wildcard,
+    matches,
+    matching_paths,
+    walk,
+)
+from sweepd.model.sweep.axes import MAX_ITEMS
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.plugin import Input, ObjectInfo, ObjectStore, Storage
 
@@ -77,21 +84,21 @@ class AxisReader:
         found = []
         for item in _objects(self._storage, pattern):
             found.append(item.uri)
-            if len(found) > MOST_ITEMS:
-                raise Refused(f"matches more than the limit of {MOST_ITEMS:,} items; narrow it")
+            if len(found) > MAX_ITEMS:
+                raise Refused(f"matches more than the limit of {MAX_ITEMS:,} items; narrow it")
         return found
 
     def read(self, path: str) -> str:
         folder, path = self._start_of(path)
         if not os.path.exists(folder / path):
-            return read_text(self._fallback / path, MOST_DATA_BYTES, read_file)
+            return read_text(self._fallback / path, MAX_DATA_BYTES, read_file)
 
         def read_inside(file: Path, limit: int) -> bytes:
             with held_inside(folder, file) as held:
                 return read_file(held, limit)
 
         is_checked = self._is_confined and not os.path.isabs(path)
-        return read_text(folder / path, MOST_DATA_BYTES, read_inside if is_checked else read_file)
+        return read_text(folder / path, MAX_DATA_BYTES, read_inside if is_checked else read_file)
 
 
 class Listing:

@@ -13,9 +13,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepd.engine.services.copying import copy_folders
 from sweepd.engine.services.folder_copies import Listing, listing, put, version_at, written_since
-from sweepd.engine.services.folders import remove_tree
+from sweepd.engine.services.folders import copy_folders, remove_tree
 from sweepd.engine.services.write_ledger import read_json, write_json
 from sweepd.model.base.errors import TryLater
 

@@ -9,7 +9,7 @@ import pluggy
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.values import Json
-from sweepd.model.sweep.pull_requests import TRIGGER_TYPE, RequestKeys
+from sweepd.model.sweep.keys import TRIGGER_TYPE, RequestKeys
 from sweepd.plugin import (
     ExecutorType,
     ForgeType,

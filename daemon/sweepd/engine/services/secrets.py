@@ -9,8 +9,8 @@ from urllib.parse import unquote_to_bytes
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.services.source.repository import LOGIN_FILE
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_TOML_BYTES, read_file, read_text
-from sweepd.model.base.logins import hide_logins
+from sweepd.model.base.files import MAX_TOML_BYTES, read_file, read_text
+from sweepd.model.base.masking import hide_logins
 from sweepd.plugin import HostSecret
 
 # What git, ssh, the AWS SDK and the Kubernetes client log in with on the daemon's behalf.
@@ -57,7 +57,7 @@ def configured_secrets(settings: Settings) -> Iterator[bytes]:
 def _sweeps_with_logins(settings: Settings) -> Iterator[Path]:
     for path in settings.sweeps_dir.glob("*.toml") if settings.sweeps_dir else ():
         with contextlib.suppress(Refused):
-            text = read_text(path, MOST_TOML_BYTES, read_file)
+            text = read_text(path, MAX_TOML_BYTES, read_file)
             if hide_logins(text) != text:
                 yield path
 

@@ -22,7 +22,7 @@ from sweepd.engine.services.write_ledger import (
     write_json,
 )
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.finding import FileState
+from sweepd.model.base.patterns import FileState
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 

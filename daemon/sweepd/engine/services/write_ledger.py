@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TypeVar
 
-from sweepd.model.base.finding import FileState
+from sweepd.model.base.patterns import FileState
 
 _T = TypeVar("_T")
 _LOCK = threading.Lock()

@@ -22,7 +22,7 @@ from sweepd.engine.services.inputs import AxisReader
 from sweepd.engine.services.source import Repository
 from sweepd.engine.submit import builds, validate
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.host_env import host_env, whole_env
+from sweepd.model.base.sending import host_env, whole_env
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile

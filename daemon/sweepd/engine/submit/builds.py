@@ -13,7 +13,7 @@ from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
 
-MOST_BACKFILL_BUILDS = 500
+MAX_BACKFILL_BUILDS = 500
 
 
 @dataclass
@@ -174,9 +174,9 @@ def _spread(builds: list[str], sample: int | None) -> list[str]:
     if sample and sample < len(builds):
         gap = (len(builds) - 1) / max(sample - 1, 1)
         builds = [builds[-1 - round(at * gap)] for at in reversed(range(sample))]
-    if len(builds) > MOST_BACKFILL_BUILDS:
+    if len(builds) > MAX_BACKFILL_BUILDS:
         raise Refused(
-            f"builds: there are {len(builds):,}, and the limit is {MOST_BACKFILL_BUILDS}; "
+            f"builds: there are {len(builds):,}, and the limit is {MAX_BACKFILL_BUILDS}; "
             "narrow the range, or use --sample"
         )
     return builds

@@ -30,8 +30,8 @@ MAX_NAMES_SHOWN = 10
 MAX_FILES_LISTED = 100
 
 
-def plan(services: Services, definition: Definition, most_items: int) -> Json:
-    """Every item is counted, and the first `most_items` are listed."""
+def plan(services: Services, definition: Definition, max_items: int) -> Json:
+    """Every item is counted, and the first `max_items` are listed."""
     planned = definition.grid().next_round(0, ())
     assert isinstance(planned, Round)
     listed, hits = [], 0
@@ -41,7 +41,7 @@ def plan(services: Services, definition: Definition, most_items: int) -> Json:
         while chunk := list(itertools.islice(rest, PAGE)):
             for item, (is_hit, reason, changed) in zip(chunk, planner.judge(chunk), strict=True):
                 hits += is_hit
-                if item.offset < most_items:
+                if item.offset < max_items:
                     shown = {
                         "index": item.offset,
                         "params": item.params,

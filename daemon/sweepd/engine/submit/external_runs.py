@@ -16,8 +16,8 @@ from sweepd.model.run.record import Event, LogLink, Version, fold, merge_links, 
 from sweepd.store import attempts, files, runs
 from sweepd.store.database import to_json
 
-MOST_RECORD_BYTES = 4 * 2**20
-MOST_PROGRESS_BYTES = 64 * 2**10
+MAX_RECORD_BYTES = 4 * 2**20
+MAX_PROGRESS_BYTES = 64 * 2**10
 
 
 class ReportedEvent(Event):
@@ -60,7 +60,7 @@ def take_event(engine: Engine, reported: ReportedEvent) -> int:
         run = runs.external(db, reported.sweep, reported.key, reported.attempt)
         if run is None:
             run = _create(engine, reported, event)
-        elif len(to_json(runs.apply_event(db, run, event))) > MOST_RECORD_BYTES:
+        elif len(to_json(runs.apply_event(db, run, event))) > MAX_RECORD_BYTES:
             raise Refused("the run's record would pass 4 MiB; report its parts as child runs")
         if file and file.key:
             files.insert(db, [file._replace(run=run)])
@@ -101,7 +101,7 @@ def _create(engine: Engine, reported: ReportedEvent, event: Event) -> int:
 
 def take_progress(engine: Engine, batch: str, position: int, progress: TaskProgress) -> None:
     """Inside a pass."""
-    for run in engine.duty(Runs).live():
+    for run in engine.reconciler(Runs).live():
         if (live := run.batches.get(batch)) and position in live.pending:
             task = live.batch.tasks[position]
             key = (run.id, task.index, task.attempt)
@@ -112,7 +112,7 @@ def take_progress(engine: Engine, batch: str, position: int, progress: TaskProgr
                 "logs": merge_links(old.get("logs", []), progress.logs),
                 "custom_info": merge_patch(old.get("custom_info"), progress.custom_info),
             }
-            if len(to_json(merged)) > MOST_PROGRESS_BYTES:
+            if len(to_json(merged)) > MAX_PROGRESS_BYTES:
                 raise Refused("an attempt's progress may take 64 KiB; send less")
             attempts.save_report(engine.db, key, batch, position, merged)
             return

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from sweepd.engine.loop import Engine
-from sweepd.engine.services.source.remote import Remote, is_address
+from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.logins import hide_logins
+from sweepd.model.base.masking import hide_logins
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.model.sweep.file import SweepFile
@@ -20,7 +20,7 @@ from sweepd.store import history, runs, sweep_names
 from sweepd.store.database import Database
 from sweepd.store.sweep_names import Holder
 
-MOST_FILES_OF_A_COPY, MOST_BYTES_OF_A_COPY = 1000, 64 * 2**20
+MAX_FILES_OF_A_COPY, MAX_BYTES_OF_A_COPY = 1000, 64 * 2**20
 _choosing = threading.Lock()
 
 
@@ -95,11 +95,11 @@ def _sizes_beside(sweep: Path) -> dict[Path, int]:
     """Empty for a folder that is too large to compare."""
     sizes = {}
     for seen, path in enumerate(sweep.parent.rglob("*")):
-        if seen >= MOST_FILES_OF_A_COPY:
+        if seen >= MAX_FILES_OF_A_COPY:
             return {}
         if path != sweep and path.is_file():
             sizes[path.relative_to(sweep.parent)] = path.stat().st_size
-    return sizes if sum(sizes.values()) <= MOST_BYTES_OF_A_COPY else {}
+    return sizes if sum(sizes.values()) <= MAX_BYTES_OF_A_COPY else {}
 
 
 def _is_gone(holder: Holder) -> bool:

@@ -49,8 +49,8 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
             engine.db, run, to_json(vars(counts)), runs.get(engine.db, run)["progress"]
         )
         runs.save_definition(engine.db, run, definition)
-        for duty in engine.duties:
-            duty.results_changed(run)
+        for reconciler in engine.reconcilers:
+            reconciler.results_changed(run)
 
     engine.call(store)
     invalid = [(row["idx"], now.reason) for row, now in changes if now.state == "failed"]

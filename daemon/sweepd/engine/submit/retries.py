@@ -9,8 +9,8 @@ from pathlib import Path
 from sweepd.engine.services.context import Services
 from sweepd.engine.submit import admit, sent_files
 from sweepd.model.base.errors import Conflict, Refused
-from sweepd.model.base.files import MOST_TOML_BYTES, read_file, read_text
-from sweepd.model.base.logins import hide_logins
+from sweepd.model.base.files import MAX_TOML_BYTES, read_file, read_text
+from sweepd.model.base.masking import hide_logins
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.submission import Definition
 from sweepd.store import runs
@@ -75,7 +75,7 @@ def _edits(old: Definition, run: int) -> Iterator[str]:
     if old.traits.is_one_off or not (path.is_absolute() and path.suffix == ".toml"):
         return
     with contextlib.suppress(Refused):  # one that is gone was not edited for this retry
-        text = read_text(path, MOST_TOML_BYTES, read_file)
+        text = read_text(path, MAX_TOML_BYTES, read_file)
         if hide_logins(text) != hide_logins(old.file.text):
             yield (
                 f"{path} has changed since run {run}, and this retry runs it as it was; "

@@ -26,8 +26,9 @@ from sweepd.engine.upkeep import mirrors, retention
 from sweepd.model.base.errors import Conflict, NotFound
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json
+from sweepd.store import kept_builds
 from sweepd.store.files import File
-from sweepd.store.upkeep import backup, kept_builds
+from sweepd.store.upkeep import backup
 
 log = logging.getLogger(__name__)
 

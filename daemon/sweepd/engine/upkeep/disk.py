@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 
-from sweepd.engine.loop import Duty
+from sweepd.engine.loop import Reconciler
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.model.base.units import format_quantity
 
@@ -13,7 +13,7 @@ BALLAST_BYTES = 4 * 2**20
 RECHECK_SECONDS = 1
 
 
-class DiskGuard(Duty):
+class DiskGuard(Reconciler):
     def advance(self) -> None:
         engine = self.engine
         ballast = engine.services.state_dir / "ballast"
@@ -34,5 +34,5 @@ class DiskGuard(Duty):
                 f"{format_quantity(wanted, 'bytes')} free (retention.min_free); "
                 "make room, or run `sweepd gc`"
             )
-            if engine.duty(Runs).is_busy():
+            if engine.reconciler(Runs).is_busy():
                 engine.wake_in(RECHECK_SECONDS)

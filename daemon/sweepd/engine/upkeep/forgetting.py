@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 60
 def forget(engine: Engine, sweep: str, *, dry_run: bool) -> api.Forgotten:
     """Blocks, so not inside a pass. One that was cut short can be repeated."""
     db = engine.services.reader()
-    engine.duty(SweepsDir).catch_up()
+    engine.reconciler(SweepsDir).catch_up()
     _refuse_if_in_use(engine, db, sweep)
     if not old_runs.is_known(db, sweep):
         raise NotFound(f"nothing is stored of a sweep {sweep!r}; `sweepd list` shows the names")
@@ -31,7 +31,7 @@ def forget(engine: Engine, sweep: str, *, dry_run: bool) -> api.Forgotten:
 
 
 def _refuse_if_in_use(engine: Engine, db: Database, sweep: str) -> None:
-    if file := (engine.duty(SweepsDir).sweeps or {}).get(sweep):
+    if file := (engine.reconciler(SweepsDir).sweeps or {}).get(sweep):
         raise Conflict(f"{sweep} is a watched sweep; remove {file.path} first")
     busy = [row["sweep"] for row in runs.under_way(db)] + [c.sweep for c in checks.under_way(db)]
     if sweep in busy:
@@ -45,6 +45,6 @@ def _forget_all_but_runs(engine: Engine, sweep: str) -> None:
     if summaries.due(db, 1) or not history.is_current(db):
         raise TryLater("the daemon is still taking in results; try again")
     if summaries.latest_end(db, sweep) is not None:
-        engine.duty(Outbox).announce("removed", sweep, f"{sweep}: it was forgotten", {})
+        engine.reconciler(Outbox).announce("removed", sweep, f"{sweep}: it was forgotten", {})
     old_runs.delete_all_but_runs(db, sweep)
     sweep_names.release(db, sweep)

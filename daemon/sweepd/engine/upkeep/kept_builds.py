@@ -4,15 +4,15 @@ import math
 import shutil
 import threading
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.kept_builds import root
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.submission import Definition
-from sweepd.store import workspaces
+from sweepd.store import kept_builds
+from sweepd.store import kept_builds as workspaces
 from sweepd.store.database import Database
-from sweepd.store.upkeep import kept_builds
 
 KEY = "remove"
 DISK_CHECK_SECONDS = 1
@@ -20,7 +20,7 @@ DISK_CHECK_SECONDS = 1
 _one_remover = threading.Lock()
 
 
-class BuildEviction(Duty):
+class BuildEviction(Reconciler):
     def load(self) -> None:
         self._is_due = self._has_folders_to_remove = True
         self._next_disk_check = -math.inf

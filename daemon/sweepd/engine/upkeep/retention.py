@@ -11,13 +11,14 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.upkeep.kept_builds import builds_in_the_way, make_room, remove_retired
 from sweepd.engine.upkeep.mirrors import tidy_mirrors
 from sweepd.model.base.values import Json
-from sweepd.model.config.retention import Retention
-from sweepd.store.upkeep import kept_builds, old_runs, retention
+from sweepd.model.config.keys import Retention
+from sweepd.store import kept_builds
+from sweepd.store.upkeep import old_runs, retention
 from sweepd.store.upkeep.retention import Holding
 
 log = logging.getLogger(__name__)
@@ -122,7 +123,7 @@ def _drop_groups(
 def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, str], bool]:
     """Inside a pass. The group, which is empty if it must stay, and whether it has now gone."""
     group = old_runs.droppable_group(engine.db, run, allowed)
-    is_retried = any(live.definition.retry_of in group for live in engine.duty(Runs).live())
+    is_retried = any(live.definition.retry_of in group for live in engine.reconciler(Runs).live())
     if not group or is_retried or _is_asking_the_cache(engine, set(group.values())):
         return {}, False
     if old_runs.delete_cache_entries(engine.db, group, ROWS_AT_ONCE):
@@ -172,12 +173,12 @@ def _is_asking_the_cache(engine: Engine, sweeps: Collection[str]) -> bool:
     """A lookup on a worker may hold an old run's entry, and not have recorded its loan yet."""
     return any(
         run.is_asking_the_cache()
-        for run in engine.duty(Runs).live()
+        for run in engine.reconciler(Runs).live()
         if run.definition.file.name in sweeps
     )
 
 
-class Retainer(Duty):
+class Retainer(Reconciler):
     """Applies the config's `[retention]` from time to time."""
 
     def __init__(self, engine: Engine) -> None:

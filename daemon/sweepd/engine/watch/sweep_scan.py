@@ -8,8 +8,7 @@ from pathlib import Path
 
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.services.workers import describe
-from sweepd.engine.submit.offline_check import check_sweep
-from sweepd.engine.submit.validate import read_sweep
+from sweepd.engine.submit.validate import check_sweep, read_sweep
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import read_text
 from sweepd.model.sweep.file import SweepFile

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import Settings
@@ -26,25 +26,25 @@ log = logging.getLogger(__name__)
 
 KEY = "sweeps_dir"
 RESCAN_SECONDS = 30
-MOST_WAITS = 6
+MAX_WAITS = 6
 
 
 def sweep_named(engine: Engine, name: str) -> SweepFile:
     """As the folder is now, so that a run just after an edit has that edit. Not inside a pass."""
     if (folder := engine.services.settings.sweeps_dir) is None:
         raise NotFound(f"there is no file {name}, and the config has no sweeps_dir to look in")
-    duty = engine.duty(SweepsDir)
-    duty.catch_up()
-    sweeps = duty.sweeps or {}
+    reconciler = engine.reconciler(SweepsDir)
+    reconciler.catch_up()
+    sweeps = reconciler.sweeps or {}
     if name in sweeps:
         return sweeps[name]
-    broken = (entry.error for entry in duty.entries if Path(entry.path).stem == name)
-    if error := next(broken, duty.error):
+    broken = (entry.error for entry in reconciler.entries if Path(entry.path).stem == name)
+    if error := next(broken, reconciler.error):
         raise Refused(error)
     raise NotFound(f"there is no sweep {name!r} in {folder}; {suggestion(name, sweeps)}")
 
 
-class SweepsDir(Duty):
+class SweepsDir(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.entries: list[Entry] = []
@@ -89,7 +89,7 @@ class SweepsDir(Duty):
                 self._looks_done = wanted
 
             self.workers.start(KEY, self._look, done, pool=KEY)
-        for run in self.engine.duty(Runs).live() if self._stale else ():
+        for run in self.engine.reconciler(Runs).live() if self._stale else ():
             file = run.definition.file
             if self._stale.get(file.path) == file.stored_text:
                 run.state.warn(
@@ -98,7 +98,7 @@ class SweepsDir(Duty):
 
     def catch_up(self) -> None:
         """Look now, and wait a little for files that are changing. Not inside a pass."""
-        for _ in range(MOST_WAITS):
+        for _ in range(MAX_WAITS):
             if self._look():
                 return
             time.sleep(STILL_SECONDS)

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweepd.engine.loop import Duty, Engine
-from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.loop import Engine, Reconciler
+from sweepd.engine.services.clock import backoff_seconds
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import choose
 from sweepd.engine.services.source import Repository
@@ -21,7 +21,7 @@ from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.values import Json
 from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
-from sweepd.model.sweep.pull_requests import TRIGGER_TYPE
+from sweepd.model.sweep.keys import TRIGGER_TYPE
 from sweepd.plugin import Trigger, TriggerContext, TriggerPoll
 from sweepd.store import runs, watched
 from sweepd.store.watched import TriggerKey
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Timers do not follow a clock that is set, or a machine that sleeps. This bounds the delay.
-LONGEST_WAIT = timedelta(minutes=5)
+MAX_WAIT = timedelta(minutes=5)
 
 
 @dataclass
@@ -74,7 +74,7 @@ def _triggers_of(file: SweepFile) -> Iterator[tuple[TriggerKey, Json]]:
 
 
 def _is_polled(key: TriggerKey) -> bool:
-    """Pull requests are many runs at once, so they have a duty of their own."""
+    """Pull requests are many runs at once, so they have a reconciler of their own."""
     return key.type != TRIGGER_TYPE
 
 
@@ -84,7 +84,7 @@ def _storable(polled: TriggerPoll) -> TriggerPoll:
     return replace(polled, state=state, again_at=polled.again_at.astimezone(UTC))
 
 
-class Triggers(Duty):
+class Triggers(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.armed: dict[TriggerKey, Armed] = {}
@@ -109,7 +109,7 @@ class Triggers(Duty):
         self._due = dict.fromkeys(filter(_is_polled, self.armed))
 
     def advance(self) -> None:
-        engine, sweeps = self.engine, self.engine.duty(SweepsDir).sweeps
+        engine, sweeps = self.engine, self.engine.reconciler(SweepsDir).sweeps
         if not engine.fires_triggers or sweeps is None:
             return
         if sweeps is not self._armed_for:
@@ -181,13 +181,13 @@ class Triggers(Duty):
             run = admit.admit(self.engine, definition, origin)
             log.info("sweep %s: run %d started by its %s", armed.key.sweep, run, origin)
         armed.error, armed.failures, armed.again_at = "", 0, polled.again_at
-        self._wakeups.mark_at(armed.key, min(polled.again_at, datetime.now(UTC) + LONGEST_WAIT))
+        self._wakeups.mark_at(armed.key, min(polled.again_at, datetime.now(UTC) + MAX_WAIT))
 
     def _note_failure(self, armed: Armed, error: str) -> None:
         if error != armed.error:
             log.error("sweep %s: its %s trigger failed: %s", armed.key.sweep, armed.key.type, error)
         armed.failures += 1
-        pause = backoff_seconds(armed.failures, 1, LONGEST_WAIT.total_seconds())
+        pause = backoff_seconds(armed.failures, 1, MAX_WAIT.total_seconds())
         armed.error, armed.again_at = error, datetime.now(UTC) + timedelta(seconds=pause)
         self._wakeups.mark_at(armed.key, armed.again_at)
 

@@ -1,8 +1,13 @@
-"""Reading TOML, CSV and line files as people save them. Light enough for the CLI to import."""
+"""Reads TOML, CSV and line files as people save them, and writes TOML. The CLI can import it fast.
+
+Libraries that write TOML move tables after plain values, which would reorder axes. Dotted keys and
+inline tables keep their place.
+"""
 
 import csv
 import errno
 import io
+import json
 import os
 import re
 import stat
@@ -15,10 +20,10 @@ import webencodings
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, WrittenFloat
 
-MOST_TOML_BYTES = 4 * 2**20
-MOST_DATA_BYTES = 64 * 2**20
-MOST_NESTING = 32
-MOST_TABLE_NAMES = 100_000
+MAX_TOML_BYTES = 4 * 2**20
+MAX_DATA_BYTES = 64 * 2**20
+MAX_NESTING = 32
+MAX_TABLE_NAMES = 100_000
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _PASTED = {
     "[“”‘’]": "replace curly quotes with straight ones",
@@ -34,13 +39,13 @@ _TOML_TOKEN = re.compile(
     r"|'''[\s\S]*?(?:'{3,5}|\Z)"
     r"|(?P<header>^[ \t]*\[\[?[ \t]*(?!'''|\"\"\"))?"
     rf"(?P<key>(?:{_KEY_PART.pattern})"
-    rf"(?:[ \t]*\.[ \t]*(?:{_KEY_PART.pattern})){{0,{MOST_NESTING + 1}}})"
+    rf"(?:[ \t]*\.[ \t]*(?:{_KEY_PART.pattern})){{0,{MAX_NESTING + 1}}})"
     r"[ \t]*(?P<end>=|\]\]?[ \t]*(?=#|$))?",
     re.MULTILINE,
 )
 
 
-def read_file(path: Path, limit: int = MOST_DATA_BYTES) -> bytes:
+def read_file(path: Path, limit: int = MAX_DATA_BYTES) -> bytes:
     """A file that a sweep or the config names. Raises `OSError`, whose `strerror` says why.
 
     A pipe, socket or device could keep the daemon waiting for ever, so none is opened but the
@@ -70,7 +75,7 @@ def _at_most(file: io.BufferedReader, limit: int) -> bytes:
 
 
 def read_text(
-    path: Path, limit: int = MOST_TOML_BYTES, read: Callable[[Path, int], bytes] = _read_argument
+    path: Path, limit: int = MAX_TOML_BYTES, read: Callable[[Path, int], bytes] = _read_argument
 ) -> str:
     """A command's own argument may be a pipe. For any other path, pass `read_file`."""
     try:
@@ -92,7 +97,7 @@ def decode_text(data: bytes, file: str) -> str:
 
 
 def parse_toml(text: str, file: str) -> Json:
-    if len(text) > MOST_TOML_BYTES:
+    if len(text) > MAX_TOML_BYTES:
         raise Refused(f"{file}: larger than the limit of 4 MiB; move long lists to a `lines` file")
     text = _LINE_END.sub("\n", text.lstrip("\ufeff"))
     _check_key_sizes(text, file)
@@ -113,7 +118,7 @@ def parse_toml(text: str, file: str) -> Json:
 
 
 def _too_deep(where: str) -> Refused:
-    return Refused(f"{where}: nested deeper than the limit of {MOST_NESTING} levels")
+    return Refused(f"{where}: nested deeper than the limit of {MAX_NESTING} levels")
 
 
 def _check_key_sizes(text: str, file: str) -> None:
@@ -126,7 +131,7 @@ def _check_key_sizes(text: str, file: str) -> None:
         if not (is_header or "." in key):
             continue
         parts = tuple(_KEY_PART.findall(key))
-        if len(parts) > MOST_NESTING + 1:
+        if len(parts) > MAX_NESTING + 1:
             line = text.count("\n", 0, token.start()) + 1
             raise _too_deep(f"{file}: line {line}")
         if is_header:
@@ -134,9 +139,9 @@ def _check_key_sizes(text: str, file: str) -> None:
             tables.update(hash(parts[: n + 1]) for n in range(len(parts)))
         elif end == "=":
             tables.update(hash(header + parts[:n]) for n in range(1, len(parts)))
-        if len(tables) > MOST_TABLE_NAMES:
+        if len(tables) > MAX_TABLE_NAMES:
             raise Refused(
-                f"{file}: names more than the limit of {MOST_TABLE_NAMES:,} tables; "
+                f"{file}: names more than the limit of {MAX_TABLE_NAMES:,} tables; "
                 "move long lists to a `csv` file"
             )
 
@@ -153,7 +158,7 @@ def _key_with_nul(data: object) -> str | None:
 
 def is_too_deep(data: object) -> bool:
     level = [data]
-    for _ in range(MOST_NESTING + 1):
+    for _ in range(MAX_NESTING + 1):
         level = [
             child
             for parent in level
@@ -220,3 +225,44 @@ def _rows(
     except csv.Error as error:
         line = reader.line_num + skipped
         raise Refused(f"{file}: line {line} is not valid CSV ({error}); check its quotes") from None
+
+
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_LINE_WIDTH = 80
+
+
+def toml_text(content: Json, file: str) -> str:
+    return "".join(f"{line}\n" for line in _lines(content, file))
+
+
+def _lines(content: Json, file: str) -> Iterator[str]:
+    for key, value in content.items():
+        if isinstance(value, dict) and value:
+            for name, each in value.items():
+                yield f"{_key(key)}.{_key(name)} = {_value(each, f'{file}: {key}.{name}')}"
+        else:
+            yield f"{_key(key)} = {_value(value, f'{file}: {key}')}"
+
+
+def _value(value: object, where: str) -> str:
+    if not isinstance(value, list):
+        return _inline(value, where)
+    entries = [_inline(each, f"{where}[{n}]") for n, each in enumerate(value)]
+    if sum(map(len, entries)) <= _LINE_WIDTH:
+        return f"[{', '.join(entries)}]"
+    return "[\n" + "".join(f" {each},\n" for each in entries) + "]"
+
+
+def _key(key: str) -> str:
+    return key if _BARE_KEY.fullmatch(key) else _inline(key, key)
+
+
+def _inline(value: object, where: str) -> str:
+    if value is None:
+        raise Refused(f"{where}: is null, which a sweep cannot hold; leave it out")
+    if isinstance(value, dict):
+        pairs = (f"{_key(key)} = {_inline(each, f'{where}.{key}')}" for key, each in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_inline(each, f"{where}[{n}]") for n, each in enumerate(value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,4 +1,4 @@
-"""Hiding secret values, and their common encodings, in a stream of bytes."""
+"""Keeps secrets out of what is stored or shown: their values, their encodings, and URLs' logins."""
 
 import base64
 import functools
@@ -118,3 +118,19 @@ def _unfinished_from(text: bytes, value: bytes) -> int:
     while start >= 0 and not value.startswith(text[start:]):
         start = text.find(value[0], start + 1)
     return start if start >= 0 else len(text)
+
+
+HIDDEN = "***"
+# Over HTTP a lone name may be a token. Elsewhere, as in ssh://git@host, it is no secret.
+_LOGIN = re.compile(
+    r"(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)|(?<=://)[^/:\s\[]+:(?!\d*/)[^\s@]+(?=@)"
+)
+
+
+def login_of(url: str) -> str | None:
+    found = _LOGIN.search(url)
+    return found[0] if found and found[0] != HIDDEN else None
+
+
+def hide_logins(text: str) -> str:
+    return _LOGIN.sub(HIDDEN, text)

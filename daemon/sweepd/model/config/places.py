@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MOST_TOML_BYTES, parse_toml, read_file, read_text
+from sweepd.model.base.files import MAX_TOML_BYTES, parse_toml, read_file, read_text
 from sweepd.model.base.values import Json
 
 SOCKET_NAME = "sweepd.sock"
@@ -56,7 +56,7 @@ def find_config(named: Path | None) -> ConfigFile:
 def _text_of(path: Path) -> str:
     """A pipe serves once. Read again, as at a reload, it would block or seem empty."""
     if path.absolute() in _read_before:
-        return read_text(path, MOST_TOML_BYTES, read_file)
+        return read_text(path, MAX_TOML_BYTES, read_file)
     _read_before.add(path.absolute())
     return read_text(path)
 

@@ -8,7 +8,7 @@ from typing import Any
 from sweepd.model.base.errors import ParseError
 from sweepd.model.metrics.numbers import excerpt
 
-LARGEST_DOCUMENT = 64 << 20
+MAX_DOCUMENT = 64 << 20
 
 _LOOKAHEAD = 256
 # An object anywhere, or an array of objects; other arrays only where they fill their lines,
@@ -108,10 +108,10 @@ def _decode(cursor: _Cursor) -> tuple[str, Any]:
             return text, json.JSONDecodeError("Too deep or too long a value", text, 0)
         else:
             return text[:end], document
-        if length >= LARGEST_DOCUMENT:
+        if length >= MAX_DOCUMENT:
             raise ParseError(
                 f"the JSON that starts on line {cursor.line(0)} is larger than "
-                f"{LARGEST_DOCUMENT >> 20} MiB; have the tool leave out its raw samples"
+                f"{MAX_DOCUMENT >> 20} MiB; have the tool leave out its raw samples"
             )
         length *= 4
 

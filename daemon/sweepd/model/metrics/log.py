@@ -10,7 +10,7 @@ from typing import Any
 from sweepd.model.metrics.embedded_json import json_documents
 
 _BLOCK = 1 << 18
-_LONGEST_LINE = 1 << 16
+_MAX_LINE = 1 << 16
 
 _ESCAPE = re.compile(
     r"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|[()][0-~]|[=>78M])"
@@ -45,8 +45,8 @@ class Log:
         rest = ""
         for chunk in self.chunks():
             *lines, rest = (rest + chunk).split("\n")
-            rest = rest[: _LONGEST_LINE + 1]
-            yield from [line.rstrip() for line in lines if len(line) <= _LONGEST_LINE]
+            rest = rest[: _MAX_LINE + 1]
+            yield from [line.rstrip() for line in lines if len(line) <= _MAX_LINE]
         self.unfinished_line = rest
 
     def json(self, containing: str = "") -> Iterator[Any]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sweepd.model.base.values import Params, as_text
 
-MOST_CAUSES = 20
-MOST_RANGES = 12
+MAX_CAUSES = 20
+MAX_RANGES = 12
 TAIL_BYTES = 2**16
 """Enough to see past a progress bar."""
 _WORDINGS_KEPT = 8
@@ -64,7 +64,7 @@ class Cause:
         for index in self.members:
             if ranges and ranges[-1][1] == index - 1:
                 ranges[-1][1] = index
-            elif len(ranges) < MOST_RANGES:
+            elif len(ranges) < MAX_RANGES:
                 ranges.append([index, index])
         shown = ", ".join(f"{a}" if a == b else f"{a}-{b}" for a, b in ranges)
         more = len(self.members) - sum(b - a + 1 for a, b in ranges)
@@ -82,7 +82,7 @@ def group_failures(failures: Iterable[tuple[int, str] | Failure]) -> list[Cause]
         # So that logs which all end differently cannot crowd out another reason.
         own = list(wordings.values())
         causes += _largest(own, _WORDINGS_KEPT, own[0].reason)
-    return _largest(causes, MOST_CAUSES, "other reasons")
+    return _largest(causes, MAX_CAUSES, "other reasons")
 
 
 def _gist(said: str, params: Params) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from sweepd.model.base.errors import suggestion
 from sweepd.model.base.templates import placeholders
 from sweepd.model.run.submission import Definition
-from sweepd.model.sweep.axes import MOST_ITEMS
+from sweepd.model.sweep.axes import MAX_ITEMS
 from sweepd.model.sweep.file import name_faults
 
 # A round is sorted in memory, to bring together the items of each setup.
-MOST_ITEMS_WITH_SETUP_FOR = 250_000
+MAX_ITEMS_WITH_SETUP_FOR = 250_000
 # After one of these, there is no telling which variables a script has, or expands.
 _OPAQUE_SHELL = re.compile(r"(^|[;&|(\s])(source|\.|eval|set\s+\+\w+)\s|<<-?\s*['\"\\]")
 _UNEXPANDED = re.compile(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")|(?<!\S)#[^\n]*""", re.S)
@@ -30,7 +30,7 @@ def definition_faults(definition: Definition) -> Iterator[str]:
         yield from _step_faults(definition, names)
     space = definition.space
     each = sweep.tune.trials if sweep.tune else space.all_candidates.size * sweep.repetitions
-    most = MOST_ITEMS_WITH_SETUP_FOR if sweep.steps.setup_for else MOST_ITEMS
+    most = MAX_ITEMS_WITH_SETUP_FOR if sweep.steps.setup_for else MAX_ITEMS
     if (size := space.all_workloads.size * each) > most:
         limit = f"the limit of {most:,}" + " with steps.setup_for" * bool(sweep.steps.setup_for)
         yield f"matrix: makes {size:,} items, more than {limit}; split the sweep"

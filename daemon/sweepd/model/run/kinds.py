@@ -15,7 +15,7 @@ Kind = Literal[
     "doctor",
     "shell",
 ]
-MOST_COMMANDS = 50
+MAX_COMMANDS = 50
 """For `time`, which sets every two against each other."""
 
 

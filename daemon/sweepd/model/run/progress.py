@@ -1,6 +1,8 @@
 """Where a run stands. All of this is stored, so a restart carries on from it."""
 
+import math
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -84,3 +86,10 @@ class Progress(BaseModel):
             "share": min(1, max(spent / max(1, interim.budget), interim.time_share)),
             "so_far": interim.so_far,
         }
+
+
+def minimum_successes(size: int, count: int | None, ratio: float | None, default: int) -> int:
+    if ratio is not None:
+        # Through text, because 0.07 * 100 is more than 7 in binary floating point.
+        return math.ceil(Fraction(repr(ratio)) * size)
+    return default if count is None else count

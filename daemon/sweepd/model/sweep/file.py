@@ -8,7 +8,7 @@ from typing import get_type_hints
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import parse_toml
-from sweepd.model.base.logins import hide_logins, login_of
+from sweepd.model.base.masking import hide_logins, login_of
 from sweepd.model.base.stored import from_stored, to_stored
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
@@ -16,8 +16,7 @@ from sweepd.model.base.values import Json, check_keys
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
-from sweepd.model.sweep.keys import Sweep
-from sweepd.model.sweep.resources import memory_slips
+from sweepd.model.sweep.keys import Sweep, memory_slips
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RUN_FOR = {"steps.build": "build_for", "steps.setup": "setup_for", "steps.teardown": "setup_for"}

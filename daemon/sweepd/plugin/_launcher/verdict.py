@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from sweepd.model.base.machine import Machine
-from sweepd.model.base.values import Outcome
+from sweepd.model.base.values import Machine, Outcome
 from sweepd.plugin._executor import Observation
 from sweepd.plugin._work import Shape
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from sweepd.analysis import change_phrases, phrases
+from sweepd.analysis import phrases
+from sweepd.analysis.history import wording
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, as_text, label
@@ -90,7 +91,7 @@ FILTERS: dict[str, Callable[..., object]] = {
         *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
         *(label, as_text, is_past),
         *(phrases.no_best, phrases.spending, phrases.quantity, phrases.percent, phrases.short),
-        *(phrases.interval, phrases.change_interval, change_phrases.machine_move),
+        *(phrases.interval, phrases.change_interval, wording.machine_move),
     )
 } | {
     "build_label": BuildLabel.of,

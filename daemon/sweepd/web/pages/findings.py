@@ -9,8 +9,8 @@ from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 from sweepd.web.pages.plots import Axis, Chart, Flag, Mark, metric_caption, order_axis, value_axis
 
-MOST_ROWS = 200
-MOST_WORKLOADS = 40
+MAX_ROWS = 200
+MAX_WORKLOADS = 40
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def panels(results: Json) -> tuple[list[Panel], int]:
         rows = [r for w in workloads for r in _rows(label(w["params"]), w["candidates"][0], set())]
         return [_panel(None, rows, results)] if any(row.metrics for row in rows) else [], 0
     shown: list[Panel] = []
-    for workload in workloads[:MOST_WORKLOADS]:
-        if sum(len(panel.rows) for panel in shown) >= MOST_ROWS:
+    for workload in workloads[:MAX_WORKLOADS]:
+        if sum(len(panel.rows) for panel in shown) >= MAX_ROWS:
             break
         ranked = sorted(workload["candidates"], key=lambda each: each["rank"] or float("inf"))
         tied = phrases.tied_labels(workload)
@@ -78,7 +78,7 @@ def _rows(name: str, candidate: Json, tied: set[str]) -> list[Row]:
 
 
 def _panel(workload: Json | None, every: Sequence[Row], results: Json) -> Panel:
-    rows = list(every[:MOST_ROWS])
+    rows = list(every[:MAX_ROWS])
     figures = [row.figure for row in rows if row.figure]
     caption, axis, digits = "", None, 3
     if len({(each["name"], each["unit"]) for each in figures}) == 1:
@@ -91,8 +91,8 @@ def _panel(workload: Json | None, every: Sequence[Row], results: Json) -> Panel:
     lines, tuning, trials = [], None, None
     if workload:
         lines, tuning = phrases.tuning_lines(workload), _tuning(workload, results)
-        trials = phrases.trial_sheet(workload, results, MOST_ROWS) if tuning else None
-        suites = map(phrases.namesakes, workload["candidates"][:MOST_ROWS])
+        trials = phrases.trial_sheet(workload, results, MAX_ROWS) if tuning else None
+        suites = map(phrases.namesakes, workload["candidates"][:MAX_ROWS])
         if workload["best"] and (suite := next((each for each in suites if each[1:]), None)):
             lines.append(phrases.ranked_alone(suite[0]["metric"], len(suite) - 1))
     hidden = len(every) - len(rows)
@@ -135,7 +135,7 @@ class Comparison:
 
 def comparison(answer: Json) -> Comparison:
     every = phrases.comparison_entries(answer)
-    entries = every[:MOST_ROWS]
+    entries = every[:MAX_ROWS]
     # Metrics that only inform can be wild, and would squash those that decide.
     judged = [each for each in entries if "min_effect" in each]
     ends = [each[key] for each in judged for key in ("low", "change", "high")]

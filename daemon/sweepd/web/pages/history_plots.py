@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis import phrases
-from sweepd.analysis.change_phrases import is_open, machine_move
+from sweepd.analysis.history.wording import is_open, machine_move
 from sweepd.analysis.summary import median, summarise
 from sweepd.engine.history.views import change_text, change_view, suspect_view
 from sweepd.model.base.builds import BuildLabel

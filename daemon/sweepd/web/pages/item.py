@@ -11,7 +11,7 @@ from sweepd.web.pages.rendering import render
 
 LOG_BYTES = 2**18
 """How much of a log's end is shown."""
-MOST_OUTPUTS = 200
+MAX_OUTPUTS = 200
 
 
 def item_page(call: Call) -> Response:
@@ -41,7 +41,7 @@ def item_page(call: Call) -> Response:
         log_path=f"/runs/{number}/items/{item['index']}/log?{query}",
         log_bytes=LOG_BYTES,
         outputs=list(map(files.view, outputs)),
-        most_outputs=MOST_OUTPUTS,
+        most_outputs=MAX_OUTPUTS,
     )
 
 
@@ -63,5 +63,5 @@ def step_page(call: Call) -> Response:
         attempt=attempt,
         is_live=record["phase"] not in FINAL_PHASES,
         log_bytes=LOG_BYTES,
-        most_outputs=MOST_OUTPUTS,
+        most_outputs=MAX_OUTPUTS,
     )

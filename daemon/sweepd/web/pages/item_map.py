@@ -7,7 +7,7 @@ from sweepd.model.base.values import OUTCOMES
 from sweepd.store import pages
 from sweepd.store.database import Database
 
-MOST_CELLS = 1000
+MAX_CELLS = 1000
 _FAILURES = [each for each in OUTCOMES if each not in ("succeeded", "cancelled")]
 # A cell shows the first of these that it holds, so one failure among thousands is never hidden.
 _GRAVEST_FIRST = [*_FAILURES, "running", "queued", "cancelled", "succeeded", "cached"]
@@ -31,7 +31,7 @@ class ItemMap:
 
 def item_map(db: Database, run: int, span: range, unmade: str) -> ItemMap:
     """Items of a large run get their rows by and by; until then they count as `unmade`."""
-    step = _round_up(len(span) / MOST_CELLS)
+    step = _round_up(len(span) / MAX_CELLS)
     firsts = span[::step]
     cells, totals = [], Counter[str]()
     for first, counts in zip(firsts, pages.outcomes(db, run, firsts), strict=True):

@@ -15,7 +15,7 @@ from sweepd.web.pages.rendering import render
 from sweepd.web.status import describe_daemon
 
 RUNS_LISTED = 20
-MOST_SWEEPS, MOST_LIVE = 200, 100
+MAX_SWEEPS, MAX_LIVE = 200, 100
 
 
 @dataclass
@@ -44,12 +44,12 @@ def sweep_states(call: Call) -> dict[str, SweepState]:
         state(name).is_busy = True
     for name in history.sweeps(call.db):
         state(name)
-    for entry in call.engine.duty(SweepsDir).entries:
+    for entry in call.engine.reconciler(SweepsDir).entries:
         sweep = state(entry.name or Path(entry.path).stem)
         sweep.is_watched = True
         sweep.has_triggers |= bool(entry.sweep and entry.sweep.sweep.triggers)
         sweep.errors += [entry.error] if entry.error else []
-    for armed in call.engine.duty(Triggers).armed.values():
+    for armed in call.engine.reconciler(Triggers).armed.values():
         state(armed.key.sweep).triggers.append(armed)
     for found in history.open_changes(call.db):
         state(found.series.sweep).open_changes[found.verdict] += 1
@@ -57,27 +57,27 @@ def sweep_states(call: Call) -> dict[str, SweepState]:
 
 
 def run_listing(call: Call, sweep: str | None = None) -> Json:
-    before = call.number("before", runs.MOST_ID)
+    before = call.number("before", runs.MAX_ID)
     rows = runs.newest(call.db, RUNS_LISTED + 1, before, sweep)
     return {
         "runs": [runs.view(row) for row in rows[:RUNS_LISTED]],
         "has_more": len(rows) > RUNS_LISTED,
-        "is_continued": before < runs.MOST_ID,
+        "is_continued": before < runs.MAX_ID,
     }
 
 
 def overview_page(call: Call) -> Response:
     db, engine = call.db, call.engine
     states = sorted(sweep_states(call).values(), key=lambda s: (not s.is_watched, -s.latest))
-    shown = sorted(states[:MOST_SWEEPS], key=lambda state: state.name.casefold())
-    live = pages.unfinished_runs(db, MOST_LIVE + 1)
+    shown = sorted(states[:MAX_SWEEPS], key=lambda state: state.name.casefold())
+    live = pages.unfinished_runs(db, MAX_LIVE + 1)
     return render(
         "overview.html",
         daemon=describe_daemon(call),
         problems=engine.health_problems(),
-        folder_error=engine.duty(SweepsDir).error,
-        live=[runs.view(runs.get(db, run)) for run in live[:MOST_LIVE]],
-        has_more_live=len(live) > MOST_LIVE,
+        folder_error=engine.reconciler(SweepsDir).error,
+        live=[runs.view(runs.get(db, run)) for run in live[:MAX_LIVE]],
+        has_more_live=len(live) > MAX_LIVE,
         sweeps=[(s, runs.view(runs.get(db, s.latest)) if s.latest else None) for s in shown],
         hidden_sweeps=len(states) - len(shown),
         listing=run_listing(call),

@@ -20,7 +20,7 @@ from sweepd.web.pages.item_map import item_map
 from sweepd.web.pages.rendering import render
 
 ITEMS_LISTED, ITEMS_SAVED = 25, 500
-MOST_CHILDREN = MOST_EVENTS = MOST_STEPS = 200
+MAX_CHILDREN = MAX_EVENTS = MAX_STEPS = 200
 QUICK_ITEMS = 3000
 """Results read every item, so a larger run's are fetched once the rest of its page is up."""
 
@@ -60,9 +60,9 @@ def _contents(call: Call, *, saved: bool) -> Json:
         "failures": failures.causes(call.services, run["id"], ends) if counts["failed"] else [],
         "listing": _listing(call, run, saved) if counts["total"] else None,
         "steps": _steps(call, row, ends),
-        "children": list(map(runs.view, runs.newest(db, MOST_CHILDREN, parent=run["id"]))),
-        "events": runs.events(db, run["id"], 0, MOST_EVENTS),
-        "most": {"children": MOST_CHILDREN, "events": MOST_EVENTS, "steps": MOST_STEPS},
+        "children": list(map(runs.view, runs.newest(db, MAX_CHILDREN, parent=run["id"]))),
+        "events": runs.events(db, run["id"], 0, MAX_EVENTS),
+        "most": {"children": MAX_CHILDREN, "events": MAX_EVENTS, "steps": MAX_STEPS},
     }
 
 
@@ -88,7 +88,7 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
             return {}
         if is_put_off:
             return {"put_off": True}
-        found = results(db, run["id"], findings.MOST_ROWS)
+        found = results(db, run["id"], findings.MAX_ROWS)
     except Refused as refusal:
         return {"error": str(refusal)}
     panels, hidden = findings.panels(found)
@@ -121,7 +121,7 @@ def _listing(call: Call, run: api.Run, saved: bool) -> Json:
 
 def _steps(call: Call, row: Row, ends: failures.LogEnds) -> list[Json]:
     shown = []
-    for step in steps.page(call.db, row["id"], 0, MOST_STEPS):
+    for step in steps.page(call.db, row["id"], 0, MAX_STEPS):
         last = step["attempts"][-1] if step["attempts"] else None
         has_failed = last and last["outcome"] not in (None, "succeeded", "cancelled")
         tail = ends.lines(-step["number"]) if has_failed else []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from starlette.responses import Response
 
-from sweepd.analysis import change_phrases
+from sweepd.analysis.history import wording
 from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.history.views import change_view, series_title, suspect_view
 from sweepd.model.base.errors import NotFound, suggestion
@@ -20,9 +20,9 @@ from sweepd.web.pages.overview import run_listing, sweep_states
 from sweepd.web.pages.rendering import render
 
 SERIES_SHOWN, SERIES_AT_A_GLANCE = 8, 48
-BUILDS, MOST_BUILDS = 100, 1000
+BUILDS, MAX_BUILDS = 100, 1000
 BUILDS_BEFORE_A_CHANGE = 20
-MOST_CHANGES = 50
+MAX_CHANGES = 50
 PATIENCE_SECONDS = 2
 
 
@@ -32,7 +32,7 @@ def sweep_page(call: Call) -> Response:
         fix = suggestion(name, list(states)[:200]) if states else "none has run yet"
         raise NotFound(f"there is no sweep {name!r}; {fix}")
     wait_until_current(call.engine, PATIENCE_SECONDS)
-    builds = call.number("builds", BUILDS, 1, MOST_BUILDS) if call.text("builds") else None
+    builds = call.number("builds", BUILDS, 1, MAX_BUILDS) if call.text("builds") else None
     past = _History(call.db, name, builds)
     metrics, metric = sorted({series.name for series in past.series.values()}), call.text("metric")
     if metric is not None and metric not in metrics:
@@ -47,13 +47,13 @@ def sweep_page(call: Call) -> Response:
         sweep=states[name],
         metrics=metrics,
         query={"metric": metric, "builds": builds},
-        build_choices=(BUILDS // 4, BUILDS, MOST_BUILDS),
+        build_choices=(BUILDS // 4, BUILDS, MAX_BUILDS),
         charts=[(plot.series, plot.chart(past.run_path)) for plot in plots if plot.points],
         paging={"skip": skip, "size": SERIES_SHOWN, "total": len(wanted)},
-        tally=change_phrases.tally(past.standings[number] for _, number in watched),
+        tally=wording.tally(past.standings[number] for _, number in watched),
         tiles=[past.tile(number) | {"skip": at} for at, number in watched[:SERIES_AT_A_GLANCE]],
-        changes=[past.with_runs(each) for each in findings[:MOST_CHANGES]],
-        hidden_changes=len(findings[MOST_CHANGES:]),
+        changes=[past.with_runs(each) for each in findings[:MAX_CHANGES]],
+        hidden_changes=len(findings[MAX_CHANGES:]),
         suspects=doubts[:SERIES_SHOWN],
         hidden_suspects=len(doubts[SERIES_SHOWN:]),
         listing=run_listing(call, name),
@@ -74,9 +74,9 @@ class _History:
             self._changes[found.series_id].append(found)
             self._views.append(change_view(found) | {"number": found.series_id})
             views[found.series_id].append(self._views[-1])
-        self._open = {n: list(filter(change_phrases.is_open, views[n])) for n in self.series}
+        self._open = {n: list(filter(wording.is_open, views[n])) for n in self.series}
         self.standings = {
-            n: change_phrases.standing(self._open[n], n in self._suspects) for n in self.series
+            n: wording.standing(self._open[n], n in self._suspects) for n in self.series
         }
         positions = history.positions(db, sweep)
         placed = [build for build, position in positions.items() if position is not None]
@@ -86,7 +86,7 @@ class _History:
 
     def by_urgency(self) -> list[int]:
         def urgency(number: int) -> tuple[int, bool, float]:
-            rank = change_phrases.STANDINGS.index(self.standings[number])
+            rank = wording.STANDINGS.index(self.standings[number])
             return rank, not self.series[number].watched, -abs(self._size(number) or 0)
 
         return sorted(self.series, key=urgency)
@@ -104,7 +104,7 @@ class _History:
         """Unless told how many builds to show, it reaches back to the oldest open change."""
         starts = (self._age.get(v["since"] or v["build"], 0) for v in self._open[number])
         needed = max(starts, default=0) + BUILDS_BEFORE_A_CHANGE
-        builds = self._builds or min(max(BUILDS, needed), MOST_BUILDS)
+        builds = self._builds or min(max(BUILDS, needed), MAX_BUILDS)
         points = history.points(self._db, self._sweep, number, builds)
         changes, suspect = self._changes[number], self._suspects.get(number)
         labels = build_labels.of(self._db, (point.build for point in points))
@@ -112,20 +112,20 @@ class _History:
 
     def tile(self, number: int) -> Json:
         return {
-            "subject": change_phrases.subject(series_title(self.series[number])),
+            "subject": wording.subject(series_title(self.series[number])),
             "standing": self.standings[number],
             "change": self._size(number),
             "line": plot.sparkline() if (plot := self.plot(number)).points else "",
         }
 
     def findings(self) -> list[Json]:
-        return change_phrases.findings(self._views)
+        return wording.findings(self._views)
 
     def suspect_views(self) -> list[Json]:
         """Largest first."""
         views = [
             suspect_view(self.series[number], suspect)
-            | {"subject": change_phrases.subject(series_title(self.series[number]))}
+            | {"subject": wording.subject(series_title(self.series[number]))}
             | {"unit": self.series[number].unit}
             | {"build_labels": build_labels.of(self._db, [suspect.build])}
             for number, suspect in self._suspects.items()

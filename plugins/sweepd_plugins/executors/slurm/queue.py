@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from sweepd.plugin import TryLater
 from sweepd_plugins.executors.slurm.commands import Entry, Slurm
 
-_SHORTEST_PAUSE_SECONDS = 2
+_MIN_PAUSE_SECONDS = 2
 
 
 def array_name(batch: str, first: int) -> str:
@@ -47,7 +47,7 @@ class Queue:
         """It neither fails nor waits for another's query, so results flow while Slurm is down."""
         if self._lock.acquire(blocking=False):
             try:
-                pause = max(self._asked - self._changed, _SHORTEST_PAUSE_SECONDS)
+                pause = max(self._asked - self._changed, _MIN_PAUSE_SECONDS)
                 if time.monotonic() - self._asked >= min(pause, self._longest_pause):
                     self._ask()
             except TryLater:

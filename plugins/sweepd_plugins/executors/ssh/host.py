@@ -17,7 +17,7 @@ from sweepd_plugins.executors.ssh.session import Session
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60
-LONGEST_PAUSE_SECONDS = 60
+MAX_PAUSE_SECONDS = 60
 # sshd bans an address that keeps failing to log in.
 _DENIED_PAUSE_SECONDS = 15
 _SESSIONS = 3
@@ -158,7 +158,7 @@ class Host:
             if not self.fault:
                 self._down_since = now
                 log.warning("%s", fault)
-            pause = min(2 ** min(self._failures, 10), LONGEST_PAUSE_SECONDS)
+            pause = min(2 ** min(self._failures, 10), MAX_PAUSE_SECONDS)
             self._retry_at = now + max(pause, _DENIED_PAUSE_SECONDS * (_DENIED in fault))
             self.fault, self._failures = fault, self._failures + 1
         return TryLater(fault)

@@ -30,7 +30,7 @@ SETTLE_SECONDS = 0.5
 BRIEF_SECONDS = 0.5
 # Without a limit of its own, a hung `after` would keep a cancelled run for ever.
 CLEAN_UP_SECONDS = 300
-MOST_DEFERRED_BYTES = 16 * 2**20
+MAX_DEFERRED_BYTES = 16 * 2**20
 # Python ignores some of these, and nohup or a background shell job others.
 INHERITABLY_IGNORED = (
     signal.SIGTERM,
@@ -223,10 +223,10 @@ class Attempt:
     def _record(self, pipe: int, data: bytes) -> None:
         if pipe == self.pipe or self.stage != "command":
             self.log.write(data)
-        elif len(self.deferred) < MOST_DEFERRED_BYTES:
+        elif len(self.deferred) < MAX_DEFERRED_BYTES:
             # What a server from `before` prints must not be parsed as the command's result.
             self.deferred += data
-            if len(self.deferred) >= MOST_DEFERRED_BYTES:
+            if len(self.deferred) >= MAX_DEFERRED_BYTES:
                 self.deferred += b"\n[sweepd: further background output was dropped]\n"
 
     def _drain(self, pipe: int) -> None:

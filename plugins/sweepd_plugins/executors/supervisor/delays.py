@@ -6,10 +6,10 @@ from collections.abc import Collection
 from sweepd_plugins.executors.supervisor.processes import read_proc
 
 # Looks grow rarer as the execution goes on, so that they cost it next to nothing.
-FIRST_LOOK_SECONDS, LONGEST_GAP_SECONDS = 0.01, 1.0
-MOST_THREADS_PER_LOOK = 200
+FIRST_LOOK_SECONDS, MAX_GAP_SECONDS = 0.01, 1.0
+MAX_THREADS_PER_LOOK = 200
 # Of the CPU time. If the looks saw less, they say too little about the rest.
-LEAST_SHARE_SEEN = 0.25
+MIN_SHARE_SEEN = 0.25
 
 
 class Delays:
@@ -32,8 +32,8 @@ class Delays:
             return  # reading /proc would add a tenth to the cost of timing so brief a command
         if self._stolen_before is None:
             self._stolen_before = _stolen_seconds(self._cpus)
-        self.next_look = elapsed + min(max(elapsed / 2, FIRST_LOOK_SECONDS), LONGEST_GAP_SECONDS)
-        pids, room = [str(pid)], MOST_THREADS_PER_LOOK
+        self.next_look = elapsed + min(max(elapsed / 2, FIRST_LOOK_SECONDS), MAX_GAP_SECONDS)
+        pids, room = [str(pid)], MAX_THREADS_PER_LOOK
         while pids and room > 0:
             tasks = f"{pids.pop()}/task"
             try:
@@ -52,7 +52,7 @@ class Delays:
             return found
         ran = sum(ran for ran, _ in self._threads.values()) / 1e9
         waited = sum(waited for _, waited in self._threads.values()) / 1e9
-        if ran > LEAST_SHARE_SEEN * cpu_time:
+        if ran > MIN_SHARE_SEEN * cpu_time:
             found["cpu_wait"] = max(waited, min(waited * cpu_time / ran, wall_time - cpu_time))
         now, before = _stolen_seconds(self._cpus), self._stolen_before
         if stolen := [now[cpu] - before[cpu] for cpu in now.keys() & before.keys()]:

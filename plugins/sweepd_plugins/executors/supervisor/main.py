@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 CANCEL_CHECK_SECONDS = 0.1
 PR_SET_CHILD_SUBREAPER = 36
-MOST_IDS_TO_ASK_AFTER = 500
+MAX_IDS_TO_ASK_AFTER = 500
 
 
 class Supervisor:
@@ -200,7 +200,7 @@ class Supervisor:
         Asking after those few ids is far cheaper than a search of /proc.
         """
         newest = int(os.pread(self.loadavg, 128, 0).split()[-1])
-        if not self.adopts_orphans or not 0 <= newest - since_pid < MOST_IDS_TO_ASK_AFTER:
+        if not self.adopts_orphans or not 0 <= newest - since_pid < MAX_IDS_TO_ASK_AFTER:
             return True
         later = range(since_pid + 1, newest + 1)
         return any(pid not in self.by_pid and processes.has_child(os.P_PID, pid) for pid in later)

@@ -27,9 +27,9 @@ from sweepd_plugins.executors.swarming.config import SwarmingConfig
 from sweepd_plugins.executors.swarming.dispatch import Dispatch
 from sweepd_plugins.executors.swarming.ledger import Ledger
 from sweepd_plugins.executors.swarming.parallel import for_each
-from sweepd_plugins.executors.swarming.program import MOST_ITEMS_IN_A_JOB
+from sweepd_plugins.executors.swarming.program import MAX_ITEMS_IN_A_JOB
 from sweepd_plugins.executors.swarming.request import check_timeouts
-from sweepd_plugins.executors.swarming.services.api import MOST_IDS, TasksApi
+from sweepd_plugins.executors.swarming.services.api import MAX_IDS, TasksApi
 from sweepd_plugins.executors.swarming.services.cas import Cas
 from sweepd_plugins.executors.swarming.services.connections import Connections
 from sweepd_plugins.executors.swarming.services.notifications import Notifications
@@ -72,9 +72,9 @@ class SwarmingExecutor(Executor):
             Cas(config).require_instance()
         learns_pins = pins.learns_pins(shape.settings)
         return Limits(
-            max_jobs=MOST_IDS,
+            max_jobs=MAX_IDS,
             # Pins belong to an item, and a task can obey only one set of them.
-            max_tasks_per_job=1 if learns_pins else MOST_ITEMS_IN_A_JOB,
+            max_tasks_per_job=1 if learns_pins else MAX_ITEMS_IN_A_JOB,
             isolates=True,
             fingerprint=f"{config.server} {config.pool} {config.realm} {config.service_account}",
             pin_key=pins.refs(shape.settings) or None,

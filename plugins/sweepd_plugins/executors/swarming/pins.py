@@ -9,7 +9,7 @@ import math
 import re
 
 from sweepd.plugin import Json
-from sweepd_plugins.executors.swarming.rules import MOST_COMBINATIONS, is_ref
+from sweepd_plugins.executors.swarming.rules import MAX_COMBINATIONS, is_ref
 from sweepd_plugins.executors.swarming.services.messages import Package, TaskResult
 from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSettings
 
@@ -72,7 +72,7 @@ def _snapshot(settings: SwarmingSettings, pool: str, pins: Json) -> dict[str, li
 def _off_windows(dimensions: dict[str, list[str]]) -> dict[str, list[str]]:
     """A dimension cannot say "not", so it names the systems that can run the launcher."""
     ways = math.prod(value.count("|") + 1 for values in dimensions.values() for value in values)
-    if dimensions.keys() & {"os", "id"} or 2 * ways > MOST_COMBINATIONS:
+    if dimensions.keys() & {"os", "id"} or 2 * ways > MAX_COMBINATIONS:
         return {}
     return {"os": [_WITH_A_SHELL]}
 

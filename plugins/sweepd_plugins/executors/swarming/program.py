@@ -20,14 +20,14 @@ from sweepd.plugin import (
 )
 from sweepd_plugins.executors.swarming.inputs import path_in_tree
 
-MOST_ITEMS_IN_A_JOB = 50
+MAX_ITEMS_IN_A_JOB = 50
 """Each item takes some 250 of the secret bytes."""
 
-_MOST_SECRET_BYTES = 20480
+_MAX_SECRET_BYTES = 20480
 # The server stores a request in one datastore entity of 1 MiB.
-_MOST_COMMAND_BYTES = 900_000
+_MAX_COMMAND_BYTES = 900_000
 # The server keeps about 100 MiB of stdout, in which the launcher's frames are base64.
-_MOST_LOG_BYTES = 64 * 2**20
+_MAX_LOG_BYTES = 64 * 2**20
 _BOT_SIDE = resources.files(__package__).joinpath("bot_side.sh").read_text()
 
 
@@ -37,7 +37,7 @@ def outputs_name(task: Task) -> str:
 
 def as_run_on_a_bot(batch: Batch) -> Batch:
     """There is no image, and no log may fill stdout and crowd out the results that follow it."""
-    limit = min(batch.shape.log_limit, _MOST_LOG_BYTES // max(map(len, batch.jobs)))
+    limit = min(batch.shape.log_limit, _MAX_LOG_BYTES // max(map(len, batch.jobs)))
     shape = dataclasses.replace(batch.shape, image=None, log_limit=limit)
     return dataclasses.replace(batch, shape=shape)
 
@@ -72,7 +72,7 @@ class Programs:
         command = launcher.inline_command(
             script, job, "${ISOLATED_OUTDIR}" if shape.outputs else ""
         )
-        if sum(map(len, command)) > _MOST_COMMAND_BYTES:
+        if sum(map(len, command)) > _MAX_COMMAND_BYTES:
             raise Refused(
                 "the script, arguments, environment and input names of one job are too large for "
                 "a Swarming task; lower items_per_job, or move large values into `inputs`"
@@ -88,10 +88,10 @@ class Programs:
             "secrets": self._encoded_secrets,
         }
         encoded = json.dumps(content, separators=(",", ":")).encode()
-        if len(encoded) > _MOST_SECRET_BYTES:
+        if len(encoded) > _MAX_SECRET_BYTES:
             raise Refused(
                 f"secrets: with the job's tokens they take {len(encoded)} bytes, and Swarming "
-                f"carries {_MOST_SECRET_BYTES}; use fewer or smaller ones, or lower items_per_job"
+                f"carries {_MAX_SECRET_BYTES}; use fewer or smaller ones, or lower items_per_job"
             )
         return encoded
 

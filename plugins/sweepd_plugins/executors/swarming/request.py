@@ -13,19 +13,19 @@ BATCH_TAG = f"{OWN_TAG_PREFIX}batch:"
 JOB_TAG = f"{OWN_TAG_PREFIX}job:"
 
 _SHORTEST = 30
-_LONGEST_RUN = 601140
-_LONGEST_WAIT = 604800
-_LONGEST_GRACE = 3600
+_MAX_RUN = 601140
+_MAX_WAIT = 604800
+_MAX_GRACE = 3600
 # A task is silent while packages, inputs and outputs are moved.
 _TRANSFER_SECONDS = 600
 
 
 def check_timeouts(shape: Shape) -> None:
     for key, seconds, most in (
-        ("timeout", shape.timeout, _LONGEST_RUN),
-        ("idle_timeout", shape.idle_timeout, _LONGEST_RUN),
-        ("queue_timeout", shape.queue_timeout, _LONGEST_WAIT),
-        ("grace", shape.grace, _LONGEST_GRACE),
+        ("timeout", shape.timeout, _MAX_RUN),
+        ("idle_timeout", shape.idle_timeout, _MAX_RUN),
+        ("queue_timeout", shape.queue_timeout, _MAX_WAIT),
+        ("grace", shape.grace, _MAX_GRACE),
     ):
         if seconds and seconds > most:
             raise Refused(f"{key}: Swarming allows at most {most} seconds; lower it")
@@ -46,7 +46,7 @@ def new_task(config: SwarmingConfig, batch: Batch, job: int, properties: Json) -
         "serviceAccount": config.service_account,
         "taskSlices": [
             {
-                "expirationSecs": _clamp(shape.queue_timeout, _LONGEST_WAIT),
+                "expirationSecs": _clamp(shape.queue_timeout, _MAX_WAIT),
                 "waitForCapacity": settings.wait_for_capacity,
                 "properties": properties
                 | _timeouts(shape, len(tasks))
@@ -75,13 +75,13 @@ def _timeouts(shape: Shape, items: int) -> Json:
     """Backstops. The launcher enforces the sweep's own limits, item by item, however short."""
     stop_time = launcher.stop_time(shape)
     timeouts = {
-        "executionTimeoutSecs": _clamp(launcher.job_deadline(shape, items), _LONGEST_RUN),
+        "executionTimeoutSecs": _clamp(launcher.job_deadline(shape, items), _MAX_RUN),
         # To a bot, a grace of 0 means waiting for ever.
-        "gracePeriodSecs": min(max(math.ceil(stop_time), 1), _LONGEST_GRACE),
+        "gracePeriodSecs": min(max(math.ceil(stop_time), 1), _MAX_GRACE),
     }
     if shape.idle_timeout:
         silence = shape.idle_timeout + stop_time + _TRANSFER_SECONDS
-        timeouts["ioTimeoutSecs"] = _clamp(silence, _LONGEST_RUN)
+        timeouts["ioTimeoutSecs"] = _clamp(silence, _MAX_RUN)
     return timeouts
 
 

@@ -11,10 +11,10 @@ from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSett
 INPUTS_FOLDER = ".sweepd-inputs"
 """Where a task's CAS inputs land, beside its packages and caches."""
 OWN_TAG_PREFIX = "sweepd_"
-MOST_COMBINATIONS = 8
+MAX_COMBINATIONS = 8
 
 # The server takes 256. The rest are kept for sweepd's own, two for each item of a job.
-_MOST_TAGS = 128
+_MAX_TAGS = 128
 _DIMENSION_KEY = re.compile(r"[A-Za-z_.-][A-Za-z0-9_.-]{0,63}")
 _PACKAGE_PART = re.compile(r"(?!\.+\Z)(?:[a-z0-9_.-]|\$\{(?:platform|os|arch)\})+")
 _INSTANCE_ID = re.compile(r"[0-9a-f]{40}|[A-Za-z0-9_-]{43}C")
@@ -40,8 +40,8 @@ def is_ref(version: str) -> bool:
     return ":" not in version and not _INSTANCE_ID.fullmatch(version)
 
 
-def _fits(text: str, most_bytes: int) -> bool:
-    return len(text.encode()) <= most_bytes
+def _fits(text: str, max_bytes: int) -> bool:
+    return len(text.encode()) <= max_bytes
 
 
 def _is_trim(value: str) -> bool:
@@ -69,9 +69,9 @@ def _dimension_faults(dimensions: dict[str, list[str]]) -> Iterator[str]:
             yield f"{where}: must name one bot, with no `|` or `:`"
     if sum(counts) > 512:
         yield "dimensions: Swarming takes at most 512 values; remove some"
-    if math.prod(counts) > MOST_COMBINATIONS:
+    if math.prod(counts) > MAX_COMBINATIONS:
         yield (
-            f"dimensions: Swarming takes at most {MOST_COMBINATIONS} combinations of `|` "
+            f"dimensions: Swarming takes at most {MAX_COMBINATIONS} combinations of `|` "
             "alternatives; remove some"
         )
 
@@ -89,8 +89,8 @@ def _snapshot_faults(keys: list[str]) -> Iterator[str]:
 
 
 def _tag_faults(tags: list[str]) -> Iterator[str]:
-    if len(tags) > _MOST_TAGS:
-        yield f"tags: give at most {_MOST_TAGS}"
+    if len(tags) > _MAX_TAGS:
+        yield f"tags: give at most {_MAX_TAGS}"
     for tag in tags:
         key, colon, value = tag.partition(":")
         if not (key and colon and _fits(key, 64) and _is_trim(value)):

@@ -19,8 +19,8 @@ from sweepd_plugins.executors.swarming.services.polls import Answers
 from sweepd_plugins.executors.swarming.states import UNFINISHED, job_end
 from sweepd_plugins.executors.swarming.stream import TaskStream
 
-MOST_ENDS = 200
-_MOST_FOLLOWED = 16
+MAX_ENDS = 200
+_MAX_FOLLOWED = 16
 
 
 class Tracker:
@@ -66,7 +66,7 @@ class Tracker:
                     troubles[job] = trouble
 
         unknown = sorted(results.keys() - known.keys())
-        for_each(_some(ended, MOST_ENDS) + _some(followed, _MOST_FOLLOWED) + unknown, examine)
+        for_each(_some(ended, MAX_ENDS) + _some(followed, _MAX_FOLLOWED) + unknown, examine)
         if troubles and not any(found.values()) and len(ended) == len(known):
             raise next(iter(troubles.values()))
         for job, result in known.items():
@@ -74,7 +74,7 @@ class Tracker:
             if not found.get(job) and self._batch.jobs[job][0].position in pending:
                 found[job] = self._unread(job, task_ids[job], result, troubles.get(job))
         observations = [observation for job in sorted(found) for observation in found[job]]
-        return observations, len(ended) > MOST_ENDS and not troubles
+        return observations, len(ended) > MAX_ENDS and not troubles
 
     def _unread(
         self, job: int, task_id: str, result: TaskResult, trouble: TryLater | None

@@ -29,7 +29,7 @@ _VERDICTS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 _ROOT = r"<testsuites?[\s>]"
 _SUITE_END = r"</testsuites?\s*>|<testsuites?\s[^<>]*/>"
 _EITHER_WAY = r"[1-9]\d{0,2},\d{3}"
-_LONGEST_TAG = 1 << 20
+_MAX_TAG = 1 << 20
 
 
 @dataclass
@@ -111,7 +111,7 @@ def _pieces(log: Log) -> Iterator[str]:
     for chunk in log.chunks():
         text, held = held + chunk, ""
         opening = text.rfind("<")
-        if opening > text.rfind(">") and len(text) - opening < _LONGEST_TAG:
+        if opening > text.rfind(">") and len(text) - opening < _MAX_TAG:
             text, held = text[:opening], text[opening:]
         start = 0
         for boundary in re.finditer(_SUITE_END, text):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 CHUNK = 2**20
-LONGEST_SIGNATURE = 7 * 86400
+MAX_SIGNATURE = 7 * 86400
 _REGION_HEADER = "x-amz-bucket-region"
 # Callers bring their own threads and their own backoff.
 _TRANSFER = TransferConfig(use_threads=False)
@@ -127,7 +127,7 @@ class S3Storage(ObjectStore):
         with translated(uri):
             address = _address(uri)
             return self._signer(address["Bucket"]).generate_presigned_url(
-                operation, address, ExpiresIn=min(seconds, LONGEST_SIGNATURE)
+                operation, address, ExpiresIn=min(seconds, MAX_SIGNATURE)
             )
 
     def _head(self, uri: str) -> Mapping[str, Any]:

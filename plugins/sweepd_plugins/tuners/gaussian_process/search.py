@@ -11,9 +11,9 @@ from sweepd.plugin import Interval, Params, Study, Trial
 from sweepd_plugins.tuners.gaussian_process.regression import Array, Process
 
 _OPENING_TRIALS = 10
-_FEWEST_TO_MODEL = 3
+_MIN_TO_MODEL = 3
 # Fitting costs the cube of this.
-_MOST_TO_MODEL = 150
+_MAX_TO_MODEL = 150
 _LAST_RESORT = 1e6
 _NOTCHES = 2000
 _SPREADS = (0.1, 0.03, 0.01, 0.002)
@@ -24,7 +24,7 @@ def suggest(study: Study) -> Params:
     succeeded = [trial for trial in study.trials if trial.state == "succeeded"]
     opening = min(_OPENING_TRIALS, 3 + 3 * len(study.space))
     cube = _Cube(study)
-    if len(study.trials) < opening or len(succeeded) < _FEWEST_TO_MODEL:
+    if len(study.trials) < opening or len(succeeded) < _MIN_TO_MODEL:
         # In many dimensions most uniform points lie near an edge, where they teach least.
         # Once the opening has failed to find what works, the edges get their turn.
         inward = 2 if len(study.trials) < opening else 1
@@ -165,14 +165,14 @@ def _log_improvement(lead: Array) -> Array:
 
 def _worth_modelling(trials: Sequence[Trial]) -> list[Trial]:
     """Of a long study: the best trials, and an even sample of all."""
-    if len(trials) <= _MOST_TO_MODEL:
+    if len(trials) <= _MAX_TO_MODEL:
         return list(trials)
     order = sorted(
         range(len(trials)),
         key=lambda at: (not trials[at].is_feasible, trials[at].cost is None, trials[at].cost or 0),
     )
-    even = np.linspace(0, len(trials) - 1, _MOST_TO_MODEL // 2).astype(int)
-    return [trials[at] for at in sorted({*order[: _MOST_TO_MODEL // 2], *even.tolist()})]
+    even = np.linspace(0, len(trials) - 1, _MAX_TO_MODEL // 2).astype(int)
+    return [trials[at] for at in sorted({*order[: _MAX_TO_MODEL // 2], *even.tolist()})]
 
 
 def _evened(costs: Array) -> Array:

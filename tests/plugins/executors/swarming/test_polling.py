@@ -61,7 +61,7 @@ def test_a_task_that_could_be_expired_is_not_called_queued_on_an_old_answer(farm
 
 
 def test_a_poll_takes_a_bounded_number_of_ends_and_asks_for_another(farm, server, monkeypatch):
-    monkeypatch.setattr(tracker, "MOST_ENDS", 3)
+    monkeypatch.setattr(tracker, "MAX_ENDS", 3)
     farm.hold_tasks()
     work = farm.submit(tasks=5)
     for task in server.tasks:

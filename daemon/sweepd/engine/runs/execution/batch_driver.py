@@ -11,7 +11,7 @@ from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.run_batches import RunBatches
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backends import Backend, checked_handle
-from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.services.clock import backoff_seconds
 from sweepd.model.base.values import Outcome
 from sweepd.plugin import Handle, Observation
 

@@ -17,8 +17,7 @@ from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.masking import mask
 from sweepd.model.base.patterns import covers
 from sweepd.model.base.values import Outcome
-from sweepd.model.metrics.duets import duet_measures
-from sweepd.model.metrics.measures import Measures, built_in_metrics, rules_for
+from sweepd.model.metrics.measures import Measures, built_in_metrics, duet_measures, rules_for
 from sweepd.model.metrics.profile import PROFILE_FILE
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.plugin import Batch, Observation
@@ -26,10 +25,10 @@ from sweepd.store.files import LOG, OUTPUTS, File
 from sweepd.store.items import pack_metrics
 
 OUTPUT_JSON = "output.json"
-MOST_OUTPUT_JSON_BYTES = 2**20
-MOST_OUTPUT_FILES = 10_000
-MOST_OUTPUT_DEPTH = 100
-MOST_REASON_CHARACTERS = 1000
+MAX_OUTPUT_JSON_BYTES = 2**20
+MAX_OUTPUT_FILES = 10_000
+MAX_OUTPUT_DEPTH = 100
+MAX_REASON_CHARACTERS = 1000
 
 
 @dataclass(slots=True)
@@ -64,7 +63,7 @@ class Collector:
         if not reason:
             return ""
         masked = b"".join(mask([reason.encode(errors="replace")], self._secrets))
-        return masked.decode(errors="replace")[:MOST_REASON_CHARACTERS]
+        return masked.decode(errors="replace")[:MAX_REASON_CHARACTERS]
 
     def collect(self, batch: Batch, seen: Observation) -> Result:
         task = batch.tasks[seen.position]
@@ -168,8 +167,8 @@ class Collector:
 def _wanted(folder: Path, wants: Callable[[str], bool]) -> Iterator[tuple[str, Path]]:
     found = ((name, path) for name, path in _files_inside(folder) if wants(name))
     for count, (name, path) in enumerate(found, start=1):
-        if count > MOST_OUTPUT_FILES:
-            raise ParseError(f"outputs: more than {MOST_OUTPUT_FILES} files; archive them")
+        if count > MAX_OUTPUT_FILES:
+            raise ParseError(f"outputs: more than {MAX_OUTPUT_FILES} files; archive them")
         if name.encode(errors="replace").decode() != name:
             raise ParseError(f"outputs: the name {name!a} is not UTF-8; rename it")
         yield name, path
@@ -181,8 +180,8 @@ def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:
         return
     root = folder.resolve()
     for parent, folders, names in os.walk(root):
-        if folders and parent.count("/") - str(root).count("/") >= MOST_OUTPUT_DEPTH:
-            raise ParseError(f"outputs: folders nest over {MOST_OUTPUT_DEPTH} deep; archive them")
+        if folders and parent.count("/") - str(root).count("/") >= MAX_OUTPUT_DEPTH:
+            raise ParseError(f"outputs: folders nest over {MAX_OUTPUT_DEPTH} deep; archive them")
         folders.sort()
         for name in sorted(names):
             real = Path(os.path.realpath(Path(parent, name)))
@@ -192,7 +191,7 @@ def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:
 
 def read_output(content: bytes | Path) -> str:
     size = len(content) if isinstance(content, bytes) else content.stat().st_size
-    if size > MOST_OUTPUT_JSON_BYTES:
+    if size > MAX_OUTPUT_JSON_BYTES:
         raise ParseError(f"{OUTPUT_JSON} is over 1 MiB; write another file, listed in `outputs`")
     try:
         value = json.loads(b"".join(chunks_of(content)))

@@ -2,7 +2,7 @@
 
 import logging
 
-from sweepd.engine.loop import Duty
+from sweepd.engine.loop import Reconciler
 from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.live_batch import BatchState, pending_bits, stored_batch
 from sweepd.engine.services.backends import checked_handle
@@ -17,7 +17,7 @@ GIVE_UP_SECONDS = 7 * 86400
 POLL_SECONDS = 1
 
 
-class Leftovers(Duty):
+class Leftovers(Reconciler):
     def load(self) -> None:
         self._poll_at: dict[str, float] = {}
         self._has_folders = True

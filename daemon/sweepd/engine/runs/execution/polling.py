@@ -21,7 +21,7 @@ from sweepd.plugin import Batch, Handle, Observation
 
 log = logging.getLogger(__name__)
 
-MOST_ENDS_AT_ONCE = 2000
+MAX_ENDS_AT_ONCE = 2000
 
 
 class TaskUpdate(NamedTuple):
@@ -71,12 +71,12 @@ def poll(context: RunContext, asked: Poll) -> PollResult:
     told, handle = backend.call(lambda it: it.poll(asked.batch, asked.handle, asked.pending))
     seen = {each.position: each for each in told if each.position in asked.pending}
     ends = [position for position, each in seen.items() if each.state == "ended"]
-    for position in ends[MOST_ENDS_AT_ONCE:]:
+    for position in ends[MAX_ENDS_AT_ONCE:]:
         del seen[position]
     secrets, unmaskable = asked.secrets, ""
     if ends:
         secrets, unmaskable = known_secrets(backend, asked.batch, secrets)
-    result = PollResult(checked_handle(handle), secrets, has_more=len(ends) > MOST_ENDS_AT_ONCE)
+    result = PollResult(checked_handle(handle), secrets, has_more=len(ends) > MAX_ENDS_AT_ONCE)
     collector = Collector(context, list(secrets))
     in_logs = secrets_to_mask(context.services, backend) if ends else ()
     for each in seen.values():

@@ -10,7 +10,7 @@ from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
 from sweepd.engine.runs.part import Part, RunScope
 from sweepd.engine.runs.steps.sequence import Steps
-from sweepd.engine.services.backoff import backoff_seconds
+from sweepd.engine.services.clock import backoff_seconds
 from sweepd.model.base.errors import Refused
 from sweepd.model.sweep import cache_key
 from sweepd.plugin import Machine, Observation, Task
@@ -19,7 +19,7 @@ from sweepd.store.attempts import Attempt
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus
 
-FIRST_RETRY_PAUSE_SECONDS, LONGEST_RETRY_PAUSE_SECONDS = 0.5, 60
+FIRST_RETRY_PAUSE_SECONDS, MAX_RETRY_PAUSE_SECONDS = 0.5, 60
 
 
 class Recorder(Part):
@@ -164,7 +164,7 @@ class Recorder(Part):
         spent = Counter(json.loads(row["spent"]))
         spent[result.outcome] += 1
         pause = backoff_seconds(
-            spent[result.outcome], FIRST_RETRY_PAUSE_SECONDS, LONGEST_RETRY_PAUSE_SECONDS
+            spent[result.outcome], FIRST_RETRY_PAUSE_SECONDS, MAX_RETRY_PAUSE_SECONDS
         )
         items.requeue(self._db, self._id, row["idx"], dict(spent), self._now + pause)
         self._queue.items_became_ready()

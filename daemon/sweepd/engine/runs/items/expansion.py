@@ -17,11 +17,10 @@ from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.progress import Ending
+from sweepd.model.run.progress import Ending, minimum_successes
 from sweepd.model.run.sample import Conclusion, Interim, Planned, Round, Sample
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
-from sweepd.model.run.verdict import minimum_successes
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Pins
 from sweepd.store import build_labels, cache, items, runs

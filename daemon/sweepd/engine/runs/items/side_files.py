@@ -13,7 +13,7 @@ from sweepd.engine.runs.item_files import NamedFiles
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.inputs import entries_of
 from sweepd.engine.services.write_ledger import version_of
-from sweepd.model.base.finding import file_state
+from sweepd.model.base.patterns import file_state
 from sweepd.model.sweep.mentions import Use
 from sweepd.plugin import Task
 

@@ -8,7 +8,7 @@ from sweepd.model.base.errors import ParseError
 from sweepd.model.metrics.profile import pack
 from sweepd.plugin._profiler import ERROR_FILE, FOLDER
 
-MOST_PROFILE_BYTES = 256 * 2**20
+MAX_PROFILE_BYTES = 256 * 2**20
 
 
 class LeftFiles:
@@ -29,7 +29,7 @@ class LeftFiles:
             return " ".join(file.read(4096).split())
 
     def packed(self, profiler: str, tidy: Callable[[str], str]) -> bytes:
-        if sum(path.stat().st_size for path in self._files.values()) > MOST_PROFILE_BYTES:
+        if sum(path.stat().st_size for path in self._files.values()) > MAX_PROFILE_BYTES:
             raise ParseError(f"{profiler} left over 256 MiB; give the command less work")
         try:
             return pack(installed_plugins().profilers.get(profiler).read(self._files), tidy)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sweepd.engine.runs.steps.batch import step_environment
 from sweepd.engine.runs.tasks import item_environment, item_values
-from sweepd.engine.services.source.remote import is_address
+from sweepd.engine.services.source.git import is_address
 from sweepd.model.base.templates import render
 from sweepd.model.base.values import Json
 from sweepd.model.run.steps import StepKind, Variant

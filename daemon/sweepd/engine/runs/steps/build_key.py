@@ -17,7 +17,7 @@ from sweepd.model.base.templates import placeholders, render
 from sweepd.model.run.steps import Variant
 from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.cache_key import fingerprint
-from sweepd.store import workspaces
+from sweepd.store import kept_builds
 
 _PATH_IN_SWEEP_DIR = re.compile(r"""SWEEPD_SWEEP_DIR\}?"?/"?([^\s"'$;&|<>()]+)""")
 
@@ -37,7 +37,7 @@ def kept_name(services: Services, definition: Definition, variant: Variant) -> s
     if not (sources := sources_digest(services, definition, variant, folder)):
         return ""
     key = build_key(sources, programs(definition, step_variables(definition, variant)))
-    found = workspaces.find(services.reader(), key)
+    found = kept_builds.find(services.reader(), key)
     return found["name"] if found else ""
 
 

@@ -18,7 +18,7 @@ from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.cache_key import fingerprint
-from sweepd.store import workspaces
+from sweepd.store import kept_builds
 
 Copying = Literal["copied", "changed", "overwritten"]
 """A kept build is `changed` by writes in it, and `overwritten` by writes in the sweep's folder."""
@@ -91,7 +91,7 @@ def seal(context: RunContext, variant: Variant, workspace: str) -> Sealed:
     if not (sources := sources_digest(services, definition, variant, folder)):
         fix = "list what it reads in `inputs`, or commit that to [source]"
         return Sealed(size, f"{definition.folder} is too large to look for edits in; {fix}")
-    if not has_sources(workspaces.key_of(services.reader(), workspace), sources):
+    if not has_sources(kept_builds.key_of(services.reader(), workspace), sources):
         return Sealed(size, "files that it may have read changed while it ran")
     return Sealed(size, "")
 
@@ -102,7 +102,7 @@ def copy(context: RunContext, variant: Variant, workspace: str, *, is_reused: bo
     kept, workdir = KeptBuild(services.state_dir, workspace), folders.workdir(variant)
     if is_reused and not definition.has_own_folders and kept.is_overwritten(definition.folder):
         return "overwritten"
-    is_shared = workspaces.has_other_users(services.reader(), workspace, context.id)
+    is_shared = kept_builds.has_other_users(services.reader(), workspace, context.id)
     if not kept.restore(may_remove=not is_shared):
         return "changed"
     source = context.sweep.source

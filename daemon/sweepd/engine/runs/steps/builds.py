@@ -10,7 +10,7 @@ from sweepd.engine.runs.steps.runner import STEP, StepRunner
 from sweepd.engine.services import kept_builds
 from sweepd.model.base.values import Outcome
 from sweepd.model.run.steps import Step, Variant
-from sweepd.store import workspaces
+from sweepd.store import kept_builds as workspaces
 from sweepd.store.upkeep import retention
 
 T = TypeVar("T")
@@ -111,7 +111,7 @@ class Builds(Part):
             if sealed.doubt:
                 self._state.warn(f"the build was not kept: {sealed.doubt}")
             if sealed.doubt or step.is_private:
-                workspaces.retire(self._db, workspace)
+                workspaces.retire_one(self._db, workspace)
             else:
                 workspaces.keep(self._db, workspace, sealed.size, step.attempt)
             self._runner.update(step, state="copying")
@@ -143,7 +143,7 @@ class Builds(Part):
 
     def _give_up_workspace(self, step: Step) -> None:
         if step.workspace:
-            workspaces.retire(self._db, step.workspace)
+            workspaces.retire_one(self._db, step.workspace)
 
     def lost(self, step: Step) -> None:
         """The run's own copy is gone."""

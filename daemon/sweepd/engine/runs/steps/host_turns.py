@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 # The longest gap between two batches of a run that is still taken to be measuring.
 GAP_SECONDS = 0.5
 # After builds, measurements have the host for as long as those took, within these bounds.
-SHORTEST_TURN_SECONDS, LONGEST_TURN_SECONDS = 1, 60
+MIN_TURN_SECONDS, MAX_TURN_SECONDS = 1, 60
 
 
 @dataclass
@@ -38,17 +38,17 @@ class HostTurns:
         self._build_waits = self._measurement_waits = False
         if not use.quiet_builds and self._building_since is not None:
             took, self._building_since = now - self._building_since, None
-            turn = min(max(took, SHORTEST_TURN_SECONDS), LONGEST_TURN_SECONDS)
+            turn = min(max(took, MIN_TURN_SECONDS), MAX_TURN_SECONDS)
             self._measurements_turn_ends = now + turn
 
     def take_folder(self, folder: Hashable, run: int) -> int:
         """Returns the run that has it."""
         return self.use.folders.setdefault(folder, run)
 
-    def take_build_turn(self, most_builds: int, *, is_quiet: bool) -> str:
+    def take_build_turn(self, max_builds: int, *, is_quiet: bool) -> str:
         """Empty if a build may start now, and otherwise what it waits for."""
         use = self.use
-        if use.builds >= most_builds:
+        if use.builds >= max_builds:
             return "waiting for other builds"
         if is_quiet:
             is_wanted = self._now - self._measured_at < GAP_SECONDS

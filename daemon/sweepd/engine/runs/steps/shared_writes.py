@@ -6,7 +6,7 @@ Each run works in its own copy of a kept build, but baked paths lead all of them
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.model.run.steps import Step
-from sweepd.store import workspaces
+from sweepd.store import kept_builds
 
 
 def shared_writes(context: RunContext, build: Step) -> list[str]:
@@ -15,7 +15,7 @@ def shared_writes(context: RunContext, build: Step) -> list[str]:
         return []
     kept, db = KeptBuild(context.services.state_dir, build.workspace), context.services.reader()
     names = []
-    if workspaces.other_user_since(db, build.workspace, context.id, build.copied_at):
+    if kept_builds.other_user_since(db, build.workspace, context.id, build.copied_at):
         changed, added = kept.writes()
         names = [name.partition("/")[2] or name for name in changed + added]
     # A run that finds writes moves to another build, and then no longer shows as a user.

@@ -14,9 +14,8 @@ from pathlib import Path
 from sweepd.engine.services.extraction.reading import Request
 from sweepd.model.base.errors import ParseError, TryLater
 from sweepd.model.metrics.metric import Metric
-from sweepd.model.metrics.parts import LogPart
+from sweepd.model.metrics.reading import LogPart, apply_settings
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, ParsingRules
-from sweepd.model.metrics.settling import apply_settings
 
 _START_TIMEOUT = 120.0
 _BYTES_PER_EXTRA_SECOND = 1_000_000

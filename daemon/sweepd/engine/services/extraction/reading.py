@@ -11,10 +11,15 @@ from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.numbers import excerpt
-from sweepd.model.metrics.parts import LogPart, join_parts
-from sweepd.model.metrics.rule_reading import NothingFound, read_rule
+from sweepd.model.metrics.reading import (
+    MAX_METRICS,
+    LogPart,
+    NothingFound,
+    join_parts,
+    read_rule,
+    settle_parsed,
+)
 from sweepd.model.metrics.rules import MetricRule, ParsingRules
-from sweepd.model.metrics.settling import MOST_METRICS, settle_parsed
 from sweepd.plugin import Parser
 
 
@@ -43,8 +48,8 @@ class Request:
                 absence = error
             except ParseError as error:
                 raise ParseError(f"{part}: {error}") from None
-            if len(found) > MOST_METRICS:
-                raise ParseError(f"there are over {MOST_METRICS:,} figures; run fewer benchmarks")
+            if len(found) > MAX_METRICS:
+                raise ParseError(f"there are over {MAX_METRICS:,} figures; run fewer benchmarks")
         if absence and not found:
             raise absence
         return join_parts(found, self.rules.metrics)

@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from sweepd.engine.services.source.git import Git
+from sweepd.engine.services.source.git import Git, Remote
 from sweepd.engine.services.source.mirror import Mirror, Refs, object_format, refs_in
-from sweepd.engine.services.source.remote import Remote
 from sweepd.model.base.errors import Refused
 
 GITLINK = "160000"

@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from sweepd.engine.services.source.git import Git
-from sweepd.engine.services.source.remote import Remote
+from sweepd.engine.services.source.git import Git, Remote
 from sweepd.model.base.builds import is_full_id
 from sweepd.model.base.errors import Refused
 

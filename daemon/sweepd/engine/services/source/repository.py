@@ -9,13 +9,13 @@ from pathlib import Path
 
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.source import checkout, worktree
+from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name
-from sweepd.engine.services.source.remote import Remote, is_address
 from sweepd.model.base.builds import WORKTREE, BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
 from sweepd.model.sweep.keys import Source
 
-LONGEST_SUBJECT = 100
+MAX_SUBJECT = 100
 LOGIN_FILE = "login"
 _DEEPEN = (
     "it is a shallow clone, so run `git fetch --unshallow` in it, "
@@ -159,8 +159,8 @@ class Repository:
         labels = []
         for commit, refs, subject, date in re.findall(r"\0(.*?)\0(.*?)\0(.*?)\0(.*?)\0", text):
             tag = next(iter(re.findall(r"tag: (\S+?)(?:, |$)", refs)), "")
-            if len(subject) > LONGEST_SUBJECT:
-                subject = subject[: LONGEST_SUBJECT - 1] + "…"
+            if len(subject) > MAX_SUBJECT:
+                subject = subject[: MAX_SUBJECT - 1] + "…"
             labels.append(BuildLabel(commit, tag, subject, date))
         return labels
 

@@ -10,9 +10,8 @@ import tempfile
 from pathlib import Path
 
 from sweepd.engine.services.source.checkout import GITLINK, gitlinks
-from sweepd.engine.services.source.git import Git
+from sweepd.engine.services.source.git import Git, Remote
 from sweepd.engine.services.source.mirror import Mirror
-from sweepd.engine.services.source.remote import Remote
 from sweepd.model.base.errors import Refused
 
 

@@ -8,7 +8,7 @@ from sweepd_plugins.executors.kubernetes.cluster.diagnosis import why_waiting
 from sweepd_plugins.executors.kubernetes.cluster.pods import Pod, explain, seconds
 
 _FRESH_SECONDS = 3.0
-_LONGEST_FRESH_SECONDS = 30.0
+_MAX_FRESH_SECONDS = 30.0
 _EVENTS_PER_SECOND = 20
 """The server has no cache or index for events, so a long list is asked for less often."""
 _USUAL_START_SECONDS = 5.0
@@ -43,7 +43,7 @@ class Warnings:
                 event["involvedObject"].get("uid"): explain(event)
                 for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
             }
-            pause = min(len(events) / _EVENTS_PER_SECOND, _LONGEST_FRESH_SECONDS)
+            pause = min(len(events) / _EVENTS_PER_SECOND, _MAX_FRESH_SECONDS)
             self._stale_at = time.monotonic() + max(pause, _FRESH_SECONDS)
         return self._latest.get(uid, "")
 

@@ -13,7 +13,7 @@ from sweepd_plugins.executors.staging import Staging
 
 MOUNT = "/sweepd/payload"
 CONFIG_MAP_BYTES = 1_000_000
-_MOST_CONFIG_MAPS = 16
+_MAX_CONFIG_MAPS = 16
 _NEEDS_S3 = 'set `type = "s3"` in the config\'s [storage]'
 
 
@@ -54,7 +54,7 @@ def build(batch: Batch, links: Links | None, scratch: Path) -> Payload:
     if inline:
         content |= {digest: _read(*reader, scratch) for digest, reader in files.items()}
     config_maps = [*(links.tables() if links else ()), *_packed(content)]
-    if len(config_maps) > _MOST_CONFIG_MAPS:
+    if len(config_maps) > _MAX_CONFIG_MAPS:
         raise _too_much()
     return Payload(config_maps, [*command, "$(JOB_COMPLETION_INDEX)"])
 
@@ -65,13 +65,13 @@ def _refuse_what_needs_s3(inputs: list[Input]) -> None:
             what = file.uri or f"{file.name} ({file.size:,} bytes)"
             raise Refused(f"inputs: {what} cannot travel in a ConfigMap; {_NEEDS_S3}")
     sizes = {file.digest: file.size for file in inputs}
-    if sum(sizes.values()) > _MOST_CONFIG_MAPS * CONFIG_MAP_BYTES:
+    if sum(sizes.values()) > _MAX_CONFIG_MAPS * CONFIG_MAP_BYTES:
         raise _too_much()
 
 
 def _too_much() -> Refused:
     return Refused(
-        f"a batch's commands and inputs do not fit in {_MOST_CONFIG_MAPS} ConfigMaps; lower "
+        f"a batch's commands and inputs do not fit in {_MAX_CONFIG_MAPS} ConfigMaps; lower "
         f"`items_per_job`, or pass large data as `inputs` and {_NEEDS_S3}"
     )
 

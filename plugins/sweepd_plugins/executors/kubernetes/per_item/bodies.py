@@ -6,7 +6,7 @@ from sweepd_plugins.executors.kubernetes.per_item import adaptors, manifests
 from sweepd_plugins.executors.kubernetes.settings import Adaptor
 from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
 
-_LONGEST_ARGUMENT = 128 * 1024 - 1
+_MAX_ARGUMENT = 128 * 1024 - 1
 
 
 def refuse_launcher_features(shape: Shape, why: str) -> None:
@@ -73,7 +73,7 @@ def _direct_pod(batch: Batch, task: Task) -> Json:
     refuse_launcher_features(shape, why)
     if shape.script is not None:
         raise Refused(f"script: {shape.image} has no `sh`; write a `command`, or change the image")
-    if any(len(text.encode()) > _LONGEST_ARGUMENT for text in (*task.argv, *task.env.values())):
+    if any(len(text.encode()) > _MAX_ARGUMENT for text in (*task.argv, *task.env.values())):
         raise Refused("command: Linux takes no argument or variable of 128 KiB; shorten it")
     pod = podspec.own_template(batch, list(map(podspec.literal, task.argv)), shape.grace)
     folders = {"TMPDIR": podspec.WORK, "SWEEPD_OUT": podspec.WORK}

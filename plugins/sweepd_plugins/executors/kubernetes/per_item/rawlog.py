@@ -15,7 +15,7 @@ from sweepd.plugin import Json
 from sweepd_plugins.executors.kubernetes.cluster.pods import seconds
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+) ")
-_LONGEST_STAMP = 40
+_MAX_STAMP = 40
 
 
 class _Lines:
@@ -31,7 +31,7 @@ class _Lines:
         while at < len(chunk):
             if self._stamp is None:
                 match = _STAMP.match(chunk, at)
-                if not match and len(chunk) - at < _LONGEST_STAMP and b"\n" not in chunk[at:]:
+                if not match and len(chunk) - at < _MAX_STAMP and b"\n" not in chunk[at:]:
                     break
                 self._stamp, at = (match[0], match.end()) if match else (b"", at)
             end = chunk.find(b"\n", at) + 1

@@ -11,7 +11,7 @@ from sweepd_plugins.executors.swarming.services import messages, prpc
 from sweepd_plugins.executors.swarming.services.messages import Status, TaggedTask, TaskResult
 from sweepd_plugins.executors.swarming.services.tokens import Tokens
 
-MOST_IDS = 1000
+MAX_IDS = 1000
 _STDOUT_CHUNK = 4 * 2**20
 
 MessageT = TypeVar("MessageT", bound=messages.Message)
@@ -29,7 +29,7 @@ class TasksApi:
         return self._call("NewTask", request, TaggedTask).task_id
 
     def results(self, task_ids: Sequence[str]) -> dict[str, TaskResult | Status]:
-        """For up to `MOST_IDS` tasks. A refusal of the whole call says nothing of any of them."""
+        """For up to `MAX_IDS` tasks. A refusal of the whole call says nothing of any of them."""
         with _only_delays():
             reply = self._call("BatchGetResult", {"taskIds": task_ids}, messages.BatchResults)
         if [entry.task_id for entry in reply.results] != list(task_ids):
@@ -37,7 +37,7 @@ class TasksApi:
         return {entry.task_id: entry.error or _result(entry.result) for entry in reply.results}
 
     def search(self, tags: Sequence[str]) -> Iterator[TaggedTask]:
-        request: Json = {"tags": tags, "state": "QUERY_ALL", "limit": MOST_IDS}
+        request: Json = {"tags": tags, "state": "QUERY_ALL", "limit": MAX_IDS}
         while True:
             page = self._call("ListTasks", request, messages.TaskList)
             yield from page.items

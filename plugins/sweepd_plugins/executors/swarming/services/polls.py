@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweepd_plugins.executors.swarming.services.api import MOST_IDS, TasksApi
+from sweepd_plugins.executors.swarming.services.api import MAX_IDS, TasksApi
 from sweepd_plugins.executors.swarming.services.messages import Status, TaskResult
 
 Answers = dict[str, TaskResult | Status]
@@ -24,7 +24,7 @@ class SharedPolls:
     """Fills the spare room in one batch's call with the tasks of those that have waited longest.
 
     Each answer is handed over once, and was fetched after the batch's last poll. So a round of
-    polls costs about one call for every `MOST_IDS` tasks, however they are cut into batches.
+    polls costs about one call for every `MAX_IDS` tasks, however they are cut into batches.
     """
 
     def __init__(self, api: TasksApi) -> None:
@@ -68,7 +68,7 @@ class SharedPolls:
 
     def _fetch(self, own: _Watched) -> None:
         riders = [(own, own.task_ids)]
-        room = -len(own.task_ids) % MOST_IDS
+        room = -len(own.task_ids) % MAX_IDS
         for other in sorted(self._batches.copy().values(), key=lambda each: each.fetched):
             task_ids = other.task_ids
             if other is not own and len(task_ids) <= room:
@@ -76,8 +76,8 @@ class SharedPolls:
                 room -= len(task_ids)
         wanted = list(dict.fromkeys(task_id for _, task_ids in riders for task_id in task_ids))
         answers: Answers = {}
-        for start in range(0, len(wanted), MOST_IDS):
-            answers |= self._api.results(wanted[start : start + MOST_IDS])
+        for start in range(0, len(wanted), MAX_IDS):
+            answers |= self._api.results(wanted[start : start + MAX_IDS])
         number = next(self._fetches)
         for watched, task_ids in riders:
             watched.fetched = number

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sweepd.analysis.formats.sheets import markdown_text
-from sweepd.engine.loop import Duty, Engine
+from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.pulls import wording
 from sweepd.engine.pulls.ledger import Ledger
 from sweepd.engine.pulls.posts import ForgePosts
@@ -14,12 +14,12 @@ from sweepd.engine.watch.triggers import Armed, Triggers
 from sweepd.model.base.tables import validate
 from sweepd.model.run.progress import Counts
 from sweepd.model.run.submission import Definition
-from sweepd.model.sweep.pull_requests import TRIGGER_TYPE, RequestKeys
+from sweepd.model.sweep.keys import TRIGGER_TYPE, RequestKeys
 from sweepd.store import pull_requests
 from sweepd.store.watched import TriggerKey
 
 
-class PullRequests(Duty):
+class PullRequests(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.watches: dict[str, Watch] = {}
@@ -30,7 +30,7 @@ class PullRequests(Duty):
         self.watches, self._watching = {}, None
 
     def advance(self) -> None:
-        triggers = self.engine.duty(Triggers)
+        triggers = self.engine.reconciler(Triggers)
         if not triggers.is_armed:
             return
         if triggers.armed is not self._watching:
@@ -87,4 +87,4 @@ class PullRequests(Duty):
             details = "\n".join(f"- {markdown_text(line)}" for line in lines)
             body, marker = f"{title}\n\n{said}\n\n{details}", wording.marker(sweep, commit)
             post = CommentPost(to=commit, marker=marker, body=body)
-            self.engine.duty(ForgePosts).add(watch.place, post)
+            self.engine.reconciler(ForgePosts).add(watch.place, post)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from sweepd.analysis.phrases import short
 from sweepd.analysis.summary import median
-from sweepd.model.base.machine import Machine
-from sweepd.model.base.values import Json, label
+from sweepd.model.base.values import Json, Machine, label
 
 STANDINGS = ("worse", "suspect", "better", "steady")
 """How a series can stand, most pressing first."""

@@ -1,24 +1,152 @@
-"""Reading the metric that a `regex` or `json` rule describes."""
+"""Reads the metrics that a sweep's rules describe, and settles on one value for each."""
 
 import functools
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
-from sweepd.model.base.errors import ParseError
+from sweepd.model.base.errors import ParseError, suggestion
 from sweepd.model.base.units import convert, parse_unit, usual_direction
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.numbers import excerpt, json_number, read_quantity
-from sweepd.model.metrics.picking import Pick
-from sweepd.model.metrics.rules import MetricRule
-from sweepd.model.metrics.settling import MOST_METRICS, printable
+from sweepd.model.metrics.rules import BUILT_IN_METRICS, MetricRule, Selector
+
+
+class Pick:
+    def __init__(self, how: str) -> None:
+        self.count = 0
+        self._how = how
+        self._value = 0.0
+        self._units: set[str] = set()
+
+    def add(self, value: float, unit: str) -> None:
+        self.count += 1
+        if self.count == 1 or self._how == "last":
+            self._value, self._units = value, {unit}
+        elif self._how != "first":
+            self._units.add(unit)
+            if self._how in ("mean", "sum"):
+                self._value += value
+            elif not math.isfinite(self._value + value):
+                # min() and max() would pass over a NaN, or not, by its position.
+                self._value = math.nan
+            else:
+                self._value = (min if self._how == "min" else max)(self._value, value)
+
+    def result(self) -> tuple[float, str]:
+        if len(self._units) > 1:
+            raise ParseError(f"its values are in {' and '.join(sorted(self._units))}; set unit")
+        if not math.isfinite(self._value):
+            raise ParseError(f"{self._value} is not a finite number")
+        return self._value / (self.count if self._how == "mean" else 1), min(self._units)
+
+
+MAX_METRICS = 100_000
+
+
+def settle_parsed(found: Iterable[Metric], rules: Mapping[str, MetricRule]) -> list[Metric]:
+    """A parser's metrics, each once, finite, with one primary and no built-in's name."""
+    occurrences: dict[Selector, tuple[Metric, Pick]] = {}
+    primary = None
+    for metric in map(_checked, found):
+        key = Selector(metric.name, metric.labels)
+        if key not in occurrences:
+            if len(occurrences) == MAX_METRICS:
+                raise ParseError(f"there are over {MAX_METRICS:,} figures; run fewer benchmarks")
+            occurrences[key] = metric, Pick(rules[key.name].pick if key.name in rules else "last")
+        occurrences[key][1].add(metric.value, metric.unit)
+        primary = primary or (key if metric.primary else None)
+    settled = []
+    for key, (metric, picked) in occurrences.items():
+        try:
+            value, unit = picked.result()
+        except ParseError as error:
+            # A spread of one sample is often NaN, which is no reason to lose the run.
+            if key.name in rules or key == primary:
+                raise ParseError(f"metric {key}: {error}") from None
+        else:
+            settled.append(replace(metric, value=value, unit=unit, primary=key == primary))
+    return settled
+
+
+def _checked(metric: Metric) -> Metric:
+    """What a parser returns comes from anyone's code and any log, and goes into the store."""
+    if not (
+        isinstance(metric, Metric)
+        and isinstance(metric.name, str)
+        and metric.name
+        and isinstance(metric.value, int | float)
+        and isinstance(metric.unit, str)
+        and metric.better in ("higher", "lower", None)
+    ):
+        raise ParseError(f"it returned {metric!r:.200}, which is not a well-formed Metric")
+    name = printable(metric.name).replace("{", "(").replace("}", ")")
+    unit = parse_unit(printable(metric.unit))
+    return Metric(
+        f"reported_{name}" if name in BUILT_IN_METRICS else name,
+        unit.to_base(float(metric.value)),
+        unit.base,
+        metric.better,
+        {printable(label): printable(value) for label, value in metric.labels.items()},
+        bool(metric.primary),
+        {printable(label): printable(value) for label, value in metric.printed.items()},
+    )
+
+
+def printable(value: object) -> str:
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def apply_settings(metrics: Sequence[Metric], rules: Mapping[str, MetricRule]) -> list[Metric]:
+    """Give each metric its rule's unit and direction, and hold it to the rule's bounds."""
+    names = {metric.name for metric in metrics}
+    for name in rules:
+        if name in BUILT_IN_METRICS and name not in names:
+            raise ParseError(f"metric {name}: this executor did not measure it")
+        if name not in names:
+            raise ParseError(f"metric {name}: there is no such metric; {suggestion(name, names)}")
+    return [_with(rules[each.name], each) if each.name in rules else each for each in metrics]
+
+
+def _with(rule: MetricRule, metric: Metric) -> Metric:
+    key = Selector(metric.name, metric.labels)
+    declared = parse_unit(rule.unit or metric.unit)
+    if metric.unit != declared.base:
+        # A bare number, such as the json parser gives, takes the unit that the sweep declares.
+        if metric.unit != "count":
+            raise ParseError(
+                f"metric {key}: it is in {metric.unit}, not {rule.unit}; correct `unit`"
+            )
+        metric = replace(
+            metric,
+            value=declared.to_base(metric.value),
+            unit=declared.base,
+            better=usual_direction(declared.base) or metric.better,
+        )
+    if not math.isfinite(metric.value):
+        raise ParseError(f"metric {key}: {metric.value} is not a finite number")
+    for side, bound, sign in (("below its min", rule.min, -1), ("above its max", rule.max, 1)):
+        if bound is None:
+            continue
+        limit = declared.to_base(bound)
+        # 1100 us and 1.1 ms may differ in the last bit.
+        if sign * (metric.value - limit) > 0 and not math.isclose(
+            metric.value, limit, rel_tol=1e-15
+        ):
+            unit = "" if declared.base == "count" else f" {rule.unit or metric.unit}"
+            value = metric.value / declared.scale
+            raise ParseError(f"metric {key}: {value:.12g}{unit} is {side} of {bound:.12g}{unit}")
+    return replace(metric, better=rule.better) if rule.better else metric
+
 
 T = TypeVar("T")
 
-LONGEST_MATCH = 1 << 20
+MAX_MATCH = 1 << 20
 _CONTEXT = 256
 
 _NUMBER_GOES_ON = re.compile(r"[\d\ufffd]|[.,:'’_\u00a0\u202f]\d|[eE][-+]?\d|x[\da-fA-F]")
@@ -68,8 +196,8 @@ def _pick(
     last: dict[str | None, Callable[[], tuple[float, str]]] = {}
     for label, occurrence in found:
         if label not in picks:
-            if len(picks) == MOST_METRICS:
-                raise ParseError(f"there are over {MOST_METRICS:,} names; narrow the regex")
+            if len(picks) == MAX_METRICS:
+                raise ParseError(f"there are over {MAX_METRICS:,} names; narrow the regex")
             picks[label] = Pick(how)
         if how == "last" and label is None:
             last[label] = functools.partial(read, occurrence)
@@ -88,9 +216,9 @@ def _matches(pattern: re.Pattern[str], log: Log) -> Iterator[re.Match[str]]:
     window, start = "", 0
     for chunk in log.chunks(timestamps=True):
         window += chunk
-        if len(window) < 4 * LONGEST_MATCH:
+        if len(window) < 4 * MAX_MATCH:
             continue
-        settled = len(window) - LONGEST_MATCH
+        settled = len(window) - MAX_MATCH
         for match in pattern.finditer(window, start):
             if match.start() >= settled:
                 break
@@ -197,3 +325,47 @@ def _in_base(found: object, rule: MetricRule) -> tuple[float, str]:
         return printed.to_base(value), declared.base
     wanted = f"cannot be converted to {rule.unit}" if rule.unit else "is not a known unit"
     raise ParseError(f"{excerpt(spelling)} {wanted}; capture the number alone, or set unit")
+
+
+# The processes run side by side, so none of them is `first` or `last`.
+_COMBINING_PICKS = ("min", "max", "mean", "sum")
+
+
+class LogPart(NamedTuple):
+    """The bytes of an attempt's log that one of several processes printed."""
+
+    start: int
+    end: int
+    labels: dict[str, str]
+    """Added to its figures. They should be the same in every attempt, so that these compare."""
+    host: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value}" for name, value in self.labels.items())
+
+
+def join_parts(
+    found: Iterable[tuple[LogPart, Metric]], rules: Mapping[str, MetricRule]
+) -> list[Metric]:
+    """Label each figure with its part, or combine the parts' figures if its `pick` asks that."""
+    apart: list[Metric] = []
+    combined: dict[Selector, tuple[Metric, Pick]] = {}
+    for part, metric in found:
+        rule = rules.get(metric.name)
+        if rule and rule.pick in _COMBINING_PICKS:
+            key = Selector(metric.name, metric.labels)
+            _, picked = combined.setdefault(key, (metric, Pick(rule.pick)))
+            picked.add(metric.value, metric.unit)
+        else:
+            labels = {**metric.labels, **part.labels}
+            printed = {**metric.printed, **part.labels} if metric.printed else {}
+            apart.append(replace(metric, labels=labels, printed=printed, host=part.host))
+    return [_combined(key, *each) for key, each in combined.items()] + apart
+
+
+def _combined(key: Selector, first: Metric, picked: Pick) -> Metric:
+    try:
+        value, unit = picked.result()
+    except ParseError as error:
+        raise ParseError(f"metric {key}: {error}") from None
+    return replace(first, value=value, unit=unit)

@@ -1,10 +1,12 @@
-"""Keeping a series' list of changes up to date, so that each is new only once."""
+"""Keeps a series' list of changes up to date, and reads what a comparison says of one."""
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from sweepd.model.base.values import Json
 from sweepd.model.history.series import Change, Point, Suspect
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 WINDOW = 500
 """How many of the latest builds are searched."""
 
-FEWEST_POINTS = 3
+MIN_POINTS = 3
 # As results arrive, the best guess at where a step lies can move by about this many builds.
 _SAME_STEP = 10
 _BLIND_EDGE = 50
@@ -48,7 +50,7 @@ def revise(
     placed = [change for change in known if change.build in place]
     accepted = [(place[change.build], change) for change in placed if change.accepted]
     search, found = None, []
-    if len(points) >= FEWEST_POINTS:
+    if len(points) >= MIN_POINTS:
         from sweepd.analysis.history.findings import Search
 
         search = Search(points, min_effect, suite)
@@ -78,7 +80,7 @@ def _lasts(
 
     The search's cuts shift as builds come and go, and that alone must not take back a real change.
     """
-    from sweepd.analysis.history.levels import NEAR
+    from sweepd.analysis.history.shifts import NEAR
 
     at = place[old.build]
     is_explained = any(
@@ -156,3 +158,33 @@ def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]
                 )
             )
     return revised
+
+
+Outcome: TypeAlias = Literal["confirmed", "dismissed", "open"]
+
+# Noise that passes for a difference is small, while what arouses suspicion is not. So this keeps
+# false reports far below the comparison's own error rate.
+_MIN_SHARE_MEASURED = 1 / 3
+_UNBOUNDED = 20.0
+
+
+def judge(before: float, after: float, compared: Json, min_effect: float) -> Outcome:
+    """`compared` is one metric of a comparison's answer. It need not have been a judged one."""
+    way = 1 if after > before else -1
+    suggested = abs(math.log(after / before)) if before * after > 0 else min_effect
+    low, high = _log(compared["low"], -_UNBOUNDED), _log(compared["high"], _UNBOUNDED)
+    rises = (compared["head"] or 0) > (compared["base"] or 0)
+    centre = way * _log(compared["change"], _UNBOUNDED if rises else -_UNBOUNDED)
+    least, most = sorted((way * low, way * high))
+    verdict = compared.get("verdict")
+    is_shown = verdict in ("worse", "better") or least > 0
+    if is_shown and centre >= max(suggested * _MIN_SHARE_MEASURED, math.log1p(min_effect) / 2):
+        return "confirmed"
+    if is_shown and centre > 0:
+        return "open"  # real, perhaps, but not what was seen; more builds will tell
+    is_ruled_out = verdict in ("same", "worse", "better") or most < suggested / 2
+    return "dismissed" if is_ruled_out else "open"
+
+
+def _log(change: float | None, unbounded: float) -> float:
+    return unbounded if change is None else math.log1p(max(change, -1 + 1e-9))

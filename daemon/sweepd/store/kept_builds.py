@@ -1,6 +1,8 @@
 """Kept builds: which there are, who uses them, and which go first."""
 
-from sweepd.store.database import Database, Row
+from collections.abc import Iterable
+
+from sweepd.store.database import Database, Row, to_json
 
 _UNDER_WAY = "SELECT id FROM runs WHERE live AND ended IS NULL"
 _USERS = f"SELECT 1 FROM steps WHERE workspace = name AND run IN ({_UNDER_WAY})"
@@ -42,7 +44,7 @@ def note_use(db: Database, name: str, now: float) -> None:
     db.execute("UPDATE workspaces SET last_used = ? WHERE name = ?", (now, name))
 
 
-def retire(db: Database, name: str) -> None:
+def retire_one(db: Database, name: str) -> None:
     db.execute("UPDATE workspaces SET state = 'retired' WHERE name = ?", (name,))
 
 
@@ -64,7 +66,7 @@ def other_user_since(db: Database, name: str, run: int, since: float) -> int | N
     return user
 
 
-def retire_beyond(db: Database, most_bytes: int) -> None:
+def retire_beyond(db: Database, max_bytes: int) -> None:
     """Those that have gone unused for longest, until the rest fit. Those in use stay."""
     db.execute(
         f"""
@@ -75,7 +77,7 @@ def retire_beyond(db: Database, most_bytes: int) -> None:
             ) WHERE total > ? AND NOT EXISTS ({_USERS})
         )
         """,
-        (most_bytes,),
+        (max_bytes,),
     )
 
 
@@ -87,3 +89,40 @@ def forget_unwanted(db: Database) -> int:
 
 def names(db: Database) -> set[str]:
     return {row[0] for row in db.all("SELECT name FROM workspaces")}
+
+
+_STEPS_UNDER_WAY = "steps WHERE run IN (SELECT id FROM runs WHERE live AND ended IS NULL)"
+
+
+def size_being_copied(db: Database) -> int:
+    """The size of the largest build of which a run is waiting for its own copy."""
+    sql = f"""SELECT coalesce(max(size), 0) FROM workspaces WHERE name IN (
+        SELECT workspace FROM {_STEPS_UNDER_WAY} AND state = 'copying')"""
+    return int(db.value(sql))
+
+
+def longest_unused(db: Database, size: int) -> list[str]:
+    """Enough of them to free that many bytes, if there are. Those in use are left out."""
+    sql = f"""SELECT name FROM (
+        SELECT name, sum(size) OVER (ORDER BY last_used, name) - size AS freed_before
+        FROM workspaces WHERE state = 'kept' AND name NOT IN (
+            SELECT workspace FROM {_STEPS_UNDER_WAY} AND workspace IS NOT NULL)
+    ) WHERE freed_before < ?"""
+    return [row[0] for row in db.all(sql, (size,))]
+
+
+def makers(db: Database) -> dict[str, int]:
+    """The run that made each kept build, by the build's name."""
+    rows = db.all("SELECT name, maker_run FROM workspaces WHERE state = 'kept'")
+    return {row["name"]: row["maker_run"] for row in rows}
+
+
+def retire_those_of(db: Database, runs: Iterable[int]) -> None:
+    """A run that reuses a build shows its maker's log and files, so it cannot outlast those."""
+    sql = """UPDATE workspaces SET state = 'retired'
+    WHERE maker_run IN (SELECT value FROM json_each(?))"""
+    db.execute(sql, (to_json(list(runs)),))
+
+
+def retire(db: Database, names: Iterable[str]) -> None:
+    db.many("UPDATE workspaces SET state = 'retired' WHERE name = ?", [(name,) for name in names])

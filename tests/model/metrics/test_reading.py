@@ -1,13 +1,13 @@
 import pytest
 
 from sweepd.model.base.errors import ParseError
-from sweepd.model.metrics import rule_reading
+from sweepd.model.metrics import reading
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.rules import MetricRule
 
 
 def read(log, **keys):
-    [metric] = rule_reading.read_rule("m", MetricRule.model_validate(keys), Log(log.encode()))
+    [metric] = reading.read_rule("m", MetricRule.model_validate(keys), Log(log.encode()))
     return metric.value, metric.unit
 
 
@@ -112,7 +112,7 @@ def test_a_function_passes_over_documents_that_lack_its_input():
 
 
 def test_each_match_counts_once_however_the_windows_fall(monkeypatch):
-    monkeypatch.setattr(rule_reading, "LONGEST_MATCH", 1000)
+    monkeypatch.setattr(reading, "MAX_MATCH", 1000)
     monkeypatch.setattr("sweepd.model.metrics.log._BLOCK", 700)
     log = "".join(f"rate\n{number}\n" for number in range(20_001))
     assert read(log, regex=r"^rate\n(\d+)$", pick="mean")[0] == 10_000
@@ -124,7 +124,7 @@ def test_each_match_counts_once_however_the_windows_fall(monkeypatch):
 @pytest.mark.parametrize(("pick", "scan"), [("first", 0.002), ("last", 0.004), ("mean", 0.003)])
 def test_a_name_group_gives_a_metric_for_each_name(regex, pick, scan):
     log = Log(b"scan took 2 ms\njoin took 1.5 s\nscan took 4 ms\n")
-    found = rule_reading.read_rule("time", MetricRule(regex=regex, pick=pick), log)
+    found = reading.read_rule("time", MetricRule(regex=regex, pick=pick), log)
     assert [(m.name, m.labels, m.value, m.better) for m in found] == [
         ("time", {"name": "scan"}, scan, "lower"),
         ("time", {"name": "join"}, 1.5, "lower"),
