@@ -17,7 +17,7 @@ from sweepd.engine.submit import validate
 from sweepd.engine.submit.schema import sweep_schema
 from sweepd.model.config.keys import Config, StorageBasics
 from sweepd.model.config.places import ConfigFile
-from sweepd.model.run.submission import Options
+from sweepd.model.run.options import Options
 from sweepd.model.sweep.keys import Sweep
 from sweepd.plugin._hooks import Hooks
 from sweepd.web.app import API_ENDPOINTS

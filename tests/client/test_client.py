@@ -10,7 +10,7 @@ import numpy
 import pytest
 
 from sweepd.client import Client, NotFound, Refused, RunOptions, Unreachable
-from sweepd.model.run.submission import Options
+from sweepd.model.run.options import Options
 from tests.support.daemon import Daemon, wait_for
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from sweepd.engine.submit import validate
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.submission import Options
+from sweepd.model.run.options import Options
 
 
 def params(daemon, run):

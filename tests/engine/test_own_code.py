@@ -7,7 +7,8 @@ import pytest
 
 from sweepd.engine.runs.own_code import with_own_code
 from sweepd.engine.submit.validate import read_sweep
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 from sweepd.plugin import Batch, Shape, Task
 from tests.support.commits import Commits
 from tests.support.daemon import Daemon

@@ -6,7 +6,8 @@ import pytest
 from sweepd.engine.services import sweep_folder
 from sweepd.engine.services.sweep_folder import FolderTooLarge, SweepFolder
 from sweepd.engine.submit.validate import read_sweep
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 
 
 class Project:

@@ -117,9 +117,6 @@ class BisectStrategy:
     """Oldest first, both ends included."""
     max_runs: int
 
-    tolerates_failures = True
-    uses_cache = False
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.ends.max_time)
         every = list(budget.watch(samples))

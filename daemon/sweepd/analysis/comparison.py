@@ -34,9 +34,6 @@ class CompareStrategy:
     is_bisection: bool = False
     method: Method = Method()  # noqa: RUF009 - a tuple
 
-    tolerates_failures = True
-    uses_cache = False
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         return self.plan(number, self.weigh(budget.watch(samples)), budget)

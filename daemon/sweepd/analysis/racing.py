@@ -34,9 +34,6 @@ class RaceStrategy:
     repetitions: int = 1
     """For every candidate, before any is dropped."""
 
-    tolerates_failures = False
-    uses_cache = True
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)

@@ -43,9 +43,6 @@ class TuneStrategy:
     allows: Callable[[Params], bool] = lambda params: True
     """False for a point that the sweep excludes."""
 
-    tolerates_failures = True
-    uses_cache = True
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)

@@ -21,8 +21,8 @@ from sweepd.engine.services.context import Services
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.services.workers import JobBoard, Pools, ThreadPools, Workers, describe
 from sweepd.model.base.errors import TryLater
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Counts
-from sweepd.model.run.submission import Definition
 from sweepd.store import database
 
 T = TypeVar("T")

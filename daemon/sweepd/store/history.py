@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sweepd.model.base.values import Machine
 from sweepd.model.history.series import Change, Found, Point, Series
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.store import build_labels, machines
 from sweepd.store.database import Database, Row, marks, to_json
 

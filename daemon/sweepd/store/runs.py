@@ -9,9 +9,9 @@ from typing import cast
 from sweepd import api
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Counts, Progress
 from sweepd.model.run.record import Event, fold
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import ORIGIN
 from sweepd.store.database import Database, Row, marks, to_json
 

@@ -4,7 +4,7 @@ from sweepd import api
 from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.submit import admit, backfill
 from sweepd.model.base.values import Json
-from sweepd.model.run.submission import Backfill
+from sweepd.model.run.options import Backfill
 from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint
 

@@ -16,7 +16,8 @@ from sweepd.engine.submit.reparse import reparse_run
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
-from sweepd.model.run.submission import Definition, Submission, SweepChoice
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Submission, SweepChoice
 from sweepd.store import files, items, runs
 from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response

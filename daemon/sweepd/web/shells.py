@@ -12,7 +12,8 @@ from sweepd.engine.runs.shell.scripts import whole_script
 from sweepd.model.base.builds import WORKTREE, BuildLabel
 from sweepd.model.base.errors import Conflict, Refused
 from sweepd.model.base.tables import Table
-from sweepd.model.run.submission import Definition, Options, ShellItem
+from sweepd.model.run.definition import Definition, ShellItem
+from sweepd.model.run.options import Options
 from sweepd.store import items, runs
 from sweepd.web.endpoints import API, Call, Endpoint
 from sweepd.web.guard import FROM_SOCKET

@@ -11,7 +11,8 @@ from sweepd.engine.submit.validate import read_sweep
 from sweepd.engine.watch.sweeps_dir import SweepsDir, sweep_named
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import toml_text
-from sweepd.model.run.submission import Definition, Submission, SweepChoice
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Submission, SweepChoice
 from sweepd.web.endpoints import Call, Endpoint, too_large
 
 BODY_BYTES = 32 * 2**20

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.axes import resolve_axes
 from sweepd.model.sweep.file import load_sweep

@@ -15,7 +15,7 @@ from sweepd.engine.services.settings import Choice, load_settings
 from sweepd.engine.submit import admit
 from sweepd.engine.upkeep.kept_builds import BuildEviction
 from sweepd.model.config.places import ConfigFile
-from sweepd.model.run.submission import Options
+from sweepd.model.run.options import Options
 from sweepd.plugin import ExecutorType
 from sweepd.store import batches, database, items, runs
 from tests.support.empty_state import copy_empty_state

@@ -139,9 +139,6 @@ class ProfileStrategy:
     is_the_answer: bool
     """Otherwise the profile is added to the first strategy's answer, and cannot fail the run."""
 
-    tolerates_failures = True
-    uses_cache = False
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         every = list(samples)
         profiled = [sample for sample in every if sample.role in PROFILED]

@@ -42,9 +42,6 @@ class NoiseStrategy:
     compare_pairs: int
     compare_time: float | None
 
-    tolerates_failures = True
-    uses_cache = False
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         by_way: dict[str, list[Sample]] = defaultdict(list)

@@ -63,9 +63,6 @@ class TimeStrategy:
     """Exactly so many turns, instead of as many as it takes."""
     max_time: float | None
 
-    tolerates_failures = False
-    uses_cache = False
-
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         if not self.method.duet:
             return self._plan(number, samples)

@@ -16,7 +16,8 @@ from sweepd.engine.submit import admit
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, as_text
 from sweepd.model.history.series import Check, Found
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 from sweepd.store import checks, history, runs
 from sweepd.store.database import Database
 

@@ -35,7 +35,7 @@ from sweepd.model.history.importing import (
 from sweepd.model.history.series import Measured, Series
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.file import load_sweep
 from sweepd.model.sweep.keys import Sweep
 from sweepd.store import build_labels, history, items, machines, runs

@@ -24,9 +24,9 @@ from sweepd.model.base.errors import NotFound, Refused, TryLater
 from sweepd.model.base.values import Json
 from sweepd.model.history.importing import look_alikes
 from sweepd.model.history.series import Found
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.progress import Counts, Progress
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
 from sweepd.store import history, runs
 from sweepd.store.database import Database

@@ -12,7 +12,8 @@ from sweepd.engine.services.source import Repository
 from sweepd.engine.submit import admit
 from sweepd.model.base.errors import Refused, TryLater
 from sweepd.model.base.patterns import covers
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import RequestKeys
 from sweepd.plugin import HostSecret, PullRequest, Shape

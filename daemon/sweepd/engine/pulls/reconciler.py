@@ -12,8 +12,8 @@ from sweepd.engine.pulls.watch import Watch
 from sweepd.engine.services.source import lend_authorizations
 from sweepd.engine.watch.triggers import Armed, Triggers
 from sweepd.model.base.tables import validate
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Counts
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import TRIGGER_TYPE, RequestKeys
 from sweepd.store import pull_requests
 from sweepd.store.watched import TriggerKey

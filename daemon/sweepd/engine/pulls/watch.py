@@ -17,7 +17,7 @@ from sweepd.engine.services.clock import backoff_seconds
 from sweepd.engine.services.workers import Workers
 from sweepd.engine.submit import admit
 from sweepd.engine.watch.triggers import Armed
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.keys import ORIGIN, RequestKeys
 from sweepd.store import history, pull_requests, runs, watched
 from sweepd.store.pull_requests import Place

@@ -8,8 +8,8 @@ from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.blobs import run_prefix
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.sweep_folder import SweepFolder
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Strategy
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.keys import Sweep
 
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.steps import Variant
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 
 BUILT_AS_INPUT = ".sweepd-built"

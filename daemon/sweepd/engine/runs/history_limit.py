@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from sweepd.analysis.objective import MetricKey, metric_key
 from sweepd.analysis.results import point_key
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Counts
-from sweepd.model.run.submission import Definition
 from sweepd.store import items
 from sweepd.store.database import Database
 

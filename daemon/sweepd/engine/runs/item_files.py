@@ -26,7 +26,7 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.patterns import FileState, file_state
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Value, as_text
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.mentions import Use, mentions
 
 FOLDER_PART = "folder"

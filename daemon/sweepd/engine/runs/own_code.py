@@ -23,7 +23,7 @@ from sweepd.engine.runs.python_imports import (
 from sweepd.engine.services import kept_builds
 from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.plugin import Batch, Shape, Task
 
 SEARCH_PATHS = (

@@ -18,7 +18,7 @@ from sweepd.engine.runs.state import RunState
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.store import batches, runs
 
 log = logging.getLogger(__name__)

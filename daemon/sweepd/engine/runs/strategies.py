@@ -11,10 +11,10 @@ from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Params
 from sweepd.model.metrics.profile import Summary
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.kinds import MAX_COMMANDS
 from sweepd.model.run.late_grid import LateGrid
 from sweepd.model.run.sample import Sample, Strategy
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.search import PAIRS_LIMIT, Race, Tune
 
 # Every round reads all the samples so far, which a grid of millions could not afford.

@@ -18,9 +18,9 @@ from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, Params, Value, as_text
 from sweepd.model.metrics.measures import HOST_MEASURES, INSTRUCTIONS
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import PROFILED, Method
 from sweepd.model.run.steps import Variant
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Input, Limits, Shape, Task

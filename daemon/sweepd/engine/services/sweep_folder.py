@@ -23,7 +23,7 @@ from sweepd.engine.services.write_ledger import (
 )
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.patterns import FileState
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 
 MAX_FOLDER_FILES = 20_000

@@ -23,8 +23,9 @@ from sweepd.engine.services.source import Repository
 from sweepd.engine.submit import builds, validate
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.sending import host_env, whole_env
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 from sweepd.model.run.progress import Progress
-from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.file import SweepFile
 from sweepd.store import build_labels, cache, runs
 

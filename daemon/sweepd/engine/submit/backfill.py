@@ -11,7 +11,8 @@ from sweepd.engine.submit import admit, builds
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, as_text
-from sweepd.model.run.submission import Backfill, Definition
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Backfill
 from sweepd.store import history, runs
 from sweepd.store.database import Database
 

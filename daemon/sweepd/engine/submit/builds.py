@@ -9,8 +9,9 @@ from sweepd.engine.services.source import Repository
 from sweepd.model.base.builds import WORKTREE, BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import validate
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.kinds import TRAITS
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.options import Options
 from sweepd.model.sweep.file import SweepFile
 
 MAX_BACKFILL_BUILDS = 500

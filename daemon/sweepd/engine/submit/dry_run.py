@@ -18,9 +18,9 @@ from sweepd.engine.services.source import Repository
 from sweepd.engine.submit.validate import doubts
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.sample import Planned, Round
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep import cache_key
 from sweepd.store import cache, runs
 from sweepd.store.items import PAGE

@@ -13,7 +13,7 @@ from sweepd.engine.loop import Engine
 from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.masking import hide_logins
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.model.sweep.file import SweepFile
 from sweepd.store import history, runs, sweep_names

@@ -12,7 +12,7 @@ from sweepd.model.base.errors import Conflict, Refused
 from sweepd.model.base.files import MAX_TOML_BYTES, read_file, read_text
 from sweepd.model.base.masking import hide_logins
 from sweepd.model.base.values import FINAL_PHASES
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.store import runs
 
 

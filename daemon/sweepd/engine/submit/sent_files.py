@@ -11,7 +11,7 @@ from pathlib import Path
 from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.sending import check_sent
-from sweepd.model.run.submission import SentFile
+from sweepd.model.run.options import SentFile
 
 KEPT_SECONDS = 7 * 86400
 

@@ -21,9 +21,10 @@ from sweepd.model.base.units import parse_unit, usual_direction
 from sweepd.model.base.values import as_text
 from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.faults import definition_faults
+from sweepd.model.run.options import Options
 from sweepd.model.run.sample import OTHER_WAYS
-from sweepd.model.run.submission import Definition, Options
 from sweepd.model.sweep.axes import AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
 from sweepd.model.sweep.keys import TRIGGER_TYPE

@@ -8,8 +8,8 @@ from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.kept_builds import root
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Counts
-from sweepd.model.run.submission import Definition
 from sweepd.store import kept_builds
 from sweepd.store import kept_builds as workspaces
 from sweepd.store.database import Database

@@ -19,7 +19,8 @@ from sweepd.engine.services.workers import describe
 from sweepd.engine.submit import admit
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.values import Json
-from sweepd.model.run.submission import Definition, Options
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import TRIGGER_TYPE
 from sweepd.plugin import Trigger, TriggerContext, TriggerPoll

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sweepd.model.base.errors import suggestion
 from sweepd.model.base.templates import placeholders
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.axes import MAX_ITEMS
 from sweepd.model.sweep.file import name_faults
 

@@ -61,9 +61,6 @@ class Grid:
     repetition by repetition with candidates shuffled, so that drift does not favour one of them.
     """
 
-    tolerates_failures = False
-    uses_cache = True
-
     def __init__(
         self, space: Space, repetitions: int, build: str | None, seed: int, limit: int | None
     ) -> None:

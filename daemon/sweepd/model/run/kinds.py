@@ -33,17 +33,31 @@ class Traits(NamedTuple):
     is_one_off: bool = False
     """It has no file, so its name means nothing, and it has its caller's whole environment."""
     stops_at_failure: bool = False
+    tolerates_failures: bool = False
+    """Its strategy judges failed items. Only an explicit minimum of successes then applies."""
+
+    @property
+    def uses_cache(self) -> bool:
+        """An answer rests on new measurements alone."""
+        return not self.has_answer
+
+    @property
+    def runs_only_main(self) -> bool:
+        """Of a sweep's stages it runs `main`, and those that `main` needs for each build."""
+        return self.has_answer
 
 
 TRAITS: dict[str, Traits] = {
     "grid": Traits(is_adaptive=False, enters_history=True),
     "race": Traits(enters_history=True),
-    "tune": Traits(),
-    "compare": Traits(has_answer=True, has_two_builds=True),
-    "bisect": Traits(has_answer=True, has_two_builds=True, searches_commits=True),
+    "tune": Traits(tolerates_failures=True),
+    "compare": Traits(has_answer=True, tolerates_failures=True, has_two_builds=True),
+    "bisect": Traits(
+        has_answer=True, tolerates_failures=True, has_two_builds=True, searches_commits=True
+    ),
     "shell": Traits(is_adaptive=False, is_reported=False),
-    "profile": Traits(has_answer=True),
-    "noise": Traits(has_answer=True, is_reported=False),
+    "profile": Traits(has_answer=True, tolerates_failures=True),
+    "noise": Traits(has_answer=True, tolerates_failures=True, is_reported=False),
     "time": Traits(has_answer=True, is_reported=False, is_one_off=True, stops_at_failure=True),
     "each": Traits(is_adaptive=False, is_reported=False, is_one_off=True),
     "doctor": Traits(is_adaptive=False, is_reported=False),

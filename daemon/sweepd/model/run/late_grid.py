@@ -3,14 +3,11 @@
 import dataclasses
 from collections.abc import Iterable
 
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Conclusion, Round, Sample
-from sweepd.model.run.submission import Definition
 
 
 class LateGrid:
-    tolerates_failures = False
-    uses_cache = True
-
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
 

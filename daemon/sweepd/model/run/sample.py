@@ -2,11 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from sweepd.model.base.values import Json, Params, Phase
 from sweepd.model.metrics.measures import Measures
 from sweepd.model.metrics.metric import Metric
+
+Failure: TypeAlias = Literal["step", "need", "input", "outputs", "metrics", "attempt"]
+"""Why an item has no result. `reason` puts that into words, which decide nothing.
+
+`step`: its build or setup failed. `need`: an item of an earlier stage failed. `input`: a file that
+it reads is missing. `outputs` and `metrics`: it exited with 0, but left none that could be used.
+`attempt`: its last attempt did not succeed.
+"""
 
 
 class Planned(NamedTuple):
@@ -37,6 +45,7 @@ class Sample:
     metrics: Sequence[Metric]
     """Empty unless it succeeded."""
     reason: str = ""
+    failure: Failure | None = None
     span: tuple[float, float] | None = None
     """For strategies: when it started and ended. None if it was cached, or never ran."""
     measures: Measures = field(default_factory=dict)
@@ -107,11 +116,6 @@ class Conclusion:
 
 class Strategy(Protocol):
     """Decides what to run. It keeps no state: the same samples must give the same answer."""
-
-    tolerates_failures: bool
-    """Failed items and failed `setup` steps are the strategy's to judge. Only an explicit
-    `min_successes` or `min_success_ratio` then applies."""
-    uses_cache: bool
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         """Plan round `number` (from 0), given every item of the rounds before it, all ended."""

@@ -17,10 +17,10 @@ from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Ending, minimum_successes
 from sweepd.model.run.sample import Conclusion, Interim, Planned, Round, Sample
 from sweepd.model.run.steps import Variant
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.plugin import Pins
 from sweepd.store import build_labels, cache, items, runs
@@ -113,7 +113,9 @@ class Expansion(Part):
     def _needed_successes(self, uncounted: Sequence[Sample] = ()) -> int:
         sweep, context = self._sweep, self._context
         total = self._state.counts.total - len(uncounted)
-        default = int(sweep.tune is not None) if context.strategy.tolerates_failures else total
+        default = (
+            int(sweep.tune is not None) if context.definition.traits.tolerates_failures else total
+        )
         needed = minimum_successes(total, sweep.min_successes, sweep.min_success_ratio, default)
         needed = min(needed, total) if context.definition.is_cut else needed
         return needed + sum(sample.phase == "succeeded" for sample in uncounted)

@@ -10,7 +10,9 @@ class FileCheck(Part):
     def __init__(self, scope: RunScope) -> None:
         super().__init__(scope)
         self._files = self._context.tasks.files
-        self._has_begun = not (self._files.keys_folder and self._context.strategy.uses_cache)
+        self._has_begun = not (
+            self._files.keys_folder and self._context.definition.traits.uses_cache
+        )
         self._has_ended = not (self._sweep.cache or self._sweep.steps.build)
 
     def begin(self) -> bool:

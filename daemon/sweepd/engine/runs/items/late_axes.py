@@ -8,9 +8,9 @@ from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.services.inputs import S3, AxisReader
 from sweepd.model.base.errors import Refused
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.faults import definition_faults
 from sweepd.model.run.steps import Variant
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.axes import Axis, read_axis_again
 
 

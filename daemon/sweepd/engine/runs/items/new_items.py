@@ -35,7 +35,7 @@ def make_items(context: RunContext, order: ItemOrder) -> tuple[list[NewItem], di
     keys: list[bytes | None] = [None] * len(order.planned)
     statuses = [CANCELLED if order.is_cancelled else READY] * len(keys)
     parts: dict[bytes, Parts] = {}
-    if context.strategy.uses_cache and not order.is_cancelled:
+    if context.definition.traits.uses_cache and not order.is_cancelled:
         if context.sweep.cache:
             keys, statuses, parts = _ask_cache(context, order)
         if old_run := context.definition.retry_of:

@@ -16,8 +16,8 @@ from sweepd.analysis.profiles.strategy import (
 from sweepd.engine.runs.profiling.wrapping import profiler_for
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Strategy
-from sweepd.model.run.submission import Definition
 
 # `sweepd profile` first times its two builds with no profiler, for this share of its time.
 _TIMING_SHARE = 0.25

@@ -4,7 +4,7 @@ import dataclasses
 
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.plugin import Profiler, Shape
 from sweepd.plugin._profiler import FOLDER
 

@@ -13,7 +13,7 @@ from sweepd import api
 from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.own_code import shell_changes
 from sweepd.engine.runs.shell import scripts
-from sweepd.model.run.submission import Definition, ShellItem
+from sweepd.model.run.definition import Definition, ShellItem
 
 # How long a shell that is ready waits for its client.
 UNCLAIMED_SECONDS = 60

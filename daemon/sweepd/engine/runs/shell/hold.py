@@ -5,8 +5,8 @@ from sweepd.engine.runs.shell.folder import ShellFolder, runs_setup
 from sweepd.engine.runs.shell.scripts import variant_of
 from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.steps.sequence import Steps
+from sweepd.model.run.definition import ShellItem
 from sweepd.model.run.progress import Ending
-from sweepd.model.run.submission import ShellItem
 
 KEY = "shell"
 LOOK_SECONDS = 0.5

@@ -11,8 +11,8 @@ from sweepd.engine.runs.tasks import item_environment, item_values
 from sweepd.engine.services.source.git import is_address
 from sweepd.model.base.templates import render
 from sweepd.model.base.values import Json
+from sweepd.model.run.definition import Definition, ShellItem
 from sweepd.model.run.steps import StepKind, Variant
-from sweepd.model.run.submission import Definition, ShellItem
 
 _BASH = ["bash", "-euo", "pipefail", "-c"]
 

@@ -10,8 +10,8 @@ from sweepd.engine.services.folder_copies import FolderCopy
 from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.steps import Step, Variant
-from sweepd.model.run.submission import Definition
 from sweepd.plugin import Batch, Shape, Task
 
 

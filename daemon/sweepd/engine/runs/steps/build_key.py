@@ -14,8 +14,8 @@ from sweepd.engine.services.source.git import Git
 from sweepd.engine.services.sweep_folder import FolderTooLarge, SweepFolder
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.templates import placeholders, render
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.steps import Variant
-from sweepd.model.run.submission import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.store import kept_builds
 

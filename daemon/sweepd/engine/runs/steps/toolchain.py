@@ -12,7 +12,7 @@ from sweepd.analysis.phrases import some
 from sweepd.engine.runs.own_code import is_project_file, working_tree
 from sweepd.engine.services.write_ledger import read_json, write_json
 from sweepd.model.base.errors import Refused
-from sweepd.model.run.submission import Definition
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 
 # Installers write the same small launchers again and again, so those are known by content.
