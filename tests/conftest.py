@@ -1,3 +1,4 @@
+import compileall
 import os
 import signal
 
@@ -25,6 +26,13 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testsecret123",
     AWS_DEFAULT_REGION="us-east-1",
 )
+
+
+def pytest_configure(config):
+    """Compiles the product, or with PYTHONDONTWRITEBYTECODE set every process would do it."""
+    if not hasattr(config, "workerinput"):
+        for folder in ("daemon", "plugins"):
+            compileall.compile_dir(config.rootpath / folder, quiet=2)
 
 
 @pytest.fixture
