@@ -116,3 +116,11 @@ def test_each_round_says_how_the_search_stands():
     assert (second.spent, second.budget) == (1, 40)
     assert second.so_far == "32 against 0 so far: wall_time +10.0%, undecided"
     assert last.budget == 200 and last.so_far.endswith("the likeliest, at 99%, is 9")
+
+
+@pytest.mark.parametrize("broken", [(), (9, 10)])
+def test_the_conclusion_lists_every_build_that_its_answer_names(broken):
+    found = bisect(lambda at: "exit 1" if at in broken else 1 + (at >= 10))
+    probed = [probe["build"] for probe in found["probes"]]
+    named = {found["culprit"], *found["suspects"], *found["skipped"], *probed} - {None}
+    assert set(found["builds"]) == named and "10" in named

@@ -312,3 +312,8 @@ def test_a_steadier_metric_is_offered_in_place_of_wall_time():
     wall = builds(1, 1, 0.2)
     answer = compare(lambda item: [seconds(wall(item)), seconds(0.1, "cpu_time")], max_pairs=20)
     assert any("is same; --metric cpu_time" in note for note in answer["notes"])
+
+
+@pytest.mark.parametrize(("broken", "side"), [("old", "base"), ("new", "head"), (None, None)])
+def test_the_answer_says_which_build_failed(broken, side):
+    assert compare(lambda item: "exit 1" if item.build == broken else 1)["failed_build"] == side

@@ -254,16 +254,13 @@ class _Search:
         return found if stands else None
 
     def conclude(self, earlier: int, later: int, step: Contrast, ends: Json) -> Conclusion:
-        answer = self._answer(ends) | dict(
-            zip(("change", "low", "high"), step.estimate(), strict=True)
-        )
+        estimate = dict(zip(("change", "low", "high"), step.estimate(), strict=True))
         suspects = list(self.commits[earlier + 1 : later + 1])
         if len(suspects) == 1:
-            return Conclusion(
-                answer | {"culprit": suspects[0]}, reason=f"the culprit is {suspects[0]}"
-            )
+            [culprit] = suspects
+            return self._ending(ends, f"the culprit is {culprit}", culprit=culprit, **estimate)
         reason = f"no culprit: it is one of {len(suspects)} commits, of which only the last runs"
-        return Conclusion(answer | {"suspects": suspects}, reason=reason)
+        return self._ending(ends, reason, suspects=suspects, **estimate)
 
     def _suspects(self) -> list[int]:
         """The fewest that surely hold the culprit, the likeliest first."""
@@ -285,11 +282,11 @@ class _Search:
         reason = "no culprit: the ends differ, but no one commit was shown to be the cause " + why
         if (chance := self.chances[likeliest[0]]) > 0.5:
             reason += f"; the likeliest is {self.commits[likeliest[0]]} ({min(chance, _SURE):.0%})"
-        return Conclusion(self._answer(ends) | {"suspects": suspects}, reason=reason)
+        return self._ending(ends, reason, suspects=suspects)
 
-    def _answer(self, ends: Json) -> Json:
+    def _ending(self, ends: Json, reason: str, **found: object) -> Conclusion:
         step = self.step.to_json()
-        return _NO_CULPRIT | {
+        answer = _NO_CULPRIT | {
             **{key: step[key] for key in ("verdict", "metric", "params")},
             "skipped": [self.commits[at] for at in sorted(self.skipped)],
             "probes": [
@@ -297,7 +294,11 @@ class _Search:
                 for at in sorted(self.values)
             ],
             "ends": ends,
+            **found,
         }
+        # The culprit was measured, so it is among the commits that have values.
+        tried = [self.commits[at] for at in sorted({*self.values, *self.skipped})]
+        return Conclusion(answer, reason=reason, builds=[*tried, *answer["suspects"]])
 
 
 def _nearest(positions: Sequence[int], chances: Array, built: Collection[int]) -> int:

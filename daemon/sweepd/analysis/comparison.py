@@ -116,10 +116,14 @@ class CompareStrategy:
         # Rounds grow, since each costs a remote backend its start-up time.
         return next((count for count in firsts if count > begun), begun + max(1, begun // 8))
 
+    def _fatal_sample(self, evidence: Evidence) -> Sample | None:
+        """Return the first failed item that ends the comparison."""
+        fatal = (s for s in evidence.failed if not self.allows_failures or is_unbuildable(s))
+        return next(fatal, None)
+
     def _failure(self, evidence: Evidence, *, is_last: bool) -> str:
-        for sample in evidence.failed:
-            if not self.allows_failures or is_unbuildable(sample):
-                return f"the {sample.role}, {sample.build}, failed"
+        if sample := self._fatal_sample(evidence):
+            return f"the {sample.role}, {sample.build}, failed"
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
             has_gaps = evidence.failed or evidence.void_pairs
@@ -142,6 +146,7 @@ class CompareStrategy:
         verdict = "undecided" if failure else min(verdicts, key=_GRAVEST_FIRST.index)
         is_let_off = verdict == "undecided" and self.passes_undecided and is_whole
         both = [each for each in evidence.contrasts if each.base and each.head]
+        fatal = self._fatal_sample(evidence) if failure else None
         return {
             "verdict": verdict,
             "passes": verdict not in ("worse", "undecided") or is_let_off,
@@ -154,6 +159,7 @@ class CompareStrategy:
             "missing": [each.to_json() for each in evidence.contrasts if not each.head],
             "host": evidence.host.to_json(),
             "failed_items": len(evidence.failed),
+            "failed_build": fatal.role if fatal else None,
             "in_turn": guard.to_json(),
             "notes": list(qualifications(guard)),
         }

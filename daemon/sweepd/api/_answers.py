@@ -177,6 +177,8 @@ class Comparison(TypedDict):
     added: list[Contrast]
     missing: list[Contrast]
     failed_items: int
+    failed_build: NotRequired[Literal["base", "head"] | None]
+    """The build whose failure ended the comparison, if one did."""
     host: NotRequired[HostLoad]
     in_turn: NotRequired[list[PointInTurn]]
     passes: NotRequired[bool]

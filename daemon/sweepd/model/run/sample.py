@@ -112,6 +112,8 @@ class Conclusion:
     """What to say if it does not."""
     uncounted: Sequence[Sample] = ()
     """Items that the sweep's minimum of successes is not about."""
+    builds: Sequence[str] = ()
+    """The builds that the answer names besides the run's own, so that they can be labelled."""
 
 
 class Strategy(Protocol):
