@@ -50,6 +50,8 @@ class Shape:
     grace: float = 10.0
     log_limit: int = 256 * 2**20
     exclusive: bool = False
+    is_step: bool = False
+    """The tasks are builds, setups or teardowns, which take no slot and no core of their own."""
     items_per_job: int = 1
     host_env: Mapping[str, str] = field(default_factory=dict)
     """The submitter's PATH, HOME and so on. Only for tasks on the daemon's host."""
@@ -64,7 +66,8 @@ class Shape:
     """The command's standard output goes to /dev/null."""
     visible: Sequence[str] = ()
     """For an executor that `is_sandboxed`: paths of the daemon's that tasks may read. Some may
-    not exist. Tasks may write to their working folder and `$SWEEPD_BUILT`."""
+    not exist. Tasks may write to their working folder and `$SWEEPD_BUILT`, and read
+    `$SWEEPD_IN`."""
     hidden: Sequence[str] = ()
     """For the same: paths to keep from them, also inside a folder that they see."""
     sees_host: bool = False
@@ -107,12 +110,17 @@ class Task:
     position: int
     """Its place in the batch, from 0. Executors speak of tasks by position alone."""
     index: int
+    """An id that is unique in its run, and may be very large. Show users `item_index` instead."""
     attempt: int
     argv: Sequence[str]
     env: Mapping[str, str]
     """Everything but secrets and the paths that the executor makes: `SWEEPD_OUT`, `TMPDIR`,
-    `SWEEPD_IN` (with object inputs) and `SWEEPD_PREVIOUS` (with `previous`). For a remote task,
-    `SWEEPD_BUILT` is a path from the working folder, whose files are among the `inputs`."""
+    `SWEEPD_PREVIOUS` (with `previous`) and, for object inputs, `SWEEPD_IN` unless it is given here.
+
+    `SWEEPD_BUILT` and `SWEEPD_IN` name folders that the engine has filled. For a local task they
+    are absolute. For a remote task they are paths from the working folder, whose files are among
+    the `inputs`: the executor makes each folder, even an empty one, and makes its path absolute.
+    Object inputs join the files in `SWEEPD_IN`."""
     workdir: Path
     """On the daemon's host. A remote task starts in a fresh folder that holds its inputs."""
     values: Mapping[str, str] = field(default_factory=dict)
@@ -122,6 +130,11 @@ class Task:
     """The content of the file that `$SWEEPD_PREVIOUS` names."""
     pins: Json = field(default_factory=dict)
     """`Observation.pins` of the first result for the same parameters, or the previous run's."""
+
+    @property
+    def item_index(self) -> int:
+        """The index by which users know the item. A step has none, and gives 0."""
+        return int(self.env.get("SWEEPD_INDEX", 0))
 
 
 @dataclass(frozen=True, kw_only=True)

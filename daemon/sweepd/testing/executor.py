@@ -27,6 +27,16 @@ def _file_input(folder: Path, name: str, content: bytes, executable: bool = Fals
     return Input(name=name, size=len(content), digest=digest, executable=executable)
 
 
+def _handed_on(driver: Driver, name: str, files: Mapping[str, bytes]) -> dict[str, Any]:
+    """Return the fields of a task whose `$SWEEPD_IN` holds these outputs of an earlier stage."""
+    inputs = [_file_input(driver.folder, f"{name}/{path}", data) for path, data in files.items()]
+    if driver.executor.remote:
+        return {"env": {"SWEEPD_IN": name}, "inputs": inputs}
+    folder = driver.folder / name
+    folder.mkdir(exist_ok=True)
+    return {"env": {"SWEEPD_IN": str(folder.rename(driver.folder.parent / name))}, "inputs": []}
+
+
 class ExecutorContract:
     """Subclass it as `Test...`, with two fixtures.
 
@@ -139,6 +149,41 @@ class ExecutorContract:
             assert result.outputs
             assert (result.outputs / "d/copy").read_bytes() == build.encode() + bytes(range(256))
             assert json.loads((result.outputs / "output.json").read_bytes()) == {"build": build}
+
+    def test_outputs_of_earlier_stages_are_in_their_folder(self, driver: Driver) -> None:
+        tasks = [_handed_on(driver, "it's in", {"split/0/a b": b"1"}), _handed_on(driver, "no", {})]
+        script = 'cd /; cd "$SWEEPD_IN"; find . -type f; find . -type f -exec cat {} ";"'
+        script += '; if touch new 2>/dev/null; then echo " writable"; fi'
+        results = driver.run(tasks, script=script, has_inputs=True)
+        assert [x.outcome for x in results] == ["succeeded"] * 2
+        logs = [log_of(x) for x in results]
+        if not driver.executor.is_sandboxed:
+            logs = [log.removesuffix(b" writable\n") for log in logs]
+        assert logs == [b"./split/0/a b\n1", b""]
+
+    def test_an_object_joins_the_outputs_of_earlier_stages(self, driver: Driver) -> None:
+        store = driver.context.storage
+        if not isinstance(store, ObjectStore):
+            pytest.skip("`storage` is not an ObjectStore")
+        (driver.folder / "object").write_bytes(b"stored")
+        store.put("contract/joins", driver.folder / "object")
+        found = store.stat(store.uri("contract/joins"))
+        assert found
+
+        def task(folder: str, key: str) -> dict[str, Any]:
+            fields = _handed_on(driver, folder, {"split/a": b"made "})
+            fields["inputs"] += [Input(name=key, size=6, digest=found.version, uri=found.uri)]
+            return fields
+
+        script = 'cat "$SWEEPD_IN/split/a" "$SWEEPD_IN/data/b"'
+        [joined] = driver.run([task("apart", "data/b")], script=script, has_inputs=True)
+        assert (joined.outcome, log_of(joined)) == ("succeeded", b"made stored")
+        try:
+            [clash] = driver.run([task("clash", "split/a")], script="true", has_inputs=True)
+        except Refused as refusal:
+            assert "$SWEEPD_IN/split/a" in str(refusal)
+        else:
+            assert clash.outcome != "succeeded" and "$SWEEPD_IN/split/a" in clash.reason
 
     def test_an_object_arrives_only_in_its_planned_version(self, driver: Driver) -> None:
         store = driver.context.storage

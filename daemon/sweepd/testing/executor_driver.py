@@ -109,7 +109,7 @@ class Driver:
 
     def _task(self, position: int, fields: Mapping[str, Any]) -> Task:
         # Indexes differ from positions, so that an executor which confuses them is found out.
-        defaults = {"index": 100 + 7 * position, "attempt": 0, "argv": [], "env": {}}
+        defaults = {"index": 10**10 + 7 * position, "attempt": 0, "argv": [], "env": {}}
         return Task(position=position, **{**defaults, "workdir": self.folder, **fields})
 
     def tidy_up(self) -> None:

@@ -39,7 +39,7 @@ class Driver:
         self.executor.check(shape)
         usual = {"attempt": 0, "argv": [], "workdir": self.folder}
         tasks = [
-            Task(position=at, **usual | {"index": at, "env": {"n": str(at)}} | own)
+            _task(at, **usual | {"index": at, "env": {"n": str(at)}} | own)
             for at, own in enumerate([{}] * tasks if isinstance(tasks, int) else tasks)
         ]
         size = shape.items_per_job
@@ -56,6 +56,12 @@ class Driver:
 
     def hold_tasks(self):
         self.server.scheduler.on_new_task = lambda task: setattr(task, "held", True)
+
+
+def _task(position, index, env, **fields):
+    """The task's id differs from the item's index, as it does in a run with several stages."""
+    env = {"SWEEPD_INDEX": str(index), **env}
+    return Task(position=position, index=10**10 + position, env=env, **fields)
 
 
 class Work:

@@ -142,13 +142,15 @@ def _task(
     shared_env: Mapping[str, str],
     readers: Mapping[str, int],
 ) -> Iterator[str]:
+    _refuse_clashing_inputs(task)
     stage = [line for file in task.inputs for line in _fetch(task, file, transport, readers)]
     env = _assignments({name: x for name, x in task.env.items() if name not in shared_env})
-    if any(file.uri for file in task.inputs):
+    if "SWEEPD_IN" not in task.env and any(file.uri for file in task.inputs):
         env += ' SWEEPD_IN="$sw_dir/in"'
-    if built := task.env.get("SWEEPD_BUILT"):  # it came among the inputs, if it holds any file
-        stage.append(f"mkdir -p {shlex.quote(built)}")
-        env += f' SWEEPD_BUILT="$sw_dir/work/"{shlex.quote(built)}'
+    for variable in ("SWEEPD_BUILT", "SWEEPD_IN"):
+        if folder := task.env.get(variable):  # it came among the inputs, if it holds any file
+            stage.append(f"mkdir -p {shlex.quote(folder)}")
+            env += f' {variable}="$sw_dir/work/"{shlex.quote(folder)}'
     files = dict(transport.files(task)) if transport.files else {}
     if task.previous is not None:
         files["SWEEPD_PREVIOUS"] = json.dumps(task.previous)
@@ -191,13 +193,32 @@ def _fetch(
             f"inputs: {file.uri or file.name} has no place in a remote job's folder; "
             "use a relative path without `..`"
         )
-    path = f'"$sw_dir"/{"in" if file.uri else "work"}/{shlex.quote(file.name)}'
+    path = f'"$sw_dir"/{shlex.quote(_input_path(task, file))}'
     key = _content_key(file)
     how = f"sw_fetch_once {key}" if readers[key] > 1 else "sw_fetch"
     source = [str(file.size), "" if file.uri else file.digest, *transport.fetch(task, file)]
     yield f"{how} {path} {shlex.join(source)}"
     if file.executable:
         yield f"chmod +x {path}"
+
+
+def _input_path(task: Task, file: Input) -> str:
+    """Return where an input goes, as a path from the task's own folder in the job."""
+    if not file.uri:
+        return f"work/{file.name}"
+    if folder := task.env.get("SWEEPD_IN"):
+        return f"work/{folder}/{file.name}"
+    return f"in/{file.name}"
+
+
+def _refuse_clashing_inputs(task: Task) -> None:
+    objects = {_input_path(task, file): file for file in task.inputs if file.uri}
+    for file in task.inputs if objects else ():
+        if not file.uri and (clash := objects.get(_input_path(task, file))):
+            raise Refused(
+                f"inputs: {clash.uri} and an earlier stage's output would both be "
+                f"$SWEEPD_IN/{clash.name}; rename one of them"
+            )
 
 
 def _content_key(file: Input) -> str:

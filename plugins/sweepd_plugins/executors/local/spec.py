@@ -1,5 +1,6 @@
 """Turns a batch into what a supervisor needs: files in its folder, and one JSON value."""
 
+import filecmp
 import json
 import os
 import shutil
@@ -11,9 +12,11 @@ from pathlib import Path
 from sweepd.plugin import (
     Batch,
     ExecutorContext,
+    Input,
     Json,
     NotFound,
     ObjectStore,
+    Refused,
     Shape,
     Storage,
     Task,
@@ -37,8 +40,7 @@ def write_spec(
     config: LocalConfig,
 ) -> bytes:
     shape, storage = batch.shape, context.storage
-    # A step, which has a negative index, takes no slot.
-    core_per_slot = config.core_per_slot and batch.tasks[0].index >= 0
+    core_per_slot = config.core_per_slot and not shape.is_step
     cpus = shape.settings.cpu_numbers()
     counts = "instructions" in shape.measures
     needs_cores = shape.duet or core_per_slot
@@ -102,16 +104,15 @@ def _stage(shape: Shape, task: Task, folder: Path, storage: Storage) -> Json:
         env = {**env, "SWEEPD_PREVIOUS": str(previous)}
     for item in task.inputs:
         if item.uri and isinstance(storage, ObjectStore):
-            objects = folder / f"{task.position}.in"
-            env = {**env, "SWEEPD_IN": str(objects)}
-            target = objects / item.name
-            if not target.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
+            env = {"SWEEPD_IN": str(folder / f"{task.position}.in"), **env}
+            target = Path(env["SWEEPD_IN"], item.name)
+            # In a folder that the engine filled, a file of this name may be something else.
+            if "SWEEPD_IN" in task.env or not target.exists():
                 try:
                     storage.download(item.uri, folder / "download", item.digest)
-                except NotFound as error:
+                    _place_object(item, folder / "download", target)
+                except (NotFound, Refused) as error:
                     return {"position": task.position, "refused": str(error)}
-                (folder / "download").replace(target)
     return {
         "position": task.position,
         "argv": task.argv,
@@ -119,6 +120,17 @@ def _stage(shape: Shape, task: Task, folder: Path, storage: Storage) -> Json:
         "workdir": str(task.workdir),
         "executions": shape.executions(task),
     }
+
+
+def _place_object(item: Input, download: Path, target: Path) -> None:
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(download, target)
+    elif not filecmp.cmp(download, target, shallow=False):
+        raise Refused(
+            f"inputs: {item.uri} and an earlier stage's output would both be "
+            f"$SWEEPD_IN/{item.name}; rename one of them"
+        )
 
 
 @cache

@@ -17,8 +17,10 @@ swarming_export_secret() {
     export "$1=$swarming_value"
 }
 
+# Exports the token of the job's task number $1, counted from 1.
 swarming_export_progress_token() {
-  SWEEPD_PROGRESS_TOKEN=$(swarming_field "$swarming_secret_bytes" "\"item\":$1,[^}]*\"progress_token\":\"")
+  swarming_value=$(printf '%s\n' "$swarming_secret_bytes" | tr '{' '\n' | grep '^"item":' | sed -n "$1p")
+  SWEEPD_PROGRESS_TOKEN=$(swarming_field "$swarming_value" '"progress_token":"')
   export SWEEPD_PROGRESS_TOKEN
 }
 

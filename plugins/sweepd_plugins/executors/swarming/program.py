@@ -49,6 +49,7 @@ class Programs:
         self, batch: Batch, context: ExecutorContext, secrets: Mapping[str, HostSecret]
     ) -> None:
         self._batch, self._context, self._secrets = as_run_on_a_bot(batch), context, secrets
+        self._turns = {task.position: n for job in batch.jobs for n, task in enumerate(job, 1)}
 
     def properties(self, job: int) -> Json:
         secret_bytes = base64.b64encode(self._secret_bytes(job)).decode()
@@ -106,7 +107,7 @@ class Programs:
         return self._context.progress(self._batch.name, task.position)
 
     def _identity(self, task: Task) -> Json:
-        identity: Json = {"item": task.index, "attempt": task.attempt}
+        identity: Json = {"item": task.item_index, "attempt": task.attempt}
         if channel := self._progress(task):
             identity |= {"progress_url": channel.url, "progress_token": channel.token}
         return identity
@@ -119,7 +120,7 @@ class Programs:
         steps += [f"swarming_export_secret {variable}" for variable in secrets]
         if channel:
             steps.append(f"export SWEEPD_PROGRESS_URL={shlex.quote(channel.url)}")
-            steps.append(f"swarming_export_progress_token {task.index}")
+            steps.append(f"swarming_export_progress_token {self._turns[task.position]}")
         return " && ".join(steps)
 
     def _files(self, task: Task) -> dict[str, str]:
@@ -128,7 +129,7 @@ class Programs:
         description = {
             "sweep": self._batch.shape.sweep,
             "run": self._batch.run,
-            "item": task.index,
+            "item": task.item_index,
             "attempt": task.attempt,
             "values": dict(task.values),
             "pins": task.pins,

@@ -39,7 +39,7 @@ def new_task(config: SwarmingConfig, batch: Batch, job: int, properties: Json) -
     others = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
     request = {
         "name": f"{settings.name_prefix}{shape.sweep}, run {batch.run}, "
-        f"item {first.index}{others}, attempt {first.attempt}",
+        f"item {first.item_index}{others}, attempt {first.attempt}",
         "priority": settings.priority,
         "tags": _tags(batch, job),
         "realm": config.realm,
@@ -62,7 +62,7 @@ def _tags(batch: Batch, job: int) -> Sequence[str]:
     sweep = batch.shape.sweep.replace("|", "_").encode()[:256].decode(errors="ignore").strip()
     own = [f"sweep:{sweep}", f"run:{batch.run}"]
     for task in batch.jobs[job]:
-        own += [f"item:{task.index}", f"attempt:{task.attempt}"]
+        own += [f"item:{task.item_index}", f"attempt:{task.attempt}"]
     tags = [OWN_TAG_PREFIX + tag for tag in own] + [BATCH_TAG + batch.name, f"{JOB_TAG}{job}"]
     return sorted({*tags, *batch.shape.settings.tags})
 

@@ -35,6 +35,11 @@ def body_for(site: Site, template: Json, adaptor: Adaptor, task: Task) -> Json:
     batch = site.batch
     if task.previous is not None:
         raise Refused("previous: needs an image with `sh`, and no `kubernetes.manifest`")
+    if "SWEEPD_IN" in task.env:
+        raise Refused(
+            "needs: an earlier stage's outputs can only be handed to an image with `sh`, "
+            "and no `kubernetes.manifest`"
+        )
     if batch.shape.settings.manifest:
         body = _from_manifest(batch, template, task)
     else:
