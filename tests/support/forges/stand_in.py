@@ -59,43 +59,22 @@ def stamp(seconds, timespec="seconds"):
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
-class StandIn(Project):
-    """Git reads the working copy itself, which has the forge's refs."""
+class Hosted(Project):
+    """A forge's records, and what people do to them. Git reads the working copy itself."""
 
     repository = "team/engine"
-    routes = ()
-    """Each a method, a path as the OpenAPI description has it, a handler and the keys it takes."""
+    ref = "refs/pull/{}/head"
 
-    def __init__(self, folder):
+    def __init__(self, folder, time=time.time):
         super().__init__(folder)
         self.requests, self.notes, self.statuses = {}, {}, []
-        self.calls, self.violations = [], []
-        self.interfere = lambda call: None
-        """May raise an `Answer` in place of the forge's own."""
-        self.after = lambda call: None
-        """Likewise, once the call has had its effect."""
         self.skew = -7200
         """Its clock is not ours."""
-        self._ids = itertools.count(1000)
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        self.clone_url = f"{self.url}/{self.repository}.git"
-        self.config = {"type": self.type, "url": self.url, "token": {"file": str(self.token_file)}}
+        self._time, self._ids = time, itertools.count(1000)
         self.restore_token()
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
-        for description in descriptions(self.type):
-            self.violations += {fault for call in self.calls for fault in description.faults(call)}
-        assert self.violations == [], "\n".join(self.violations)
-
     def now(self):
-        return time.time() + self.skew
+        return self._time() + self.skew
 
     def restore_token(self):
         self.token_file.write_text(TOKEN)
@@ -147,6 +126,36 @@ class StandIn(Project):
     def status(self, commit, context):
         fitting = [s for s in self.statuses if (s["sha"], s["context"]) == (commit, context)]
         return fitting[-1] if fitting else None
+
+
+class StandIn(Hosted):
+    """Serves those records over HTTP."""
+
+    routes = ()
+    """Each a method, a path as the OpenAPI description has it, a handler and the keys it takes."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.calls, self.violations = [], []
+        self.interfere = lambda call: None
+        """May raise an `Answer` in place of the forge's own."""
+        self.after = lambda call: None
+        """Likewise, once the call has had its effect."""
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.clone_url = f"{self.url}/{self.repository}.git"
+        self.config = {"type": self.type, "url": self.url, "token": {"file": str(self.token_file)}}
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+        for description in descriptions(self.type):
+            self.violations += {fault for call in self.calls for fault in description.faults(call)}
+        assert self.violations == [], "\n".join(self.violations)
 
     def found(self, things, key):
         if int(key) not in things:
