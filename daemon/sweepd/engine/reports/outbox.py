@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.services.workers import describe
@@ -71,7 +71,7 @@ class Outbox(Reconciler):
                 id=uuid.uuid4().hex,
                 event=event,
                 sweep=sweep,
-                time=datetime.now(UTC),
+                time=self.services.clock.utc_now(),
                 host=self.services.settings.config.instance,
                 text=text,
                 details=details,
@@ -98,7 +98,7 @@ class Outbox(Reconciler):
             try:
                 self._reporter(name).send(report)
             except (TryLater, OSError) as error:
-                if datetime.now(UTC) - report.time < GIVE_UP_AFTER:
+                if self.services.clock.utc_now() - report.time < GIVE_UP_AFTER:
                     raise
                 return f"it has waited {GIVE_UP_AFTER.days} days: {describe(error)}"
             return ""

@@ -1,7 +1,6 @@
 """Sums up each run that has ended or was parsed again: for the reporters, and for /metrics."""
 
 import logging
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -65,12 +64,13 @@ def _sum_up(db: Database, due: Due) -> Summary:
 
 def wait_for_summaries(engine: Engine, seconds: float) -> None:
     """From another thread, so that a scrape just after a run's end shows that run."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    clock = engine.services.clock
+    deadline = clock.monotonic() + seconds
+    while clock.monotonic() < deadline:
         passes = engine.passes
         if not summaries.due(engine.services.reader(), 1):
             return
-        engine.wait_for_pass(passes, deadline - time.monotonic())
+        engine.wait_for_pass(passes, deadline - clock.monotonic())
 
 
 class Summaries(Reconciler):
@@ -85,9 +85,10 @@ class Summaries(Reconciler):
                 KEY, lambda: [_sum_up(engine.services.reader(), each) for each in due], self._record
             )
         watched = engine.reconciler(SweepsDir).sweeps
-        is_due = watched is not self._tidied_for or time.monotonic() >= self._tidy_at
+        now = self.services.clock.monotonic()
+        is_due = watched is not self._tidied_for or now >= self._tidy_at
         if watched is not None and is_due:
-            self._tidied_for, self._tidy_at = watched, time.monotonic() + TIDY_SECONDS
+            self._tidied_for, self._tidy_at = watched, now + TIDY_SECONDS
             self._tidy(watched)
 
     def results_changed(self, run: int) -> None:
@@ -135,7 +136,7 @@ class Summaries(Reconciler):
         return gauges
 
     def _tidy(self, watched: Collection[str]) -> None:
-        db, oldest = self.engine.db, time.time() - UNWATCHED_SECONDS
+        db, oldest = self.engine.db, self.services.clock.time() - UNWATCHED_SECONDS
         absent = [latest for latest in summaries.all_latest(db) if latest.sweep not in watched]
         gone = [latest for latest in absent if latest.watched]
         others = [latest for latest in absent if not latest.watched]

@@ -1,6 +1,6 @@
-"""Clocks and folder watches. All that they do is mark a key as due, and wake the pass.
+"""Alarms and folder watches, which mark a key as due and wake the engine.
 
-Events get lost, so each owner must also look on a timer.
+File events can get lost, so whoever watches a folder must also set an alarm.
 """
 
 import contextlib
@@ -13,18 +13,16 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from apscheduler.executors.debug import DebugExecutor
 from apscheduler.jobstores.base import JobLookupError
-from apscheduler.schedulers.base import BaseScheduler
+from apscheduler.schedulers.background import BackgroundScheduler
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
-
-from sweepd.engine.services.workers import Waker
 
 log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
 Folder: TypeAlias = tuple[Path, bool]
-"""A path, and whether its subfolders count."""
+"""A folder's path, and whether changes in its subfolders count."""
 
 # Reading a file is an event too, so with every kind an owner would wake itself for ever.
 _CHANGES: list[type[events.FileSystemEvent]] = [
@@ -38,8 +36,8 @@ _CHANGES: list[type[events.FileSystemEvent]] = [
 ]
 
 
-class _Shared(events.FileSystemEventHandler):
-    """One watch, however many owners want it: a user may have few."""
+class _SharedWatch(events.FileSystemEventHandler):
+    """One watch for all the owners of a folder, since the kernel allows a user only a few."""
 
     def __init__(self, path: Path, changed: Callable[[Any], None]) -> None:
         self.path, self.changed = path, changed
@@ -55,12 +53,12 @@ class _Shared(events.FileSystemEventHandler):
 
 
 class FolderWatches(Generic[K]):
-    """For one thread at a time. `changed` is called on another, with the owner."""
+    """Calls `changed` with a folder's owner, on its own thread. It is not thread-safe."""
 
     def __init__(self, changed: Callable[[K], None]) -> None:
         self._changed = changed
         self._observer = Observer()
-        self._shared: dict[Folder, _Shared] = {}
+        self._shared: dict[Folder, _SharedWatch] = {}
 
     def set(self, owner: K, folders: Collection[Folder]) -> None:
         """Replace the owner's folders, and renew the watch on any that was made anew."""
@@ -70,11 +68,11 @@ class FolderWatches(Generic[K]):
                 if not shared.owners:
                     self._end(self._shared.pop(folder))
         for path, deep in folders:
-            shared = self._shared.setdefault((path, deep), _Shared(path, self._changed))
+            shared = self._shared.setdefault((path, deep), _SharedWatch(path, self._changed))
             shared.owners |= {owner}
             self._renew(shared, deep)
 
-    def _renew(self, shared: _Shared, deep: bool) -> None:
+    def _renew(self, shared: _SharedWatch, deep: bool) -> None:
         try:
             inode = shared.path.stat().st_ino
         except OSError:
@@ -95,7 +93,7 @@ class FolderWatches(Generic[K]):
         for owner in shared.owners:
             self._changed(owner)
 
-    def _end(self, shared: _Shared) -> None:
+    def _end(self, shared: _SharedWatch) -> None:
         if shared.watch:
             with contextlib.suppress(KeyError):
                 self._observer.unschedule(shared.watch)
@@ -114,53 +112,37 @@ def _job_id(action: Callable[[K], None], key: K) -> str:
     return f"{action.__name__} {key!r}"
 
 
-class _Timetable(BaseScheduler):  # type: ignore[misc]
-    """APScheduler keeps the dates, but has no thread: the engine's sleep is the only timer."""
-
-    def __init__(self, waker: Waker) -> None:
-        self._waker = waker
-        # Marking takes no time, so it is done in the pass. However late, no job may be dropped.
-        super().__init__(
-            timezone=UTC,
-            executors={"default": DebugExecutor()},
-            job_defaults={"misfire_grace_time": None},
-        )
-
-    def wakeup(self) -> None:
-        self._waker.wake()
-
-    def shutdown(self, wait: bool = True) -> None:
-        super().shutdown(wait)
-
-    def run_due_jobs(self) -> None:
-        if (seconds := self._process_jobs()) is not None:
-            self._waker.wake_in(seconds)
-
-
 class Wakeups(Generic[K]):
-    """For any thread, but for `take`."""
+    """Collects the keys whose alarm has rung or whose folders have changed. It is thread-safe."""
 
-    def __init__(self, waker: Waker) -> None:
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
         self._due: dict[K, None] = {}
         self._gathering: set[K] = set()
         self._lock, self._watching = threading.Lock(), threading.Lock()
         self._watches = FolderWatches(self._changed)
-        self._scheduler = _Timetable(waker)
+        # Marking a key takes no time, so the scheduler's own thread does it and needs no pool.
+        # However late a job is, it must not be dropped.
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            executors={"default": DebugExecutor()},
+            job_defaults={"misfire_grace_time": None},
+        )
         self._scheduler.start()
 
     def _mark(self, key: K) -> None:
         with self._lock:
             self._due[key] = None
+        self._wake()
 
     def take(self) -> list[K]:
-        """In every pass."""
-        self._scheduler.run_due_jobs()
+        """Return the keys that have come due since the last call."""
         with self._lock:
             due, self._due = self._due, {}
         return list(due)
 
     def mark_at(self, key: K, moment: datetime) -> None:
-        """Replaces the key's earlier time."""
+        """Set the key's alarm, in place of any earlier one."""
         self._schedule(self._mark, key, moment)
 
     def _schedule(self, action: Callable[[K], None], key: K, moment: datetime) -> None:
@@ -169,7 +151,7 @@ class Wakeups(Generic[K]):
         )
 
     def watch(self, key: K, folders: Collection[Folder]) -> None:
-        """Replaces the key's earlier folders. A deep one can take long."""
+        """Set the folders that are watched for the key. A deep tree can take long."""
         with self._watching:
             self._watches.set(key, folders)
 

@@ -1,7 +1,6 @@
 """Keeps the mirrors of `[source]` repositories compact, and drops those that nothing uses."""
 
 import logging
-import time
 from collections.abc import Collection
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def tidy_mirrors(
     has_room: bool,
 ) -> tuple[int, int]:
     """How many were compacted, and how many dropped for having had no use since `oldest`."""
-    oldest = min(oldest, time.time() - GRACE_SECONDS)
+    oldest = min(oldest, services.clock.time() - GRACE_SECONDS)
     every = mirrors(services.state_dir)
     idle = {mirror.path for mirror in every if mirror.last_used() < oldest}
     unused = _without_runs(services, idle, dropped_runs)

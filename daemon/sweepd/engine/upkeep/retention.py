@@ -8,7 +8,6 @@ Each step inside a pass is small, so that runs are not held up.
 import functools
 import logging
 import threading
-import time
 from collections.abc import Collection, Sequence
 
 from sweepd.engine.loop import Engine, Reconciler
@@ -36,7 +35,7 @@ one_at_a_time = threading.Lock()
 def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False) -> Json:
     """Blocks, so not inside a pass."""
     with one_at_a_time:
-        db, now = engine.services.reader(), time.time()
+        db, now = engine.services.reader(), engine.services.clock.time()
         holdings, makers = retention.holdings(db), kept_builds.makers(db)
         oldest_run = 0 if policy.max_run_age is None else now - policy.max_run_age
         dropped, spared = _drop_runs(engine, oldest_run, policy.keep_runs, dry_run)
@@ -191,12 +190,12 @@ class Retainer(Reconciler):
     def advance(self) -> None:
         engine, policy = self.engine, self.engine.services.settings.config.retention
         interval = INTERVAL_WHILE_PAUSED_SECONDS if engine.paused else INTERVAL_SECONDS
-        is_due = self._last is None or time.monotonic() > self._last + interval
+        is_due = self._last is None or self.services.clock.monotonic() > self._last + interval
         if is_due and policy.has_limits:
             self.workers.start(KEY, lambda: collect_garbage(engine, policy), self._done)
 
     def _done(self, deleted: Json) -> None:
-        self._last = time.monotonic()
+        self._last = self.services.clock.monotonic()
         if deleted["runs"]:
             log.info("retention deleted %(files)d files of %(runs)d runs", deleted)
         if deleted["dropped_runs"] or deleted["dropped_mirrors"]:

@@ -1,11 +1,11 @@
 """One look at `sweeps_dir`. It needs no daemon, so `check` can take it too."""
 
 import os
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.settings import Settings
 from sweepd.engine.services.workers import describe
 from sweepd.engine.submit.validate import check_sweep, read_sweep
@@ -35,8 +35,11 @@ class Entry:
         return self.sweep.name if self.sweep else None
 
 
-def scan(settings: Settings, known: Iterable[Entry] | None = None) -> list[Entry]:
-    """Given `known`, the look before, a file that is changing stays as it was then."""
+def scan(
+    settings: Settings, known: Iterable[Entry] | None = None, clock: Clock | None = None
+) -> list[Entry]:
+    """Read the folder. A file that is still being saved keeps its entry from `known`, if given."""
+    clock = clock or Clock()
     if (folder := settings.sweeps_dir) is None:
         return []
     try:
@@ -49,12 +52,12 @@ def scan(settings: Settings, known: Iterable[Entry] | None = None) -> list[Entry
     old = {entry.path: entry for entry in known or ()}
     paths = sorted(str(folder / name) for name in names if name.isprintable())
     before = [old.pop(path, Entry(path)) for path in paths]
-    now = [_look_at(settings, entry, waits=known is not None) for entry in before]
+    now = [_look_at(settings, entry, clock, waits=known is not None) for entry in before]
     entries = _with_unique_names(now, before)
     taken = {entry.name for entry in entries}
     for entry in old.values():
-        since = entry.missing_since or time.monotonic()
-        if entry.name not in taken and time.monotonic() - since < STILL_SECONDS:
+        since = entry.missing_since or clock.monotonic()
+        if entry.name not in taken and clock.monotonic() - since < STILL_SECONDS:
             entries.append(replace(entry, is_changing=True, missing_since=since))
     return entries
 
@@ -64,7 +67,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
-def _look_at(settings: Settings, old: Entry, *, waits: bool) -> Entry:
+def _look_at(settings: Settings, old: Entry, clock: Clock, *, waits: bool) -> Entry:
     path = Path(old.path)
     try:
         if not path.is_file():
@@ -73,7 +76,7 @@ def _look_at(settings: Settings, old: Entry, *, waits: bool) -> Entry:
         if stamp == old.stamp:
             return replace(old, is_changing=False, missing_since=None)
         text = read_text(path)
-        is_fresh = abs(time.time() - stamp[0] / 1e9) < STILL_SECONDS
+        is_fresh = abs(clock.time() - stamp[0] / 1e9) < STILL_SECONDS
         if waits and (is_fresh or _stamp(path) != stamp):
             return replace(old, is_changing=True, missing_since=None)
         sweep = read_sweep(text, old.path)

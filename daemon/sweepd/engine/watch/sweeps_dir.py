@@ -4,9 +4,8 @@ import contextlib
 import logging
 import os
 import threading
-import time
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -101,7 +100,7 @@ class SweepsDir(Reconciler):
         for _ in range(MAX_WAITS):
             if self._look():
                 return
-            time.sleep(STILL_SECONDS)
+            self.services.clock.sleep(STILL_SECONDS)
 
     def _look(self) -> bool:
         """Says whether every file was still."""
@@ -111,7 +110,7 @@ class SweepsDir(Reconciler):
             if is_new := settings is not self._looked_with:
                 known = [replace(entry, stamp=()) for entry in known]
             try:
-                entries, error = scan(settings, known), ""
+                entries, error = scan(settings, known, self.services.clock), ""
             except Refused as refusal:
                 entries, error = known, str(refusal)
             if is_new or (entries, error) != (self.entries, self.error):
@@ -134,11 +133,9 @@ class SweepsDir(Reconciler):
                 self._wakeups.forget(KEY)
             return
         if self._wakeups is None:
-            from sweepd.engine.services.wakeups import Wakeups
-
-            self._wakeups = Wakeups(self.engine)
+            self._wakeups = self.services.clock.wakeups(self.engine.wake)
         self._wakeups.watch(KEY, [(folder, False)])
-        self._wakeups.mark_at(KEY, datetime.now(UTC) + timedelta(seconds=seconds))
+        self._wakeups.mark_at(KEY, self.services.clock.utc_now() + timedelta(seconds=seconds))
 
     def _adopt(self, entries: list[Entry], error: str) -> None:
         sweeps = {entry.sweep.name: entry.sweep for entry in entries if entry.sweep}

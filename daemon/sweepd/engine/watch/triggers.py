@@ -96,9 +96,7 @@ class Triggers(Reconciler):
 
     @cached_property
     def _wakeups(self) -> "Wakeups[TriggerKey]":
-        from sweepd.engine.services.wakeups import Wakeups
-
-        return Wakeups(self.engine)
+        return self.services.clock.wakeups(self.engine.wake)
 
     @property
     def is_armed(self) -> bool:
@@ -149,7 +147,7 @@ class Triggers(Reconciler):
             try:
                 wakeups.watch(armed.key, armed.trigger.folders())
                 state = watched.trigger_state(engine.services.reader(), armed.key)
-                polled = _storable(armed.trigger.poll(state, datetime.now(UTC)))
+                polled = _storable(armed.trigger.poll(state, engine.services.clock.utc_now()))
                 if not polled.firing:
                     return polled, None
                 options = Options(build=polled.firing.build)
@@ -182,14 +180,16 @@ class Triggers(Reconciler):
             run = admit.admit(self.engine, definition, origin)
             log.info("sweep %s: run %d started by its %s", armed.key.sweep, run, origin)
         armed.error, armed.failures, armed.again_at = "", 0, polled.again_at
-        self._wakeups.mark_at(armed.key, min(polled.again_at, datetime.now(UTC) + MAX_WAIT))
+        latest = self.services.clock.utc_now() + MAX_WAIT
+        self._wakeups.mark_at(armed.key, min(polled.again_at, latest))
 
     def _note_failure(self, armed: Armed, error: str) -> None:
         if error != armed.error:
             log.error("sweep %s: its %s trigger failed: %s", armed.key.sweep, armed.key.type, error)
         armed.failures += 1
         pause = backoff_seconds(armed.failures, 1, MAX_WAIT.total_seconds())
-        armed.error, armed.again_at = error, datetime.now(UTC) + timedelta(seconds=pause)
+        armed.error = error
+        armed.again_at = self.services.clock.utc_now() + timedelta(seconds=pause)
         self._wakeups.mark_at(armed.key, armed.again_at)
 
     def close(self) -> None:
