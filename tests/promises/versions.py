@@ -1,20 +1,12 @@
 """A daemon of either version, reached only as users reach it."""
 
-import subprocess
-import sys
-
 import httpx
 
 from tests.support.service import Service
 
 
 class AnyVersion(Service):
-    python = sys.executable
-    """Set this to a release's, and what is started from then on is that release."""
-
-    def spawn(self, *arguments, **options):
-        argv = [self.python, "-m", "sweepd", *map(str, arguments)]
-        return subprocess.Popen(argv, **{"cwd": self.folder, "env": self.env} | options)
+    """Set `python` to a release's, and what is started from then on is that release."""
 
     def pid(self):
         try:

@@ -14,6 +14,7 @@ import httpx
 
 from sweepd.client._socket import ask_daemon
 from tests.support.empty_state import copy_empty_state
+from tests.support.forking import Fork, can_fork, run_forked
 from tests.support.live_folder import paths_in
 from tests.support.prometheus import samples
 
@@ -37,7 +38,11 @@ def is_alive(pid):
 
 
 class Daemon:
-    """`start` runs `serve`. Without it, the first command starts a daemon, as for a new user."""
+    """`start` runs `serve`. Without it, the first command starts a daemon, as for a new user.
+
+    To save the imports, `cli` and the first `start` fork a process that has done them. A later
+    `start` and every `spawn` run a new interpreter, and so does `start(fork=False)`.
+    """
 
     def __init__(self, folder, config="", env=None):
         self.folder = Path(folder)
@@ -50,8 +55,10 @@ class Daemon:
         self.env = os.environ | own | (env or {})
         self.python = sys.executable
         self.process = None
+        self._has_started = False
         self.http = httpx.Client(
-            transport=httpx.HTTPTransport(uds=str(self.state / "sweepd.sock")),
+            # The socket has no TLS, and loading the system's certificates is slow.
+            transport=httpx.HTTPTransport(uds=str(self.state / "sweepd.sock"), verify=False),
             base_url="http://localhost/api/v1",
             timeout=PATIENCE_SECONDS,
         )
@@ -84,11 +91,21 @@ class Daemon:
         argv = [self.python, "-m", "sweepd", *map(str, arguments)]
         return subprocess.Popen(argv, **{"cwd": self.folder, "env": self.env} | options)
 
-    def start(self, wait=True):
+    def _can_fork(self, env):
+        return self.python == sys.executable and can_fork(env)
+
+    def start(self, wait=True, fork=True):
         if self.python == sys.executable and not self.state.exists():
             copy_empty_state(self.state)
         with self.serve_log.open("ab") as log:
-            self.process = self.spawn("serve", stdout=log, stderr=log, start_new_session=True)
+            # A restart must share nothing with the daemon before it, not even the hash seed.
+            if fork and self._can_fork(self.env) and not self._has_started:
+                self.process = Fork(
+                    ["serve"], cwd=self.folder, env=self.env, stdout=log, stderr=log
+                )
+            else:
+                self.process = self.spawn("serve", stdout=log, stderr=log, start_new_session=True)
+        self._has_started = True
         if wait:
             wait_for(self._is_serving, "the daemon")
         return self
@@ -141,14 +158,23 @@ class Daemon:
 
     def cli(self, *arguments, status=0, **options):
         """Run a command, and check its exit status unless that is None."""
+        options = {"cwd": self.folder, "env": self.env} | options
+        if options.keys() == {"cwd", "env"} and self._can_fork(options["env"]):
+            done = run_forked(arguments, **options, timeout=2 * PATIENCE_SECONDS)
+        else:
+            done = self._run_spawned(arguments, options)
+        said = f"{done.returncode}\n{done.stdout}{done.stderr}"
+        assert status in (None, done.returncode), said + self.log()
+        assert "Traceback" not in str(done.stderr)
+        return done
+
+    def _run_spawned(self, arguments, options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with self.spawn(*arguments, **pipes | options) as process:
             try:
                 out, err = process.communicate(timeout=2 * PATIENCE_SECONDS)
             finally:
                 process.kill()
-        assert status in (None, process.returncode), f"{process.returncode}\n{out}{err}{self.log()}"
-        assert "Traceback" not in str(err)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
     def json(self, *arguments, status=0):
