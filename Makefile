@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/ready
 DEMO := PATH="$(CURDIR)/$(BIN):$$PATH" SWEEPD_STATE_DIR="$(CURDIR)/.demo/state" SWEEPD_CONFIG=/dev/null
@@ -19,9 +20,10 @@ demo: $(READY)
 	rm -rf .demo && mkdir .demo
 	@$(DEMO) contrib/examples/slow-commit/story.sh .demo; status=$$?; $(DEMO) sweepd stop >/dev/null; exit $$status
 
-# The Kubernetes tests share one cluster, so they stay together on one worker.
+# Tests that share a daemon or a cluster stay together on one worker, and large groups start first.
+# There are more workers than cores, since tests of real services spend much of their time waiting.
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 FAST := tests/model tests/analysis tests/simulation tests/plugins/parsers tests/plugins/triggers \
 	tests/test_docs.py tests/test_limits.py

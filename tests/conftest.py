@@ -35,6 +35,26 @@ def pytest_configure(config):
             compileall.compile_dir(config.rootpath / folder, quiet=2)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, a file's tests that share a fixture go to one worker, which sets it up once.
+
+    The hooks of the folders below run before this one, so the groups that they give stand.
+    """
+    for item in items:
+        if _shares_a_fixture(item) and not item.get_closest_marker("xdist_group"):
+            file = item.path.relative_to(item.config.rootpath)
+            item.add_marker(pytest.mark.xdist_group("-".join(file.with_suffix("").parts[1:])))
+
+
+def _shares_a_fixture(item):
+    in_use = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
+    return any(
+        fixture.scope != "function" and not fixture.func.__module__.startswith("_pytest")
+        for fixture in in_use
+    )
+
+
 @pytest.fixture
 def daemon(tmp_path):
     """A running daemon with two slots."""

@@ -51,8 +51,8 @@ class Server:
         return self
 
     def _ready(self):
-        try:
-            return httpx.get(self.url + self.ready_path, trust_env=False).is_success
+        try:  # plain HTTP, for which loading the system's certificates at each try is a waste
+            return httpx.get(self.url + self.ready_path, trust_env=False, verify=False).is_success
         except httpx.TransportError:
             return False
 
