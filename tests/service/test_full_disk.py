@@ -46,19 +46,6 @@ def assert_sound(service):
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
-def test_dispatch_pauses_with_a_reason_and_resumes(service):
-    filler = fill(service, leave=8 * MIB)
-    waiting, cancelled = (service.submit('command = ["touch", "ran"]') for _ in range(2))
-    wait_for(lambda: "retention.min_free" in service.cli("show", waiting).stdout, "the reason")
-    assert service.value("sweepd_dispatch_paused") == 1
-    service.post(f"/runs/{cancelled}/cancel")
-    assert service.wait(cancelled)["phase"] == "cancelled"
-    assert not (service.folder / "ran").exists()
-    filler.unlink()
-    assert service.wait(waiting)["phase"] == "succeeded"
-    assert service.value("sweepd_dispatch_paused") == 0
-
-
 def test_cancel_and_gc_work_with_no_byte_left(service):
     service.run('command = ["head", "-c", "9000000", "/dev/zero"]', "old")
     service.wait_for_uploads()

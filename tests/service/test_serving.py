@@ -34,19 +34,6 @@ def test_a_config_that_is_a_pipe_does_not_block_a_reload(service):
     wait_for(lambda: "it is a pipe" in service.get("/daemon")["config_error"])
 
 
-def test_a_reload_disturbs_no_run(service):
-    service.reload(OTHER)
-    script = "echo once >> ran; until [ -e gate ]; do sleep 0.05; done"
-    run = service.submit(f"script = '{script}'\nexecutor = \"other\"")
-    wait_for((service.folder / "ran").exists)
-    service.reload("")
-    assert f"run {run} uses it" in service.get("/daemon")["config_error"]
-    service.reload(OTHER + "slots = 7")
-    service.write("gate", "")
-    assert service.wait(run)["phase"] == "succeeded"
-    assert (service.folder / "ran").read_text() == "once\n"
-
-
 def test_systemd_hears_of_readiness_health_and_the_end(tmp_path):
     name = f"sweepd-test-{os.getpid()}"
     env = {"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "600000", "JOURNAL_STREAM": "8:1"}

@@ -1,3 +1,5 @@
+"""What only a real folder watch shows. tests/simulation has the rules of the folder."""
+
 import shutil
 
 from sweepd.engine.watch.sweeps_dir import RESCAN_SECONDS
@@ -40,42 +42,6 @@ def test_a_run_just_after_an_edit_has_the_edit(service):
     for word in ("one", "two"):
         (service.sweeps / "a.toml").write_text(f'command = ["echo", "{word}"]')
         assert printed(service, "a") == f"{word}\n".encode()
-
-
-def test_a_broken_file_keeps_its_last_good_version_and_says_so(service):
-    service.drop("a", GOOD)
-    assert service.run_named("a")["warnings"] == []
-    for broken in ('command = ["echo", "ha', "", GOOD + 'executor = "farm"'):
-        service.drop("a", broken)
-        [entry] = service.get("/sweeps")
-        assert entry["name"] == "a" and "a.toml" in entry["error"]
-    assert "no executor 'farm'" in service.cli("check", status=2).stderr
-    service.restart()
-    run = service.run_named("a")
-    assert service.item_log(run["id"]) == b"good\n"
-    assert "last good version" in run["warnings"][0]
-    assert files(service) == {"a.toml": True}
-
-    service.reload('[executors.farm]\ntype = "local"')
-    until_files(service, {"a.toml": False})
-    assert service.run_named("a")["executor"] == "farm"
-
-
-def test_a_file_that_was_never_good_gives_its_error(service):
-    service.drop("a", "comand = []")
-    (service.sweeps / "link.toml").symlink_to("nowhere")
-    assert "did you mean 'command'" in service.cli("run", "a", status=2).stderr
-    assert files(service) == {"a.toml": True, "link.toml": True}
-
-
-def test_a_name_stays_with_the_file_that_had_it(service):
-    first = service.drop("z", 'name = "shared"\n' + GOOD)
-    service.get("/sweeps")
-    service.drop("a", 'name = "shared"\ncommand = ["echo", "late"]')
-    assert printed(service, "shared") == b"good\n"
-    assert "is taken by" in service.get("/sweeps")[0]["error"]
-    first.unlink()
-    assert printed(service, "shared") == b"late\n"
 
 
 def test_a_folder_that_goes_for_a_while_loses_nothing(service):

@@ -1,8 +1,4 @@
-import contextlib
-import sqlite3
-import subprocess
-import time
-from datetime import UTC, datetime, timedelta
+"""Triggers with real alarms and folder watches. tests/simulation has their rules."""
 
 import pytest
 
@@ -10,7 +6,6 @@ from tests.support.daemon import wait_for
 from tests.support.service import Service
 
 EVERY_SECOND = '[[triggers]]\ntype = "cron"\nschedule = "* * * * * *"\n'
-HELD = "script = 'until [ -e {gate} ]; do sleep 0.05; done'\n"
 
 
 def ended(service, count):
@@ -31,53 +26,6 @@ def trigger(service):
     return wait_for(polled, "a poll")
 
 
-def wait_until_stored(service, sweep):
-    """A poll shows a moment before it is stored."""
-    sql = "SELECT 1 FROM trigger_states WHERE sweep = ?"
-    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db:
-        wait_for(lambda: db.execute(sql, (sweep,)).fetchall(), "the trigger's state")
-
-
-def test_a_sweep_never_overlaps_itself_and_stops_with_its_file(service):
-    gate = service.folder / "gate"
-    path = service.drop("a", HELD.format(gate=gate) + EVERY_SECOND * 2)
-    service.drop("clock", 'command = ["true"]\n' + EVERY_SECOND)
-    ended(service, 3)
-    [held] = service.runs(sweep="a")
-    assert held["origin"].startswith("cron trigger: due at ")
-    gate.touch()
-    wait_for(lambda: len(service.runs(sweep="a")) > 1, "the next run")
-
-    path.unlink()
-    service.get("/sweeps")
-    last = service.runs()[-1]["id"]
-    wait_for(lambda: service.runs()[-1]["id"] > last + 1, "the other sweep")
-    assert service.runs(sweep="a")[-1]["id"] <= last
-
-
-def test_a_time_missed_while_down_fires_once(tmp_path):
-    with Service(tmp_path).start() as service:
-        for lead in (2, 10, 60):  # a slow machine needs longer to be down in time
-            due = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=lead)
-            name, schedule = f"lead-{lead}", f"{due:%S %M %H} * * *"
-            path = service.drop(
-                name, 'command = ["true"]\n' + EVERY_SECOND.replace("* * * * * *", schedule)
-            )
-            trigger(service)
-            wait_until_stored(service, name)
-            service.kill()
-            if datetime.now(UTC) < due:
-                break
-            path.unlink()
-            service.start()
-        time.sleep((due - datetime.now(UTC)).total_seconds() + 0.1)
-        service.start()
-        wait_for(lambda: service.runs(sweep=name), "the missed run")
-        service.restart()
-        assert trigger(service)["next_poll"] == (due + timedelta(days=1)).isoformat()
-        assert len(service.runs(sweep=name)) == 1
-
-
 def test_a_daemon_that_a_command_started_fires_nothing(tmp_path):
     with Service(tmp_path) as service:
         service.drop("a", 'command = ["sleep", "1.1"]\n' + EVERY_SECOND)
@@ -86,55 +34,9 @@ def test_a_daemon_that_a_command_started_fires_nothing(tmp_path):
         assert len(service.runs()) == 1
 
 
-class Branch:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        self.git("init", "--quiet", "--initial-branch=main")
-
-    def git(self, *arguments):
-        author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-        return subprocess.check_output(["git", *author, *arguments], cwd=self.folder, text=True)
-
-    def commit(self, content):
-        (self.folder / "version").write_text(content)
-        self.git("add", "version")
-        self.git("commit", "--quiet", "--message", content)
-        return self.git("rev-parse", "HEAD").strip()
-
-
-FOLLOWER = """
-    script = 'cat version; until [ -e {gate} ]; do sleep 0.05; done'
-    source = {{ git = "../repository", branch = "main" }}
-    triggers = [{{ type = "git", interval = "{interval}", backlog = 3 }}]
-"""
-
-
-def test_git_runs_each_commit_once_within_its_backlog(service):
-    branch, gate = Branch(service.folder / "repository"), service.folder / "gate"
-    commits = [branch.commit(f"v{n}") for n in range(2)]
-    service.drop("a", FOLLOWER.format(gate=gate, interval="200ms"))
-    wait_for(service.runs, "the head's run")
-    commits += [branch.commit(f"v{n}") for n in range(2, 7)]
-    service.restart()
-    service.drop("a", FOLLOWER.format(gate=gate, interval="100ms"))
-    gate.touch()
-    ended(service, 4)
-    branch.git("reset", "--quiet", "--hard", commits[4])
-    rewritten = branch.commit("forced")
-    runs = ended(service, 5)
-    assert [run["build"] for run in runs] == [commits[1], *commits[4:], rewritten]
-    logs = [service.item_log(run["id"]) for run in runs]
-    assert logs == [b"v1", b"v4", b"v5", b"v6", b"forced"]
-
-
-def test_a_failing_trigger_shows_and_recovers(service):
-    service.drop("a", FOLLOWER.format(gate="/", interval="1h"))
-    assert "git ls-remote failed" in trigger(service)["error"]
-    assert service.value("sweepd_trigger_failing", sweep="a", type="git") == 1
-    Branch(service.folder / "repository").commit("v0")
-    ended(service, 1)
-    assert service.value("sweepd_trigger_failing", sweep="a") == 0
+def test_a_real_alarm_fires_a_schedule_again_and_again(service):
+    service.drop("a", 'command = ["true"]\n' + EVERY_SECOND)
+    assert all(run["origin"].startswith("cron trigger: due at ") for run in ended(service, 2))
 
 
 def test_files_fire_from_the_first_on_and_while_the_daemon_is_down(service):

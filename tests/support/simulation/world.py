@@ -13,12 +13,13 @@ from unittest import mock
 from sweepd.engine.assembly import assemble
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.clock import Clock
+from sweepd.engine.services.extraction.reading import read_metrics
 from sweepd.engine.services.settings import Choice, ForgeChoice, load_settings
 from sweepd.engine.submit import admit
 from sweepd.engine.watch.sweeps_dir import sweep_named
 from sweepd.model.config.places import ConfigFile
 from sweepd.model.run.options import Options
-from sweepd.plugin import ExecutorType, ForgeType, Reporter, ReporterType
+from sweepd.plugin import ExecutorType, ForgeType, Reporter, ReporterType, TryLater
 from sweepd.store import batches, database, items, runs
 from tests.support.empty_state import copy_empty_state
 from tests.support.simulation.backend import (
@@ -144,6 +145,8 @@ class World:
         self.settings = self._load_settings()
         self.db = database.Database(state, writable=False)
         self.engine = None
+        self._dating = mock.patch.object(runs, "time", self.clock, create=True)
+        self._dating.start()
         self._writer = database.open_for_writing(state)
         self._writer.execute("PRAGMA synchronous = OFF")
         self._writer.execute = self._intercepted(self._writer.execute)
@@ -152,11 +155,13 @@ class World:
     def _load_settings(self):
         text = textwrap.dedent(self._config)
         loaded = load_settings(ConfigFile(None, text, {"instance": "lab"} | tomllib.loads(text)))
+        local = self._executors["local"].type
+        scripted = {name: Choice(local, each.config) for name, each in loaded.executors.items()}
         return dataclasses.replace(
             loaded,
             state_dir=self.folder / "state",
             sweeps_dir=self.sweeps,
-            executors=dict.fromkeys(loaded.executors, self._executors["local"]) | self._executors,
+            executors=scripted | self._executors,
             reporters=loaded.reporters | self._reporters,
             forges=loaded.forges | self._forges,
         )
@@ -218,6 +223,7 @@ class World:
         return self
 
     def __exit__(self, *_):
+        self._dating.stop()
         self.engine.services.close()
         self.db.close()
         self._writer.connection.close()
@@ -246,6 +252,7 @@ class World:
                 pools=self._pools,
             )
         engine.services.reader = lambda: self.db
+        engine.services.extractor._read = read_metrics  # a process for it would be slow to start
         engine.call = self._call_from_worker
         engine.wait_for_pass = lambda after, seconds: self.step(seconds)
 
@@ -312,7 +319,8 @@ class World:
             self.step(0)
             if future.done() and not future.exception():
                 return future.result()
-            assert not future.done() or "nothing can be stored" in str(future.exception())
+            if future.done() and not isinstance(future.exception(), TryLater):
+                raise future.exception()
 
     def submit(self, text, name="sweep", **options):
         text, path = f"command = ['work']\n{text}", f"{self.folder}/{name}.toml"

@@ -1,73 +1,78 @@
-import contextlib
-from dataclasses import replace
-from datetime import UTC, datetime
+"""What reporters are told, and when. The webhook and the Pushgateway are real."""
+
+import logging
+
+import pytest
 
 from sweepd.engine.reports.outbox import GIVE_UP_AFTER
-from sweepd.store import outbox
-from sweepd.store.database import open_for_writing
-from sweepd.testing.reporter import example_report
 from tests.support.daemon import wait_for
 from tests.support.prometheus import Pushgateway
 
 TRUE, FALSE = 'command = ["true"]', 'command = ["false"]'
 RANKED = """
-    script = 'echo "size=$((level * 10))"'
+    command = ["echo", "size=${{{{ level }}}}0"]
     repetitions = 2
     candidates.level = {levels}
     metrics.size = {{ regex = 'size=(\\d+)', unit = "bytes", better = "lower" }}
 """
 
 
+@pytest.fixture
+def script():
+    def run_command(run, task):
+        program, *words = task.argv
+        outcome = "failed" if program == "false" else "succeeded"
+        return {"outcome": outcome, "log": " ".join(words).encode()}
+
+    return run_command
+
+
 def webhook(receiver, name="chat", more=""):
     return f'[reporters.{name}]\ntype = "webhook"\nurl = "{receiver.url}"\n{more}\n'
 
 
-def received(receiver, count):
-    return wait_for(lambda: len(receiver.messages) >= count and receiver.messages, "reports")
-
-
-def test_a_report_holds_the_run_its_results_and_a_text(service, receiver):
+def test_a_report_holds_the_run_its_results_and_a_text(service, receiver, caplog):
+    caplog.set_level(logging.INFO, "sweepd")
     service.reload(webhook(receiver))
     run = service.run(RANKED.format(levels=[3, 1]), "compress", build="v2")
-    [message] = received(receiver, 1)
+    [message] = receiver.messages
     assert (message["event"], message["host"], message["run"]) == ("succeeded", "lab", run)
     assert message["results"]["workloads"][0]["best"] == {"level": 1}
     assert message["text"].splitlines() == [
         "compress: run 1 succeeded at v2 (4 of 4 items succeeded)",
         "best: level=1 (size 10 B)",
     ]
-    assert "s3cret" not in service.log()
+    assert "s3cret" not in caplog.text
 
 
 def test_reports_wait_in_order_through_an_outage_and_a_crash(service, receiver):
     receiver.status = 503
     service.reload(webhook(receiver, more='events = ["failed"]'))
     runs = [service.run(text)["id"] for text in (FALSE, TRUE, FALSE)]
-    wait_for(lambda: receiver.turned_away > 1, "a retry")
-    wait_for(lambda: service.value("sweepd_reports_pending", reporter="chat") == 2)
-    service.kill()
+    service.world.run_until(lambda: receiver.turned_away > 1)
+    assert service.value("sweepd_reports_pending", reporter="chat") == 2
     receiver.status = 200
-    service.start()
-    wait_for(lambda: service.value("sweepd_reports_pending", reporter="chat") == 0)
+    service.restart()
+    assert service.value("sweepd_reports_pending", reporter="chat") == 0
     assert [message["run"]["id"] for message in receiver.messages] == [runs[0], runs[2]]
 
 
 def test_a_refused_or_expired_report_does_not_block_the_next(service, receiver):
-    service.reload(webhook(receiver))
-    service.kill()
-    with contextlib.closing(open_for_writing(service.state)) as db:
-        old = replace(example_report(), time=datetime.now(UTC) - GIVE_UP_AFTER)
-        outbox.add(db, ["chat", "no-longer-configured"], old)
     receiver.status = 503
-    service.start()
-    wait_for(lambda: service.value("sweepd_reports_dropped_total", reporter="chat") == 1)
+    service.reload(webhook(receiver) + webhook(receiver, "no-longer-configured"))
+    service.run(TRUE)
+    service.world.skip(GIVE_UP_AFTER.total_seconds() - 60)
+    assert service.value("sweepd_reports_dropped_total", reporter="chat") == 0
+    service.reload(webhook(receiver))
+    service.world.skip(60)
+    assert service.value("sweepd_reports_dropped_total", reporter="chat") == 1
     assert service.value("sweepd_reports_dropped_total", reporter="no-longer-configured") == 1
     receiver.status = 400
     service.run(TRUE)
-    wait_for(lambda: service.value("sweepd_reports_dropped_total", reporter="chat") == 2)
+    assert service.value("sweepd_reports_dropped_total", reporter="chat") == 2
     receiver.status = 200
     run = service.run(TRUE)
-    assert [message["run"] for message in received(receiver, 1)] == [run]
+    assert [message["run"] for message in receiver.messages] == [run]
     assert [labels for labels, _ in service.series("sweepd_reports_pending")] == [
         {"reporter": "chat"}
     ]
@@ -79,7 +84,8 @@ def test_work_from_elsewhere_is_reported_but_not_its_children(service, receiver)
     parent = service.post("/events", event | {"key": "a", "phase": "running"})["id"]
     service.post("/events", event | {"key": "b", "phase": "succeeded", "parent": parent})
     service.post("/events", event | {"key": "a", "phase": "failed"})
-    [message] = received(receiver, 1)
+    service.world.catch_up()
+    [message] = receiver.messages
     assert (message["event"], message["run"]["id"]) == ("failed", parent)
     assert service.value("sweepd_sweep_last_run_failed", sweep="etl") == 1
 
@@ -93,10 +99,10 @@ def test_a_regression_is_reported_and_shown_until_accepted(service, receiver):
             metrics.t = {{ regex = 't=(\\d+)', unit = "ms" }}
         """
         service.run(text, "bench", build=f"b{build}")
-    [message] = received(receiver, 1)
+    [message] = receiver.messages
     assert (message["event"], message["change"]["build"]) == ("worse", "b11")
     assert service.value("sweepd_unaccepted_changes", sweep="bench", verdict="worse") == 1
-    service.cli("accept", "bench", "b11")
+    service.post("/sweeps/bench/accept", {"build": "b11"})
     assert not service.value("sweepd_unaccepted_changes")
 
 
@@ -111,12 +117,12 @@ def test_the_gateway_has_one_group_for_each_sweep_until_it_is_removed(service, t
         for levels in ([1, 2], [2, 3]):
             path = service.drop("compress", RANKED.format(levels=levels))
             service.run_named("compress", build=str(levels))
-        wait_for(lambda: sizes() == {"2": 20, "3": 30}, "the second push")
+        assert sizes() == {"2": 20, "3": 30}
         [(group, _)] = gateway.samples()["push_time_seconds"]
         assert group == {"job": "sweepd", "instance": "lab", "sweep": "compress"}
-        service.kill()
         path.unlink()
-        service.start()
+        service.restart().world.run_for(1)
+        # The gateway answers a deletion before it has carried it out.
         wait_for(lambda: "push_time_seconds" not in gateway.samples(), "the group to go")
 
 
@@ -129,9 +135,10 @@ def test_reparse_corrects_what_prometheus_sees_only_for_the_latest_run(service, 
         service.reload(reporters + webhook(receiver, more='events = ["reparsed"]'))
         older, latest = (service.run(RANKED.format(levels=[n]), "compress")["id"] for n in (1, 2))
         fixed = service.write("compress.toml", RANKED.format(levels=[1]).replace("bytes", "kB"))
-        service.cli("reparse", older, fixed)
+        file = {"text": fixed.read_text(), "path": str(fixed)}
+        service.post(f"/runs/{older}/reparse", file)
         assert sizes(service.series("sweepd_result")) == [20]
-        service.cli("reparse", latest, fixed)
+        service.post(f"/runs/{latest}/reparse", file)
         assert sizes(service.series("sweepd_result")) == [20_000]
-        wait_for(lambda: sizes(gateway.samples().get("sweepd_result", [])) == [20_000], "a push")
-    assert [message["run"]["id"] for message in received(receiver, 2)] == [older, latest]
+        assert sizes(gateway.samples()["sweepd_result"]) == [20_000]
+    assert [message["run"]["id"] for message in receiver.messages] == [older, latest]
