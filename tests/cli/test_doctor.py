@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sweepd.cli.doctor.host import host_checks
+from sweepd.cli.doctor import host_checks
 from tests.support.daemon import Daemon
 from tests.support.ssh_host import SshHost, config_for
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from sweepd.web.tcp_users import may_use_socket
+from sweepd.web.guard import may_use_socket
 from tests.support.needs import need_program
 from tests.web.test_guard import TOKENS, listening
 

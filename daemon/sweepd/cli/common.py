@@ -89,7 +89,7 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
 
 
 def note(text: str) -> None:
-    """To standard error. Users' text in it cannot steer the terminal."""
+    """Print to standard error. Users' text in it cannot steer the terminal."""
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
@@ -141,7 +141,7 @@ def cancel_on_term_option(function: F) -> F:
 
 
 def waiting_options(function: F) -> F:
-    """For a command that starts a run and follows it. It is passed `detach`."""
+    """The options of a command that starts a run and follows it. It is passed `detach`."""
     detach = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
     return detach(cancel_on_term_option(function))
 
@@ -157,7 +157,10 @@ def submission_options(function: F) -> F:
 
 
 def caller_env(session: Session) -> dict[str, str]:
-    """For `time` and `each`. Another host has no use for it, and is not trusted with it."""
+    """The caller's environment, for `time` and `each`.
+
+    Another host has no use for it, and is not trusted with it.
+    """
     environment = {}
     for name, value in () if session.client.url else os.environb.items():
         try:

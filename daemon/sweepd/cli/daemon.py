@@ -15,7 +15,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
-from sweepd.client._autostart import is_outdated
+from sweepd.client._discovery import is_outdated
 from sweepd.client._socket import ask_daemon, socket_address, take_lock
 from sweepd.engine.assembly import assemble
 from sweepd.engine.services.plugins import installed_plugins
@@ -25,8 +25,7 @@ from sweepd.model.config.keys import split_address
 from sweepd.model.config.places import SOCKET_NAME, find_config, make_state_dir, remember_state_dir
 from sweepd.version import VERSION
 from sweepd.web.app import Web
-from sweepd.web.guard import Guard
-from sweepd.web.socket_users import SocketProtocol
+from sweepd.web.guard import Guard, SocketProtocol
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ SHARED_STATE_MODE = 0o710
 
 
 class _JournalFormat(logging.Formatter):
-    """The journal adds the time, and reads a syslog priority from the start of each line."""
+    """Log lines for systemd's journal, which adds the time and reads each line's priority."""
 
     def format(self, record: logging.LogRecord) -> str:
         priority = {logging.INFO: 6, logging.WARNING: 4}.get(record.levelno, 3)
@@ -72,7 +71,10 @@ class _Systemd:
 
 
 def _hold_state_dir(settings: Settings, autostarted: bool) -> bool:
-    """False if this daemon is not needed. One that a command started gives way."""
+    """Lock the state folder, or return False if this daemon is not needed.
+
+    A daemon that a command started gives way.
+    """
     state_dir, deadline = settings.state_dir, time.monotonic() + HANDOVER_SECONDS
     while take_lock(state_dir) is None:
         if holder := ask_daemon(state_dir, "GET", "/daemon"):
@@ -111,7 +113,7 @@ def _listeners(settings: Settings) -> list[socket.socket]:
 
 
 class _Server(threading.Thread):
-    """One for each listener, so that a flood over TCP cannot shut the socket's users out."""
+    """The server of one listener. Each has its own, so a flood over TCP spares the socket."""
 
     def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
         config = uvicorn.Config(

@@ -1,24 +1,27 @@
-"""Follows a run to its end: a bar on a terminal, plain lines elsewhere."""
+"""Follows a run to its end, showing progress, and then says how it ended and what failed."""
 
+import base64
 import contextlib
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 
-from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.formats.sheets import Style, markdown_text, printable
 from sweepd.analysis.phrases import rough_time, spending
-from sweepd.cli.batch import log_tail, show_failures, show_tail
 from sweepd.cli.common import Session, Status, note, warn
-from sweepd.cli.item_formats import named_tests
-from sweepd.cli.steps import reuse_note
 from sweepd.client._transport import Transport
 from sweepd.model.base.builds import described
 from sweepd.model.base.errors import SweepdError
-from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.base.values import FINAL_PHASES, Json, label
+from sweepd.model.run.causes import TAIL_BYTES, last_lines
 from sweepd.model.run.kinds import TRAITS
 
 LINE_EVERY_SECONDS = 5
+TESTS_TO_PRINT = 50
+TAIL_LINES = 15
+MAX_CAUSES_NAMED = 5
+_LINE_WIDTH = 200
 
 
 def tally(run: Json) -> str:
@@ -27,7 +30,7 @@ def tally(run: Json) -> str:
     counts = run["counts"]
     words = [f"{counts['succeeded']} of {counts['total']} succeeded"]
     kinds = {"cached": counts["cached"], "after a retry": run["flaky"]}
-    if budget := run.get("budget"):
+    if budget := run["budget"]:
         words = [spending(budget)]
     elif of_them := ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count):
         words[0] += f" ({of_them})"
@@ -38,7 +41,7 @@ def tally(run: Json) -> str:
 
 
 def so_far(run: Json) -> str:
-    return str((run.get("budget") or {}).get("so_far", ""))
+    return str(run["budget"]["so_far"]) if run["budget"] else ""
 
 
 def _cancel(client: Transport, run: Json) -> None:
@@ -51,7 +54,7 @@ def start(
     body: Json | None = None,
     cancel: Callable[[Transport, Json], None] = _cancel,
 ) -> Json:
-    """Submit. Ctrl-C meanwhile waits for the run's id, so that it can cancel that run."""
+    """Submit a run. Ctrl-C meanwhile waits for the run's id, so that it can cancel that run."""
     interrupts = []
 
     def hold(*_: object) -> None:
@@ -71,7 +74,7 @@ def start(
 
 
 def leave(session: Session, run: Json) -> Status:
-    """For `--detach`."""
+    """Print a run's id and leave it running, for `--detach`."""
     for warning in run["warnings"]:
         warn(warning)
     session.show(run, lambda _: str(run["id"]))
@@ -92,7 +95,7 @@ def wait_out(
     cancel: Callable[[Transport, Json], None] = _cancel,
     watch: Callable[[Json], None] | None = None,
 ) -> Json:
-    """Wait, showing progress. Returns the final record."""
+    """Wait for a run while showing its progress, and return its final record."""
     for warning in run["warnings"]:
         warn(warning)
     try:
@@ -119,7 +122,7 @@ def status_of(run: Json) -> Status:
 
 
 def _until_ended(client: Transport, run: Json, watch: Callable[[Json], None] | None = None) -> Json:
-    """`watch` may print, which would garble a bar on the same terminal."""
+    """Poll a run until it ends. A `watch` may print, so it gets no bar on the same terminal."""
     has_bar = sys.stderr.isatty() and not (watch and sys.stdout.isatty())
     with _bar(run) if has_bar else _lines() as show:
         while True:
@@ -136,7 +139,7 @@ class _TimeLeft:
         self._began: tuple[float, int] | None = None
 
     def seconds(self, run: Json) -> float | None:
-        """None until the pace is known, and for a run that chooses its items as it goes."""
+        """The time left, or None until the pace is known or if the run chooses its own items."""
         counts, now = run["counts"], time.monotonic()
         left = counts["queued"] + counts["running"]
         # Cache hits cost nothing, so they say nothing of the pace.
@@ -190,7 +193,7 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
                 eta = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
             text = printable("; ".join(filter(None, [tally(run), so_far(run), run["reason"]])))
             total, done = counts["total"] or None, counts["total"] - left
-            if budget := run.get("budget"):
+            if budget := run["budget"]:
                 total, done = 1, budget["share"]
             bar.update(task, total=total, completed=done, description=text, eta=eta)
 
@@ -198,13 +201,13 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
 
 
 def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
-    """`started` is the record that `wait_out` was given, whose warnings have been shown."""
+    """Report on an ended run. The warnings in `started`, its first record, have been shown."""
     for warning in run["warnings"]:
         if warning not in started["warnings"]:
             warn(warning)
     if run["phase"] != "cancelled" and run["kind"] != "external":
         with contextlib.suppress(SweepdError):  # the verdict matters more than these
-            if reused := reuse_note(list(client.pages(f"/runs/{run['id']}/steps", limit=1000))):
+            if reused := _reuse_note(list(client.pages(f"/runs/{run['id']}/steps", limit=1000))):
                 note(reused)
         with contextlib.suppress(SweepdError):
             _show_failing_log(client, run)
@@ -217,9 +220,19 @@ def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
         note(run["reason"].replace("; [", "\n  [").replace(": [", ":\n  [", 1))
 
 
-def _failed_step(run: Json) -> str:
-    kinds = ("build", "setup", "teardown")
-    return next((each for each in kinds if run["reason"].startswith(f"{each} failed")), "")
+def _failed_step(client: Transport, run: Json) -> Json | None:
+    """The step that made the run fail, if one did."""
+    if run["phase"] != "failed":
+        return None
+    for step in client.pages(f"/runs/{run['id']}/steps", limit=1000):
+        outcome = step["attempts"][-1]["outcome"] if step["attempts"] else None
+        if step["kind"] == "teardown":
+            is_decisive = not run["counts"]["failed"]
+        else:
+            is_decisive = run["kind"] != "bisect"  # which passes over a commit that is broken
+        if is_decisive and outcome not in (None, "succeeded", "cancelled"):
+            return dict(step)
+    return None
 
 
 def _name_tests(client: Transport, run: Json) -> None:
@@ -230,18 +243,124 @@ def _name_tests(client: Transport, run: Json) -> None:
 
 
 def _show_failing_log(client: Transport, run: Json) -> None:
-    if step := _failed_step(run):
-        show_tail(run, step, f"--step {step}", failing_log(client, run))
+    if step := _failed_step(client, run):
+        lines = _log_tail(client, f"/runs/{run['id']}/steps/{step['number']}/log")
+        _show_tail(run, step["kind"], f"--step {step['kind']}", lines)
     elif run["counts"]["failed"]:
-        show_failures(client, run)
+        _show_failures(client, run)
 
 
 def failing_log(client: Transport, run: Json) -> list[str]:
-    """The last lines of the step that failed, or else of the first such item."""
+    """The last lines of the log of the step that failed, or else of the first failed item."""
     route = f"/runs/{run['id']}"
     with contextlib.suppress(SweepdError):
-        if step := _failed_step(run):
-            return log_tail(client, f"{route}/steps/{step}/log")
+        if step := _failed_step(client, run):
+            return _log_tail(client, f"{route}/steps/{step['number']}/log")
         for item in client.get(f"{route}/items", phase="failed", limit=1):
-            return log_tail(client, f"{route}/items/{item['index']}/log")
+            return _log_tail(client, f"{route}/items/{item['index']}/log")
     return []
+
+
+def named_tests(tests: Json, style: Style = "table") -> str:
+    escape, bullet = (markdown_text, "- ") if style == "markdown" else (printable, "  ")
+    lines = []
+    for kind in ("failed", "flaky"):
+        if found := tests[kind]:
+            lines += ["", f"{kind.capitalize()} tests ({len(found)}):"]
+            lines += [bullet + escape(_test_line(test)) for test in found[:TESTS_TO_PRINT]]
+    if max(len(tests["failed"]), len(tests["flaky"])) > TESTS_TO_PRINT or not tests["is_whole"]:
+        lines += ["", "There may be more; `sweepd results RUN --format junit` has them all."]
+    return "\n".join(lines[1:])
+
+
+def _test_line(test: Json) -> str:
+    name = ".".join(filter(None, [test["classname"], test["name"]]))
+    where = f"item {test['index']} {label(test['params'])}".strip()
+    return ": ".join(filter(None, [f"{name} ({where})", test["message"]]))
+
+
+class OutputPrinter:
+    """Prints each item's log whole, in order, as soon as the items before it have ended."""
+
+    def __init__(self, client: Transport, run: int) -> None:
+        self._client, self._route, self._last = client, f"/runs/{run}", -1
+
+    def __call__(self, run: Json) -> None:
+        client, counts = self._client, run["counts"]
+        ended = counts["succeeded"] + counts["failed"] + counts["cancelled"]
+        while self._last + 1 < ended and (
+            logs := client.get(f"{self._route}/logs", after=self._last)
+        ):
+            for log in logs:
+                self._last = log["index"]
+                if log["base64"] is not None:
+                    sys.stdout.buffer.write(base64.b64decode(log["base64"]))
+                    continue
+                response = client.open("GET", f"{self._route}/items/{self._last}/log", {})
+                sys.stdout.buffer.writelines(client.chunks(response))
+            sys.stdout.buffer.flush()
+
+
+def _log_tail(client: Transport, route: str) -> list[str]:
+    tail = b""
+    for chunk in client.chunks(client.open("GET", route, {"tail": TAIL_BYTES})):
+        tail = (tail + chunk)[-TAIL_BYTES:]
+    return last_lines(tail, TAIL_LINES)
+
+
+def _show_tail(run: Json, title: str, how: object, lines: list[str]) -> None:
+    if lines:
+        note(f"the log of {title} ends (`sweepd logs {run['id']} {how}` has it all):")
+        note("\n".join(f"  | {line}" for line in lines))
+
+
+def _show_failures(client: Transport, run: Json) -> None:
+    """Print the end of the first failed item's log, then each cause with its items."""
+    causes, unnamed = client.get(f"/runs/{run['id']}/failures"), run["counts"]["failed"]
+    if causes and run["kind"] != "each":  # which has printed every log
+        cause = min(causes, key=lambda each: each["items"][0]["index"])
+        first, lines = cause["items"][0], cause["log"]
+        _show_tail(run, f"item {first['index']} {_name(run, first)}".strip(), first["index"], lines)
+        if lines and (unnamed == 1 or run["kind"] == "time"):
+            return
+    for cause in causes[:MAX_CAUSES_NAMED]:
+        note(f"{cause['count']:,} failed: {cause['reason'][:_LINE_WIDTH]}")
+        for item in cause["items"]:
+            parts = [f"item {item['index']}", _name(run, item)]
+            if item["reason"] != cause["reason"]:
+                parts.append(item["reason"])
+            if item["said"]:
+                parts.append(f"| {item['said']}")
+            note("  " + "  ".join(part[:_LINE_WIDTH] for part in parts if part))
+            unnamed -= 1
+    if unnamed:
+        note(f"and {unnamed:,} more; `sweepd items {run['id']} --phase failed` lists them all")
+
+
+def _name(run: Json, item: Json) -> str:
+    shown = {"each": "line", "time": "command"}.get(run["kind"])
+    return str(item["params"].get(shown, label(item["params"])))
+
+
+def say_what_is_next(client: Transport, run: Json) -> None:
+    number, counts = run["id"], run["counts"]
+    if counts["succeeded"] < counts["total"]:
+        note(f"`sweepd retry {number}` runs what has not succeeded")
+    if counts["succeeded"] and client.get(f"/runs/{number}/outputs", limit=1):
+        note(f"`sweepd outputs {number} DIR` writes the output files to DIR")
+    elif run["kind"] != "each" and counts["total"]:
+        note(
+            "it kept no files (`outputs` picks those in $SWEEPD_OUT); "
+            f"`sweepd logs {number}` shows what the items printed"
+        )
+
+
+def _reuse_note(steps: list[Json]) -> str:
+    builds = [step for step in steps if step["kind"] == "build"]
+    reused = [step["reused_from"] for step in builds if step["reused_from"]]
+    if not reused:
+        return ""
+    makers = sorted(set(reused))
+    runs = f"{'runs' if makers[1:] else 'run'} {', '.join(map(str, makers[:5]))}"
+    what = "the build" if len(builds) == 1 else f"{len(reused)} of {len(builds)} builds"
+    return f"reused {what}, kept from {runs}{' and more' if makers[5:] else ''}"

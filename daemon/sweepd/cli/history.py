@@ -1,5 +1,6 @@
 """Commands for a sweep's results over builds."""
 
+import json
 from pathlib import Path
 
 import click
@@ -24,17 +25,18 @@ from sweepd.analysis.history.wording import (
     subject,
     tally,
 )
-from sweepd.analysis.phrases import percent, quantity, short
+from sweepd.analysis.phrases import percent, quantity, short, some
 from sweepd.analysis.profiles.wording import heading, profile_lines
-from sweepd.cli.asv_folder import pack_asv_folder
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MAX_DATA_BYTES, read_text
+from sweepd.model.base.files import MAX_DATA_BYTES, read_file, read_text
 from sweepd.model.base.values import Json, Machine, label
 
+_BENCHMARKS, _MACHINE = "benchmarks.json", "machine.json"
+_ASV_COLUMNS = ["result", "params", "samples"]
 BUILDS_TO_PRINT = 20
 SERIES_TO_PRINT = 30
 _CSV_COLUMNS = ["build", "metric", "value", "unit", "better"]
@@ -120,7 +122,7 @@ def _series_notes(series: Json, reply: Json) -> list[str]:
 
 
 def _with_commits(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
-    """Each row ends with its commit's date and subject, which other builds do not have."""
+    """End each row with its commit's date and subject, which other builds do not have."""
     if any(row[-1] for row in rows):
         return [*header, "commit"], rows
     return header, [row[:-1] for row in rows]
@@ -133,10 +135,7 @@ def _machine_notes(points: list[Json], reply: Json) -> list[str]:
             builds.setdefault(Machine(**point["machine"]), []).append(short(point["build"], reply))
     if len(builds) < 2:
         return []
-    return [
-        f"on {machine}: {', '.join(names[:3])}" + f" and {len(names) - 3} more" * (len(names) > 3)
-        for machine, names in builds.items()
-    ]
+    return [f"on {machine}: {some(names, 3)}" for machine, names in builds.items()]
 
 
 def _mark(change: Json) -> str:
@@ -161,7 +160,7 @@ def _state(change: Json) -> str:
 
 
 def _as_csv(found: Json) -> str:
-    """With one executor and no `--set`, this is what `import` reads."""
+    """A history as CSV. With one executor and no `--set`, this is what `import` reads."""
     every = found["series"]
     origins = {(series["executor"], label(series["set"])) for series in every}
     points = [
@@ -241,7 +240,7 @@ def accept(session: Session, name: str, build: str) -> None:
 @click.option("--decimal", type=click.Choice([".", ","]), help="If the file leaves it in doubt.")
 def import_(session: Session, name: str, file: Path, set_: list[str], **options: object) -> None:
     """Load older results from a CSV, asv's results folder or github-action-benchmark's data.js."""
-    text = pack_asv_folder(file) if file.is_dir() else read_text(file, MAX_DATA_BYTES)
+    text = _pack_asv_folder(file) if file.is_dir() else read_text(file, MAX_DATA_BYTES)
     body = {"text": text, "path": file.resolve().name if file.is_dir() else file.name, **options}
     done = session.client.post(_route(name, "import"), body | {"set": dict(pairs("--set", set_))})
     session.show(done, _import_summary)
@@ -262,3 +261,56 @@ def _import_summary(done: Json) -> str:
         if more := len(created[SERIES_TO_PRINT:]):
             lines.append(f"  and {more} more; see --json")
     return "\n".join(lines)
+
+
+def _pack_asv_folder(folder: Path) -> str:
+    """Pack asv's results into one document, since the daemon may not see the folder.
+
+    The folder may be a project, its results folder, or one machine's folder in that.
+    """
+    places = [folder, folder / "results", folder / ".asv/results", folder.resolve().parent]
+    root = next((place for place in places if (place / _BENCHMARKS).is_file()), None)
+    if root is None:
+        raise Refused(f"{folder}: has no {_BENCHMARKS}; give asv's results folder, or a file")
+    paths = folder.resolve().glob("*.json") if root is places[-1] else root.glob("*/*.json")
+    files, size = [], 0
+    for path in sorted(paths):
+        if path.name != _MACHINE:
+            name = json.dumps(str(path.relative_to(root)))
+            files.append(
+                f"{name}:{json.dumps(_trimmed_asv_file(_read_asv_file(path)), separators=(',', ':'))}"
+            )
+            size += len(files[-1])
+        if size > MAX_DATA_BYTES:
+            raise Refused(
+                f"{folder}: its results are larger than the limit of {MAX_DATA_BYTES // 2**20} "
+                "MiB; import one machine's folder at a time"
+            )
+    benchmarks = {
+        name: {key: each[key] for key in ("unit", "param_names") if key in each}
+        for name, each in _read_asv_file(root / _BENCHMARKS).items()
+        if isinstance(each, dict)
+    }
+    return f'{{"benchmarks":{json.dumps(benchmarks)},"files":{{{",".join(files)}}}}}'
+
+
+def _read_asv_file(path: Path) -> Json:
+    try:
+        data = json.loads(read_text(path, MAX_DATA_BYTES, read_file))
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"{path}: is not valid JSON: {error}; nothing was imported") from None
+    if not isinstance(data, dict):
+        raise Refused(f"{path}: is not a file of asv's; nothing was imported")
+    return data
+
+
+def _trimmed_asv_file(file: Json) -> Json:
+    """A results file without its profiles and statistics, which are most of its bulk."""
+    columns, results = file.get("result_columns"), file.get("results")
+    if not isinstance(columns, list) or not isinstance(results, dict):
+        return file
+    for name, row in results.items():
+        if isinstance(row, list):
+            cells = zip(columns, row, strict=False)
+            results[name] = {column: cell for column, cell in cells if column in _ASV_COLUMNS}
+    return file

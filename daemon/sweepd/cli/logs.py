@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import click
 
 from sweepd.cli.common import Session, command, note, pairs, phase_option
-from sweepd.cli.steps import title
 from sweepd.client._transport import Transport, segment
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 
@@ -70,7 +70,7 @@ def logs(
 def _steps(
     client: Transport, route: str, kind: str, build: str, only: dict[str, str], follow: bool
 ) -> Iterator[Json]:
-    """A run that is followed may not have come to the first of them yet."""
+    """The steps that the options pick. A run that is followed may not have come to them yet."""
     while True:
         run = client.get(route)
         found = [
@@ -82,16 +82,21 @@ def _steps(
         ]
         if not found and run["phase"] in FINAL_PHASES:
             which = " ".join(filter(None, [build and f"build {build}", label({**only})]))
-            raise NotFound(f"run {run['id']} ran no {kind}" + f" for {which}" * bool(which))
+            raise NotFound(f"run {run['id']} ran no {kind}" + (f" for {which}" if which else ""))
         if found or not follow:
             break
         time.sleep(FOLLOW_SECONDS)
     for step in found:
         if step["reused_from"]:
-            note(f"==> {title(step, run)}, kept from run {step['reused_from']}")
+            note(f"==> {_title(step, run)}, kept from run {step['reused_from']}")
         elif len(found) > 1:
-            note(f"==> {title(step, run)}")
+            note(f"==> {_title(step, run)}")
         yield step
+
+
+def _title(step: Json, run: Json) -> str:
+    words = [step["kind"], BuildLabel.of(step["build"] or "", run).short, label(step["params"])]
+    return " ".join(filter(None, words))
 
 
 def _indexes(

@@ -20,19 +20,17 @@ from sweepd.version import VERSION
 
 _MODULES = {
     "running": ("run", "plan", "wait", "cancel", "retry"),
-    "reading": ("list", "show", "items", "events", "results"),
+    "reading": ("list", "show", "items", "events", "results", "report", "status"),
     "logs": ("logs", "stacks"),
     "outputs": ("outputs",),
     "one_line.time": ("time",),
     "one_line.each": ("each",),
     "shell": ("shell",),
-    "report": ("report",),
     "parse": ("parse", "reparse"),
     "answers": ("compare", "bisect", "profile", "noise"),
     "history": ("history", "changes", "accept", "import"),
     "service": ("check", "serve", "stop", "plugins", "schema", "completion"),
     "doctor": ("doctor",),
-    "status": ("status",),
     "maintenance": ("gc", "forget", "backup"),
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}

@@ -51,7 +51,7 @@ def _gc_text(deleted: Json) -> str:
         ("dropped_mirrors", f"{dropped} unused mirrors"),
         ("compacted_mirrors", "compacted mirrors"),
     ):
-        if deleted.get(key):
+        if deleted[key]:
             text += f"\n{what}: {deleted[key]}"
     if deleted["spared_runs"]:
         text += (
@@ -73,7 +73,7 @@ def forget(session: Session, name: str, dry_run: bool) -> Status:
     if kept := gone["kept_runs"]:
         note(
             f"runs that stay, because they have work outstanding or another sweep's runs need "
-            f"them: {', '.join(map(str, kept[:20]))}{', ...' * (len(kept) > 20)}"
+            f"them: {', '.join(map(str, kept[:20]))}{', ...' if kept[20:] else ''}"
         )
     return Status.FAILED if kept else Status.DONE
 
@@ -90,6 +90,7 @@ def backup(session: Session, file: Path, files: bool) -> None:
         raise Refused(f"{file}: is not a regular file; name one")
     if not client.url and target.parent == client.state_dir.resolve():
         raise Refused(f"{file}: is in the state folder; put the backup somewhere else")
+    client.keep_older_daemon()
     try:
         # An earlier backup of that name stands until this one is known to be whole.
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sweepd-backup-") as folder:
@@ -110,7 +111,10 @@ def backup(session: Session, file: Path, files: bool) -> None:
 
 
 def _download(session: Session, target: Path, files: bool) -> Json:
-    """Returns an archive's counts. Behind a proxy, a reply can end early and look complete."""
+    """Fetch and check a backup, and return an archive's counts.
+
+    Behind a proxy, a reply can end early and look complete.
+    """
     response = session.client.open("POST", "/backup", {}, {"files": files})
     target.touch(0o600)
     with target.open("wb") as file:

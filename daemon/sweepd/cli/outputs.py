@@ -12,12 +12,13 @@ import click
 
 from sweepd.analysis.phrases import some
 from sweepd.cli.common import Session, Status, command, note, phase_option, warn
-from sweepd.cli.steps import output_folders
 from sweepd.client._transport import Transport, segment
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import Json
+from sweepd.model.run.kinds import TRAITS
 
 LEGEND = "items.json"
+MAX_NAME_CHARACTERS = 200
 _OUTPUT_JSON = "output.json"
 
 
@@ -43,7 +44,7 @@ def outputs(session: Session, run: str, folder: Path, phase: str | None, flat: b
     else:
         _refuse_other_indexes(folder, record)
     folder.mkdir(parents=True, exist_ok=True)
-    if record.get("only") and not flat:
+    if record["only"] and not flat:
         _write_legend(client, record, folder)
     written, status = [], Status.DONE
     for file, route, path in wanted:
@@ -68,7 +69,7 @@ def outputs(session: Session, run: str, folder: Path, phase: str | None, flat: b
 
 
 def _warn_of_strays(folder: Path, paths: set[Path], flat: bool) -> None:
-    """What an earlier export left would pass for a part of this one."""
+    """Warn of files that an earlier export left, which would pass for a part of this one."""
     names = [path.relative_to(folder) for path in sorted(paths) if path.is_file()]
     if strays := [str(name) for name in names if flat or name.parts[0].isdigit()]:
         warn(
@@ -82,7 +83,7 @@ def _output_files(client: Transport, run: Json, phase: str | None, flat: bool) -
     for file in client.pages(f"{route}/outputs", phase=phase):
         path = Path("" if flat else str(file["index"]), file["name"])
         yield _Wanted(file, f"{route}/items/{file['index']}", path)
-    for step, place in output_folders(run, [] if phase else list(client.pages(f"{route}/steps"))):
+    for step, place in _step_folders(run, [] if phase else list(client.pages(f"{route}/steps"))):
         for file in step["outputs"]:
             facts = {"index": None, "step": step["kind"], **file}
             yield _Wanted(facts, f"{route}/steps/{step['number']}", place / file["name"])
@@ -93,7 +94,7 @@ def _owner(file: Json) -> str:
 
 
 def _without_clashes(wanted: list[_Wanted]) -> list[_Wanted]:
-    """That one name is not the user's choice, so it need not stand in the way of the rest."""
+    """Refuse two files of one name, but leave out `output.json`, which the user did not name."""
     others = [each for each in wanted if each.path != Path(_OUTPUT_JSON)]
     if len(wanted) - len(others) > 1 and any(each.file["index"] is not None for each in others):
         note(f"each item's {_OUTPUT_JSON} is left out; `sweepd items --json` has them")
@@ -112,15 +113,15 @@ def _without_clashes(wanted: list[_Wanted]) -> list[_Wanted]:
 
 
 def _refuse_other_indexes(folder: Path, run: Json) -> None:
-    """`--only` numbers its items afresh, so one folder must not hold the files of two such runs."""
+    """Refuse a folder that holds a run with another `--only`, which numbers items afresh."""
     try:
         theirs = dict(json.loads((folder / LEGEND).read_bytes())["only"])
     except (OSError, ValueError, LookupError, TypeError):
         theirs = {}
-        if run.get("only") and (folder / LEGEND).exists():
+        if run["only"] and (folder / LEGEND).exists():
             raise Refused(f"{folder / LEGEND} is in the way; choose an empty folder") from None
     has_items = folder.is_dir() and any(path.name.isdigit() for path in folder.iterdir())
-    if theirs != run.get("only", {}) and (theirs or has_items):
+    if theirs != run["only"] and (theirs or has_items):
         raise Refused(
             f"{folder} holds the files of a run with another --only, where an index means "
             "another item; choose an empty folder, or use --flat"
@@ -153,3 +154,15 @@ def _download(client: Transport, route: str, file: Json, folder: Path, target: P
         return partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _step_folders(run: Json, steps: list[Json]) -> Iterator[tuple[Json, Path]]:
+    """Each step's folder. The sweep decides the layout, however many steps the run had."""
+    seen: Counter[Path] = Counter()
+    for step in steps:
+        words = [f"{name}={value}" for name, value in step["params"].items()]
+        if TRAITS[run["kind"]].has_two_builds:
+            words.insert(0, f"build={step['build']}")
+        folder = Path(step["kind"], quote(",".join(words), safe="=,+")[:MAX_NAME_CHARACTERS])
+        seen[folder] += 1
+        yield step, Path(f"{folder}#{seen[folder]}") if seen[folder] > 1 else folder

@@ -1,21 +1,30 @@
-"""Commands that show runs, items, events and results."""
+"""Commands that show the daemon's status, and runs with their items, events and results."""
 
 import functools
 import itertools
+import json
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
 import click
 
-from sweepd.analysis.formats.sheets import STYLES, Style, printable, text_table
+from sweepd.analysis.formats.sheets import (
+    STYLES,
+    Style,
+    csv_lines,
+    param_headings,
+    printable,
+    text_table,
+)
 from sweepd.analysis.phrases import quantity, seconds_taken
 from sweepd.cli.answers import report_answer
-from sweepd.cli.common import Session, command, note, phase_option
-from sweepd.cli.following import so_far, tally
-from sweepd.cli.item_formats import items_as_csv, named_tests
-from sweepd.cli.result_fetching import fetch_results
-from sweepd.cli.result_formats import result_chunks
+from sweepd.cli.common import Session, command, note, phase_option, warn
+from sweepd.cli.following import named_tests, so_far, tally
+from sweepd.cli.result_formats import fetch_results, result_chunks
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
@@ -23,6 +32,9 @@ from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS
 
+MAX_METRIC_COLUMNS = 200
+_COLUMNS_BEFORE = ["run", "index", "build"]
+_COLUMNS_AFTER = ["repetition", "phase", "cached", "attempts", "reason"]
 ROWS_TO_ALIGN = 5000
 
 
@@ -85,11 +97,11 @@ def _record_text(run: Json) -> str:
         "sweep": run["sweep"],
         "build": run["build"] and BuildLabel.of(run["build"], run),
         **{name: run[name] for name in ("kind", "executor", "origin", "parent")},
-        "by": run.get("submitted_by"),
+        "by": run["submitted_by"],
         "phase": run["phase"],
-        "stopped": (by := run.get("cancelled_by")) and f"by {by}",
+        "stopped": (by := run["cancelled_by"]) and f"by {by}",
         "reason": run["reason"],
-        "only": " ".join(f"{name}={','.join(kept)}" for name, kept in run.get("only", {}).items()),
+        "only": " ".join(f"{name}={','.join(kept)}" for name, kept in run["only"].items()),
         "items": run["counts"]["total"] and tally(run),
         "so far": so_far(run),
         "created": _moment(run["created_at"]),
@@ -131,11 +143,49 @@ def items(session: Session, run: str, phase: str | None, flaky: bool, style: str
     found = session.client.pages(f"/runs/{record['id']}/items", phase=phase, flaky=int(flaky))
     session = Session(session.client, session.wants_json or style == "json")
     if style == "csv":
-        session.show_each(found, functools.partial(items_as_csv, record["id"]))
+        session.show_each(found, functools.partial(_items_as_csv, record["id"]))
         return
     session.show_each(found, _table([*header, "reason"], row, right))
-    for build in () if session.wants_json else record.get("build_labels", ()):
+    for build in () if session.wants_json else record["build_labels"]:
         note(f"build: {BuildLabel.of(build, record)}")
+
+
+def _items_as_csv(run: int, items: Iterable[Json]) -> Iterator[str]:
+    """A CSV row for each item. The columns are known only at the end, so rows wait in a file."""
+    names: dict[str, None] = {}
+    titles: dict[str, bool] = {}
+    with tempfile.TemporaryFile("w+") as spool:
+        for item in items:
+            names |= dict.fromkeys(item["params"])
+            titles |= {
+                _metric_heading(metric): bool(metric["labels"]) for metric in item["metrics"]
+            }
+            values = {_metric_heading(metric): metric["value"] for metric in item["metrics"]}
+            facts = item | {"run": run, "attempts": len(item["attempts"])}
+            cells = [[facts[key] for key in keys] for keys in (_COLUMNS_BEFORE, _COLUMNS_AFTER)]
+            print(json.dumps([*cells, item["params"], values]), file=spool)
+        metrics = sorted(titles, key=titles.__getitem__)[:MAX_METRIC_COLUMNS]
+        if left_out := len(titles) - len(metrics):
+            warn(f"{left_out} more metrics have no column; --json has them")
+        taken = [*_COLUMNS_BEFORE, *_COLUMNS_AFTER]
+        headings = [f"metric.{title}" if title in taken else title for title in metrics]
+        header = [
+            *_COLUMNS_BEFORE,
+            *param_headings(list(names), taken + headings),
+            *_COLUMNS_AFTER,
+            *headings,
+        ]
+        spool.seek(0)
+        rows = (
+            [*before, *map(params.get, names), *after, *map(values.get, metrics)]
+            for before, after, params, values in map(json.loads, spool)
+        )
+        yield from csv_lines(header, rows)
+
+
+def _metric_heading(metric: Json) -> str:
+    labels = ",".join(f"{name}={value}" for name, value in metric["labels"].items())
+    return f"{metric['name']}{{{labels}}}" if labels else str(metric["name"])
 
 
 @command("events")
@@ -178,7 +228,7 @@ def results(session: Session, run: str, style: Style | Literal["junit"], limit: 
     style = "json" if session.wants_json else style
     found = fetch_results(session, record["id"], limit, whole=style == "csv")
     if style != "json":
-        found["build_labels"] = record.get("build_labels", {})
+        found["build_labels"] = record["build_labels"]
     if record["phase"] != "succeeded":
         standing = "; ".join(filter(None, [tally(record), so_far(record)]))
         note(f"run {record['id']} is {record['phase']}: {standing}")
@@ -187,3 +237,83 @@ def results(session: Session, run: str, style: Style | Literal["junit"], limit: 
     click.echo()
     if "tests" in found and style in ("table", "markdown"):
         click.echo("\n" + named_tests(found["tests"], style))
+
+
+@command("report")
+@click.argument("run")
+@click.argument("file", metavar="FILE.html", type=click.Path(dir_okay=False, path_type=Path))
+def report(session: Session, run: str, file: Path) -> None:
+    """Write a run's page as one file that needs no daemon and no network."""
+    client = session.client
+    record = client.get(f"/runs/{segment(run)}")
+    page = client.read(client.open("GET", f"/runs/{record['id']}/report", {}))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(page)
+    except OSError as error:
+        raise Refused(f"{file}: cannot write it: {error.strerror}; choose another place") from None
+    if record["phase"] not in FINAL_PHASES:
+        note(f"run {record['id']} is still {record['phase']}, so the report shows it unfinished")
+    written = {"run": record["id"], "path": str(file), "size": len(page)}
+    session.show(written, lambda _: f"wrote run {record['id']} to {file}")
+
+
+@command("status")
+def status(session: Session) -> None:
+    """Show the daemon, its executors, its watched sweeps, and what is waiting and why."""
+    session.show(session.client.get("/status"), lambda found: "\n\n".join(_status_parts(found)))
+
+
+def _status_parts(found: Json) -> Iterator[str]:
+    daemon = found["daemon"]
+    lines = [f"sweepd {daemon['version']}, pid {daemon['pid']}, {daemon['config'] or 'no config'}"]
+    if daemon["autostarted"]:
+        lines.append("a command started it, so it fires no triggers; `sweepd serve` does")
+    lines += [f"problem: {problem}" for problem in found["problems"]]
+    yield "\n".join(printable(line.replace("\n", "; ")) for line in lines)
+    executors = [
+        [each["name"], each["type"], each["running"], each["queued"], _executor_state(each)]
+        for each in found["executors"]
+    ]
+    yield _status_table(["executor", "type", "running", "queued", "state"], executors, {2, 3})
+    if sweeps := [row for sweep in found["sweeps"] for row in _sweep_rows(sweep)]:
+        yield _status_table(["watched", "trigger", "state"], sweeps, set())
+    runs = [
+        [
+            run["id"],
+            run["sweep"],
+            run["submitted_by"] or "-",
+            tally(run),
+            run["reason"] or run["phase"],
+        ]
+        for run in found["runs"]
+    ]
+    if not runs:
+        yield "no run is under way"
+        return
+    more = f"\n... and {found['omitted_runs']} more" if found["omitted_runs"] else ""
+    yield _status_table(["run", "sweep", "by", "items", "state"], runs, {0}) + more
+
+
+def _status_table(header: list[str], rows: list[list[object]], right: set[int]) -> str:
+    cells = ([str(cell).replace("\n", "; ") for cell in row] for row in rows)
+    return text_table(header, cells, right)
+
+
+def _executor_state(executor: Json) -> str:
+    states = [executor["error"]] if executor["error"] else []
+    if executor["left_over"]:
+        states.append(f"batches of ended runs still to be removed: {executor['left_over']}")
+    return "; ".join(states) or "no error"
+
+
+def _sweep_rows(sweep: Json) -> Iterator[list[object]]:
+    name = sweep["name"] or sweep["file"]
+    if sweep["error"] or not sweep["triggers"]:
+        yield [name, "-", f"error: {sweep['error']}" if sweep["error"] else "ready"]
+    for trigger in sweep["triggers"]:
+        due = trigger["next_poll"] and f"next at {trigger['next_poll'][:19].replace('T', ' ')}Z"
+        if due and datetime.fromisoformat(trigger["next_poll"]) <= datetime.now(UTC):
+            due = "due, once no run of it is under way"
+        state = f"error: {trigger['error']}" if trigger["error"] else due or "armed"
+        yield [name, trigger["type"], state]

@@ -1,4 +1,4 @@
-"""A run's results as a table, JSON, CSV or Markdown."""
+"""Fetches a run's results, and writes them as a table, JSON, CSV or Markdown."""
 
 import itertools
 import pickle
@@ -16,10 +16,21 @@ from sweepd.analysis.formats.sheets import (
     param_names,
 )
 from sweepd.analysis.phrases import interval, quantity, remarks, some, standing, tied_labels
-from sweepd.analysis.result_stream import json_pieces
+from sweepd.analysis.result_stream import from_lines, json_pieces, split_lines
+from sweepd.cli.common import Session
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params, label
+
+
+def fetch_results(
+    session: Session, run: int, limit: int | None = None, *, whole: bool = False
+) -> Json:
+    """Fetch a run's results as a stream. `whole` lifts the default limit on points."""
+    query: Json = {"limit": limit, "lines": 1, "whole": int(whole)}
+    response = session.client.open("GET", f"/runs/{run}/results", query)
+    return from_lines(split_lines(session.client.chunks(response)))
+
 
 _MAX_ROWS = 200
 _MAX_OTHER_METRICS = 3
@@ -31,16 +42,16 @@ _CHUNK = 2**16
 
 
 def format_results(results: Json, style: Style) -> str:
-    """The text has no final newline."""
+    """The results as text, with no final newline."""
     return "".join(result_chunks(results, style))
 
 
 def result_chunks(results: Json, style: Style) -> Iterator[str]:
-    """The same in parts. `results` may be a stream, as `result_stream` describes."""
+    """The results as text, in parts. They may be a stream, as `result_stream` describes."""
     if style == "json":
         pieces = json_pieces(results, indent=2)
     elif style == "csv":
-        pieces = ("\n" * bool(n) + line for n, line in enumerate(_as_csv(results)))
+        pieces = (f"\n{line}" if n else line for n, line in enumerate(_as_csv(results)))
     else:
         pieces = iter([_as_table(results, style)])
     chunk = ""
@@ -79,7 +90,7 @@ class _Point(NamedTuple):
 def _points(
     workload: Json, *, with_metric_cells: bool = False, with_suite: bool = False
 ) -> list[_Point]:
-    """Each candidate, best first."""
+    """A workload's candidates, best first."""
     tied, points = tied_labels(workload), []
     shared: dict[Any, Any] = {}
     for candidate in workload["candidates"]:
@@ -164,26 +175,27 @@ def _ranked_table(results: Json, points: Sequence[_Point]) -> _Table:
             for (title, _, own_unit), median in zip(point.metrics, point.medians, strict=True)
             if title in others
         }
-        rest = [point.ratio] * has_ratios
+        rest = [point.ratio] if has_ratios else []
         rest += [*(medians.get(title, "-") for title in others), point.remarks]
         for each in point.suite or [point.summary]:
             rows.append(
                 [
                     *param_cells(point.params, names),
-                    *[label(each.get("labels", {}))] * has_suite,
+                    *([label(each.get("labels", {}))] if has_suite else []),
                     *statistic_cells(each, each["unit"] if point.suite else unit, figures),
                     *rest,
                 ]
             )
             rest = [""] * len(rest)  # they are the point's, not each benchmark's
-    names += ["benchmark"] * has_suite
+    if has_suite:
+        names.append("benchmark")
     title = results["objective"].partition("{")[0] if has_suite else results["objective"]
-    numbers = [title, "95% interval", "samples", *["ratio"] * has_ratios, *others]
+    numbers = [title, "95% interval", "samples", *(["ratio"] if has_ratios else []), *others]
     return [*names, *numbers, ""], rows, range(len(names), len(names) + len(numbers))
 
 
 def _metric_table(points: Sequence[_Point]) -> _Table:
-    """With no single objective, each metric gets a row."""
+    """The table for results with no single objective, where each metric gets a row."""
     names = param_names(point.params for point in points)
     rows = [
         [*param_cells(point.params, names), *cells, point.remarks]

@@ -1,13 +1,12 @@
 """Commands that start, await and stop runs."""
 
+from collections import Counter
 from typing import Any
 
 import click
 
 from sweepd.analysis.formats.sheets import text_table
 from sweepd.cli.answers import report_answer
-from sweepd.cli.backfill import run_builds
-from sweepd.cli.batch import OutputPrinter, say_what_is_next
 from sweepd.cli.common import (
     Session,
     Status,
@@ -21,11 +20,20 @@ from sweepd.cli.common import (
     waiting_options,
     warn,
 )
-from sweepd.cli.following import follow, leave, say_how_it_ended, start, status_of, wait_out
-from sweepd.cli.result_fetching import fetch_results
-from sweepd.cli.result_formats import format_results
+from sweepd.cli.following import (
+    OutputPrinter,
+    follow,
+    leave,
+    say_how_it_ended,
+    say_what_is_next,
+    start,
+    status_of,
+    wait_out,
+)
+from sweepd.cli.result_formats import fetch_results, format_results
 from sweepd.client._submission import submission_body
-from sweepd.client._transport import segment
+from sweepd.client._transport import Transport, segment
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS
@@ -79,11 +87,11 @@ def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
             raise Refused(
                 "--build cannot stand beside --builds; add it to that list, after a comma"
             )
-        return run_builds(session, submission(session, sweep, **options), detach=detach)
+        return _run_builds(session, submission(session, sweep, **options), detach=detach)
     if options["sample"]:
         raise Refused("--sample picks among builds; add --builds, or use --limit for items")
     started = start(session.client, "/runs", submission(session, sweep, **options))
-    return leave(session, started) if detach else see_out(session, started, is_mine=True)
+    return leave(session, started) if detach else wait_and_report(session, started, is_mine=True)
 
 
 @command("retry")
@@ -97,23 +105,23 @@ def retry(session: Session, run: str, sweep: str | None, detach: bool) -> Status
     if sweep is not None:
         body = submission_body(sweep, {}, is_remote=bool(session.client.url))
     started = start(session.client, f"/runs/{earlier['id']}/retry", body)
-    return leave(session, started) if detach else see_out(session, started, is_mine=True)
+    return leave(session, started) if detach else wait_and_report(session, started, is_mine=True)
 
 
 @command("wait")
 @click.argument("run")
 def wait(session: Session, run: str) -> Status:
     """Wait for a run, and print its results. Ctrl-C cancels nothing."""
-    return see_out(session, session.client.get(f"/runs/{segment(run)}"), is_mine=False)
+    return wait_and_report(session, session.client.get(f"/runs/{segment(run)}"), is_mine=False)
 
 
-def see_out(session: Session, started: Json, *, is_mine: bool) -> Status:
+def wait_and_report(session: Session, started: Json, *, is_mine: bool) -> Status:
     if TRAITS[started["kind"]].has_answer:
         return report_answer(session, follow(session.client, started, cancel_on_interrupt=is_mine))
     prints = started["kind"] == "each" and not session.wants_json
     printer = OutputPrinter(session.client, started["id"]) if prints else None
     ended = wait_out(session.client, started, cancel_on_interrupt=is_mine, watch=printer)
-    is_batch = ended.get("is_batch")  # an older daemon does not say
+    is_batch = ended["is_batch"]
     if session.wants_json:
         session.show(ended, str)
     counts = ended["counts"]
@@ -204,3 +212,68 @@ def _plan_text(planned: Json) -> str:
         lines.append(f"... and {unlisted} more")
     lines.append(f"{counts['total']} items: {counts['cached']} cached, {counts['to_run']} to run")
     return "\n".join(lines)
+
+
+def _run_builds(session: Session, body: Json, *, detach: bool) -> Status:
+    client = session.client
+    queued = start(client, "/backfills", body, _cancel_all)
+    entries = [each for each in queued["builds"] if each["run"]]
+    for each in queued["builds"]:
+        if each["refusal"]:
+            warn(f"{BuildLabel.of(each['build'], queued)} is left out: {each['refusal']}")
+    status = Status.FAILED if any(each["refusal"] for each in queued["builds"]) else Status.DONE
+    if detach:
+        session.show(queued, lambda _: "\n".join(str(each["run"]) for each in entries))
+        note(_totals(queued))
+        return status
+    left = dict.fromkeys(each["run"] for each in entries)
+
+    def cancel_the_rest(*_: object) -> None:
+        # The last first, or each would start as the one before it ends.
+        while left:
+            client.post(f"/runs/{left.popitem()[0]}/cancel")
+
+    try:
+        for number, each in enumerate(entries, start=1):
+            note(f"==> {number} of {len(entries)}: {BuildLabel.of(each['build'], queued).short}")
+            run = client.get(f"/runs/{each['run']}")
+            ended = wait_out(client, run, cancel_on_interrupt=True, cancel=cancel_the_rest)
+            del left[each["run"]]
+            each["phase"] = ended["phase"]
+            say_how_it_ended(client, ended, run)
+    except KeyboardInterrupt:
+        client.disconnect()
+        cancel_the_rest()
+        note("the backfill is cancelled; the same command takes up from here")
+        raise
+    session.show(queued, _builds_table)
+    note(_totals(queued))
+    if entries:
+        note(f"`sweepd history {ended['sweep']}` shows the figures")
+    return status if all(each["phase"] == "succeeded" for each in entries) else Status.FAILED
+
+
+def _cancel_all(client: Transport, queued: Json) -> None:
+    for each in reversed(queued["builds"]):
+        if each["run"]:
+            client.post(f"/runs/{each['run']}/cancel")
+
+
+def _standing(entry: Json) -> str:
+    if entry["run"]:
+        return str(entry.get("phase", "queued"))
+    return "refused" if entry["refusal"] else "already in the history"
+
+
+def _totals(queued: Json) -> str:
+    counts = Counter(map(_standing, queued["builds"]))
+    return "builds: " + ", ".join(f"{count} {standing}" for standing, count in counts.items())
+
+
+def _builds_table(queued: Json) -> str:
+    labels = (BuildLabel.of(each["build"], queued) for each in queued["builds"])
+    rows = [
+        [label.short, str(each["run"] or "-"), _standing(each), label.about]
+        for label, each in zip(labels, queued["builds"], strict=True)
+    ]
+    return text_table(["build", "run", "outcome", "commit"], rows, {1})

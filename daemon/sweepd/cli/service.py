@@ -67,9 +67,9 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
     settings = load_settings(session.client.config)
     for name, error in installed_plugins().broken.items():
         note(f"warning: the plugin {name} did not load: {error}")
-    verdicts: list[Json] = [{"file": str(settings.file.path), "error": None}] * bool(
-        settings.file.path
-    )
+    verdicts: list[Json] = []
+    if settings.file.path:
+        verdicts.append({"file": str(settings.file.path), "error": None})
     if files:
         verdicts += [_check_one(settings, p) for p in files if p.absolute() != settings.file.path]
     else:

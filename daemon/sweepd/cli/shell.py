@@ -72,7 +72,7 @@ def _until_ready(client: Transport, run: Json) -> Json:
 
 @contextlib.contextmanager
 def _holding(client: Transport, run: int, lock: str) -> Iterator[None]:
-    """The daemon keeps the folder for as long as this file is locked."""
+    """Lock the shell's folder, which the daemon keeps for as long as the lock is held."""
     if not os.access(lock, os.W_OK):
         client.post(f"/runs/{run}/cancel")
         raise Refused(
@@ -86,7 +86,7 @@ def _holding(client: Transport, run: int, lock: str) -> Iterator[None]:
 
 
 def _run_in(place: Json, argv: tuple[str, ...]) -> int:
-    """Its status, as a shell would give it."""
+    """Run a command in the item's folder, and return its status as a shell would give it."""
     env = {name: os.environ[name] for name in _TERMINAL if name in os.environ}
     env |= place["env"] | {"PWD": place["folder"]}
     # Ctrl-C is the child's to handle. Unlike SIG_IGN, a handler is not passed on to it.

@@ -61,16 +61,16 @@ class Run:
 
     @property
     def phase(self) -> Phase:
-        """As it is now."""
+        """The run's phase now."""
         return self.record()["phase"]
 
     def record(self) -> api.Run:
-        """As it is now: its counts, reason, warnings, answer and so on."""
+        """The run's record now: its counts, reason, warnings, answer and so on."""
         with self._transport.another() as transport:
             return cast(api.Run, transport.get(self._route))
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Until it ends, in any phase. After `timeout` seconds, raises `TimeoutError`."""
+        """Wait until the run ends, in any phase. After `timeout` seconds, raise `TimeoutError`."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._transport.another() as transport:
             while True:
@@ -92,7 +92,7 @@ class Run:
             return cast(api.Results, transport.get(f"{self._route}/results", limit=limit))
 
     def cancel(self, *, force: bool = False, abandon: bool = False) -> Self:
-        """Ask it to stop; `wait` then waits until it has. The options are the command's flags."""
+        """Ask the run to stop; `wait` waits until it has. The options are the command's flags."""
         with self._transport.another() as transport:
             transport.cancel_run(self.id, force=force, abandon=abandon)
         return self

@@ -21,7 +21,7 @@ MAX_SOCKET_PATH = 100
 
 @contextlib.contextmanager
 def socket_address(state_dir: Path) -> Iterator[str]:
-    """The kernel takes only short paths, so a deep folder is reached through a descriptor."""
+    """The socket's address. The kernel takes only short paths, so a deep one uses a descriptor."""
     path = state_dir / SOCKET_NAME
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
         yield str(path)

@@ -1,15 +1,19 @@
-"""The bodies of requests that carry a sweep."""
+"""Builds the request that carries a sweep, with its files if the daemon is on another host."""
 
+import base64
+import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import parse_toml, read_text
-from sweepd.model.base.sending import host_env
-from sweepd.model.base.values import Json
+from sweepd.model.base.files import MAX_DATA_BYTES, parse_toml, read_file, read_text
+from sweepd.model.base.patterns import matching_paths, walk
+from sweepd.model.base.sending import MAX_SENT_FILES, check_sent, host_env
+from sweepd.model.base.templates import placeholders, render
+from sweepd.model.base.values import Json, as_text
 
 
 def sweep_file(path: Path, *, is_remote: bool) -> Json:
@@ -22,7 +26,7 @@ def submission_body(
     *,
     is_remote: bool,
 ) -> Json:
-    """To run or plan a file, a name from `sweeps_dir`, or a sweep's keys."""
+    """The request to run or plan a file, a name from `sweeps_dir`, or a sweep's keys."""
     if isinstance(sweep, Mapping):
         body: Json = {"content": sweep, "path": _path_to_send(Path("sweep"), is_remote)}
     elif isinstance(sweep, str) and not _is_file(sweep):
@@ -31,22 +35,18 @@ def submission_body(
         body = sweep_file(Path(sweep), is_remote=is_remote)
     given = {name: value for name, value in options.items() if value is not None}
     if is_remote and "sweep" not in body:
-        body |= _files(Path("sweep" if isinstance(sweep, Mapping) else sweep), body, given)
+        body["files"] = _files(Path("sweep" if isinstance(sweep, Mapping) else sweep), body, given)
     return {"env": {} if is_remote else host_env(os.environ), **given, **body}
 
 
 def _files(path: Path, body: Json, options: Json) -> Json:
-    """An older daemon would refuse the key, so it is left out if there are none."""
-    from sweepd.client._files import files_to_send
-
     keys = parse_toml(body["text"], str(path)) if "text" in body else body["content"]
     try:
-        files = files_to_send(keys, path.parent, options)
+        return _files_to_send(keys, path.parent, options)
     except Refused as error:
         raise Refused(f"{body['path']}: {error}") from None
     except OSError as error:
         raise Refused(f"{body['path']}: cannot send {error.filename}: {error.strerror}") from None
-    return {"files": files} if files else {}
 
 
 def _is_file(sweep: str) -> bool:
@@ -54,9 +54,88 @@ def _is_file(sweep: str) -> bool:
 
 
 def _path_to_send(path: Path, is_remote: bool) -> str:
-    """Items start in an absolute path's folder, which another host's daemon does not have."""
+    """The sweep's path for the daemon. Items start in its folder, which another host lacks."""
     if is_remote:
         return path.name
     # Piped text has no folder of its own, and its items must not start in /dev.
     is_piped = re.fullmatch(r"/dev/stdin|/(dev|proc/\w+)/fd/\d+", str(path))
     return str(Path.cwd() / path.name if is_piped else path.absolute())
+
+
+def _files_to_send(keys: Mapping[str, Any], folder: Path, options: Mapping[str, Any]) -> Json:
+    """The files that a sweep reads, by path. Its faults are left for the daemon to name."""
+    found: Json = {}
+    size = 0
+    for key, pattern in _patterns(keys, folder, options):
+        if not _is_here(pattern):
+            continue
+        for name, state in walk(folder, matching_paths(folder, pattern)):
+            if name.startswith("../"):
+                raise Refused(f"{key}: {name} is outside the sweep's folder; link to it from there")
+            if name not in found:
+                size += state.size
+                check_sent(len(found) + 1, size, f"{key}: with {name}")
+                content = base64.b64encode(read_file(folder / name)).decode()
+                found[name] = {"base64": content, "executable": bool(state.mode & 0o100)}
+                found[name]["modified"] = max(state.modified_ns, 0) / 1e9
+    return found
+
+
+def _is_here(pattern: str) -> bool:
+    """Whether a path is the client's to send. The daemon looks for others on its own host."""
+    return bool(pattern) and not (os.path.isabs(pattern) or pattern.startswith("s3://"))
+
+
+class _AxisFiles:
+    """Gives an axis its files, and notes which it asks for."""
+
+    def __init__(self, folder: Path, has_source: bool) -> None:
+        self._folder, self._has_source = folder, has_source
+        self.asked: list[str] = []
+
+    def glob(self, pattern: str) -> list[str]:
+        if self._has_source or not _is_here(pattern):
+            return []
+        self.asked.append(pattern)
+        return matching_paths(self._folder, pattern)
+
+    def read(self, path: str) -> str:
+        self.asked.append(path)  # a checkout has its own files, but may lack a list
+        return read_text(self._folder / path, MAX_DATA_BYTES, read_file) if _is_here(path) else ""
+
+
+def _patterns(
+    keys: Mapping[str, Any], folder: Path, options: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    from sweepd.model.sweep.axes import Axis, Points, resolve_axes  # slow, and only for --url
+
+    axes: list[Axis] = []
+    for table in ("matrix", "candidates"):
+        for name, source in _table(keys.get(table)).items():
+            files = _AxisFiles(folder, "source" in keys)
+            with contextlib.suppress(Refused):
+                axes += resolve_axes(table, {name: source}, files, allow_empty=True)
+            yield from ((f"{table}.{name}", pattern) for pattern in files.asked)
+    if "source" in keys:
+        return
+    constants = _table(keys.get("vars")) | _table(options.get("set"))
+    constants["build"] = options.get("build") or ""
+    templates = [("inputs", each) for each in _texts(keys.get("inputs"))]
+    templates += [("command", each) for each in _texts(keys.get("command"))[:1] if "/" in each]
+    for key, template in templates:
+        names = set(placeholders(template))
+        points = Points([axis for axis in axes if names.intersection(axis.names)])
+        if points.size > MAX_SENT_FILES and _is_here(template):
+            check_sent(points.size, 0, f"{key}: with {template}")
+        for point in points if _is_here(template) else ():
+            with contextlib.suppress(Refused):
+                values = {name: as_text(value) for name, value in (constants | point).items()}
+                yield key, render(template, values)
+
+
+def _table(value: object) -> Json:
+    return dict(value) if isinstance(value, Mapping) else {}
+
+
+def _texts(value: object) -> list[str]:
+    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []

@@ -23,6 +23,7 @@ from sweepd.client._socket import API, CONNECT_SECONDS, UnixConnection
 from sweepd.model.base.errors import Conflict, NotFound, Refused, SweepdError, Unreachable
 from sweepd.model.base.values import Json
 from sweepd.model.config.places import SOCKET_NAME, ConfigFile, find_config
+from sweepd.version import VERSION
 
 # Submitting may clone a repository, and a backup may copy gigabytes.
 REPLY_SECONDS = 3600
@@ -31,6 +32,8 @@ SLOW_SECONDS = 5
 # Long enough to sit out a restart of the service.
 PATIENCE_SECONDS = 30
 _ERRORS = {404: NotFound, 409: Conflict, 500: SweepdError}
+# What an upgrade needs of the daemon that it replaces.
+_ROUTES_OF_EVERY_RELEASE = ("/daemon", "/daemon/stop", "/backup")
 _NEEDS_NO_CONFIG = re.compile(r"GET .*|POST /(runs/[^/]+/cancel|backup)")
 
 
@@ -40,7 +43,10 @@ def segment(name: object) -> str:
 
 
 class Transport:
-    """Routes are given from `/api/v1` on. Errors are raised with the daemon's own words."""
+    """A connection to the daemon. Routes are given from `/api/v1` on.
+
+    Errors are raised with the daemon's own words.
+    """
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class Transport:
         self.config_path, self._warn, self._say_waiting = config, warn, say_waiting
         self._found: _discovery.Found | None = None
         self._connection: http.client.HTTPConnection | None = None
+        self._is_version_checked = False
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +68,7 @@ class Transport:
         self.disconnect()
 
     def another(self) -> Self:
-        """To the same daemon, over a connection of its own."""
+        """A transport to the same daemon, over a connection of its own."""
         other = copy.copy(self)
         other._connection = None
         return other
@@ -72,7 +79,7 @@ class Transport:
 
     @property
     def state_dir(self) -> Path:
-        """That of the daemon on this host, which need not be running."""
+        """The state folder of the daemon on this host, which need not be running."""
         return (self._found or _discovery.find(self.config_path)).state_dir
 
     def running_daemon(self) -> Path | None:
@@ -80,8 +87,15 @@ class Transport:
         found = self._noting_errors(_discovery.find(self.config_path))
         return found.state_dir if found.daemon else None
 
+    def keep_older_daemon(self) -> None:
+        """Use a daemon of an earlier release as it is, since its successor migrates the state."""
+        if not self.url:
+            found = _discovery.find(self.config_path)
+            if found.daemon and _discovery.is_older(found.daemon):
+                self._found = found
+
     def wait_for_run(self, run: int, seconds: float, give_up_at: float = math.inf) -> Json:
-        """Its record, once it has ended or the time is up. A restart of the daemon is sat out."""
+        """A run's record, once it has ended or the time is up. It outlasts a daemon's restart."""
         has_said = False
         while True:
             try:
@@ -98,8 +112,7 @@ class Transport:
                 time.sleep(0.2)
 
     def cancel_run(self, run: int | str, *, force: bool, abandon: bool) -> Json:
-        # An older daemon would refuse a key that it does not know.
-        body = {"force": force} | ({"abandon": True} if abandon else {})
+        body = {"force": force, "abandon": abandon}
         record: Json = self.post(f"/runs/{segment(run)}/cancel", body)
         return record
 
@@ -134,6 +147,8 @@ class Transport:
     def open(
         self, method: str, route: str, query: dict[str, object], body: object = None
     ) -> http.client.HTTPResponse:
+        if not self._is_version_checked and route not in _ROUTES_OF_EVERY_RELEASE:
+            self._refuse_older_daemon()
         given = {name: value for name, value in query.items() if value is not None}
         target = API + route + (f"?{urlencode(given, errors='replace')}" if given else "")
         # One key for all tries, so a submission whose reply was lost starts nothing twice.
@@ -214,8 +229,20 @@ class Transport:
             self._warn(found.warning)
         return found
 
+    def _refuse_older_daemon(self) -> None:
+        daemon = self.get("/daemon")
+        if _discovery.is_older(daemon):
+            raise Refused(
+                f"the daemon at {self._address()} is sweepd {daemon['version']}, which is older "
+                f"than this client, {VERSION}; upgrade and restart the daemon (`sweepd backup` "
+                f"and `sweepd stop` work with it), or use sweepd {daemon['version']} here"
+            )
+        self._is_version_checked = True
+
     def _refuse_stale_config(self, request: str) -> None:
-        """A daemon that a command started follows its file, so its user counts on the edit.
+        """Refuse work that would ignore an edit to the config, because the file is broken.
+
+        A daemon that a command started follows its file, so its user counts on the edit.
 
         One that `serve` runs changes only at a reload, and is no staler for a broken file.
         """

@@ -57,7 +57,7 @@ def latest_runs(db: Database) -> dict[str, int]:
 
 
 def unfinished_runs(db: Database, limit: int) -> list[int]:
-    """Newest first. Of those that report themselves, and may never end, only the recent."""
+    """The runs under way, newest first. External runs may never end, so only recent ones count."""
     sql = """
     SELECT id FROM runs WHERE live AND ended IS NULL
     UNION SELECT id FROM runs WHERE id > (SELECT max(id) FROM runs) - 1000 AND ended IS NULL

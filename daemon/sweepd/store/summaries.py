@@ -23,7 +23,7 @@ class Due(NamedTuple):
 
 
 def due(db: Database, limit: int) -> list[Due]:
-    """Runs, in the order in which they ended or were parsed again."""
+    """The runs that await a summary, in the order in which they ended or were parsed again."""
     rows = db.all(
         f"SELECT {', '.join(Due._fields)} FROM summaries_due ORDER BY sequence LIMIT ?", (limit,)
     )
@@ -59,7 +59,7 @@ def latest_gauges(db: Database) -> Iterator[tuple[str, dict[str, str], float]]:
 
 
 def all_latest(db: Database) -> list[Latest]:
-    """The most recent first."""
+    """Each sweep's latest summary, the most recent first."""
     rows = db.all(f"SELECT {', '.join(Latest._fields)} FROM latest ORDER BY ended DESC")
     return [Latest(*row) for row in rows]
 

@@ -18,7 +18,6 @@ from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.base.values import Json
 from sweepd.web import (
-    backfills,
     history,
     inbound,
     maintenance,
@@ -29,11 +28,11 @@ from sweepd.web import (
     shells,
     status,
     steps,
+    submissions,
 )
 from sweepd.web.endpoints import API, Call, Denied, Endpoint, json_response, too_large
 from sweepd.web.guard import FROM_SOCKET, Guard
-from sweepd.web.lanes import Lanes
-from sweepd.web.run_ends import RunEnds
+from sweepd.web.lanes import Lanes, RunEnds
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ def describe_api(call: Call) -> Json:
 API_ENDPOINTS: list[Endpoint] = [
     *runs.ENDPOINTS,
     *steps.ENDPOINTS,
-    *backfills.ENDPOINTS,
+    *submissions.ENDPOINTS,
     *shells.ENDPOINTS,
     *pages.API_ENDPOINTS,
     *history.ENDPOINTS,
@@ -74,7 +73,7 @@ class Web:
         self._routes = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted})
 
     async def app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A request lasts until its reply is sent, so an idle daemon stays for a long backup."""
+        """Serve a request. It counts until its reply is sent, so that a backup is not idle time."""
         self.requests_under_way += 1
         try:
             await self._routes(scope, receive, send)

@@ -21,8 +21,7 @@ from sweepd.model.base.tables import validate
 from sweepd.model.base.values import PHASES
 from sweepd.store import runs
 from sweepd.store.database import Database
-from sweepd.web.lanes import Lanes
-from sweepd.web.run_ends import RunEnds
+from sweepd.web.lanes import Lanes, RunEnds
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -82,18 +81,18 @@ class Call:
     def text(self, name: str) -> str | None:
         return self.request.query_params.get(name)
 
-    def number(self, name: str, default: int = 0, least: int = 0, most: int = 2**62) -> int:
-        """From the path or the query."""
+    def number(self, name: str, default: int = 0, minimum: int = 0, maximum: int = 2**62) -> int:
+        """A whole number from the path or the query."""
         raw = self.request.path_params.get(name) or self.text(name)
         if raw is None:
             return default
-        if not re.fullmatch(r"-?[0-9]{1,19}", raw) or not least <= int(raw) <= most:
-            limits = f"from {least}" + (f" to {most}" if most < 2**62 else " up")
+        if not re.fullmatch(r"-?[0-9]{1,19}", raw) or not minimum <= int(raw) <= maximum:
+            limits = f"from {minimum}" + (f" to {maximum}" if maximum < 2**62 else " up")
             raise Refused(f"{name}: must be a whole number, {limits}")
         return int(raw)
 
     def phase(self) -> str | None:
-        """The query's filter."""
+        """The phase that the query filters by, if any."""
         phase = self.text("phase")
         if phase is not None and phase not in PHASES:
             raise Refused(f"phase: there is no phase {phase!r}; {suggestion(phase, PHASES)}")
@@ -132,7 +131,7 @@ class Call:
         return validate(model, data, "the request")
 
     def page(self, entries: list[Any], limit: int, **next_query: object) -> Response:
-        """A full page links to the next."""
+        """A reply with one page of a list. A full page links to the next."""
         link = self.request.url.include_query_params(**next_query)
         more = {"Link": f'<{link.path}?{link.query}>; rel="next"'} if len(entries) >= limit else {}
         return json_response(entries, headers=more)
@@ -166,7 +165,7 @@ def json_response(
 def byte_response(
     call: Call, content: Iterator[bytes], headers: Mapping[str, str] | None = None
 ) -> Response:
-    """The start is read at once, so that a missing or small damaged file is an error reply."""
+    """A reply of bytes. Its start is read at once, so that a missing file is an error reply."""
     start = list(itertools.islice(content, 2))
     if len(start) < 2:
         return Response(b"".join(start), 200, headers, "application/octet-stream")

@@ -1,8 +1,15 @@
 """Who may ask for what over TCP. The Unix socket is guarded by its file's permissions alone."""
 
+import asyncio
 import base64
 import contextlib
+import functools
 import hmac
+import os
+import pwd
+import socket
+import stat
+import struct
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +17,16 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from sweepd.engine.runs.confinement import has_confined_runs
 from sweepd.engine.services.settings import Settings
 from sweepd.model.base.errors import Refused
 from sweepd.model.config.keys import is_loopback, split_address
+from sweepd.model.config.places import SOCKET_NAME
 from sweepd.plugin import HostSecret
 from sweepd.web.endpoints import Access, Caller, Denied
-from sweepd.web.tcp_users import may_use_socket
 
-# Set by the Unix socket's own server. A missing peer address proves nothing: a TCP client that
-# resets its connection has none either.
 FROM_SOCKET = "sweepd.from_socket"
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
 _RIGHTS = {
@@ -37,7 +44,7 @@ class _Token(NamedTuple):
 
 
 def presented_token(request: Request) -> bytes | None:
-    """A bearer token, or for browsers the password of HTTP Basic."""
+    """The request's bearer token, or for browsers the password of HTTP Basic."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         with contextlib.suppress(ValueError):
@@ -137,7 +144,7 @@ class Guard:
         return bool(client and server and may_use_socket(client, server, self.shared_with))
 
     def _refuse_other_sites(self, request: Request) -> None:
-        """A browser adds remembered Basic credentials to a form that another site posts."""
+        """Refuse a form that another site posts, to which a browser adds remembered credentials."""
         origin = request.headers.get("origin")
         is_foreign = origin is not None and origin.partition("://")[2] != request.headers.get(
             "host"
@@ -146,7 +153,7 @@ class Guard:
             raise Denied(403, "requests from other sites' pages are refused")
 
     def _refuse_rebinding(self, request: Request) -> None:
-        """On loopback, a foreign name means that a web page has pointed its own DNS name here."""
+        """Refuse a foreign host name on loopback: a web page has pointed its own DNS name here."""
         server, host = request.scope.get("server"), None
         with contextlib.suppress(ValueError):
             host = urlsplit(f"//{request.headers.get('host', '')}").hostname
@@ -156,3 +163,105 @@ class Guard:
             and not (host and (is_loopback(host) or host == self.public_host))
         ):
             raise Denied(403, "unknown Host; if a proxy stands in front, set http.public_url")
+
+
+# Who is at the other end of a connection, as the kernel tells it.
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+class SocketProtocol(H11Protocol):
+    """HTTP on the Unix socket, with the user's name as the host of the request's client."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        peer = transport.get_extra_info("socket")
+        packed = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        _, user, _ = _CREDENTIALS.unpack(packed)
+        self.client = _name_of(user), 0
+
+
+# A directory service can be slow, and this is asked on the server's one thread.
+@functools.lru_cache(maxsize=1024)
+def _name_of(user: int) -> str:
+    try:
+        return pwd.getpwuid(user).pw_name
+    except KeyError:
+        return f"uid {user}"
+
+
+Address = tuple[str, int]
+
+# The kernel's side of this exchange is described in sock_diag(7).
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
+_ANY_STATE, _NO_COOKIE, _TCP_LISTEN = 0xFFFFFFFF, b"\xff" * 8, 10
+_HEADER = struct.Struct("=IHHII")
+_REQUEST = struct.Struct("=BBxxI4s16s16s4x8s")
+_REPLY = struct.Struct("=xB62xII")
+
+
+class _Peer(NamedTuple):
+    user: int
+    inode: int
+
+
+def may_use_socket(client: Address, server: Address, state_dir: Path) -> bool:
+    """Whether a TCP client could use the Unix socket instead. False if that cannot be told."""
+    try:
+        peer = _peer(client, server)
+        if not (peer and _is_allowed(peer.user, (state_dir / SOCKET_NAME).stat())):
+            return False
+    except (OSError, KeyError):
+        return False
+    # Code in a sandbox runs as the daemon's user too, and may share the host's network.
+    may_be_confined = peer.user == os.geteuid() and has_confined_runs(state_dir)
+    return not may_be_confined or _is_held_outside_sandboxes(peer.inode)
+
+
+def _peer(client: Address, server: Address) -> _Peer | None:
+    """Ask the kernel who owns the client's end of the connection."""
+    family = socket.AF_INET6 if ":" in client[0] else socket.AF_INET
+    ports = struct.pack("!HH", client[1], server[1])
+    hosts = [socket.inet_pton(family, host) for host, _ in (client, server)]
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ANY_STATE, ports, *hosts, _NO_COOKIE)
+    header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.settimeout(1)
+        kernel.send(header + request)
+        reply = kernel.recv(8192)
+    if _HEADER.unpack_from(reply)[1] != _SOCK_DIAG_BY_FAMILY:
+        return None
+    state, user, inode = _REPLY.unpack_from(reply, _HEADER.size)
+    # An end that was closed has no inode and seems to be root's. For one that is gone, the kernel
+    # answers with whatever listens on its port.
+    return _Peer(user, inode) if inode and state != _TCP_LISTEN else None
+
+
+def _is_allowed(user: int, socket_file: os.stat_result) -> bool:
+    if user in (0, socket_file.st_uid):
+        return True
+    if not socket_file.st_mode & stat.S_IWGRP:
+        return False
+    account = pwd.getpwuid(user)
+    return socket_file.st_gid in os.getgrouplist(account.pw_name, account.pw_gid)
+
+
+def _is_held_outside_sandboxes(inode: int) -> bool:
+    """Whether a process outside all sandboxes holds a socket.
+
+    A sandbox has a user namespace of its own, which its processes cannot leave.
+    """
+    ours, wanted = os.readlink("/proc/self/ns/user"), f"socket:[{inode}]"
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # it has ended, or is another user's
+            if os.readlink(f"/proc/{pid}/ns/user") != ours:
+                continue
+            for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    if os.readlink(f"/proc/{pid}/fd/{descriptor}") == wanted:
+                        return True
+    return False
+
+
+# Set by the Unix socket's own server. A missing peer address proves nothing: a TCP client that
+# resets its connection has none either.

@@ -42,7 +42,7 @@ def document(endpoints: Sequence[Endpoint]) -> Json:
 
 
 def _reply_schemas(types: list[object]) -> Json:
-    """As one tuple, so that they share their definitions."""
+    """The replies' schemas, made as one tuple so that they share their definitions."""
     together: Any = GenericAlias(tuple, tuple(types))
     adapter = TypeAdapter[object](together, config=ConfigDict(use_attribute_docstrings=True))
     return adapter.json_schema(ref_template=_REF)

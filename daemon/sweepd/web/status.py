@@ -56,11 +56,12 @@ def show_status(call: Call) -> api.Status:
         running[run["executor"]] += run["counts"]["running"]
         queued[run["executor"]] += run["counts"]["queued"]
     unsent = engine.reconciler(Outbox).workers.failures.copy()
+    file_error = daemon["config_file_error"]
     problems = [
         *engine.health_problems(),
         daemon["paused"],
         daemon["config_error"] and f"the config was not reloaded: {daemon['config_error']}",
-        daemon["config_file_error"] * (daemon["config_file_error"] != daemon["config_error"]),
+        "" if file_error == daemon["config_error"] else file_error,
         folder.error,
         upload_error and f"storage: {upload_error}",
         *(f"{key}: {failure.message}" for key, failure in unsent.items()),
@@ -89,7 +90,7 @@ def show_status(call: Call) -> api.Status:
 
 
 def _config_file_error(loaded: ConfigFile) -> str:
-    """Commands warn with it. They could not validate the file without importing every plugin."""
+    """What is wrong with the config file now. A command could tell only by loading every plugin."""
     if loaded.path is None or (os.path.exists(loaded.path) and not os.path.isfile(loaded.path)):
         return ""  # a pipe can be read only once
     try:

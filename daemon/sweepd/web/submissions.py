@@ -1,19 +1,22 @@
-"""The sweep that a submission names or carries."""
+"""Reads the sweep that a submission names or carries, and queues it for several builds."""
 
 import contextlib
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
+from sweepd import api
+from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.runs.lifecycle import Runs
-from sweepd.engine.submit import admit, naming, sent_files
+from sweepd.engine.submit import admit, backfill, naming, sent_files
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.engine.watch.sweeps_dir import SweepsDir, sweep_named
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import toml_text
+from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.options import Submission, SweepChoice
-from sweepd.web.endpoints import Call, Endpoint, too_large
+from sweepd.model.run.options import Backfill, Submission, SweepChoice
+from sweepd.web.endpoints import API, Call, Endpoint, too_large
 
 BODY_BYTES = 32 * 2**20
 """Room for the sweep, and for its files in base64."""
@@ -34,7 +37,7 @@ def named(call: Call, prepared: Definition, *, claims: bool = True) -> Definitio
 
 @contextlib.contextmanager
 def sent_folder(call: Call, asked: SweepChoice, path: str) -> Iterator[Path | None]:
-    """With the submission's files, if it has any. It stays unless the submission is refused."""
+    """A folder with the submission's files, if any. It stays unless the submission is refused."""
     if not asked.files:
         if len(call.content) > Endpoint.max_bytes:
             raise too_large(Endpoint.max_bytes)
@@ -52,7 +55,7 @@ def sent_folder(call: Call, asked: SweepChoice, path: str) -> Iterator[Path | No
 
 
 def waits_on(call: Call, body: type[Submission] = Submission) -> Hashable:
-    """Its repository, or else whether an axis is read from files."""
+    """What a submission may be slow for: its repository, or axes that are read from files."""
     try:
         sweep = read_sweep(*text_and_path(call, call.body(body))).sweep
     except Refused:
@@ -73,3 +76,48 @@ def text_and_path(call: Call, asked: SweepChoice) -> tuple[str, str]:
         case None, None, dict(content):
             return toml_text(content, asked.path), asked.path
     raise Refused("the request: give one of `sweep`, `text` and `content`")
+
+
+def start_backfill(call: Call) -> Json:
+    """Queue a run for each build that the history lacks. A repeat queues none twice."""
+    asked, engine = call.body(Backfill), call.engine
+    text, path = text_and_path(call, asked)
+    with sent_folder(call, asked, path) as folder:
+        wanted = backfill.prepare(call.services, text, path, asked, folder)
+    wait_until_current(engine)
+    named = {w.label.build: named(call, w.definition) for w in wanted if w.definition}
+    missing = {at: each for at, each in named.items() if not backfill.is_measured(call.db, each)}
+
+    def queue() -> dict[str, int]:
+        return {
+            build: backfill.run_under_way(engine.db, each)
+            or admit.admit(engine, each, "backfill", submitted_by=call.caller.name)
+            for build, each in missing.items()
+        }
+
+    queued = engine.call(queue)
+    return {
+        "builds": [
+            {
+                "build": each.label.build,
+                "run": queued.get(each.label.build),
+                "refusal": each.refusal or None,
+            }
+            for each in wanted
+        ],
+        "build_labels": {each.label.build: each.label.to_json() for each in wanted},
+    }
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        f"{API}/backfills",
+        start_backfill,
+        Backfill,
+        access="submit",
+        max_bytes=BODY_BYTES,
+        reply=api.Backfill,
+        waits_on=lambda call: waits_on(call, Backfill),
+    )
+]

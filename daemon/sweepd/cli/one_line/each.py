@@ -29,7 +29,7 @@ from sweepd.cli.one_line.submitting import (
     place_options,
     submit,
 )
-from sweepd.cli.running import see_out
+from sweepd.cli.running import wait_and_report
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MAX_TOML_BYTES
 from sweepd.model.base.values import Json
@@ -96,7 +96,7 @@ def each(
         "matrix": {"line": rows if len(rows[0]) > 1 else lines},
     }
     started = submit(session, "each", keys, save)
-    return leave(session, started) if detach else see_out(session, started, is_mine=True)
+    return leave(session, started) if detach else wait_and_report(session, started, is_mine=True)
 
 
 # Flags after the program's name are its own, even without `--`.
@@ -104,7 +104,7 @@ each.allow_interspersed_args = False
 
 
 def _command(argv: Sequence[str], shell: str) -> Json:
-    """A shell is handed a variable's name, and never the line."""
+    """The sweep's command. A shell is handed a variable's name, and never the line."""
     if len(argv) == 1 and not shutil.which(argv[0]):
         if needs_shell(_MARK.sub("x", argv[0])):
             is_placed = _MARK.search(argv[0]) or re.search(r"\$\{?line\b", argv[0])
@@ -115,7 +115,7 @@ def _command(argv: Sequence[str], shell: str) -> Json:
 
 
 def _with_last_word(script: str) -> str:
-    """After `;` the line would be a command, and after `#` it would be lost."""
+    """Add the line as a last word. After `;` it would be a command, and after `#` be lost."""
     whole = f"{script.rstrip()} {{}}"
     if re.search(r"(?<!\\)[;&|]\s*$", script) or with_variables(whole, _NAMES) == whole:
         raise Refused("the line cannot go at the end of this command; put {} where it belongs")
@@ -177,5 +177,5 @@ def _rows(lines: Sequence[str], used: set[str], *, has_inputs: bool, is_far: boo
 
 
 def _holds_files(path: str) -> bool:
-    """`inputs` refuses a folder that has none."""
+    """Whether a path is or holds a file. `inputs` refuses a folder that has none."""
     return os.path.isfile(path) or any(names for _, _, names in os.walk(path))

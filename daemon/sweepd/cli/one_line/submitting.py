@@ -32,12 +32,12 @@ def place_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def is_near(path: str) -> bool:
-    """In or below this folder, so that it can go with a remote job."""
+    """Whether a path is in or below this folder, so that it can go with a remote job."""
     return not os.path.normpath(path).startswith(("/", "../"))
 
 
 def files_named_in(texts: Iterable[str], *, is_far: bool) -> list[str]:
-    """As far as can be told without running them. What follows `>` is written, not read."""
+    """The files that commands seem to read. What follows `>` is written, and so is left out."""
     named = []
     for text in texts:
         read = re.sub(rf">\s*(?:{_WORD})", "", text)
@@ -47,7 +47,7 @@ def files_named_in(texts: Iterable[str], *, is_far: bool) -> list[str]:
 
 
 def submit(session: Session, mode: str, keys: Json, save: Path | None, **options: object) -> Json:
-    """Keys and options that are None are left out."""
+    """Start a run of a sweep with these keys. Keys and options that are None are left out."""
     text = toml_text({key: value for key, value in keys.items() if value is not None}, mode)
     try:
         content = text.encode()

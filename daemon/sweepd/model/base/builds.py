@@ -15,7 +15,10 @@ def is_full_id(name: str) -> bool:
 
 
 class BuildLabel(NamedTuple):
-    """`str` gives `main (0123456789ab, 2026-03-01: Fix the parser)`. All of it is users' text."""
+    """How a build is named for people. All of it is users' text.
+
+    `str` gives `main (0123456789ab, 2026-03-01: Fix the parser)`.
+    """
 
     build: str
     name: str = ""
@@ -26,7 +29,7 @@ class BuildLabel(NamedTuple):
 
     @classmethod
     def of(cls, build: str, reply: Mapping[str, Any]) -> "BuildLabel":
-        """From the `build_labels` of a run, an answer, a history or a change, if it is there."""
+        """The label in the `build_labels` of a run, an answer, a history or a change, if any."""
         found = reply.get("build_labels", {}).get(build, {})
         return cls(build, *(found.get(key, "") for key in cls._fields[1:]))
 
@@ -36,12 +39,12 @@ class BuildLabel(NamedTuple):
 
     @property
     def short(self) -> str:
-        """For a cell or a title."""
+        """The build's name, short enough for a cell or a title."""
         return f"{self.name} ({self.short_id})" if self.name else self.short_id
 
     @property
     def about(self) -> str:
-        """To stand beside `short`."""
+        """What else is known of the commit, to stand beside `short`."""
         return ": ".join(filter(None, [self.date[:10], self.subject]))
 
     def __str__(self) -> str:
@@ -53,6 +56,6 @@ class BuildLabel(NamedTuple):
 
 
 def described(builds: Mapping[str, str | None], reply: Mapping[str, Any]) -> list[str]:
-    """A line for each of those that is a commit. Each is given under the word for its role."""
+    """A line for each build that is a commit, under the word for its role."""
     labels = {role: BuildLabel.of(build, reply) for role, build in builds.items() if build}
     return [f"{role}: {label}" for role, label in labels.items() if label.about]

@@ -46,7 +46,7 @@ _TOML_TOKEN = re.compile(
 
 
 def read_file(path: Path, limit: int = MAX_DATA_BYTES) -> bytes:
-    """A file that a sweep or the config names. Raises `OSError`, whose `strerror` says why.
+    """Read a file that a sweep or the config names. An `OSError` has the reason in `strerror`.
 
     A pipe, socket or device could keep the daemon waiting for ever, so none is opened but the
     null device.
@@ -77,7 +77,7 @@ def _at_most(file: io.BufferedReader, limit: int) -> bytes:
 def read_text(
     path: Path, limit: int = MAX_TOML_BYTES, read: Callable[[Path, int], bytes] = _read_argument
 ) -> str:
-    """A command's own argument may be a pipe. For any other path, pass `read_file`."""
+    """Read a file's text. It may be a pipe, unless `read_file` is passed to refuse that."""
     try:
         return decode_text(read(path, limit), str(path))
     except OSError as error:
@@ -85,7 +85,7 @@ def read_text(
 
 
 def decode_text(data: bytes, file: str) -> str:
-    """UTF-8, or UTF-16 with a BOM. Any other encoding would be a guess."""
+    """Decode UTF-8, or UTF-16 with a BOM. Any other encoding would be a guess."""
     try:
         text, _ = webencodings.decode(data, webencodings.UTF8, errors="strict")
     except UnicodeDecodeError as error:
@@ -122,7 +122,10 @@ def _too_deep(where: str) -> Refused:
 
 
 def _check_key_sizes(text: str, file: str) -> None:
-    """Before parsing, which costs the square of a key's length, and a kilobyte for each table."""
+    """Refuse huge keys before parsing, which costs the square of a key's length.
+
+    Each table costs a kilobyte too.
+    """
     header: tuple[str, ...] = ()
     tables: set[int] = set()
     for token in _TOML_TOKEN.finditer(text):

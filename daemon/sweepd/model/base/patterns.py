@@ -23,7 +23,10 @@ def fixed_prefix(pattern: str) -> str:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """`*`, `?` and `[...]` stay within one part; `**` stands for any number of parts."""
+    """Whether a name matches a pattern.
+
+    `*`, `?` and `[...]` stay within one part; `**` stands for any number of parts.
+    """
     wanted, parts = PurePosixPath(pattern).parts, PurePosixPath(name).parts
 
     @functools.cache
@@ -44,7 +47,7 @@ def covers(pattern: str, name: str) -> bool:
 
 
 def matching_paths(folder: Path, pattern: str) -> list[str]:
-    """A name that exists is taken as it is, so `a[1].txt` needs no escaping."""
+    """The paths that match. A name that exists is taken as it is, so `a[1].txt` needs no escape."""
     if os.path.exists(folder / pattern):
         return [pattern]
     return sorted(glob.glob(pattern, root_dir=folder, recursive=True))
@@ -65,7 +68,7 @@ class FileState(NamedTuple):
 
 
 def file_state(path: str) -> FileState | None:
-    """None if nothing can be found by that name."""
+    """A file's state, or None if nothing can be found by that name."""
     try:
         return FileState.of(os.stat(path))
     except (OSError, ValueError):
@@ -73,7 +76,7 @@ def file_state(path: str) -> FileState | None:
 
 
 def walk(folder: Path, names: list[str]) -> Iterator[tuple[str, FileState]]:
-    """Regular files. It follows links, as the item would, but not round in circles."""
+    """The regular files under some paths. It follows links, as items do, but not in circles."""
     root = os.path.join(folder, "")
     todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(name, ()) for name in names]
     while todo:

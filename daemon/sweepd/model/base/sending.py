@@ -9,7 +9,7 @@ MAX_SENT_FILES = 10_000
 
 
 def check_sent(count: int, size: int, where: str) -> None:
-    """`where` names the key, and the file that brought the totals to this."""
+    """Refuse too many or too large files. `where` names the key and the file that did it."""
     if count > MAX_SENT_FILES or size > MAX_SENT_BYTES:
         raise Refused(
             f"{where}, the files to send pass the limit of {MAX_SENT_FILES:,} files and "
@@ -30,7 +30,7 @@ def host_env(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def whole_env(environment: Mapping[str, str]) -> dict[str, str]:
-    """All that a process can be given."""
+    """All the variables of an environment that a process can be given."""
     return {
         name: value
         for name, value in environment.items()

@@ -1,7 +1,10 @@
-"""Validated tables as JSON, and back without being judged again.
+"""Writes validated tables as JSON, and reads them back without judging them again.
 
 Reading checks only keys and types, so a release with stricter rules still opens what an earlier
 one accepted. A key that was added since takes its default.
+
+pydantic has no such reader: `model_validate` applies every validator and limit, and
+`model_construct` checks nothing and leaves nested tables as dicts.
 """
 
 import datetime
@@ -25,7 +28,7 @@ _FROM_TEXT: dict[str, Callable[[str], object]] = {
 
 
 def to_stored(value: object) -> Any:
-    """Defaults are written out, so that a later release may change them."""
+    """A value as JSON. Defaults are written out, so that a later release may change them."""
     if isinstance(value, BaseModel):
         return {name: to_stored(each) for name, each in value}
     if isinstance(value, dict):
@@ -40,7 +43,7 @@ def to_stored(value: object) -> Any:
 
 
 def from_stored(annotation: Any, stored: object, key: str) -> Any:
-    """Raises a `ValueError` that names the key."""
+    """A value of the annotated type, from its JSON. A `ValueError` names the key at fault."""
     match stored:
         case [None, str(name), str(text)] if name in _FROM_TEXT:
             stored = _FROM_TEXT[name](text)

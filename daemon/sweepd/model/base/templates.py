@@ -60,7 +60,7 @@ def render(template: T, values: Mapping[str, str]) -> T:
 
 @functools.lru_cache(maxsize=256)
 def _split(text: str) -> Sequence[str]:
-    """At spaces outside quotes, as a shell would. Nothing is expanded."""
+    """Split text at spaces outside quotes, as a shell would. Nothing is expanded."""
     try:
         return shlex.split(text)
     except ValueError as error:

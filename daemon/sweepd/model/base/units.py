@@ -55,7 +55,7 @@ _PER_ITERATION = re.compile(r"/(?:op|it|iter)$")
 
 @functools.lru_cache(maxsize=1024)
 def parse_unit(spelling: str) -> Unit:
-    """`kB` is 1000 bytes and `KiB` 1024. A unit that is not known is its own base."""
+    """Read a unit. `kB` is 1000 bytes and `KiB` 1024; a unit that is not known is its own base."""
     name = _PER_ITERATION.sub("", spelling.strip())
     known = _time(name) or _ratio(name) or _rate(name) or _amount(name)
     return known or Unit(spelling.strip(), Fraction(1))
@@ -92,7 +92,7 @@ def _prefix_scale(match: re.Match[str]) -> Fraction:
 
 
 def convert(value: float, base: str, wanted: str) -> float | None:
-    """From one base unit to another, which only rates of bits and of bytes allow."""
+    """Convert between base units, which only rates of bits and of bytes allow."""
     if base == wanted:
         return value
     factor = {("bytes/s", "bits/s"): 8, ("bits/s", "bytes/s"): 1 / 8}.get((base, wanted))

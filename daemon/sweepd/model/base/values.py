@@ -84,7 +84,7 @@ class Machine(NamedTuple):
 
     @classmethod
     def named(cls, cpu: str, cores: int | None, kernel: str) -> "Machine":
-        """From text as a system prints it, so that one machine always gets one name."""
+        """A machine from text as a system prints it, so that one machine always gets one name."""
         cpu, kernel = (
             "".join(filter(str.isprintable, " ".join(text.split())))[:_NAME_WIDTH]
             for text in (cpu, kernel)
@@ -92,5 +92,5 @@ class Machine(NamedTuple):
         return cls(cpu, cores or None, kernel)
 
     def __str__(self) -> str:
-        cores = f"{self.cores} core{'s' * (self.cores != 1)}" if self.cores else ""
+        cores = f"{self.cores} core{'' if self.cores == 1 else 's'}" if self.cores else ""
         return ", ".join(filter(None, [self.cpu, cores, self.kernel]))

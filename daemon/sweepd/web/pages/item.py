@@ -41,7 +41,7 @@ def item_page(call: Call) -> Response:
         log_path=f"/runs/{number}/items/{item['index']}/log?{query}",
         log_bytes=LOG_BYTES,
         outputs=list(map(files.view, outputs)),
-        most_outputs=MAX_OUTPUTS,
+        max_outputs=MAX_OUTPUTS,
     )
 
 
@@ -63,5 +63,5 @@ def step_page(call: Call) -> Response:
         attempt=attempt,
         is_live=record["phase"] not in FINAL_PHASES,
         log_bytes=LOG_BYTES,
-        most_outputs=MAX_OUTPUTS,
+        max_outputs=MAX_OUTPUTS,
     )

@@ -30,28 +30,28 @@ class Axis:
     ticks: Sequence[Tick]
 
     def at(self, value: float) -> float:
-        """From 0 to 100. A value off the axis is put at its edge."""
+        """A value's place, from 0 to 100. A value off the axis is put at its edge."""
         within = min(max(value, self.low), self.high)
         return round(100 * (within - self.low) / (self.high - self.low), 2)
 
     def is_beyond(self, value: float) -> bool:
-        """By more than the rounding of the axis' ends."""
+        """Whether a value is off the axis, by more than the rounding of its ends."""
         slack = (self.high - self.low) / 1000
         return not self.low - slack <= value <= self.high + slack
 
     def down(self, value: float) -> float:
-        """For an upright axis, as SVG counts from the top."""
+        """A value's place on an upright axis, where SVG counts from the top."""
         return round(100 - self.at(value), 2)
 
 
 def value_axis(values: Iterable[float | None], unit: str, *, signed: bool = False) -> Axis:
-    """It holds all the values, and ends on round numbers of the unit in which people read them."""
+    """An axis that holds all the values, and ends on round numbers of the unit that people read."""
     known = [min(max(each, -_LARGEST), _LARGEST) for each in values if each is not None] or [0.0]
     low, high = min(known), max(known)
     size = max(-low, high)
     if high - low <= max(size * 1e-9, _SMALLEST):
         margin = size / 10 if size > _SMALLEST else 1
-        low, high = low - margin * bool(low), high + margin
+        low, high = low - margin if low else low, high + margin
     suffix = _NUMBER.sub("", format_quantity(size, unit), count=1)
     scale = float(parse_unit(suffix).scale) if parse_unit(suffix).base == unit else 1.0
     step = _round_step((high - low) / scale / 4)
@@ -63,9 +63,9 @@ def value_axis(values: Iterable[float | None], unit: str, *, signed: bool = Fals
     return Axis(counts[0] * step * scale, counts[-1] * step * scale, ticks)
 
 
-def _round_step(least: float) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(factor * power for factor in (1, 2, 2.5, 5, 10, 20) if factor * power >= least)
+def _round_step(minimum: float) -> float:
+    power = 10.0 ** math.floor(math.log10(minimum))
+    return next(factor * power for factor in (1, 2, 2.5, 5, 10, 20) if factor * power >= minimum)
 
 
 def _tick_text(value: float, signed: bool) -> str:
@@ -73,7 +73,10 @@ def _tick_text(value: float, signed: bool) -> str:
 
 
 def order_axis(names: Sequence[str], places: Sequence[int] = (), anchor: int | None = None) -> Axis:
-    """For things in a row, by default evenly spaced. A few are named, that at `anchor` first."""
+    """An axis for things in a row, by default evenly spaced.
+
+    A few are named, that at `anchor` first.
+    """
     places = places or range(len(names))
     margin = max(0.5, (places[-1] - places[0]) / 100)
     bare = Axis(places[0] - margin, places[-1] + margin, ())
@@ -97,7 +100,7 @@ def _shortened(names: Sequence[str]) -> list[str]:
         starts = [0, *itertools.accumulate(map(len, shared))]
         needed = max(map(len, names)) - _NAME_WIDTH + 1
         start = next((at for at in starts if at >= needed), starts[-1])
-        texts = [f"{'…' * bool(start)}{name[start:]}" for name in names]
+        texts = [f"…{name[start:]}" if start else name for name in names]
         texts = [t if len(t) <= _NAME_WIDTH else f"{t[: _NAME_WIDTH - 1]}…" for t in texts]
         if len(set(texts)) == len(set(names)) and "…" not in texts:
             return texts
@@ -157,7 +160,7 @@ class Chart:
     bands: Sequence[Band] = ()
 
     def captions(self) -> list[Caption | None]:
-        """For each flag. Earlier flags choose first, and one with no room left has none."""
+        """A caption for each flag. Earlier flags choose first, and one with no room has none."""
         placed: dict[int, Caption] = {}
         for letter in _LETTER_WIDTHS:
             for number, flag in enumerate(self.flags):

@@ -1,21 +1,110 @@
-"""Sends the doctor's job as an ordinary run, and checks each thing that a sweep relies on."""
+"""`sweepd doctor`: runs one small real job, and checks what it shows of its executor and host."""
 
 import base64
 import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import resources
+from pathlib import Path
+from typing import Literal, NamedTuple
 
-from sweepd.cli.common import note
-from sweepd.cli.doctor.checks import Check
-from sweepd.cli.doctor.host import host_checks
+import click
+
+from sweepd.analysis.formats.sheets import text_table
+from sweepd.cli.common import Session, Status, command, note
 from sweepd.cli.following import start
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import Refused, SweepdError, suggestion
+from sweepd.model.base.files import parse_toml, read_text
 from sweepd.model.base.sending import host_env
 from sweepd.model.base.values import FINAL_PHASES, Json
+
+
+class Check(NamedTuple):
+    """What the doctor says of one thing."""
+
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    """`failed` would stop a run, and `warning` may disturb a measurement or rule a method out."""
+    detail: str
+
+
+BUSY_CPUS, BUSY_SHARE, STOLEN_SHARE = 0.3, 0.05, 0.02
+_CPUS = "/sys/devices/system/cpu"
+_UNSEEN = "the host does not show it, as is usual in a virtual machine"
+_STEADIER = "or compare with --duet or --metric instructions"
+
+
+def host_checks(facts: Mapping[str, str], *, is_local: bool) -> Iterator[Check]:
+    yield _governor(set(facts.get("governors", "").split()))
+    yield _turbo(facts.get("no_turbo", ""), facts.get("boost", ""))
+    yield _smt(facts.get("smt", ""), is_local)
+    yield _load(facts)
+    yield _counters(facts.get("counter", ""))
+    yield _duet(facts, is_local)
+
+
+def _governor(governors: set[str]) -> Check:
+    if others := sorted(governors - {"performance"}):
+        fix = "run `cpupower frequency-set -g performance`"
+        return Check("governor", "warning", f"{', '.join(others)} varies the clock; {fix}")
+    return Check("governor", "ok", "performance" if governors else _UNSEEN)
+
+
+def _turbo(no_turbo: str, boost: str) -> Check:
+    if no_turbo == "0" or (boost == "1" and not no_turbo):
+        fix = f"1 to {_CPUS}/intel_pstate/no_turbo" if no_turbo else f"0 to {_CPUS}/cpufreq/boost"
+        return Check("turbo", "warning", f"on, so the clock follows the heat; write {fix}")
+    return Check("turbo", "ok", "off" if no_turbo or boost else _UNSEEN)
+
+
+def _smt(active: str, is_local: bool) -> Check:
+    if active == "1":
+        fix = f"write off to {_CPUS}/smt/control"
+        if is_local:
+            fix += ", or set `core_per_slot = true` on the executor"
+        return Check("smt", "warning", f"on, so two threads of a core slow each other; {fix}")
+    return Check("smt", "ok", "off" if active else _UNSEEN)
+
+
+def _load(facts: Mapping[str, str]) -> Check:
+    """Check for other work, from /proc/stat before and after a second in which the job slept."""
+    try:
+        before, after = (facts[key].split()[1:9] for key in ("ticks_before", "ticks_after"))
+        ticks = [int(late) - int(early) for early, late in zip(before, after, strict=True)]
+        _, _, _, idle, waiting, _, _, stolen = (each / sum(ticks) for each in ticks)
+        cpus = int(facts["cpus"])
+    except (KeyError, ValueError, ZeroDivisionError):
+        return Check("load", "warning", "not known, because /proc/stat cannot be read there")
+    busy = max(1 - idle - waiting - stolen, 0)
+    found = f"other work kept {busy * cpus:.1f} of {cpus} CPUs busy"
+    if stolen > STOLEN_SHARE:
+        found += f", and the hypervisor took {stolen:.0%} of their time"
+        return Check("load", "warning", f"{found}; use a dedicated host, {_STEADIER}")
+    if busy * cpus > BUSY_CPUS and busy > BUSY_SHARE:
+        return Check("load", "warning", f"{found}; stop it, {_STEADIER}")
+    return Check("load", "ok", found)
+
+
+def _counters(counter: str) -> Check:
+    if counter == "hardware":
+        return Check("counters", "ok", "perf counts instructions in hardware")
+    if counter == "valgrind":
+        found = "valgrind counts instructions; perf with hardware counters would be much faster"
+        return Check("counters", "ok", found)
+    fix = "install valgrind, or perf with kernel.perf_event_paranoid at 2 or less"
+    return Check("counters", "warning", f"nothing can count instructions; {fix}")
+
+
+def _duet(facts: Mapping[str, str], is_local: bool) -> Check:
+    if not (is_local or facts.get("pins")):
+        return Check("duet", "warning", "a job cannot be kept on one core; install taskset")
+    if not (is_local or facts.get("bash")):
+        return Check("duet", "warning", "CPU time is counted in steps of 10 ms; install bash")
+    return Check("duet", "ok", "two builds can share one core")
+
 
 INPUT_BYTES = 2**16
 # The output must be too large for the database, and with S3 too large for a job's log as well.
@@ -31,7 +120,9 @@ _FIXES = {
 }
 
 
-class Visit:
+class Probe:
+    """Sends the doctor's job as an ordinary run, and checks each thing that a sweep relies on."""
+
     def __init__(self, client: Transport, status: Json, executor: str, keys: Json) -> None:
         """`status` is the daemon's, as it was before. `keys` are those that the user chose."""
         self._client, self._executor = client, executor_in(status, executor)
@@ -48,7 +139,9 @@ class Visit:
             "DOCTOR_COUNT": launcher.counting_command("any")[2],
         }
         content = self._keys | {
-            "script": launcher.compact((resources.files(__package__) / "probe.sh").read_text()),
+            "script": launcher.compact(
+                (resources.files(__package__) / "doctor_probe.sh").read_text()
+            ),
             "env": env,
             "inputs": ["probe.bin"],
             "outputs": ["copies.bin"],
@@ -93,7 +186,7 @@ class Visit:
         yield self._clean_up()
 
     def _wait(self, run: Json, deadline: float) -> tuple[Json, str]:
-        """Until it ends, time is up, or the executor's calls have failed for some time."""
+        """Wait until the run ends, time is up, or the executor has been failing for a while."""
         well_at, said = time.monotonic(), {""}
         while run["phase"] not in FINAL_PHASES:
             run = self._client.wait_for_run(run["id"], 1)
@@ -184,3 +277,92 @@ def executor_in(status: Json, name: str) -> Json:
     if name not in executors:
         raise Refused(f"the config has no executor {name!r}; {suggestion(name, executors)}")
     return executors[name]
+
+
+_BORROWED = ("image", "resources", "secrets", "vars")
+
+
+@command("doctor")
+@click.argument("executor", required=False)
+@click.option("--image", metavar="IMAGE", help="For a backend that runs containers.")
+@click.option(
+    "--sweep",
+    type=click.Path(path_type=Path),
+    help="Use this file's executor, image, resources, secrets and settings.",
+)
+@click.option("--timeout", metavar="DURATION", default="5m", help="For each job; 5m by default.")
+def doctor(
+    session: Session, executor: str | None, image: str | None, sweep: Path | None, timeout: str
+) -> Status:
+    """Try an executor with one small job: what would stop a run, or disturb a measurement?
+
+    Exit status: 0 nothing failed, 1 something did.
+    """
+    seconds = _seconds(timeout)
+    own = parse_toml(read_text(sweep), str(sweep)) if sweep else {}
+    name = executor or str(own.get("executor", "local"))
+    status = session.client.get("/status")
+    kind = executor_in(status, name)["type"]
+    keys = _borrowed(own, kind) | ({"image": image} if image else {})
+    checks = [*_daemon_checks(status), *_executor_checks(session.client, name, keys, seconds)]
+    session.show({"executor": name, "checks": [check._asdict() for check in checks]}, _text)
+    return Status.FAILED if any(check.status == "failed" for check in checks) else Status.DONE
+
+
+def _seconds(timeout: str) -> float:
+    from sweepd.model.base.tables import Table, TimeLimit, validate  # `--help` needs no pydantic
+
+    class Flags(Table):
+        timeout: TimeLimit
+
+    return validate(Flags, {"timeout": timeout}, "doctor").timeout
+
+
+def _borrowed(sweep: Json, executor_type: str) -> Json:
+    """The keys that the job takes from the user's sweep.
+
+    They include the axes that are plain lists, whose first values fill any placeholders.
+    """
+    keys = {key: sweep[key] for key in (*_BORROWED, executor_type) if key in sweep}
+    if not all(isinstance(keys.get(key, {}), dict) for key in ("secrets", executor_type)):
+        raise Refused(
+            f"--sweep: `secrets` and `{executor_type}` must be tables; see `sweepd check`"
+        )
+    tables = [sweep.get(table) for table in ("matrix", "candidates")]
+    axes = (axis for table in tables if isinstance(table, dict) for axis in table.items())
+    return keys | {"matrix": {name: each[:1] for name, each in axes if isinstance(each, list)}}
+
+
+def _daemon_checks(status: Json) -> Iterator[Check]:
+    yield from (Check("daemon", "warning", problem) for problem in status["problems"])
+    if not status["problems"]:
+        yield Check("daemon", "ok", f"sweepd {status['daemon']['version']}")
+
+
+def _executor_checks(client: Transport, name: str, keys: Json, seconds: float) -> Iterator[Check]:
+    status = client.get("/status")
+    try:
+        hosts = client.post("/plan", Probe(client, status, name, keys).submission())["hosts"]
+    except Refused as error:
+        if "doctor: " not in str(error):  # it is the request that was refused, such as its token
+            raise
+        found = str(error).replace("doctor: ", "").replace("\n", "; ")
+        if found.startswith("image:") and "image" not in keys:
+            found = "this executor runs containers; name the image of your sweeps with --image"
+        yield Check("settings", "failed", found)
+        return
+    yield Check("settings", "ok", "the executor takes such a job")
+    if len(hosts) < 2:
+        yield from Probe(client, status, name, keys).checks(seconds)
+        return
+    # One job would go to a host that is well, and say nothing of the others.
+    kind = executor_in(status, name)["type"]
+    for host in hosts:
+        settings = {kind: keys.get(kind, {}) | {"hosts": [host]}}
+        for check in Probe(client, client.get("/status"), name, keys | settings).checks(seconds):
+            yield check._replace(name=f"{check.name} on {host}")
+
+
+def _text(found: Json) -> str:
+    rows = [[check["status"], check["name"], check["detail"]] for check in found["checks"]]
+    return text_table(["status", "check", "detail"], rows, set())
