@@ -277,9 +277,8 @@ def _pack_asv_folder(folder: Path) -> str:
     for path in sorted(paths):
         if path.name != _MACHINE:
             name = json.dumps(str(path.relative_to(root)))
-            files.append(
-                f"{name}:{json.dumps(_trimmed_asv_file(_read_asv_file(path)), separators=(',', ':'))}"
-            )
+            results = _trimmed_asv_file(_read_asv_file(path))
+            files.append(f"{name}:{json.dumps(results, separators=(',', ':'))}")
             size += len(files[-1])
         if size > MAX_DATA_BYTES:
             raise Refused(
