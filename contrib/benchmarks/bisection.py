@@ -3,8 +3,8 @@
 import itertools
 
 from contrib.benchmarks.simulated import noise_sources, np, options, play
-from sweepd.analysis.bisection import BisectStrategy
-from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.kinds.bisect import BisectStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.model.sweep.search import Compare
 

@@ -21,9 +21,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from contrib.benchmarks.simulated import play
-from sweepd.analysis.comparison import CompareStrategy
 from sweepd.analysis.history.hardware import Suite
 from sweepd.analysis.history.tracking import WINDOW, judge, revise
+from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.model.history.series import MIN_IN_SUITE, Point
 

@@ -3,7 +3,7 @@
 from scipy.stats import t as student
 
 from contrib.benchmarks.simulated import noise_sources, np, options, play
-from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.objective import Goal
 
 

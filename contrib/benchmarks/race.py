@@ -1,8 +1,8 @@
 """Best of 20, with a lead of 2% and 3% noise: `[race]` beside equal repetitions."""
 
 from contrib.benchmarks.simulated import np, options, play
+from sweepd.analysis.kinds.race import RaceStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.racing import RaceStrategy
 from sweepd.analysis.results import build_results
 
 NOISE = 0.03

@@ -8,8 +8,8 @@ import time
 import optuna
 
 from contrib.benchmarks.simulated import np, options, play
+from sweepd.analysis.kinds.tune import TuneStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.tuning import TuneStrategy
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.sweep.search import Tune
 

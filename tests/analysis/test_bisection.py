@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from sweepd.analysis.bisection import BisectStrategy
-from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.kinds.bisect import BisectStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.objective import Goal
 from tests.support.samples import play
 

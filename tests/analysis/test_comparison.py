@@ -6,7 +6,7 @@ import statistics
 
 import pytest
 
-from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.paired import PairedTest
 from sweepd.model.base.errors import Refused
@@ -248,6 +248,8 @@ def test_a_gate_passes_many_noisy_metrics_and_stops_at_one_that_fails():
     assert (passed["verdict"], failed["verdict"], failed["passes"]) == ("within", "worse", False)
     assert all(each["high"] <= 0.05 for each in passed["comparisons"])
     assert failed["comparisons"][0]["pairs"] < 15 < passed["comparisons"][0]["pairs"]
+    stopped, whole = gate(1.5), gate(1.5, stops_at_worse=False)
+    assert (stopped["rest_passes"], whole["rest_passes"], whole["passes"]) == (False, True, False)
 
 
 @pytest.mark.parametrize(("head", "error"), [(1.0501, "within"), (1.0499, "worse")])

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from sweepd.analysis.comparison import CompareStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
+from sweepd.analysis.kinds.noise import NoiseStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.timing.noise import NoiseStrategy
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule
 from tests.support.samples import play, seconds

@@ -5,13 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from sweepd.analysis.bisection import BisectStrategy
-from sweepd.analysis.comparison import CompareStrategy
-from sweepd.analysis.formats.profiles import format_profile
+from sweepd.analysis.kinds.bisect import BisectStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
+from sweepd.analysis.kinds.profile import ProfileStrategy, Profiling, worse_commit, worse_point
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.profiles.difference import Difference
-from sweepd.analysis.profiles.strategy import ProfileStrategy, Profiling, what_got_worse
-from sweepd.analysis.profiles.wording import profile_lines
+from sweepd.analysis.profiles.wording import format_profile, profile_lines
 from sweepd.model.base.errors import NotFound
 from sweepd.model.metrics.profile import Frame, Profile, pack, unpack_summary
 from sweepd.model.run.sample import PROFILED
@@ -126,7 +125,7 @@ def played(work, waiting=None, *, bisects=False, profiled=(), read=None, max_tim
         first = compared(builds[0], builds[-1])
         return ProfileStrategy(
             first=BisectStrategy(ends=first, commits=builds, max_runs=99) if bisects else first,
-            subject_of=lambda answer: what_got_worse(answer, builds),
+            subject_of=(lambda answer: worse_commit(answer, builds)) if bisects else worse_point,
             profiling=Profiling(
                 profiler="perf",
                 unit="seconds",

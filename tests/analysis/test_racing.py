@@ -2,8 +2,8 @@ import itertools
 import random
 from collections import Counter
 
+from sweepd.analysis.kinds.race import RaceStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.racing import RaceStrategy
 from sweepd.analysis.results import build_results
 from tests.support.samples import play
 

@@ -60,11 +60,6 @@ def test_pieces_join_to_plain_json(indent):
     assert "".join(json_pieces(value(iter), indent)) == json.dumps(value(list), indent=indent)
 
 
-def test_a_daemon_that_sends_one_document_is_understood():
-    whole = build_results(grid(2, 2), **OPTIONS)
-    assert from_lines(split_lines([json.dumps(whole).encode()])) == whole
-
-
 def test_no_limit_keeps_every_candidate(monkeypatch):
     monkeypatch.setattr("sweepd.analysis.results.MAX_POINTS", 2)
     assert build_results(grid(1, 3), max_points=9, **OPTIONS)["omitted_items"] == 2

@@ -7,16 +7,11 @@ from typing import NamedTuple
 
 import pytest
 
-from sweepd.analysis.bisection import BisectStrategy
-from sweepd.analysis.comparison import CompareStrategy
-from sweepd.analysis.formats.answers import (
-    comparison_comment,
-    final_answer,
-    format_bisection,
-    format_comparison,
-)
+from sweepd.analysis.formats.answers import answer_of
+from sweepd.analysis.kinds.bisect import BisectStrategy
+from sweepd.analysis.kinds.compare import CompareStrategy
+from sweepd.analysis.kinds.noise import NoiseStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.timing.noise import NoiseStrategy
 from sweepd.engine.reports.run_text import run_text
 from sweepd.model.metrics.measures import built_in_metrics
 from sweepd.model.metrics.metric import Metric
@@ -209,9 +204,8 @@ def test_notes_and_warnings_go_wherever_the_verdict_goes():
         record = {"id": 1, "sweep": "s", "kind": kind, "phase": "succeeded", "build": "1"}
         record |= {"reason": "", "counts": {"total": 0}, "warnings": ["the tree is dirty"]}
         record["answer"] = run(strategy, DUET, lambda build: Program(sleep=int(build)))
-        answer, texts = final_answer(record), [run_text(record, None, None)]
+        answer, texts = answer_of(record), [run_text(record, None, None)]
+        texts.append(answer.table("markdown"))
         if kind == "compare":
-            texts += [format_comparison(answer, "markdown"), comparison_comment(answer)]
-        else:
-            texts += [format_bisection(answer, "markdown")]
+            texts.append(answer.comment())
         assert all("Time in turn decides" in text and "the tree is dirty" in text for text in texts)

@@ -3,9 +3,10 @@ import random
 
 import pytest
 
+from sweepd.analysis.formats.answers import Timing
+from sweepd.analysis.kinds.time import TimeStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.timing.order import TimeStrategy
-from sweepd.analysis.timing.wording import sheet_of
+from sweepd.model.base.errors import Refused
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Method
 from tests.support.samples import play
@@ -25,11 +26,18 @@ def timed(costs, noise=0.02, seed=0, drift=0, measure=None, **changes):
         goal=Goal(),
         seed=seed,
         method=Method(),
-        runs=None,
         max_time=200,
     )
     conclusion, samples = play(lambda: dataclasses.replace(strategy, **changes), measure or noisy)
     return conclusion.answer, samples
+
+
+def sheet_of(answer):
+    return Timing(answer).sheet()
+
+
+def exactly(turns):
+    return {"min_turns": turns, "max_turns": turns}
 
 
 def test_a_plain_order_is_found_in_ten_turns_with_ratios_that_hold_the_truth():
@@ -50,7 +58,7 @@ def test_like_commands_are_seldom_called_different_on_a_drifting_host(count, max
 def test_it_says_when_it_cannot_tell_and_what_may_decide():
     lines = sheet_of(timed({"a": 1, "b": 1.05}, 0.3, max_time=30)[0]).lines
     assert lines[0].startswith("Cannot tell") and "--duet" in lines[-1]
-    assert "too few runs; --runs 12" in timed({"a": 1, "b": 9}, runs=1)[0]["notes"][0]
+    assert "too few runs; --runs 12" in timed({"a": 1, "b": 9}, **exactly(1))[0]["notes"][0]
     assert "are the same" in sheet_of(timed({"a": 1, "b": 1}, 0.005)[0]).lines[0]
 
 
@@ -62,7 +70,7 @@ def test_slow_commands_get_an_order_from_the_few_turns_that_fit():
 
 
 def test_runs_are_exact_and_a_count_takes_two():
-    assert len(timed({"a": 1, "b": 9}, runs=37, max_time=None)[1]) == 74
+    assert len(timed({"a": 1, "b": 9}, max_time=None, **exactly(37))[1]) == 74
     costs = {"a": 1000, "b": 1100}
     answer, samples = timed(
         costs,
@@ -73,8 +81,19 @@ def test_runs_are_exact_and_a_count_takes_two():
 
 
 def test_in_duets_each_command_meets_each_other():
-    answer, samples = timed({"a": 1, "b": 2, "c": 4}, method=Method(duet=True), runs=10)
+    answer, samples = timed({"a": 1, "b": 2, "c": 4}, method=Method(duet=True), **exactly(10))
     pairs = zip(samples[::2], samples[1::2], strict=True)
     met = ["".join(sorted(each.params["command"] for each in pair)) for pair in pairs]
     assert met == ["ab", "ac", "bc"] * 10
     assert [e["ratio"] for e in answer["commands"]] == pytest.approx([1, 2, 4], rel=0.05)
+
+
+def test_a_failed_candidate_leaves_no_order():
+    answer, samples = timed({"a": 1, "b": 2}, measure=lambda item: item.repetition < 3 or "exit 1")
+    assert (answer, len(samples)) == ({}, 20)
+
+
+def test_several_metrics_that_could_rank_are_refused():
+    suite = [Metric("t", 1, "seconds", "lower", {"name": name}) for name in "xy"]
+    with pytest.raises(Refused, match="several metrics could rank"):
+        timed({"a": 1, "b": 2}, measure=lambda item: suite, goal=Goal("t"))

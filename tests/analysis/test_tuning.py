@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sweepd.analysis.kinds.tune import TuneStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.tuning import TuneStrategy
 from sweepd.model.base.errors import Refused
 from sweepd.model.sweep.search import Interval, Tune
 from tests.support.samples import play, seconds

@@ -75,6 +75,20 @@ def test_time_takes_hyperfines_flags_and_saves_a_sweep_that_runs(shared):
     assert shared.json("run", "t.toml", status=None)["counts"]["succeeded"] == 6
 
 
+def test_a_saved_time_runs_as_time_does(shared):
+    commands = ["true", "sleep 0.02", "sleep 0.06"]
+    timed = shared.json("time", "--max-time", "60s", "--save", "order.toml", *commands)
+    run = shared.json("run", "order.toml", status=None)
+    for answer in (timed, run["answer"]):
+        assert [each["verdict"] for each in answer["commands"]] == ["fastest", "slower", "slower"]
+        # A race for a winner would have dropped the slowest.
+        assert len({each["samples"] for each in answer["commands"]}) == 1
+    assert "best" in shared.cli("results", run["id"]).stdout
+    with (shared.folder / "order.toml").open("a") as file:
+        file.write("\n[matrix]\nn = [1, 2]\n")
+    assert "race.until" in shared.cli("run", "order.toml", status=2).stderr
+
+
 def test_time_takes_one_command_twice_as_a_duet(shared):
     answer = shared.json("time", "--duet", "-r", 2, "true", "true")
     assert (answer["metric"], len(answer["commands"])) == ("cpu_time", 2)

@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 
 from contrib.benchmarks.simulated import np, play
+from sweepd.analysis.kinds.race import RaceStrategy
 from sweepd.analysis.objective import Goal
-from sweepd.analysis.racing import RaceStrategy
 from sweepd.analysis.results import build_results
 
 COSTS = np.r_[1, np.linspace(1.02, 1.20, 19)]

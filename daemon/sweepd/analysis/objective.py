@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule, Selector
+from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.keys import Sweep
 
 MetricKey: TypeAlias = str | tuple[str, tuple[tuple[str, str], ...]]
@@ -40,6 +41,17 @@ class Goal:
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
         return cls(sweep.objective, list(sweep.metrics), sweep.metrics)
+
+    @classmethod
+    def of_run(cls, definition: Definition) -> Self:
+        """Return the sweep's goal as the run's options and its way of measuring change it."""
+        sweep, options = definition.sweep, definition.options
+        return replace(
+            cls.of(sweep),
+            objective=options.metric or sweep.objective,
+            every_min_effect=options.min_effect,
+            default="cpu_time" if definition.is_duet else "wall_time",
+        )
 
     @property
     def _own(self) -> list[str]:

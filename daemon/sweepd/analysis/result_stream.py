@@ -13,7 +13,7 @@ from sweepd.model.base.values import Json
 
 
 def json_pieces(value: object, indent: int | None = None, depth: int = 0) -> Iterator[str]:
-    """What `json.dumps` would give if the iterators among a table's values were lists."""
+    """Yield what `json.dumps` would give if the iterators among a table's values were lists."""
     outer = "" if indent is None else "\n" + " " * indent * depth
     members: Iterable[tuple[str, object]]
     if isinstance(value, Iterator):
@@ -50,8 +50,6 @@ def from_lines(lines: Iterator[bytes]) -> Json:
         next(lines, None)  # reading to the end frees the connection
 
     results: Json = json.loads(next(lines))
-    if isinstance(results["workloads"], list):  # the first release's daemon sends one document
-        return results
     return results | {"workloads": workloads(results["workloads"])}
 
 

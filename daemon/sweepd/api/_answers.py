@@ -183,6 +183,8 @@ class Comparison(TypedDict):
     in_turn: NotRequired[list[PointInTurn]]
     passes: NotRequired[bool]
     """Whether a gate should let the head through."""
+    rest_passes: NotRequired[bool]
+    """Whether it would pass if the metrics that are worse were set aside."""
     tolerance: NotRequired[float | None]
     notes: NotRequired[list[str]]
     """For people: what needs explaining, and how to get a verdict where there is none."""

@@ -1,20 +1,11 @@
-"""Commands that ask a question about two builds."""
+"""The commands that ask a question about builds: compare, bisect, profile and noise."""
 
 from typing import Any
 
 import click
 
-from sweepd.analysis.formats.answers import (
-    final_answer,
-    format_bisection,
-    format_comparison,
-    format_sheet,
-    log_below,
-    profile_below,
-)
-from sweepd.analysis.formats.profiles import format_profile
+from sweepd.analysis.formats.answers import ANSWER_TYPES, log_below
 from sweepd.analysis.formats.sheets import STYLES, Style, markdown_text
-from sweepd.analysis.timing.wording import sheet_of
 from sweepd.cli.common import (
     Session,
     Status,
@@ -27,9 +18,6 @@ from sweepd.cli.common import (
 )
 from sweepd.cli.following import failing_log, follow, leave, start
 from sweepd.model.base.values import Json
-from sweepd.model.run.kinds import TRAITS
-
-_STATUS_OF_VERDICT = {"worse": Status.WORSE, "undecided": Status.UNDECIDED}
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
 _max_pairs = click.option("--max-pairs", type=int, metavar="N", help="Instead of the sweep's.")
@@ -43,6 +31,7 @@ _profile = click.option(
     "--profile/--no-profile", default=None, help="If it is worse, name the functions that changed."
 )
 _profiler = click.option("--profiler", metavar="NAME", help="Default: one that suits the command.")
+_format = click.option("--format", "style", type=click.Choice(STYLES), default="table")
 
 
 @command("compare")
@@ -65,7 +54,7 @@ _profiler = click.option("--profiler", metavar="NAME", help="Default: one that s
 @_profiler
 @submission_options
 @rebuild_option
-@click.option("--format", "style", type=click.Choice(STYLES), default="table")
+@_format
 @waiting_options
 def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
     """Run two builds in pairs until there is a verdict.
@@ -107,7 +96,7 @@ def bisect(session: Session, **options: Any) -> Status:
 @max_time_option
 @submission_options
 @rebuild_option
-@click.option("--format", "style", type=click.Choice(STYLES), default="table")
+@_format
 @waiting_options
 def profile(
     session: Session, style: Style, first: str | None, head: str | None, **options: Any
@@ -142,31 +131,15 @@ def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status
 
 
 def report_answer(session: Session, run: Json, style: Style = "table") -> Status:
-    """Print what an ended compare, bisect or profile found, and give its exit status."""
-    answer = final_answer(run)
-    failure = answer["failure"]
+    """Print the answer of an ended run, and return its exit status."""
+    answer = ANSWER_TYPES[run["kind"]].of(run)
     if session.wants_json or style == "json":
-        Session(session.client, wants_json=True).show(answer, str)
-    elif run["answer"] and run["kind"] == "compare":
-        click.echo(format_comparison(answer, style))
-    elif run["answer"] and run["kind"] == "profile":
-        click.echo(format_profile(answer, style))
-    elif sheet := sheet_of(run["answer"] or {}):
-        click.echo(format_sheet(sheet, style))
-    elif run["answer"] and not failure:
-        click.echo(format_bisection(answer, style))
-    if "profile" in answer and not session.wants_json and style not in ("json", "csv"):
-        click.echo("\n" + profile_below(answer, style))
-    if failure and style == "markdown" and not session.wants_json:
-        if not run["answer"]:
-            click.echo(f"**failed**\n\n- {markdown_text(failure)}")
+        Session(session.client, wants_json=True).show(answer.json, str)
+        return Status(answer.exit_status())
+    if not answer.is_empty and (table := answer.table(style)):
+        click.echo(table)
+    if answer.failure and style == "markdown":
+        if answer.is_empty:
+            click.echo(f"**failed**\n\n- {markdown_text(answer.failure)}")
         click.echo("\n" + log_below("\n".join(failing_log(session.client, run))))
-    if failure:
-        return Status.FAILED
-    if not TRAITS[run["kind"]].has_two_builds:
-        return Status.DONE
-    if run["kind"] == "bisect":
-        return Status.DONE if answer["culprit"] else Status.UNDECIDED
-    if answer.get("passes"):
-        return Status.DONE
-    return _STATUS_OF_VERDICT.get(answer["verdict"], Status.DONE)
+    return Status(answer.exit_status())

@@ -37,13 +37,17 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_log(text: str) -> str:
-    """Its last lines, in a fence that none of them can close."""
+    """Put a log's last lines in a fence that none of them can close."""
     lines = _COLOUR.sub("", text).expandtabs().rstrip().splitlines()[-_LOG_LINES:]
     body = "\n".join(printable(line)[:_LOG_LINE_CHARACTERS] for line in lines)
     # GitLab obeys a line that starts with a slash, even in a fence.
     body = re.sub(r"^( *)/", "\\1\u200d/", body, flags=re.M).replace("@", "@\u200d")
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
     return f"{fence}text\n{body}\n{fence}"
+
+
+def title_line(text: str, style: Style) -> str:
+    return f"**{markdown_text(text)}**" if style == "markdown" else printable(text)
 
 
 def page(
@@ -53,7 +57,7 @@ def page(
     right: Iterable[int],
     notes: Sequence[str] = (),
 ) -> str:
-    """A table with lines of text below it, for a terminal or as Markdown."""
+    """Format a table with lines of text below it, for a terminal or as Markdown."""
     if style == "markdown":
         table = markdown_table(header, rows, set(right))
         below = "\n".join(f"- {markdown_text(note)}" for note in notes)
@@ -71,12 +75,12 @@ def param_cells(params: Params, names: Iterable[str]) -> list[str]:
 
 
 def param_headings(names: Iterable[str], taken: Sequence[str]) -> list[str]:
-    """A parameter that is called `mean`, say, must not pass for that column."""
+    """Name the parameters' columns, so that one called `mean` cannot pass for that statistic."""
     return [f"params.{name}" if name in taken else name for name in names]
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int]) -> str:
-    """Columns whose positions are in `right` are aligned to the right."""
+    """Format a table for a terminal. The columns whose positions are in `right` align right."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
 
@@ -100,7 +104,7 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    """Each row, without its line ending."""
+    """Yield each row as CSV, without its line ending."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     for row in itertools.chain([header], rows):

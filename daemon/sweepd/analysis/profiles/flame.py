@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from sweepd.analysis.profiles.wording import UNNAMED, changed_functions, one_line
+from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.profiles.wording import UNNAMED, changed_functions
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.profile import Frame, Stack, unpack_stacks, unpack_summary
 
@@ -25,10 +26,10 @@ class Box(NamedTuple):
     depth: int
     start: float
     width: float
-    """With `start`, a share of the whole."""
+    """This and `start` are shares of the whole graph."""
     base: float
     head: float
-    """With `base`, the cost of one run here, with all that is called."""
+    """This and `base` are the cost of one run here, with all that is called."""
     own_change: float
     changed: Json | None
     """The function's entry in the profile, if it changed significantly and did so here."""
@@ -42,7 +43,7 @@ class _Row(NamedTuple):
 
 
 def mean_stacks(packed: Sequence[bytes]) -> Stacks:
-    """Of several runs of one build."""
+    """Return the mean cost of each stack over several runs of one build."""
     mean: dict[Stack, float] = defaultdict(float)
     for each in packed:
         for stack, cost in unpack_stacks(each):
@@ -68,19 +69,21 @@ def _shallow(stack: Stack) -> Stack:
 
 
 def folded(stacks: Stacks, unit: str) -> Iterator[str]:
-    """Lines such as `main (a.c);parse (a.c) 120`. Readers want whole numbers: microseconds."""
+    """Yield lines such as `main (a.c);parse (a.c) 120`. Times are in whole microseconds."""
     scale = 1e6 if unit == "seconds" else 1
     names: dict[Frame, str] = {}
     for stack, cost in stacks.items():
         for frame in stack:
             if frame not in names:
-                name = (frame.name or UNNAMED) + f" ({frame.file})" * bool(frame.file)
-                names[frame] = one_line(name).replace(";", ":")
+                name = frame.name or UNNAMED
+                if frame.file:
+                    name += f" ({frame.file})"
+                names[frame] = printable(name).replace(";", ":")
         yield f"{';'.join(map(names.__getitem__, stack))} {max(1, round(cost * scale))}\n"
 
 
 def boxes(sides: Sequence[Sequence[bytes]], profile: Json) -> list[Box]:
-    """Callers come before what they call. `sides` has the packed profiles of one build or two."""
+    """Lay out a flame graph, callers first, from the packed profiles of one build or two."""
     stacks = list(_matched(sides))
     bases, heads = stacks[0], stacks[-1]
     # The larger cost is the width, so that what only one build has is seen, whichever that is.

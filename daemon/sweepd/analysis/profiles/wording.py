@@ -1,9 +1,16 @@
-"""A profile put into words, the same in a terminal, a message and a page. All is plain text."""
+"""Puts a profile into words and tables, the same in a terminal, a message and a page."""
 
 from collections.abc import Iterator
 
-from sweepd.analysis.phrases import quantity
-from sweepd.model.base.builds import BuildLabel
+from sweepd.analysis.formats.sheets import (
+    Style,
+    csv_table,
+    page,
+    printable,
+    title_line,
+)
+from sweepd.analysis.phrases import Sheet, quantity
+from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json
 
 MAX_FUNCTION_NAME = 120
@@ -18,7 +25,7 @@ def profile_of(answer: Json | None) -> Json | None:
 
 
 def profile_lines(profile: Json | None, most: int = 3) -> list[str]:
-    """For a message: the functions that changed most, and how far they explain the change.
+    """Name the functions that changed most, and say how far they explain the change.
 
     Each is one line, with users' text in it: escape it for Markdown. No profile gives no lines.
     """
@@ -32,7 +39,7 @@ def profile_lines(profile: Json | None, most: int = 3) -> list[str]:
     ]
     if len(changed) > most:
         lines[-1] += f", and {len(changed) - most} more changed"
-    return [one_line(line) for line in (*lines, *remarks(profile))]
+    return [printable(line) for line in (*lines, *remarks(profile))]
 
 
 def changed_functions(profile: Json) -> list[Json]:
@@ -40,12 +47,14 @@ def changed_functions(profile: Json) -> list[Json]:
 
 
 def heading(profile: Json, reply: Json | None = None) -> str:
-    """`reply` has the builds' labels, if the profile is only a part of it."""
+    """Return a profile's heading. If the profile is part of a `reply`, that labels the builds."""
     labels = [BuildLabel.of(build, reply or profile) for build in profile["builds"] if build]
     builds = " against ".join(each.short for each in reversed(labels))
     runs = "pairs" if len(profile["builds"]) == 2 else "runs"
-    how = profile["profiler"] + f", {profile['pairs']} {runs}" * bool(profile["pairs"])
-    return f"Profile{' of ' * bool(builds)}{builds} ({how})"
+    how = profile["profiler"]
+    if profile["pairs"]:
+        how += f", {profile['pairs']} {runs}"
+    return f"Profile of {builds} ({how})" if builds else f"Profile ({how})"
 
 
 def title(function: Json) -> str:
@@ -58,7 +67,7 @@ def clipped(name: str) -> str:
 
 
 def cost(value: float | None, unit: str) -> str:
-    """Counts leave out their unit, which `remarks` gives."""
+    """Format a cost. A count leaves out its unit, which `remarks` gives."""
     if value is None or unit == "seconds":
         return quantity(value, unit)
     size, suffix = next((each for each in _COUNTS if abs(value) >= each[0]), (1, ""))
@@ -66,7 +75,7 @@ def cost(value: float | None, unit: str) -> str:
 
 
 def signed(value: float | None, unit: str) -> str:
-    return "+" * ((value or 0) > 0) + cost(value, unit)
+    return f"+{cost(value, unit)}" if (value or 0) > 0 else cost(value, unit)
 
 
 def cost_interval(entry: Json, unit: str) -> str:
@@ -75,7 +84,7 @@ def cost_interval(entry: Json, unit: str) -> str:
 
 
 def standing(function: Json) -> str:
-    """What else there is to say of one function."""
+    """Say whether a function is new or gone, and what was inlined into it."""
     only_in = {"head": "new", "base": "gone"}.get(function["only_in"] or "", "")
     said = [only_in] if only_in and function["significant"] else []
     if function["inlined"]:
@@ -119,5 +128,54 @@ def _explanation(profile: Json) -> str:
     return text
 
 
-def one_line(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+ROWS_ALONE, ROWS_BELOW_A_VERDICT = 15, 5
+_COLUMNS = ["name", "file", "unit", "base", "head", "change", "low", "high", "significant"]
+
+
+def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
+    """Format a profile in any style but JSON."""
+    if style == "csv":
+        return csv_table(
+            _COLUMNS, ([each[key] for key in _COLUMNS] for each in profile["functions"])
+        )
+    table = page(style, *profile_sheet(profile, most))
+    return f"{title_line(heading(profile), style)}\n\n{table}".rstrip()
+
+
+def profile_sheet(profile: Json, most: int = ROWS_ALONE) -> Sheet:
+    """Return a profile's table. For two builds, it lists only the functions that changed."""
+    is_paired = len(profile["builds"]) == 2
+    functions = changed_functions(profile) if is_paired else profile["functions"]
+    figures = ["base", "head", "change", "95% interval"] if is_paired else ["own cost", "share"]
+    rows = [
+        [
+            *(clipped(each[key] or "") for key in ("name", "file", "caller")),
+            *(_changes(each) if is_paired else _costs(each, profile["head_total"])),
+            standing(each),
+        ]
+        for each in functions[:most]
+    ]
+    header = ["function", "file", "called from", *figures, "note"]
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    notes = list(remarks(profile))
+    if len(functions) > most:
+        notes.append(f"{len(functions) - most} more functions are not shown; --json has them.")
+    if most == ROWS_ALONE:  # a verdict has described them already
+        roles = ("base", "head") if is_paired else ("build",)
+        notes += described(dict(zip(roles, profile["builds"], strict=True)), profile)
+    return Sheet(header, rows, range(3, 3 + len(figures)), notes)
+
+
+def _changes(function: Json) -> list[str]:
+    unit = function["unit"]
+    levels = [cost(function[side], unit) for side in ("base", "head")]
+    return [
+        *levels,
+        signed(function["change"], unit),
+        cost_interval(function, unit),
+    ]
+
+
+def _costs(function: Json, total: float) -> list[str]:
+    return [cost(function["head"], function["unit"]), f"{function['head'] / total:.1%}"]

@@ -18,7 +18,7 @@ from sweepd.model.base.values import Json
 from sweepd.model.run.kinds import MAX_COMMANDS
 
 _DEFAULT_TIME = "10s"
-_RACE_RUNS = 100_000
+_MAX_RACE_RUNS = 100_000
 
 
 @command("time")
@@ -85,7 +85,7 @@ def time(
         "objective": metric or ("cpu_time" if duet else None),
         "steps": {"before": before} if prepare else None,
         "repetitions": runs,
-        "race": None if runs else {"max_time": max_time or _DEFAULT_TIME, "max_runs": _RACE_RUNS},
+        "race": _race(runs, len(rows), max_time),
         "candidates": {"command": rows if len(rows[0]) > 1 else texts},
     }
     options = {"duet": duet or None, "max_time": max_time, "min_effect": min_effect}
@@ -93,8 +93,18 @@ def time(
     return report_answer(session, follow(session.client, started, cancel_on_interrupt=True))
 
 
+def _race(runs: int | None, commands: int, max_time: str | None) -> Json:
+    """Return the `[race]` table, with which a saved file runs in the same way as `time`."""
+    race = {"until": "order", "max_runs": _MAX_RACE_RUNS}
+    if runs:
+        race["max_runs"] = min(runs * commands, _MAX_RACE_RUNS)
+    if max_time or not runs:
+        race["max_time"] = max_time or _DEFAULT_TIME
+    return race
+
+
 def _preparing(warmups: int, *, has_shell: bool, is_remote: bool) -> str:
-    """The script that prepares a timed run.
+    """Return the script that prepares a timed run.
 
     A sweep's own warm-ups share one `before` with the timed run, and would use up what it made
     ready. So this script runs them itself, each after a preparation of its own.

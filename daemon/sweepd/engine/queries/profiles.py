@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from sweepd.analysis.formats.answers import answer_of
 from sweepd.analysis.profiles import flame
-from sweepd.analysis.profiles.wording import profile_of
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import Json
@@ -26,12 +26,12 @@ def summary_of(services: Services, run: int, sample: Sample) -> Summary:
 
 
 def _profiled(services: Services, run: int) -> tuple[Json, list[list[Sample]]]:
-    """The run's profile, and for each build the items that it was made from."""
-    from sweepd.analysis.profiles.strategy import whole_pairs  # which imports numpy
+    """Return the run's profile, and for each build the items that it was made from."""
+    from sweepd.analysis.kinds.profile import whole_pairs  # which imports numpy
 
     db = services.reader()
-    profile = profile_of(Json(runs.view(runs.get(db, run))["answer"] or {}))
-    if not profile:
+    answer = answer_of(dict(runs.view(runs.get(db, run))))
+    if not answer or not (profile := answer.profile):
         raise NotFound(
             f"run {run} has no profile; `sweepd profile` ends with one, as do compare and bisect "
             "with --profile if something is worse"
@@ -42,7 +42,7 @@ def _profiled(services: Services, run: int) -> tuple[Json, list[list[Sample]]]:
 
 
 def folded_stacks(services: Services, run: int, *, of_base: bool) -> Iterator[str]:
-    """Of the mean run of one build, as it was recorded."""
+    """Return the folded stacks of the mean run of one build."""
     profile, sides = _profiled(services, run)
     packed = [_packed(services, run, sample) for sample in sides[0 if of_base else -1]]
     return flame.folded(flame.mean_stacks(packed), profile["unit"])

@@ -1,15 +1,42 @@
 """What can be asked for when a run is submitted, besides its sweep file."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
 from sweepd.model.base.tables import Share, Table, Text, TimeLimit
 from sweepd.model.base.values import Json
-from sweepd.model.sweep.search import PairCount
+from sweepd.model.run.kinds import TRAITS, Kind
+from sweepd.model.sweep.search import Compare, PairCount, Race, Tune
+
+T = TypeVar("T", Compare, Race, Tune)
 
 
-class Options(Table):
+class Overrides(Table):
+    """The options that replace the key of the same name in `[compare]`, `[race]` or `[tune]`."""
+
+    max_time: TimeLimit | None = None
+    """Instead of `max_time` in `[compare]`, `[race]` or `[tune]`."""
+    max_pairs: PairCount | None = None
+    """Instead of `compare.max_pairs`."""
+    tolerance: Share | None = None
+    """Instead of `compare.tolerance`."""
+    undecided: Literal["pass", "fail"] | None = None
+    """Instead of `compare.undecided`."""
+    duet: bool | None = None
+    """For compare and bisect: instead of `compare.duet`."""
+    profile: bool | None = None
+    """For compare and bisect: instead of `compare.profile`."""
+
+    def applied_to(self, table: T) -> T:
+        """Return the sweep's table with the options that were given in place of its own keys."""
+        names = Overrides.model_fields.keys() & type(table).model_fields.keys()
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return table.model_copy(update=given)
+
+
+class Options(Overrides):
     build: Text | None = Field(default=None, min_length=1, max_length=200)
     """The version under test. For compare and bisect: the head, or the bad build.
 
@@ -20,22 +47,12 @@ class Options(Table):
     mode: Literal["run", "compare", "bisect", "profile", "noise", "time", "each", "doctor"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
-    duet: bool | None = None
-    """For compare and bisect: instead of `compare.duet`."""
     merge_base: bool = False
     """For compare: use the commit at which `build` left `base`."""
-    max_time: TimeLimit | None = None
-    """Instead of `max_time` in `[compare]`, `[race]` or `[tune]`."""
-    max_pairs: PairCount | None = None
-    """Instead of `compare.max_pairs`."""
     min_effect: Share | None = None
     """For compare and bisect: instead of every metric's own."""
-    tolerance: Share | None = None
-    """Instead of `compare.tolerance`."""
-    undecided: Literal["pass", "fail"] | None = None
-    """Instead of `compare.undecided`."""
-    profile: bool | None = None
-    """For compare and bisect: instead of `compare.profile`."""
+    stop_at_worse: bool = True
+    """For compare with a tolerance: end a workload at its first worse metric."""
     profiler: str | None = None
     """Instead of the sweep's. For compare and bisect, it implies `profile`."""
     set: dict[str, Text] = Field(default_factory=dict)
@@ -62,8 +79,26 @@ class Options(Table):
 
     @property
     def wants_new_results(self) -> bool:
-        """What an old build gave says nothing of the one that is to replace it."""
+        """Whether cached results are ignored. Those of an old build say nothing of a new one."""
         return self.fresh or self.rebuild
+
+    def unused_by(self, kind: Kind) -> Iterator[str]:
+        """Describe each option that a run of this kind would ignore, though its user expects it."""
+        traits = TRAITS[kind]
+        if self.max_time and not traits.is_adaptive:
+            yield "max_time: a plain run does all its items; add [race] or [tune], or use --limit"
+        for name in ("max_pairs", "min_effect"):
+            if getattr(self, name) is not None and not traits.has_answer:
+                yield f"{name}: is for compare and bisect; leave it out"
+        for name in ("tolerance", "undecided"):
+            if getattr(self, name) is not None and kind != "compare":
+                yield f"{name}: is for compare; leave it out"
+        for name in ("profile", "profiler"):
+            if getattr(self, name) and not (traits.has_two_builds or kind == "profile"):
+                yield f"{name}: is for compare, bisect and profile; leave it out"
+        for name in ("duet", "metric", "base"):
+            if getattr(self, name) and kind == "noise":
+                yield f"{name}: noise tries one build in every way; leave it out"
 
 
 class SentFile(Table):

@@ -32,9 +32,16 @@ Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type"
 
 class Race(Table):
     max_runs: int | None = Field(default=None, ge=1, le=100_000)
-    """Most items for each workload. Default: ten for each candidate."""
+    """The most items for each workload. Default: ten for each candidate."""
     max_time: TimeLimit | None = None
     """End with the leader so far once this long has passed since the first item started."""
+    until: Literal["winner", "order"] = "winner"
+    """With "order", no candidate is dropped, and they run until all are placed, as in `time`."""
+
+
+def default_turns(repetitions: int) -> int:
+    """Return how many items a race with no `max_runs` may run for each candidate."""
+    return max(10, 2 * repetitions)
 
 
 class Interval(Table):
@@ -65,7 +72,7 @@ class Interval(Table):
 
     @property
     def size(self) -> int | None:
-        """How many values there are. None if it is continuous."""
+        """The number of values, or None if the interval is continuous."""
         if self.min == self.max:
             return 1
         if self.whole:
@@ -79,7 +86,7 @@ class Interval(Table):
         return self.nearest(math.exp(place) if self.log else place)
 
     def share(self, value: float) -> float:
-        """The inverse of `at`."""
+        """Return how far along the interval a value lies. This is the inverse of `at`."""
         low, high = self._span()
         place = math.log(value) if self.log else value
         return (place - low) / (high - low) if high > low else 0.5
@@ -278,7 +285,7 @@ class Trial:
 class Study:
     space: Mapping[str, Interval | Sequence[Value]]
     trials: Sequence[Trial]
-    """Oldest first."""
+    """The trials so far, oldest first."""
     seed: int
     """The same for every trial. Mix in `len(trials)`, or each call draws the same numbers."""
 
@@ -309,13 +316,13 @@ class Study:
         )
 
     def random_new_point(self) -> Params | None:
-        """None if the space is used up."""
+        """Return a point that has not been tried, or None if there is none left."""
         rng = random.Random(f"{self.seed}/{len(self.trials)}")
         draws = (self.point_at([rng.random() for _ in self.space]) for _ in range(_RANDOM_TRIES))
         return next(filter(self.is_new, itertools.chain(draws, self._first_points())), None)
 
     def _first_points(self) -> Iterator[Params]:
-        """Enough of a finite space that one must be new, if any is."""
+        """Yield enough points of a finite space that one must be new, if any is."""
         if self.size == math.inf:
             return
         enough = len(self.trials) + 1

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis import phrases
+from sweepd.analysis.formats.answers import Answer, Bisection, Comparison, SheetAnswer
 from sweepd.analysis.summary import median
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
@@ -34,16 +35,16 @@ class Panel:
     hidden: int
     caption: str
     axis: Axis | None
-    """None unless the figures are alike, since one axis would invite a false comparison."""
+    """The shared axis. Unlike figures have none, since it would invite a false comparison."""
     figures: int
-    """Enough significant ones to tell the rows apart."""
+    """How many significant figures it takes to tell the rows apart."""
     lines: list[str]
     tuning: Chart | None
     trials: phrases.Sheet | None
 
 
 def panels(results: Json) -> tuple[list[Panel], int]:
-    """Those to show, and how many workloads they leave out."""
+    """Return the panels to show, and how many workloads they leave out."""
     workloads = results["workloads"]
     if not any("trials" in w or any(map(_own_name, w["candidates"])) for w in workloads):
         rows = [r for w in workloads for r in _rows(label(w["params"]), w["candidates"][0], set())]
@@ -64,7 +65,7 @@ def _own_name(candidate: Json) -> str:
 
 
 def _rows(name: str, candidate: Json, tied: set[str]) -> list[Row]:
-    """Its own, then one for each other benchmark of a suite."""
+    """Return a candidate's own row, then one for each other benchmark of a suite."""
     suite = phrases.namesakes(candidate)
     own = Row(
         name,
@@ -124,8 +125,22 @@ def _tuning(workload: Json, results: Json) -> Chart | None:
     )
 
 
+def of_answer(answer: Answer) -> Json:
+    """Lay out an answer for `findings.html`. A profile has a section of its own instead."""
+    match answer:
+        case Comparison():
+            return {"comparison": _comparison_table(answer)}
+        case Bisection():
+            ends = _comparison_table(answer.ends)
+            chart = _bisection_chart(answer.json)
+            return {"bisection": answer.json, "chart": chart, "comparison": ends}
+        case SheetAnswer():
+            return {"sheet": answer.sheet()}
+    return {}
+
+
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonTable:
     answer: Json
     entries: list[Json]
     hidden: int
@@ -133,8 +148,8 @@ class Comparison:
     axis: Axis
 
 
-def comparison(answer: Json) -> Comparison:
-    every = phrases.comparison_entries(answer)
+def _comparison_table(comparison: Comparison) -> ComparisonTable:
+    answer, every = comparison.json, comparison.entries()
     entries = every[:MAX_ROWS]
     # Metrics that only inform can be wild, and would squash those that decide.
     judged = [each for each in entries if "min_effect" in each]
@@ -144,11 +159,10 @@ def comparison(answer: Json) -> Comparison:
         reach = each["min_effect"] if tolerance is None else tolerance
         ends += [-reach, reach]
     axis = value_axis([0, *ends], "ratio", signed=True)
-    caveats = phrases.comparison_caveats(answer)
-    return Comparison(answer, entries, len(every) - len(entries), caveats, axis)
+    return ComparisonTable(answer, entries, len(every) - len(entries), comparison.caveats(), axis)
 
 
-def bisection_chart(answer: Json, run: Json) -> Chart | None:
+def _bisection_chart(answer: Json) -> Chart | None:
     probes = answer["probes"]
     if not probes:
         return None
@@ -157,7 +171,7 @@ def bisection_chart(answer: Json, run: Json) -> Chart | None:
         for each in answer["ends"]["comparisons"]
         if (each["metric"], label(each["params"])) == (answer["metric"], label(answer["params"]))
     )
-    labels = [BuildLabel.of(probe["build"], run) for probe in probes]
+    labels = [BuildLabel.of(probe["build"], answer) for probe in probes]
     marks = [
         Mark(probe["position"], value, f"{build}: {phrases.quantity(value, step['unit'])}")
         for probe, build in zip(probes, labels, strict=True)

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from sweepd import api
-from sweepd.analysis.formats.profiles import profile_sheet
+from sweepd.analysis.formats.answers import answer_of
 from sweepd.analysis.profiles import wording
 from sweepd.analysis.profiles.flame import Box
+from sweepd.analysis.profiles.wording import profile_sheet
 from sweepd.engine.queries.profiles import flame_graph
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
@@ -20,8 +21,9 @@ class Drawn(NamedTuple):
 
 
 def profile_section(services: Services, run: api.Run, *, with_graph: bool) -> Json | None:
-    """The graph is read from storage, which may be slow, so a live page asks for it apart."""
-    if not (profile := wording.profile_of(Json(run["answer"] or {}))):
+    """Lay out a run's profile. Storage may be slow, so a live page asks for the graph apart."""
+    answer = answer_of(dict(run))
+    if not answer or not (profile := answer.profile):
         return None
     is_paired, has_stacks = len(profile["builds"]) == 2, bool(profile["functions"])
     labelled = profile | {"build_labels": Json(run).get("build_labels", {})}

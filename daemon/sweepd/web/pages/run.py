@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from starlette.responses import Response
 
 from sweepd import api
-from sweepd.analysis.timing.wording import sheet_of
+from sweepd.analysis.formats.answers import answer_of
 from sweepd.engine.queries import failures, steps
 from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused
@@ -34,7 +34,7 @@ def asks_for_results(call: Call) -> bool:
 
 
 def report(call: Call) -> Response:
-    """The run's page as one file, which needs no daemon and no network."""
+    """Render the run's page as one file, which needs no daemon and no network."""
     site = call.services.settings.config.http.public_url
     return render("run.html", site=site, saved=True, **_contents(call, saved=True))
 
@@ -67,20 +67,9 @@ def _contents(call: Call, *, saved: bool) -> Json:
 
 
 def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
-    answer = Json(run["answer"] or {})
-    if "profiler" in answer:
-        return {}
-    if "comparisons" in answer:
-        return {"comparison": findings.comparison(answer)}
-    if sheet := sheet_of(answer):
-        return {"sheet": sheet}
-    if "culprit" in answer:
-        chart = findings.bisection_chart(answer, dict(run))
-        return {
-            "bisection": answer,
-            "chart": chart,
-            "comparison": findings.comparison(answer["ends"]),
-        }
+    """Return what `findings.html` shows: the run's answer, or else its results."""
+    if answer := answer_of(dict(run)):
+        return findings.of_answer(answer)
     try:
         if TRAITS[run["kind"]].has_two_builds and run["budget"]:
             return {}  # medians side by side would mislead; the budget has the paired change
@@ -96,7 +85,7 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
 
 
 def _listing(call: Call, run: api.Run, saved: bool) -> Json:
-    """The map and the table of the items that the address picks."""
+    """Return the map and the table of the items that the address picks."""
     db, total = call.db, run["counts"]["total"]
     first = call.number("first", 0, 0, total - 1)
     span = range(first, call.number("last", total - 1, first, total - 1) + 1)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis.contrast import Contrast, Evidence
+from sweepd.analysis.kinds import Tools, points_to_measure
 from sweepd.analysis.objective import Goal, metric_title
 from sweepd.analysis.paired import MAX_LOG_RATIO, fewest_pairs
 from sweepd.analysis.phrases import share
@@ -15,6 +16,7 @@ from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, s
 from sweepd.analysis.stand_ins import has_fixed_time
 from sweepd.model.base.values import Json, Params
 from sweepd.model.metrics.measures import INSTRUCTIONS, only_computes
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample
 
 _IN_TURN, _DUET = "in turn", "duet"
@@ -28,6 +30,21 @@ _FLAGS = {
     _DUET: "--duet",
     INSTRUCTIONS: "--metric instructions",
 }
+
+
+def strategy(definition: Definition, tools: Tools) -> "NoiseStrategy":
+    sweep, options = definition.sweep, definition.options
+    return NoiseStrategy(
+        points=points_to_measure(definition),
+        build=options.build,
+        goal=Goal.of_run(definition),
+        seed=definition.seed,
+        ruled_out=definition.ruled_out,
+        # Here --max-time limits this run, and not the comparison whose budget is forecast.
+        max_time=options.max_time,
+        compare_pairs=options.applied_to(sweep.compare).max_pairs,
+        compare_time=sweep.compare.max_time,
+    )
 
 
 @dataclass(kw_only=True)
@@ -126,7 +143,7 @@ class NoiseStrategy:
     def _noisiest(
         self, method: str, contrasts: Sequence[Contrast], samples: Sequence[Sample]
     ) -> list[Json]:
-        """A comparison waits for its noisiest workload, so that one speaks for all."""
+        """Describe the noisiest workload, if any has pairs enough. A comparison waits for it."""
         pairs = self._compare_budget(samples)
         entries = [
             {
@@ -144,7 +161,7 @@ class NoiseStrategy:
         return sorted(entries, key=_coarseness)[-1:]
 
     def _compare_budget(self, samples: Sequence[Sample]) -> int:
-        """The pairs that `compare` could give each workload."""
+        """Return how many pairs `compare` could give each workload."""
         spans = [each.span[1] - each.span[0] for each in samples if each.span]
         if not (self.compare_time and sum(spans) > 0):
             return self.compare_pairs

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from sweepd.analysis.kinds import Tools, limited_points
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.phrases import quantity
 from sweepd.analysis.results import (
@@ -21,11 +22,37 @@ from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, s
 from sweepd.analysis.summary import median
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, label
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 from sweepd.model.sweep.search import Interval, Study, Trial, Tune
 
 _MAX_BATCHES_OF_LEADERS = 3
 _LEADERS_SHARE_OF_TIME = 1 / 3
+
+
+def strategy(definition: Definition, tools: Tools) -> "TuneStrategy":
+    sweep, space = definition.sweep, definition.space
+    assert sweep.tune
+    tune = definition.options.applied_to(sweep.tune)
+    try:
+        suggest = tools.find_tuner(tune.tuner)
+    except Refused as refusal:
+        raise Refused(f"tune.tuner: {refusal}") from None
+    workloads = limited_points(space.workloads(), "tune")
+    # Trials proposed together know less of each other, so workloads fill the slots first.
+    width = math.ceil((sweep.parallelism or 1) / max(1, len(workloads) * sweep.repetitions))
+    return TuneStrategy(
+        workloads=workloads,
+        workload_names=space.all_workloads.names,
+        build=definition.options.build,
+        goal=Goal.of(sweep),
+        tune=tune,
+        max_time=tune.max_time,
+        suggest=suggest,
+        repetitions=sweep.repetitions,
+        width=width,
+        allows=space.allows,
+    )
 
 
 @dataclass(kw_only=True)
@@ -39,9 +66,9 @@ class TuneStrategy:
     max_time: float | None = None
     repetitions: int = 1
     width: int = 1
-    """Trials proposed at once for each workload."""
+    """How many trials are proposed at once for each workload."""
     allows: Callable[[Params], bool] = lambda params: True
-    """False for a point that the sweep excludes."""
+    """Returns False for a point that the sweep excludes."""
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
@@ -53,8 +80,11 @@ class TuneStrategy:
         trials = sum(len(search.trials) for search in searches)
         failure = "; ".join(filter(None, (search.failure() for search in searches)))
         failed = sum(trial.state == "failed" for search in searches for trial in search.trials)
-        reason = f"{trials} trials" + f", of which {failed} failed" * bool(failed)
-        reason += "; max_time ran out" * budget.ran_out
+        reason = f"{trials} trials"
+        if failed:
+            reason += f", of which {failed} failed"
+        if budget.ran_out:
+            reason += "; max_time ran out"
         return Conclusion({"trials": trials}, failure, reason)
 
     def _interim(
@@ -67,13 +97,13 @@ class TuneStrategy:
             spent=sum(len(search.trials) for search in searches),
             budget=int(each) * len(searches),
             noun="trials",
-            items_each=self.repetitions * is_trying,
+            items_each=self.repetitions if is_trying else 0,
             time_share=budget.share_spent,
             so_far="; ".join(filter(None, said)),
         )
 
     def _blocks(self, searches: Sequence["_Search"], budget: TimeBudget) -> list[Block]:
-        """Trials stop while there is still time to measure the leaders."""
+        """Return what runs next. Trials stop while there is still time to measure the leaders."""
         leaders = self.tune.leaders + (self.tune.baseline is not None)
         reserve = len(searches) * leaders * max(self.tune.leader_runs, self.repetitions)
         kept_back = min(reserve, budget.capacity * _LEADERS_SHARE_OF_TIME)
@@ -141,7 +171,7 @@ class _Search:
         return points
 
     def _next_point(self, trials: list[Trial]) -> Params | None:
-        """Excluded points join `trials` as failures, so that the tuner steers away from them."""
+        """Propose a point. Excluded ones join `trials` as failures, to steer the tuner away."""
         point = None if trials else self.tune.baseline_point()
         for attempt in range(1000):
             study = Study(self.tune.space, tuple(trials), self.tune.seed)
@@ -172,7 +202,7 @@ class _Search:
         }
 
     def _new_leaders(self) -> list[Params]:
-        """The best trials; and the next best, if none of those holds up when measured afresh."""
+        """Return the best trials, or the next best if none of those held up when run afresh."""
         if self._has_winner() or len(self.leaders) >= _MAX_BATCHES_OF_LEADERS * self.tune.leaders:
             return []
         measured = {point_key(tally.params) for tally in self.leaders}

@@ -1,11 +1,13 @@
-"""Rounds of profiled items: on their own, or after another strategy has concluded."""
+"""`profile`, and the profiling that follows a comparison or a bisection that found a slowdown."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from sweepd.analysis.kinds import Tools, bisect, compare, points_to_measure
 from sweepd.analysis.profiles.difference import (
     Difference,
     elapsed_change,
@@ -15,27 +17,70 @@ from sweepd.analysis.profiles.difference import (
 )
 from sweepd.analysis.results import point_key
 from sweepd.analysis.rounds import TimeBudget, Wanted, shuffled_blocks, shuffler
-from sweepd.model.base.errors import SweepdError
+from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.profile import Summary
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import PROFILED, Conclusion, Method, Round, Sample, Strategy
 
 MIN_PAIRS, MAX_PROFILED_PAIRS, MAX_RUNS_OF_ONE_BUILD = 3, 100, 5
+# `sweepd profile` first times its two builds with no profiler, for this share of its time.
+_TIMING_SHARE = 0.25
 
 
 class Subject(NamedTuple):
+    """What is to be profiled."""
+
     params: Params
     builds: Sequence[str | None]
-    """One, or the base and the head."""
+    """One build, or the base and the head."""
     metric: str | None = None
-    """The one that changed."""
+    """The metric that changed."""
 
 
-Reader: TypeAlias = Callable[[Sample], Summary]
+def strategy(definition: Definition, tools: Tools) -> "ProfileStrategy":
+    sweep, options, points = definition.sweep, definition.options, points_to_measure(definition)
+    if sweep.command is None and sweep.script is None:
+        raise Refused("command: a profiler needs one, or a `script`, to wrap; add it")
+    max_time = sweep.compare.profile_time
+    first: Strategy | None
+    subject_of: Callable[[Json], Subject | None]
+    if definition.kind == "compare":
+        first, subject_of = compare.strategy(definition, tools), worse_point
+    elif definition.kind == "bisect":
+        first = bisect.strategy(definition, tools)
+        subject_of = functools.partial(worse_commit, commits=definition.commits)
+    elif options.base:
+        whole = options.max_time or max_time / (1 - _TIMING_SHARE)
+        timing = compare.strategy(definition, tools)
+        first = dataclasses.replace(timing, max_time=whole * _TIMING_SHARE)
+        max_time, subject_of = whole * (1 - _TIMING_SHARE), most_changed
+    elif points:
+        first, max_time = None, options.max_time or max_time
+
+        def subject_of(answer: Json) -> Subject:
+            return Subject(points[0], [options.build])
+    else:
+        raise Refused("matrix: has no points, so there is nothing to profile")
+    profiler, unit = tools.find_profiler()
+    profiling = Profiling(
+        profiler=profiler,
+        unit=unit,
+        read=tools.read_profile,
+        seed=definition.seed,
+        max_time=max_time,
+        point_count=len(points),
+    )
+    return ProfileStrategy(
+        first=first,
+        subject_of=subject_of,
+        profiling=profiling,
+        is_the_answer=definition.kind == "profile",
+    )
 
 
 def whole_pairs(samples: Iterable[Sample], sides: int) -> list[list[Sample]]:
-    """For each build, its profiled items of the pairs in which none failed."""
+    """Return, for each build, its profiled items of the pairs in which none failed."""
     pairs: dict[int, list[Sample]] = defaultdict(list)
     for sample in samples:
         if sample.role in PROFILED and sample.phase == "succeeded":
@@ -50,7 +95,7 @@ class Profiling:
 
     profiler: str
     unit: str
-    read: Reader
+    read: Callable[[Sample], Summary]
     seed: int
     max_time: float
     point_count: int
@@ -132,12 +177,12 @@ def _beside_measurements(profile: Json, subject: Subject, samples: Sequence[Samp
 @dataclass(kw_only=True)
 class ProfileStrategy:
     first: Strategy | None
-    """It never sees a profiled item, so its answer is the same as without them."""
+    """The strategy that runs first. It never sees a profiled item, so none changes its answer."""
     subject_of: Callable[[Json], Subject | None]
-    """Takes its answer."""
+    """Chooses what to profile from the first strategy's answer."""
     profiling: Profiling
     is_the_answer: bool
-    """Otherwise the profile is added to the first strategy's answer, and cannot fail the run."""
+    """If false, the profile is added to the first strategy's answer, and cannot fail the run."""
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         every = list(samples)
@@ -158,31 +203,36 @@ class ProfileStrategy:
             failure = "nothing was profiled" if profile["error"] else ""
             # Of one build, every item is a profiled one.
             return Conclusion(profile, failure, uncounted=profiled if self.first else ())
-        reason = found.reason + "; profiling met failures" * any(s.reason for s in profiled)
+        reason = found.reason
+        if any(sample.reason for sample in profiled):
+            reason += "; profiling met failures"
         answer = found.answer | {"profile": profile}
         return dataclasses.replace(found, answer=answer, reason=reason, uncounted=profiled)
 
 
 def most_changed(comparison: Json) -> Subject | None:
-    """The point that got worse by most, or else the one that changed by most."""
+    """Choose the point that got worse by most, or else the one that changed by most."""
 
-    def gravity(entry: Json) -> tuple[bool, bool, float]:
+    def severity(entry: Json) -> tuple[bool, bool, float]:
         size = float("inf") if entry["change"] is None else abs(entry["change"])
         return entry["verdict"] == "worse", entry["verdict"] == "better", size
 
-    entry = max(comparison["comparisons"], key=gravity, default=None)
+    entry = max(comparison["comparisons"], key=severity, default=None)
     builds = [comparison["base"], comparison["head"]]
     return entry and Subject(entry["params"], builds, entry["name"])
 
 
-def what_got_worse(answer: Json, commits: Sequence[str]) -> Subject | None:
-    """Of a comparison, or of a bisection of these commits: its culprit, or else its ends."""
-    if answer["verdict"] != "worse":
+def worse_point(comparison: Json) -> Subject | None:
+    """Choose what to profile after a comparison: nothing, unless the head is worse."""
+    return most_changed(comparison) if comparison["verdict"] == "worse" else None
+
+
+def worse_commit(bisection: Json, commits: Sequence[str]) -> Subject | None:
+    """Choose what to profile after a bisection: a slower culprit and its parent, or the ends."""
+    if bisection["verdict"] != "worse":
         return None
-    if "ends" not in answer:
-        return most_changed(answer)
     builds = [commits[0], commits[-1]]
-    if answer["change"] is not None:
-        suspects = answer["suspects"] or [answer["culprit"]]
+    if bisection["change"] is not None:
+        suspects = bisection["suspects"] or [bisection["culprit"]]
         builds = [commits[commits.index(suspects[0]) - 1], suspects[-1]]
-    return Subject(answer["params"], builds, answer["metric"])
+    return Subject(bisection["params"], builds, bisection["metric"])

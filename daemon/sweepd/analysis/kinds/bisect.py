@@ -11,21 +11,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sweepd.analysis.comparison import CompareStrategy, is_unbuildable
 from sweepd.analysis.contrast import Contrast
+from sweepd.analysis.kinds import Tools, compare
+from sweepd.analysis.kinds.compare import CompareStrategy, is_unbuildable
 from sweepd.analysis.objective import metric_key, metric_title
 from sweepd.analysis.paired import ALPHA, log_ratio
 from sweepd.analysis.phrases import percent
 from sweepd.analysis.results import PROBE
 from sweepd.analysis.rounds import TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.model.base.values import Json
+from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
 
 Array = NDArray[np.float64]
 
-_TAIL_FREEDOM = 4
-_REWEIGHTINGS = 8
-_MEMORIES = (0.0, 0.5, 0.9)
+_SURE = 0.99
+# A pair's earlier commit is the one nearest this chance of being past the step; its later one
+# mirrors it. A commit that is already built is preferred while it is within the slack.
+_AIM, _SLACK = 0.3, 0.2
+_MAX_SUSPECTS_SHOWN = 50
 
 
 class Pair(NamedTuple):
@@ -37,76 +41,12 @@ class Pair(NamedTuple):
     later_level: float
 
 
-def culprit_chances(pairs: Sequence[Pair], last: int) -> Array:
-    """For each position from 0 to `last`, the chance that it is the first at the new level.
-
-    Levels must be signed so that the step goes up. A pair's difference is immune to drift of the
-    machine, while its mean says more but only as far as the machine holds still. So the two get
-    separate noise levels, and means are also tried against their recent past.
-    """
-    earlier, later, earlier_level, later_level = np.array(pairs, dtype=float).T
-    # All positions between two measured commits explain the data equally well.
-    ends = np.unique(np.r_[earlier, later]).astype(int)
-    earlier_up, later_up = (1.0 * (side >= ends[1:, None]) for side in (earlier, later))
-    differences, means = later_level - earlier_level, (earlier_level + later_level) / 2
-    fits = [
-        _fit(
-            (differences, later_up - earlier_up),
-            (_beyond_past(means, memory), _beyond_past((earlier_up + later_up) / 2, memory)),
-        )
-        for memory in _MEMORIES
-    ]
-    likelihood = np.logaddexp.reduce(fits, axis=0)
-    chances = np.zeros(last + 1)
-    chances[1:] = np.repeat(np.exp(likelihood - likelihood.max()), np.diff(ends))
-    return np.asarray(chances / chances.sum())
-
-
-def _beyond_past(series: Array, memory: float) -> Array:
-    """Each value less `memory` times the one before it. The first has none, and is dropped."""
-    return series[..., 1:] - memory * series[..., :-1]
-
-
-def _fit(differences: tuple[Array, Array], means: tuple[Array, Array]) -> Array:
-    """Each hypothesis's log likelihood under Student's t noise, with its best step and level.
-
-    Both arguments are observations, then a row for each hypothesis of what a unit step adds.
-    """
-    (gap, gap_shape), (mean, mean_shape) = differences, means
-    floor = 0.02 * float(np.median(np.abs(gap[gap != 0]))) if gap.any() else 1.0
-    gap_weight, mean_weight = np.ones_like(gap_shape), np.ones_like(mean_shape)
-    gap_noise = mean_noise = np.ones((len(gap_shape), 1))
-    for _ in range(_REWEIGHTINGS):
-        centred = mean - _total(mean_weight * mean) / _total(mean_weight)
-        shape = mean_shape - _total(mean_weight * mean_shape) / _total(mean_weight)
-        gap_trust, mean_trust = gap_weight / gap_noise**2, mean_weight / mean_noise**2
-        step = np.maximum(
-            (_total(gap_trust * gap_shape * gap) + _total(mean_trust * shape * centred))
-            / (_total(gap_trust * gap_shape**2) + _total(mean_trust * shape**2)),
-            0,
-        )
-        gap_noise, gap_weight, gap_fit = _reweigh(gap - step * gap_shape, gap_weight, floor)
-        mean_noise, mean_weight, mean_fit = _reweigh(centred - step * shape, mean_weight, floor)
-    return gap_fit + mean_fit
-
-
-def _reweigh(residuals: Array, weights: Array, floor: float) -> tuple[Array, Array, Array]:
-    """One step of EM: the noise level, each residual's new weight, and the log likelihood."""
-    noise = np.maximum(np.sqrt(_total(weights * residuals**2) / _total(weights)), floor)
-    stretch = 1 + (residuals / noise) ** 2 / _TAIL_FREEDOM
-    fit = -(np.log(noise) + (_TAIL_FREEDOM + 1) / 2 * np.log(stretch)).sum(axis=1)
-    return noise, (1 + 1 / _TAIL_FREEDOM) / stretch, fit
-
-
-def _total(rows: Array) -> Array:
-    return np.asarray(rows.sum(axis=1, keepdims=True))
-
-
-_SURE = 0.99
-# A pair's earlier commit is the one nearest this chance of being past the step; its later one
-# mirrors it. A commit that is already built is preferred while it is within the slack.
-_AIM, _SLACK = 0.3, 0.2
-_MAX_SUSPECTS_SHOWN = 50
+def strategy(definition: Definition, tools: Tools) -> "BisectStrategy":
+    return BisectStrategy(
+        ends=compare.strategy(definition, tools),
+        commits=definition.commits,
+        max_runs=definition.sweep.compare.max_bisect_runs,
+    )
 
 
 @dataclass(kw_only=True)
@@ -114,7 +54,7 @@ class BisectStrategy:
     ends: CompareStrategy
     """Compares the first commit with the last."""
     commits: Sequence[str]
-    """Oldest first, both ends included."""
+    """The commits to search, oldest first, with both ends."""
     max_runs: int
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
@@ -176,7 +116,8 @@ def _strength(contrast: Contrast) -> tuple[bool, float]:
 def _without_a_step(compared: Conclusion) -> Conclusion:
     verdict = compared.answer["verdict"]
     reason = "do not differ" if verdict == "same" else "were not shown to differ"
-    reason += " before max_time ran out" * compared.answer["out_of_time"]
+    if compared.answer["out_of_time"]:
+        reason += " before max_time ran out"
     answer = _NO_CULPRIT | {"verdict": verdict, "ends": compared.answer}
     return Conclusion(answer, compared.failure, f"no culprit: the two ends {reason}")
 
@@ -226,7 +167,7 @@ class _Search:
         )
 
     def bracket(self) -> tuple[int, int]:
-        """The pair to run next. It closes in on the likeliest commit and its parent."""
+        """Return the pair to run next, which closes in on the likeliest commit and its parent."""
         usable = np.setdiff1d(np.arange(len(self.commits)), list(self.skipped))
         past = np.cumsum(self.chances)[usable]
         middle = int(np.searchsorted(past, 0.5))
@@ -237,7 +178,7 @@ class _Search:
         return earlier, _nearest(usable[middle:].tolist(), 1 - past[middle:], self.values)
 
     def confirmation(self, earlier: int, later: int) -> Contrast | None:
-        """The direct test between neighbours, once it and the rest of the evidence agree."""
+        """Return the direct test between neighbours, once it and the rest of the evidence agree."""
         neighbours = self.skipped.issuperset(range(earlier + 1, later))
         if not neighbours or self.chances[earlier + 1 : later + 1].sum() < _SURE:
             return None
@@ -263,18 +204,20 @@ class _Search:
         return self._ending(ends, reason, suspects=suspects, **estimate)
 
     def _suspects(self) -> list[int]:
-        """The fewest that surely hold the culprit, the likeliest first."""
+        """Return the fewest positions that surely hold the culprit, the likeliest first."""
         likeliest = np.argsort(-self.chances, kind="stable")
         needed = 1 + int(np.searchsorted(np.cumsum(self.chances[likeliest]), _SURE))
         return [int(at) for at in likeliest[:needed]]
 
     def so_far(self) -> tuple[str, str]:
-        """In words, and the likeliest commit."""
+        """Return the state of the search in words, and the likeliest commit."""
         suspects = self._suspects()
         commit, chance = self.commits[suspects[0]], min(self.chances[suspects[0]], _SURE)
         text = f"{metric_title(self.step.metric)} {percent(self.step.estimate()[0])} end to end; "
         text += f"suspects left: {len(suspects):,} of {len(self.commits) - 1:,} commits"
-        return text + f"; the likeliest, at {chance:.0%}, is {commit}" * bool(chance > 0.5), commit
+        if chance > 0.5:
+            text += f"; the likeliest, at {chance:.0%}, is {commit}"
+        return text, commit
 
     def give_up(self, ends: Json, why: str) -> Conclusion:
         likeliest = self._suspects()
@@ -286,7 +229,7 @@ class _Search:
 
     def _ending(self, ends: Json, reason: str, **found: object) -> Conclusion:
         step = self.step.to_json()
-        answer = _NO_CULPRIT | {
+        answer: Json = _NO_CULPRIT | {
             **{key: step[key] for key in ("verdict", "metric", "params")},
             "skipped": [self.commits[at] for at in sorted(self.skipped)],
             "probes": [
@@ -305,3 +248,76 @@ def _nearest(positions: Sequence[int], chances: Array, built: Collection[int]) -
     misses = np.abs(chances - _AIM)
     is_built = np.array([at in built for at in positions])
     return positions[int(np.argmin(misses - (is_built & (misses < _SLACK))))]
+
+
+# The model of a step, which gives each commit its chance of being the culprit.
+
+
+_TAIL_FREEDOM = 4
+_REWEIGHTINGS = 8
+_MEMORIES = (0.0, 0.5, 0.9)
+
+
+def culprit_chances(pairs: Sequence[Pair], last: int) -> Array:
+    """Return, for each position from 0 to `last`, the chance that it is the first at the new level.
+
+    Levels must be signed so that the step goes up. A pair's difference is immune to drift of the
+    machine, while its mean says more but only as far as the machine holds still. So the two get
+    separate noise levels, and means are also tried against their recent past.
+    """
+    earlier, later, earlier_level, later_level = np.array(pairs, dtype=float).T
+    # All positions between two measured commits explain the data equally well.
+    ends = np.unique(np.r_[earlier, later]).astype(int)
+    earlier_up, later_up = (1.0 * (side >= ends[1:, None]) for side in (earlier, later))
+    differences, means = later_level - earlier_level, (earlier_level + later_level) / 2
+    fits = [
+        _fit(
+            (differences, later_up - earlier_up),
+            (_beyond_past(means, memory), _beyond_past((earlier_up + later_up) / 2, memory)),
+        )
+        for memory in _MEMORIES
+    ]
+    likelihood = np.logaddexp.reduce(fits, axis=0)
+    chances = np.zeros(last + 1)
+    chances[1:] = np.repeat(np.exp(likelihood - likelihood.max()), np.diff(ends))
+    return np.asarray(chances / chances.sum())
+
+
+def _beyond_past(series: Array, memory: float) -> Array:
+    """Subtract from each value `memory` times the one before it, and drop the first value."""
+    return series[..., 1:] - memory * series[..., :-1]
+
+
+def _fit(differences: tuple[Array, Array], means: tuple[Array, Array]) -> Array:
+    """Return each hypothesis's log likelihood under Student's t noise, at its best step and level.
+
+    Both arguments are observations, then a row for each hypothesis of what a unit step adds.
+    """
+    (gap, gap_shape), (mean, mean_shape) = differences, means
+    floor = 0.02 * float(np.median(np.abs(gap[gap != 0]))) if gap.any() else 1.0
+    gap_weight, mean_weight = np.ones_like(gap_shape), np.ones_like(mean_shape)
+    gap_noise = mean_noise = np.ones((len(gap_shape), 1))
+    for _ in range(_REWEIGHTINGS):
+        centred = mean - _total(mean_weight * mean) / _total(mean_weight)
+        shape = mean_shape - _total(mean_weight * mean_shape) / _total(mean_weight)
+        gap_trust, mean_trust = gap_weight / gap_noise**2, mean_weight / mean_noise**2
+        step = np.maximum(
+            (_total(gap_trust * gap_shape * gap) + _total(mean_trust * shape * centred))
+            / (_total(gap_trust * gap_shape**2) + _total(mean_trust * shape**2)),
+            0,
+        )
+        gap_noise, gap_weight, gap_fit = _reweigh(gap - step * gap_shape, gap_weight, floor)
+        mean_noise, mean_weight, mean_fit = _reweigh(centred - step * shape, mean_weight, floor)
+    return gap_fit + mean_fit
+
+
+def _reweigh(residuals: Array, weights: Array, floor: float) -> tuple[Array, Array, Array]:
+    """Take one step of EM, and return the noise level, the new weights and the log likelihood."""
+    noise = np.maximum(np.sqrt(_total(weights * residuals**2) / _total(weights)), floor)
+    stretch = 1 + (residuals / noise) ** 2 / _TAIL_FREEDOM
+    fit = -(np.log(noise) + (_TAIL_FREEDOM + 1) / 2 * np.log(stretch)).sum(axis=1)
+    return noise, (1 + 1 / _TAIL_FREEDOM) / stretch, fit
+
+
+def _total(rows: Array) -> Array:
+    return np.asarray(rows.sum(axis=1, keepdims=True))

@@ -3,12 +3,16 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sweepd.analysis.kinds import Tools, limited_points
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.ranking import Ranking
 from sweepd.analysis.results import RACE, Tallies, Tally
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params
-from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.sample import Conclusion, Interim, Round, Sample, Strategy
+from sweepd.model.sweep.search import default_turns
 
 _MIN_FOR_A_WINNER = 3
 # Looking after every round gives luck many chances, so stopping early takes more than the
@@ -16,13 +20,44 @@ _MIN_FOR_A_WINNER = 3
 _STRICTNESS = 10
 _ROUNDS = 12
 _WITHIN_REACH = 1.25
-"""In standard errors, beyond the closest rival."""
+"""How many standard errors a rival may lag behind the closest one, and still run."""
 _DUEL_FROM = 0.9
 """The share of the budget after which only two candidates run."""
 
 
+def strategy(definition: Definition, tools: Tools) -> Strategy:
+    sweep, space = definition.sweep, definition.space
+    assert sweep.race
+    race = definition.options.applied_to(sweep.race)
+    if race.until == "order":
+        from sweepd.analysis.kinds import time  # It imports numpy, which other races do without.
+
+        return time.strategy(definition, tools)
+    limited_points(space.points(), "race")
+    fields = [
+        (workload, [space.all_candidates[number] for number in numbers])
+        for workload in space.workloads()
+        if (numbers := space.candidate_numbers(workload))
+    ]
+    count = max((len(candidates) for _, candidates in fields), default=0)
+    if race.max_runs and race.max_runs < count:
+        raise Refused(f"race.max_runs: cannot run each of {count} candidates once; raise it")
+    return RaceStrategy(
+        fields=fields,
+        workload_names=space.all_workloads.names,
+        build=definition.options.build,
+        goal=Goal.of(sweep),
+        seed=definition.seed,
+        max_runs=race.max_runs,
+        max_time=race.max_time,
+        repetitions=sweep.repetitions,
+    )
+
+
 @dataclass(kw_only=True)
 class RaceStrategy:
+    """Runs each workload's candidates in turns, and drops those that fall behind."""
+
     fields: Sequence[tuple[Params, Sequence[Params]]]
     """Each workload, with its candidates."""
     workload_names: Collection[str]
@@ -32,7 +67,7 @@ class RaceStrategy:
     max_runs: int | None
     max_time: float | None = None
     repetitions: int = 1
-    """For every candidate, before any is dropped."""
+    """How often every candidate runs before any is dropped."""
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
@@ -47,15 +82,15 @@ class RaceStrategy:
                 time_share=budget.share_spent,
             )
             return shuffled_blocks(blocks, shuffler(self.seed, number), interim=interim)
-        return Conclusion(reason="max_time ran out" * budget.ran_out)
+        return Conclusion(reason="max_time ran out" if budget.ran_out else "")
 
     def _max_runs(self, candidates: Sequence[Params]) -> int:
-        return self.max_runs or max(10, 2 * self.repetitions) * len(candidates)
+        return self.max_runs or default_turns(self.repetitions) * len(candidates)
 
     def _blocks(
         self, params: Params, candidates: Sequence[Params], tallies: Tallies, capacity: float
     ) -> Iterator[Block]:
-        """Each block is a turn, and has a repetition number of its own."""
+        """Yield one workload's next turns. Each has a repetition number of its own."""
         max_runs = self._max_runs(candidates)
         workload = tallies.get(params)
         field = workload.with_role(RACE)
@@ -78,7 +113,7 @@ def _runs(tally: Tally) -> int:
 
 
 def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list[Params]:
-    """The leader and its closest rivals. The field narrows at least by equal ratios, to two."""
+    """Return the leader and its closest rivals. Their number falls at least geometrically, to 2."""
     if not running or left < min(2, len(running)):
         return []
     ranking = Ranking([tally.runs for tally in running])

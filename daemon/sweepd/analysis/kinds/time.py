@@ -1,4 +1,4 @@
-"""`time`: commands take turns until their order is clear."""
+"""`time`, and a `[race]` with `until = "order"`: candidates take turns until all are placed."""
 
 import dataclasses
 import itertools
@@ -9,17 +9,21 @@ from dataclasses import dataclass
 
 from sweepd.analysis.contrast import Contrast
 from sweepd.analysis.host_load import HostLoad
+from sweepd.analysis.kinds import Tools, points_to_measure
 from sweepd.analysis.objective import Goal, metric_title, not_measured, with_direction
 from sweepd.analysis.paired import ALPHA, MAX_LOG_RATIO, fewest_pairs, log_ratio
 from sweepd.analysis.phrases import rough_time, share
 from sweepd.analysis.results import point_key
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import deviation, mean, median, summarise
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params, as_text, label
 from sweepd.model.metrics.measures import is_coarse, only_computes
 from sweepd.model.metrics.metric import Metric
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.kinds import MAX_COMMANDS
 from sweepd.model.run.sample import Conclusion, Method, Round, Sample
-from sweepd.model.sweep.search import PAIRS_LIMIT
+from sweepd.model.sweep.search import PAIRS_LIMIT, default_turns
 
 # Six turns can give a verdict, but its interval would be too wide to quote.
 _MIN_TURNS = 10
@@ -31,6 +35,32 @@ _NO_DUETS = (
 )
 
 
+def strategy(definition: Definition, tools: Tools) -> "TimeStrategy":
+    sweep, options, points = definition.sweep, definition.options, points_to_measure(definition)
+    if definition.matrix or not 0 < len(points) <= MAX_COMMANDS:
+        limit = f"takes 1 to {MAX_COMMANDS} candidates, and no [matrix]"
+        if definition.kind == "race":
+            raise Refused(f'race.until: "order" {limit}; remove it to race for a winner')
+        raise Refused(f"time {limit}; use `run`")
+    if sweep.repetitions > PAIRS_LIMIT:
+        raise Refused(f"repetitions: time takes at most {PAIRS_LIMIT:,} runs; ask for fewer")
+    max_turns, max_time = sweep.repetitions, options.max_time
+    if sweep.race:
+        race = options.applied_to(sweep.race)
+        turns = race.max_runs // len(points) if race.max_runs else default_turns(sweep.repetitions)
+        max_turns, max_time = min(max(turns, sweep.repetitions), PAIRS_LIMIT), race.max_time
+    return TimeStrategy(
+        points=points,
+        build=options.build,
+        goal=Goal.of_run(definition),
+        seed=definition.seed,
+        method=definition.method,
+        min_turns=sweep.repetitions,
+        max_turns=max_turns,
+        max_time=max_time,
+    )
+
+
 class _Turns:
     """Each command's values, by the block that they were measured in."""
 
@@ -39,11 +69,15 @@ class _Turns:
         self.values: list[dict[int, float]] = [{} for _ in points]
         self.host, self.begun = HostLoad(), 0
         self.metric: Metric | None = None
+        self.has_failure = False
         blocks: dict[tuple[int, str], int] = defaultdict(itertools.count().__next__)
         for sample in samples:
             self.begun = max(self.begun, sample.repetition + 1)
             self.host.add(sample.measures)
-            for metric in goal.matches(sample.metrics)[:1]:
+            self.has_failure |= sample.phase == "failed"
+            if len(matches := goal.matches(sample.metrics)) > 1:
+                goal.pick([matches])  # This refuses them, and says how to name one.
+            for metric in matches:
                 self.metric = metric
                 block = blocks[sample.repetition, sample.role]
                 self.values[place[point_key(sample.params)]][block] = metric.value
@@ -54,13 +88,13 @@ class _Turns:
 @dataclass(kw_only=True)
 class TimeStrategy:
     points: Sequence[Params]
-    """One for each command."""
+    """One point for each command."""
     build: str | None
     goal: Goal
     seed: int
     method: Method
-    runs: int | None
-    """Exactly so many turns, instead of as many as it takes."""
+    min_turns: int = 1
+    max_turns: int = PAIRS_LIMIT
     max_time: float | None
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
@@ -84,34 +118,34 @@ class TimeStrategy:
     def _plan(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         turns = _Turns(budget.watch(samples), self.points, self.goal)
-        wanted = range(turns.begun, self._target(turns, budget) if number else 1)
+        if turns.has_failure:
+            return Conclusion(failure="a candidate failed, so they cannot be put in order")
+        wanted = range(turns.begun, self._target(turns, budget) if turns.begun else 1)
         whole_turns = budget.fit([[self._turn(turn) for turn in wanted]])
         if not whole_turns:
             return Conclusion(self._answer(turns, budget))
         size = 2 if self.method.duet else len(self.points)
         blocks = (turn[at : at + size] for turn in whole_turns for at in range(0, len(turn), size))
         plan = shuffled_blocks(blocks, shuffler(self.seed, number), together=size)
-        return dataclasses.replace(plan, method=self.method._replace(is_warm=number > 0))
+        return dataclasses.replace(plan, method=self.method._replace(is_warm=budget.pace > 0))
 
     def _turn(self, turn: int) -> Block:
-        """In duets, each command meets each of the others."""
+        """Return the items of one turn. In duets, each command meets each of the others."""
         if not self.method.duet:
             return [Wanted(params, turn, self.build, "") for params in self.points]
         meetings = enumerate(itertools.combinations(self.points, 2))
         return [Wanted(each, turn, self.build, f"duet {n}") for n, two in meetings for each in two]
 
     def _target(self, turns: _Turns, budget: TimeBudget) -> int:
-        """How many turns there should be after the next round."""
-        if self.runs:
-            return self.runs
+        """Return how many turns there should be after the next round."""
         begun = turns.begun
         is_exact = turns.metric and self.goal.is_exact(turns.metric.name)
-        if begun < (fewest := 2 if is_exact else _MIN_TURNS):
-            return fewest
-        if self._is_clear(turns):
+        if begun < (fewest := max(self.min_turns, 2 if is_exact else _MIN_TURNS)):
+            return min(fewest, self.max_turns)
+        if begun >= self.max_turns or self._is_clear(turns):
             return begun
         brief = _ROUND_SECONDS / max(budget.pace * len(self._turn(0)), 1e-3)
-        return min(begun + max(1, begun // 4, min(int(brief), 3 * begun)), PAIRS_LIMIT)
+        return min(begun + max(1, begun // 4, min(int(brief), 3 * begun)), self.max_turns)
 
     def _is_clear(self, turns: _Turns) -> bool:
         if not turns.metric:
@@ -138,7 +172,7 @@ class TimeStrategy:
         )
 
     def _order(self, turns: _Turns) -> list[int]:
-        """Best first, by each one's mean lead over the others within blocks."""
+        """Return the commands' positions, best first, by each one's mean lead within blocks."""
         leads = [0.0] * len(self.points)
         for base, head in itertools.combinations(range(len(leads)), 2):
             if (contrast := self._contrast(turns, base, head)).pairs:
@@ -162,7 +196,8 @@ class TimeStrategy:
             verdict, *ratios = ("fastest", 1.0, 1.0, 1.0) if at == best else _judge(contrast)
             entry |= dict(zip(("ratio", "ratio_low", "ratio_high"), ratios, strict=True))
             commands.append(entry | {"verdict": verdict})
-            undecided += [contrast] * (verdict == "undecided")
+            if verdict == "undecided":
+                undecided.append(contrast)
         notes = list(self._ways_out(undecided, turns, budget)) if undecided else []
         if metric.name == "wall_time" and undecided:
             notes += filter(None, [turns.host.remark(even_if_calm=False)])
@@ -191,14 +226,18 @@ class TimeStrategy:
         else:
             seconds = max(enough * len(self._turn(0)) * budget.pace, 2 * (self.max_time or 0))
             more = f"--max-time {rough_time(seconds).replace(' min', 'm').replace(' ', '')}"
-            yield f"{why}; {f'--runs {math.ceil(enough)}' if self.runs else more} may decide it."
+            if self.min_turns == self.max_turns:
+                more = f"--runs {math.ceil(enough)}"
+            yield f"{why}; {more} may decide it."
         if undecided[0].metric.name in ("wall_time", "cpu_time") and turns.host.may_only_compute:
-            steadier = "--duet or " * (not self.method.duet) + "--metric instructions"
+            steadier = "--metric instructions"
+            if not self.method.duet:
+                steadier = f"--duet or {steadier}"
             yield f"For commands that only compute, {steadier} is far steadier."
 
 
 def _judge(contrast: Contrast) -> tuple[str, float | None, float | None, float | None]:
-    """The verdict on the head, then its ratio to the base with an interval."""
+    """Return the verdict on the head, then its ratio to the base with an interval."""
     verdict: str = contrast.verdict
     change, low, high = contrast.estimate()
     ratios = [log_ratio(*pair) for pair in contrast.pairs]

@@ -1,0 +1,392 @@
+"""`compare`: two builds run in pairs until every judged metric has a verdict."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sweepd.analysis.contrast import Contrast, Evidence
+from sweepd.analysis.kinds import Tools, points_to_measure
+from sweepd.analysis.objective import Goal, metric_title
+from sweepd.analysis.paired import ALPHA, fewest_pairs
+from sweepd.analysis.phrases import percent, rough_time, share, some
+from sweepd.analysis.results import BASE, BASE_IN_TURN, HEAD, HEAD_IN_TURN, point_key
+from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.stand_ins import MIN_GUARD_BUDGET, Guard
+from sweepd.analysis.summary import median, relative_change
+from sweepd.api._answers import Verdict, WhyInTurn
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Json, Params, label
+from sweepd.model.metrics.measures import INSTRUCTIONS
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.sample import Conclusion, Interim, Method, Round, Sample
+from sweepd.model.sweep.search import PAIRS_LIMIT
+
+_MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
+
+
+def strategy(definition: Definition, tools: Tools) -> "CompareStrategy":
+    """Make the comparison of a run's two builds. A bisection or a profile also starts with one."""
+    sweep, options, kind = definition.sweep, definition.options, definition.kind
+    if options.base is None or options.build is None:
+        raise Refused(f"{kind} needs two builds; give `base` and `build`")
+    settings, goal = options.applied_to(sweep.compare), Goal.of_run(definition)
+    if kind == "compare":  # The other kinds look for a change of any size, in either direction.
+        goal = replace(goal, tolerance=settings.tolerance)
+    goal.check_can_judge()
+    return CompareStrategy(
+        points=points_to_measure(definition),
+        base=options.base,
+        head=options.build,
+        goal=goal,
+        seed=definition.seed,
+        max_pairs=settings.max_pairs,
+        max_time=settings.max_time,
+        min_pairs=sweep.repetitions,
+        allows_failures=sweep.min_successes is not None or sweep.min_success_ratio is not None,
+        passes_undecided=settings.undecided == "pass",
+        stops_at_worse=options.stop_at_worse,
+        is_bisection=kind == "bisect",
+        method=definition.method,
+        gates=kind == "compare" and not options.metric,
+    )
+
+
+@dataclass(kw_only=True)
+class CompareStrategy:
+    """Runs pairs at each point, until that point's metrics are decided or the budget is spent."""
+
+    points: Sequence[Params]
+    base: str
+    head: str
+    goal: Goal
+    seed: int
+    max_pairs: int
+    max_time: float | None = None
+    min_pairs: int = 1
+    allows_failures: bool = False
+    """Carry on past failed items, because the sweep has its own minimum of successes."""
+    gates: bool = True
+    """Judge the metrics that have `gate = true`, as well as the objective."""
+    passes_undecided: bool = False
+    stops_at_worse: bool = True
+    """With a tolerance, a workload ends at its first worse metric, since the gate has failed."""
+    is_bisection: bool = False
+    method: Method = Method()  # noqa: RUF009 - a tuple
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        budget = TimeBudget(self.max_time)
+        return self.plan(number, self.weigh(budget.watch(samples)), budget)
+
+    def weigh(self, samples: Iterable[Sample]) -> Guard:
+        return Guard(samples, self.goal, self.gates, self.method)
+
+    def plan(self, number: int, guard: Guard, budget: TimeBudget) -> Round | Conclusion:
+        evidence = guard.evidence
+        # Pairs in turn go first, so that a stand-in cannot use up the time that would expose it.
+        in_turn = budget.fit(self.due_in_turn(guard))
+        pairs = sorted(in_turn or budget.fit(self._pairs_due(guard)), key=lambda p: p[0].repetition)
+        failure = self._failure(evidence, is_last=not pairs) if number or not self.points else ""
+        if pairs and not failure:
+            interim = Interim(
+                spent=sum(evidence.pairs_begun.values()),
+                budget=self.max_pairs * len(self.points),
+                noun="pairs of the two ends" if self.is_bisection else "pairs",
+                items_each=0 if in_turn and not guard.without_duets else 2,
+                time_share=budget.share_spent,
+                so_far=f"{self.head} against {self.base}{_so_far(evidence)}",
+                builds=(self.base, self.head),
+            )
+            plan = shuffled_blocks(pairs, shuffler(self.seed, number), 2, interim)
+            return replace(plan, method=guard.method_in_turn) if in_turn else plan
+        answer = self.answer(guard, failure)
+        answer["out_of_time"] = budget.ran_out
+        notes = _notes_on(guard, budget, is_bisection=self.is_bisection, is_duet=self.method.duet)
+        answer["notes"] = [] if failure else list(notes)
+        return Conclusion(answer, failure, f"verdict: {answer['verdict']}")
+
+    def _pairs_due(self, guard: Guard) -> Iterator[list[Block]]:
+        for params in self.points:
+            if point_key(params) not in guard.without_duets:
+                judged = [each for each in guard.evidence.at(params) if not guard.is_in_turn(each)]
+                if judged or point_key(params) not in guard.reasons:
+                    yield self._blocks(params, self._next_pairs(guard, params, judged), BASE, HEAD)
+
+    def due_in_turn(self, guard: Guard) -> Iterator[list[Block]]:
+        """Yield the pairs that guard a stand-in for time, or that take the place of duets."""
+        for params in self.points:
+            point = point_key(params)
+            if point in guard.without_duets:
+                pairs = self._next_pairs(guard, params, guard.evidence.at(params))
+            else:
+                begun, limit = guard.extra_pairs[point], max(self.max_pairs, MIN_GUARD_BUDGET)
+                pairs = range(begun, min(begun + guard.wanted.get(point, 0), limit))
+            yield self._blocks(params, pairs, BASE_IN_TURN, HEAD_IN_TURN)
+
+    def _next_pairs(self, guard: Guard, params: Params, judged: Sequence[Contrast]) -> range:
+        begun = guard.evidence.pairs_begun.get(point_key(params), 0)
+        movable = [each for each in judged if each.can_move]
+        if judged and not movable:
+            return range(0)
+        # One pair shows a broken build, and how many metrics share the error rate.
+        target = max(self.min_pairs, self._target(movable, begun)) if begun else 1
+        return range(begun, min(target, self.max_pairs))
+
+    def _blocks(self, params: Params, pairs: range, base_role: str, head_role: str) -> list[Block]:
+        return [
+            (Wanted(params, pair, self.base, base_role), Wanted(params, pair, self.head, head_role))
+            for pair in pairs
+        ]
+
+    def _target(self, judged: Sequence[Contrast], begun: int) -> int:
+        """Return how many pairs a workload should have after the next round."""
+        if not judged:
+            return fewest_pairs(ALPHA)
+        is_gate, fewest = self.goal.tolerance is not None, fewest_pairs(judged[0].alpha)
+        if is_gate and self.stops_at_worse and any(each.verdict == "worse" for each in judged):
+            return begun
+        if not (undecided := [each for each in judged if each.verdict == "undecided"]):
+            # A gate clears a plain gain a few pairs before it can call it one.
+            cleared = (each for each in judged if each.verdict == "within")
+            has_gain = any(each.has_moved(-each.worse, each.lone_test) for each in cleared)
+            return fewest if has_gain else begun
+        if begun < 2 and any(each.exact for each in undecided):
+            return 2
+        firsts = [fewest_pairs(ALPHA), fewest] if is_gate else [fewest]
+        # Rounds grow, since each costs a remote backend its start-up time.
+        return next((count for count in firsts if count > begun), begun + max(1, begun // 8))
+
+    def _fatal_sample(self, evidence: Evidence) -> Sample | None:
+        """Return the first failed item that ends the comparison."""
+        fatal = (s for s in evidence.failed if not self.allows_failures or is_unbuildable(s))
+        return next(fatal, None)
+
+    def _failure(self, evidence: Evidence, *, is_last: bool) -> str:
+        if sample := self._fatal_sample(evidence):
+            return f"the {sample.role}, {sample.build}, failed"
+        for params in self.points:
+            begun = evidence.pairs_begun.get(point_key(params), 0)
+            has_gaps = evidence.failed or evidence.void_pairs
+            may_yet_succeed = not is_last and (
+                not begun or (has_gaps and begun < fewest_pairs(ALPHA))
+            )
+            if not may_yet_succeed and not any(each.pairs for each in evidence.at(params)):
+                where = f" for {label(params)}" if params else ""
+                wanted = self.goal.objective or "the objective"
+                return f"nothing was measured{where}: no pair gave {wanted} in both builds"
+        return "" if self.points else "nothing was measured: the sweep has no items"
+
+    def answer(self, guard: Guard, failure: str = "") -> Json:
+        evidence = guard.evidence
+        verdicts = {contrast.verdict for contrast in evidence.judged}
+        is_whole = bool(verdicts) and not evidence.lost and not failure
+        is_whole = is_whole and all(each.can_move for each in evidence.judged)
+        if not is_whole:
+            verdicts.add("undecided")
+        verdict = "undecided" if failure else min(verdicts, key=_MOST_SEVERE_FIRST.index)
+        rest_passes = "undecided" not in verdicts or (self.passes_undecided and is_whole)
+        both = [each for each in evidence.contrasts if each.base and each.head]
+        fatal = self._fatal_sample(evidence) if failure else None
+        return {
+            "verdict": verdict,
+            "passes": rest_passes and "worse" not in verdicts,
+            "rest_passes": rest_passes,
+            "tolerance": self.goal.tolerance,
+            "base": self.base,
+            "head": self.head,
+            "comparisons": [each.to_json() for each in both if each.judged],
+            "others": [each.to_json() for each in both if not each.judged],
+            "added": [each.to_json() for each in evidence.contrasts if not each.base],
+            "missing": [each.to_json() for each in evidence.contrasts if not each.head],
+            "host": evidence.host.to_json(),
+            "failed_items": len(evidence.failed),
+            "failed_build": fatal.role if fatal else None,
+            "in_turn": guard.to_json(),
+            "notes": list(_qualifications(guard)),
+        }
+
+
+def is_unbuildable(sample: Sample) -> bool:
+    return sample.phase == "failed" and sample.reason.startswith(("build failed", "setup failed"))
+
+
+# The notes under a comparison's table explain its rows, and say how to get a verdict.
+
+_TIMES = ("cpu_time", "wall_time")
+_WIDEST_USEFUL_TOLERANCE = 0.5
+_WHY_IN_TURN: dict[WhyInTurn, str] = {
+    "blind": "Time in turn decides{where}: it shows a change that the measure asked for misses.",
+    "suspected": (
+        "Time in turn suggests a slowdown{where} that the measure asked for misses, "
+        "so it is judged too."
+    ),
+    "printed_time": (
+        "Pairs ran in turn{where}, since a duet distorts the times and rates that a command prints."
+    ),
+    "not_in_duet": "Pairs ran in turn{where}, since a duet did not give the metric to be judged.",
+    "coarse_clock": (
+        "Pairs ran in turn{where}, and wall_time is judged, since this host counts CPU time in "
+        "steps that are too coarse for so brief a command."
+    ),
+    "fixed_time": (
+        "The command runs for a fixed time{where}, so its CPU time and instructions say nothing of "
+        "its speed. Only a time or rate that it prints can be judged, from pairs in turn."
+    ),
+}
+
+
+def _qualifications(guard: Guard) -> Iterator[str]:
+    """Yield what a reader of the verdict must know, even if the comparison was cut short."""
+    evidence = guard.evidence
+    for why, sentence in _WHY_IN_TURN.items():
+        if points := [label(params) for params, own in guard.reasons.values() if own == why]:
+            yield sentence.format(where=f" for {some(points)}" if any(points) else "")
+    if not all(each.can_move for each in evidence.judged):
+        yield (
+            "No pass: read the command's own figure with `parser` or a [metrics] rule, "
+            "or give it a fixed amount of work."
+        )
+    if evidence.lost:
+        yield f"No pass: the head no longer gives {_names(evidence.lost)}."
+    if evidence.void_pairs:
+        yield f"Pairs left out because a retry split them over two hosts: {evidence.void_pairs}."
+
+
+def _notes_on(
+    guard: Guard, budget: TimeBudget, *, is_bisection: bool, is_duet: bool
+) -> Iterator[str]:
+    evidence = guard.evidence
+    judged = [each for each in evidence.judged if each.pairs and each.can_move]
+    yield from _qualifications(guard)
+    if undecided := [each for each in judged if each.verdict == "undecided"]:
+        if any(each.verdict == "worse" for each in judged):
+            yield f"Still undecided, and perhaps worse too: {_names(undecided)}."
+        else:
+            yield _pairs_lacking(undecided, budget)
+            could_pass = not evidence.lost and all(each.can_move for each in evidence.judged)
+            if could_pass and not is_bisection:
+                yield from _tolerance_that_passes(judged)
+            if not guard.reasons and evidence.host.may_only_compute:
+                yield from _other_methods(evidence, undecided, is_duet)
+    is_clocked = any(map(_is_clocked, judged))
+    if is_clocked and (remark := evidence.host.remark(even_if_calm=bool(undecided))):
+        yield remark
+    if varied := [each for each in judged if each.varied]:
+        yield f"Not exact, and so judged like any other metric: {_names(varied)}."
+    yield from _instructions_beside_time(evidence)
+    yield from _medians_that_mislead(judged)
+
+
+def _so_far(evidence: Evidence) -> str:
+    """Describe the metric that looks worst. Its interval holds however often it is looked at."""
+    if not (judged := [each for each in evidence.judged if each.pairs]):
+        return ""
+    worst = max(judged, key=lambda each: (each.verdict == "worse", each.worse * each.test.centre()))
+    change, low, high = worst.estimate()
+    ends = "" if None in (low, high) else f" ({percent(low)} to {percent(high)})"
+    among = f", the worst of {len(judged):,}" if len(judged) > 1 else ""
+    return f" so far: {_name(worst)} {percent(change)}{ends}, {worst.verdict}{among}"
+
+
+def _name(contrast: Contrast) -> str:
+    where = f" for {label(contrast.params)}" if contrast.params else ""
+    return metric_title(contrast.metric) + where
+
+
+def _names(contrasts: Sequence[Contrast]) -> str:
+    return some([_name(each) for each in contrasts])
+
+
+def _pairs_lacking(undecided: Sequence[Contrast], budget: TimeBudget) -> str:
+    start = f"Undecided: {'max_time' if budget.ran_out else 'max_pairs'} ran out"
+    fewest = fewest_pairs(undecided[0].alpha)
+    if any(len(each.pairs) < fewest for each in undecided):
+        return f"{start} before the {fewest} pairs that a verdict takes."
+    hardest = max(undecided, key=lambda each: each.more_pairs)
+    start += f", and a pair's {_name(hardest)} varies by {share(hardest.spread)}."
+    if len(hardest.pairs) + hardest.more_pairs > PAIRS_LIMIT:
+        return f"{start} More pairs are unlikely to decide it."
+    more = _rounded_up(hardest.more_pairs)
+    time = f" ({rough_time(2 * more * budget.pace)})" if budget.pace else ""
+    enough = min(_rounded_up(len(hardest.pairs) + 1.5 * more), PAIRS_LIMIT)
+    flags = f"--max-pairs {enough}"
+    if budget.ran_out:
+        flags += " and a longer --max-time"
+    return f"{start} About {more:,} more pairs{time} may decide it; try {flags}."
+
+
+def _rounded_up(count: float) -> int:
+    """Round a count up to one significant figure, since a forecast deserves no more."""
+    unit = int(10 ** math.floor(math.log10(max(count, 1))))
+    return max(1, math.ceil(count / unit)) * unit
+
+
+def _tolerance_that_passes(judged: Sequence[Contrast]) -> Iterator[str]:
+    ends = [(each.worse, each.as_change(each.lone_test.edge(-each.worse))) for each in judged]
+    widest = max(math.inf if end is None else worse * end for worse, end in ends)
+    if widest < _WIDEST_USEFUL_TOLERANCE:
+        enough = max(1, math.ceil(100 * widest))
+        yield f"Nothing is more than {enough}% worse, so --tolerance {enough}% would pass."
+
+
+def _other_methods(
+    evidence: Evidence, undecided: Sequence[Contrast], is_duet: bool
+) -> Iterator[str]:
+    names = {each.metric.name for each in undecided}
+    if not names <= set(_TIMES):
+        return  # The whole process's cost need not move with a figure that the command prints.
+    if any(each.has_moved(each.worse, each.lone_test) for each in undecided):
+        return  # A steadier way that passed it would only be blind to the slowdown.
+    if "wall_time" in names:
+        cpu = [evidence.named(each.params, "cpu_time") for each in undecided]
+        verdicts = {each.verdict if each else "undecided" for each in cpu}
+        if "undecided" not in verdicts:
+            found = " or ".join(sorted(verdicts))
+            yield f"cpu_time, which leaves out waiting, is {found}; --metric cpu_time judges it."
+            return
+    steadier = "--metric instructions" if is_duet else "--duet or --metric instructions"
+    yield (
+        f"For a command that only computes, {steadier} is far steadier; "
+        "sweepd noise shows what each way can detect here."
+    )
+
+
+def _is_clocked(contrast: Contrast) -> bool:
+    metric = contrast.metric
+    return metric.name != "cpu_time" and (metric.unit == "seconds" or metric.unit.endswith("/s"))
+
+
+def _instructions_beside_time(evidence: Evidence) -> Iterator[str]:
+    """Say where instructions and time disagree. A count is blind to caches, for example."""
+    found: dict[str, list[Contrast]] = {}
+    for count in evidence.contrasts:
+        if count.metric.name == INSTRUCTIONS and count.pairs:
+            times = filter(None, (evidence.named(count.params, name) for name in _TIMES))
+            time = next((each for each in times if each.verdict != "undecided"), None)
+            if time and count.verdict != "undecided" and time.verdict != count.verdict:
+                said = f"{_amount(count, 'fewer', 'instructions')}, {_amount(time, 'less', 'time')}"
+                found.setdefault(said.capitalize(), []).append(time)
+    for said, contrasts in found.items():
+        yield f"{said}: {_names(contrasts)}."
+
+
+def _amount(contrast: Contrast, less: str, what: str) -> str:
+    if contrast.verdict == "within":
+        return f"{what} within the tolerance"
+    return {"worse": "more", "better": less, "same": "same"}[contrast.verdict] + f" {what}"
+
+
+def _medians_that_mislead(judged: Sequence[Contrast]) -> Iterator[str]:
+    odd = []
+    for each in judged:
+        naive = relative_change(*(median([*side.values()]) for side in (each.base, each.head)))
+        change, low, high = each.estimate()
+        if naive is None or change is None or low is None or high is None:
+            continue
+        is_opposed = naive * change < 0 and each.verdict in ("worse", "better")
+        if is_opposed or not low - 0.001 <= naive <= high + 0.001:
+            odd.append(f"{_name(each)} ({percent(naive)}, not {percent(change)})")
+    if odd:
+        yield (
+            f"The medians tell another story for {some(odd)}. They move with the machine's speed; "
+            "the change is taken within pairs, where that cancels."
+        )

@@ -1,1 +1,0 @@
-"""What a machine can measure, and which command is fastest."""
