@@ -1,15 +1,19 @@
-"""Connections, transactions and migrations."""
+"""Connections, transactions and migrations, and the checks made before a database is opened.
+
+SQLite takes an empty file for a new database, and applies whatever log lies beside a database. So a
+lost, cut or mismatched database is told from a new one before SQLite sees it.
+"""
 
 import contextlib
 import json
 import logging
 import sqlite3
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from sweepd.model.base.errors import Refused
-from sweepd.store import integrity
 
 Row: TypeAlias = sqlite3.Row
 Arguments: TypeAlias = Sequence[object] | Mapping[str, object]
@@ -28,6 +32,11 @@ _OUTAGES = (
 FILE_NAME = "sweepd.db"
 CHECKPOINT_WAIT_SECONDS = 10
 _MIGRATIONS = Path(__file__).with_name("migrations")
+# This file holds the number of the latest start, as the header does unless it is an older copy.
+STAMP_NAME = "sweepd.starts"
+_MAGIC = b"SQLite format 3\0"
+_HEADER = struct.Struct(">16sHB9xI28xI")
+_WAL_FORMAT = 2
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -79,7 +88,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing. One inside another becomes a savepoint."""
+        """Commits all of a block or none of it. A transaction inside another is a savepoint."""
         nested = self.connection.in_transaction
         self.execute("SAVEPOINT inner" if nested else "BEGIN IMMEDIATE")
         try:
@@ -93,7 +102,7 @@ class Database:
             raise
 
     def is_unusable_after(self, error: BaseException) -> bool:
-        """Inside a transaction: the error is the disk's or SQLite's, and not the statement's."""
+        """Tells whether an error in a transaction is the disk's or SQLite's, not a statement's."""
         return not self.connection.in_transaction or _code(error) in _OUTAGES
 
     def close(self) -> None:
@@ -107,7 +116,7 @@ class Database:
 
 
 def _empty_log(database: Database, seconds: float) -> bool:
-    """False if a reader is still in the middle of a query after that long, or the disk is full."""
+    """Moves the log into the file. Returns False if a reader blocks that or the disk is full."""
     try:
         usual = database.value("PRAGMA busy_timeout")
         database.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
@@ -123,12 +132,12 @@ def open_for_writing(state_dir: Path) -> Database:
     path = state_dir / FILE_NAME
     try:
         if not path.exists():
-            integrity.check_unused(path)
+            _check_unused(path)
             _create(path)
-        is_whole = integrity.check_file(path)
+        is_whole = _check_file(path)
         database = Database(state_dir, writable=True)
         if not is_whole and database.value("PRAGMA quick_check(1)") != "ok":
-            raise integrity.refusal(path, "is cut short")
+            raise _refusal(path, "is cut short")
         _migrate(database)
     except (sqlite3.DatabaseError, OSError) as error:
         raise Refused(f"{path}: cannot open it: {error}; if damaged, restore a backup") from None
@@ -138,8 +147,61 @@ def open_for_writing(state_dir: Path) -> Database:
     return database
 
 
+class _Header(NamedTuple):
+    magic: bytes
+    page_size: int
+    write_format: int
+    pages: int
+    user_version: int
+
+
+def _refusal(path: Path, fault: str) -> Refused:
+    return Refused(
+        f"{path}: {fault}; restore a backup, or move {path.parent} away to start with nothing"
+    )
+
+
+def _latest_start(path: Path) -> int:
+    try:
+        return int(path.with_name(STAMP_NAME).read_text())
+    except (FileNotFoundError, ValueError):
+        return 0
+
+
+def _check_unused(path: Path) -> None:
+    """Refuses a used state folder. The first release left a log and ballast, but no stamp."""
+    signs = (STAMP_NAME, f"{path.name}-wal", "ballast", "spool/*")
+    if any(next(path.parent.glob(sign), None) for sign in signs):
+        raise _refusal(path, "is missing, but this state folder has been used")
+
+
+def _check_file(path: Path) -> bool:
+    """Refuses a damaged database. Returns False if only a check of every page can tell."""
+    with path.open("rb") as file:
+        start = file.read(_HEADER.size)
+    size, wal = path.stat().st_size, path.with_name(f"{path.name}-wal")
+    if len(start) < _HEADER.size:
+        raise _refusal(path, f"is cut short, to {size} bytes")
+    header = _Header._make(_HEADER.unpack(start))
+    if header.magic != _MAGIC:
+        raise _refusal(path, "is damaged, or is not a database")
+    has_log = wal.exists() and wal.stat().st_size > 0
+    if has_log and (
+        header.write_format != _WAL_FORMAT or header.user_version < _latest_start(path)
+    ):
+        raise Refused(
+            f"{wal}: is left from the database that {path.name} replaced, and would damage it; "
+            f"delete it (or, if you restored the two together, delete {STAMP_NAME})"
+        )
+    is_short = size < header.pages * header.page_size
+    # A crash during a checkpoint leaves the file short too, with the rest in the log.
+    if is_short and not has_log:
+        raise _refusal(path, f"is cut short, to {size} of {header.pages * header.page_size} bytes")
+    return not is_short
+
+
 def _create(path: Path) -> None:
-    """Under another name, so that a crash leaves nothing that looks like a damaged database."""
+    """Makes a database under another name first, so that a crash leaves none that looks damaged."""
     new = path.with_suffix(".new")
     for leftover in path.parent.glob(f"{new.name}*"):
         leftover.unlink()
@@ -152,11 +214,11 @@ def _create(path: Path) -> None:
 
 
 def _stamp(database: Database) -> None:
-    """The stamp follows the header, so that only an older copy is ever behind it."""
-    start = max(database.value("PRAGMA user_version"), integrity.latest_start(database.path)) + 1
+    """Counts this start in the header and then in the stamp, so only an older copy is behind."""
+    start = max(database.value("PRAGMA user_version"), _latest_start(database.path)) + 1
     database.execute(f"PRAGMA user_version = {start}")
     if _empty_log(database, 0):
-        database.path.with_name(integrity.STAMP_NAME).write_text(f"{start}\n")
+        database.path.with_name(STAMP_NAME).write_text(f"{start}\n")
 
 
 def _migrate(database: Database) -> None:
@@ -183,6 +245,6 @@ def _migrate(database: Database) -> None:
 
 
 def fact(database: Database, name: str, first_value: str) -> str:
-    """A value that is chosen once for the life of the state folder."""
+    """Returns a value that is chosen once for the life of the state folder."""
     database.execute("INSERT OR IGNORE INTO facts VALUES (?, ?)", (name, first_value))
     return str(database.value("SELECT value FROM facts WHERE name = ?", (name,)))

@@ -35,7 +35,7 @@ class _Reports:
         self._parsed = files.OUTPUTS + sweep.parser_file if sweep.parser_file else files.LOG
 
     def of_item(self, row: Row) -> tuple[list[Element], list[str]]:
-        """The suites of its last attempt, with flaky tests marked; and why any are missing."""
+        """Returns an item's last suites, with flaky tests marked, and why any are missing."""
         run, index, last = items.result_attempt(row)
         if run is None:
             return [], []
@@ -85,7 +85,7 @@ def _reports_in(log: bytes) -> Iterator[bytes]:
 
 
 def _suites(root: Element) -> list[Element]:
-    """Node's runner, for one, puts cases right under `testsuites`."""
+    """Returns a report's suites. Node's runner, for one, puts cases right under `testsuites`."""
     if root.tag == "testsuites" and root.find("testcase") is not None:
         root.tag = "testsuite"
     return [root] if root.tag == "testsuite" else root.findall("testsuite")
@@ -104,7 +104,7 @@ def _first(case: Element, *tags: str) -> list[Element]:
 
 
 def troubled_tests(services: Services, run: int) -> api.Tests | None:
-    """Those that failed, and those that passed only when they were tried again."""
+    """Names the tests that failed, and those that passed only when they were tried again."""
     reports, db = _Reports(services, run), services.reader()
     sweep, record = reports.definition.sweep, runs.view(runs.get(db, run))
     has_trouble = record["counts"]["failed"] or record["flaky"]
@@ -125,7 +125,7 @@ def troubled_tests(services: Services, run: int) -> api.Tests | None:
 
 
 def _is_troubled(row: Row, has_figures: bool) -> bool:
-    """A script may exit 0 though tests failed."""
+    """Tells whether an item may have failed tests, which even one that exits with 0 can."""
     if row["state"] == "failed" or row["attempts"]:
         return True
     metrics = items.unpack_metrics(row["metrics"]) if has_figures else ()
@@ -145,7 +145,10 @@ def _view(row: Row, case: Element, cause: Element) -> api.NamedTest:
 
 
 def merged_report(services: Services, run: int) -> Iterator[bytes]:
-    """It starts with totals, so its suites wait in a temporary file. Any refusal comes first."""
+    """Merges the items' reports into one, and raises any refusal before the first byte.
+
+    The report starts with totals, so its suites wait in a temporary file.
+    """
     reports, totals = _Reports(services, run), Counter[str]()
     sweep = printable(reports.definition.file.name)
     spool = tempfile.TemporaryFile()  # noqa: SIM115 - returned open
@@ -169,7 +172,7 @@ def _framed(head: bytes, spool: IO[bytes]) -> Iterator[bytes]:
 
 
 def _suites_to_merge(reports: _Reports, row: Row, sweep: str) -> list[Element]:
-    """An item is a case itself if it left no report, or if its failure would not show otherwise."""
+    """Returns an item's suites, with a case for the item if it left none or hid its failure."""
     suites, faults = reports.of_item(row)
     if not all(map(_is_shallow, suites)):
         suites, faults = [], ["its report is nested too deeply"]
@@ -180,7 +183,9 @@ def _suites_to_merge(reports: _Reports, row: Row, sweep: str) -> list[Element]:
         faults.insert(0, row["reason"] or "it has not ended")
     if faults or not suites:
         own = Element("testsuite", name=sweep)
-        name = (params or "item") + f" #{row['repetition']}" * bool(row["repetition"])
+        name = params or "item"
+        if row["repetition"]:
+            name += f" #{row['repetition']}"
         case = SubElement(own, "testcase", classname=sweep, name=name)
         for metric in items.unpack_metrics(row["metrics"]):
             if metric.name == "wall_time":
@@ -196,7 +201,7 @@ def _suites_to_merge(reports: _Reports, row: Row, sweep: str) -> list[Element]:
 
 
 def _is_shallow(suite: Element) -> bool:
-    """Writing XML recurses."""
+    """Tells whether a suite is shallow enough to write, since writing XML recurses."""
     level = [suite]
     for _ in range(100):
         level = [child for element in level for child in element]

@@ -21,7 +21,7 @@ _HANDLE = TypeAdapter(Handle)
 
 
 def checked_handle(handle: Handle) -> Handle:
-    """On the worker, so that one which cannot be stored counts as its executor's error."""
+    """Validates a handle on the worker, so that one that cannot be stored is an executor error."""
     _HANDLE.dump_json(checked := _HANDLE.validate_python(handle))
     return checked
 
@@ -43,13 +43,13 @@ class Backend:
         self._watch_stop: threading.Event | None = None
 
     def known_among(self, secrets: Mapping[str, str]) -> dict[str, str]:
-        """Those of a sweep's secrets that its config has."""
+        """Returns those of a sweep's secrets that this executor's config has."""
         known = getattr(self.choice.config, "secrets", {})
         return {variable: name for variable, name in secrets.items() if name in known}
 
     @property
     def executor(self) -> Executor:
-        """Made on first use, so that an unused backend's SDK is never imported."""
+        """The executor, which is made on first use so that an unused SDK is never imported."""
         with self._creating:
             if self._executor is None:
                 try:

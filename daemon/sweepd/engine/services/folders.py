@@ -13,7 +13,7 @@ from sweepd.model.base.units import format_quantity
 
 
 def remove_tree(path: Path) -> None:
-    """As far as it can. `shutil.rmtree` fails on a deep tree, and on a read-only folder."""
+    """Removes as much of a tree as it can. `shutil.rmtree` fails on deep or read-only folders."""
     if os.path.lexists(path):
         remove = ["rm", "-rf", "--", str(path)]
         if subprocess.run(remove, capture_output=True, check=False).returncode:
@@ -23,7 +23,7 @@ def remove_tree(path: Path) -> None:
 
 @contextlib.contextmanager
 def held_inside(folder: Path, path: Path) -> Iterator[Path]:
-    """A name for a regular file in the folder, which no process can swap for a link meanwhile."""
+    """Gives a name for a regular file in the folder, which no process can swap for a link."""
     descriptor = os.open(path, os.O_PATH)
     try:
         held = Path(f"/proc/self/fd/{descriptor}")

@@ -26,7 +26,7 @@ _LOGIN_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 def private_paths(settings: Settings) -> Iterator[Path]:
-    """All that code which is not trusted must not read. Some may not exist."""
+    """Yields every path that untrusted code must not read. Some may not exist."""
     yield settings.state_dir
     if settings.file.path:
         yield settings.file.path
@@ -40,7 +40,7 @@ def private_paths(settings: Settings) -> Iterator[Path]:
 
 
 def configured_secrets(settings: Settings) -> Iterator[bytes]:
-    """Their values as they are now, since a file may be replaced at any time."""
+    """Yields the secrets' values as they are now, since a file may be replaced at any time."""
     for path in _secret_files(settings, settings.file.data):
         with contextlib.suppress(Refused):  # whatever needs that secret says so
             yield HostSecret(file=str(path)).read().strip()
@@ -63,7 +63,7 @@ def _sweeps_with_logins(settings: Settings) -> Iterator[Path]:
 
 
 def _secret_files(settings: Settings, table: object) -> Iterator[Path]:
-    """Tokens and secrets, whichever plugin's table names them."""
+    """Yields the files of tokens and secrets that a table names, whichever plugin it is for."""
     for each in table if isinstance(table, list) else ():
         yield from _secret_files(settings, each)
     for key, value in table.items() if isinstance(table, dict) else ():

@@ -26,7 +26,7 @@ class Choice(Generic[T]):
 @dataclass(frozen=True)
 class ForgeChoice(Choice[ForgeType]):
     approvers: frozenset[str]
-    """In lower case, as forges compare names."""
+    """The names are in lower case, since forges ignore case."""
 
 
 @dataclass(frozen=True)

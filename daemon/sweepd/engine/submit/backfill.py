@@ -1,4 +1,4 @@
-"""A backfill: an ordinary run for each of several builds, less those that the history has."""
+"""A backfill is an ordinary run for each of several builds that the history lacks."""
 
 import itertools
 import math
@@ -21,14 +21,17 @@ from sweepd.store.database import Database
 class Wanted:
     label: BuildLabel
     definition: Definition | None = None
-    """None if the sweep cannot be run at this build."""
+    """The definition is None if the sweep cannot be run at this build."""
     refusal: str = ""
 
 
 def prepare(
     services: Services, text: str, path: str, asked: Backfill, folder: Path | None
 ) -> list[Wanted]:
-    """Blocks. An old commit may lack what the sweep reads, which must not stop the others."""
+    """Makes a run's definition for each build. The call blocks.
+
+    An old commit may lack what the sweep reads, and its refusal must not stop the others.
+    """
     if asked.build or asked.base or asked.mode != "run":
         raise Refused("builds: names every build of a plain run; leave out `build` and `mode`")
     draft = admit.draft(services, text, path, asked.model_copy(update={"backfill": True}), folder)
@@ -48,7 +51,7 @@ def prepare(
 
 
 def is_measured(db: Database, definition: Definition) -> bool:
-    """The history has each of its points at its build, on its executor and with its `--set`."""
+    """Tells whether the history has all of a run's points, for its build, executor and `--set`."""
     options = definition.options
     if options.wants_new_results or not (options.build and definition.traits.enters_history):
         return False
@@ -71,12 +74,12 @@ def is_measured(db: Database, definition: Definition) -> bool:
 
 def _points(definition: Definition) -> Iterator[Params]:
     limit = definition.options.limit
-    most = limit and math.ceil(limit / definition.sweep.repetitions)
-    return itertools.islice(definition.sample_points(), most)
+    max_points = limit and math.ceil(limit / definition.sweep.repetitions)
+    return itertools.islice(definition.sample_points(), max_points)
 
 
 def run_under_way(db: Database, definition: Definition) -> int | None:
-    """That of an earlier backfill, which is to measure just the same."""
+    """Returns the id of an unfinished run that is to measure just the same, if there is one."""
 
     def essence(each: Definition) -> object:
         return each.file.stored_text, each.options.model_dump(exclude={"seed", "env"})

@@ -120,7 +120,7 @@ def _edits_left_out(repository: Repository, head: str, sweep_file: Path) -> list
 def resolve_several(
     file: SweepFile, folder: Path, state_dir: Path, options: Options, text: str, sample: int | None
 ) -> list[Resolved]:
-    """`text` has builds and ranges, between commas. They keep its order, and each comes once."""
+    """Resolves a comma-separated list of builds and ranges. Each build comes once, in order."""
     parts = [part.strip() for part in text.split(",")]
     if not all(parts) or any("..." in part or part.count("..") > 1 for part in parts):
         raise Refused(f"builds: cannot read {text!r}; write A..B, or A,B,C")
@@ -133,14 +133,14 @@ def resolve_several(
             ends = (end for part in parts for end in part.split(".."))
             repository.fetch(*ends, file.sweep.history.reference)
             names = _commits_named(repository, parts)
-            chosen = _spread(list(names), sample)
+            chosen = _evenly_spaced(list(names), sample)
             labels = {each.build: each for each in repository.labels(chosen)}
         except Refused as error:
             raise Refused(f"{file.path}: {error}") from None
     else:
         if any(".." in part for part in parts):
             file.refuse(["source: a range of builds needs it, to know the commits; add [source]"])
-        names, chosen = {}, _spread(list(dict.fromkeys(parts)), sample)
+        names, chosen = {}, _evenly_spaced(list(dict.fromkeys(parts)), sample)
     return [
         Resolved(
             validate(Options, options.model_dump() | {"build": build}, "builds"),
@@ -153,7 +153,7 @@ def resolve_several(
 
 
 def _commits_named(repository: Repository, parts: list[str]) -> dict[str, str]:
-    """Each with the name that was typed for it, if any. As in git, A..B leaves A out."""
+    """Maps each commit to the name that was typed for it, if any. As in git, A..B leaves A out."""
     names: dict[str, str] = {}
     for part in parts:
         since, is_range, until = part.rpartition("..")
@@ -170,8 +170,8 @@ def _commits_named(repository: Repository, parts: list[str]) -> dict[str, str]:
     return names
 
 
-def _spread(builds: list[str], sample: int | None) -> list[str]:
-    """A sample has the last, and from two up the first."""
+def _evenly_spaced(builds: list[str], sample: int | None) -> list[str]:
+    """Picks `sample` of the builds: always the last, and the first too if there are two or more."""
     if sample and sample < len(builds):
         gap = (len(builds) - 1) / max(sample - 1, 1)
         builds = [builds[-1 - round(at * gap)] for at in reversed(range(sample))]

@@ -27,7 +27,7 @@ _choosing = threading.Lock()
 def named(
     engine: Engine, definition: Definition, watched: Mapping[str, SweepFile], *, claims: bool
 ) -> Definition:
-    """Under the name that its file is to go by. Unless it `claims` that, nothing is stored."""
+    """Returns the definition under the name that its file goes by, which `claims` also stores."""
     if definition.traits.is_one_off:  # it leaves no history, and its cache is its folder's
         return definition
     file, db = definition.file, engine.services.reader()
@@ -46,8 +46,8 @@ def named(
             known = [*stored, *itertools.islice(_earlier_holders(db, wanted), 1)]
         owner = rival.path if rival else next((h.place for h in known if h.name == wanted), "")
         others = [each for each in known if not (rival and each.name == wanted)]
-        if kin := next(_kin(me, file, others), None):
-            me = me._replace(name=kin.name)
+        if same := next(_same_sweeps(me, file, others), None):
+            me = me._replace(name=same.name)
         elif owner:
             me = me._replace(name=_free_name(db, file, watched))
         if claims and me != before:
@@ -65,13 +65,16 @@ def named(
 
 
 def _claim(engine: Engine, me: Holder, stored: list[Holder]) -> None:
-    """Another file may come to lie where this one did, and is then a stranger."""
+    """Stores a file's claim to a name.
+
+    Claims of files that have gone are dropped, since another file may come to lie in their place.
+    """
     gone = [each for each in stored if each.name == me.name and _is_gone(each)]
     engine.call(lambda: sweep_names.save(engine.db, me, gone))
 
 
-def _kin(me: Holder, file: SweepFile, others: list[Holder]) -> Iterator[Holder]:
-    """The same file: in place, in another clone, or after a move or a copy. The surest first."""
+def _same_sweeps(me: Holder, file: SweepFile, others: list[Holder]) -> Iterator[Holder]:
+    """Yields the holders that are this file in place, cloned, moved or copied, the surest first."""
     yield from (each for each in others if each.place == me.place)
     yield from (each for each in others if me.repository and each.repository == me.repository)
     needs_no_folder = bool(_fixed_source(file))
@@ -83,7 +86,7 @@ def _kin(me: Holder, file: SweepFile, others: list[Holder]) -> Iterator[Holder]:
 
 
 def _is_copy(one: Path, other: Path) -> bool:
-    """The folders of these two sweep files hold the same other files."""
+    """Tells whether the folders of these two sweep files hold the same other files."""
     with contextlib.suppress(OSError):
         if (sizes := _sizes_beside(one)) and sizes == _sizes_beside(other):
             pairs = ((one.parent / name, other.parent / name) for name in sizes)
@@ -92,7 +95,7 @@ def _is_copy(one: Path, other: Path) -> bool:
 
 
 def _sizes_beside(sweep: Path) -> dict[Path, int]:
-    """Empty for a folder that is too large to compare."""
+    """Returns the size of each file beside a sweep, or nothing if they are too large to compare."""
     sizes = {}
     for seen, path in enumerate(sweep.parent.rglob("*")):
         if seen >= MAX_FILES_OF_A_COPY:
@@ -107,7 +110,7 @@ def _is_gone(holder: Holder) -> bool:
 
 
 def _earlier_holders(db: Database, name: str) -> Iterator[Holder]:
-    """Files that ran under the name without claiming it: by a trigger, or in an earlier release."""
+    """Yields files that ran under the name unclaimed, by a trigger or in an earlier release."""
     for row in [*runs.newest(db, 20, sweep=name), None]:
         with contextlib.suppress(Refused):
             found = runs.definition(db, row["id"]) if row else history.definition(db, name)
@@ -125,7 +128,7 @@ def _holder(file: SweepFile, name: str, repository: str) -> Holder:
 
 
 def _place(file: SweepFile, *, follow: bool = False) -> str:
-    """Links to one file are not one sweep, since items start in the folder of the link."""
+    """Says where a sweep file is. Links to one file differ, as items start in a link's folder."""
     if not os.path.isabs(file.path):
         source = f" for {source}" if (source := _fixed_source(file)) else ""
         return f"a {file.path} that was sent from another host{source}"
@@ -134,7 +137,7 @@ def _place(file: SweepFile, *, follow: bool = False) -> str:
 
 
 def _fixed_source(file: SweepFile) -> str:
-    """Its repository, if that is the same from every folder."""
+    """Returns a sweep's repository, if its address means the same from every folder."""
     url = file.sweep.source.git if file.sweep.source else ""
     return hide_logins(url) if is_address(url) or os.path.isabs(url) else ""
 

@@ -21,7 +21,7 @@ def _root(state_dir: Path) -> Path:
 
 
 def unpack(state_dir: Path, files: Mapping[str, SentFile], in_use: Collection[Path]) -> Path:
-    """Makes room first, by removing the folders that have long gone unused."""
+    """Writes the files into a new folder, after removing the folders that have long gone unused."""
     root = _root(state_dir)
     root.mkdir(mode=0o700, exist_ok=True)
     for old in set(root.iterdir()).difference(in_use):
@@ -73,7 +73,7 @@ def _write(folder: Path, name: str, content: bytes, sent: SentFile) -> None:
 
 
 def discard(state_dir: Path, folder: Path) -> None:
-    """Any other sweep's folder is left alone."""
+    """Removes a folder of sent files. Any other sweep's folder is left alone."""
     if folder.parent == _root(state_dir):
         remove_tree(folder)
 

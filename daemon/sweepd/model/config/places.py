@@ -29,7 +29,7 @@ class ConfigFile:
         return hashlib.sha256(os.fsencode(f"{self.path}\0{self.text}")).hexdigest()
 
     def resolve(self, path: str) -> Path:
-        """A relative path starts at the config's folder."""
+        """Returns a path that the config names. A relative one starts at the config's folder."""
         return (self.path.parent if self.path else Path.cwd()) / Path(path).expanduser()
 
     @property
@@ -54,7 +54,7 @@ def find_config(named: Path | None) -> ConfigFile:
 
 
 def _text_of(path: Path) -> str:
-    """A pipe serves once. Read again, as at a reload, it would block or seem empty."""
+    """Reads the config. A pipe is read only once, as at a reload it would block or seem empty."""
     if path.absolute() in _read_before:
         return read_text(path, MAX_TOML_BYTES, read_file)
     _read_before.add(path.absolute())
@@ -106,7 +106,7 @@ def _link(path: Path) -> Path:
 
 
 def state_dir_despite_errors(path: Path) -> Path | None:
-    """The folder of a config that cannot be loaded, if no repair of it could name another."""
+    """Returns the state folder of a broken config, if no repair of it could name another."""
     if override := state_dir_override():
         return override
     with contextlib.suppress(Refused):
@@ -116,7 +116,7 @@ def state_dir_despite_errors(path: Path) -> Path | None:
 
 
 def likely_state_dirs(path: Path) -> Iterator[Path]:
-    """Where the daemon of a config that cannot be loaded may be."""
+    """Yields the folders in which the daemon of a broken config may be."""
     if state_dir_override():
         return
     with contextlib.suppress(Refused):
@@ -128,7 +128,7 @@ def likely_state_dirs(path: Path) -> Iterator[Path]:
 
 
 def make_state_dir(state_dir: Path) -> None:
-    """Closed to other users. One that exists keeps the mode that its owner gave it."""
+    """Makes the state folder, closed to other users. One that exists keeps its mode."""
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

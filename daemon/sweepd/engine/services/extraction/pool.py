@@ -40,7 +40,7 @@ class _Worker:
         self._receive(_START_TIMEOUT)
 
     def ask(self, request: Request, timeout: float) -> list[Metric] | str:
-        """The metrics, or the reason that there are none."""
+        """Returns the metrics that the worker reads, or the reason that there are none."""
         self._channel.send(request)
         return self._receive(timeout)
 
@@ -51,7 +51,7 @@ class _Worker:
         return answer
 
     def kill(self) -> None:
-        """With whatever its parser started. Until it is reaped, its id cannot be reused."""
+        """Kills the worker and what its parser started. Its id is not reused until it is reaped."""
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -64,7 +64,7 @@ class _Worker:
 
 
 class Extractor:
-    """Safe to share between threads."""
+    """Reads metrics in a pool of worker processes. It is safe to share between threads."""
 
     def __init__(self, *, workers: int = 4, timeout: float = 20.0, idle: float = 30.0) -> None:
         """`timeout` is for an empty log, and grows by a second for each megabyte read."""
@@ -88,10 +88,10 @@ class Extractor:
         built_in: Sequence[Metric],
         parts: Sequence[LogPart] = (),
     ) -> list[Metric]:
-        """All of an attempt's metrics, or `ParseError` with the reason that it is invalid.
+        """Returns an attempt's metrics, or raises `ParseError` with the reason that it is invalid.
 
-        `span` is the range of bytes in `log` that the command itself printed. If there are
-        `parts`, each of those is read on its own instead.
+        `span` is the range of bytes in `log` that the command itself printed. If there are `parts`,
+        each of those is read on its own instead.
         """
         if not rules.parser and not rules.metrics:
             return list(built_in)

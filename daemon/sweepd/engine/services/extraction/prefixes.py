@@ -46,13 +46,13 @@ Read = Callable[[Log], list[Metric]]
 
 
 def read_unwrapped(read: Read, log: Log, layers: int = _LAYERS) -> list[Metric]:
-    """What `read` finds in the log as it is or, failing that, under one wrapper's prefix."""
+    """Returns what `read` finds in the log as it is or, failing that, under a wrapper's prefix."""
     if not layers:
         return read(log)
     try:
         metrics = read(log)
     except ParseError:
-        if found := _quietly(read, log, layers):
+        if found := _try_under_a_prefix(read, log, layers):
             return found
         raise
     if not metrics:
@@ -60,26 +60,26 @@ def read_unwrapped(read: Read, log: Log, layers: int = _LAYERS) -> list[Metric]:
     # A parser may have read some rows in spite of a prefix, or taken it for part of a name.
     names = {text for each in metrics for text in each.labels.values()}
     if any(_PREFIX.match(text) and not re.match(_WORD, text) for text in names):
-        return _quietly(read, log, layers) or metrics
+        return _try_under_a_prefix(read, log, layers) or metrics
     if layers := _layers_on_all_lines(log, layers):
-        return _quietly(read, log, layers) or metrics
+        return _try_under_a_prefix(read, log, layers) or metrics
     return metrics
 
 
-def _layers_on_all_lines(log: Log, most: int) -> int:
-    """Going by how the log starts. Each one more would cost a search of all of it."""
+def _layers_on_all_lines(log: Log, limit: int) -> int:
+    """Counts the prefixes on nearly every line, by the log's start, since a full search is slow."""
     text = next(log.chunks(), "")[:_CHARACTERS_TO_JUDGE_BY]
-    for layers in range(most):
+    for layers in range(limit):
         census = _Census([text])
         [(source, lines)] = census.counts.most_common(1) or [("", 0)]
         if not lines > 0.9 * census.lines > 1:
             return layers
         text = "".join(_stripped([text], source))
-    return most
+    return limit
 
 
-def _quietly(read: Read, log: Log, layers: int) -> list[Metric]:
-    """What only seemed to be a prefix leaves rows that cannot be read, which is no fault."""
+def _try_under_a_prefix(read: Read, log: Log, layers: int) -> list[Metric]:
+    """Reads under what may only seem to be a prefix, so rows that cannot be read are no fault."""
     try:
         return _under_a_prefix(read, log, layers)
     except ParseError as error:
@@ -117,7 +117,7 @@ def _under_a_prefix(read: Read, log: Log, layers: int) -> list[Metric]:
 
 
 class _Census:
-    """How many lines each source starts, of all that are not blank."""
+    """A count of the lines that each source starts, among those that are not blank."""
 
     def __init__(self, chunks: Iterable[str]) -> None:
         self.counts: Counter[str] = Counter()

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweepd.engine.services.extraction.prefixes import read_unwrapped
-from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
@@ -20,7 +20,9 @@ from sweepd.model.metrics.reading import (
     settle_parsed,
 )
 from sweepd.model.metrics.rules import MetricRule, ParsingRules
-from sweepd.plugin import Parser
+
+if TYPE_CHECKING:
+    from sweepd.plugin import Parser
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,13 @@ class Request:
     parts: Sequence[LogPart] = ()
 
     def read(self, file: str | None, reader: Callable[[Log], list[Metric]]) -> list[Metric]:
-        """What the reader finds in that output file, or else in the log."""
+        """Returns what the reader finds in that output file, or else in the log."""
         if file:
             return reader(Log(self.files[file]))
         return self._read_parts(reader) if self.parts else reader(Log(self.log, self.span))
 
     def _read_parts(self, reader: Callable[[Log], list[Metric]]) -> list[Metric]:
-        """A part may have no figure, as a server's or a worker's often has not. One must."""
+        """Reads each part of the log. Some, such as a server's, may have no figure, but not all."""
         found: list[tuple[LogPart, Metric]] = []
         absence = None
         for part in self.parts:
@@ -60,6 +62,9 @@ def read_metrics(request: Request) -> list[Metric]:
     own = {name: rule for name, rule in rules.metrics.items() if rule.extracts}
     try:
         if rules.parser:
+            # Imported here, since a worker that runs only rules starts sooner without plugins.
+            from sweepd.engine.services.plugins import installed_plugins
+
             parser = installed_plugins().parsers.get(rules.parser)
             settings = {name: rule for name, rule in rules.metrics.items() if name not in own}
             metrics = request.read(rules.parser_file, lambda log: run_parser(parser, log, settings))
@@ -74,7 +79,7 @@ def read_metrics(request: Request) -> list[Metric]:
         raise ParseError(f"the log or an output could not be read: {error}") from None
 
 
-def run_parser(parser: Parser, log: Log, rules: Mapping[str, MetricRule]) -> list[Metric]:
+def run_parser(parser: "Parser", log: Log, rules: Mapping[str, MetricRule]) -> list[Metric]:
     try:
         if metrics := read_unwrapped(lambda log: settle_parsed(parser.parse(log), rules), log):
             return metrics

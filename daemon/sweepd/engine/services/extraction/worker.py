@@ -11,8 +11,10 @@ from sweepd.model.base.errors import ParseError
 
 
 def _die_with_the_daemon(lifeline: int) -> None:
-    """A runaway regex lets no Python code run, so the kernel must do it: the pipe's other end
-    closes, which raises SIGIO, which by default ends a process."""
+    """Has the kernel end this process with the daemon, since a runaway regex lets no Python run.
+
+    When the pipe's other end closes, the kernel raises SIGIO, which by default ends a process.
+    """
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO])
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())

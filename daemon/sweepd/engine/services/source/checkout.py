@@ -1,7 +1,13 @@
-"""Makes what `git clone --recurse-submodules` would, out of mirrors."""
+"""Working trees: checks a commit out of a mirror, and commits the files on disk into one.
+
+A checkout is what `git clone --recurse-submodules` would make. For a snapshot, git works on a copy
+of the index and writes its objects elsewhere, so the user's repository is unchanged.
+"""
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -9,7 +15,7 @@ from sweepd.engine.services.source.git import Git, Remote
 from sweepd.engine.services.source.mirror import Mirror, Refs, object_format, refs_in
 from sweepd.model.base.errors import Refused
 
-GITLINK = "160000"
+_GITLINK = "160000"
 _ALTERNATES = ".git/objects/info/alternates"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _REVIEW_FIRST = "a sandboxed run cannot follow that, so merge that change into the branch first"
@@ -19,10 +25,11 @@ _LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.requi
 def check_out(
     mirror: Mirror, remotes: Sequence[Remote], commit: str, target: Path, reviewed: str | None
 ) -> None:
-    """The mirror has the commit. What else is needed comes from the first remote that has it.
+    """Checks out a commit that the mirror has, with its submodules and its files in Git LFS.
 
-    `reviewed` is given for a sandbox. The daemon fetches with its own credentials, so then only
-    from where that commit would, and the checkout holds nothing but its own commit's history.
+    Those come from the first remote that has them. `reviewed` is given for a sandbox. The daemon
+    fetches with its own credentials, so it then fetches only from where the reviewed commit would,
+    and the checkout holds nothing but its own commit's history.
     """
     for name in (".gitmodules", ".lfsconfig"):
         if reviewed and _entry(mirror, commit, name) != _entry(mirror, reviewed, name):
@@ -38,15 +45,16 @@ def check_out(
     git("remote", "add", "--", "origin", remotes[0].url)
     git.with_config(_LFS_OFF)("checkout", "--progress", "--detach", commit)
     _fill_large_files(mirror, remotes, git)
-    if links := gitlinks(git):
+    if links := _gitlinks(git):
         known = {path: _entry(mirror, reviewed, path) for path in links} if reviewed else None
         _fill_submodules(mirror, remotes, git, links, known)
 
 
 def move_head(mirror: Mirror, remote: Remote, commit: str, target: Path) -> None:
-    """For a checkout that was made earlier, maybe of another commit or clone with these files.
+    """Points HEAD at the commit, in a checkout made from another commit with the same files.
 
-    It is left alone if a build has since removed its repository, or checked other files out.
+    The checkout is left alone if a build has since removed its repository, or checked other files
+    out.
     """
     if not (target / _ALTERNATES).exists():
         return
@@ -61,18 +69,21 @@ def move_head(mirror: Mirror, remote: Remote, commit: str, target: Path) -> None
 
 
 def _entry(mirror: Mirror, commit: str, path: str) -> str:
-    """The id of what a commit has at a path. Empty if nothing."""
+    """Returns the id of what a commit has at a path, or "" if it has nothing there."""
     return mirror.git.ask("rev-parse", "--verify", f"{commit}:{path}") or ""
 
 
-def gitlinks(git: Git) -> dict[str, str]:
-    """The commit of each submodule in the index, by its path."""
+def _gitlinks(git: Git) -> dict[str, str]:
+    """Returns the commit of each submodule in the index, by its path."""
     entries = (entry.split("\t", 1) for entry in git.entries("ls-files", "--stage"))
-    return {path: facts.split()[1] for facts, path in entries if facts.startswith(GITLINK)}
+    return {path: facts.split()[1] for facts, path in entries if facts.startswith(_GITLINK)}
 
 
 def _borrow(mirror: Mirror, git: Git) -> None:
-    """Like `clone --shared`, which would copy a shallow mirror, and only its branches."""
+    """Lends the mirror's objects to a checkout.
+
+    `git clone --shared` will not do, since it copies a shallow mirror, and only its branches.
+    """
     alternates, shallow = git.folder / _ALTERNATES, git.folder / ".git/shallow"
     lenders = alternates.read_bytes().splitlines() if alternates.exists() else []
     lenders = [*filter(os.path.isdir, lenders), os.fsencode(mirror.path / "objects")]
@@ -83,7 +94,7 @@ def _borrow(mirror: Mirror, git: Git) -> None:
 
 
 def _keep_only(commit: str, mirror: Mirror, git: Git) -> None:
-    """Copy a commit's history and stop borrowing, since the mirror holds other runs' files too."""
+    """Copies a commit's history and stops borrowing, since the mirror holds other runs' files."""
     refs = refs_in(mirror.git, f"--merged={commit}")
     wanted = "".join(f"{each}\n" for each in {commit, *refs.values()})
     pack = str(git.folder / ".git/objects/pack/pack")
@@ -155,7 +166,7 @@ def _fill_submodules(
 
 
 def _declared_submodules(git: Git) -> dict[str, dict[str, str]]:
-    """The keys of each section of `.gitmodules`, by its path."""
+    """Returns the keys of each section of `.gitmodules`, by the submodule's path."""
     sections: dict[str, dict[str, str]] = {}
     if os.path.lexists(git.folder / ".gitmodules"):
         for entry in git.entries("config", "--blob=HEAD:.gitmodules", "--list"):
@@ -185,3 +196,65 @@ def _with_any(remotes: Iterable[Remote], fetch: Callable[[Remote], None], what: 
         except Refused as error:
             faults.append(f"from {remote.url}: {str(error).removeprefix('source: ')}")
     raise Refused(f"source: cannot fetch {what} " + "\nnor ".join(faults))
+
+
+def edited_files(git: Git) -> list[str]:
+    """Returns the tracked files that differ from HEAD."""
+    changes = git.entries("status", "--porcelain", "--no-renames", "--untracked-files=no")
+    return [change[3:] for change in changes]
+
+
+def snapshot(mirror: Mirror, folder: Path, *, is_submodule: bool = False) -> str:
+    """Commits a folder's files into the mirror, and returns the commit's id.
+
+    The same files on the same HEAD give the same commit. A clean submodule gives its HEAD.
+    """
+    own = Git(folder)
+    head = own.ask("rev-parse", "--verify", "HEAD")
+    if not (head and mirror.obtain(Remote(str(folder)), head)):
+        raise Refused(f"source: cannot read HEAD in {folder}; make a first commit there")
+    with tempfile.TemporaryDirectory(dir=mirror.path) as scratch:
+        git = _writing_to(Path(scratch), own).with_config({"lfs.storage": str(mirror.path / "lfs")})
+        _trust_no_flags(git)
+        git("add", "--all", "--verbose")
+        for path in _gitlinks(git):
+            if os.path.exists(folder / path / ".git"):
+                commit = snapshot(mirror.of_submodule(path), folder / path, is_submodule=True)
+                git("update-index", "--cacheinfo", f"{_GITLINK},{commit},{path}")
+        tree = git("write-tree")
+        if is_submodule and tree == git("rev-parse", f"{head}^{{tree}}"):
+            return head
+        commit = _commit(git, tree, head)
+        pack = str(mirror.path / "objects/pack/pack")
+        git("pack-objects", "--revs", "--progress", pack, stdin=f"{commit}\n^{head}\n")
+    return commit
+
+
+def _writing_to(scratch: Path, git: Git) -> Git:
+    index, objects = (
+        git.folder / git("rev-parse", "--git-path", name) for name in ("index", "objects")
+    )
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copy2(index, scratch / "index")  # by its time, git knows which entries to doubt
+    (scratch / "objects/info").mkdir(parents=True)
+    (scratch / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+    return git.with_config({"core.splitIndex": "false", "core.safecrlf": "false"}).with_env(
+        GIT_INDEX_FILE=str(scratch / "index"), GIT_OBJECT_DIRECTORY=str(scratch / "objects")
+    )
+
+
+def _trust_no_flags(git: Git) -> None:
+    """Clears the index's flags that would make `git add` pass over an edited file."""
+    marked = [entry[2:] for entry in git.entries("ls-files", "-v") if entry[0] in "hSs"]
+    if paths := "".join(f"{path}\0" for path in marked if os.path.lexists(git.folder / path)):
+        for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+            git("update-index", flag, "-z", "--stdin", stdin=paths)
+
+
+def _commit(git: Git, tree: str, parent: str) -> str:
+    """Makes a commit with its parent's date, since the present time would give it a new id."""
+    time = git("rev-list", "--no-walk", "--timestamp", parent).split()[0]
+    who = f"sweepd <> {time} +0000"
+    text = f"tree {tree}\nparent {parent}\nauthor {who}\ncommitter {who}\n\n"
+    subject = f"The files on disk, on top of {parent[:12]}\n"
+    return git("hash-object", "-t", "commit", "-w", "--stdin", stdin=text + subject)

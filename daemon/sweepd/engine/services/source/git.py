@@ -40,6 +40,8 @@ _PROGRESS = re.compile(r".*: +\d+% \(\d+/\d+\).*|remote: (Enumerating objects:|T
 
 @dataclass(frozen=True)
 class Git:
+    """The git command, as it is run in one folder with some config and environment."""
+
     folder: Path
     config: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -54,7 +56,7 @@ class Git:
         return replace(self, env={**self.env, **env})
 
     def __call__(self, *arguments: str, stdin: str = "", patience: float | None = None) -> str:
-        """Its output. It may take any time, but may be silent for only `patience` seconds."""
+        """Runs git and returns its output. It may be silent for only `patience` seconds."""
         patience = patience or GIT_SILENCE_SECONDS
         # Not a pipe for errors, which an ssh that stays to share its connection would hold open.
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
@@ -70,14 +72,14 @@ class Git:
         return os.fsdecode(output).removesuffix("\n")
 
     def ask(self, *arguments: str) -> str | None:
-        """For a command whose failure is an answer."""
+        """Runs a command whose failure is an answer, and returns None if it fails."""
         try:
             return self(*arguments)
         except Refused:
             return None
 
     def entries(self, command: str, *arguments: str) -> list[str]:
-        """For a command that lists paths, which may hold any character."""
+        """Runs a command that lists paths, which may hold any character, and returns them."""
         return self(command, "-z", *arguments).split("\0")[:-1]
 
     def _start(
@@ -113,7 +115,7 @@ class Git:
 def _output_of(
     process: "subprocess.Popen[bytes]", errors: IO[bytes], patience: float
 ) -> bytes | None:
-    """None if it fell silent, and was ended with all that it started."""
+    """Returns git's output, or None if git fell silent and was ended with all that it started."""
     said, deadline = 0, time.monotonic() + patience
     while time.monotonic() < deadline:
         try:
@@ -142,7 +144,7 @@ _lenders: list[Callable[[str], str | None]] = []
 
 
 def lend_authorizations(lender: Callable[[str], str | None]) -> None:
-    """It gives the `Authorization` header for an address, if it has one. It replaces the last."""
+    """Sets the function that gives the `Authorization` header for an address, if it has one."""
     _lenders[:] = [lender]
 
 
@@ -152,6 +154,8 @@ def is_address(url: str) -> bool:
 
 @dataclass(frozen=True)
 class Remote:
+    """A repository to fetch from, on this host or elsewhere."""
+
     url: str
     """An address with its login hidden, or an absolute path."""
     login: str | None = None
@@ -163,6 +167,7 @@ class Remote:
         return cls(hide_logins(url), login_of(url))
 
     def reach(self, git: Git) -> Git:
+        """Returns that git, set up to log in to this remote."""
         if self.login:
             site = "/".join(self.url.split("/")[:3])
             git = git.with_config({f"url.{site.replace(HIDDEN, self.login, 1)}.insteadOf": site})
@@ -191,14 +196,14 @@ class Remote:
 
     @property
     def enclosing(self) -> Path | None:
-        """The repository that this path lies in, if it is not one itself."""
+        """The repository that this path lies in, if the path is not one itself."""
         if not (git := self.local) or git.ask("rev-parse", "--git-dir") or self.worktree:
             return None
         return next((top for top in git.folder.parents if os.path.exists(top / ".git")), None)
 
     @cached_property
     def upstream(self) -> "Remote | None":
-        """What a clone on this host was made from. It has the files that the clone never needed."""
+        """The origin of a clone on this host, which has the files that the clone never needed."""
         url = self.local.ask("config", "remote.origin.url") if self.local else None
         if not url:
             return None
@@ -206,12 +211,12 @@ class Remote:
 
     @property
     def is_partial(self) -> bool:
-        """A clone on this host, made with `--filter`, that lacks files of its own commits."""
+        """Whether this is a clone on this host that was made with `--filter`, and lacks files."""
         git = self.local
         return bool(git and git.ask("config", "--get-regexp", r"^remote\..*\.promisor$", "true"))
 
     def submodule(self, url: str) -> "Remote":
-        """As `.gitmodules` names it."""
+        """Returns the remote of a submodule, from the address that `.gitmodules` gives it."""
         is_trusted = self.is_trusted and self.path is not None
         if not url.startswith(("./", "../")):
             return replace(Remote.at(url), is_trusted=is_trusted)

@@ -60,7 +60,7 @@ class Mirror:
                 self.git("init", "--quiet", "--bare", object_format(like_id))
 
     def of_submodule(self, path: str) -> "Mirror":
-        """Inside this one, so that it is kept for just as long."""
+        """Returns a submodule's mirror, which lies inside this one so as to be kept as long."""
         return Mirror(self.path / "submodules" / folder_name(path))
 
     def commit(self, revision: str) -> str | None:
@@ -72,7 +72,7 @@ class Mirror:
         return refs_in(self.git)
 
     def list_remote(self, remote: Remote) -> Refs:
-        """A server may hold a ref for every review ever made, so it is asked for fewer."""
+        """Lists a remote's refs. A server, which may have one per review, is asked for fewer."""
         self.path.mkdir(parents=True, exist_ok=True)
         kinds = () if remote.path else ("--heads", "--tags")
         git = remote.reach(self.git)
@@ -85,7 +85,7 @@ class Mirror:
             raise
 
     def forget_all_but(self, theirs: Refs) -> None:
-        """A tag that has moved goes too, and the next fetch brings it back in its new place."""
+        """Deletes refs that the remote lacks, and moved tags, which the next fetch brings back."""
         stale = [
             name
             for name, target in self.refs().items()
@@ -95,7 +95,7 @@ class Mirror:
             self.git("update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in stale))
 
     def fetch(self, remote: Remote, refspecs: Sequence[str]) -> None:
-        """With the tags that point into what is fetched."""
+        """Fetches these refspecs, with the tags that point into what is fetched."""
         try:
             self._fetch(remote, refspecs)
         except Refused:
@@ -123,7 +123,7 @@ class Mirror:
             self._join_history()
 
     def fetch_one(self, remote: Remote, name: str) -> str | None:
-        """The commit of a full id, or of a ref of any kind. None if the remote will not give it."""
+        """Fetches a full id or a ref of any kind, and returns its commit, or None if refused."""
         with self.lock:
             try:
                 self.fetch(remote, [f"+{name}:{_ASKED_FOR}"])
@@ -135,23 +135,23 @@ class Mirror:
         self.fetch(remote, [f"+{kind}*:{kind}*" for kind in _KINDS])
 
     def obtain(self, remote: Remote, commit: str) -> bool:
-        """False if the remote lacks the commit. Some servers give only what a ref leads to."""
+        """Makes sure that the mirror has a commit. Returns False if the remote lacks it too."""
         if not self.commit(commit):
             self.create(commit)
-            if not self.fetch_one(remote, commit):
+            if not self.fetch_one(remote, commit):  # some servers give only what a ref leads to
                 self.fetch_all(remote)
                 return self.commit(commit) is not None
         return True
 
     def cut_commits(self) -> set[str]:
-        """Those whose parents a shallow source did not have."""
+        """Returns the commits whose parents a shallow source did not have."""
         try:
             return set((self.path / "shallow").read_text().split())
         except FileNotFoundError:
             return set()
 
     def _join_history(self) -> None:
-        """Git cuts where the source is cut, even if earlier fetches brought the parents."""
+        """Removes the cuts that git copied from a shallow source, where the parents are here."""
         if not (cut := self.cut_commits()):
             return
         uncut = self.git.with_env(GIT_SHALLOW_FILE="")
@@ -167,7 +167,7 @@ class Mirror:
             self.write("shallow", "".join(f"{commit}\n" for commit in left))
 
     def write(self, name: str, text: str) -> None:
-        """In one step, and for the daemon's user alone."""
+        """Writes a file of the mirror in one step, readable by the daemon's user alone."""
         with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
             file.write(text)
         os.replace(file.name, self.path / name)
@@ -176,7 +176,7 @@ class Mirror:
         (self.path / _USE_NOTE).touch()
 
     def last_used(self) -> float:
-        """When it was last fetched into or checked out."""
+        """Returns the time at which the mirror was last fetched into or checked out."""
         note = self.path / _USE_NOTE
         return (note if note.exists() else self.path).stat().st_mtime
 
@@ -200,7 +200,7 @@ class Mirror:
         return any(inner) or count_files() < before
 
     def drop(self, unused_since: float, scratch: Path) -> bool:
-        """False if it has been used since. It leaves in one step, so no one finds half of it."""
+        """Removes the mirror in one step, unless it has been used since. Tells whether it did."""
         with tempfile.TemporaryDirectory(dir=scratch) as trash, self.lock:
             if self.last_used() >= unused_since:
                 return False

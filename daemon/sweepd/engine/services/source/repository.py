@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweepd.engine.services.folders import remove_tree
-from sweepd.engine.services.source import checkout, worktree
+from sweepd.engine.services.source import checkout
 from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name
 from sweepd.model.base.builds import WORKTREE, BuildLabel, is_full_id
@@ -24,7 +24,7 @@ _DEEPEN = (
 
 
 def _split(revision: str) -> tuple[str, str]:
-    """`main~2` is the ref `main`, and then `~2`."""
+    """Splits a revision into its ref and the rest, so that `main~2` gives `main` and `~2`."""
     name = re.split(r"[~^]", revision, maxsplit=1)[0]
     return "HEAD" if name == "@" else name, revision[len(name) :]
 
@@ -68,7 +68,7 @@ class Repository:
                 mirror.fetch(remote, wanted)
 
     def _keep_login(self) -> None:
-        """Stored sweeps lack it, and a run may have to fetch again."""
+        """Saves the login in the mirror, since stored sweeps lack it and a run may fetch again."""
         if self._remote.login:
             self.mirror.write(LOGIN_FILE, self._remote.login)
         if self.mirror.path != self._link and not self._link.is_symlink():
@@ -76,13 +76,13 @@ class Repository:
                 self._link.symlink_to(self.mirror.path.name)
 
     def _refs_named(self, name: str, refs: Container[str]) -> list[str]:
-        """The likeliest first. A checkout made by CI may have only `origin/main` for `main`."""
+        """Lists the refs that a name may mean, likeliest first. CI may have only `origin/main`."""
         branches, tags = ["refs/heads/", "refs/remotes/", "refs/remotes/origin/"], ["refs/tags/"]
         places = ["", "refs/", *(branches + tags if name == self.branch else tags + branches)]
         return [] if name == "HEAD" else [at + name for at in places if at + name in refs]
 
     def resolve(self, build: str | None = None) -> str:
-        """The full id of a revision, or of the branch's head. A ref is as `fetch` last saw it."""
+        """Returns the full id of a revision, or of the branch's head, as `fetch` last saw it."""
         revision = build or self.branch
         if commit := self.find(revision) or self._fetch_unlisted(revision):
             return commit
@@ -90,7 +90,7 @@ class Repository:
         raise Refused(f"{fault}; {_DEEPEN}" if self.is_shallow else fault)
 
     def find(self, revision: str) -> str | None:
-        """Like `resolve`, among what has been fetched."""
+        """Returns the full id of a revision among what has been fetched, or None."""
         if not self.mirror.exists:  # retention dropped it, or the state is from a backup
             self.fetch(revision)
         name, steps = _split(revision)
@@ -108,7 +108,7 @@ class Repository:
         return self.mirror.commit(refs[0] + steps)
 
     def _fetch_unlisted(self, revision: str) -> str | None:
-        """A pull request's ref, a commit of another branch or of none, or `stash@{1}`."""
+        """Fetches a pull request's ref, a commit of another branch or of none, or `stash@{1}`."""
         mirror, remote = self.mirror, self._remote
         name, steps = _split(revision)
         if local := remote.local:
@@ -135,21 +135,22 @@ class Repository:
             raise Refused(f"source: {fault}; {_DEEPEN}")
 
     def commits(self, head: str, since: str | None = None, limit: int | None = None) -> list[str]:
-        """The first-parent commits up to `head` that `since` lacks, oldest first.
+        """Lists the first-parent commits up to `head` that `since` lacks, oldest first.
 
-        In a shallow source, only those that are there.
+        In a shallow source, the list has only the commits that are there.
         """
-        bounds = [f"--max-count={limit}"] * bool(limit) + [head] + [f"^{since}"] * bool(since)
-        return self._git("rev-list", "--first-parent", *bounds, "--").split()[::-1]
+        options = [f"--max-count={limit}"] if limit else []
+        span = f"{since}..{head}" if since else head
+        return self._git("rev-list", "--first-parent", *options, span, "--").split()[::-1]
 
     def every_commit(self, head: str, since: str | None) -> list[str]:
-        """Like `commits`, but refuses if some may be missing."""
+        """Lists the same commits as `commits`, but refuses if some may be missing."""
         commits = self.commits(head, since)
         self._need_history(commits[:1])
         return commits
 
     def labels(self, builds: Iterable[str]) -> list[BuildLabel]:
-        """For those that are commits in the mirror. Dates are in UTC, so they sort as text."""
+        """Labels the builds that are commits in the mirror. Dates are in UTC, to sort as text."""
         listed = self._git.with_env(TZ="UTC0")(
             *("rev-list", "--no-walk", "--ignore-missing", "--stdin", "--encoding=UTF-8"),
             *("--format=%x00%H%x00%D%x00%s%x00%cd%x00", "--date=format-local:%FT%TZ"),
@@ -165,25 +166,24 @@ class Repository:
         return labels
 
     def changed_files(self, one: str, other: str) -> list[str]:
-        """A renamed file is there by both of its names."""
+        """Lists the files that differ between two commits, a renamed one by both of its names."""
         return self._git.entries("diff-tree", "-r", "--name-only", "--no-renames", one, other)
 
     def content_id(self, commit: str) -> str:
-        """Equal for commits that hold the same files."""
+        """Returns an id that is equal for commits that hold the same files."""
         return self._git("rev-parse", f"{self.resolve(commit)}^{{tree}}")
 
     def merge_base(self, one: str, other: str) -> str:
         base = self._git.ask("merge-base", one, other)
         if self.is_shallow:  # a later one may lie behind a cut
-            self._need_history(
-                self._git("rev-list", one, other, *[f"^{base}"] * bool(base)).split()
-            )
+            excluded = [f"^{base}"] if base else []
+            self._need_history(self._git("rev-list", one, other, *excluded).split())
         if base is None:
             raise Refused(f"source: {one[:12]} and {other[:12]} have no commit in common")
         return base
 
     def snapshot(self) -> str:
-        """A commit of the files on disk, with untracked ones that git does not ignore."""
+        """Commits the files on disk, with the untracked ones that git does not ignore."""
         if not (own := self._remote.worktree):
             raise Refused(
                 f"source: {WORKTREE} needs a working tree on the daemon's host, which "
@@ -191,15 +191,15 @@ class Repository:
             )
         if self._state_dir.resolve().is_relative_to(own.folder):
             (self._state_dir / ".gitignore").write_text("*\n")
-        return worktree.snapshot(self.mirror, own.folder)
+        return checkout.snapshot(self.mirror, own.folder)
 
     def edits_on_top_of(self, commit: str, but: Path) -> list[str]:
-        """The files with uncommitted edits, if that commit is checked out in a local source."""
+        """Lists the files with uncommitted edits, if a local source has that commit checked out."""
         own = self._remote.worktree
         if not own or own.ask("rev-parse", "HEAD") != commit:
             return []
         try:
-            edited = worktree.edited_files(own)
+            edited = checkout.edited_files(own)
         except Refused:  # what is committed can be run even so
             return []
         skipped = but.resolve()
