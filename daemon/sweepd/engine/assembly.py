@@ -2,7 +2,6 @@
 
 from sweepd.engine.history.tracker import History
 from sweepd.engine.loop import Engine
-from sweepd.engine.pulls.posts import ForgePosts
 from sweepd.engine.pulls.reconciler import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.summaries import Summaries
@@ -29,7 +28,6 @@ _RECONCILERS = (
     Summaries,
     History,
     Outbox,
-    ForgePosts,
     Retainer,
     BuildEviction,
 )

@@ -10,7 +10,7 @@ def save(db: Database, check: Check, ended: float | None = None) -> None:
         "INSERT OR REPLACE INTO history_checks VALUES (?, ?, ?, ?, ?)", values
     ).lastrowid
     sql = "INSERT OR IGNORE INTO history_checked VALUES (?, ?)"
-    db.many(sql, [(doubt.series, check.build) for doubt in check.doubts])
+    db.many(sql, [(each.series, check.build) for each in check.suspected])
 
 
 def under_way(db: Database) -> list[Check]:
@@ -40,7 +40,7 @@ def forget_before(db: Database, sweep: str, moment: float) -> None:
 
 
 def sweeps_with_suspects(db: Database) -> list[str]:
-    """Those of which some suspect has not been checked."""
+    """Return the sweeps that have a suspect which has not been checked."""
     rows = db.all(
         "SELECT DISTINCT sweep FROM history_suspects AS u "
         "CROSS JOIN history_series AS s ON s.id = u.series WHERE NOT dismissed AND NOT EXISTS "

@@ -28,13 +28,13 @@ def mark_due(db: Database, run: int) -> None:
 
 
 def first_due(db: Database) -> tuple[int, int] | None:
-    """A run, and the mark to give to `settle`."""
+    """Return the next run to record, and the mark to give to `settle`."""
     row = db.one("SELECT run, mark FROM history_due ORDER BY run LIMIT 1")
     return (row["run"], row["mark"]) if row else None
 
 
 def settle(db: Database, run: int, mark: int) -> None:
-    """It stays pending if it was parsed again while it was being read."""
+    """Note that a run is recorded, unless it was parsed again while it was being read."""
     db.execute("DELETE FROM history_due WHERE run = ? AND mark = ?", (run, mark))
 
 
@@ -48,6 +48,11 @@ def definition(db: Database, sweep: str) -> Definition | None:
     return Definition.from_json(json.loads(text)) if text else None
 
 
+def identities(db: Database, sweep: str) -> set[str]:
+    sql = "SELECT identity FROM history_series WHERE sweep = ?"
+    return {row[0] for row in db.all(sql, (sweep,))}
+
+
 def sweeps(db: Database) -> list[str]:
     return [row[0] for row in db.all("SELECT DISTINCT sweep FROM history_series ORDER BY sweep")]
 
@@ -58,14 +63,14 @@ def all_series(db: Database, sweep: str) -> dict[int, Series]:
 
 
 def series_at(db: Database, sweep: str, build: str) -> list[Series]:
-    """Those that have values for the build."""
+    """Return the series that have values for the build."""
     has_values = "SELECT 1 FROM history_values WHERE series = id AND build = ?"
     sql = f"SELECT json FROM history_series WHERE sweep = ? AND EXISTS ({has_values})"
     return list(map(_series, db.all(sql, (sweep, build))))
 
 
 def save_series(db: Database, series: Series) -> int:
-    """Values in another unit start another series. Those with none take the first that comes."""
+    """Return the series' id. Another unit starts another series, unless the old one had none."""
     key = (series.sweep, series.identity, series.unit)
     known = db.one(
         "SELECT id, stale FROM history_series WHERE sweep = ? AND identity = ? AND unit IN (?, '')",
@@ -78,13 +83,13 @@ def save_series(db: Database, series: Series) -> int:
 
 
 def rename_series(db: Database, sweep: str, old: str, new: str) -> None:
-    """By identity. Nothing happens if the new one exists."""
+    """Give a series a new identity, unless another series has it already."""
     sql = "UPDATE OR IGNORE history_series SET identity = ? WHERE sweep = ? AND identity = ?"
     db.execute(sql, (new, sweep, old))
 
 
 def stale_series(db: Database, limit: int) -> list[tuple[int, Series, int]]:
-    """Each with its id before it, and after it the mark to give to `mark_searched`."""
+    """Return the series to search, each between its id and the mark for `mark_searched`."""
     rows = db.all("SELECT * FROM history_series WHERE stale ORDER BY id LIMIT ?", (limit,))
     return [(row["id"], _series(row), row["stale"]) for row in rows]
 
@@ -94,7 +99,7 @@ def mark_stale(db: Database, series: int) -> None:
 
 
 def mark_searched(db: Database, series: int, mark: int) -> bool:
-    """False, and still stale, if it was written to during the search."""
+    """Mark a series as searched. Return False if it was written to during the search."""
     sql = "UPDATE history_series SET stale = 0 WHERE id = ? AND stale = ?"
     return bool(db.execute(sql, (series, mark)).rowcount)
 
@@ -124,7 +129,7 @@ def rename_builds(db: Database, sweep: str, new_names: Mapping[str, str]) -> Non
 def save_values(
     db: Database, run: int, rows: Sequence[tuple[int, str, Sequence[float], Machine | None]]
 ) -> None:
-    """Each row is a series, a build, its values and their machine."""
+    """Store a run's rows, each of which is a series, a build, its values and their machine."""
     number = machines.numbers(db, (row[3] for row in rows)).get
     db.many(
         "INSERT OR REPLACE INTO history_values VALUES (?, ?, ?, ?, ?)",
@@ -146,14 +151,14 @@ _POINTS = (
 
 
 def points(db: Database, sweep: str, series: int, limit: int) -> list[Point]:
-    """The latest builds, oldest first."""
+    """Return a series' latest builds, oldest first."""
     sql = f"{_POINTS} GROUP BY b.position ORDER BY b.position DESC LIMIT ?3"
     known = machines.every(db)
     return [_point(row, known) for row in reversed(db.all(sql, (sweep, series, limit)))]
 
 
 def reference_point(db: Database, sweep: str, series: int) -> Point | None:
-    """The series' first, from the pinned build or its last accepted change, whichever is later."""
+    """Return the first point since the pinned build or the last accepted change, if later."""
     since = db.value(
         "SELECT max(position) FROM history_builds WHERE sweep = ?1 AND build IN ("
         "SELECT reference FROM history_sweeps WHERE sweep = ?1 "
@@ -173,13 +178,13 @@ def _point(row: Row, known: Mapping[int, Machine]) -> Point:
 
 
 def inherited_build(db: Database, series: int) -> str | None:
-    """The last that an earlier release searched, or that was imported as old news."""
+    """Return the last build of the part of a series whose changes are not announced."""
     build: str | None = db.value("SELECT build FROM history_inherited WHERE series = ?", (series,))
     return build
 
 
 def inherit(db: Database, sweep: str, builds: Iterable[tuple[int, str]]) -> None:
-    """Each comes with its series, whose inherited build moves on to the last of them."""
+    """Move each series' inherited build on to the last of the builds that are paired with it."""
     at = "(SELECT position FROM history_builds WHERE sweep = ?1 AND build = {})"
     sql = (
         f"INSERT INTO history_inherited SELECT ?2, ?3 WHERE {at.format('?3')} IS NOT NULL "
@@ -242,7 +247,7 @@ def _select_changes(db: Database, where: str, *arguments: object) -> list[Found]
 
 
 def changes(db: Database, sweep: str) -> list[Found]:
-    """Oldest first."""
+    """Return a sweep's changes, oldest first."""
     return _select_changes(db, "s.sweep = ?", sweep)
 
 
@@ -251,7 +256,7 @@ def unannounced(db: Database) -> list[Found]:
 
 
 def open_changes(db: Database) -> list[Found]:
-    """Of all sweeps, those that are neither accepted nor refuted, nor still being checked."""
+    """Return every sweep's changes that are not accepted, refuted or still being checked."""
     return _select_changes(db, "c.announced AND NOT c.accepted AND c.confirmed IS NOT 0")
 
 

@@ -12,7 +12,7 @@ def of_series(db: Database, series: int) -> list[Suspect]:
 
 
 def open_in(db: Database, sweep: str) -> dict[int, Suspect]:
-    """By series."""
+    """Return the open suspects of a sweep, by series."""
     rows = db.all(
         "SELECT u.* FROM history_series AS s CROSS JOIN history_suspects AS u ON u.series = s.id "
         "WHERE s.sweep = ? AND NOT u.dismissed",

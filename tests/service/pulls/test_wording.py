@@ -3,8 +3,8 @@
 import pytest
 
 from sweepd.analysis.formats.answers import comparison_comment
-from sweepd.engine.pulls.commands import commands_in
-from sweepd.engine.pulls.wording import status
+from sweepd.engine.pulls.polling import commands_in
+from sweepd.engine.pulls.standing import status
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.model.base.errors import Refused
 from sweepd.model.history.series import Slowdown

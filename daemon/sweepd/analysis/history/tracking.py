@@ -22,13 +22,13 @@ _SAME_STEP = 10
 _BLIND_EDGE = 50
 # Creep that a check refuted is new again once it has grown by this factor.
 _GROWTH = 1.5
-# A step this near the end of what an earlier release searched was too young for it to report.
-_TOO_YOUNG = 4
+# A step in the last builds of an inherited history was too recent for anyone to know of it.
+_TOO_RECENT = 4
 
 
 class Revision(NamedTuple):
     changes: list[Change]
-    """Those that are new (with no `id`), or that now differ from what was known."""
+    """The changes that are new (with no `id`), or that now differ from what was known."""
     suspect: Suspect | None
 
 
@@ -43,9 +43,13 @@ def revise(
     was_checked: Callable[[str], bool] = lambda _: False,
     inherited: str | None = None,
 ) -> Revision:
-    """`inherited` is the last build searched elsewhere, or earlier: what is older is no news."""
+    """Search a series, and bring its known changes up to date.
+
+    `inherited` ends a history that users know already, as after `import --no-announce`. Changes
+    before it are listed but not announced.
+    """
     place = {point.build: at for at, point in enumerate(points)}
-    # Near the start of a full window too little is seen to find a change, or to doubt one.
+    # Near the start of a full window too little is seen to find a change, or to withdraw one.
     first = _BLIND_EDGE if len(points) >= WINDOW else 0
     placed = [change for change in known if change.build in place]
     accepted = [(place[change.build], change) for change in placed if change.accepted]
@@ -62,7 +66,7 @@ def revise(
         stands = old.confirmed or place[old.build] < first or _lasts(old, search, rivals, place)
         revised.append(old if stands else _withdrawn(old))
         rivals.append(revised[-1])
-    news_begins = place.get(inherited or "", -1) - _TOO_YOUNG
+    news_begins = place.get(inherited or "", -1) - _TOO_RECENT
     revised += [
         dataclasses.replace(new, announced=place[new.since or new.build] <= news_begins)
         for new, held in found
@@ -106,7 +110,7 @@ def _is_refuted_too(refuted: Change, new: Change, distance: int) -> bool:
 
 
 def _match(known: list[Change], found: "list[Finding]", place: Mapping[str, int]) -> list[Change]:
-    """Known changes brought up to date. Each pair is taken out of the two lists."""
+    """Update known changes from their findings, and take each such pair out of the two lists."""
 
     def span(change: Change) -> tuple[int, int]:
         end = place[change.build]
@@ -169,20 +173,20 @@ _UNBOUNDED = 20.0
 
 
 def judge(before: float, after: float, compared: Json, min_effect: float) -> Outcome:
-    """`compared` is one metric of a comparison's answer. It need not have been a judged one."""
+    """Say whether `compared`, any metric of a comparison's answer, bears out a change."""
     way = 1 if after > before else -1
     suggested = abs(math.log(after / before)) if before * after > 0 else min_effect
     low, high = _log(compared["low"], -_UNBOUNDED), _log(compared["high"], _UNBOUNDED)
     rises = (compared["head"] or 0) > (compared["base"] or 0)
     centre = way * _log(compared["change"], _UNBOUNDED if rises else -_UNBOUNDED)
-    least, most = sorted((way * low, way * high))
+    smallest, largest = sorted((way * low, way * high))
     verdict = compared.get("verdict")
-    is_shown = verdict in ("worse", "better") or least > 0
+    is_shown = verdict in ("worse", "better") or smallest > 0
     if is_shown and centre >= max(suggested * _MIN_SHARE_MEASURED, math.log1p(min_effect) / 2):
         return "confirmed"
     if is_shown and centre > 0:
         return "open"  # real, perhaps, but not what was seen; more builds will tell
-    is_ruled_out = verdict in ("same", "worse", "better") or most < suggested / 2
+    is_ruled_out = verdict in ("same", "worse", "better") or largest < suggested / 2
     return "dismissed" if is_ruled_out else "open"
 
 

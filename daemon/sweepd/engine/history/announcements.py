@@ -1,4 +1,8 @@
-"""Tells reporters of new changes: a report for each, or one for all those of a build."""
+"""Tells reporters of new changes: a report for each, or one for all those of a build.
+
+A regression that was accepted on its pull request is not announced when it reaches the branch.
+All of this runs inside a pass.
+"""
 
 import dataclasses
 import logging
@@ -6,20 +10,22 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from sweepd.analysis.history.tracking import WINDOW
 from sweepd.analysis.profiles.wording import heading, profile_lines
-from sweepd.engine.history.doubts import gravity
+from sweepd.analysis.summary import relative_change
 from sweepd.engine.history.views import (
     change_place,
     change_size,
     change_text,
     change_view,
     series_label,
+    severity,
 )
 from sweepd.engine.loop import Engine
 from sweepd.engine.pulls.reconciler import PullRequests
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.model.history.series import Change, Found
-from sweepd.store import history, suspects
+from sweepd.store import history, pull_requests, suspects
 from sweepd.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -27,8 +33,38 @@ log = logging.getLogger(__name__)
 MAX_SERIES_IN_A_MESSAGE = 5
 
 
+def apply_accepted_regressions(db: Database, found: Found) -> Found:
+    """Mark a change as accepted if a merged request's acceptance covers its series and size."""
+    series, change = found.series, found.change
+    if found.verdict != "worse" or not pull_requests.any_accepted(db, series.sweep):
+        return found
+    size = relative_change(change.before, change.after)
+    accepted = pull_requests.accepted_within(db, series.sweep, *_span(db, found))
+    if not any(each.covers(series.params, series.name, series.labels, size) for each in accepted):
+        return found
+    change = dataclasses.replace(change, accepted=True)
+    history.save_changes(db, found.series_id, [change])
+    history.mark_stale(db, found.series_id)
+    return found._replace(change=change)
+
+
+def _span(db: Database, found: Found) -> tuple[int, int]:
+    """Return two positions on the branch: the change came after the first, and by the second."""
+    sweep, change = found.series.sweep, found.change
+    places = history.positions(db, sweep)
+    if (at := places.get(change.culprit or "")) is not None:
+        return at - 1, at
+    end = places[change.build] or 0
+    if (since := places.get(change.since or "")) is not None:
+        return since, end
+    measured = (
+        places[each.build] or 0 for each in history.points(db, sweep, found.series_id, WINDOW)
+    )
+    return max((at for at in measured if at < end), default=end), end
+
+
 def announce(engine: Engine, news: list[Found]) -> None:
-    """Inside a pass. All are of one sweep."""
+    """Report the new changes of one sweep, and mark them as announced."""
     if not news:
         return
     db, sweep, outbox = engine.db, news[0].series.sweep, engine.reconciler(Outbox)
@@ -40,11 +76,11 @@ def announce(engine: Engine, news: list[Found]) -> None:
         is_unchecked = change.confirmed is None and not change.run
         if is_unchecked and change.kind == "step" and change.build in dismissed:
             change = dataclasses.replace(change, confirmed=False)
-        if twin := _told_twin(db, found):
-            change = dataclasses.replace(change, accepted=change.accepted or twin.accepted)
+        if duplicate := _announced_duplicate(db, found):
+            change = dataclasses.replace(change, accepted=change.accepted or duplicate.accepted)
             history.mark_stale(db, found.series_id)
         history.save_changes(db, found.series_id, [change])
-        if not twin and _is_news(found := found._replace(change=change)):
+        if not duplicate and _is_news(found := found._replace(change=change)):
             log.info("%s", text := change_text(found))
             names = [name for name in outbox.wanting(found.verdict) if not outbox.groups(name)]
             outbox.post(names, found.verdict, sweep, text, {"change": change_view(found)})
@@ -56,22 +92,23 @@ def announce(engine: Engine, news: list[Found]) -> None:
             _post_together(engine, name, changes, told)
 
 
-def _told_twin(db: Database, found: Found) -> Change | None:
-    """A force-push can take away the build that showed a change, and leave its culprit."""
+def _announced_duplicate(db: Database, found: Found) -> Change | None:
+    """Find the same change as announced at a build that a force-push has since taken away."""
     change = found.change
     told = (each for each in history.changes_of_series(db, found.series_id) if each.announced)
-    twins = (each for each in told if each.culprit == change.culprit and each.rises == change.rises)
-    return max(twins, key=lambda each: each.accepted, default=None) if change.culprit else None
+    same = (each for each in told if each.culprit == change.culprit and each.rises == change.rises)
+    return max(same, key=lambda each: each.accepted, default=None) if change.culprit else None
 
 
 def _tell_culprits(engine: Engine, news: list[Found]) -> None:
     by_culprit: defaultdict[str, list[Found]] = defaultdict(list)
-    for found in sorted(news, key=_gravity, reverse=True):
+    for found in sorted(news, key=_severity, reverse=True):
         if found.change.culprit and found.verdict == "worse":
             by_culprit[found.change.culprit].append(found)
     for culprit, changes in by_culprit.items():
         lines = [_size_line(each) for each in changes[:MAX_SERIES_IN_A_MESSAGE]]
-        lines += [f"and {len(changes) - len(lines)} more"] * (len(changes) > len(lines))
+        if len(changes) > len(lines):
+            lines.append(f"and {len(changes) - len(lines)} more")
         first = changes[0]
         lines.append(f"The culprit is {first.label_of(culprit)}, found by run {first.change.run}")
         engine.reconciler(PullRequests).tell_culprit(first.series.sweep, culprit, lines)
@@ -85,16 +122,16 @@ def _is_news(found: Found) -> bool:
     return not found.change.accepted and found.change.confirmed is not False
 
 
-def _gravity(found: Found) -> tuple[bool, bool, float]:
-    return gravity(found.series, found.change.before, found.change.after)
+def _severity(found: Found) -> tuple[bool, bool, float]:
+    return severity(found.series, found.change.before, found.change.after)
 
 
 def _post_together(engine: Engine, name: str, changes: list[Found], told: list[Found]) -> None:
     outbox = engine.reconciler(Outbox)
     verdicts = [each for each in ("worse", "better") if name in outbox.wanting(each)]
-    changes = sorted((f for f in changes if f.verdict in verdicts), key=_gravity, reverse=True)
+    changes = sorted((f for f in changes if f.verdict in verdicts), key=_severity, reverse=True)
     # Smaller changes of the same cause take longer to show, and are not worth another message.
-    if changes and all(_gravity(f) < _gravity(changes[0]) for f in told if f.verdict in verdicts):
+    if changes and all(_severity(f) < _severity(changes[0]) for f in told if f.verdict in verdicts):
         text = "\n".join(_lines(engine, changes))
         details = {"changes": [change_view(each) for each in changes]}
         outbox.post([name], changes[0].verdict, changes[0].series.sweep, text, details)

@@ -119,9 +119,9 @@ def gather_run(services: Services, run: int) -> Intake | None:
 
 
 def _fresh_tallies(
-    db: Database, run: int, most: int
+    db: Database, run: int, limit: int
 ) -> list[tuple[Tally, list[Metric], Machine | None]]:
-    """For each point; the machine is the one that ran most of its items."""
+    """Return each point's uncached values, its metrics and the machine that ran most of it."""
     ran_on = machines.of_items(db, run)
     used: dict[str, Counter[Machine | None]] = defaultdict(Counter)
     points: dict[str, tuple[Tally, dict[MetricKey, Metric]]] = {}
@@ -134,7 +134,7 @@ def _fresh_tallies(
             count -= len(seen)
             tally.add(sample, seen)
             count += len(seen)
-            if count > most:
+            if count > limit:
                 log.info("run %d is over history.max_series, so it leaves no history", run)
                 return []
     return [
@@ -146,7 +146,7 @@ def _fresh_tallies(
 def gather_import(
     services: Services, name: str, request: ImportRequest, known: tuple[Sweep, Path] | None
 ) -> Intake:
-    """`known` is the sweep and its folder, if the daemon has met it."""
+    """Read an imported file. `known` is the sweep and its folder, if the daemon has met it."""
     db, sweep = services.reader(), known[0] if known else _blank_sweep(name)
     existing = {each.identity: each for each in history.all_series(db, name).values()}
     values: dict[tuple[str, str], tuple[list[float], Machine | None]] = {}
@@ -186,7 +186,7 @@ def gather_import(
 
 
 def _blank_sweep(name: str) -> Sweep:
-    """This also refuses a name that no sweep could have."""
+    """Make a sweep with default keys, and so refuse a name that no sweep could have."""
     text = f"name = {json.dumps(name, ensure_ascii=False)}\ncommand = ['true']"
     return load_sweep(text, "import", ()).sweep
 
@@ -206,7 +206,7 @@ def _agreed(series: Series, row: Imported, file: str) -> Series:
 
 
 def _place_on_branch(db: Database, intake: Intake, repository: Repository) -> None:
-    """Every build is placed anew, since a branch can be rewritten, or take in a tested commit."""
+    """Place every build anew, since a branch can be rewritten, or take in a tested commit."""
     was = history.positions(db, intake.sweep)
     branch = {commit: at for at, commit in enumerate(_branch(repository, was))}
     new = {each.build for each in intake.measured} | {intake.reference or ""} - {""}
@@ -224,7 +224,7 @@ def _place_on_branch(db: Database, intake: Intake, repository: Repository) -> No
 
 
 def _branch(repository: Repository, was: Mapping[str, int | None]) -> list[str]:
-    """Oldest first. Builds that a shallow source cannot see stay on it, placed by their dates."""
+    """List the branch, oldest first. Builds beyond a shallow source are placed by their dates."""
     seen = repository.commits(repository.resolve())
     if seen[0] not in repository.mirror.cut_commits():
         return seen
@@ -276,16 +276,22 @@ def store_intake(db: Database, intake: Intake) -> None:
 
 
 def _complete_labels(db: Database, intake: Intake) -> None:
-    """A stored series that lacks its benchmark's package, or the like, goes on with it added."""
-    measured = [each.series for each in intake.measured]
-    heirs: dict[str, dict[str, Series]] = {}
-    for series in {each.identity: each for each in measured}.values():
-        for bare in series.earlier_forms(intake.printed.get(series.identity, {})):
-            heirs.setdefault(bare.identity, {})[series.identity] = series
-    for identity in heirs.keys() - {series.identity for series in measured}:
-        only, *rivals = heirs[identity].values()
-        if not rivals:
-            history.rename_series(db, intake.sweep, identity, only.identity)
+    """Rename a stored series whose benchmark has gained a scope, such as its package.
+
+    No migration can do this, since only a new measurement tells what the scope is.
+    """
+    measured = {each.series.identity: each.series for each in intake.measured}
+    stored = history.identities(db, intake.sweep)
+    unmeasured = stored - measured.keys()
+    if not unmeasured or measured.keys() <= stored:
+        return
+    successors: defaultdict[str, set[str]] = defaultdict(set)
+    for identity, series in measured.items():
+        for bare in series.with_fewer_labels(intake.printed.get(identity, {})):
+            successors[bare.identity].add(identity)
+    for old in unmeasured:
+        if len(successors[old]) == 1:
+            history.rename_series(db, intake.sweep, old, successors[old].pop())
 
 
 def _in_order_of_arrival(

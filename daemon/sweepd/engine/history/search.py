@@ -3,10 +3,10 @@
 import dataclasses
 import functools
 import math
-import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from sweepd.analysis.history.tracking import MIN_POINTS, WINDOW, Revision, revise
+from sweepd.engine.services.clock import Clock
 from sweepd.model.history.series import MIN_IN_SUITE, Change, Point, Series
 from sweepd.store import checks, history, suspects
 from sweepd.store.database import Database
@@ -27,13 +27,13 @@ class Searched(NamedTuple):
     revision: Revision
 
 
-def search_stale(db: Database) -> list[Searched]:
+def search_stale(db: Database, clock: Clock) -> list[Searched]:
     reader, deadline = _Reader(db), math.inf
     searches = []
     for stale in history.stale_series(db, MAX_SERIES_AT_ONCE):
         searches.append(reader.search(*stale))
-        deadline = min(deadline, time.monotonic() + MAX_SECONDS_AT_ONCE)
-        if time.monotonic() > deadline:
+        deadline = min(deadline, clock.monotonic() + MAX_SECONDS_AT_ONCE)
+        if clock.monotonic() > deadline:
             break
     return searches
 
@@ -50,7 +50,7 @@ def save_searches(db: Database, searches: list[Searched]) -> None:
 
 
 def _reopen_dismissed(db: Database, series: int, changes: list[Change]) -> None:
-    """A dismissed build whose level then lasts gets a second check, over a wider span.
+    """Allow a second check, over a wider span, of a dismissed build whose level has lasted.
 
     The first compared it only with the build before, and a real step may have come just after.
     """
@@ -110,5 +110,5 @@ class _Reader:
 
 
 def _suite_key(series: Series) -> tuple[str, str, frozenset[tuple[str, str]]]:
-    """What the series of one run have in common."""
+    """Return what the series of one run have in common."""
     return series.sweep, series.executor, frozenset(series.settings.items())

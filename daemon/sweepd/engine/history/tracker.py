@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import time
 from pathlib import Path
 
 from sweepd.engine.history import checks
@@ -34,7 +33,7 @@ from sweepd.store.database import Database
 log = logging.getLogger(__name__)
 
 RECORDING, SEARCHING = "history: recording", "history: searching"
-PATIENCE_SECONDS = 60
+MAX_WAIT_SECONDS = 60
 
 
 class History(Reconciler):
@@ -62,7 +61,7 @@ class History(Reconciler):
         if history.stale_series(engine.db, 1):
             self.workers.start(
                 SEARCHING,
-                lambda: search_stale(engine.services.reader()),
+                lambda: search_stale(engine.services.reader(), engine.services.clock),
                 lambda searches: save_searches(engine.db, searches),
             )
         else:
@@ -101,18 +100,19 @@ def _warn_ended_run(db: Database, run: int, warning: str) -> None:
             runs.save_progress(db, run, row["counts"], progress.model_dump_json())
 
 
-def wait_until_current(engine: Engine, seconds: float = PATIENCE_SECONDS) -> None:
-    """From another thread, so that a question just after a run's end takes that run in."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and not engine.stopped:
+def wait_until_current(engine: Engine, seconds: float = MAX_WAIT_SECONDS) -> None:
+    """Wait, outside the loop, until the history has taken in every run that has ended."""
+    clock = engine.services.clock
+    deadline = clock.monotonic() + seconds
+    while clock.monotonic() < deadline and not engine.stopped:
         passes = engine.passes
         if history.is_current(engine.services.reader()):
             return
-        engine.wait_for_pass(passes, deadline - time.monotonic())
+        engine.wait_for_pass(passes, deadline - clock.monotonic())
 
 
 def import_history(engine: Engine, sweep: str, request: ImportRequest) -> Json:
-    """From another thread. All or nothing."""
+    """Import all of a file or none of it. This blocks, so it is not for a pass."""
     wait_until_current(engine)
     intake = gather_import(engine.services, sweep, request, _known_sweep(engine, sweep))
     old = {s.identity: s for s in history.all_series(engine.services.reader(), sweep).values()}
@@ -152,7 +152,7 @@ def _known_sweep(engine: Engine, name: str) -> tuple[Sweep, Path] | None:
 
 
 def accept(engine: Engine, sweep: str, build: str) -> list[Json]:
-    """From another thread. Returns the changes at that build, or with that culprit."""
+    """Accept and return the changes at a build, or with that culprit. This is not for a pass."""
     wait_until_current(engine)
     known_series(engine.services.reader(), sweep)
     # A range, as `changes` shows it, goes by its end.

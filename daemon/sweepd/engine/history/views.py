@@ -11,7 +11,7 @@ from sweepd.store import build_labels, history, suspects
 from sweepd.store.database import Database
 
 MAX_POINTS = 200_000
-"""Over all series of one reply, so that a wide sweep shows fewer builds of each."""
+"""The limit on all series of one reply, so that a wide sweep shows fewer builds of each."""
 
 
 def known_series(db: Database, sweep: str) -> dict[int, Series]:
@@ -124,6 +124,13 @@ def change_view(found: Found) -> Json:
     }
 
 
+def severity(series: Series, before: float, after: float) -> tuple[bool, bool, float]:
+    """Return a sort key by which regressions, judged metrics and large changes rank highest."""
+    change = relative_change(before, after)
+    is_worse = series.verdict(after > before) == "worse"
+    return is_worse, series.judged, float("inf") if change is None else abs(change)
+
+
 def series_label(series: Series) -> str:
     return " ".join(filter(None, [series.metric, label({**series.settings, **series.params})]))
 
@@ -136,7 +143,7 @@ def change_size(found: Found) -> str:
 
 
 def change_place(found: Found) -> str:
-    """Where it happened, to follow "got worse". No build is blamed for those that were skipped."""
+    """Say where a change happened, to follow "got worse". Unmeasured builds make it a range."""
     change, build = found.change, found.label_of(found.change.build)
     if change.kind == "creep":
         return f"by {build}"
@@ -146,7 +153,7 @@ def change_place(found: Found) -> str:
 
 
 def change_text(found: Found) -> str:
-    """A sentence for a report."""
+    """Describe a change in one sentence, for a report."""
     series, change = found.series, found.change
     how = f"{'crept' if change.kind == 'creep' else 'got'} {found.verdict} {change_place(found)}"
     text = f"{series.sweep}: {series_label(series)} {how} ({change_size(found)})"

@@ -6,20 +6,21 @@ from collections.abc import Collection
 
 from sweepd.analysis.formats.sheets import markdown_text
 from sweepd.engine.loop import Engine
-from sweepd.engine.pulls import wording
-from sweepd.engine.pulls.polling import Look, Order
-from sweepd.engine.pulls.posts import ForgePosts
-from sweepd.engine.pulls.records import CommentPost, Followed, Outcome, Stage, State, StatusPost
+from sweepd.engine.pulls import standing
+from sweepd.engine.pulls.polling import IssuedCommand, Snapshot
+from sweepd.engine.pulls.standing import Followed, Outcome, Stage, State
+from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.model.base.builds import is_full_id
 from sweepd.model.sweep.keys import RequestKeys
 from sweepd.plugin import PullRequest
 from sweepd.store import pull_requests, runs
+from sweepd.store.outbox import CommentPost, StatusPost
 from sweepd.store.pull_requests import Place
 
 # A forge gives times in whole seconds.
 CLOCK_SLACK_SECONDS = 2
-_GRAVEST_FIRST: tuple[State, ...] = (
+_BY_SEVERITY: tuple[State, ...] = (
     "failure",
     "error",
     "running",
@@ -31,17 +32,19 @@ _USAGE = "The commands are `/sweepd run [FULL_COMMIT_ID]` and `/sweepd accept`."
 
 
 class Ledger:
+    """The requests that one trigger follows. Only a pass may change them."""
+
     def __init__(self, engine: Engine, place: Place, keys: RequestKeys) -> None:
         self._engine, self._db, self.place, self.keys = engine, engine.db, place, keys
         stored = map(Followed.model_validate_json, pull_requests.followed(self._db, place))
         self.requests = {each.request.number: each for each in stored}
 
     def at(self, *stages: str) -> list[Followed]:
-        """From any thread."""
+        """Return the requests that are at any of these stages. Any thread may ask."""
         return [each for each in list(self.requests.values()) if each.stage in stages]
 
     def first_in_line(self, stage: str, but: Collection[int]) -> Followed | None:
-        """Authors take turns, so that one who has many requests, or pushes often, delays none."""
+        """Choose the next request at a stage. Authors take turns, so a busy one delays no other."""
         if not (waiting := [each for each in self.at(stage) if each.request.number not in but]):
             return None
         served: Counter[str] = Counter()
@@ -49,14 +52,16 @@ class Ledger:
             served[each.request.author] = max(served[each.request.author], each.run or 0)
         return min(waiting, key=lambda f: (served[f.request.author], f.queued_at, f.request.number))
 
-    def take(self, look: Look) -> None:
-        for _, request in sorted(look.open.items()):
+    def take(self, snapshot: Snapshot) -> None:
+        for _, request in sorted(snapshot.open.items()):
             self._follow(request)
-        for order in look.orders:  # before closings, since a merge may follow an `accept` at once
-            followed = self.requests.get(order.number)
-            if followed and (order.number in look.open or order.command.verb == "accept"):
-                self._obey(followed, order)
-        for number, closed in look.closed.items():
+        for (
+            issued
+        ) in snapshot.commands:  # before closings, since a merge may follow an `accept` at once
+            followed = self.requests.get(issued.number)
+            if followed and (issued.number in snapshot.open or issued.command.verb == "accept"):
+                self._obey(followed, issued)
+        for number, closed in snapshot.closed.items():
             if number in self.requests:
                 self.close(self.requests[number], closed, "The request was closed")
 
@@ -66,7 +71,7 @@ class Ledger:
             self._save(followed)
         old, was_pending = followed.request, followed.is_pending
         followed.request = request
-        if _work_of(old) != _work_of(request):
+        if work_of(old) != work_of(request):
             self._stop(followed)
             followed.note = ""
             if was_pending and old.head != request.head:
@@ -110,20 +115,20 @@ class Ledger:
             self._engine.reconciler(Runs).cancel(followed.run)
         followed.stage = "ignored"
 
-    def _obey(self, followed: Followed, order: Order) -> None:
-        if order.doubt:
-            doubt = f"The forge would not say whether {order.author} may approve: {order.doubt}."
-            followed.note = markdown_text(doubt)
-        elif order.command.verb == "run":
-            followed.note = self._ask_for(followed, order.command.commit)
-        elif order.command.verb == "accept":
-            followed.note = self._accept(followed, order)
+    def _obey(self, followed: Followed, issued: IssuedCommand) -> None:
+        if issued.access_error:
+            unknown = f"The forge would not say whether {issued.author} may approve"
+            followed.note = markdown_text(f"{unknown}: {issued.access_error}.")
+        elif issued.command.verb == "run":
+            followed.note = self._ask_for(followed, issued.command.commit)
+        elif issued.command.verb == "accept":
+            followed.note = self._accept(followed, issued)
         else:
             followed.note = _USAGE
         self._publish(followed, with_status=not followed.note)
 
     def _ask_for(self, followed: Followed, commit: str) -> str:
-        """Returns why not, as does `_accept`."""
+        """Obey `/sweepd run`. Return the reason if it has no effect."""
         request = followed.request
         if request.is_fork and not self.keys.fork_executor:
             return "A fork's code cannot run, since the trigger has no `fork_executor`."
@@ -140,14 +145,19 @@ class Ledger:
             self._decide(followed)
         return ""
 
-    def _accept(self, followed: Followed, order: Order) -> str:
+    def _accept(self, followed: Followed, issued: IssuedCommand) -> str:
+        """Obey `/sweepd accept`. Return the reason if it has no effect."""
         outcome = followed.outcome
         if not (outcome and outcome.slowdown):
             return "There is no slowdown to accept."
-        if order.time + CLOCK_SLACK_SECONDS < outcome.time:
+        if issued.time + CLOCK_SLACK_SECONDS < outcome.time:
             return "`/sweepd accept` was written before this result; write it again if it holds."
-        followed.accepted, followed.accepted_by = outcome.slowdown, order.author
+        followed.accepted, followed.accepted_by = outcome.slowdown, issued.author
         outcome.is_accepted = True
+        if outcome.undecided and followed.stage == "ended":
+            # The comparison may have stopped at the slowdown, so the rest is measured now.
+            followed.asked_for = followed.request.head
+            self._decide(followed)
         return ""
 
     def queue(self, followed: Followed) -> None:
@@ -193,15 +203,14 @@ class Ledger:
         self._save(followed)
         if followed.has_comment:
             url = self._url(followed.outcome.run if followed.outcome else None)
-            body = wording.comment(self.place.sweep, followed, url, is_advisory=self.keys.advisory)
-            marker = wording.marker(self.place.sweep)
-            post = CommentPost(to=followed.request.number, marker=marker, body=body)
-            self._engine.reconciler(ForgePosts).add(self.place, post)
+            body = standing.comment(self.place.sweep, followed, url, is_advisory=self.keys.advisory)
+            marker = standing.marker(self.place.sweep)
+            self.post_comment(followed.request.number, marker, body)
         if with_status:
             self._post_status(followed.request, "Not measured")
 
     def _post_status(self, request: PullRequest, otherwise: str) -> None:
-        """Requests may share a head, and then the gravest counts."""
+        """Queue the status of a request's head. If requests share it, the most severe counts."""
         sharing = [
             each
             for each in self.requests.values()
@@ -210,21 +219,27 @@ class Ledger:
         # Anyone can open a fork's request at a commit that has been measured.
         sharing = [each for each in sharing if each.stage != "held"] or sharing
         state, text, run = min(
-            map(wording.standing, sharing),
-            key=lambda each: _GRAVEST_FIRST.index(each[0]),
+            map(standing.state_of, sharing),
+            key=lambda each: _BY_SEVERITY.index(each[0]),
             default=("cancelled", otherwise, None),
         )
-        status = wording.status(
+        status = standing.status(
             self.place.sweep, state, text, self._url(run), is_advisory=self.keys.advisory
         )
-        self._engine.reconciler(ForgePosts).add(
-            self.place, StatusPost(request=request, status=status)
-        )
+        sweep, forge, repository = self.place
+        post = StatusPost(sweep=sweep, repository=repository, request=request, status=status)
+        self._engine.reconciler(Outbox).post_to_forge(forge, post)
+
+    def post_comment(self, to: int | str, marker: str, body: str) -> None:
+        sweep, forge, repository = self.place
+        post = CommentPost(sweep=sweep, repository=repository, to=to, marker=marker, body=body)
+        self._engine.reconciler(Outbox).post_to_forge(forge, post)
 
     def _url(self, run: int | None) -> str | None:
         site = self._engine.services.settings.config.http.public_url
         return f"{site}/runs/{run}" if site and run else None
 
 
-def _work_of(request: PullRequest) -> tuple[object, ...]:
+def work_of(request: PullRequest) -> tuple[object, ...]:
+    """Return the facts about a request whose change calls for a new measurement."""
     return request.head, request.base_branch, request.is_fork

@@ -1,11 +1,11 @@
-"""On a worker: what an ended run has to say to its request."""
+"""Turns an ended comparison into its request's outcome. This reads logs, so it is for a worker."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from sweepd.analysis.formats.answers import comparison_comment, final_answer
 from sweepd.analysis.phrases import change_interval, comparison_entries, percent
-from sweepd.engine.pulls.records import Followed, Outcome, State
+from sweepd.engine.pulls.standing import Followed, Outcome, State
 from sweepd.engine.queries.logs import Stretch, WhichStep, item_log, step_log
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
@@ -38,12 +38,28 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
         outcome.slowdown = Slowdown.of([*judged, *answer["others"]])
         worse = [each for each in judged if each["verdict"] == "worse"]
         is_covered = accepted and all(map(accepted.covers_entry, worse))
-        outcome.is_accepted = bool(is_covered and not answer["missing"])
+        outcome.is_accepted = bool(is_covered)
+        outcome.undecided = _undecided(answer)
     return outcome
 
 
+def _undecided(answer: Json) -> str:
+    """Name the judged metrics that have no verdict, which accepting a slowdown does not settle."""
+    entries = [*answer["comparisons"], *answer["missing"]]
+    undecided = [each for each in entries if each.get("verdict") == "undecided"]
+    return _subject(undecided[0]) + _and_more(undecided) if undecided else ""
+
+
+def _subject(entry: Json) -> str:
+    return " ".join(filter(None, [entry["metric"], label(entry["params"])]))[:60]
+
+
+def _and_more(entries: list[Json]) -> str:
+    return f", and {len(entries) - 1} more" if len(entries) > 1 else ""
+
+
 def _masked(value: Any, secrets: list[bytes]) -> Any:
-    """A JSON value with the secrets in its texts masked."""
+    """Return a JSON value with the secrets in its texts masked."""
     if isinstance(value, str):
         return b"".join(mask([value.encode(errors="replace")], secrets)).decode(errors="replace")
     if isinstance(value, dict):
@@ -55,7 +71,7 @@ def _masked(value: Any, secrets: list[bytes]) -> Any:
 
 def _state(answer: Json) -> State:
     if answer["failure"]:
-        return "failure" if answer["head"] in answer["failure"] else "error"
+        return "failure" if answer.get("failed_build") == "head" else "error"
     return "success" if answer["passes"] else "failure" if answer["verdict"] == "worse" else "error"
 
 
@@ -67,10 +83,8 @@ def _summary(answer: Json) -> str:
     if not entries or (verdict == "same" and len(entries) > 1):
         return verdict.capitalize()
     first = max(entries, key=lambda each: abs(each["change"] or 0))
-    subject = " ".join(filter(None, [first["metric"], label(first["params"])]))[:60]
-    more = f", and {len(entries) - 1} more" * (len(entries) > 1)
     size = f"{percent(first['change'])} ({change_interval(first)})"
-    return f"{verdict.capitalize()}: {subject} {size}{more}"
+    return f"{verdict.capitalize()}: {_subject(first)} {size}{_and_more(entries)}"
 
 
 def _failed_log(services: Services, run: int) -> Iterable[bytes]:

@@ -1,4 +1,4 @@
-"""On a worker: a request's commits, and the run that compares them."""
+"""Fetches a request's commits and defines the run that compares them. This is for a worker."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ _NO_SANDBOX = (
 
 @dataclass(frozen=True)
 class Preparer:
-    """`Refused` is a fault of the one request, and `TryLater` of them all."""
+    """Prepares one trigger's requests. `Refused` is a fault of one, and `TryLater` of them all."""
 
     services: Services
     file: SweepFile
@@ -65,7 +65,7 @@ class Preparer:
         return any(covers(pattern, name) for name in changed for pattern in self.keys.paths)
 
     def comparison(self, request: PullRequest) -> Definition:
-        """A fork's must have been approved."""
+        """Define the run that measures a request. A fork's head must have been approved."""
         executor = self._sandbox() if request.is_fork else self.file.sweep.executor
         self._withhold_token(executor)
         is_trusted = self.keys.trust_branches and not request.is_fork
@@ -116,7 +116,7 @@ class Preparer:
                     )
 
     def landed(self, request: PullRequest, base: str) -> dict[str, int]:
-        """The commits that a merged request put on the sweep's branch, each with its position."""
+        """Return the commits that a merged request put on the branch, each with its position."""
         self._fetch()
         repository = self.repository
         branch = repository.commits(repository.resolve())

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pluggy
 
@@ -43,7 +43,17 @@ class Catalog(Generic[T]):
         raise Refused(f"there is no {self.kind} {name!r}; {suggestion(name, self.items)}")
 
 
+class RequestTrigger:
+    """Describes the `pull-requests` table. The engine follows it, so there is nothing to create."""
+
+    name = TRIGGER_TYPE
+    config = RequestKeys
+    needs_source = True
+
+
 class Plugins:
+    """Everything that the installed plugins offer."""
+
     def __init__(self) -> None:
         self.broken: dict[str, str] = {}
         self.listing: list[Json] = []
@@ -52,13 +62,13 @@ class Plugins:
         self.storage = self._catalog("storage", "register_storage", StorageType)
         self.parsers = self._catalog("parser", "register_parsers", Parser)
         self.profilers = self._catalog("profiler", "register_profilers", Profiler)
-        self.triggers = self._catalog("trigger", "register_triggers", TriggerType)
+        self.triggers: Catalog[TriggerType | RequestTrigger] = self._catalog(
+            "trigger", "register_triggers", TriggerType
+        )
         self.forges = self._catalog("forge", "register_forges", ForgeType)
         self.reporters = self._catalog("reporter", "register_reporters", ReporterType)
         self.tuners = self._catalog("tuner", "register_tuners", TunerType)
-        self.triggers.items[TRIGGER_TYPE] = TriggerType(
-            name=TRIGGER_TYPE, config=RequestKeys, create=_no_trigger, needs_source=True
-        )
+        self.triggers.items[TRIGGER_TYPE] = RequestTrigger()
         # Built-ins go first, so that a clash of names is blamed on the newcomer.
         for entry in sorted(entry_points(group="sweepd"), key=_built_in_first):
             self._load(entry)
@@ -106,10 +116,6 @@ class Plugins:
             if item.name in catalog.items:
                 raise ValueError(f"another plugin already has the {catalog.kind} {item.name!r}")
         return offered
-
-
-def _no_trigger(*_: object) -> NoReturn:
-    raise Refused(f"a {TRIGGER_TYPE} trigger is the engine's own; its plugins are the forges")
 
 
 def _built_in_first(entry: EntryPoint) -> tuple[bool, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
@@ -50,9 +50,11 @@ class Series:
     def verdict(self, rises: bool) -> Literal["worse", "better"]:
         return "better" if rises == (self.better == "higher") else "worse"
 
-    def earlier_forms(self, printed: Mapping[str, str]) -> Iterator["Series"]:
-        """How release 0.1 may have labelled it: as `printed`, and with a scope only beside a
-        namesake."""
+    def with_fewer_labels(self, printed: Mapping[str, str]) -> Iterator["Series"]:
+        """Yield the series as it may have been stored before its tool named its scope.
+
+        `printed` holds the labels as the tool's table of results shows them.
+        """
         for labels in filter(None, (self.labels, printed)):
             scopes = [name for name in labels if name.rstrip("_") in _SCOPE_LABELS]
             subsets = [each for n in range(len(scopes) + 1) for each in combinations(scopes, n)]
@@ -63,7 +65,7 @@ class Series:
 
     @cached_property
     def identity(self) -> str:
-        """Parameters count as text, since that is all that a CSV knows of them."""
+        """The key of the series in its sweep. Parameters count as text, as they do in a CSV."""
         params = {name: as_text(value) for name, value in self.params.items()}
         parts = [self.executor, self.settings, params, self.name, self.labels]
         return json.dumps(parts, sort_keys=True)
@@ -88,7 +90,7 @@ class Point(NamedTuple):
     values: list[float]
     runs: list[int]
     machine: Machine | None = None
-    """What most of its samples were measured on."""
+    """The machine on which most of the samples were measured."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +110,7 @@ class Suspect:
 @dataclass(frozen=True, kw_only=True)
 class Change:
     build: str
-    """The first at the new level."""
+    """The first build at the new level."""
     before: float
     after: float
     kind: Literal["step", "creep"] = "step"
@@ -127,7 +129,7 @@ class Change:
     confirmed: bool | None = None
     culprit: str | None = None
     profile: Json | None = None
-    """From that run, with only the functions that changed."""
+    """The profile that this run took, with only the functions that changed."""
 
     @property
     def rises(self) -> bool:
@@ -169,7 +171,7 @@ class Slowdown(NamedTuple):
 
     @classmethod
     def of(cls, entries: Iterable[Json]) -> "Slowdown":
-        """From those of a comparison's entries that show one, at the far end of each interval."""
+        """Take the far end of the interval from each entry of a comparison that got worse."""
         sizes: dict[str, float] = {}
         for entry in filter(_shows_worse, entries):
             key = _key(entry["params"], entry["name"], entry["labels"])
@@ -178,7 +180,7 @@ class Slowdown(NamedTuple):
         return cls({key: size if math.isfinite(size) else None for key, size in sizes.items()})
 
     def covers(self, params: Json, name: str, labels: dict[str, str], change: float | None) -> bool:
-        """Of a change for the worse."""
+        """Say whether a metric's change for the worse is within this slowdown."""
         size = self.sizes.get(_key(params, name, labels), 0)
         return size is None or (change is not None and abs(change) <= size * _LEEWAY)
 
@@ -192,7 +194,7 @@ def _shows_worse(entry: Json) -> bool:
     return bool(entry["low"] > 0 if entry["better"] == "lower" else entry["high"] < 0)
 
 
-class Doubt(NamedTuple):
+class SuspectedChange(NamedTuple):
     """One series that looks different from some build on."""
 
     series: int
@@ -200,20 +202,26 @@ class Doubt(NamedTuple):
     after: float
 
 
+CheckStage: TypeAlias = Literal["compare", "bisect"]
+
+
 class Check(BaseModel):
+    """The measuring of one build's suspected changes, with one run for each stage."""
+
     id: int | None = None
     sweep: str
     build: str
-    """The first that looks different."""
+    """The first build that looks different."""
     since: str | None = None
     """For creep: the build from which it is measured."""
-    doubts: list[Doubt]
-    """The gravest first."""
+    suspected: list[SuspectedChange]
+    """What the current stage measures, the most severe first."""
     good: str = ""
     bad: str = ""
     """The builds that are compared."""
-    compare_run: int | None = None
-    bisects: int | None = None
-    """The series whose culprit is wanted, once the comparison has confirmed it."""
-    bisect_run: int | None = None
+    stage: CheckStage = "compare"
+    run: int | None = None
+    """The run of the current stage, once it has been started."""
+    previous_run: int | None = None
+    """The run of the stage before."""
     seconds: float = 0
