@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import signal
 
@@ -27,6 +28,9 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
 )
 
+# In every process that imports numpy, its idle threads would spin for a tenth of a second.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 def pytest_configure(config):
     """Compiles the product, or with PYTHONDONTWRITEBYTECODE set every process would do it."""
@@ -53,6 +57,11 @@ def _shares_a_fixture(item):
         fixture.scope != "function" and not fixture.func.__module__.startswith("_pytest")
         for fixture in in_use
     )
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking every module and test again and again."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(wheel):
 
 def test_an_example_runs_from_an_installed_wheel(wheel, tmp_path):
     site = tmp_path / "site"
-    uv("pip", "install", wheel, "--no-deps", "--target", site)
+    uv("pip", "install", wheel, "--no-deps", "--compile-bytecode", "--target", site)
     example = shutil.copytree(ROOT / "contrib/examples/compress", tmp_path / "compress")
     # This tells a daemon of the installed copy from one of the checkout.
     (site / "sweepd/version.py").write_text('VERSION = "0+installed"\n')
