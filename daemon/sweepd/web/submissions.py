@@ -85,8 +85,8 @@ def start_backfill(call: Call) -> Json:
     with sent_folder(call, asked, path) as folder:
         wanted = backfill.prepare(call.services, text, path, asked, folder)
     wait_until_current(engine)
-    named = {w.label.build: named(call, w.definition) for w in wanted if w.definition}
-    missing = {at: each for at, each in named.items() if not backfill.is_measured(call.db, each)}
+    by_build = {w.label.build: named(call, w.definition) for w in wanted if w.definition}
+    missing = {at: each for at, each in by_build.items() if not backfill.is_measured(call.db, each)}
 
     def queue() -> dict[str, int]:
         return {
