@@ -22,7 +22,7 @@ _AGREEMENT = 0.002
 
 @dataclass
 class Contrast:
-    """Values are keyed by the number of their pair."""
+    """One metric at one point, in both builds. Each value is keyed by the number of its pair."""
 
     params: Params
     metric: Metric
@@ -32,10 +32,10 @@ class Contrast:
     min_effect: float = 0.0
     tolerance: float | None = None
     exact: bool = False
-    """It is said not to vary, which is believed only while its values agree."""
+    """The metric is said not to vary, which is believed only while its values agree."""
     alpha: float = ALPHA
     can_move: bool = True
-    """False if it would read the same however slow the build was, so that it gives no verdict."""
+    """False if the metric would not move however slow the build was. It then has no verdict."""
 
     @cached_property
     def pairs(self) -> list[tuple[float, float]]:
@@ -48,7 +48,7 @@ class Contrast:
 
     @cached_property
     def lone_test(self) -> PairedTest:
-        """A gate passes only if every metric clears it, so clearing need not share the risk."""
+        """The test at the whole error rate, which suffices for a gate, as all must clear that."""
         return self.test.at(ALPHA)
 
     @cached_property
@@ -63,7 +63,7 @@ class Contrast:
 
     @property
     def varied(self) -> bool:
-        """Though it was said to be exact."""
+        """Whether the metric varied, though it was said to be exact."""
         return self.exact and len(self.pairs) > 1 and not self._agreed_range
 
     @property
@@ -74,7 +74,7 @@ class Contrast:
 
     @property
     def worse(self) -> int:
-        """The direction in which it gets worse."""
+        """The direction in which the metric gets worse."""
         return -1 if self.metric.better == "higher" else 1
 
     @cached_property
@@ -102,7 +102,7 @@ class Contrast:
 
     @cached_property
     def more_pairs(self) -> float:
-        """About how many a verdict would take, if the change is what it seems. May be infinite."""
+        """About how many more pairs a verdict would take. The number may be infinite."""
         test, worse = self.test, self.worse
         if self.tolerance is not None:
             limit = self._limit(worse, self.tolerance)
@@ -114,7 +114,7 @@ class Contrast:
         return min(ways)
 
     def estimate(self) -> tuple[float | None, float | None, float | None]:
-        """The change as a share of the base, then its interval. None is for no finite figure."""
+        """Return the change as a share of the base, then its interval. None is no finite figure."""
         if not self.pairs:
             return None, None, None
         base, head = (median(side) for side in zip(*self.pairs, strict=True))
@@ -141,7 +141,7 @@ class Contrast:
         return self._sign * (math.log1p(growth) if growth > -1 else -2 * MAX_LOG_RATIO)
 
     def _limit(self, direction: int, share: float) -> float:
-        """A change of exactly `share` is inside it."""
+        """Return the log ratio that bounds changes of up to and including `share`."""
         return self._as_ratio(direction * share) + direction * FINEST
 
     def to_json(self) -> Json:
@@ -244,10 +244,10 @@ class Evidence:
         return list(self._points.get(point_key(params), {}).values())
 
     def at(self, params: Params) -> list[Contrast]:
-        """The judged metrics that both builds gave at this point."""
+        """Return the judged metrics that both builds gave at this point."""
         return [each for each in self.all_at(params) if each.judged and each.base and each.head]
 
     def named(self, params: Params, name: str) -> Contrast | None:
-        """A metric that has pairs at this point, judged or not."""
+        """Return the metric of this name, judged or not, if it has pairs at this point."""
         contrasts = self._points[point_key(params)].values()
         return next((each for each in contrasts if each.metric.name == name and each.pairs), None)

@@ -1,15 +1,13 @@
-"""What the host was doing while items ran, as shares of their wall time."""
+"""Sums up what the host was doing while items ran, as shares of their wall time."""
 
 from collections import defaultdict
 
 from sweepd.analysis.phrases import share
 from sweepd.model.base.values import Json
-from sweepd.model.metrics.measures import HOST_MEASURES, Measures
+from sweepd.model.metrics.measures import BRIEF_SECONDS, HOST_MEASURES, Measures
 
 _BUSY = 0.2
 _MOSTLY_OFF_CPU = 0.5
-# Below this, starting a process is most of the wall time.
-_BRIEF_SECONDS = 0.02
 
 
 class HostLoad:
@@ -18,7 +16,7 @@ class HostLoad:
         self._out_of: dict[str, float] = defaultdict(float)
 
     def add(self, measures: Measures) -> None:
-        if (wall := measures.get("wall_time", 0)) >= _BRIEF_SECONDS:
+        if (wall := measures.get("wall_time", 0)) >= BRIEF_SECONDS:
             for name in measures.keys() & {*HOST_MEASURES, "cpu_time"}:
                 self._seconds[name] += measures[name]
                 self._out_of[name] += wall

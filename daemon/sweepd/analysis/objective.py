@@ -1,10 +1,11 @@
-"""Telling metrics apart, and finding the one that ranks."""
+"""Tells metrics apart, and finds those that rank candidates or judge a build."""
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
+from sweepd.analysis.phrases import some
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.metric import Metric
@@ -20,7 +21,7 @@ def metric_key(metric: Metric) -> MetricKey:
 
 
 def metric_title(metric: Metric) -> str:
-    """The metric as `objective` would name it."""
+    """Return the metric's name as `objective` would name it."""
     return str(Selector(metric.name, metric.labels)) if metric.labels else metric.name
 
 
@@ -33,7 +34,7 @@ class Goal:
     """The names under `[metrics]`."""
     rules: Mapping[str, MetricRule] = field(default_factory=dict)
     every_min_effect: float | None = None
-    """Instead of each metric's own."""
+    """If set, this replaces each metric's own `min_effect`."""
     tolerance: float | None = None
     default: str = "wall_time"
     """What is judged when the sweep and its parser name nothing."""
@@ -77,7 +78,7 @@ class Goal:
         return {name for name, rule in self.rules.items() if rule.gate}
 
     def matches(self, metrics: Collection[Metric]) -> list[Metric]:
-        """Those of `metrics` that the objective, or its default, can mean."""
+        """Return those of `metrics` that the objective, or its default, can mean."""
         if self.objective is not None:
             return list(filter(Selector.parse(self.objective).matches, metrics))
         if names := self._own or self._singled_out:
@@ -86,7 +87,7 @@ class Goal:
         return primary or [metric for metric in metrics if metric.name == self.default]
 
     def pick(self, candidates: Sequence[Collection[Metric]]) -> list[Metric | None]:
-        """From each candidate's metrics, the one that ranks it, or a refusal that says how.
+        """Pick the metric that ranks each candidate, or raise a refusal that says how to name one.
 
         Labels may differ between candidates, as when they hold the command. Names may not.
         """
@@ -96,14 +97,15 @@ class Goal:
             wanted = self.objective or next(iter(self._own or self._singled_out), self.default)
             raise not_measured("objective", wanted, itertools.chain(*candidates))
         if len(rivals := max([*matches, kinds], key=len)) > 1:
+            titles = list(map(metric_title, rivals))
             raise Refused(
-                f"objective: several metrics could rank ({_some(map(metric_title, rivals))}); "
-                f"name one, as in objective = '{metric_title(rivals[0])}'"
+                f"objective: several metrics could rank ({some(titles, 5)}); "
+                f"name one, as in objective = '{titles[0]}'"
             )
         return [each[0] if each else None for each in matches]
 
     def judged(self, metrics: Collection[Metric], *, gates: bool = True) -> list[Metric]:
-        """The objective, under every label that it leaves open, and the gated metrics.
+        """Return the objective, under every label that it leaves open, and the gated metrics.
 
         With no objective, a rule can add to what is judged, but takes nothing away from it.
         """
@@ -125,7 +127,7 @@ class Goal:
             Selector.parse(self.objective)
         elif len(own := self._own) > 1 and self._gated.isdisjoint(own):
             raise Refused(
-                f"objective: several metrics could be judged ({_some(own)}); "
+                f"objective: several metrics could be judged ({some(own, 5)}); "
                 "name one as `objective`, or set `gate = true` on those that matter"
             )
 
@@ -152,8 +154,3 @@ def not_measured(key: str, name: str, metrics: Iterable[Metric]) -> Refused:
     return Refused(
         f"{key}: no item measured {name!r}; {suggestion(name, set(map(metric_title, metrics)))}"
     )
-
-
-def _some(names: Iterable[str], most: int = 5) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (", ..." if len(every) > most else "")

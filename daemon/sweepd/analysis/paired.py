@@ -42,12 +42,15 @@ def log_ratio(base: float, head: float) -> float:
 
 @functools.cache
 def fewest_pairs(alpha: float) -> int:
-    """No verdict can come sooner, however plain the change."""
+    """Return the fewest pairs that can give a verdict, however plain the change."""
     return next(n for n in itertools.count(1) if PairedTest([1.0] * n, alpha).shows(1))
 
 
 class PairedTest:
-    """`ratios` are the pairs' log ratios, oldest first. `known` bounds them by other means."""
+    """Tests the centre of the pairs' log ratios, given oldest first.
+
+    `known` is a range that holds the centre for other reasons, as it does for an exact metric.
+    """
 
     def __init__(
         self,
@@ -72,18 +75,18 @@ class PairedTest:
         return bool(np.logaddexp.reduce(winnings - self._goals()) >= 0)
 
     def _goals(self) -> NDArray[np.float64]:
-        """The log of the winnings with which each gambler would prove its case alone."""
+        """Return the log of the winnings with which each gambler would prove its case alone."""
         return np.asarray(np.log(2 / self._alpha / _SHARE))
 
     def centre(self) -> float:
-        """The Hodges-Lehmann estimate, which is nearly as precise as a mean and ignores spikes."""
+        """Return the Hodges-Lehmann estimate: nearly as precise as a mean, but blind to spikes."""
         if len(self._ratios) > _NOISE_MEMORY:
             return float(np.median(self._ratios))
         first, second = np.triu_indices(len(self._ratios))
         return float(np.median(self._ratios[first] + self._ratios[second]) / 2)
 
     def edge(self, direction: int) -> float:
-        """The interval's low (1) or high (-1) end. Evidence falls steadily towards the data."""
+        """Return the interval's low (1) or high (-1) end. Evidence falls towards the data."""
         ruled_out, plausible = -direction * 2 * MAX_LOG_RATIO, direction * MAX_LOG_RATIO
         if not self.shows(direction, ruled_out):
             return ruled_out
@@ -96,7 +99,7 @@ class PairedTest:
         return plausible
 
     def pairs_to_show(self, direction: int, beyond: float = 0.0) -> float:
-        """About how many more it would take, if they were like those so far. May be infinite."""
+        """Estimate how many more pairs like those so far `shows` needs. It may be infinite."""
         if self.shows(direction, beyond):
             return 0
         winnings = _gains(direction * (self._ratios - beyond) / self._noise).sum(axis=1)
@@ -105,7 +108,7 @@ class PairedTest:
         return float(min(lacking[rates > 0] / rates[rates > 0], default=math.inf))
 
     def smallest_shown(self, pairs: int) -> float:
-        """The smallest log ratio that so many pairs would show nine times in ten, in this noise."""
+        """Return the smallest log ratio that so many such pairs would show nine times in ten."""
         if pairs < fewest_pairs(self._alpha):
             return math.inf
         scatter = self._ratios - self.centre()
@@ -122,12 +125,12 @@ class PairedTest:
 
 
 def _gains(surprises: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each gambler and each bet, the log of the factor by which its money grows."""
+    """Return, for each gambler and bet, the log of the factor by which its money grows."""
     return np.asarray(np.log1p(_MAX_STAKED * np.tanh(_BOLDNESS * surprises)))
 
 
 def _noise_before_each(ratios: Sequence[float]) -> list[float]:
-    """A bet may be sized by earlier pairs only. With too few, it goes on the sign alone."""
+    """Estimate the noise before each pair, since only earlier pairs may size a bet."""
     noise: list[float] = []
     steps: list[float] = []
     for count in range(len(ratios)):

@@ -1,4 +1,4 @@
-"""Results put into words, the same in a terminal and on a page."""
+"""Puts results into words, the same in a terminal and on a page."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -10,6 +10,8 @@ from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 
 class Sheet(NamedTuple):
+    """A table of text, with lines that go below it."""
+
     header: list[str]
     rows: list[list[str]]
     figures: range
@@ -22,7 +24,7 @@ def quantity(value: float | None, unit: str, figures: int = 3) -> str:
 
 
 def telling_figures(values: Iterable[float | None], unit: str) -> int:
-    """The fewest significant figures with which no two different values read alike."""
+    """Return the fewest significant figures with which no two different values read alike."""
     distinct = {value for value in values if value is not None}
     # Whole numbers are exact to their last digit. Other values end in noise or rounding errors.
     most = 15 if all(value == int(value) for value in distinct) else 6
@@ -35,8 +37,10 @@ def percent(change: float | None) -> str:
 
 
 def share(size: float) -> str:
-    """Unsigned, to about two figures."""
-    return f"{size:.{0 if size >= 0.0995 or not size else 1 if size >= 0.001 else 3}%}"
+    """Format a share as a percentage with no sign, to about two figures."""
+    if size >= 0.0995 or not size:
+        return f"{size:.0%}"
+    return f"{size:.1%}" if size >= 0.001 else f"{size:.3%}"
 
 
 def rough_time(seconds: float) -> str:
@@ -49,7 +53,7 @@ def spending(budget: Json) -> str:
 
 
 def seconds_taken(work: Json) -> float | None:
-    """By a run, its steps included, or by an attempt. For one under way, so far."""
+    """Return how long a run, with its steps, or an attempt took, or has taken so far."""
     if not (began := work.get("began_at") or work["started_at"]):
         return None
     ended = work["updated_at"] if work.get("phase") in FINAL_PHASES else work.get("ended_at")
@@ -58,7 +62,9 @@ def seconds_taken(work: Json) -> float | None:
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    """List the first few names, and count the rest."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def interval(summary: Json, unit: str, figures: int = 3) -> str:
@@ -67,7 +73,7 @@ def interval(summary: Json, unit: str, figures: int = 3) -> str:
 
 
 def ratio_to_best(candidate: Json) -> str:
-    """`1.52× (1.48 to 1.57)`. A difference that is shown is never rounded away."""
+    """Format a ratio as `1.52× (1.48 to 1.57)`, without rounding a shown difference away."""
     ratio, low, high = map(candidate.get, ("ratio", "ratio_low", "ratio_high"))
     if ratio is None:
         return ""
@@ -79,7 +85,7 @@ def ratio_to_best(candidate: Json) -> str:
 
 
 def namesakes(candidate: Json) -> list[Json]:
-    """The objective under every label, itself first: the benchmarks of a suite."""
+    """Return the benchmarks of a suite: the objective, then that metric under other labels."""
     own = [each for each in candidate["metrics"] if each["metric"] == candidate["objective"]]
     rest = (each for each in candidate["metrics"] if own and each is not own[0])
     return own + [each for each in rest if each["name"] == own[0]["name"]]
@@ -96,7 +102,7 @@ def no_best(workload: Json) -> str:
 
 
 def tuning_lines(workload: Json) -> list[str]:
-    """What the best gains, and under which limits."""
+    """Say what the best settings gain over the baseline, and under which constraints."""
     lines = []
     if gain := workload.get("over_baseline"):
         change = gain["change"]
@@ -104,7 +110,8 @@ def tuning_lines(workload: Json) -> list[str]:
         line = f"{workload['objective']}: {size} {'over' if change > 0 else 'against'} the baseline"
         if gain["low"] is not None:
             line += f" (95% interval: {change_interval(gain)})"
-            line += ", which may be luck" * (gain["low"] <= 0 <= gain["high"] and bool(change))
+            if change and gain["low"] <= 0 <= gain["high"]:
+                line += ", which may be luck"
         lines.append(f"{line}.")
     limits = [
         f"{each['name']} {words} {quantity(each[end], each['unit'])}"
@@ -112,11 +119,13 @@ def tuning_lines(workload: Json) -> list[str]:
         for end, words in (("min", "at least"), ("max", "at most"))
         if each[end] is not None
     ]
-    return lines + [f"Constraints: {', '.join(limits)}."] * bool(limits)
+    if limits:
+        lines.append(f"Constraints: {', '.join(limits)}.")
+    return lines
 
 
 def trial_sheet(workload: Json, results: Json, most: int) -> Sheet:
-    """The best trials first, then those that broke a constraint or failed."""
+    """Tabulate the best trials first, then those that broke a constraint or failed."""
     sign, unit = -1 if results["better"] == "higher" else 1, results["unit"] or ""
     every = sorted(
         workload["progress"],
@@ -140,11 +149,12 @@ def trial_sheet(workload: Json, results: Json, most: int) -> Sheet:
     header = ["trial", "settings", workload["objective"] or "objective"]
     header += [title for title, _ in limited]
     rest = f"{len(every) - most:,} more trials are not shown; `results --format csv` has them."
-    return Sheet([*header, ""], rows, range(2, len(header)), [rest] * (len(every) > most))
+    return Sheet([*header, ""], rows, range(2, len(header)), [rest] if len(every) > most else [])
 
 
 def trial_faults(trial: Json) -> list[str]:
-    return ["failed"] * bool(trial["failed"]) + [f"violates {name}" for name in trial["violates"]]
+    violations = [f"violates {name}" for name in trial["violates"]]
+    return ["failed", *violations] if trial["failed"] else violations
 
 
 def change_interval(entry: Json) -> str:

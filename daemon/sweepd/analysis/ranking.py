@@ -1,4 +1,4 @@
-"""Which candidate leads, and which others the data cannot tell from it.
+"""Finds which candidate leads, and which others the data cannot tell from it.
 
 In a turn, each candidate that is still in the running runs once. A turn's number is the
 repetition of its items.
@@ -22,7 +22,7 @@ _DIGITS = 12
 
 
 def on_log_scale(candidates: Sequence[Runs]) -> list[Runs]:
-    """Noise grows with the level, and logs even that out. Around zero there are none to take."""
+    """Take logs, since noise grows with the level. Costs around zero are only scaled."""
     every = [cost for runs in candidates for cost in runs.values()]
     if sign := 1 if min(every) > 0 else -1 if max(every) < 0 else 0:
         return [{t: sign * math.log(sign * cost) for t, cost in r.items()} for r in candidates]
@@ -45,14 +45,14 @@ class Levels:
                 break
 
     def order(self) -> list[int]:
-        """Best first. Rounding errors do not part equal candidates."""
+        """Return the positions, best first. Rounding errors do not part equal candidates."""
         return sorted(range(len(self._levels)), key=lambda at: round(self._levels[at], _DIGITS))
 
     def gap(self, ahead: int, behind: int) -> float:
         return self._levels[behind] - self._levels[ahead]
 
     def _first_guess(self) -> tuple[dict[int, float], list[float]]:
-        """Each turn is set against those before it, whose candidates include its own."""
+        """Guess the shifts and levels, by setting each turn against those before it."""
         shifts = {}
         totals, counts = [0.0] * len(self._candidates), [0] * len(self._candidates)
         for turn, members in sorted(self._turns.items()):
@@ -69,7 +69,7 @@ class Levels:
         return self._candidates[at][turn] - self._levels[at] - self._shifts[turn]
 
     def _refine(self) -> bool:
-        """False if there is no noise to weigh."""
+        """Improve the fit by one step. Return False if there is no noise to weigh."""
         residuals = [
             {turn: self._residual(at, turn) for turn in runs}
             for at, runs in enumerate(self._candidates)
@@ -94,7 +94,7 @@ class Levels:
         return True
 
     def noise_by_turn(self) -> dict[int, tuple[float, float]]:
-        """Each turn's sum of squared residuals, and its degrees of freedom.
+        """Return each turn's sum of squared residuals, and its degrees of freedom.
 
         The robust fit lets one value bear all of a misfit, so residuals are centred afresh.
         """
@@ -125,29 +125,29 @@ _BENEFIT_OF_DOUBT = 0.5
 
 
 class Ranking:
-    """Two candidates are compared only in the turns that both ran in, so that drift cancels."""
+    """Orders candidates. Two are compared only in the turns that they share, so drift cancels."""
 
     def __init__(self, candidates: Sequence[Runs]) -> None:
         self._candidates = on_log_scale(candidates)
         self._levels = levels = Levels(self._candidates)
         self.order = levels.order()
-        """Positions, best first."""
+        """The candidates' positions, best first."""
         self._turn_noise = levels.noise_by_turn()
         self._pooled = _pooled_noise([list(runs.values()) for runs in self._candidates])
 
     @property
     def is_exact(self) -> bool:
-        """Something was repeated, and nothing varied."""
+        """Whether something was repeated, and nothing varied."""
         return self._pooled[1] > 0 and not self._pooled[0]
 
     def tied(self, strictness: float = 1) -> list[int]:
-        """Those that are not shown to be behind the leader, best first."""
+        """Return the candidates that are not shown to be behind the leader, best first."""
         leader, *rivals = self.order
         level = _LEVEL / strictness / max(1, len(rivals))
         return [at for at in rivals if not self._is_behind(leader, at, level)]
 
     def lags(self) -> dict[int, float]:
-        """Roughly how many standard errors each is behind the leader. Empty if noise is unknown.
+        """Estimate how many standard errors each rival lags the leader by, if noise is known.
 
         It guides what to run next, and is no test.
         """
@@ -175,7 +175,7 @@ class Ranking:
         )
 
     def _paired_p(self, turns: Sequence[int], ahead: Costs, behind: Costs) -> float:
-        """One-sided. The rest of the field lends a little of what it shows of the noise."""
+        """Return a one-sided paired p-value. The other candidates help to estimate the noise."""
         gaps = [b - a for a, b in zip(ahead, behind, strict=True)]
         if reach := _CLIP_AT_MEDIANS * median([abs(gap) for gap in gaps]):
             gaps = [min(max(gap, -reach), reach) for gap in gaps]
@@ -203,7 +203,7 @@ def _t_tail(gap: float, error: float, freedom: float) -> float:
 
 
 def _pooled_noise(candidates: Sequence[Costs]) -> tuple[float, int]:
-    """The standard deviation within candidates, and its degrees of freedom."""
+    """Return the standard deviation within candidates, and its degrees of freedom."""
     repeated = [costs for costs in candidates if len(costs) > 1]
     freedom = sum(len(costs) - 1 for costs in repeated)
     shares = (deviation(costs) * math.sqrt((len(costs) - 1) / freedom) for costs in repeated)
@@ -211,7 +211,7 @@ def _pooled_noise(candidates: Sequence[Costs]) -> tuple[float, int]:
 
 
 def _welch_p(ahead: Costs, behind: Costs, pooled: tuple[float, int]) -> float:
-    """One-sided. A candidate with few samples borrows the noise of the whole workload."""
+    """Return Welch's one-sided p-value. A candidate with few samples takes the pooled noise."""
     if not pooled[1]:
         return 1.0
     errors = []
@@ -225,7 +225,7 @@ def _welch_p(ahead: Costs, behind: Costs, pooled: tuple[float, int]) -> float:
 
 
 def _is_behind_by_ranks(ahead: Costs, behind: Costs, level: float) -> bool:
-    """One-sided Mann-Whitney, which sees past a spike."""
+    """Apply the one-sided Mann-Whitney test, which sees past a spike."""
     # So few values fall in any given order by luck too often, whatever the normal tail says.
     too_few = math.comb(len(ahead) + len(behind), len(ahead)) * Fraction(level) < 1
     if too_few or max(behind) <= min(ahead):
@@ -237,7 +237,7 @@ def _is_behind_by_ranks(ahead: Costs, behind: Costs, level: float) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _rank_sum_p(ahead: tuple[int, ...], behind: tuple[int, ...]) -> float:
-    """A call takes a millisecond, and thousands of small workloads share a few orders."""
+    """Return the p-value. It is cached, since thousands of small workloads share a few orders."""
     from scipy.stats import mannwhitneyu  # Heavier still, so it is asked last.
 
     return float(mannwhitneyu(ahead, behind, alternative="less", method="asymptotic").pvalue)

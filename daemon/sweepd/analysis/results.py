@@ -24,7 +24,7 @@ from sweepd.model.run.sample import Sample
 from sweepd.model.sweep.search import Bounds, Tune
 
 MAX_POINTS = 25_000
-"""Unless more are asked for, further points are counted and left out."""
+"""The most points that results describe by default. Any others are only counted."""
 
 RACE, TRIAL, LEADER = "race", "trial", "leader"
 BASE, HEAD, PROBE = "base", "head", "probe"
@@ -35,7 +35,7 @@ SIDE_IN_TURN = {BASE_IN_TURN: BASE, HEAD_IN_TURN: HEAD}
 
 
 class _PackedValues(Mapping[MetricKey, list[float]]):
-    """A tenth of the size of a table of lists, for a workload with very many candidates."""
+    """A tally's values in a tenth of the memory, for a workload with very many candidates."""
 
     __slots__ = ("_packed", "names")
 
@@ -72,7 +72,7 @@ class Tally:
     turns: list[int] = field(default_factory=list)
     """The repetition of each item that succeeded."""
     objective: Metric | None = None
-    """Set by `Tallies.find_objective`."""
+    """The metric that ranks it, once `Tallies.find_objective` has been called."""
 
     def add(self, sample: Sample, seen: dict[MetricKey, Metric]) -> None:
         """Count the sample, and leave an example of each of its metrics in `seen`."""
@@ -149,7 +149,7 @@ class Tallies:
     ) -> None:
         self.seen: dict[MetricKey, Metric] = {}
         self.omitted = 0
-        """Samples of the workloads that came after `max_points` was reached."""
+        """How many samples were left out because `max_points` was reached."""
         self._names = frozenset(workload_names)
         self._max_points = max_points
         self._points = 0
@@ -163,7 +163,7 @@ class Tallies:
     def one_by_one(
         self, samples: Iterable[Sample], count_from: Callable[[int], int] | None = None
     ) -> Iterator[Workload]:
-        """For samples that come point by point: give up each workload once it is complete.
+        """Read samples that come point by point, and yield each workload once it is complete.
 
         With `count_from`, which counts those from an index on, none is read past the limit.
         """
@@ -181,7 +181,7 @@ class Tallies:
         yield from self
 
     def _layout(self, tally: Tally) -> tuple[MetricKey, ...]:
-        """The keys of its metrics, as one object for all tallies that have the same."""
+        """Return the keys of a tally's metrics, as one object that like tallies share."""
         keys = tuple(tally.values)
         return self._layouts.setdefault(keys, keys)
 
@@ -232,14 +232,14 @@ class Tallies:
 
 
 def point_key(params: Params) -> str:
-    """Unlike the values themselves, this keeps 1, 1.0 and true apart."""
+    """Return a key for a point. Unlike the values themselves, it keeps 1, 1.0 and true apart."""
     return repr(sorted(params.items())) if params else ""
 
 
 def constraint_excess(
     tally: Tally, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
 ) -> dict[str, float]:
-    """How far each constraint's worst median is out of bounds; zero or less means it is kept.
+    """Return how far each constraint's worst median is out of bounds. Zero or less is inside.
 
     A constraint that this point did not measure is left out.
     """
@@ -257,14 +257,12 @@ def constraint_excess(
 def broken_constraints(
     tally: Tally, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
 ) -> list[str]:
-    """Those that a measured point is not shown to keep."""
+    """Return the constraints that a measured point is not shown to keep."""
     if not constraints or not tally.succeeded:
         return []
     excess = constraint_excess(tally, constraints, metrics)
     return [name for name in constraints if excess.get(name, 1) > 0]
 
-
-__all__ = ["MAX_POINTS", "Results", "build_results"]
 
 _BUILD_ROLES = (BASE, HEAD, PROBE)
 
@@ -300,7 +298,7 @@ class Results:
         self._kinds: dict[tuple[str, str], Metric] = {}
 
     def workloads(self) -> Iterator[Json]:
-        """Each one's `candidates` are described only as they are read."""
+        """Describe each workload. Its `candidates` are described only as they are read."""
         for workload in self._workloads:
             builds_differ = any(role in _BUILD_ROLES for _, _, role in workload.tallies)
             needed = self._needs_objective and not builds_differ
@@ -309,7 +307,7 @@ class Results:
             yield self._describe(workload, example)
 
     def outline(self, workloads: object) -> Json:
-        """What goes around the workloads. It is known only once all have been read."""
+        """Return the JSON around the workloads, which is known only once all have been read."""
         alike = next(iter(self._kinds.values())) if len(self._kinds) == 1 else None
         return {
             "objective": self._objective or (alike.name if alike else None),
@@ -380,7 +378,7 @@ class Results:
 
 
 def build_results(samples: Iterable[Sample], **options: Any) -> Json:
-    """All of `Results` at once."""
+    """Return all of `Results` as one JSON document."""
     return Results(samples, **options).to_json()
 
 
@@ -425,7 +423,7 @@ def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric], rank: int | None)
 
 
 def _ratio(tally: Tally, other: Tally) -> Json:
-    """Taken within the turns that both ran in, so that drift cancels. None across zero."""
+    """Return the ratio of two tallies within the turns that they share, or None across zero."""
     own, others = tally.runs, other.runs
     pairs = [(own[turn], others[turn]) for turn in own.keys() & others.keys()]
     pairs = pairs or [(median(tally.costs), median(other.costs))]
@@ -456,7 +454,7 @@ def _limits(constraints: Mapping[str, Bounds], metrics: Collection[Metric]) -> l
 
 
 def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
-    """The positions of all, best first, and of those that are tied with the best."""
+    """Return the positions of all, best first, and of those that are tied with the best."""
     if len(contenders) < 2:
         return list(range(len(contenders))), []
     ranking = Ranking([tally.runs for tally in contenders])
@@ -466,7 +464,7 @@ def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
 def _stand_in(
     workload: Workload, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
 ) -> list[Tally]:
-    """The best trial, if the tuning has not got as far as one result of every leader."""
+    """Return the best trial, if the tuning does not yet have a result of every leader."""
     leaders = workload.with_role(LEADER)
     if leaders and all(tally.succeeded or tally.failed for tally in leaders):
         return []

@@ -23,14 +23,14 @@ Block: TypeAlias = Sequence[Wanted]
 
 
 def shuffler(seed: int, round_number: int) -> random.Random:
-    """The same after a restart, and different in each round."""
+    """Return a generator that is the same after a restart, and different in each round."""
     return random.Random(f"{seed}/{round_number}")
 
 
 def shuffled_blocks(
     blocks: Iterable[Block], rng: random.Random, together: int = 1, interim: Interim | None = None
 ) -> Round:
-    """The blocks run in turn, each in random order, so that drift favours none of its members."""
+    """Make a round of the blocks, each in random order so that drift favours no member."""
     items: list[Planned] = []
     for block in blocks:
         planned = [Planned(len(items) + place, *wanted) for place, wanted in enumerate(block)]
@@ -40,7 +40,7 @@ def shuffled_blocks(
 
 
 def void_split_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """A retry can put a pair's halves on two hosts, whose difference would pass for the builds'."""
+    """Void each pair that a retry split over two hosts, which would differ as if the builds did."""
     for _, group in itertools.groupby(samples, lambda s: (s.round, s.repetition, s.params)):
         pair = list(group)
         hosts = {each.host for each in pair if each.host and each.phase == "succeeded"}
@@ -50,16 +50,17 @@ def void_split_pairs(samples: Iterable[Sample]) -> Iterator[Sample]:
 
 
 class TimeBudget:
-    """The clock is read from the samples, so a round is planned alike after a restart.
+    """Keeps a strategy within `max_time`.
 
-    It starts with the first item, so that a queue or a slow build cannot leave nothing measured.
+    The clock is read from the samples, so a round is planned alike after a restart. It starts with
+    the first item, so that a queue or a slow build cannot leave nothing measured.
     """
 
     def __init__(self, max_time: float | None) -> None:
         self._max_time = max_time
         self._start, self._end, self._items = math.inf, -math.inf, 0
         self.ran_out = False
-        """Something that was wanted did not fit."""
+        """Whether something that was wanted did not fit."""
 
     def watch(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         for sample in samples:
@@ -76,7 +77,7 @@ class TimeBudget:
 
     @property
     def pace(self) -> float:
-        """Seconds for each item. Zero until one has run."""
+        """The seconds that an item takes, or zero until one has run."""
         return (self._end - self._start) / self._items if self._items else 0.0
 
     @property
@@ -89,7 +90,7 @@ class TimeBudget:
         return fits
 
     def fit(self, queues: Iterable[Sequence[Block]]) -> list[Block]:
-        """As many blocks as there is time for, taken from the front of each queue in turn."""
+        """Take as many blocks as there is time for, from the front of each queue in turn."""
         if self._max_time is None:
             return list(itertools.chain.from_iterable(queues))
         turns: Iterator[tuple[Block, ...]] = itertools.zip_longest(*queues, fillvalue=())

@@ -1,4 +1,4 @@
-"""Guarding the measures that stand in for time, such as a duet's or a count of instructions.
+"""Guards the measures that stand in for time, such as a duet's or a count of instructions.
 
 They are steady, but blind to waiting and to lost parallelism. So a few pairs are also timed in
 turn, and more of them only for as long as they suggest a change that the stand-in does not see.
@@ -28,7 +28,7 @@ from sweepd.model.run.sample import Method, Sample
 
 GUARD_PAIRS = 3
 MIN_GUARD_BUDGET = 30
-"""A small `max_pairs` suits an exact count, but would leave a noisy clock's doubts unsettled."""
+"""The pairs in turn that a point may always have, as a small `max_pairs` suits only a count."""
 # A change is suspected while this share of the pairs show it. A missed gain does less harm than a
 # missed slowdown, so it is given up sooner.
 _SHARE_FOR_WORSE, _SHARE_FOR_BETTER = 2 / 3, 5 / 6
@@ -46,8 +46,9 @@ class Guard:
         every = list(samples)
         own = [sample for sample in every if sample.role not in SIDE_IN_TURN]
         self.evidence = Evidence(own, goal, gates)
-        """Holds the contrasts that decide, in whichever way each was measured."""
+        """The contrasts that decide, in whichever way each was measured."""
         self.reasons: dict[str, tuple[Params, WhyInTurn]] = {}
+        """Each point at which pairs in turn are judged, with the reason."""
         self.without_duets: set[str] = set()
         """The points at which a duet is of no use, so that all their pairs run in turn."""
         self.wanted: dict[str, int] = {}
@@ -55,15 +56,18 @@ class Guard:
         self.extra_pairs: dict[str, int] = defaultdict(int)
         """How many pairs each point has had besides those of the run's own method."""
         self._timed: list[Contrast] = []
-        if not (method.duet or any(map(self._is_guarded, self.evidence.points))):
-            return
+        if method.duet or any(map(self._is_guarded, self.evidence.points)):
+            self._weigh_pairs_in_turn(every, own)
 
+    def _weigh_pairs_in_turn(self, every: Sequence[Sample], own: Sequence[Sample]) -> None:
+        """Lets pairs in turn decide wherever the run's own method is useless or blind."""
+        method = self._method
         extra = [sample for sample in every if sample.role in SIDE_IN_TURN]
         for sample in extra:
             self.extra_pairs[point_key(sample.params)] = sample.repetition + 1
         # A counted item is also timed, in an execution of its own, so its pair is one in turn too.
         in_turn = list(_as_plain_pairs(extra if method.duet else every))
-        self._in_turn = Evidence(in_turn, goal, gates)
+        self._in_turn = Evidence(in_turn, self._goal, self._gates)
         self.evidence.add_circumstances(_as_plain_pairs(extra))
         if method.duet:
             duets, alone = _by_point(own), _by_point(in_turn)
@@ -94,6 +98,7 @@ class Guard:
         return [{"params": params, "why": why} for params, why in self.reasons.values()]
 
     def _stand_ins(self, params: Params) -> list[Contrast]:
+        """Return the judged metrics at this point that measure the whole process's cost."""
         names = {"wall_time", "cpu_time"}
         if self._method.counts_instructions:
             names.add(INSTRUCTIONS)
@@ -104,6 +109,7 @@ class Guard:
         return "wall_time" not in names and (self._method.duet or INSTRUCTIONS in names)
 
     def _is_guarded(self, point: str) -> bool:
+        """Whether a stand-in is judged at this point, with no time beside it that could object."""
         params = self.evidence.points[point]
         if not self._stand_ins(params):
             return False
@@ -115,11 +121,12 @@ class Guard:
         return has_harness or self._needs_wall_time(params)
 
     def _printed_times(self, metrics: Sequence[Metric]) -> list[Metric]:
-        """The times and rates by which the command would be judged if it had no objective."""
+        """Return the times and rates that would be judged if there were no objective."""
         usual = dataclasses.replace(self._goal, objective=None).judged(metrics)
         return [metric for metric in usual if is_printed_time(metric) and metric.better]
 
     def _times(self, params: Params) -> list[Contrast]:
+        """Return the times, from pairs in turn, that guard this point's stand-ins."""
         paired = [each for each in self._in_turn.all_at(params) if each.pairs]
         names = {metric.name for metric in self._printed_times([each.metric for each in paired])}
         if self._needs_wall_time(params):
@@ -163,9 +170,10 @@ class Guard:
                 each.judged, each.can_move = not printed, False
 
     def _guard(self, params: Params, times: Sequence[Contrast], alpha: float) -> None:
+        """Sets a point's times against its stand-ins, and asks for more pairs while in doubt."""
         point, stand_ins = point_key(params), self._stand_ins(params)
-        trials = [self._on_trial(each, stand_ins, alpha) for each in times]
-        suspected = [(each, way) for each in trials if (way := self._suspicion(each, stand_ins))]
+        judged = [self._as_judged(each, stand_ins, alpha) for each in times]
+        suspected = [(each, way) for each in judged if (way := self._suspicion(each, stand_ins))]
         shown = [each for each, _ in suspected if each.verdict in ("worse", "better")]
         unsettled = [(each, way) for each, way in suspected if each.verdict == "undecided"]
         begun = self._in_turn.pairs_begun.get(point, 0)
@@ -193,8 +201,8 @@ class Guard:
                     self.evidence.put(dataclasses.replace(count, can_move=False))
                     self.reasons[point] = params, "fixed_time"
 
-    def _on_trial(self, time: Contrast, stand_ins: Sequence[Contrast], alpha: float) -> Contrast:
-        """The time as it would be judged. With no settings of its own, it takes its stand-in's."""
+    def _as_judged(self, time: Contrast, stand_ins: Sequence[Contrast], alpha: float) -> Contrast:
+        """Return the time as it would be judged, with its stand-in's settings if it has none."""
         alike = [time] if time.metric.name in self._goal.rules else [time, *stand_ins]
         return dataclasses.replace(
             time,
@@ -213,7 +221,7 @@ class Guard:
         return stand_in.verdict == "worse" and not is_faster
 
     def _suspicion(self, time: Contrast, stand_ins: Sequence[Contrast]) -> int:
-        """The direction in which `time` seems to move further than the stand-ins do, or else 0."""
+        """Return the direction in which `time` seems to move further than the stand-ins, or 0."""
         margin = math.log1p(max(time.min_effect, self._goal.tolerance or 0, _MIN_MARGIN))
         slowdowns = [time.worse * log_ratio(*pair) for pair in time.pairs]
         ways = [(1, _SHARE_FOR_WORSE)]

@@ -1,4 +1,4 @@
-"""Describing repeated measurements. Standard library only, since every run's results come here."""
+"""Describes repeated measurements, without numpy, since every run's results come here."""
 
 import math
 import sys
@@ -28,19 +28,19 @@ def mean(values: Sequence[float]) -> float:
 
 
 def deviation(values: Sequence[float]) -> float:
-    """The sample standard deviation of two or more values."""
+    """Return the sample standard deviation of two or more values."""
     centre = mean(values)
     spread = math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
     return min(spread, _LARGEST)
 
 
 def robust_deviation(residuals: Sequence[float]) -> float:
-    """The standard deviation of zero-centred noise, unmoved by spikes."""
+    """Return the standard deviation of zero-centred noise, unmoved by spikes."""
     return _MAD_TO_SIGMA * median([abs(residual) for residual in residuals])
 
 
 def relative_change(before: float, after: float) -> float | None:
-    """after/before - 1, signed so that a rise is positive. None for a move away from zero."""
+    """Return after/before - 1, signed so that a rise is positive, or None for a move from zero."""
     if before == after:
         return 0.0
     change = (after - before) / abs(before) if before else math.inf
@@ -48,7 +48,7 @@ def relative_change(before: float, after: float) -> float | None:
 
 
 def summarise(values: Sequence[float]) -> Json:
-    """`low` and `high` are a 95% interval for the median; one value has none."""
+    """Describe the values. If there are several, `low` to `high` is the median's 95% interval."""
     count = len(values)
     centre = average = least = most = values[0] if count else None
     low = high = spread = None
@@ -74,7 +74,7 @@ def summarise(values: Sequence[float]) -> Json:
 
 
 def _t_interval(ordered: Sequence[float]) -> tuple[float, float]:
-    """In logs if all are positive, since a time's noise is relative and none lies below zero."""
+    """Return Student's interval, in logs if all are positive, since a time's noise is relative."""
     in_logs = 0 < ordered[0] < ordered[-1]
     values = [math.log(value) for value in ordered] if in_logs else ordered
     centre = mean(values)
@@ -85,7 +85,7 @@ def _t_interval(ordered: Sequence[float]) -> tuple[float, float]:
 
 
 def _points_outside_interval(count: int) -> int:
-    """The largest k for which at most k values lie below the median 2.5% of the time or less."""
+    """Return the largest k for which at most k values lie below the median 2.5% of the time."""
     if count > 200:
         return math.floor(count / 2 - 0.98 * math.sqrt(count) - 0.5)
     outside, ways = 0, 1 + count

@@ -1,4 +1,4 @@
-"""Each function's change between two builds, with intervals that hold together.
+"""Estimates each function's change between two builds, with intervals that hold together.
 
 A function's noise has two parts. The speed of the machine scales a whole run, and is known only
 from the pairs. What is left, mostly the luck of sampling, shows in each run by itself, and is
@@ -33,7 +33,7 @@ _TINY = 1e-100
 
 
 def margins(costs: Array, totals: Array, resolution: float, alpha: float) -> Array:
-    """Half of each interval, such that all hold together with a chance of 1 - `alpha`.
+    """Return half of each interval, such that all hold together with a chance of 1 - `alpha`.
 
     `costs` is by function, build and pair, and `totals` by build and pair.
     """
@@ -52,7 +52,7 @@ def margins(costs: Array, totals: Array, resolution: float, alpha: float) -> Arr
 
 
 def _split_noise(costs: Array, totals: Array, shares: Array) -> tuple[Array, Array]:
-    """The variance of a pair's difference, and its degrees of freedom by Satterthwaite's rule."""
+    """Return the variance of a pair's difference, and its Satterthwaite degrees of freedom."""
     degrees = costs.shape[2] - 1
     expected = costs.mean(axis=2, keepdims=True) * totals / totals.mean(axis=1, keepdims=True)
     of_speed = (expected[:, -1] - expected[:, 0]).var(axis=1, ddof=1)
@@ -66,8 +66,11 @@ def _split_noise(costs: Array, totals: Array, shares: Array) -> tuple[Array, Arr
 
 
 def _pooled(variance: Array, freedom: Array, sizes: Array) -> tuple[Array, Array]:
-    """Sampling gives a variance in step with a function's size. The closer the functions keep to
-    one such rate, the more each learns from the rest, as in Smyth's moderated t-test."""
+    """Pool the functions' variances, as Smyth's moderated t-test does.
+
+    Sampling gives a variance in step with a function's size. The closer the functions keep to one
+    such rate, the more each learns from the rest.
+    """
     if len(sizes) < _MIN_TO_POOL:
         return variance, freedom
     rates = variance / sizes
@@ -91,7 +94,7 @@ _TAKEN_OVER, _CLEARLY = 0.25, 3.0
 
 
 class Matching:
-    """`sides` has the profiles of one build or of two, in the order of their pairs."""
+    """Matches the functions of two builds. `sides` has each build's profiles, pair by pair."""
 
     def __init__(self, sides: Sequence[Sequence[Summary]]) -> None:
         self._moved = _moved(*(set(_callers(side)) for side in (sides[0], sides[-1])))
@@ -146,7 +149,7 @@ class Matching:
                 yield (caller, function), caller
 
     def stack(self, frames: Stack) -> Stack:
-        """As both builds would have it."""
+        """Return a stack as both builds would have it."""
         if not (self._moved or self.inlined):
             return frames
         kept: list[Frame] = []
@@ -166,7 +169,7 @@ def _callers(side: Iterable[Summary]) -> dict[Frame, Frame | None]:
 
 
 def _moved(base: set[Frame], head: set[Frame]) -> dict[Frame, Frame]:
-    """A name that left one file and came to one other, as when binaries are named by build."""
+    """Find each name that moved from one file to another, as when binaries are named by build."""
     left, came = defaultdict(list), defaultdict(list)
     for frame in base - head:
         left[frame.name].append(frame)
@@ -195,7 +198,7 @@ class _Change(NamedTuple):
 
 
 class Difference:
-    """`sides` is as for `Matching`. With one build, nothing changes and the costliest lead."""
+    """The functions by the size of their change or, if there is one build, by their cost."""
 
     def __init__(self, sides: Sequence[Sequence[Summary]]) -> None:
         self._summaries = [summary for side in sides for summary in side]
@@ -220,7 +223,7 @@ class Difference:
 
     @property
     def is_sharp(self) -> bool:
-        """More pairs would tell little more."""
+        """Whether the intervals are so narrow that more pairs would add little."""
         largest = self._changes[0].size if self._changes else 0
         enough = max(_SHARP_OF_TOTAL * self.base, _SHARP_OF_LARGEST * largest)
         return all(each.margin <= enough for each in self._changes)
@@ -299,13 +302,13 @@ def _value(sample: Sample, name: str) -> float | None:
 
 
 def elapsed_change(samples: Sequence[Sample], builds: Sequence[str | None]) -> Json:
-    """Busy neighbours stretch wall time, and no function could explain their part of it."""
+    """Return the change in wall time, less any waiting for a CPU, which no function explains."""
     wall, unqueued = (measured_change(samples, builds, n) for n in ("wall_time", UNQUEUED_TIME))
     return unqueued if unqueued and unqueued["base"] < 0.9 * wall["base"] else wall
 
 
 def measured_change(samples: Iterable[Sample], builds: Sequence[str | None], name: str) -> Json:
-    """Of one metric at one point. `change` and its interval are absolute. Empty with no pairs."""
+    """Return one metric's absolute change at one point, or nothing if it has no pairs."""
     by_pair: dict[tuple[int, int], list[tuple[str | None, str, float]]] = defaultdict(list)
     for sample in samples:
         if sample.build in builds and (value := _value(sample, name)) is not None:
@@ -330,7 +333,7 @@ def is_clear(measured: Json) -> bool:
 
 
 def explained_share(profile: Json, time: Json, cpu_time: Json) -> float | None:
-    """How much of the change in `time` the significant functions add up to, from 0 to 1."""
+    """Return the share of the change in `time` that the significant functions add up to."""
     if not is_clear(time) or not time["change"]:
         return None
     listed: float = sum(each["change"] for each in profile["functions"] if each["significant"])

@@ -39,7 +39,7 @@ def gives_own_instructions(rules: ParsingRules) -> bool:
 
 
 def rules_for(rules: ParsingRules, measures: Measures) -> ParsingRules:
-    """Without the settings of metrics that this way of measuring does not give."""
+    """Return the rules without the settings of metrics that this way of measuring does not give."""
     absent = {"wall_time", "cpu_time"} - measures.keys() if DUET_TIME in measures else set()
     if INSTRUCTIONS in rules.metrics and not gives_own_instructions(rules):
         absent |= {INSTRUCTIONS} - {key.partition(".")[0] for key in measures}
@@ -62,7 +62,7 @@ MIN_TICKS, COARSEST_TICK = 50, 0.01
 
 
 def duet_measures(measures: Measures, *, has_partner: bool) -> Measures:
-    """A side that is tried again runs alone, so its CPU time cannot be set against the other's."""
+    """Return a duet side's measures. One that was retried ran alone, so it loses its CPU time."""
     kept = dict(measures)
     kept[DUET_TIME] = kept.pop("wall_time", 0)
     if not has_partner:

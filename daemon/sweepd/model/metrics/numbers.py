@@ -1,4 +1,4 @@
-"""Reading a printed number whole, or not at all."""
+"""Reads a printed number whole, or not at all."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _QUANTITY = re.compile(
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
 _DURATION_PART = re.compile(r"(\d+(?:[.,]\d+)?) ?(ms|min|[dhms]) ?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_LONGEST = 400
+_MAX_LENGTH = 400
 
 
 def _written_with(decimal: str, separator: str) -> re.Pattern[str]:
@@ -34,7 +34,7 @@ _FORMS = {".": _written_with(".", ","), ",": _written_with(",", ".")}
 
 
 def read_number(text: str, decimal: DecimalMark | None = None) -> float:
-    """With no `decimal` mark given, it is inferred, and `1,234` is refused as ambiguous."""
+    """Read a number. With no `decimal` mark given, it is inferred, and `1,234` is refused."""
     text = text.strip().replace("−", "-")
     if re.fullmatch(rf"[-+]?{_NOT_FINITE}", text):
         return float(text)
@@ -44,15 +44,15 @@ def read_number(text: str, decimal: DecimalMark | None = None) -> float:
             'set decimal = "," or decimal = "."'
         )
     for mark in decimal or ".,":
-        if len(text) <= _LONGEST and _FORMS[mark].fullmatch(text):
+        if len(text) <= _MAX_LENGTH and _FORMS[mark].fullmatch(text):
             return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
     raise ParseError(f"{excerpt(text)} is not a number")
 
 
 def read_quantity(text: str, decimal: DecimalMark | None = None) -> tuple[float, str]:
-    """A number and the unit printed after it, if any. `1m30s` and `1:30.5` come as seconds."""
+    """Read a number and any unit after it. `1m30s` and `1:30.5` come as seconds."""
     text = text.strip()
-    if len(text) <= _LONGEST:
+    if len(text) <= _MAX_LENGTH:
         if clock := _CLOCK.fullmatch(text):
             hours, minutes, seconds = (_plain(part or "0") for part in clock.groups())
             return hours * 3600 + minutes * 60 + seconds, "s"
@@ -64,7 +64,7 @@ def read_quantity(text: str, decimal: DecimalMark | None = None) -> tuple[float,
 
 
 def json_number(value: object) -> float:
-    """JSON's integers have no limit, and its booleans pass for integers in Python."""
+    """Read a JSON value as a number. A boolean is none, and a huge integer is infinite."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ParseError(f"{excerpt(str(value))} is not a number")
     try:
@@ -78,6 +78,6 @@ def _plain(text: str) -> float:
 
 
 def excerpt(text: str, length: int = 120) -> str:
-    """Text from a log, made safe and short enough to quote in a reason."""
+    """Make text from a log safe and short enough to quote in a reason."""
     text = text.strip()
     return repr(text if len(text) <= length else text[:length] + "…")

@@ -45,7 +45,7 @@ class Summary:
 
 
 def pack(profile: Profile, tidy: Callable[[str], str] = str) -> bytes:
-    """`tidy` is applied to all text."""
+    """Return the content of `PROFILE_FILE`, with `tidy` applied to all its text."""
     numbers: dict[Frame, int] = {}
     costs: dict[tuple[int, ...], float] = {}
     callers: list[int | None] = []

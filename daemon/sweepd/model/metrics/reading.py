@@ -17,6 +17,8 @@ from sweepd.model.metrics.rules import BUILT_IN_METRICS, MetricRule, Selector
 
 
 class Pick:
+    """Reduces the occurrences of a metric to one value, as a rule's `pick` says."""
+
     def __init__(self, how: str) -> None:
         self.count = 0
         self._how = how
@@ -49,7 +51,7 @@ MAX_METRICS = 100_000
 
 
 def settle_parsed(found: Iterable[Metric], rules: Mapping[str, MetricRule]) -> list[Metric]:
-    """A parser's metrics, each once, finite, with one primary and no built-in's name."""
+    """Return a parser's metrics, each once, finite, with one primary and no built-in's name."""
     occurrences: dict[Selector, tuple[Metric, Pick]] = {}
     primary = None
     for metric in map(_checked, found):
@@ -74,7 +76,7 @@ def settle_parsed(found: Iterable[Metric], rules: Mapping[str, MetricRule]) -> l
 
 
 def _checked(metric: Metric) -> Metric:
-    """What a parser returns comes from anyone's code and any log, and goes into the store."""
+    """Check and clean what a parser returned, since it comes from anyone's code and any log."""
     if not (
         isinstance(metric, Metric)
         and isinstance(metric.name, str)
@@ -159,7 +161,7 @@ class NothingFound(ParseError):
 
 
 def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
-    """One metric, or one for each text that the group `name` captures."""
+    """Read one metric, or one for each text that the group `name` captures."""
     where = rule.file or "the log"
     try:
         if rule.regex is not None:
@@ -191,7 +193,7 @@ def _name_in(match: re.Match[str]) -> str | None:
 def _pick(
     how: str, found: Iterable[tuple[str | None, T]], read: Callable[[T], tuple[float, str]]
 ) -> dict[str | None, Pick]:
-    """Occurrences that cannot be picked are not read, so they need not be numbers."""
+    """Pick a value for each label. Occurrences that cannot be picked need not be numbers."""
     picks: dict[str | None, Pick] = {}
     last: dict[str | None, Callable[[], tuple[float, str]]] = {}
     for label, occurrence in found:
@@ -300,7 +302,7 @@ def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
 
 
 def _is_null(search: Callable[[object], object], document: object) -> bool:
-    """JMESPath gives the same for a null as for a key that is not there."""
+    """Whether the search found a null, which JMESPath does not tell from a missing key."""
     try:
         marked = json.loads(re.sub(r"(?<=: )null\b", "NaN", json.dumps(document)))
         return isinstance(found := search(marked), float) and math.isnan(found)

@@ -19,7 +19,7 @@ from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.numbers import DecimalMark
 
 BUILT_IN_METRICS = {"wall_time": "seconds", "cpu_time": "seconds", "max_rss": "bytes"}
-"""Each with its unit."""
+"""The metrics that sweepd measures itself, each with its unit."""
 
 
 def _check_regex(regex: str) -> str:
@@ -128,7 +128,7 @@ class ParsingRules:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Changes when extraction could give another result, as it can after an upgrade."""
+        """A digest that changes when extraction could give another result, as after an upgrade."""
         rules = {
             name: rule.model_dump(exclude={"gate", "min_effect", "exact"}, exclude_defaults=True)
             for name, rule in self.metrics.items()
@@ -189,7 +189,7 @@ class Selector:
         return cls(whole[1], labels)
 
     def matches(self, metric: Metric) -> bool:
-        """The metric may have more labels than are asked for."""
+        """Whether the metric has this name and these labels. It may have others too."""
         asked = self.labels.items()
         return metric.name == self.name and (
             asked <= metric.labels.items() or asked <= metric.printed.items()

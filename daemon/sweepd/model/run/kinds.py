@@ -16,10 +16,12 @@ Kind = Literal[
     "shell",
 ]
 MAX_COMMANDS = 50
-"""For `time`, which sets every two against each other."""
+"""The most commands that `time` takes, since it sets every two against each other."""
 
 
 class Traits(NamedTuple):
+    """What sets a kind of run apart. Each field says something of a run of that kind."""
+
     is_adaptive: bool = True
     """It chooses its items as results arrive, so their number is not known at the start."""
     has_answer: bool = False
@@ -38,7 +40,7 @@ class Traits(NamedTuple):
 
     @property
     def uses_cache(self) -> bool:
-        """An answer rests on new measurements alone."""
+        """Whether cached results may be used. An answer rests on new measurements alone."""
         return not self.has_answer
 
     @property

@@ -43,7 +43,7 @@ class Sample:
     phase: Phase
     cached: bool
     metrics: Sequence[Metric]
-    """Empty unless it succeeded."""
+    """The item's metrics, which are empty unless it succeeded."""
     reason: str = ""
     failure: Failure | None = None
     span: tuple[float, float] | None = None
@@ -80,21 +80,23 @@ class Interim:
     spent: int
     budget: int
     noun: str
-    """What those two count."""
+    """What `spent` and `budget` count."""
     items_each: int = 1
     """How many of the round's items spend one more. 0 if they are outside the budget."""
     time_share: float = 0
-    """Of `max_time`."""
+    """The share of `max_time` that is spent."""
     so_far: str = ""
     builds: Sequence[str] = ()
-    """Those that `so_far` or the round names."""
+    """The builds that `so_far` or the round names."""
 
 
 @dataclass(frozen=True)
 class Round:
+    """The items that a strategy wants next. All of them end before it is asked again."""
+
     size: int
     items: Iterable[Planned]
-    """In the order in which they are to run."""
+    """The items, in the order in which they are to run."""
     together: int = 1
     """Each group of this many consecutive items shares a job, where their shapes are equal."""
     method: Method | None = None
@@ -104,12 +106,14 @@ class Round:
 
 @dataclass(frozen=True)
 class Conclusion:
+    """A strategy's last word, once it wants no more items."""
+
     answer: Json = field(default_factory=dict)
-    """Kept with the run, and shown as its `answer`."""
+    """The JSON that is kept with the run, and shown as its `answer`."""
     failure: str = ""
     """If set, the run fails with this reason."""
     reason: str = ""
-    """What to say if it does not."""
+    """The run's reason if it does not fail."""
     uncounted: Sequence[Sample] = ()
     """Items that the sweep's minimum of successes is not about."""
     builds: Sequence[str] = ()
