@@ -47,6 +47,7 @@ class RunOptions(TypedDict, total=False):
     undecided: Literal["pass", "fail"] | None
     min_effect: float | str | None
     duet: bool | None
+    stop_at_worse: bool
 
 
 class Run:
