@@ -34,8 +34,10 @@ def test_it_gives_way_to_serve_which_gives_way_to_no_one(idle):
 
 def test_it_leaves_when_idle_but_not_before_its_runs_end(idle):
     idle.configure("idle_exit = 1")
-    idle.cli("run", idle.write("s.toml", "command = ['sleep', '2']"), "--detach")
+    sweep = idle.write("s.toml", "script = 'until [ -e go ]; do sleep .02; done; sleep 2'")
+    idle.cli("run", sweep, "--detach")
     pid = idle.pid()
+    idle.write("go", "")
     wait_for(lambda: not is_alive(pid))
     assert "run 1 of s succeeded" in idle.log()
 
