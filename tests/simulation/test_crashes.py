@@ -1,9 +1,12 @@
 import pytest
 
+from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.runs.item_picker import ItemPicker
 from sweepd.engine.runs.items.cache_waits import KeysInFlight
 from sweepd.store import attempts
+from tests.support.simulation.forge import MemoryForge
 from tests.support.simulation.ordeal import SWEEPS, ordeal
+from tests.support.simulation.watched_ordeals import history_checks, pull_requests, triggers
 
 
 def test_a_crash_at_each_commit_and_backend_call_in_turn(tmp_path):
@@ -29,3 +32,25 @@ def test_the_checks_catch_a_broken_engine(tmp_path, monkeypatch, owner, name):
     with pytest.raises(AssertionError):
         for seed in range(5):
             ordeal(tmp_path / str(seed), seed, rate=0.02, sweeps=[*sweeps, sweeps[0]])
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("watched", [triggers, history_checks, pull_requests])
+def test_crashes_lose_and_repeat_nothing_that_a_watched_sweep_does(tmp_path, watched, seed):
+    assert watched(tmp_path, seed, rate=0.05).counts["crashes"]
+
+
+@pytest.mark.parametrize(
+    ("watched", "owner", "name"),
+    [
+        (triggers, Outbox, "announce"),
+        (pull_requests, MemoryForge, "comments"),
+    ],
+)
+def test_the_checks_of_watched_sweeps_catch_a_broken_engine(
+    tmp_path, monkeypatch, watched, owner, name
+):
+    monkeypatch.setattr(owner, name, lambda *_: [])
+    with pytest.raises(AssertionError):
+        for seed in range(20):
+            watched(tmp_path / str(seed), seed, rate=0.1)

@@ -4,6 +4,7 @@ import random
 import sqlite3
 from collections import Counter
 
+from sweepd.model.run.kinds import TRAITS
 from sweepd.plugin import TryLater
 from sweepd.store import files
 from tests.support.simulation.world import Crash, World, most_at_once, what
@@ -34,15 +35,32 @@ class Faults:
     def __init__(self, chance, rate, crash_at=None):
         """`crash_at` numbers the moments just before and just after each of them."""
         self.chance, self.rate, self.crash_at = chance, rate, crash_at
-        self.moments = 0
+        self.moments, self._has_ended = 0, False
         self.counts = Counter()
+
+    def afflict(self, world, *services):
+        """Stand between the engine and its database, its workers, its backend and `services`."""
+        world.commit, world.choose_jobs = self.commit, self.jobs
+        for service in (world.backend, *services):
+            service.intercept = self.call
+
+    def end(self, world):
+        """Leave the engine in peace for longer than any pause between its retries."""
+        self.rate, self._has_ended = 0, True
+        for _ in range(2):
+            world.skip(400)
+            world.settle()
+        world.catch_up()
 
     def _happens(self, kind):
         happens = self.chance.random() < self.rate
-        self.counts[kind] += happens
+        if happens:
+            self.counts[kind] += 1
         return happens
 
     def _maybe_crash(self):
+        if self._has_ended:
+            return
         self.moments += 1
         if self.moments == self.crash_at or self._happens("crashes"):
             raise Crash
@@ -59,7 +77,8 @@ class Faults:
         if self._happens("lost requests"):
             raise TryLater("the request was lost")
         reply = call()
-        if self._happens("doubled calls"):
+        # A forge's plugin promises never to repeat a comment.
+        if name != "post_comment" and self._happens("doubled calls"):
             again = call()
             reply = reply + again if name == "poll" else again
         self._maybe_crash()
@@ -85,8 +104,8 @@ def ordeal(folder, seed, *, rate=0.08, crash_at=None, sweeps=None):
         return {"outcome": outcome, "seconds": own.choice([0.1, 0.4, 1.5])}
 
     with World(folder, script, SLOTS) as world:
-        world.commit, world.backend.intercept = faults.commit, faults.call
-        world.choose_jobs = faults.jobs
+        inbox = world.add_reporter()
+        faults.afflict(world, inbox)
         chosen = sweeps or chance.sample(SWEEPS, 3)
         runs = [world.submit(text, **options) for text, options in chosen]
         cancelled = chance.choice([None, None, *runs])
@@ -94,13 +113,27 @@ def ordeal(folder, seed, *, rate=0.08, crash_at=None, sweeps=None):
             world.run_for(chance.uniform(0, 4))
             world.cancel(cancelled)
         world.settle()
+        faults.end(world)
+        assert [run["id"] for run in world.runs()] == runs
+        check_reports(world, inbox)
         for run, (text, _) in zip(runs, chosen, strict=True):
-            _check_run(world, run, text, may_be_cancelled=run == cancelled)
+            check_run(world, run, text, may_be_cancelled=run == cancelled)
         _check_backend(world, dict(zip(runs, chosen, strict=True)))
     return faults
 
 
-def _check_run(world, run, text, *, may_be_cancelled):
+def check_reports(world, inbox):
+    """Each run's end is told in one report, which is the same whenever it is sent again."""
+    first = {}
+    assert all(first.setdefault(report.id, report) == report for report in inbox.reports)
+    told = [
+        (each.details["run"]["id"], each.event) for each in first.values() if "run" in each.details
+    ]
+    ended = [(run["id"], run["phase"]) for run in world.runs() if TRAITS[run["kind"]].is_reported]
+    assert sorted(told) == ended
+
+
+def check_run(world, run, text="", *, may_be_cancelled=False):
     record, items = world.run(run), world.items(run)
     assert record["phase"] in ("succeeded", "failed", "cancelled" if may_be_cancelled else "")
     assert "cannot carry on" not in record["reason"]
