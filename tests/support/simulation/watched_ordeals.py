@@ -132,6 +132,6 @@ def pull_requests(folder, seed, *, rate=0.08):
         heads = [slow_head, other_head, mended_head]
         assert list(map(state, heads)) == ["failure", "success", "success"]
         assert sorted(run["build"] for run in world.runs()) == sorted(heads)
-        [comment] = site.bot_comments(slow)
-        assert mended_head[:7] in comment and len(site.bot_comments(other)) <= 1
+        assert [mended_head[:7] in comment for comment in site.bot_comments(slow)] == [True]
+        assert len(site.bot_comments(other)) <= 1
     return faults
