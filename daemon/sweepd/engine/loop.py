@@ -26,7 +26,7 @@ from sweepd.model.run.progress import Counts
 from sweepd.store import database
 
 T = TypeVar("T")
-D = TypeVar("D", bound="Reconciler")
+R = TypeVar("R", bound="Reconciler")
 log = logging.getLogger(__name__)
 
 MAX_SLEEP_SECONDS = 10
@@ -55,11 +55,11 @@ class FaultBoundary:
         self._engine, self.name, self._reset, self._save = engine, name, reset, save
         self.workers = Workers(engine.board, name, self.attempt)
         self.fault = ""
-        """The latest one."""
+        """The description of the latest fault."""
         self._faults, self._faulted_at, self._resume_at = 0, -math.inf, -math.inf
 
     def attempt(self, action: Callable[[], None]) -> bool:
-        """Inside a pass. False if it failed, and was undone."""
+        """Run `action` inside a pass. Return False if it failed, and so was undone."""
         try:
             with self._engine.db.transaction():
                 action()
@@ -85,7 +85,7 @@ class FaultBoundary:
 
     @property
     def faults(self) -> int:
-        """How many have followed closely on one another, up to now."""
+        """The number of faults that have followed closely on one another, up to now."""
         age = self._engine.services.clock.monotonic() - self._faulted_at
         return self._faults if age < FAULT_MEMORY_SECONDS else 0
 
@@ -112,7 +112,7 @@ class Reconciler:
         self.advance()
 
     def unload(self) -> None:
-        """Its writes were rolled back, so its memory may be wrong."""
+        """Have `load` called again, since a rollback may have left memory ahead of the store."""
         self._is_loaded = False
 
     def load(self) -> None:
@@ -122,26 +122,28 @@ class Reconciler:
         """Do what is due. Every pass calls this, so it must cost little when nothing is."""
 
     def run_ended(self, run: int, definition: Definition, counts: Counts) -> None:
-        """In the transaction that gives a launched run its final phase."""
+        """React to a launched run's end, in the transaction that gives it its final phase."""
 
     def results_changed(self, run: int) -> None:
-        """In the transaction in which `reparse` changes an ended run's metrics."""
+        """React to `reparse`, in the transaction in which it changes an ended run's metrics."""
 
     def check_settings(self, new: Settings) -> None:
-        """Raise `Refused` if they cannot be adopted now."""
+        """Raise `Refused` if the new settings cannot be adopted now."""
 
     def settings_changed(self) -> None:
-        """`services.settings` is new."""
+        """React to a reload, after which `services.settings` is new."""
 
     def is_busy(self) -> bool:
-        """Keeps a daemon that a command started from leaving."""
+        """Say whether there is work that should keep an automatically started daemon alive."""
         return False
 
     def close(self) -> None:
-        """The daemon is ending."""
+        """Release what is held, since the daemon is ending."""
 
 
 class Engine:
+    """Owns the writing connection, and runs the passes in which the reconcilers take turns."""
+
     def __init__(
         self,
         settings: Settings,
@@ -152,14 +154,14 @@ class Engine:
     ) -> None:
         self.fires_triggers = fires_triggers
         self.db = database.open_for_writing(settings.state_dir)
-        """For the pass alone. Other threads use `services.reader`."""
+        """The connection for passes alone. Other threads use `services.reader`."""
         self._clock = clock or Clock()
         key = database.fact(self.db, "signing_key", secrets.token_hex(32)).encode()
         self.services = Services(settings, self._clock, key, self._wake_batch)
         self.board = JobBoard(pools or ThreadPools(), self._clock, self)
         self.reconcilers: list[Reconciler] = []
         self.paused = ""
-        """Why nothing new may start, if so."""
+        """The reason why nothing new may start. It is empty while work may start."""
         self.config_error = ""
         """Why the latest reload was refused, if it was."""
         self.problems: dict[str, str] = {}
@@ -173,11 +175,11 @@ class Engine:
         self._passed = threading.Condition()
         self._next_pass = math.inf
 
-    def reconciler(self, kind: type[D]) -> D:
+    def reconciler(self, kind: type[R]) -> R:
         return next(reconciler for reconciler in self.reconcilers if isinstance(reconciler, kind))
 
     def apply_settings(self, new: Settings) -> None:
-        """Inside a pass."""
+        """Adopt a reloaded config, unless a reconciler refuses it. Call this inside a pass."""
         for reconciler in self.reconcilers:
             reconciler.check_settings(new)
         self.services.reconfigure(new)
@@ -185,7 +187,7 @@ class Engine:
             reconciler.settings_changed()
 
     def wake(self) -> None:
-        """From any thread."""
+        """Ask for a pass at once. Any thread may call this."""
         self._woken.set()
 
     def _wake_batch(self, executor: str, batch: str | None) -> None:
@@ -193,7 +195,7 @@ class Engine:
         self.wake()
 
     def wake_in(self, seconds: float) -> None:
-        """Inside a pass, and good until the next: ask again in each one."""
+        """Ask for a pass within `seconds`. The next pass forgets this, so ask in each one."""
         self._next_pass = min(self._next_pass, self._clock.monotonic() + seconds)
 
     def seconds_to_sleep(self) -> float:
@@ -202,7 +204,7 @@ class Engine:
     def call_soon(self, action: Callable[[], T]) -> Future[T]:
         """Run `action` inside the next pass. The future is settled once that has committed.
 
-        It may raise, which undoes its writes, but only before it changes memory.
+        The action may raise, which undoes its writes, but only before it has changed memory.
         """
         future: Future[T] = Future()
         self._calls.append((action, future))
@@ -210,7 +212,7 @@ class Engine:
         return future
 
     def call(self, action: Callable[[], T]) -> T:
-        """From another thread: `call_soon`, and wait."""
+        """Run `action` inside the next pass, and wait for its result. Use another thread."""
         future, deadline = self.call_soon(action), self._clock.monotonic() + CALL_TIMEOUT_SECONDS
         while True:
             with contextlib.suppress(TimeoutError):
@@ -219,7 +221,7 @@ class Engine:
                 raise TryLater("the daemon is stopping, or is too busy; try again")
 
     def wait_for_pass(self, after: int, seconds: float) -> None:
-        """From another thread: until `passes` is more than `after`."""
+        """Block another thread until `passes` is more than `after`, or `seconds` are up."""
         with self._passed:
             self._passed.wait_for(lambda: self.passes > after or self.stopped, seconds)
 
@@ -234,7 +236,7 @@ class Engine:
                 self._clock.sleep(FAILED_PASS_PAUSE_SECONDS)
 
     def run_pass(self) -> bool:
-        """False if nothing could be stored."""
+        """Run one pass, then start the work that it asked for. Return False if it failed."""
         self._woken.clear()
         self._next_pass = self._clock.monotonic() + MAX_SLEEP_SECONDS
         answers: dict[Future[Any], Any] = {}
@@ -286,24 +288,24 @@ class Engine:
         self.note_damage(error)
 
     def note_damage(self, error: Exception) -> str:
-        """From any thread. If the error shows the database to be damaged, says so."""
+        """If the error shows damage to the database, record and return a message. Thread-safe."""
         if not database.is_damage(error):
             return ""
         said = self.problems["database"] = f"{self.db.path} is damaged ({error}); restore a backup"
         return said
 
     def health_problems(self) -> list[str]:
-        """From any thread. Empty if the daemon is doing its job."""
+        """List what keeps the daemon from doing its job. Any thread may call this."""
         found = list(self.problems.copy().values())
         if self._clock.monotonic() - self._good_pass_at > STALL_SECONDS:
             found.append("the engine has not finished a pass for a minute; see the daemon's log")
-        for part in (reconciler.boundary for reconciler in self.reconcilers):
-            if part.faults >= FAULTS_THAT_REPEAT:
-                found.append(f"{part.name} keeps failing: {part.fault}")
+        for boundary in (reconciler.boundary for reconciler in self.reconcilers):
+            if boundary.faults >= FAULTS_THAT_REPEAT:
+                found.append(f"{boundary.name} keeps failing: {boundary.fault}")
         return found
 
     def stop(self) -> None:
-        """From any thread."""
+        """End the loop after the current pass. Any thread may call this."""
         self.stopped = True
         self.wake()
 

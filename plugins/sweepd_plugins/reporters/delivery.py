@@ -1,4 +1,4 @@
-"""One HTTP request, with its failures sorted for the outbox."""
+"""Sends a report over HTTP, and tells the failures that may pass from those that will not."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _UNACCEPTABLE = {400, 409, 410, 413, 415, 422}
 
 
 def deliver(method: str, url: str, body: bytes, headers: Mapping[str, str]) -> None:
-    """Errors name the host alone: a webhook's path is often its password."""
+    """Make one request. Its errors name only the host, since a webhook's path is often secret."""
     import httpx
 
     host = httpx.URL(url).host

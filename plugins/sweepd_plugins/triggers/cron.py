@@ -21,7 +21,7 @@ _NICKNAMES = {
 
 
 def _times_after(schedule: str, moment: datetime) -> Iterator[datetime]:
-    """In UTC, because local times cannot be ordered in the hour when clocks go back."""
+    """Return the due times in UTC, since local times have no order when clocks go back."""
     times = (time.astimezone(UTC) for time in CronSim(_NICKNAMES.get(schedule, schedule), moment))
     return (time for time in times if time > moment.astimezone(UTC))
 

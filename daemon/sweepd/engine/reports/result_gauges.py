@@ -8,7 +8,7 @@ from sweepd.model.base.values import Json, Params, as_text
 from sweepd.plugin import Gauge
 
 MAX_SERIES = 500
-"""For each sweep."""
+"""The limit on the series of one sweep."""
 
 # Prometheus and the Pushgateway give some of these a meaning; the rest are sweepd's own.
 _TAKEN = {"job", "instance", "le", "quantile", "sweep", "executor", "metric", "unit"}
@@ -28,7 +28,7 @@ def gauge(name: str, labels: Mapping[str, str], value: float) -> Gauge:
 def result_gauges(
     sweep: str, executor: str, overrides: Mapping[str, str], results: Json
 ) -> list[Gauge]:
-    """If not all fit, best candidates go first, then objectives, then other metrics."""
+    """Make a run's gauges. If not all fit, best candidates come first, then objectives."""
     fixed = {"sweep": sweep, "executor": executor}
     unique: dict[object, Gauge] = {}
     truncated = bool(results["omitted_items"])

@@ -30,6 +30,8 @@ TIDY_SECONDS = 3600
 
 @dataclass
 class Summary:
+    """What a worker has read of an ended run."""
+
     due: Due
     run: Json
     ended: float
@@ -63,7 +65,7 @@ def _sum_up(db: Database, due: Due) -> Summary:
 
 
 def wait_for_summaries(engine: Engine, seconds: float) -> None:
-    """From another thread, so that a scrape just after a run's end shows that run."""
+    """Block until every ended run is summed up, so that a scrape just after one shows it."""
     clock = engine.services.clock
     deadline = clock.monotonic() + seconds
     while clock.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""What any thread may use. It holds no writing connection and no live run."""
+"""The services that any thread may use. They hold no writing connection and no live run."""
 
 import hashlib
 import hmac
@@ -20,6 +20,8 @@ from sweepd.store.database import Database
 
 
 class Meter:
+    """The counters and histograms of /metrics, which start from zero with each daemon."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
@@ -47,6 +49,8 @@ class Meter:
 
 
 class Services:
+    """The settings, and the executors, storage and forges that are made from them."""
+
     def __init__(
         self,
         settings: Settings,
@@ -104,7 +108,10 @@ class Services:
         return self.backends[name]
 
     def forge(self, name: str) -> Forge:
-        """One for all sweeps, which so share its rate limit. Not for a pass, since it imports."""
+        """Return the forge that all sweeps share, along with its rate limit.
+
+        Making one imports libraries, so do not call this inside a pass.
+        """
         if (choice := self.settings.forges.get(name)) is None:
             raise Refused(f"the config has no forge {name!r}; add [forges.{name}]")
         with self._making_forge:
@@ -117,14 +124,14 @@ class Services:
         return [value for forge in forges for value in forge.secret_values() if value]
 
     def known_secrets(self) -> set[bytes]:
-        """What is masked in every log, whether or not its sweep was given it."""
+        """Return the secrets to mask in every log, whether or not its sweep was given them."""
         values = set(configured_secrets(self.settings))
         for _, forge in list(self._forges.values()):  # one in use may have been issued tokens
             values.update(forge.secret_values())
         return {value for value in values if len(value) >= MIN_DISTINCT_BYTES}
 
     def reader(self) -> Database:
-        """This thread's connection, which sees what has been committed."""
+        """Return this thread's read-only connection, which sees what has been committed."""
         if not hasattr(self._readers, "db"):
             self._readers.db = Database(self.state_dir, writable=False)
         reader: Database = self._readers.db

@@ -27,7 +27,7 @@ class Pools(Protocol):
     def put(self, pool: str, job: Callable[[], None]) -> None: ...
 
     def relieve(self) -> bool:
-        """Let jobs past those that are slow. True if this should be called again soon."""
+        """Add threads for the jobs that wait behind slow ones. Return True if some still wait."""
         ...
 
 
@@ -45,7 +45,7 @@ class ThreadPools:
 
 
 class _Pool:
-    """Its threads are daemons, because a hung call must not keep the process from ending."""
+    """A thread pool of daemon threads, so that a hung call cannot keep the process alive."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -68,8 +68,8 @@ class _Pool:
                 self._add_threads(min(THREADS_PER_POOL + slow, MAX_GENERAL_THREADS))
             return self._unfinished > self._threads
 
-    def _add_threads(self, most: int) -> None:
-        while self._threads < min(self._unfinished, most):
+    def _add_threads(self, limit: int) -> None:
+        while self._threads < min(self._unfinished, limit):
             self._threads += 1
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 
@@ -115,10 +115,11 @@ class Failure:
     count: int
     retry_at: float
     unexpected_since: float | None
-    """Set while the errors are of a kind that suggests a bug, and not an outage."""
+    """When the errors began, if they are of a kind that suggests a bug and not an outage."""
 
 
 def describe(error: BaseException) -> str:
+    """Word an error for users, naming its type unless it is one of sweepd's own."""
     known = isinstance(error, SweepdError)
     text = str(error) if known else f"{type(error).__name__}: {error}"
     return text.encode(errors="replace").decode()
@@ -150,7 +151,7 @@ class JobBoard:
         self._posted.append(job)
 
     def has_job(self, key: str) -> bool:
-        """Whoever its owner is."""
+        """Say whether a job with this key is under way, for any owner."""
         return any(job.key == key for job in self._under_way.values())
 
     def launch(self) -> None:
@@ -204,8 +205,8 @@ class Workers:
     ) -> bool:
         """Run `work` once this pass has committed, then `done` inside a later one.
 
-        Does nothing, and says False, while work with this key is under way or backing off. If
-        `work` raises `Refused`, `refused` gets the text; other errors make the key back off.
+        It does nothing, and returns False, while work with this key is under way or backing off.
+        If `work` raises `Refused`, `refused` gets the text; other errors make the key back off.
         """
         if not self.is_free(key):
             return False
@@ -227,7 +228,7 @@ class Workers:
         self.failures.pop(key, None)
 
     def discard_results(self) -> None:
-        """After a rollback. Work under way runs on and keeps its key, but is not heard."""
+        """Ignore the results of the jobs under way, after a rollback. Their keys stay busy."""
         self.generation += 1
 
     def take_back(self, job: _Job) -> None:

@@ -21,14 +21,15 @@ from pathlib import Path
 from sweepd.engine.loop import Engine
 from sweepd.engine.services.blobs import chunks_of
 from sweepd.engine.services.context import Services
-from sweepd.engine.services.source.mirror import Mirror
-from sweepd.engine.upkeep import mirrors, retention
-from sweepd.model.base.errors import Conflict, NotFound
+from sweepd.engine.services.source import Repository
+from sweepd.engine.services.source.mirror import Mirror, mirrors
+from sweepd.engine.upkeep import retention
+from sweepd.model.base.errors import Conflict, NotFound, SweepdError
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json
-from sweepd.store import kept_builds
+from sweepd.store import kept_builds, runs
 from sweepd.store.files import File
-from sweepd.store.upkeep import backup
+from sweepd.store.upkeep import backup, old_runs
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ _PASSING_FILES = shutil.ignore_patterns("tmp_*", ".tmp-*", "*.lock", "FETCH_HEAD
 
 
 class Backup:
-    """Making one blocks. Its space is freed when its content has been read, or it is let go."""
+    """One backup. Making it blocks, and its space is freed once it has been read or discarded."""
 
     def __init__(self, engine: Engine) -> None:
         self._services = services = engine.services
@@ -65,7 +66,7 @@ class Backup:
             yield from chunks_of(self.copy)
 
     def archive(self) -> Iterator[bytes]:
-        """It ends with a manifest, which has the digest of all that comes before."""
+        """Yield the tar archive, which ends with a manifest that has the digest of the rest."""
         digest, manifest = hashlib.sha256(), {"files": 0, "missing_files": 0}
         with self._folder, contextlib.closing(self._members(manifest)) as chunks:
             for chunk in chunks:
@@ -75,7 +76,7 @@ class Backup:
         yield b"".join(_member(MANIFEST_NAME, len(text), [text])) + bytes(2 * tarfile.BLOCKSIZE)
 
     def _members(self, manifest: Json) -> Generator[bytes, None, None]:
-        """The database comes last, so an archive that was cut short cannot be started on."""
+        """Yield the members, with the database last, so that no daemon starts on a cut archive."""
         services = self._services
         yield from _folder_members(self._link_originals())
         with backup.editing(self.copy) as copy:
@@ -91,13 +92,13 @@ class Backup:
         yield from _member(self.copy.name, self.copy.stat().st_size, chunks_of(self.copy))
 
     def _link_originals(self) -> Path:
-        """A folder with the mirrors that hold `WORKTREE` builds, and the files sent with sweeps.
+        """Link the mirrors of `WORKTREE` builds, and the files sent with sweeps, into one folder.
 
         Links take no room, and keep the files as they are now however slowly the archive is read.
         """
         state_dir, linked = self._services.state_dir, Path(self._folder.name, "linked")
         linked.mkdir()
-        for mirror in map(Mirror, mirrors.with_snapshots(self._services)):
+        for mirror in map(Mirror, _mirrors_with_snapshots(self._services)):
             with retention.one_at_a_time, mirror.lock:
                 if mirror.exists:
                     target = linked / mirror.path.relative_to(state_dir)
@@ -107,8 +108,22 @@ class Backup:
         return linked
 
 
+def _mirrors_with_snapshots(services: Services) -> set[Path]:
+    """Find the mirrors that hold a stored run's `WORKTREE` build, which no fetch can restore."""
+    db, found = services.reader(), set()
+    for run in old_runs.with_builds(db):
+        try:
+            definition = runs.definition(db, run)
+        except (SweepdError, ValueError) as error:
+            log.warning("every mirror is backed up, since run %d may need any: %s", run, error)
+            return {mirror.path for mirror in mirrors(services.state_dir)}
+        if definition.is_worktree and (origin := definition.sweep.source):
+            found.add(Repository(origin, definition.folder, services.state_dir).mirror.path)
+    return found
+
+
 def _link_tree(source: Path, target: Path, *, is_mirror: bool) -> None:
-    """Scratch files come and go meanwhile, so one that has vanished is no error."""
+    """Copy a tree as hard links. Scratch files come and go, so one that vanishes is no error."""
     target.parent.mkdir(mode=0o700, exist_ok=True)
     for parent, _, names in os.walk(source, onerror=_raise_unless_gone):
         here = target / Path(parent).relative_to(source)
@@ -138,7 +153,7 @@ def _folder_members(root: Path) -> Iterator[bytes]:
 
 
 def _stored_file(services: Services, file: File) -> Generator[bytes, None, bool]:
-    """It is fetched whole first, since only then is it known to be good."""
+    """Yield a stored file's member, once it is fetched whole. Return False if it is missing."""
     blobs = services.blobs
     name = blobs.spool_path(file.key or "").relative_to(services.state_dir)
     try:

@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 60
 
 
 def forget(engine: Engine, sweep: str, *, dry_run: bool) -> api.Forgotten:
-    """Blocks, so not inside a pass. One that was cut short can be repeated."""
+    """Delete all that is stored of a sweep. It blocks, and can be repeated if it is cut short."""
     db = engine.services.reader()
     engine.reconciler(SweepsDir).catch_up()
     _refuse_if_in_use(engine, db, sweep)

@@ -9,14 +9,18 @@ import functools
 import logging
 import threading
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.runs.lifecycle import Runs
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.source import Repository
+from sweepd.engine.services.source.mirror import mirrors
 from sweepd.engine.upkeep.kept_builds import builds_in_the_way, make_room, remove_retired
-from sweepd.engine.upkeep.mirrors import tidy_mirrors
+from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Json
 from sweepd.model.config.keys import Retention
-from sweepd.store import kept_builds
+from sweepd.store import kept_builds, runs
 from sweepd.store.upkeep import old_runs, retention
 from sweepd.store.upkeep.retention import Holding
 
@@ -27,13 +31,15 @@ INTERVAL_SECONDS = 3600
 INTERVAL_WHILE_PAUSED_SECONDS = 60
 FILES_AT_ONCE = 500
 ROWS_AT_ONCE = 2000
+# A submission uses its mirror before there is a run to show for it.
+MIRROR_GRACE_SECONDS = 3600
 
 one_at_a_time = threading.Lock()
-"""Held while files are deleted or mirrors repacked."""
+"""The lock that is held while files are deleted or mirrors are repacked."""
 
 
 def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False) -> Json:
-    """Blocks, so not inside a pass."""
+    """Delete what is beyond the policy's limits, and count it. It blocks, so use a worker."""
     with one_at_a_time:
         db, now = engine.services.reader(), engine.services.clock.time()
         holdings, makers = retention.holdings(db), kept_builds.makers(db)
@@ -63,7 +69,7 @@ def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False)
         builds = {name for name, maker in makers.items() if maker in without_files}
         builds.update(builds_in_the_way(engine.services, db) if dry_run else make_room(engine))
 
-        compacted_mirrors, dropped_mirrors = tidy_mirrors(
+        compacted_mirrors, dropped_mirrors = _tidy_mirrors(
             engine.services, oldest_run, dropped, dry_run=dry_run, has_room=not engine.paused
         )
         return {
@@ -83,7 +89,7 @@ def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False)
 def _drop_runs(
     engine: Engine, oldest: float, keep_runs: int, dry_run: bool
 ) -> tuple[set[int], set[int]]:
-    """The runs that were dropped, and those as old that were spared."""
+    """Drop the runs that ended before `oldest`. Return those dropped, and those spared."""
     db = engine.services.reader()
     old = old_runs.ended_before(db, oldest)
     allowed = {run.id for run in old if run.recency > keep_runs}
@@ -92,10 +98,10 @@ def _drop_runs(
     return dropped, {run.id for run in old} - dropped
 
 
-def drop_runs(engine: Engine, runs: Sequence[int], *, dry_run: bool) -> set[int]:
-    """Those of them that can go, whatever their age. Blocks, so not inside a pass."""
+def drop_runs(engine: Engine, ids: Sequence[int], *, dry_run: bool) -> set[int]:
+    """Drop those of the runs that nothing needs, whatever their age, and return them. It blocks."""
     with one_at_a_time:
-        dropped = _drop_groups(engine, runs, set(runs), dry_run)
+        dropped = _drop_groups(engine, ids, set(ids), dry_run)
         if not dry_run:
             _delete_remains(engine)
             remove_retired(engine)
@@ -120,7 +126,10 @@ def _drop_groups(
 
 
 def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, str], bool]:
-    """Inside a pass. The group, which is empty if it must stay, and whether it has now gone."""
+    """Take one small step, inside a pass, towards dropping a run and those tied to it.
+
+    Return that group, which is empty if it must stay, and whether it has now gone.
+    """
     group = old_runs.droppable_group(engine.db, run, allowed)
     is_retried = any(live.definition.retry_of in group for live in engine.reconciler(Runs).live())
     if not group or is_retried or _is_asking_the_cache(engine, set(group.values())):
@@ -133,7 +142,7 @@ def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, 
 
 
 def _delete_remains(engine: Engine) -> None:
-    """Of runs that were dropped, in this round or in one that was cut short."""
+    """Delete the files and rows of runs that this round, or an interrupted one, dropped."""
     db = engine.services.reader()
     if not (dropped := old_runs.with_remains(db)):
         return
@@ -175,6 +184,51 @@ def _is_asking_the_cache(engine: Engine, sweeps: Collection[str]) -> bool:
         for run in engine.reconciler(Runs).live()
         if run.definition.file.name in sweeps
     )
+
+
+def _tidy_mirrors(
+    services: Services,
+    oldest: float,
+    dropped_runs: Collection[int],
+    *,
+    dry_run: bool,
+    has_room: bool,
+) -> tuple[int, int]:
+    """Compact the git mirrors, and drop those unused since `oldest`. Return both counts."""
+    oldest = min(oldest, services.clock.time() - MIRROR_GRACE_SECONDS)
+    every = mirrors(services.state_dir)
+    idle = {mirror.path for mirror in every if mirror.last_used() < oldest}
+    unused = _without_runs(services, idle, dropped_runs)
+    if dry_run:
+        return 0, len(unused)
+    compacted = dropped = 0
+    for mirror in every:
+        try:
+            if mirror.path in unused:
+                dropped += mirror.drop(oldest, services.blobs.scratch)
+            elif has_room:
+                compacted += mirror.compact()
+        except (SweepdError, OSError) as error:
+            log.warning("the mirror %s was left as it is: %s", mirror.path, error)
+    return compacted, dropped
+
+
+def _without_runs(services: Services, idle: set[Path], dropped: Collection[int]) -> set[Path]:
+    """Find the idle mirrors that no stored run names, and so no retry can need."""
+    db, unused = services.reader(), set(idle)
+    for run in old_runs.with_builds(db) if unused else ():
+        if run in dropped:
+            continue
+        try:
+            definition = runs.definition(db, run)
+        except (SweepdError, ValueError) as error:
+            log.warning("no mirror is dropped, since run %d may use any: %s", run, error)
+            return set()
+        if origin := definition.sweep.source:
+            unused.discard(Repository(origin, definition.folder, services.state_dir).mirror.path)
+            if not unused:
+                break
+    return unused
 
 
 class Retainer(Reconciler):

@@ -1,4 +1,4 @@
-"""One look at `sweeps_dir`. It needs no daemon, so `check` can take it too."""
+"""Reads and checks the files in `sweeps_dir`. It needs no engine, so `sweepd check` uses it too."""
 
 import os
 from collections.abc import Iterable
@@ -19,14 +19,16 @@ STILL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Entry:
+    """What is known of one file in the folder."""
+
     path: str
     sweep: SweepFile | None = None
-    """The last good version."""
+    """The last version of the file that was good."""
     error: str = ""
     is_stale: bool = False
-    """`sweep` is not what the file says now."""
+    """True if `sweep` is not what the file says now."""
     stamp: tuple[int, ...] = ()
-    """How the file stood when it was read."""
+    """The file's times, size and inode when it was read."""
     is_changing: bool = False
     missing_since: float | None = None
 
@@ -101,7 +103,7 @@ def _fault(settings: Settings, sweep: SweepFile) -> str:
 
 
 def _with_unique_names(entries: list[Entry], before: list[Entry]) -> list[Entry]:
-    """A name stays with the file that had it."""
+    """Give an error to each file that takes another's name, which stays where it was."""
     pairs = list(zip(entries, before, strict=True))
     owners = {new.name: new.path for new, old in pairs if new.name == old.name}
     unique = []

@@ -29,7 +29,10 @@ MAX_WAITS = 6
 
 
 def sweep_named(engine: Engine, name: str) -> SweepFile:
-    """As the folder is now, so that a run just after an edit has that edit. Not inside a pass."""
+    """Find a watched sweep after a fresh scan, so that a run just after an edit has that edit.
+
+    It blocks, so do not call it inside a pass.
+    """
     if (folder := engine.services.settings.sweeps_dir) is None:
         raise NotFound(f"there is no file {name}, and the config has no sweeps_dir to look in")
     reconciler = engine.reconciler(SweepsDir)
@@ -50,18 +53,18 @@ class SweepsDir(Reconciler):
         self.error = ""
         """Why the folder itself could not be read."""
         self.sweeps: dict[str, SweepFile] | None = None
-        """By name; None until the first look. A change makes a new object."""
+        """The sweeps by name, or None until the first scan. A change makes a new dictionary."""
         self._stale: dict[str, str] = {}
-        self._looking = threading.Lock()
-        self._looked_with: Settings | None = None
+        self._scanning = threading.Lock()
+        self._scanned_with: Settings | None = None
         self._wakeups: Wakeups[str] | None = None
-        self._looks_wanted = self._looks_done = 0
+        self._scans_wanted = self._scans_done = 0
 
     def holds(self, path: str) -> bool:
         return Path(path).parent == self.engine.services.settings.sweeps_dir
 
     def sweeps_beside(self, name: str) -> dict[str, SweepFile]:
-        """By name, with a file of this name even if it has only just come. Not inside a pass."""
+        """Return the sweeps by name, after a scan if `name`'s file is new. It may block."""
         folder = self.engine.services.settings.sweeps_dir
         is_known = name in (self.sweeps or ())
         if (
@@ -73,21 +76,21 @@ class SweepsDir(Reconciler):
         return self.sweeps or {}
 
     def load(self) -> None:
-        self._looked_with = None
-        self._looks_wanted += 1
+        self._scanned_with = None
+        self._scans_wanted += 1
 
     def settings_changed(self) -> None:
-        self._looks_wanted += 1
+        self._scans_wanted += 1
 
     def advance(self) -> None:
         if self._wakeups and self._wakeups.take():
-            self._looks_wanted += 1
-        if (wanted := self._looks_wanted) > self._looks_done:
+            self._scans_wanted += 1
+        if (wanted := self._scans_wanted) > self._scans_done:
 
             def done(_: object) -> None:
-                self._looks_done = wanted
+                self._scans_done = wanted
 
-            self.workers.start(KEY, self._look, done, pool=KEY)
+            self.workers.start(KEY, self._scan, done, pool=KEY)
         for run in self.engine.reconciler(Runs).live() if self._stale else ():
             file = run.definition.file
             if self._stale.get(file.path) == file.stored_text:
@@ -96,18 +99,18 @@ class SweepsDir(Reconciler):
                 )
 
     def catch_up(self) -> None:
-        """Look now, and wait a little for files that are changing. Not inside a pass."""
+        """Scan the folder now, and wait a little for files that are being saved. It blocks."""
         for _ in range(MAX_WAITS):
-            if self._look():
+            if self._scan():
                 return
             self.services.clock.sleep(STILL_SECONDS)
 
-    def _look(self) -> bool:
-        """Says whether every file was still."""
-        with self._looking:
+    def _scan(self) -> bool:
+        """Scan the folder and adopt what it holds. Return False if a file was being saved."""
+        with self._scanning:
             settings = self.engine.services.settings
             known = self.entries if self.sweeps is not None else self._stored()
-            if is_new := settings is not self._looked_with:
+            if is_new := settings is not self._scanned_with:
                 known = [replace(entry, stamp=()) for entry in known]
             try:
                 entries, error = scan(settings, known, self.services.clock), ""
@@ -115,9 +118,9 @@ class SweepsDir(Reconciler):
                 entries, error = known, str(refusal)
             if is_new or (entries, error) != (self.entries, self.error):
                 self.engine.call(lambda: self._adopt(entries, error))
-                self._looked_with = settings
+                self._scanned_with = settings
             is_still = bool(error) or not any(entry.is_changing for entry in entries)
-            self._look_again(settings.sweeps_dir, RESCAN_SECONDS if is_still else STILL_SECONDS)
+            self._scan_again(settings.sweeps_dir, RESCAN_SECONDS if is_still else STILL_SECONDS)
             return is_still
 
     def _stored(self) -> list[Entry]:
@@ -127,7 +130,7 @@ class SweepsDir(Reconciler):
                 entries.append(Entry(path, load_sweep(text, path, types)))
         return entries
 
-    def _look_again(self, folder: Path | None, seconds: float) -> None:
+    def _scan_again(self, folder: Path | None, seconds: float) -> None:
         if folder is None:
             if self._wakeups:
                 self._wakeups.forget(KEY)

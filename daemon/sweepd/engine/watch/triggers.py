@@ -38,6 +38,8 @@ MAX_WAIT = timedelta(minutes=5)
 
 @dataclass
 class Armed:
+    """One trigger of a watched sweep, and how its latest poll went."""
+
     key: TriggerKey
     file: SweepFile
     table: Json
@@ -80,7 +82,7 @@ def _is_polled(key: TriggerKey) -> bool:
 
 
 def _storable(polled: TriggerPoll) -> TriggerPoll:
-    """If a plugin's answer is malformed, that must fail here and not inside a pass."""
+    """Normalise a plugin's answer, so that a malformed one fails here and not inside a pass."""
     state = json.loads(json.dumps(dict(polled.state)))
     return replace(polled, state=state, again_at=polled.again_at.astimezone(UTC))
 
@@ -89,10 +91,10 @@ class Triggers(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.armed: dict[TriggerKey, Armed] = {}
-        """A change makes a new object, so other threads may read it."""
+        """The live triggers. A change makes a new dictionary, so other threads may read it."""
         self._armed_for: dict[str, SweepFile] | None = None
         self._due: dict[TriggerKey, None] = {}
-        """In order of arrival, so that a sweep's triggers take turns."""
+        """The triggers to poll, in order of arrival, so that those of a sweep take turns."""
 
     @cached_property
     def _wakeups(self) -> "Wakeups[TriggerKey]":
@@ -100,7 +102,7 @@ class Triggers(Reconciler):
 
     @property
     def is_armed(self) -> bool:
-        """`armed` follows the folder. It never does in a daemon that fires no triggers."""
+        """Whether `armed` follows the folder yet. It never does if the daemon fires no triggers."""
         return self._armed_for is not None
 
     def load(self) -> None:
@@ -134,7 +136,8 @@ class Triggers(Reconciler):
                     armed[key] = old[key]
                 else:
                     armed[key] = Armed(key, file, table, self.engine.services.state_dir)
-                    self._due |= {key: None} if _is_polled(key) else {}
+                    if _is_polled(key):
+                        self._due[key] = None
         for key in old.keys() - armed.keys():
             self._wakeups.forget(key)
         watched.keep_trigger_states(self.engine.db, armed)
