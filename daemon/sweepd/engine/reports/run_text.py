@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from sweepd.analysis.phrases import comparison_caveats, tuning_lines
-from sweepd.analysis.profiles.wording import profile_lines, profile_of
+from sweepd.analysis.formats.answers import Comparison, answer_of
+from sweepd.analysis.phrases import tuning_lines
+from sweepd.analysis.profiles.wording import profile_lines
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
@@ -13,11 +14,13 @@ MAX_LINE = 300
 
 
 def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
-    lines = [_headline(run), run["reason"]]
-    answer = run["answer"] or {}
-    lines += _qualifications(run)
-    lines += described({"base": answer.get("base"), "build": run["build"]}, run)
-    lines += profile_lines(profile_of(run["answer"]))
+    answer = answer_of(run)
+    headline = "; ".join([_headline(run), *(answer.highlights() if answer else ())])
+    lines = [headline, run["reason"], *(answer.caveats() if answer else ())]
+    lines += [f"Warning: {warning}" for warning in run["warnings"]]
+    base = answer.json["base"] if isinstance(answer, Comparison) else None
+    lines += described({"base": base, "build": run["build"]}, run)
+    lines += profile_lines(answer.profile if answer else None)
     leaders = list(_leaders(results)) if results else []
     lines += leaders[:MAX_WORKLOADS]
     if len(leaders) > MAX_WORKLOADS:
@@ -27,24 +30,13 @@ def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
     return "\n".join(_shortened(line) for line in lines if line)
 
 
-def _qualifications(run: Json) -> list[str]:
-    answer = run["answer"] or {}
-    comparison: Json = answer.get("ends") or answer
-    caveats = comparison_caveats(comparison) if "comparisons" in comparison else []
-    return [*caveats, *(f"Warning: {warning}" for warning in run["warnings"])]
-
-
 def _headline(run: Json) -> str:
-    counts, answer = run["counts"], run["answer"] or {}
+    counts = run["counts"]
     text = f"{run['sweep']}: run {run['id']} {run['phase']}"
     if run["build"]:
         text += f" at {BuildLabel.of(run['build'], run).short}"
     if counts["total"]:
         text += f" ({counts['succeeded']} of {counts['total']} items succeeded)"
-    if answer.get("verdict"):
-        text += f"; verdict: {answer['verdict']}"
-    if answer.get("culprit"):
-        text += f"; culprit: {BuildLabel.of(answer['culprit'], run)}"
     return text
 
 
