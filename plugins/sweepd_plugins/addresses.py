@@ -1,5 +1,6 @@
 """A config field for the address of an HTTP service."""
 
+import ipaddress
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -18,8 +19,11 @@ def _http_address(text: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """Such a host is never reached through a proxy."""
-    return host in ("localhost", "127.0.0.1", "::1")
+    """Tell whether a host is this machine, which must never be reached through a proxy."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 HttpAddress = Annotated[str, AfterValidator(_http_address)]

@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from sweepd.plugin._launcher.frames import FrameSplitter, stream_tag
+from sweepd.plugin._launcher.stream import FrameSplitter, stream_tag
 
 
 def frame(words, content):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import boto3
 
-from sweepd_plugins.storage.s3.config import S3Config
+from sweepd_plugins.storage.s3 import S3Config
 from sweepd_plugins.storage.s3.storage import S3Storage
 from tests.support.needs import need_program
 from tests.support.servers import Server

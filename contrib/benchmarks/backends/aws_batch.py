@@ -8,7 +8,7 @@ from pathlib import Path
 import tests.conftest  # noqa: F401  (dummy credentials)
 from sweepd.plugin import ExecutorContext
 from sweepd.testing.executor_driver import Driver
-from sweepd_plugins.executors.aws_batch.config import BatchSettings
+from sweepd_plugins.executors.aws_batch import BatchSettings
 from sweepd_plugins.executors.aws_batch.executor import MAX_ARRAY_SIZE, BatchExecutor
 from tests.support.aws_batch.scenario import weather_the_storm
 from tests.support.aws_batch.server import FakeBatch

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from contrib.benchmarks.backends.noop_run import time_noop_run
-from sweepd_plugins.executors.kubernetes.cluster.pods import condition
+from sweepd_plugins.executors.kubernetes.pods import condition
 from tests.support.daemon import Daemon, wait_for
 from tests.support.kube.cluster import running_cluster
 from tests.support.kube.namespace import Namespace

@@ -1,7 +1,11 @@
 """An executor made from a few calls to a backend that runs shell scripts as jobs."""
 
 import contextlib
+import dataclasses
+import hashlib
 import math
+import os
+import shlex
 import shutil
 import threading
 import time
@@ -12,12 +16,88 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from sweepd.model.base.errors import TryLater
-from sweepd.plugin._executor import Executor, ExecutorContext, Handle, Limits, Observation
-from sweepd.plugin._job_files import JobFiles
+from sweepd.model.base.errors import Refused, TryLater
+from sweepd.plugin import _launcher as launcher
+from sweepd.plugin._executor import (
+    Batch,
+    Executor,
+    ExecutorContext,
+    Handle,
+    Input,
+    Limits,
+    Observation,
+    Shape,
+)
+from sweepd.plugin._internal import check_secret_names
 from sweepd.plugin._launcher import OFFERS, Absences, JobEnd, JobReader
-from sweepd.plugin._secrets import HostSecret, check_secret_names
-from sweepd.plugin._work import Batch, Shape
+from sweepd.plugin._launcher.stream import stream_tag
+from sweepd.plugin._secrets import HostSecret
+from sweepd.plugin._storage import ObjectStore, Storage
+
+_NO_LIMIT = 2**62
+
+
+class JobFiles:
+    """The script, inputs and secrets of one batch. Outputs come back in the jobs' streams."""
+
+    def __init__(self, batch: Batch, storage: Storage, secrets: Mapping[str, HostSecret]) -> None:
+        self._batch, self._storage, self._secrets = batch, storage, secrets
+        # Tasks often share one list of thousands of inputs.
+        readers = {id(task.inputs): task for task in batch.tasks}.values()
+        self._inputs = {_name(file): (task, file) for task in readers for file in task.inputs}
+
+    @property
+    def input_sizes(self) -> Mapping[str, int]:
+        """By a name that stands for the content, so that a copy can serve later batches too."""
+        return {name: file.size for name, (_, file) in self._inputs.items()}
+
+    @property
+    def work_folders(self) -> str:
+        """A pattern for the folders that its jobs make in $TMPDIR, and that a power cut leaves."""
+        return f"sweepd-{stream_tag(self._batch.name)}-*"
+
+    def copy_input(self, name: str, target: Path) -> None:
+        """On the daemon's host. Raises `Refused` if it has changed since the run was planned."""
+        task, file = self._inputs[name]
+        if not file.uri:
+            launcher.copy_input(task, file, target)
+        elif isinstance(self._storage, ObjectStore):
+            self._storage.download(file.uri, target, file.digest)
+        else:
+            raise Refused(f'inputs: {file.uri} needs [storage] with type = "s3" in the config')
+
+    def script(self, inputs: str, *, in_image: bool = False) -> bytes:
+        """A job runs `sh SCRIPT NUMBER`, and what that prints is its stream.
+
+        It finds each input, by name, in the folder `inputs`. `in_image` says that it has the
+        shape's image to itself, so that the container's count of OOM kills is its own.
+        """
+        batch = self._batch
+        if not in_image:
+            batch = dataclasses.replace(batch, shape=dataclasses.replace(batch.shape, image=None))
+        transport = launcher.Transport(
+            fetch=lambda _, file: launcher.copy_from(f"{inputs}/{_name(file)}"),
+            inline_limit=_NO_LIMIT,
+        )
+        return launcher.script(batch, transport)
+
+    def secret_exports(self) -> bytes:
+        """sh that must run before the script, which holds no secret."""
+        lines = []
+        for variable, name in self._batch.shape.secrets.items():
+            if name not in self._secrets:
+                raise Refused(f"secrets.{variable}: the config no longer has the secret {name!r}")
+            if b"\0" in (value := self._secrets[name].read()):
+                raise Refused(f"secrets.{variable}: a variable cannot hold the NUL byte in it")
+            lines.append(f"export {shlex.quote(f'{variable}={os.fsdecode(value)}')}\n")
+        return os.fsencode("".join(lines))
+
+
+def _name(file: Input) -> str:
+    if not file.uri:
+        return file.digest
+    return hashlib.sha256(f"{file.uri}\n{file.digest}".encode()).hexdigest()
+
 
 MAX_ENDS = 500
 """Jobs whose ends one poll reads."""
@@ -45,7 +125,7 @@ class JobState:
 _MISSING = JobState("missing")
 
 
-class _Followed:
+class _BatchState:
     """What this process remembers of a batch. All of it can be lost."""
 
     def __init__(self, batch: Batch, folder: Path, lag: float) -> None:
@@ -79,7 +159,7 @@ class JobExecutor(Executor):
 
     def __init__(self, context: ExecutorContext, secrets: Mapping[str, HostSecret]) -> None:
         self.context, self._secrets = context, secrets
-        self._followed: dict[str, _Followed] = {}
+        self._followed: dict[str, _BatchState] = {}
         self._asking: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._timers = threading.Condition()
 
@@ -141,7 +221,7 @@ class JobExecutor(Executor):
             self._stop(self._follow(batch), jobs)
         return {**handle, "stopped": sorted({*handle["stopped"], *jobs})}
 
-    def _stop(self, followed: _Followed, jobs: Collection[int]) -> None:
+    def _stop(self, followed: _BatchState, jobs: Collection[int]) -> None:
         self.stop(followed.batch, jobs)
         followed.changed = followed.stopped = time.monotonic()
 
@@ -177,7 +257,7 @@ class JobExecutor(Executor):
         self._wake_in(followed, 0 if over[MAX_ENDS:] and has_more else self._pause(followed))
         return seen, handle
 
-    def _states_of(self, followed: _Followed) -> Mapping[int, JobState]:
+    def _states_of(self, followed: _BatchState) -> Mapping[int, JobState]:
         """One query answers the next poll of every batch, unless that comes too long after it."""
         batch = followed.batch
         with self._asking[batch.host]:
@@ -191,11 +271,11 @@ class JobExecutor(Executor):
             followed.unread = -math.inf, {}
         return states
 
-    def _pause(self, followed: _Followed) -> float:
+    def _pause(self, followed: _BatchState) -> float:
         age = time.monotonic() - followed.changed
         return min(max(self.first_poll, age * _PAUSE_SHARE), self.poll_interval)
 
-    def _wake_in(self, followed: _Followed, seconds: float) -> None:
+    def _wake_in(self, followed: _BatchState, seconds: float) -> None:
         if seconds < self.poll_interval:
             with self._timers:
                 followed.wake_at = time.monotonic() + seconds
@@ -226,9 +306,9 @@ class JobExecutor(Executor):
     def _streams(self, batch: Batch) -> Path:
         return self.context.scratch / batch.name / "streams"
 
-    def _follow(self, batch: Batch) -> _Followed:
+    def _follow(self, batch: Batch) -> _BatchState:
         if batch.name not in self._followed:
-            self._followed[batch.name] = _Followed(batch, self._streams(batch), self.lag)
+            self._followed[batch.name] = _BatchState(batch, self._streams(batch), self.lag)
         return self._followed[batch.name]
 
 
@@ -237,7 +317,7 @@ def _is_over(state: JobState) -> bool:
 
 
 def _observe(
-    followed: _Followed, job: int, told: JobState, pending: Set[int], was_stopped: bool
+    followed: _BatchState, job: int, told: JobState, pending: Set[int], was_stopped: bool
 ) -> list[Observation]:
     positions = [task.position for task in followed.batch.jobs[job]]
     if told.state != "missing":
@@ -272,7 +352,7 @@ def _observe(
     return seen
 
 
-def _end(followed: _Followed, job: int, told: JobState, was_stopped: bool) -> JobEnd | None:
+def _end(followed: _BatchState, job: int, told: JobState, was_stopped: bool) -> JobEnd | None:
     """None while more may come."""
     if told.state == "running":
         return None

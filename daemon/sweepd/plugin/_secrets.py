@@ -1,13 +1,12 @@
 """Secrets that are read on the daemon's host."""
 
 import os
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
-from sweepd.model.base.errors import Refused, suggestion
+from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import read_file
 from sweepd.model.base.tables import Table
 
@@ -39,15 +38,3 @@ class HostSecret(Table):
         except OSError as error:
             raise Refused(f"cannot read the secret in {self.path}: {error.strerror}") from None
         return value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
-
-
-def check_secret_names(wanted: Mapping[str, str], known: Iterable[str], executor: str) -> None:
-    """Refuse a shape's `secrets` if the executor's config lacks one."""
-    names = set(known)
-    for variable, name in wanted.items():
-        if name not in names:
-            raise Refused(
-                f"secrets.{variable}: executor {executor!r} has no secret {name!r}; add "
-                f"`secrets.{name}` to [executors.{executor}] in the config"
-                + (f", or {suggestion(name, names)}" if names else "")
-            )

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from sweepd.plugin import CommitStatus, Forge, ForgeComment, Json, NotFound, PullRequest, Refused
-from sweepd_plugins.forges.account import TokenAccount, basic, is_clone_url
-from sweepd_plugins.forges.config import GitLabConfig
-from sweepd_plugins.forges.rest import Forbidden, Rest
+from sweepd_plugins.forges import GitLabConfig
+from sweepd_plugins.forges.rest import Forbidden, Rest, TokenAccount, basic, is_clone_url
 
 PAGE_SIZE = 100
 DEVELOPER = 30

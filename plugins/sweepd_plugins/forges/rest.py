@@ -1,23 +1,25 @@
-"""The HTTP that all three forges share: pages, ETags, rate limits, and errors in plain words."""
+"""The HTTP that all three forges share: tokens, pages, ETags, rate limits and plain errors."""
 
+import base64
 import contextlib
 import email.utils
 import math
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
-from sweepd.plugin import Json, NotFound, Refused, TryLater
+from sweepd.plugin import HostSecret, Json, NotFound, Refused, TryLater
 from sweepd_plugins.addresses import is_loopback
 
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 30
-PAGES_REMEMBERED = 200
+MAX_CACHED_PAGES = 200
 LIMIT_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 60, 3600
 
 
@@ -99,7 +101,7 @@ class Rest:
         may_grow = not page.next_query and str(len(page.entries)) == url.params.get("per_page")
         if page.etag and not may_grow:
             self._pages[str(url)] = page
-            for oldest in list(self._pages)[:-PAGES_REMEMBERED]:
+            for oldest in list(self._pages)[:-MAX_CACHED_PAGES]:
                 self._pages.pop(oldest, None)
         return page
 
@@ -155,7 +157,8 @@ class Rest:
         text = f"{self._host} answered {status} to {request.method} {request.url.path}"
         if reply.is_redirect:
             return TryLater(f"{text}; set `url` and `repository` to where it has moved")
-        text += f": {said}" * bool(said)
+        if said:
+            text += f": {said}"
         if status == 401:
             self._refused = headers.get("Authorization", "")
             return TryLater(f"{text}; the token may be revoked or expired, so replace it")
@@ -187,3 +190,50 @@ def _masked(text: str, headers: Mapping[str, str]) -> str:
     for value in headers.values():
         text = text.replace(value.split()[-1], "***")
     return text
+
+
+class TokenAccount:
+    """The token is read for each call, so replacing its file needs no restart."""
+
+    def __init__(self, rest: Rest, secret: HostSecret) -> None:
+        self._rest, self._secret = rest, secret
+        self._user_ids: dict[str, int] = {}
+
+    def token(self, repository: str) -> str:
+        token = read_secret(self._secret).strip()
+        if not re.fullmatch(rb"[!-~]+", token):
+            where = self._secret.file or self._secret.credential
+            raise TryLater(f"{where} must hold the forge's token and nothing else")
+        return token.decode()
+
+    def headers(self, repository: str) -> Mapping[str, str]:
+        return bearer(self.token(repository))
+
+    def user_id(self, repository: str) -> int:
+        if (token := self.token(repository)) not in self._user_ids:
+            self._user_ids = {token: self._rest.get("/user", bearer(token))["id"]}
+        return self._user_ids[token]
+
+    def secret_values(self) -> Sequence[bytes]:
+        with contextlib.suppress(TryLater):
+            return [read_secret(self._secret).strip()]
+        return []
+
+
+def read_secret(secret: HostSecret) -> bytes:
+    try:
+        return secret.read()
+    except Refused as error:
+        raise TryLater(str(error)) from None
+
+
+def bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}
+
+
+def basic(user: str, token: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{token}".encode()).decode()
+
+
+def is_clone_url(url: str, site: str, repository: str) -> bool:
+    return url.rstrip("/").removesuffix(".git").lower() == f"{site}/{repository}".lower()

@@ -68,10 +68,10 @@ def with_primary(metrics: Iterable[Metric], *preferred: str) -> list[Metric]:
 
 def within(label: str, scope: str, metrics: Iterable[Metric]) -> list[Metric]:
     """Label them with their package or the like, whether or not a namesake is in sight."""
+    if not scope:
+        return list(metrics)
     return [
-        replace(each, labels={**each.labels, label + "_" * (label in each.labels): scope})
-        if scope
-        else each
+        replace(each, labels={**each.labels, f"{label}_" if label in each.labels else label: scope})
         for each in metrics
     ]
 

@@ -1,13 +1,13 @@
 """Storage in a folder on the daemon's host."""
 
 import contextlib
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from sweepd.plugin import NotFound, Refused, Storage, StorageType, Table, TryLater, hookimpl
+from sweepd.plugin._internal import sync_to_disk
 
 
 class FilesystemConfig(Table):
@@ -25,9 +25,9 @@ class FilesystemStorage(Storage):
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, partial)
-            _sync(partial)
+            sync_to_disk(partial)
             partial.replace(target)
-            _sync(target.parent)
+            sync_to_disk(target.parent)
         except OSError as error:
             with contextlib.suppress(OSError):
                 partial.unlink()
@@ -69,14 +69,6 @@ class FilesystemStorage(Storage):
         if {"", ".", ".."} & set(key.split("/")):
             raise Refused(f"{key!r} is not a storage key")
         return self._root / key
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @hookimpl

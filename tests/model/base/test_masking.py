@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweepd.model.base.masking import mask, mask_in_place
-from sweepd_plugins.executors.supervisor.log import Masker
+from sweepd_plugins.executors.supervisor.files import Masker
 
 words = st.text("abc", min_size=1, max_size=5).map(str.encode)
 

@@ -6,7 +6,7 @@ import pytest
 from sweepd.model.base.tables import validate
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.storage import ObjectStoreContract
-from sweepd_plugins.storage.s3.config import S3Config
+from sweepd_plugins.storage.s3 import S3Config
 from tests.support.minio import Minio
 
 

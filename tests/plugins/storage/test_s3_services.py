@@ -10,9 +10,9 @@ from botocore.httpsession import URLLib3Session
 from urllib3 import HTTPResponse
 
 from sweepd.plugin import TryLater
+from sweepd_plugins.executors.aws_batch import BatchConfig
 from sweepd_plugins.executors.aws_batch.api import Aws
-from sweepd_plugins.executors.aws_batch.config import BatchConfig
-from sweepd_plugins.storage.s3.config import S3Config
+from sweepd_plugins.storage.s3 import S3Config
 from sweepd_plugins.storage.s3.storage import S3Storage
 
 REGIONS = {"near": "eu-west-1", "far": "ap-east-1", "old": "us-east-1", "dot.ted": "eu-north-1"}

@@ -18,7 +18,7 @@ import boto3
 import botocore.session
 from botocore.validate import ParamValidator
 
-from sweepd_plugins.executors.aws_batch.config import BatchConfig
+from sweepd_plugins.executors.aws_batch import BatchConfig
 from tests.support.aws_batch.jobs import Fleet
 from tests.support.aws_batch.rules import AwsError, defined, require
 from tests.support.aws_batch.service import Service

@@ -10,10 +10,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.cluster.connection import connect
-from sweepd_plugins.executors.kubernetes.cluster.pods import condition
-from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
+from sweepd_plugins.executors.kubernetes import KubernetesConfig
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, connect, path_of
+from sweepd_plugins.executors.kubernetes.pods import condition
 from tests.support.kube_cluster import control
 from tests.support.kube_cluster.images import IMAGE
 from tests.support.launcher import wait_until

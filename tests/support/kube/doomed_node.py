@@ -6,7 +6,7 @@ node to confirm that.
 
 from datetime import UTC, datetime
 
-from sweepd_plugins.executors.kubernetes.cluster.api import path_of
+from sweepd_plugins.executors.kubernetes.api import path_of
 from tests.support.launcher import wait_until
 
 NODES = path_of("nodes", None)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from sweepd_plugins.executors.kubernetes.cluster.api import path_of
-from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
+from sweepd_plugins.executors.kubernetes import KubernetesConfig
+from sweepd_plugins.executors.kubernetes.api import path_of
 from tests.support.launcher import wait_until
 
 CONTRIB = Path(__file__).resolve().parents[3] / "contrib/kubernetes"

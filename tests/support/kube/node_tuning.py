@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from sweepd_plugins.executors.kubernetes.cluster.api import path_of
+from sweepd_plugins.executors.kubernetes.api import path_of
 from sweepd_plugins.executors.kubernetes.tuning import OPERATOR_NAMESPACE
 from tests.support.kube.controller import Controller
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweepd_plugins.executors.kubernetes.per_item.manifests import pod_templates
+from sweepd_plugins.executors.kubernetes.manifests import pod_templates
 from tests.support.kube.controller import Controller
 
 API_VERSIONS = {

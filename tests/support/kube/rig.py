@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from sweepd.plugin import ExecutorContext, Pins
 from sweepd.testing.executor_driver import Driver, MemoryStorage, eventually
+from sweepd_plugins.executors.kubernetes import KubernetesSettings
 from sweepd_plugins.executors.kubernetes.executor import KubernetesExecutor
-from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
 
 
 def sh(text, **env):

@@ -4,9 +4,8 @@ import itertools
 import json
 
 from sweepd.plugin import Batch, ExecutorContext, Shape, Task
-from sweepd_plugins.executors.swarming.config import SwarmingConfig
+from sweepd_plugins.executors.swarming import SwarmingConfig, SwarmingSettings
 from sweepd_plugins.executors.swarming.executor import SwarmingExecutor
-from sweepd_plugins.executors.swarming.settings import SwarmingSettings
 from tests.support.launcher import wait_until
 
 

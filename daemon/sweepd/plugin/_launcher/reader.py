@@ -1,21 +1,205 @@
-"""Turns the stream of one execution of a job into spool files and observations."""
+"""Turns the stream of one execution of a job into observations of its tasks."""
 
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence, Set
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from pathlib import Path
 
-from sweepd.plugin._executor import Link, Observation
-from sweepd.plugin._launcher.endings import JobEnd, settle_unfinished
-from sweepd.plugin._launcher.frames import Frame, FrameSplitter
-from sweepd.plugin._launcher.journal import Journal
-from sweepd.plugin._launcher.spool import (
+from sweepd.model.base.values import Machine, Outcome
+from sweepd.plugin._executor import Batch, Link, Observation, Shape, Task
+from sweepd.plugin._launcher.stream import (
+    Frame,
+    FrameSplitter,
+    Journal,
     OutputsMissing,
     OutputsNotThere,
     Progress,
     TaskSpool,
 )
-from sweepd.plugin._launcher.verdict import judge
-from sweepd.plugin._work import Batch, Task
+
+# For fetching inputs and sending outputs, which no timeout of the sweep covers.
+_TRANSFER_SECONDS = 600
+_REPORT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class JobEnd:
+    """How the backend says that a job ended. `succeeded` means that the launcher exited with 0."""
+
+    outcome: Outcome
+    reason: str = ""
+    exit_code: int | None = None
+
+
+def settle_unfinished(
+    positions: Sequence[int], begun: Set[int], finished: Set[int], end: JobEnd, is_duet: bool
+) -> Iterator[Observation]:
+    """Finished tasks stand, the running one is charged, and the rest are skipped.
+
+    If none began all are charged, or a job that can never start would be sent for ever. A task
+    that must have finished, because a later one began or the launcher ended well, is `lost`.
+    The sides of a duet share one fate.
+    """
+    latest = None if is_duet else max(begun, default=None)
+    for position in positions:
+        if position in finished:
+            continue
+        if end.outcome == "succeeded" or (latest is not None and position < latest):
+            reason = end.reason if end.outcome == "succeeded" else ""
+            reason = reason or "its result is missing from the job's log"
+            yield Observation(position=position, state="ended", outcome="lost", reason=reason)
+        elif latest is None or position == latest:
+            yield Observation(
+                position=position,
+                state="ended",
+                outcome=end.outcome,
+                reason=end.reason,
+                exit_code=end.exit_code,
+            )
+        else:
+            yield Observation(position=position, state="skipped")
+
+
+def stop_time(shape: Shape) -> float:
+    """Seconds that the launcher needs after TERM to end the item, run `after` and report."""
+    after = (min(shape.timeout or 60, 60) + shape.grace) if shape.after else 0
+    return (shape.grace + after) * (2 if shape.duet else 1) + _REPORT_SECONDS
+
+
+def job_deadline(shape: Shape, tasks: int) -> float | None:
+    """Seconds that no healthy job outlasts, as a backstop. None if the sweep has no timeout."""
+    if shape.timeout is None:
+        return None
+    around = shape.warmup + (shape.before is not None) + (shape.after is not None)
+    steps = sum(stretch + around for stretch in shape.executions().values())
+    return tasks * (steps * (shape.timeout + 2 * shape.grace) + _TRANSFER_SECONDS)
+
+
+class Absences:
+    """Tells "gone" from "not visible yet". A new process starts to count again, which is safe."""
+
+    def __init__(self, grace_seconds: float, polls: int = 3) -> None:
+        self._grace, self._polls = grace_seconds, polls
+        self._missed: dict[Hashable, tuple[float, int]] = {}
+
+    def missing(self, key: Hashable) -> bool:
+        """Note that a good answer lacked `key`. True once that has lasted long enough."""
+        since, count = self._missed.get(key, (time.monotonic(), 0))
+        self._missed[key] = since, count + 1
+        return count + 1 >= self._polls and time.monotonic() - since >= self._grace
+
+    def found(self, key: Hashable) -> None:
+        self._missed.pop(key, None)
+
+
+# /proc/uptime counts hundredths, and is read a moment apart from the wall clock.
+_CLOCKS_MAY_DIFFER = 0.25
+_STEPS = {
+    "command": "the command",
+    "warmup": "a warm-up",
+    "before": "`before`",
+    "after": "`after`",
+    "solo": "the command, run alone",
+    "counting": "the command, while counted",
+}
+
+
+def judge(position: int, facts: Mapping[str, str], shape: Shape) -> Observation:
+    outcome, reason = _outcome(facts, shape)
+    status = facts.get("status") if facts.get("step") != "outputs" else None
+    code = status or facts.get("code")
+    return Observation(
+        position=position,
+        state="ended",
+        outcome=outcome,
+        reason=reason,
+        exit_code=int(code) if code else None,
+        wall_time=_wall_time(facts.get("began", ""), facts.get("ended", "")),
+        cpu_time=_cpu_time(facts.get("cpu", "")),
+        measures=_measures(facts),
+        machine=_machine(facts.get("machine", "")),
+    )
+
+
+def _measures(facts: Mapping[str, str]) -> dict[str, float]:
+    found = {
+        "solo.wall_time": _wall_time(facts.get("solo.began", ""), facts.get("solo.ended", "")),
+        "solo.cpu_time": _cpu_time(facts.get("solo.cpu", "")),
+        "cpu_tick": int(facts["tick"]) / 1000 if "tick" in facts else None,
+    }
+    found |= {name: int(text) for name, text in facts.items() if name.startswith("instructions.")}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _machine(fact: str) -> Machine | None:
+    """`CORES,KERNEL,WORD,WORD...`, where the words name the CPU."""
+    found = re.fullmatch(r"([0-9]{1,6}),([^,]*),?(.*)", fact)
+    if not found or not (found[2] or found[3]):
+        return None
+    return Machine.named(found[3].replace(",", " "), int(found[1]), found[2])
+
+
+def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
+    step = _STEPS.get(facts.get("step", "").rstrip("0123456789"), "it")
+    stretch = shape.executions().get(facts.get("step", ""), 1)
+    match facts.get("fault"):
+        case None:
+            return "succeeded", ""
+        case "exit":
+            hint = " (program not found)" if facts["status"] == "127" else ""
+            where = "" if facts.get("step") == "command" else f"{step}: "
+            return "failed", f"{where}exit code {facts['status']}{hint}"
+        case "timeout":
+            return (
+                "timed_out",
+                f"{step} ran past the timeout of {(shape.timeout or 0) * stretch:g}s",
+            )
+        case "idle":
+            return (
+                "timed_out",
+                f"{step} printed nothing for {(shape.idle_timeout or 0) * stretch:g}s",
+            )
+        case "oom":
+            return "out_of_memory", f"{step} ran out of memory; raise resources.memory"
+        case "stage":
+            return "infra_failed", "its folder and inputs could not be made ready; see its log"
+        case "send":
+            return "infra_failed", "its outputs could not be sent; see its log"
+        case "pack":
+            return "failed", "its outputs could not be packed; see its log"
+        case "bulky":
+            return "failed", (
+                f"its outputs ({facts['status']} bytes) are too large to travel in the job's log; "
+                "configure S3 storage, or write less to $SWEEPD_OUT"
+            )
+        case "vanished":
+            return "infra_failed", f"the process that watched {step} died, or the disk is full"
+        case fault:
+            return "malformed", f"the launcher reported an unknown fault, {fault!r}"
+
+
+def _wall_time(began: str, ended: str) -> float | None:
+    """Each is `WALL/STEADY`. The wall clock is finer, but is not believed if it was set."""
+    wall, steady = (
+        float(end) - float(start) if start and end else None
+        for start, end in zip(_clocks(began), _clocks(ended), strict=True)
+    )
+    if steady is not None and (wall is None or wall < 0 or abs(wall - steady) > _CLOCKS_MAY_DIFFER):
+        return round(steady, 2)
+    return None if wall is None or wall < 0 else round(wall, 6)
+
+
+def _clocks(stamp: str) -> tuple[str, str]:
+    # bash writes its clock with the locale's decimal mark.
+    wall, _, steady = stamp.replace(",", ".").partition("/")
+    return wall, steady
+
+
+def _cpu_time(times: str) -> float | None:
+    parts = re.findall(r"(\d+)m(\d+(?:\.\d+)?)s", times.replace(",", "."))
+    return round(sum(int(m) * 60 + float(s) for m, s in parts), 6) if len(parts) == 2 else None
 
 
 class JobReader:
@@ -85,7 +269,7 @@ class JobReader:
     ) -> list[Observation]:
         """Tasks that run or have ended. With `end`, every pending task is ended or skipped."""
         with self._lock:
-            finished = {at for at, spool in self._spools.items() if _ran_its_course(spool)}
+            finished = {at for at, spool in self._spools.items() if _has_finished(spool)}
             found = [
                 self._result(at, job_is_over=end is not None)
                 for at in sorted(finished)
@@ -181,6 +365,6 @@ class JobReader:
             self._splitter = FrameSplitter(self._batch.name, place["offset"])
 
 
-def _ran_its_course(spool: TaskSpool) -> bool:
+def _has_finished(spool: TaskSpool) -> bool:
     """Only the backend knows why a task was stopped, so such a one waits for the job's end."""
     return spool.progress.facts is not None and spool.progress.facts.get("fault") != "stopped"

@@ -11,7 +11,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 
 from sweepd.plugin import Json, Refused, TryLater
 from sweepd_plugins.aws_clients import Clients
-from sweepd_plugins.executors.aws_batch.config import BatchConfig
+from sweepd_plugins.executors.aws_batch import BatchConfig
 
 DESCRIBE_LIMIT = 100
 # boto3 would send SubmitJob again after a lost reply, and so start a twin.

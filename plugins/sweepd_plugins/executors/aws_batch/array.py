@@ -1,17 +1,151 @@
-"""Watching one submitted job: an array, or a plain job that stands for an array of one."""
+"""Follows one submitted job: an array, or a plain job that stands for an array of one."""
 
+import re
+import threading
 import time
 from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
-from sweepd.plugin import Batch, JobEnd, Json, NotFound, Observation, Refused, launcher
-from sweepd_plugins.executors.aws_batch.api import Aws
-from sweepd_plugins.executors.aws_batch.cloudwatch import Tail, console_links, log_stream
-from sweepd_plugins.executors.aws_batch.containers import container_of
-from sweepd_plugins.executors.aws_batch.endings import FINAL_STATES, job_end
+from sweepd.plugin import (
+    Batch,
+    JobEnd,
+    Json,
+    Link,
+    NotFound,
+    Observation,
+    Outcome,
+    Refused,
+    launcher,
+)
+from sweepd_plugins.executors.aws_batch.api import Aws, NoSuchResource
+from sweepd_plugins.executors.aws_batch.definitions import container_of
 from sweepd_plugins.executors.aws_batch.files import BatchFiles
+
+FINAL_STATES = ("SUCCEEDED", "FAILED")
+
+_BY_TEXT: list[tuple[str, Outcome, str]] = [
+    (
+        r"Host EC2|Your Spot Task was interrupted",
+        "infra_failed",
+        "the machine was reclaimed or lost",
+    ),
+    (r"OutOfMemoryError", "out_of_memory", "the job ran out of memory; raise resources.memory"),
+    (r"Job attempt duration exceeded", "timed_out", "the job ran past its time limit"),
+    (
+        r"CannotPull.*(not found|manifest unknown|does not exist|denied|not authorized)",
+        "rejected",
+        "the image cannot be pulled; check its name and the execution role",
+    ),
+    (r"CannotPull", "infra_failed", "the image could not be pulled"),
+    (
+        r"Cannot(Start|Create)Container.*(executable file not found|no such file)",
+        "rejected",
+        "the container cannot start; the image needs `sh`",
+    ),
+    (
+        r"ResourceInitializationError.*(AccessDenied|ResourceNotFound)",
+        "rejected",
+        "a secret or log group cannot be used; check its ARN and the execution role",
+    ),
+    (r"Container Overrides length", "rejected", "Batch refused the job"),
+    (
+        r"Cancell?ed by JobStateTimeLimit|CAPACITY:|MISCONFIGURATION:|UNDETERMINED",
+        "expired",
+        "the queue gave the job up",
+    ),
+]
+# 120 and 121 are from bootstrap.sh, and 125 is from the launcher.
+_BY_EXIT_CODE: dict[int, tuple[Outcome, str]] = {
+    120: ("rejected", "the image needs curl 7.87 or later (with a job role), or the aws program"),
+    121: (
+        "infra_failed",
+        "the job could not fetch its manifest from S3; its log says why. Check job_role, "
+        "storage.job_endpoint and that /tmp is writable",
+    ),
+    125: ("rejected", "the image lacks a program that the launcher needs; see its log"),
+}
+
+
+def job_end(job: Json, cancelled: bool) -> JobEnd:
+    container = container_of(job)
+    texts = [text for text in (container.get("reason"), job.get("statusReason")) if text]
+    said = "; ".join(texts)
+    if job["status"] == "SUCCEEDED":
+        return JobEnd("succeeded", "the job ended, but its result is in neither S3 nor CloudWatch")
+    if cancelled:
+        return JobEnd("cancelled")
+    for pattern, outcome, meaning in _BY_TEXT:
+        if any(re.match(pattern, text, re.DOTALL) for text in texts):
+            return JobEnd(outcome, f"{meaning} ({said})")
+    if (code := container.get("exitCode")) in _BY_EXIT_CODE:
+        return JobEnd(*_BY_EXIT_CODE[code])
+    status = "" if code is None else f" with status {code}"
+    return JobEnd("infra_failed", f"the job failed{status} ({said or 'Batch gave no reason'})")
+
+
+_CONSOLES = {"cn-": "console.amazonaws.cn", "us-gov-": "console.amazonaws-us-gov.com"}
+# A busy stream has no last page.
+_PAGES_AT_A_TIME = 50
+
+
+def log_stream(job: Json) -> Json | None:
+    container = container_of(job)
+    options = container.get("logConfiguration", {}).get("options", {})
+    if not (stream := container.get("logStreamName")):
+        return None
+    return {"logGroupName": options.get("awslogs-group", "/aws/batch/job"), "logStreamName": stream}
+
+
+def console_links(region: str, job: Json) -> list[Link]:
+    host = next(
+        (host for start, host in _CONSOLES.items() if region.startswith(start)),
+        "console.aws.amazon.com",
+    )
+    page = f"https://{host}/%s/home?region={region}#"
+    links = [Link("job", f"{page % 'batch'}jobs/detail/{job['jobId']}")]
+    if stream := log_stream(job):
+        # The console wants names escaped twice, with `$` for the second `%`.
+        group, name = (quote(text, safe="").replace("%", "$25") for text in stream.values())
+        path = f"logsV2:log-groups/log-group/{group}/log-events/{name}"
+        links.append(Link("cloudwatch", page % "cloudwatch" + path))
+    return links
+
+
+class Tail:
+    """Feeds a reader from where it left off. A new process starts at the head, which is safe."""
+
+    def __init__(self, aws: Aws, reader: launcher.JobReader) -> None:
+        self._aws, self.reader = aws, reader
+        self.stream: Json | None = None
+        self._token: Json = {}
+        self._lock = threading.Lock()
+
+    def catch_up(self) -> bool:
+        """True if it read all that has arrived."""
+        with self._lock:
+            for _ in range(_PAGES_AT_A_TIME):
+                if not self.stream or not self._read_page(self.stream):
+                    return True
+            return False
+
+    def _read_page(self, stream: Json) -> bool:
+        request = {**stream, **self._token, "startFromHead": True}
+        try:
+            page = self._aws.call("logs", "get_log_events", request)
+        except NoSuchResource:
+            return False
+        except Refused:
+            # Tokens last a day, and an expired one would fail for ever.
+            self._token = {}
+            raise
+        self.reader.feed("".join(f"{event['message']}\n" for event in page["events"]).encode())
+        # An empty page is not the end; getting the same token back is.
+        sent, self._token = self._token, {"nextToken": page["nextForwardToken"]}
+        return sent != self._token
+
 
 # In the order that a job passes through them, so that one which moves on is met again.
 _STATES = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", *FINAL_STATES)
@@ -126,14 +260,12 @@ class Array:
 
     def _waiting(self, position: int, job: Json, parent: Json) -> Observation:
         if job["status"] == "RUNNING":
-            return Observation(position=position, state="running", **self._whereabouts(job))
+            return Observation(position=position, state="running", **self._location(job))
         why = job.get("statusReason") or parent.get("statusReason")
         reason = f"{job['status']} in AWS Batch" + (f": {why}" if why else "")
-        return Observation(
-            position=position, state="queued", reason=reason, **self._whereabouts(job)
-        )
+        return Observation(position=position, state="queued", reason=reason, **self._location(job))
 
-    def _whereabouts(self, job: Json) -> Json:
+    def _location(self, job: Json) -> Json:
         container = container_of(job)
         machine = container.get("containerInstanceArn") or container.get("taskArn", "")
         return {
@@ -151,7 +283,7 @@ class Array:
             self._awaiting_logs.add(number)
             return []
         end = job_end(job, number in cancelled) if job else _LOST
-        return reader.observe(pending, end, **self._whereabouts(job or {"jobId": self._id(number)}))
+        return reader.observe(pending, end, **self._location(job or {"jobId": self._id(number)}))
 
     def _from_s3(self, number: int) -> launcher.JobReader | None:
         reader = self._reader(number, "s3")

@@ -1,15 +1,82 @@
-"""Job definitions, made from a shape or named by the user, and the images that they run."""
+"""Job definitions, made from a shape or named by the user, with their containers and sizes."""
 
 import hashlib
 import json
+import math
 import re
 import threading
 
 from sweepd.plugin import Json, Pins, Refused, Shape
-from sweepd_plugins.executors.aws_batch import resources
+from sweepd_plugins.executors.aws_batch import BatchConfig
 from sweepd_plugins.executors.aws_batch.api import Aws
-from sweepd_plugins.executors.aws_batch.config import BatchConfig
-from sweepd_plugins.executors.aws_batch.containers import as_ecs_properties, container_of
+
+_CONTAINER_NAME = "main"
+
+
+def container_of(described: Json) -> Json:
+    """Of a job or a definition, in the plain form. Empty unless it has exactly one."""
+    tasks = described.get("ecsProperties", {}).get("taskProperties", ())
+    found: list[Json] = [task | each for task in tasks for each in task.get("containers", ())]
+    if len(found) == 1:
+        return found[0]
+    return described.get("containerProperties") or described.get("container") or {}
+
+
+def as_ecs_properties(container: Json) -> Json:
+    roles = {"jobRoleArn": "taskRoleArn", "executionRoleArn": "executionRoleArn"}
+    task = {roles[key]: value for key, value in container.items() if key in roles}
+    rest = {key: value for key, value in container.items() if key not in roles}
+    return {
+        "taskProperties": [
+            task | {"containers": [rest | {"name": _CONTAINER_NAME, "essential": True}]}
+        ]
+    }
+
+
+def container_overrides(definition: Json, overrides: Json) -> Json:
+    """The part of a submission that changes the definition's container."""
+    if "ecsProperties" not in definition:
+        return {"containerOverrides": overrides}
+    named = overrides | {"name": container_of(definition).get("name", "Default")}
+    return {"ecsPropertiesOverride": {"taskProperties": [{"containers": [named]}]}}
+
+
+_DEFAULT_MIB = 2048
+_FARGATE_MIB = {
+    0.25: [512, 1024, 2048],
+    0.5: range(1024, 4097, 1024),
+    1: range(2048, 8193, 1024),
+    2: range(4096, 16385, 1024),
+    4: range(8192, 30721, 1024),
+    8: range(16384, 61441, 4096),
+    16: range(32768, 122881, 8192),
+    32: [61440, 122880, 249856],
+}
+
+
+def resource_requirements(shape: Shape, fargate: bool) -> list[Json]:
+    cpu = shape.cpu or 1
+    mib = max(4, math.ceil(shape.memory / 2**20)) if shape.memory else _DEFAULT_MIB
+    if fargate and shape.gpu:
+        raise Refused("resources.gpu: Fargate has no GPUs; use an executor with an EC2 queue")
+    cpu, mib = _fargate_size(cpu, mib) if fargate else (math.ceil(cpu), mib)
+    amounts = {"VCPU": f"{cpu:g}", "MEMORY": mib, "GPU": shape.gpu}
+    return [{"type": kind, "value": str(value)} for kind, value in amounts.items() if value]
+
+
+def resource_overrides(shape: Shape, fargate: bool) -> list[Json]:
+    """For the user's own definition: only what the sweep sets, though Fargate needs a pair."""
+    paired = fargate and (shape.cpu or shape.memory)
+    asked = {"VCPU": shape.cpu or paired, "MEMORY": shape.memory or paired, "GPU": shape.gpu}
+    return [entry for entry in resource_requirements(shape, fargate) if asked[entry["type"]]]
+
+
+def _fargate_size(cpu: float, mib: int) -> tuple[float, int]:
+    for size, memories in _FARGATE_MIB.items():
+        if size >= cpu and memories[-1] >= mib:
+            return size, next(memory for memory in memories if memory >= mib)
+    raise Refused("resources: Fargate offers at most 32 CPUs and 244GiB; ask for less, or use EC2")
+
 
 _ECR_IMAGE = re.compile(
     r"(?P<name>(?P<registry>\d{12})\.dkr\.ecr\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(?:\.cn)?"
@@ -64,7 +131,7 @@ class Definitions:
         address = "ENABLED" if config.public_ip else "DISABLED"
         container = {
             "image": image,
-            "resourceRequirements": resources.requirements(shape, fargate),
+            "resourceRequirements": resource_requirements(shape, fargate),
             "jobRoleArn": config.job_role,
             "executionRoleArn": config.execution_role,
             "secrets": self._secrets(shape),

@@ -1,9 +1,10 @@
-"""One batch is one array job, or a plain job if it has a single child."""
+"""The AWS Batch executor submits each batch at most once, as an array job or a plain job."""
 
 import math
 import re
 import shutil
 import threading
+import time
 from collections.abc import Collection, Iterator, Sequence, Set
 from pathlib import Path
 
@@ -20,16 +21,72 @@ from sweepd.plugin import (
     Refused,
     Shape,
     TryLater,
-    check_secret_names,
     launcher,
 )
-from sweepd_plugins.executors.aws_batch import containers, resources
-from sweepd_plugins.executors.aws_batch.api import Aws
-from sweepd_plugins.executors.aws_batch.array import Array
-from sweepd_plugins.executors.aws_batch.config import BatchConfig
+from sweepd.plugin._internal import check_secret_names, create_durably
+from sweepd_plugins.executors.aws_batch import BatchConfig, definitions
+from sweepd_plugins.executors.aws_batch.api import Aws, NotDone
+from sweepd_plugins.executors.aws_batch.array import FINAL_STATES, Array
 from sweepd_plugins.executors.aws_batch.definitions import Definitions
 from sweepd_plugins.executors.aws_batch.files import BatchFiles
-from sweepd_plugins.executors.aws_batch.submission import Submission
+
+
+class Submission:
+    """A note goes to disk before each SubmitJob, and is withdrawn only if the call did nothing."""
+
+    def __init__(self, aws: Aws, queue: str, name: str, folder: Path) -> None:
+        self._aws, self._queue, self._name, self._folder = aws, queue, name, folder
+
+    def send(self, request: Json) -> str:
+        note = self._write_note()
+        try:
+            reply = self._aws.batch(
+                "submit_job", jobName=self._name, jobQueue=self._queue, **request
+            )
+        except (NotDone, Refused):
+            note.unlink()
+            raise
+        except BaseException:
+            # The wait for the job to show starts when the call ends, however long it took.
+            note.touch()
+            raise
+        return str(reply["jobId"])
+
+    @property
+    def times_sent(self) -> int:
+        return len(self._notes())
+
+    def may_yet_appear(self, patience: float) -> bool:
+        return any(abs(time.time() - note.stat().st_mtime) < patience for note in self._notes())
+
+    def find(self) -> list[Json]:
+        """Every job of this name, oldest first."""
+        found = self._aws.pages(
+            "list_jobs",
+            "jobSummaryList",
+            jobQueue=self._queue,
+            filters=[{"name": "JOB_NAME", "values": [self._name]}],
+        )
+        parents = (job for job in found if ":" not in job["jobId"])
+        return sorted(parents, key=lambda job: (job.get("createdAt", 0), job["jobId"]))
+
+    def stop_all_but(self, job_id: str | None) -> list[str]:
+        """Returns the ids of those that had not ended yet."""
+        live = [job["jobId"] for job in self.find() if job["status"] not in FINAL_STATES]
+        others = [other for other in live if other != job_id]
+        for other in others:
+            self._aws.batch("terminate_job", jobId=other, reason="sweepd does not need this job")
+        return others
+
+    def _notes(self) -> list[Path]:
+        return list(self._folder.glob("sent-*"))
+
+    def _write_note(self) -> Path:
+        note = self._folder / f"sent-{time.time_ns()}"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        create_durably(note)
+        return note
+
 
 MAX_ARRAY_SIZE = 10_000
 # Batch takes 50 tags, and ECS counts those that Batch adds by itself.
@@ -49,7 +106,7 @@ class BatchExecutor(Executor):
     def check(self, shape: Shape) -> Limits:
         self._store()
         check_secret_names(shape.secrets, self._config.secrets, self._context.name)
-        resources.requirements(shape, self._fargate)
+        definitions.resource_requirements(shape, self._fargate)
         _check_tags(shape.settings.tags)
         if not shape.settings.job_definition:
             self._check_definition(shape)
@@ -110,13 +167,15 @@ class BatchExecutor(Executor):
         shape, size = batch.shape, len(batch.jobs)
         definition = self._definitions.find_or_register(shape, batch.pins)
         overrides = self._files(batch).publish()
-        if shape.settings.job_definition and (sizes := resources.overrides(shape, self._fargate)):
+        if shape.settings.job_definition and (
+            sizes := definitions.resource_overrides(shape, self._fargate)
+        ):
             overrides["resourceRequirements"] = sizes
         deadline = launcher.job_deadline(shape, max(map(len, batch.jobs)))
         sweep = re.sub(f"[^{_TAG_CHARACTERS}]", "_", shape.sweep)[:256]
         request = {
             "jobDefinition": definition["jobDefinitionArn"],
-            **containers.overriding(definition, overrides),
+            **definitions.container_overrides(definition, overrides),
             "arrayProperties": size > 1 and {"size": size},
             "retryStrategy": {"attempts": 1},
             "timeout": deadline and {"attemptDurationSeconds": min(math.ceil(deadline), 2**31 - 1)},

@@ -9,12 +9,15 @@ import time
 from dataclasses import dataclass, replace
 
 from sweepd.plugin import Json, Pins, Refused, Shape, TryLater
-from sweepd_plugins.executors.kubernetes import names, podspec
-from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.cluster.diagnosis import StartWatch, lacks_program
-from sweepd_plugins.executors.kubernetes.cluster.events import Warnings, is_refused_pod
-from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
-from sweepd_plugins.executors.kubernetes.per_item import manifests
+from sweepd_plugins.executors.kubernetes import manifests, names, podspec
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.pods import (
+    Pod,
+    StartWatch,
+    Warnings,
+    is_refused_pod,
+    lacks_program,
+)
 from sweepd_plugins.executors.kubernetes.site import JOB_API
 
 UNPLACED_SECONDS = 20.0
@@ -31,12 +34,12 @@ _NOT_FOR_A_PILOT = ("initContainers", "volumes", "resourceClaims", "activeDeadli
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _ImageInfo:
     pinned: str = ""
     has_shell: bool = True
     obstacle: str = ""
     could_not_pull: bool = False
-    doubt: str = ""
+    why_stale: str = ""
     """Why the pin may be older than the tag."""
 
 
@@ -67,15 +70,15 @@ def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
             obstacles.append(f"give {image} as the sweep's `image`, and use `${{{{ image }}}}`")
         elif needs_shell or "@sha256:" not in image:
             pilot = _Pilot(api, shape, names.resource_name(name, f"pilot{at}"))
-            finding = pilot.look_at(image, policy, stop)
-            if finding.doubt:
-                obstacles.append(f"{image}: {finding.doubt}")
-            if "@sha256:" in image or finding.pinned:
-                values["images"][image] = image if "@sha256:" in image else finding.pinned
+            info = pilot.inspect(image, policy, stop)
+            if info.why_stale:
+                obstacles.append(f"{image}: {info.why_stale}")
+            if "@sha256:" in image or info.pinned:
+                values["images"][image] = image if "@sha256:" in image else info.pinned
             else:
-                obstacles.append(f"{image}: {finding.obstacle}")
+                obstacles.append(f"{image}: {info.obstacle}")
             if needs_shell:
-                values["shell"] = finding.has_shell
+                values["shell"] = info.has_shell
     return Pins(values, "; ".join(obstacles))
 
 
@@ -88,21 +91,23 @@ class _Pilot:
         self._name = name
         self._namespace = api.namespace
 
-    def look_at(self, image: str, policy: str | None, stop: threading.Event) -> _Finding:
+    def inspect(self, image: str, policy: str | None, stop: threading.Event) -> _ImageInfo:
         """Kubernetes asks the registry only about `latest`, but any tag can have moved."""
         if policy or "@sha256:" in image:
-            return self._fly(self._name, image, policy, stop)
-        pulled = self._fly(f"{self._name}-pull", image, "Always", stop, is_patient=False)
+            return self._run_job(self._name, image, policy, stop)
+        pulled = self._run_job(f"{self._name}-pull", image, "Always", stop, is_patient=False)
         if not pulled.could_not_pull:
             return pulled
-        found = self._fly(self._name, image, "IfNotPresent", stop)
+        found = self._run_job(self._name, image, "IfNotPresent", stop)
         # A bare id is of an image that was loaded onto the node, and that no registry has.
         if "@sha256:" not in found.pinned:
             return found
         fix = 'set `kubernetes.image_pull_policy = "IfNotPresent"` to trust it'
-        return replace(found, doubt=f"a node's copy may be out of date ({pulled.obstacle}); {fix}")
+        return replace(
+            found, why_stale=f"a node's copy may be out of date ({pulled.obstacle}); {fix}"
+        )
 
-    def _fly(
+    def _run_job(
         self,
         name: str,
         image: str,
@@ -110,7 +115,7 @@ class _Pilot:
         stop: threading.Event,
         *,
         is_patient: bool = True,
-    ) -> _Finding:
+    ) -> _ImageInfo:
         """Unless it is patient, it does not wait for the kubelet to try a failed pull again."""
         jobs = path_of("jobs", self._namespace, JOB_API)
         try:
@@ -120,14 +125,14 @@ class _Pilot:
         except ApiRefusal as refusal:
             if refusal.status == 409:
                 raise TryLater(str(refusal)) from None
-            return _Finding(obstacle=str(refusal))
+            return _ImageInfo(obstacle=str(refusal))
         try:
             return self._await(job["metadata"]["uid"], stop, is_patient)
         finally:
             with contextlib.suppress(Refused):
                 self._api.delete(f"{jobs}/{name}")
 
-    def _await(self, uid: str, stop: threading.Event, is_patient: bool) -> _Finding:
+    def _await(self, uid: str, stop: threading.Event, is_patient: bool) -> _ImageInfo:
         api, began = self._api, time.monotonic()
         starts, warnings = StartWatch(), Warnings(api, self._namespace)
         pods = path_of("pods", self._namespace)
@@ -139,11 +144,11 @@ class _Pilot:
                 # A bare id names an image that was loaded onto the nodes, and works as it is.
                 pinned = pod.image.rpartition("://")[2]
                 obstacle = pod.trouble or "the node did not report its digest"
-                return _Finding(pinned, not lacks_program(pod), obstacle)
+                return _ImageInfo(pinned, not lacks_program(pod), obstacle)
             if pod and not is_patient and pod.waiting.startswith(_FAILED_PULLS):
-                return _Finding(obstacle=pod.waiting, could_not_pull=True)
-            if pod and (end := starts.dead_end(pod)):
-                return _Finding(obstacle=end.reason)
+                return _ImageInfo(obstacle=pod.waiting, could_not_pull=True)
+            if pod and (end := starts.start_failure(pod)):
+                return _ImageInfo(obstacle=end.reason)
             if pod is None:
                 obstacle = warnings.about(uid)
             else:
@@ -154,7 +159,7 @@ class _Pilot:
             elif waited > UNPLACED_SECONDS and not (pod and self._awaits_new_node(pod)):
                 patience = UNPLACED_SECONDS
             if is_refused_pod(obstacle) or (waited > patience and (obstacle or waited > 60)):
-                return _Finding(obstacle=obstacle or "no pod was started to look at it")
+                return _ImageInfo(obstacle=obstacle or "no pod was started to look at it")
             stop.wait(min(0.1 + waited / 20, 3))
         raise TryLater("stopped before the image was pinned")
 

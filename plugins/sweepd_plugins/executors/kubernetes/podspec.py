@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sweepd.plugin import Batch, Json, Shape
-from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
+from sweepd_plugins.executors.kubernetes import KubernetesSettings, names
 from sweepd_plugins.executors.kubernetes.site import Site
 
 WORK = "/sweepd/work"

@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Protocol
 
 from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused, TryLater
-from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.cluster import api as calls
-from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.cluster.events import Warnings
-from sweepd_plugins.executors.kubernetes.cluster.watch import PodWatch
-from sweepd_plugins.executors.kubernetes.settings import SecretKey
+from sweepd_plugins.executors.kubernetes import SecretKey, names
+from sweepd_plugins.executors.kubernetes import api as calls
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.pods import PodWatch, Warnings
 
 JOB_API = "batch/v1"
 JOB_TTL_SECONDS = 7 * 86400
@@ -34,7 +32,7 @@ class Driver(Protocol):
         """Delete what was created. Gives what is still to go, if anything."""
 
 
-class Doubt:
+class UnconfirmedCreate:
     """Whether a call whose answer never came may yet take effect. It survives a crash."""
 
     def __init__(self, mark: Path) -> None:
@@ -42,7 +40,7 @@ class Doubt:
         self._since = time.monotonic() if mark.exists() else None
 
     @property
-    def remains(self) -> bool:
+    def may_take_effect(self) -> bool:
         return self._since is not None and time.monotonic() < self._since + calls.CALL_SECONDS
 
     @contextlib.contextmanager
@@ -60,7 +58,7 @@ class Doubt:
         self._clear()
 
     def _clear(self) -> None:
-        if not self.remains:
+        if not self.may_take_effect:
             self._mark.unlink(missing_ok=True)
 
 
@@ -74,7 +72,7 @@ class Site:
     watch: PodWatch
     warnings: Warnings
     folder: Path
-    doubt: Doubt
+    unconfirmed: UnconfirmedCreate
 
     @property
     def selector(self) -> str:
@@ -98,7 +96,7 @@ class Site:
         found = self.api.get(f"{path}/{name}")
         if found is None:
             try:
-                with self.doubt.during():
+                with self.unconfirmed.during():
                     return self.api.create(path, body)
             except ApiRefusal as refusal:
                 if refusal.status != 409:

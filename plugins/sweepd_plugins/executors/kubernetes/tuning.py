@@ -8,11 +8,10 @@ to find and undo the work after a crash.
 import re
 
 from sweepd.plugin import Batch, Json, Refused
-from sweepd_plugins.executors.kubernetes import names
-from sweepd_plugins.executors.kubernetes.cluster.api import Api, ApiRefusal, path_of
-from sweepd_plugins.executors.kubernetes.cluster.pods import Pod, condition, explain
+from sweepd_plugins.executors.kubernetes import Tuning, names
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.pods import Pod, condition, explain
 from sweepd_plugins.executors.kubernetes.podspec import own_labels
-from sweepd_plugins.executors.kubernetes.settings import Tuning
 
 OPERATOR_NAMESPACE = "openshift-cluster-node-tuning-operator"
 _TUNEDS = path_of("tuneds", OPERATOR_NAMESPACE, names.TUNED_API)

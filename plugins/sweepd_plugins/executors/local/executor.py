@@ -1,13 +1,18 @@
-"""Starts a detached supervisor for each batch, and reads its journal."""
+"""The local executor starts a detached supervisor for each batch, and reads its journal."""
 
 import contextlib
+import fcntl
+import filecmp
+import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from functools import cache
 from pathlib import Path
 
 import sweepd_plugins
@@ -16,25 +21,237 @@ from sweepd.plugin import (
     Executor,
     ExecutorContext,
     Handle,
+    Input,
     Json,
     Limits,
+    NotFound,
+    ObjectStore,
     Observation,
     Refused,
     Shape,
+    Storage,
+    Task,
     TryLater,
-    check_secret_names,
+    launcher,
 )
-from sweepd_plugins.executors.local.cores import one_cpu_per_core
-from sweepd_plugins.executors.local.counters import instruction_counter
-from sweepd_plugins.executors.local.journal import Journal
-from sweepd_plugins.executors.local.machine import this_machine
-from sweepd_plugins.executors.local.memory import usable_memory
-from sweepd_plugins.executors.local.sandbox import check_host_view, check_sandbox
-from sweepd_plugins.executors.local.settings import LocalConfig
-from sweepd_plugins.executors.local.spec import write_spec
-from sweepd_plugins.executors.supervisor import processes
-from sweepd_plugins.executors.supervisor.folders import remove_tree
+from sweepd.plugin._internal import check_secret_names, spellings
+from sweepd_plugins.executors.local import LocalConfig
+from sweepd_plugins.executors.local.host import (
+    instruction_counter,
+    one_cpu_per_core,
+    this_machine,
+    usable_memory,
+)
+from sweepd_plugins.executors.local.sandbox import (
+    HOME,
+    check_host_view,
+    check_sandbox,
+    host_view_spec,
+    sandbox_spec,
+)
+from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
+from sweepd_plugins.executors.supervisor.files import remove_tree
 from sweepd_plugins.executors.supervisor.main import claim_journal
+
+# Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
+LEASE_SECONDS = 2.0
+
+
+def write_spec(
+    batch: Batch,
+    folder: Path,
+    secrets: Mapping[str, bytes],
+    context: ExecutorContext,
+    config: LocalConfig,
+) -> bytes:
+    shape, storage = batch.shape, context.storage
+    core_per_slot = config.core_per_slot and not shape.is_step
+    cpus = shape.settings.cpu_numbers()
+    counts = "instructions" in shape.measures
+    needs_cores = shape.duet or core_per_slot
+    path = shape.host_env.get("PATH", os.defpath)
+
+    def script_argv(name: str, text: str | None, shell: Sequence[str] = ()) -> list[str] | None:
+        if text is None:
+            return None
+        # Replaced, not rewritten: after a crash, a first supervisor may already be running it.
+        (folder / f"{name}.new").write_text(text, encoding="utf-8")
+        (folder / f"{name}.new").replace(folder / name)
+        return [*(shell or _default_shell(path)), str(folder / name)]
+
+    spec: Json = {
+        "name": batch.name,
+        "folder": str(folder),
+        "width": min(batch.width, len(batch.jobs)),
+        "lease": LEASE_SECONDS,
+        "script": script_argv("script", shape.script, shape.shell),
+        "before": script_argv("before", shape.before),
+        "after": script_argv("after", shape.after),
+        "warmup": shape.warmup,
+        "timeout": shape.timeout,
+        "idle_timeout": shape.idle_timeout,
+        "grace": shape.grace,
+        "log_limit": shape.log_limit,
+        "linger": shape.linger,
+        "cpus": cpus,
+        "cores": one_cpu_per_core(cpus or os.sched_getaffinity(0)) if needs_cores else [],
+        "core_per_slot": core_per_slot,
+        "duet": shape.duet,
+        "notes_delays": "cpu_wait" in shape.measures or "steal" in shape.measures,
+        "setsid": shutil.which("setsid") if "max_rss" in shape.measures else None,
+        "counting": launcher.counting_command(instruction_counter(shape)) if counts else None,
+        "discard_output": shape.discard_output,
+        "env": {
+            "PATH": path,
+            **shape.host_env,
+            **{name: os.fsdecode(value) for name, value in secrets.items()},
+        },
+        "sandbox": None,
+        "masked": [each.hex() for each in spellings([*secrets.values(), *context.known_secrets()])],
+        "jobs": [[_task_spec(shape, task, folder, storage) for task in job] for job in batch.jobs],
+    }
+    scripts = [spec[name][-1] for name in ("script", "before", "after") if spec[name]]
+    if config.sandbox:
+        spec |= {"sandbox": sandbox_spec(config.grant, shape, scripts), "setsid": None}
+        spec["env"]["HOME"] = HOME
+    elif shape.sees_host:
+        spec |= {"sandbox": host_view_spec(shape, scripts), "setsid": None}
+    return json.dumps(spec).encode()
+
+
+def _task_spec(shape: Shape, task: Task, folder: Path, storage: Storage) -> Json:
+    env = task.env
+    if task.previous is not None:
+        previous = folder / f"{task.position}.previous.json"
+        if not previous.exists():
+            previous.with_suffix(".new").write_text(json.dumps(task.previous))
+            previous.with_suffix(".new").replace(previous)
+        env = {**env, "SWEEPD_PREVIOUS": str(previous)}
+    for item in task.inputs:
+        if item.uri and isinstance(storage, ObjectStore):
+            env = {"SWEEPD_IN": str(folder / f"{task.position}.in"), **env}
+            target = Path(env["SWEEPD_IN"], item.name)
+            # In a folder that the engine filled, a file of this name may be something else.
+            if "SWEEPD_IN" in task.env or not target.exists():
+                try:
+                    storage.download(item.uri, folder / "download", item.digest)
+                    _place_object(item, folder / "download", target)
+                except (NotFound, Refused) as error:
+                    return {"position": task.position, "refused": str(error)}
+    return {
+        "position": task.position,
+        "argv": task.argv,
+        "env": env,
+        "workdir": str(task.workdir),
+        "executions": shape.executions(task),
+    }
+
+
+def _place_object(item: Input, download: Path, target: Path) -> None:
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(download, target)
+    elif not filecmp.cmp(download, target, shallow=False):
+        raise Refused(
+            f"inputs: {item.uri} and an earlier stage's output would both be "
+            f"$SWEEPD_IN/{item.name}; rename one of them"
+        )
+
+
+@cache
+def _default_shell(path: str) -> list[str]:
+    if bash := shutil.which("bash", path=path):
+        return [bash, "-euo", "pipefail"]
+    probe = subprocess.run(["/bin/sh", "-c", "set -o pipefail"], capture_output=True, check=False)
+    return ["/bin/sh", "-eu"] if probe.returncode else ["/bin/sh", "-euo", "pipefail"]
+
+
+# /proc rounds a start time to a clock tick.
+START_TOLERANCE_SECONDS = 0.05
+
+
+def _entries(lines: bytes) -> list[list[object]]:
+    try:
+        return list(json.loads(b"[" + lines.replace(b"\n", b",") + b"]"))
+    except ValueError:  # a line was torn by a power cut
+        apart = lines.split(b"\n")
+        return [entry for line in apart for entry in _entries(line)] if len(apart) > 1 else []
+
+
+class Journal:
+    """Reads on from where it stopped, so that a poll costs what changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "journal"
+        self._batch_name = folder.name
+        self._offset = 0
+        self.boot_id = ""
+        self.supervisor_pid = 0
+        self.lingers = False
+        """The last task ended with processes left running."""
+        self.has_finished = False
+        """The supervisor left because nothing was left to do or to look after."""
+        self.started: dict[int, dict[int, float]] = {}
+        """For each running task, its steps' process ids with the uptime just after they began."""
+        self.ended: dict[int, Json | None] = {}
+        """A result, or None for a task that was skipped."""
+
+    def catch_up(self) -> bool:
+        """True if the supervisor lives. That is tested first, so a dead one's last word is read."""
+        try:
+            with self._path.open("rb") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    alive = False
+                except BlockingIOError:
+                    alive = True
+                file.seek(self._offset)
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+        except FileNotFoundError:
+            return False
+        for entry in _entries(whole_lines):
+            self._take(entry)
+        self._offset += len(whole_lines + newline)
+        return alive
+
+    def _take(self, entry: list[object]) -> None:
+        match entry:
+            case ["start", int(position)]:
+                self.started[position] = {}
+            case ["pid", int(position), int(pid), float(uptime)]:
+                self.started.setdefault(position, {})[pid] = uptime
+            case ["end", int(position), dict(result)]:
+                self.started.pop(position, None)
+                self.ended[position] = result
+            case ["skip", int(position)]:
+                self.ended[position] = None
+            case ["linger"]:
+                self.lingers = True
+            case ["finish"]:
+                self.has_finished = True
+            case ["header", int(version), str(boot_id), int(pid)]:
+                if version > JOURNAL_VERSION:
+                    raise TryLater(f"{self._path} was written by a newer sweepd; upgrade")
+                self.boot_id, self.supervisor_pid = boot_id, pid
+
+    def kill_survivors(self) -> None:
+        """End what a dead supervisor left running, and nothing that only reuses a process id."""
+        if self.boot_id != processes.boot_id():
+            return
+        mark = f"{self._batch_name}/"
+        leaders = {pid: at for steps in self.started.values() for pid, at in steps.items()}
+        sessions = {
+            process.session
+            for process in processes.live_processes()
+            if process.session in leaders
+            and (
+                process.started <= leaders[process.session] + START_TOLERANCE_SECONDS
+                or process.has_mark(mark)
+            )
+        }
+        if not processes.kill_family(mark, sessions):
+            raise TryLater("a process of the last attempt will not die; is a disk hung?")
+
 
 _START_SUPERVISOR = (
     "import sys; sys.path.append(sys.argv[1]); "

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sweepd.plugin import Json, Refused, Shape
-from sweepd_plugins.executors.local.settings import Grants
+from sweepd_plugins.executors.local import Grants
 
 HOME = "/tmp/home"
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")

@@ -23,9 +23,9 @@ from sweepd.plugin import (
     Shape,
     TryLater,
 )
-from sweepd_plugins.executors.ssh.config import SshConfig, SshSettings
-from sweepd_plugins.executors.ssh.host import Host, library
-from sweepd_plugins.executors.ssh.session import Session
+from sweepd.plugin._internal import create_durably
+from sweepd_plugins.executors.ssh import SshConfig, SshSettings
+from sweepd_plugins.executors.ssh.host import Host, Session, library
 
 KEEP_INPUTS_SECONDS = 3 * 86400
 # Every job's shell reads the whole batch's script.
@@ -126,7 +126,7 @@ class SshExecutor(JobExecutor):
             self._make_folders(session, batch)
             for name, text in scripts.items():
                 session.upload(f"{folder}/{name}.$$", len(text), [text])
-            _create_durably(self._sent_mark(batch))
+            create_durably(self._sent_mark(batch))
             # Secrets reach the jobs through the environment alone.
             session.run(
                 f"({exports}cd {folder} && mv lane.sh.$$ lane.sh && mv job.sh.$$ job.sh && "
@@ -257,13 +257,3 @@ def _contents(paths: Sequence[Path]) -> Iterator[bytes]:
     for path in paths:
         with path.open("rb") as file:
             yield from iter(partial(file.read, 2**20), b"")
-
-
-def _create_durably(path: Path) -> None:
-    path.touch()
-    for folder in path.parents[0], path.parents[1]:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,18 +1,161 @@
-"""One host: its open sessions, whether it is down, and what is left to clear away on it."""
+"""Keeps the sessions to one host, knows whether it is down, and clears away what is left on it.
+
+The login shell sees only the words `sh -s`, so it may be any shell. Replies end with a random
+marker, so what start-up files print does no harm.
+"""
 
 import contextlib
 import logging
+import os
+import secrets
+import select
 import shlex
+import subprocess
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib import resources
 from pathlib import Path
 
 from sweepd.plugin import Refused, TryLater, launcher
-from sweepd_plugins.executors.ssh.config import SshConfig
-from sweepd_plugins.executors.ssh.session import Session
+from sweepd_plugins.executors.ssh import SshConfig
+
+SILENCE_SECONDS = 120
+_OPTIONS = [
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    "ConnectTimeout=15",
+    "ServerAliveInterval=15",
+    "ServerAliveCountMax=3",
+    "ClearAllForwardings=yes",
+    "RemoteCommand=none",
+    # The user's shared connection is used if there is one. Ours would end with this session.
+    "ControlMaster=no",
+]
+
+
+class Session:
+    """Every fault is a `TryLater`, after which the session must be closed."""
+
+    def __init__(self, host: str, ssh_config: str | None) -> None:
+        config = ["-F", str(Path(ssh_config).expanduser())] if ssh_config else []
+        options = [word for option in _OPTIONS for word in ("-o", option)]
+        self._marker = secrets.token_hex(16)
+        self._buffer = b""
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self._process = subprocess.Popen(
+                ["ssh", *config, "-T", "-a", "-x", *options, "--", host, "sh -s"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                bufsize=0,
+                # With no terminal, not even the ssh for a jump host can stop to ask.
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._errors.close()
+            raise TryLater(f"cannot run ssh ({error.strerror}); install OpenSSH's client") from None
+        assert self._process.stdin and self._process.stdout
+        self._in, self._out = self._process.stdin, self._process.stdout
+        os.set_blocking(self._in.fileno(), False)
+
+    @property
+    def is_open(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        self._process.terminate()
+        for file in (self._in, self._out, self._errors):
+            file.close()
+        try:
+            self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def run(self, command: str) -> str:
+        """What it printed. It must succeed."""
+        return b"".join(piece for _, piece in self.stream([command])).decode(errors="replace")
+
+    def stream(self, commands: Iterable[str]) -> Iterator[tuple[int, bytes]]:
+        """Sends them all at once, and gives what each prints, with its place in the list."""
+        requests = [f"{{ {command}\n}} 2>&1 </dev/null; {self._end}\n" for command in commands]
+        # As one compound command it is read to its end before it prints, so neither side blocks.
+        self._write(os.fsencode(f"{{\n{''.join(requests)}}}\n"))
+        for at in range(len(requests)):
+            for piece in self._reply():
+                yield at, piece
+
+    def upload(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        """`path` is a shell word.
+
+        Shells and `head` both read ahead, so the bytes are sent only when the shell has taken its
+        line, and nothing follows until they are in. If `head` fails the shell must end, or it
+        would take the rest for commands.
+        """
+        receive = f"{{ head -c {size} >{path} || exit; }}" if size else f"true >{path}"
+        self._write(os.fsencode(f"true; {self._end}; {receive}; {self._end}\n"))
+        list(self._reply())
+        for chunk in chunks:
+            self._write(chunk)
+        list(self._reply())
+
+    @property
+    def _end(self) -> str:
+        return f"printf '{self._marker} %3d' $?"
+
+    def _reply(self) -> Iterator[bytes]:
+        marker, size, last = self._marker.encode(), len(self._marker) + 4, b""
+        while (at := self._buffer.find(marker)) < 0 or len(self._buffer) < at + size:
+            if len(self._buffer) > 2**20:
+                yield (last := self._buffer[:-size])
+                self._buffer = self._buffer[-size:]
+            self._buffer += self._read()
+        piece, status = self._buffer[:at], self._buffer[at + len(marker) : at + size]
+        self._buffer = self._buffer[at + size :]
+        if int(status):
+            raise TryLater(_last_lines(last + piece) or f"a command exited with {int(status)}")
+        if piece:
+            yield piece
+
+    def _read(self) -> bytes:
+        self._wait(self._out.fileno(), select.POLLIN)
+        if data := os.read(self._out.fileno(), 2**20):
+            return data
+        raise self._ended()
+
+    def _write(self, data: bytes) -> None:
+        left = memoryview(data)
+        while left:
+            self._wait(self._in.fileno(), select.POLLOUT)
+            try:
+                left = left[os.write(self._in.fileno(), left) :]
+            except BlockingIOError:
+                continue
+            except BrokenPipeError:
+                raise self._ended() from None
+
+    def _wait(self, descriptor: int, event: int) -> None:
+        waiter = select.poll()
+        waiter.register(descriptor, event)
+        if not waiter.poll(SILENCE_SECONDS * 1000):
+            raise TryLater(f"it did not answer for {SILENCE_SECONDS} s")
+
+    def _ended(self) -> TryLater:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._errors.seek(0)
+        said = self._errors.read() or self._buffer
+        return TryLater(_last_lines(said) or "the connection was closed")
+
+
+def _last_lines(output: bytes) -> str:
+    lines = output[-2000:].decode(errors="replace").strip().splitlines()
+    return " ".join(line.strip() for line in lines[-2:])
+
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +247,7 @@ class Host:
                 yield session
             except TryLater as error:
                 session.close()
-                raise self._put_down(error) from None
+                raise self._mark_down(error) from None
             except BaseException:
                 session.close()
                 raise
@@ -134,7 +277,7 @@ class Host:
                     on_failure.callback(session.close)
                     self._set_up(session)
                 except TryLater as error:
-                    raise self._put_down(error) from None
+                    raise self._mark_down(error) from None
                 on_failure.pop_all()
             if self.fault:
                 log.info("%s is back", self.name)
@@ -150,7 +293,7 @@ class Host:
             session.run(note.read_text() or ":")
             note.unlink()
 
-    def _put_down(self, error: TryLater) -> TryLater:
+    def _mark_down(self, error: TryLater) -> TryLater:
         fixes = [fix for sign, fix in _FIXES.items() if sign in str(error)]
         fault = "; ".join([f"host {self.name}: {str(error).rstrip('.')}", *fixes])
         with self._lock:
@@ -159,7 +302,9 @@ class Host:
                 self._down_since = now
                 log.warning("%s", fault)
             pause = min(2 ** min(self._failures, 10), MAX_PAUSE_SECONDS)
-            self._retry_at = now + max(pause, _DENIED_PAUSE_SECONDS * (_DENIED in fault))
+            if _DENIED in fault:
+                pause = max(pause, _DENIED_PAUSE_SECONDS)
+            self._retry_at = now + pause
             self.fault, self._failures = fault, self._failures + 1
         return TryLater(fault)
 

@@ -11,4 +11,4 @@ modules of the standard library and nothing else. It shares a folder with the da
 
 JOURNAL_VERSION = 1
 MARK = "SWEEPD_JOB"
-"""Every process of a task inherits `BATCH/POSITION/STAGE` in this variable."""
+"""Every process of a task inherits `BATCH/POSITION/STEP` in this variable."""

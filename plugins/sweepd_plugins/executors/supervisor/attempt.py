@@ -1,4 +1,4 @@
-"""One task's stages: `before`, warm-ups, the command, `after`."""
+"""Runs one task's steps in order: `before`, warm-ups, the command and `after`."""
 
 from __future__ import annotations
 
@@ -9,20 +9,24 @@ import signal
 import time
 from collections import deque
 
-from sweepd_plugins.executors.supervisor import MARK, memory, processes, sandbox
-from sweepd_plugins.executors.supervisor.delays import Delays
-from sweepd_plugins.executors.supervisor.folders import remove_tree
-from sweepd_plugins.executors.supervisor.log import Log, Masker
-from sweepd_plugins.executors.supervisor.stages import RESET, WAIT, stages_of
+from sweepd_plugins.executors.supervisor import MARK, processes, sandbox
+from sweepd_plugins.executors.supervisor import processes as memory
+from sweepd_plugins.executors.supervisor.files import Log, Masker, remove_tree
+from sweepd_plugins.executors.supervisor.processes import Delays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from resource import struct_rusage
     from typing import Any
 
-    from sweepd_plugins.executors.supervisor.folders import Folders
-    from sweepd_plugins.executors.supervisor.main import Supervisor
-    from sweepd_plugins.executors.supervisor.slot import Slot
+    from sweepd_plugins.executors.supervisor.files import Folders
+    from sweepd_plugins.executors.supervisor.main import Slot, Supervisor
+
+WAIT = "wait"
+"""One side of a duet stays here until its slot lets it go on."""
+RESET = "reset"
+"""Ends what the steps so far left running, and empties the task's folders."""
+
 
 # Time for a straggler, such as the `tee` of a process substitution, to finish printing.
 SETTLE_SECONDS = 0.5
@@ -42,7 +46,24 @@ INHERITABLY_IGNORED = (
 )
 
 
+def steps_of(spec: dict[str, Any], task: dict[str, Any]) -> list[str]:
+    """Return a task's steps in order.
+
+    An extra execution has a `before` and an `after` of its own. Otherwise it would use up what
+    `before` made ready for the command, such as a cold cache.
+    """
+    before = ["before"] if spec["before"] else []
+    opening = before + ["warm-up"] * spec["warmup"]
+    closing = ["after"] if spec["after"] else []
+    *extra_names, _ = task["executions"]
+    extras = [step for name in extra_names for step in (*opening, name, *closing, RESET)]
+    wait = [WAIT] if spec["duet"] else []
+    return [*wait, *extras, *opening, *wait, "command", *wait, *closing]
+
+
 class Attempt:
+    """One attempt at a task. The supervisor's loop calls it as its processes print and exit."""
+
     def __init__(
         self, supervisor: Supervisor, slot: Slot, task: dict[str, Any], folders: Folders
     ) -> None:
@@ -52,14 +73,14 @@ class Attempt:
         self.mark = f"{spec['name']}/{self.position}/"
         self.log = Log(f"{spec['folder']}/{self.position}.log", spec["log_limit"])
         self.result: dict[str, Any] = {"outcome": "succeeded"}
-        self.stages = deque(stages_of(spec, task))
-        self.stage = ""
+        self.steps = deque(steps_of(spec, task))
+        self.step = ""
         self.pid = self.pipe = 0
         self.running = False
         self.sessions: list[int] = []
         self.pipes: dict[int, Masker | None] = {}
         self.deferred = bytearray()
-        self.stage_began = self.heard = time.monotonic()
+        self.step_began = self.heard = time.monotonic()
         self.measured_from = 0
         self.kill_at = self.settle_until = math.inf
         self.stopping = self.left_processes = False
@@ -75,23 +96,23 @@ class Attempt:
 
     @property
     def is_waiting(self) -> bool:
-        return self.stage == WAIT
+        return self.step == WAIT
 
     def advance(self) -> None:
-        """Start the next stage, or finish."""
-        while self.stages:
-            self.stage = self.stages.popleft()
+        """Start the next step, or finish."""
+        while self.steps:
+            self.step = self.steps.popleft()
             is_well = self.result["outcome"] == "succeeded"
-            if self.stage == WAIT:
+            if self.step == WAIT:
                 self.stopping, self.settle_until = False, math.inf
                 return None
-            if self.stage == RESET and not is_well:
+            if self.step == RESET and not is_well:
                 break
-            if self.stage == RESET:
+            if self.step == RESET:
                 self._end_servers()
                 self.folders.clear_outputs()
                 self.folders.clear_tmp()
-            elif self.stage == "after" or is_well:
+            elif self.step == "after" or is_well:
                 try:
                     return self._spawn()
                 except OSError as error:
@@ -100,16 +121,16 @@ class Attempt:
 
     def _spawn(self) -> None:
         spec, task = self.spec, self.task
-        is_step = self.stage in ("before", "after")
-        argv = spec[self.stage] if is_step else spec["script"] or task["argv"]
-        if self.stage == "counting":
+        is_before_or_after = self.step in ("before", "after")
+        argv = spec[self.step] if is_before_or_after else spec["script"] or task["argv"]
+        if self.step == "counting":
             argv = [*spec["counting"], self.counts_folder, *argv]
         env = {
             **spec["env"],
             **task["env"],
             "SWEEPD_OUT": self.folders.out,
             "TMPDIR": self.folders.tmp,
-            MARK: self.mark + self.stage,
+            MARK: self.mark + self.step,
         }
         self.measured_from = self.log.size
         self.stopping = False
@@ -117,22 +138,22 @@ class Attempt:
         os.chdir(task["workdir"])
         handed = None
         if spec["sandbox"]:
-            is_measured = self.stage in ("command", "solo") and not spec["linger"]
+            is_measured = self.step in ("command", "solo") and not spec["linger"]
             argv, handed = sandbox.wrap(
                 spec["sandbox"], task, argv, env, self._leaves_servers(), has_gate=is_measured
             )
             self.gate = sandbox.Gate() if is_measured else None
             env = {MARK: env[MARK]}
         program = self.supervisor.locate(argv[0], env.get("PATH", os.defpath))
-        if is_forked := self.setsid and self.stage == "command":
+        if is_forked := self.setsid and self.step == "command":
             program, argv = self.setsid, [self.setsid, *argv]
-        cpus, is_in_duet = self._cpus(), spec["duet"] and self.stage == "command"
+        cpus, is_in_duet = self._cpus(), spec["duet"] and self.step == "command"
         # One side of a duet waits for the other half of the time, which says nothing of the host.
-        if spec["notes_delays"] and self.stage in ("command", "solo") and not is_in_duet:
+        if spec["notes_delays"] and self.step in ("command", "solo") and not is_in_duet:
             self.delays = Delays(cpus or self.supervisor.all_cpus)
         reader, writer = os.pipe()
         output: tuple[Any, ...] = (os.POSIX_SPAWN_DUP2, writer, 1)
-        if spec["discard_output"] and not is_step:
+        if spec["discard_output"] and not is_before_or_after:
             output = (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)
         actions = [output, (os.POSIX_SPAWN_DUP2, writer, 2)]
         if self.gate:
@@ -140,7 +161,7 @@ class Attempt:
         try:
             if cpus:
                 os.sched_setaffinity(0, cpus)
-            self.stage_began = self.heard = time.monotonic()
+            self.step_began = self.heard = time.monotonic()
             self.pid = os.posix_spawn(
                 program,
                 argv,
@@ -173,7 +194,7 @@ class Attempt:
 
     def _cpus(self) -> list[int]:
         """Empty means any."""
-        is_on_core = self.spec["core_per_slot"] or self.stage == "command"
+        is_on_core = self.spec["core_per_slot"] or self.step == "command"
         cpus: list[int] = self.spec["cpus"]
         return [self.slot.core] if is_on_core and self.slot.core is not None else cpus
 
@@ -192,7 +213,7 @@ class Attempt:
     def _fail(self, outcome: str, reason: str, exit_code: int | None = None) -> None:
         """The first fault is the one reported."""
         if self.result["outcome"] == "succeeded":
-            where = "" if self.stage in ("command", WAIT) else f"{self.stage}: "
+            where = "" if self.step in ("command", WAIT) else f"{self.step}: "
             self.result.update(outcome=outcome, reason=where + reason)
             if exit_code is not None:
                 self.result["exit_code"] = exit_code
@@ -214,14 +235,14 @@ class Attempt:
             if self.gate and sandbox.READY in data:
                 data = data.replace(sandbox.READY, b"", 1)
                 self.sandbox_cpu_time = sandbox.cpu_seconds_so_far(self.pid)
-                self.stage_began = time.monotonic()
+                self.step_began = time.monotonic()
                 self._open_gate()
         masker = self.pipes[pipe]
         self._record(pipe, masker.feed(data) if masker else data)
         return True
 
     def _record(self, pipe: int, data: bytes) -> None:
-        if pipe == self.pipe or self.stage != "command":
+        if pipe == self.pipe or self.step != "command":
             self.log.write(data)
         elif len(self.deferred) < MAX_DEFERRED_BYTES:
             # What a server from `before` prints must not be parsed as the command's result.
@@ -243,9 +264,9 @@ class Attempt:
         self.running = False
         code = os.waitstatus_to_exitcode(status)
         exit_code = 128 - code if code < 0 else code
-        if self.stage in ("command", "solo"):
-            self._note_measures(usage, now - self.stage_began)
-        if self.stage == "command":
+        if self.step in ("command", "solo"):
+            self._note_measures(usage, now - self.step_began)
+        if self.step == "command":
             self.result["exit_code"] = exit_code
         if exit_code == 137 and not self.stopping and self.supervisor.saw_oom_kill():
             self._fail("out_of_memory", "the kernel killed it: out of memory", exit_code)
@@ -260,14 +281,14 @@ class Attempt:
         if self.pipe and not self._leaves_servers():
             self.settle_until = now + SETTLE_SECONDS
         else:
-            self._end_stage()
+            self._end_step()
 
     def _note_measures(self, usage: struct_rusage, wall_time: float) -> None:
         cpu_time = max(usage.ru_utime + usage.ru_stime - self.sandbox_cpu_time, 0)
         times = {"wall_time": wall_time, "cpu_time": cpu_time}
         others = self.delays.measures(wall_time, cpu_time) if self.delays else {}
         self.delays = None
-        if self.stage == "solo":
+        if self.step == "solo":
             others = {f"solo.{name}": value for name, value in (times | others).items()}
         else:
             peak = usage.ru_maxrss * 1024
@@ -285,12 +306,12 @@ class Attempt:
         except (OSError, ValueError):
             self._fail("infra_failed", "the count was lost; is the disk full?")
 
-    def look(self, now: float) -> None:
+    def sample_delays(self, now: float) -> None:
         if self.delays:
-            self.delays.look(self.pid, now - self.stage_began)
+            self.delays.sample(self.pid, now - self.step_began)
 
     def _leaves_servers(self) -> bool:
-        return not self.stopping and (self.stage == "before" or self.spec["linger"])
+        return not self.stopping and (self.step == "before" or self.spec["linger"])
 
     def stop(self, outcome: str, reason: str) -> None:
         """TERM now, and KILL after the grace period."""
@@ -301,11 +322,11 @@ class Attempt:
         self._fail(outcome, reason)
         self.stopping = True
         self.kill_at = time.monotonic() + self.spec["grace"]
-        self.doomed = processes.family(self.mark + self.stage, [self.pid])
+        self.doomed = processes.family(self.mark + self.step, [self.pid])
         processes.send(self.doomed, signal.SIGTERM)
 
     def cancel(self) -> None:
-        if self.stage != "after":
+        if self.step != "after":
             self.stop("cancelled", "cancelled")
         self.timeout = self.timeout or CLEAN_UP_SECONDS
 
@@ -315,60 +336,60 @@ class Attempt:
         if not self.running:
             return self.settle_until
         timeout, idle = self._time_limits()
-        next_look = self.delays.next_look if self.delays else math.inf
-        return min(self.stage_began + min(timeout, next_look), self.heard + idle)
+        next_sample = self.delays.next_sample if self.delays else math.inf
+        return min(self.step_began + min(timeout, next_sample), self.heard + idle)
 
     def _time_limits(self) -> tuple[float, float]:
-        """`timeout` and `idle_timeout`, stretched where the way of measuring slows the stage."""
-        slowdown = self.task["executions"].get(self.stage, 1)
+        """`timeout` and `idle_timeout`, stretched where the way of measuring slows the step."""
+        slowdown = self.task["executions"].get(self.step, 1)
         timeout, idle = self.timeout or math.inf, self.spec["idle_timeout"] or math.inf
         return timeout * slowdown, idle * slowdown
 
     def tick(self, now: float) -> None:
         if self.stopping and not self.running:
-            if now >= self.kill_at or not processes.family(self.mark + self.stage, self._doomed()):
-                self._end_stage()
+            if now >= self.kill_at or not processes.family(self.mark + self.step, self._doomed()):
+                self._end_step()
         elif now < self.deadline():
             return
         elif self.stopping:
-            processes.kill_family(self.mark + self.stage, self._doomed())
+            processes.kill_family(self.mark + self.step, self._doomed())
         elif not self.running:
-            self._end_stage()
+            self._end_step()
         else:
             timeout, idle = self._time_limits()
-            if now >= self.stage_began + timeout:
+            if now >= self.step_began + timeout:
                 self.stop("timed_out", f"still running after {timeout:g} s (timeout)")
             elif now >= self.heard + idle:
                 self.stop("timed_out", f"silent for {idle:g} s (idle_timeout)")
             else:
-                self.look(now)
+                self.sample_delays(now)
 
     def _doomed(self) -> set[int]:
-        """Sessions to end. One that was started below the stage outlives its link to it."""
+        """Sessions to end. One that was started below the step outlives its link to it."""
         return {self.pid, *self.doomed}
 
-    def _end_stage(self) -> None:
+    def _end_step(self) -> None:
         if not self._leaves_servers():
-            is_brief = time.monotonic() - self.stage_began < BRIEF_SECONDS
+            is_brief = time.monotonic() - self.step_began < BRIEF_SECONDS
             if (
                 self.stopping
                 or self.pipe
                 or not is_brief
                 or self.supervisor.may_have_orphans(self.pid)
             ):
-                processes.kill_family(self.mark + self.stage, self._doomed())
+                processes.kill_family(self.mark + self.step, self._doomed())
                 self.left_processes = True
             self._drain(self.pipe)
             if self.pipe:
                 self._close(self.pipe)
         self.pipe, self.doomed = 0, set()
-        if self.stage == "command":
+        if self.step == "command":
             self.result["measured"] = (self.measured_from, self.log.size)
             self.result["log_incomplete"] = self.log.cut
             self.log.write(bytes(self.deferred))
-        elif self.stage == "warm-up":
+        elif self.step == "warm-up":
             self.folders.clear_outputs()
-        elif self.stage == "counting":
+        elif self.step == "counting":
             self._note_count()
         self.advance()
 

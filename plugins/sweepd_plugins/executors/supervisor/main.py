@@ -1,4 +1,4 @@
-"""The supervisor's loop: start jobs as slots free up, wait, and write the journal."""
+"""The supervisor's loop starts jobs as slots free up, waits for them, and writes the journal."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import sys
 import time
 from collections import deque
 
-from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, memory, processes
+from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
+from sweepd_plugins.executors.supervisor import processes as memory
 from sweepd_plugins.executors.supervisor.attempt import Attempt
-from sweepd_plugins.executors.supervisor.slot import Slot
+from sweepd_plugins.executors.supervisor.files import Folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,63 @@ if TYPE_CHECKING:
 CANCEL_CHECK_SECONDS = 0.1
 PR_SET_CHILD_SUBREAPER = 36
 MAX_IDS_TO_ASK_AFTER = 500
+
+
+class Slot:
+    """A slot runs one job at a time: its tasks in turn, or both sides of a duet at once."""
+
+    def __init__(self, spec: dict[str, Any], number: int) -> None:
+        self._spec, self._number = spec, number
+        sides = ("a", "b") if spec["duet"] else ("",)
+        self.folders = [Folders(f"{spec['folder']}/slot{number}{side}") for side in sides]
+        self.job = -1
+        self.tasks: deque[dict[str, Any]] = deque()
+        self.attempts: list[Attempt] = []
+        self.core: int | None = None
+        self._core_lock: int | None = None
+        self._turns: deque[list[Attempt]] = deque()
+
+    def begin(self, attempts: list[Attempt]) -> None:
+        self.attempts = list(attempts)
+        if attempts and self._spec["cores"]:
+            self._reserve_core(self._spec["cores"])
+        if self._spec["duet"]:
+            # Only the commands run at once, so that no other step disturbs one of them.
+            in_turn = [[attempt] for attempt in attempts]
+            self._turns = deque([*in_turn, attempts, *in_turn])
+        for attempt in attempts:
+            attempt.advance()
+
+    def advance_duet(self) -> None:
+        while self._turns and all(attempt.is_waiting for attempt in self.attempts):
+            for attempt in self._turns.popleft():
+                if attempt in self.attempts:
+                    attempt.advance()
+
+    def remove(self, attempt: Attempt) -> None:
+        self.attempts.remove(attempt)
+        if not self.attempts and self._core_lock is not None:
+            os.close(self._core_lock)
+            self._core_lock = None
+
+    def _reserve_core(self, cores: list[int]) -> None:
+        """All supervisors on the host see a lock on the CPU's folder, and it dies with its holder.
+
+        If every core is taken, one is shared: waiting could mean waiting for another daemon's run.
+        """
+        for core in cores:
+            try:
+                lock = os.open(f"/sys/devices/system/cpu/cpu{core}", os.O_RDONLY)
+            except OSError:
+                continue
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                os.close(lock)
+            else:
+                self.core, self._core_lock = core, lock
+                return
+        self.core = cores[(os.getpid() + self._number) % len(cores)]
 
 
 class Supervisor:
@@ -41,7 +99,7 @@ class Supervisor:
         self.cancel_due = 0.0
         self.lease_ends = time.monotonic() + spec["lease"]
         self.oom_kills = processes.oom_kills()
-        self.memory_floor = memory.Floor()
+        self.memory_floor = memory.MemoryFloor()
         self.all_cpus = os.sched_getaffinity(0)
         self.poller = select.epoll()
         self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -96,14 +154,14 @@ class Supervisor:
         try:
             while exited := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if attempt := self.by_pid.get(exited.si_pid):
-                    attempt.look(now)  # reaping takes it out of /proc
+                    attempt.sample_delays(now)  # reaping takes it out of /proc
                 exits.append(os.wait4(exited.si_pid, 0))
         except ChildProcessError:
             pass
         return exits
 
     def _fill(self, slot: Slot) -> None:
-        slot.give_cues()
+        slot.advance_duet()
         while not slot.attempts and (slot.tasks or self.waiting):
             if not slot.tasks:
                 slot.job, tasks = self.waiting.popleft()
@@ -120,7 +178,7 @@ class Supervisor:
                     self._write(f'["start",{task["position"]}]')
                     attempts.append(Attempt(self, slot, task, folders))
             slot.begin(attempts)
-            slot.give_cues()
+            slot.advance_duet()
 
     def _look_for_cancels(self) -> None:
         try:
@@ -195,7 +253,7 @@ class Supervisor:
         return self.oom_kills > before
 
     def may_have_orphans(self, since_pid: int) -> bool:
-        """Whatever a stage leaves behind becomes our child, and has a later id than the stage.
+        """Whatever a step leaves behind becomes our child, and has a later id than the step.
 
         Asking after those few ids is far cheaper than a search of /proc.
         """

@@ -1,4 +1,4 @@
-"""Starts one stage of a task inside bubblewrap."""
+"""Starts one step of a task inside bubblewrap."""
 
 from __future__ import annotations
 

@@ -9,9 +9,9 @@ import math
 import re
 
 from sweepd.plugin import Json
+from sweepd_plugins.executors.swarming import CipdPackage, SwarmingSettings
+from sweepd_plugins.executors.swarming.api import Package, TaskResult
 from sweepd_plugins.executors.swarming.rules import MAX_COMBINATIONS, is_ref
-from sweepd_plugins.executors.swarming.services.messages import Package, TaskResult
-from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSettings
 
 _WITH_A_SHELL = "Linux|Mac"
 

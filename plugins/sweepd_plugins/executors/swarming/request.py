@@ -1,18 +1,150 @@
-"""Words one job as a `NewTask` request."""
+"""Builds the `NewTask` request for one job: its command, secret bytes, tags and limits."""
 
+import base64
+import dataclasses
+import json
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from importlib import resources
 
-from sweepd.plugin import Batch, Json, Refused, Shape, Task, launcher
-from sweepd_plugins.executors.swarming import pins
-from sweepd_plugins.executors.swarming.config import SwarmingConfig
+from sweepd.plugin import (
+    Batch,
+    ExecutorContext,
+    HostSecret,
+    Json,
+    ProgressChannel,
+    Refused,
+    Shape,
+    Task,
+    launcher,
+)
+from sweepd_plugins.executors.swarming import SwarmingConfig, SwarmingSettings, pins
+from sweepd_plugins.executors.swarming.cas import path_in_tree
 from sweepd_plugins.executors.swarming.rules import OWN_TAG_PREFIX
-from sweepd_plugins.executors.swarming.settings import SwarmingSettings
+
+MAX_ITEMS_IN_A_JOB = 50
+"""Each item takes some 250 of the secret bytes."""
+
+_MAX_SECRET_BYTES = 20480
+# The server stores a request in one datastore entity of 1 MiB.
+_MAX_COMMAND_BYTES = 900_000
+# The server keeps about 100 MiB of stdout, in which the launcher's frames are base64.
+_MAX_LOG_BYTES = 64 * 2**20
+_BOT_SIDE = resources.files(__package__).joinpath("bot_side.sh").read_text()
+
+
+def outputs_name(task: Task) -> str:
+    return f"{task.position}.tar"
+
+
+def as_run_on_a_bot(batch: Batch) -> Batch:
+    """There is no image, and no log may fill stdout and crowd out the results that follow it."""
+    limit = min(batch.shape.log_limit, _MAX_LOG_BYTES // max(map(len, batch.jobs)))
+    shape = dataclasses.replace(batch.shape, image=None, log_limit=limit)
+    return dataclasses.replace(batch, shape=shape)
+
+
+class Programs:
+    """The command and secret bytes for each job of a batch."""
+
+    def __init__(
+        self, batch: Batch, context: ExecutorContext, secrets: Mapping[str, HostSecret]
+    ) -> None:
+        self._batch, self._context, self._secrets = as_run_on_a_bot(batch), context, secrets
+        self._turns = {task.position: n for job in batch.jobs for n, task in enumerate(job, 1)}
+
+    def properties(self, job: int) -> Json:
+        secret_bytes = base64.b64encode(self._secret_bytes(job)).decode()
+        return {"command": self._command(job), "secretBytes": secret_bytes}
+
+    def _command(self, job: int) -> Sequence[str]:
+        shape = self._batch.shape
+        reports = self._progress(self._batch.jobs[job][0])
+        transport = launcher.Transport(
+            fetch=lambda task, file: launcher.copy_from(path_in_tree(file)),
+            prelude=_BOT_SIDE,
+            on_task=self._task_steps,
+            files=self._files,
+            masked=["SWEEPD_PROGRESS_TOKEN"] if reports else [],
+        )
+        if shape.outputs:
+            transport = dataclasses.replace(
+                transport, send=lambda task: launcher.copy_to(outputs_name(task)), inline_limit=0
+            )
+        script = launcher.script(self._batch, transport, [job])
+        command = launcher.inline_command(
+            script, job, "${ISOLATED_OUTDIR}" if shape.outputs else ""
+        )
+        if sum(map(len, command)) > _MAX_COMMAND_BYTES:
+            raise Refused(
+                "the script, arguments, environment and input names of one job are too large for "
+                "a Swarming task; lower items_per_job, or move large values into `inputs`"
+            )
+        return command
+
+    def _secret_bytes(self, job: int) -> bytes:
+        """Compact JSON, in the order of keys that `bot_side.sh` relies on."""
+        content = {
+            "sweep": self._batch.shape.sweep,
+            "run": self._batch.run,
+            "attempts": [self._identity(task) for task in self._batch.jobs[job]],
+            "secrets": self._encoded_secrets,
+        }
+        encoded = json.dumps(content, separators=(",", ":")).encode()
+        if len(encoded) > _MAX_SECRET_BYTES:
+            raise Refused(
+                f"secrets: with the job's tokens they take {len(encoded)} bytes, and Swarming "
+                f"carries {_MAX_SECRET_BYTES}; use fewer or smaller ones, or lower items_per_job"
+            )
+        return encoded
+
+    @cached_property
+    def _encoded_secrets(self) -> dict[str, str]:
+        return {
+            variable: base64.b64encode(self._secrets[name].read()).decode()
+            for variable, name in self._batch.shape.secrets.items()
+        }
+
+    def _progress(self, task: Task) -> ProgressChannel | None:
+        return self._context.progress(self._batch.name, task.position)
+
+    def _identity(self, task: Task) -> Json:
+        identity: Json = {"item": task.item_index, "attempt": task.attempt}
+        if channel := self._progress(task):
+            identity |= {"progress_url": channel.url, "progress_token": channel.token}
+        return identity
+
+    def _task_steps(self, task: Task) -> str:
+        secrets, channel = self._batch.shape.secrets, self._progress(task)
+        steps = ['swarming_link "$sw_start" "$PWD"']
+        if secrets or channel:
+            steps.append("swarming_read_secret_bytes")
+        steps += [f"swarming_export_secret {variable}" for variable in secrets]
+        if channel:
+            steps.append(f"export SWEEPD_PROGRESS_URL={shlex.quote(channel.url)}")
+            steps.append(f"swarming_export_progress_token {self._turns[task.position]}")
+        return " && ".join(steps)
+
+    def _files(self, task: Task) -> dict[str, str]:
+        if task.previous is None:
+            return {}
+        description = {
+            "sweep": self._batch.shape.sweep,
+            "run": self._batch.run,
+            "item": task.item_index,
+            "attempt": task.attempt,
+            "values": dict(task.values),
+            "pins": task.pins,
+        }
+        return {"SWEEPD_DESCRIPTION": json.dumps(description)}
+
 
 BATCH_TAG = f"{OWN_TAG_PREFIX}batch:"
 JOB_TAG = f"{OWN_TAG_PREFIX}job:"
 
-_SHORTEST = 30
+_MIN_SECONDS = 30
 _MAX_RUN = 601140
 _MAX_WAIT = 604800
 _MAX_GRACE = 3600
@@ -68,7 +200,7 @@ def _tags(batch: Batch, job: int) -> Sequence[str]:
 
 
 def _clamp(seconds: float | None, most: int) -> int:
-    return most if seconds is None else min(max(math.ceil(seconds), _SHORTEST), most)
+    return most if seconds is None else min(max(math.ceil(seconds), _MIN_SECONDS), most)
 
 
 def _timeouts(shape: Shape, items: int) -> Json:

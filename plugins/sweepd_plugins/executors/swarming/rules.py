@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sweepd.plugin import Refused
-from sweepd_plugins.executors.swarming.settings import CipdPackage, SwarmingSettings
+from sweepd_plugins.executors.swarming import CipdPackage, SwarmingSettings
 
 INPUTS_FOLDER = ".sweepd-inputs"
 """Where a task's CAS inputs land, beside its packages and caches."""

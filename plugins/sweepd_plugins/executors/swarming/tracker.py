@@ -1,23 +1,129 @@
-"""Follows the tasks of one batch, and says how their items stand."""
+"""Follows the tasks of one batch, fetches their output, and says how their items stand."""
 
 import random
+import shutil
 import threading
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
-from sweepd.plugin import Batch, JobEnd, Link, Observation, TryLater, launcher
-from sweepd_plugins.executors.swarming import pins
-from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.parallel import for_each
-from sweepd_plugins.executors.swarming.program import as_run_on_a_bot
-from sweepd_plugins.executors.swarming.services import prpc
-from sweepd_plugins.executors.swarming.services.api import TasksApi
-from sweepd_plugins.executors.swarming.services.cas import Cas
-from sweepd_plugins.executors.swarming.services.messages import Status, TaskResult
-from sweepd_plugins.executors.swarming.services.polls import Answers
-from sweepd_plugins.executors.swarming.states import UNFINISHED, job_end
-from sweepd_plugins.executors.swarming.stream import TaskStream
+from sweepd.plugin import (
+    Batch,
+    JobEnd,
+    Link,
+    NotFound,
+    Observation,
+    Outcome,
+    Refused,
+    Task,
+    TryLater,
+    launcher,
+)
+from sweepd_plugins.executors.swarming import SwarmingConfig, pins
+from sweepd_plugins.executors.swarming import api as prpc
+from sweepd_plugins.executors.swarming.api import (
+    Answers,
+    CasReference,
+    Status,
+    TaskResult,
+    TasksApi,
+    for_each,
+)
+from sweepd_plugins.executors.swarming.cas import Cas
+from sweepd_plugins.executors.swarming.request import as_run_on_a_bot, outputs_name
+
+UNFINISHED = ("PENDING", "RUNNING")
+
+_ENDS: dict[str, tuple[Outcome, str]] = {
+    "BOT_DIED": ("infra_failed", "the bot died or stopped answering"),
+    "TIMED_OUT": ("timed_out", "Swarming stopped the task for running, or being silent, too long"),
+    "EXPIRED": ("expired", "no bot took the task in time"),
+    "NO_RESOURCE": (
+        "expired",
+        "no live bot has the task's dimensions; check swarming.dimensions, or set "
+        "swarming.wait_for_capacity",
+    ),
+    "CANCELED": ("cancelled", "the task was cancelled before it ran"),
+    "KILLED": ("cancelled", "the task was cancelled while it ran"),
+}
+
+
+def job_end(result: TaskResult) -> JobEnd:
+    """The state comes first: after an abnormal end the exit code and flags mean little."""
+    if result.state == "COMPLETED":
+        return _completed(result)
+    if result.state == "CLIENT_ERROR":
+        return JobEnd("rejected", f"CLIENT_ERROR: {_missing(result)}")
+    if result.state in _ENDS:
+        outcome, reason = _ENDS[result.state]
+        return JobEnd(outcome, f"{result.state}: {reason}")
+    return JobEnd("malformed", f"Swarming's result has no state that sweepd knows: {result.state}")
+
+
+def _completed(result: TaskResult) -> JobEnd:
+    if result.internal_failure:
+        return JobEnd("infra_failed", "the bot had an internal failure")
+    # This is the launcher's status. The items' own exit codes are in what it printed.
+    if result.exit_code or result.failure:
+        reason = f"sweepd's launcher exited with {result.exit_code} on bot {result.bot_id}"
+        return JobEnd("infra_failed", reason)
+    return JobEnd("succeeded")
+
+
+def _missing(result: TaskResult) -> str:
+    missing = [f"CIPD package {each.package_name} {each.version}" for each in result.missing_cipd]
+    missing += [f"CAS tree {each.digest} in {each.cas_instance}" for each in result.missing_cas]
+    return f"the bot could not fetch {', '.join(missing) or 'the inputs of the task'}"
+
+
+class TaskStream:
+    def __init__(
+        self, api: TasksApi, cas: Cas, batch: Batch, job: int, task_id: str, folder: Path
+    ) -> None:
+        self._api, self._cas, self._task_id, self._folder = api, cas, task_id, folder
+        self._reader = launcher.JobReader(batch, job, folder, self._retrieve)
+        self._reading = threading.Lock()
+        self._output_root: CasReference | None = None
+
+    def catch_up(self, ended: bool) -> None:
+        with self._reading:
+            for chunk in self._api.stdout(self._task_id, self._reader.resume()):
+                # NULs stand for a part that the server lacks, and that may yet arrive.
+                received, hole, _ = chunk.partition(b"\0")
+                self._reader.feed(chunk if ended else received)
+                if hole and not ended:
+                    return
+
+    def log(self, position: int, offset: int) -> Iterator[bytes]:
+        self.catch_up(ended=False)
+        return self._reader.log(position, offset)
+
+    def observe(
+        self, pending: Set[int], result: TaskResult, end: launcher.JobEnd | None
+    ) -> list[Observation]:
+        self._output_root = root = result.cas_output_root
+        links = [Link("task", self._api.page(self._task_id))]
+        if root:
+            links.append(Link("outputs", f"cas://{root.cas_instance}/{root.digest}"))
+        return self._reader.observe(
+            pending, end, external_id=self._task_id, host=result.bot_id, links=links
+        )
+
+    def _retrieve(self, task: Task, target: Path) -> bool:
+        tree, partial = self._folder / "cas", self._folder / "cas.partial"
+        try:
+            if self._output_root and not tree.exists():
+                shutil.rmtree(partial, ignore_errors=True)
+                self._cas.download(self._output_root, partial)
+                partial.rename(tree)
+            shutil.copyfile(tree / outputs_name(task), target)
+        except (NotFound, FileNotFoundError):
+            return False
+        except Refused as refusal:
+            # The work is done, and its outputs can still be had once the config is fixed.
+            raise TryLater(str(refusal)) from None
+        return True
+
 
 MAX_ENDS = 200
 _MAX_FOLLOWED = 16
@@ -66,7 +172,7 @@ class Tracker:
                     troubles[job] = trouble
 
         unknown = sorted(results.keys() - known.keys())
-        for_each(_some(ended, MAX_ENDS) + _some(followed, _MAX_FOLLOWED) + unknown, examine)
+        for_each(_sample(ended, MAX_ENDS) + _sample(followed, _MAX_FOLLOWED) + unknown, examine)
         if troubles and not any(found.values()) and len(ended) == len(known):
             raise next(iter(troubles.values()))
         for job, result in known.items():
@@ -127,6 +233,6 @@ class Tracker:
         return found
 
 
-def _some(jobs: list[int], most: int) -> list[int]:
+def _sample(jobs: list[int], most: int) -> list[int]:
     """Picked at random, so that jobs which keep failing cannot starve the others."""
     return sorted(random.sample(jobs, min(most, len(jobs))))

@@ -39,7 +39,7 @@ _FAILS = ".*<failure[>:]|<forked VM failed"
 
 
 def _labels(benchmark: str, params: dict[str, str]) -> dict[str, str]:
-    own = {name + "_" * (name == "benchmark"): value for name, value in params.items()}
+    own = {"benchmark_" if name == "benchmark" else name: value for name, value in params.items()}
     return own | {"benchmark": benchmark}
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from sweepd.plugin import ExecutorContext
 from sweepd.testing.executor_driver import Driver
-from sweepd_plugins.executors.aws_batch.config import BatchSettings
+from sweepd_plugins.executors.aws_batch import BatchSettings
 from sweepd_plugins.executors.aws_batch.executor import BatchExecutor
 from tests.support.aws_batch.server import FakeBatch
 from tests.support.minio import Minio

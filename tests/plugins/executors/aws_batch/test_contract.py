@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from sweepd.testing import ExecutorContract
-from sweepd_plugins.executors.aws_batch.config import BatchConfig, BatchSettings
+from sweepd_plugins.executors.aws_batch import BatchConfig, BatchSettings
 from sweepd_plugins.executors.aws_batch.executor import BatchExecutor
-from sweepd_plugins.storage.s3.config import S3Config
+from sweepd_plugins.storage.s3 import S3Config
 from sweepd_plugins.storage.s3.storage import S3Storage
 
 REAL = os.environ.get("SWEEPD_TEST_AWS_BATCH")

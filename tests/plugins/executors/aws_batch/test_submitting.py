@@ -4,7 +4,7 @@ import pytest
 
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.executor_driver import MemoryStorage, eventually, log_of
-from sweepd_plugins.executors.aws_batch.config import BatchSettings
+from sweepd_plugins.executors.aws_batch import BatchSettings
 from tests.support.aws_batch.server import SECRET_ARN
 
 SAY_ID = {"argv": ["sh", "-c", 'echo "$AWS_BATCH_JOB_ID"']}

@@ -6,7 +6,7 @@ import pytest
 from sweepd.plugin import Input, TryLater
 from sweepd.plugin._launcher import payload
 from sweepd.testing.executor_driver import eventually, log_of
-from sweepd_plugins.executors.aws_batch.config import BatchSettings
+from sweepd_plugins.executors.aws_batch import BatchSettings
 from tests.support.aws_batch.jobs import SPOT
 from tests.support.aws_batch.server import allowed_by
 from tests.support.launcher import busybox_folder

@@ -4,8 +4,8 @@ import pytest
 
 from sweepd.plugin import ExecutorContext, Refused, Shape
 from sweepd.testing.executor_driver import MemoryStorage
+from sweepd_plugins.executors.kubernetes import KubernetesConfig, KubernetesSettings
 from sweepd_plugins.executors.kubernetes.executor import KubernetesExecutor
-from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig, KubernetesSettings
 
 NODES = {"node_selector": {"pool": "bench"}}
 TRAIN_JOB = "apiVersion: trainer.kubeflow.org/v1alpha1\nkind: TrainJob\n"

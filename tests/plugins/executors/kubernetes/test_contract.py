@@ -2,8 +2,8 @@ import pytest
 
 from sweepd.testing.executor import ExecutorContract
 from sweepd.testing.executor_driver import MemoryStorage
+from sweepd_plugins.executors.kubernetes import KubernetesSettings
 from sweepd_plugins.executors.kubernetes.executor import KubernetesExecutor
-from sweepd_plugins.executors.kubernetes.settings import KubernetesSettings
 from tests.support.kube.rig import without_pilot
 from tests.support.launcher import wait_until
 

@@ -5,7 +5,7 @@ import yaml
 
 from sweepd.plugin import Refused
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.kubernetes.cluster.pods import condition
+from sweepd_plugins.executors.kubernetes.pods import condition
 from tests.support.kube.operators import API_VERSIONS, Operators
 from tests.support.kube.rig import finish_all, says
 from tests.support.launcher import wait_until

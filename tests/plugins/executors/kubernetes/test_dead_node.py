@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sweepd_plugins.executors.kubernetes.cluster import pods
+from sweepd_plugins.executors.kubernetes import pods
 from tests.support.kube.doomed_node import NODES, DoomedNode
 from tests.support.kube.node_tuning import PROFILES, NodeTuningOperator
 from tests.support.kube.rig import finish_all, poll_all_until, says, sh

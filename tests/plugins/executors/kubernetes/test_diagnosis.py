@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from sweepd_plugins.executors.kubernetes.cluster import diagnosis
-from sweepd_plugins.executors.kubernetes.cluster.pods import Pod, seconds
-from sweepd_plugins.executors.kubernetes.per_item import adaptors, judging
+from sweepd_plugins.executors.kubernetes import manifests, resources
+from sweepd_plugins.executors.kubernetes import pods as diagnosis
+from sweepd_plugins.executors.kubernetes.pods import Pod, seconds
 
 START, END, LATER = (f"2026-01-01T00:00:{second}Z" for second in (10, 20, 30))
 MUCH_LATER = "2026-01-01T01:00:00Z"
@@ -78,7 +78,7 @@ def test_a_pod_on_a_dead_node_is_given_up_after_a_while():
 )
 def test_which_waits_are_hopeless(waiting, outcome, monkeypatch):
     monkeypatch.setattr(diagnosis, "START_PATIENCE_SECONDS", 0)
-    end = diagnosis.StartWatch().dead_end(pod(waiting=waiting))
+    end = diagnosis.StartWatch().start_failure(pod(waiting=waiting))
     assert (end and end.outcome) == outcome
 
 
@@ -95,9 +95,9 @@ def test_which_waits_are_hopeless(waiting, outcome, monkeypatch):
 )
 def test_one_nodes_trouble_rejects_nothing_and_is_not_waited_on_for_ever(waiting, monkeypatch):
     watch = diagnosis.StartWatch()
-    assert watch.dead_end(pod(waiting=waiting)) is None
+    assert watch.start_failure(pod(waiting=waiting)) is None
     monkeypatch.setattr(diagnosis, "START_PATIENCE_SECONDS", 0)
-    assert watch.dead_end(pod(waiting=waiting)).outcome == "infra_failed"
+    assert watch.start_failure(pod(waiting=waiting)).outcome == "infra_failed"
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,10 @@ def test_one_nodes_trouble_rejects_nothing_and_is_not_waited_on_for_ever(waiting
     ],
 )
 def test_a_resources_failure_is_put_down_to_its_first_cause(pods, outcome):
-    assert judging.verdict(adaptors.Reading(False, "MPIJob failed", None), pods).outcome == outcome
+    assert (
+        resources.verdict(manifests.ResourceStatus(False, "MPIJob failed", None), pods).outcome
+        == outcome
+    )
 
 
 CUT_SHORT, VANISHED = pod(0, deleted=START), replace(pod(), gone=True)
@@ -138,5 +141,7 @@ CUT_SHORT, VANISHED = pod(0, deleted=START), replace(pod(), gone=True)
     ],
 )
 def test_a_resources_success_must_be_borne_out_by_its_pods(pods, job, outcome):
-    needed = 0 if job is None else judging.successes_needed({"spec": job})
-    assert judging.verdict(adaptors.Reading(True, "", None), pods, needed).outcome == outcome
+    needed = 0 if job is None else resources.successes_needed({"spec": job})
+    assert (
+        resources.verdict(manifests.ResourceStatus(True, "", None), pods, needed).outcome == outcome
+    )

@@ -8,7 +8,7 @@ import pytest
 
 from sweepd.plugin import Input, Refused
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.kubernetes.cluster.pods import Pod
+from sweepd_plugins.executors.kubernetes.pods import Pod
 from tests.support.kube.rig import finish_all, poll_all_until, says, sh
 from tests.support.needs import need_program
 

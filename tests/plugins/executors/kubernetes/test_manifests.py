@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweepd.plugin import Refused
-from sweepd_plugins.executors.kubernetes.per_item import manifests
+from sweepd_plugins.executors.kubernetes import manifests
 
 HEAD = "apiVersion: batch/v1\nkind: Job\n"
 

@@ -9,7 +9,7 @@ import pytest
 
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.executor_driver import eventually, log_of
-from sweepd_plugins.executors.kubernetes.cluster import watch
+from sweepd_plugins.executors.kubernetes import pods
 from tests.support.kube.namespace import RBAC
 from tests.support.kube.rig import Rig, says, sh
 from tests.support.launcher import wait_until
@@ -66,7 +66,7 @@ def test_an_expired_watch_is_renewed_and_does_the_waking(proxy, make_rig):
 
 
 def test_listing_backs_up_a_silent_watch_which_is_then_replaced(proxy, make_rig, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 2)
+    monkeypatch.setattr(pods, "WATCH_SECONDS", 2)
     proxy.silences = "watch=true"
     rig = make_rig(poll_interval=0.3)
     with rig.watching():

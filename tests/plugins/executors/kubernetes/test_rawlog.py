@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweepd_plugins.executors.kubernetes.per_item.rawlog import RawLog
+from sweepd_plugins.executors.kubernetes.logs import RawLog
 
 
 def served(lines):

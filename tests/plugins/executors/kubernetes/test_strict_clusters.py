@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.kubernetes.cluster.api import path_of
+from sweepd_plugins.executors.kubernetes.api import path_of
 from tests.support.kube.doomed_node import NODES
 from tests.support.kube.rig import sh
 

@@ -1,6 +1,7 @@
 import random
 
-from sweepd.plugin import launcher, mask, spellings
+from sweepd.plugin import launcher
+from sweepd.plugin._internal import mask, spellings
 from tests.support.launcher import log_of, make_batch, wait_until
 
 SECRETS = {"SHORT": "hunter2", "LONG": "hunter2.*[µ]\\", "LINES": "top\nbottom"}

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweepd.plugin._launcher import Absences, JobEnd, JobReader
-from sweepd.plugin._launcher.verdict import judge
+from sweepd.plugin._launcher.reader import judge
 from tests.support.launcher import Image, log_of, make_batch
 
 ALL = {0, 1, 2}

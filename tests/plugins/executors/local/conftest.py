@@ -2,8 +2,8 @@ import pytest
 
 from sweepd.plugin import ExecutorContext
 from sweepd.testing.executor_driver import Driver, MemoryStorage
+from sweepd_plugins.executors.local import LocalConfig, LocalSettings
 from sweepd_plugins.executors.local.executor import LocalExecutor
-from sweepd_plugins.executors.local.settings import LocalConfig, LocalSettings
 
 
 @pytest.fixture

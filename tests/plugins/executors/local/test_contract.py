@@ -2,8 +2,8 @@ import pytest
 
 from sweepd.plugin import HostSecret
 from sweepd.testing import ExecutorContract
+from sweepd_plugins.executors.local import LocalConfig, LocalSettings
 from sweepd_plugins.executors.local.executor import LocalExecutor
-from sweepd_plugins.executors.local.settings import LocalConfig, LocalSettings
 from tests.support.minio import Minio
 from tests.support.needs import need_program
 

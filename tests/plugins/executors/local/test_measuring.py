@@ -5,8 +5,8 @@ import pytest
 
 from sweepd.plugin import Refused
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.local.cores import one_cpu_per_core
-from sweepd_plugins.executors.local.settings import LocalConfig, LocalSettings
+from sweepd_plugins.executors.local import LocalConfig, LocalSettings
+from sweepd_plugins.executors.local.host import one_cpu_per_core
 
 SIDES = [{"env": {"me": "a", "other": "b"}}, {"env": {"me": "b", "other": "a"}}]
 MEET = 'touch "$me.here"; until [ -e "$other.here" ]; do sleep 0.01; done'

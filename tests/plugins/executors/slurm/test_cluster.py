@@ -7,7 +7,7 @@ import pytest
 
 from sweepd.plugin import ExecutorContext, Refused, TryLater
 from sweepd.testing.executor_driver import Driver, MemoryStorage, log_of
-from sweepd_plugins.executors.slurm.config import SlurmConfig, SlurmSettings
+from sweepd_plugins.executors.slurm import SlurmConfig, SlurmSettings
 from sweepd_plugins.executors.slurm.executor import SlurmExecutor
 from tests.support.daemon import wait_for
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd_plugins.executors.slurm.config import SlurmConfig, SlurmSettings
+from sweepd_plugins.executors.slurm import SlurmConfig, SlurmSettings
 from sweepd_plugins.executors.slurm.executor import SlurmExecutor
 from tests.support.job_contract import FullContract
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sweepd_plugins.executors.ssh.config import SshConfig, SshSettings
+from sweepd_plugins.executors.ssh import SshConfig, SshSettings
 from sweepd_plugins.executors.ssh.executor import SshExecutor
 from tests.support.daemon import wait_for
 from tests.support.job_contract import FullContract

@@ -7,7 +7,7 @@ import pytest
 
 from sweepd.plugin import ExecutorContext, Refused, TryLater
 from sweepd.testing.executor_driver import Driver, MemoryStorage, log_of
-from sweepd_plugins.executors.ssh.config import SshConfig, SshSettings
+from sweepd_plugins.executors.ssh import SshConfig, SshSettings
 from sweepd_plugins.executors.ssh.executor import SshExecutor
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.needs import need_program

@@ -4,9 +4,8 @@ import pytest
 
 from sweepd.testing.executor import ExecutorContract
 from sweepd.testing.executor_driver import MemoryStorage
-from sweepd_plugins.executors.swarming.config import SwarmingConfig
+from sweepd_plugins.executors.swarming import SwarmingConfig, SwarmingSettings
 from sweepd_plugins.executors.swarming.executor import SwarmingExecutor
-from sweepd_plugins.executors.swarming.settings import SwarmingSettings
 from tests.support.minio import Minio
 
 

@@ -2,10 +2,8 @@ import random
 
 import pytest
 
-from sweepd_plugins.executors.swarming import tracker
-from sweepd_plugins.executors.swarming.services import api
-from sweepd_plugins.executors.swarming.services.messages import TaskResult
-from sweepd_plugins.executors.swarming.services.polls import SharedPolls
+from sweepd_plugins.executors.swarming import api, tracker
+from sweepd_plugins.executors.swarming.api import SharedPolls, TaskResult
 from tests.support.launcher import log_of, wait_until
 
 

@@ -4,10 +4,9 @@ from hypothesis import strategies as st
 
 from sweepd.model.base.tables import validate
 from sweepd.plugin import Batch, Refused, Shape, Task
-from sweepd_plugins.executors.swarming.config import SwarmingConfig
+from sweepd_plugins.executors.swarming import SwarmingConfig, SwarmingSettings
 from sweepd_plugins.executors.swarming.request import new_task
 from sweepd_plugins.executors.swarming.rules import check_settings
-from sweepd_plugins.executors.swarming.settings import SwarmingSettings
 from tests.support.swarming import rules, wire
 
 CONFIG = {"server": "https://lab.appspot.com", "pool": "bench", "realm": "lab:ci"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sweepd.plugin import ProgressChannel
-from sweepd_plugins.executors.swarming import program
+from sweepd_plugins.executors.swarming import request
 from tests.support.launcher import log_of
 from tests.support.swarming.driver import outcomes
 
@@ -85,7 +85,7 @@ def test_an_item_is_not_run_without_its_secrets(farm, server, secret_file):
 def test_a_masked_log_leaves_room_in_stdout_for_the_result(farm, server, secret_file, monkeypatch):
     """A sixty-fourth of the real sizes."""
     server.scheduler.most_stdout //= 64
-    monkeypatch.setattr(program, "_MAX_LOG_BYTES", program._MAX_LOG_BYTES // 64)
+    monkeypatch.setattr(request, "_MAX_LOG_BYTES", request._MAX_LOG_BYTES // 64)
     script = 'for n in $(seq 30); do echo "$KEY"; seq 10000; done'
     [end] = farm.run(script, secrets={"KEY": "db"})
     assert (end.outcome, end.log_incomplete) == ("succeeded", True)

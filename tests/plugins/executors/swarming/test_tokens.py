@@ -4,9 +4,8 @@ import time
 import pytest
 
 from sweepd.plugin import TryLater
-from sweepd_plugins.executors.swarming.config import SwarmingConfig
-from sweepd_plugins.executors.swarming.services.connections import Connections
-from sweepd_plugins.executors.swarming.services.tokens import EMAIL_SCOPE, Tokens
+from sweepd_plugins.executors.swarming import SwarmingConfig
+from sweepd_plugins.executors.swarming.auth import EMAIL_SCOPE, Connections, Tokens
 from tests.support.swarming.auth import Issuer, LocalAuth
 from tests.support.swarming.driver import outcomes
 

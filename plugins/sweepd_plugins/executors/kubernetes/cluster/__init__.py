@@ -1,1 +1,0 @@
-"""Talking to the API server, and what its pods and events mean."""

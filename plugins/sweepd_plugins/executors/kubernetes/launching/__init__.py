@@ -1,1 +1,0 @@
-"""A batch as one Indexed Job, whose pods run the launcher."""

@@ -1,1 +1,0 @@
-"""A resource for each item, without the launcher."""

@@ -1,1 +1,0 @@
-"""Talking to Swarming, CAS, Pub/Sub and the sources of tokens."""
