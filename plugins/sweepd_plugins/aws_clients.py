@@ -15,7 +15,7 @@ ClientT = TypeVar("ClientT")
 
 
 class Clients(Generic[ClientT]):
-    """`connect` makes a client from the arguments that `get` is given."""
+    """A cache of clients, which `connect` makes from the arguments that `get` is given."""
 
     def __init__(self, connect: Callable[..., ClientT]) -> None:
         self._connect = connect

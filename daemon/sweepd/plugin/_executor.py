@@ -82,7 +82,7 @@ class Shape:
     """With `sees_host`: paths inside a hidden folder that tasks may use as before."""
 
     def executions(self, task: "Task | None" = None) -> dict[str, int]:
-        """The task's executions in order, each with the factor that stretches its time limits.
+        """Return the task's executions in order, each with the factor that stretches its limits.
 
         Each has its own `before`, warm-ups and `after`, and starts with empty folders. `command`
         is the measured one. `solo` runs a duet's side alone, for the measures `solo.NAME`.
@@ -138,7 +138,7 @@ class Task:
 
     @property
     def item_index(self) -> int:
-        """The index by which users know the item. A step has none, and gives 0."""
+        """Return the index by which users know the item. A step has none, and gives 0."""
         return int(self.env.get("SWEEPD_INDEX", 0))
 
 
@@ -160,7 +160,7 @@ class Batch:
 
     @cached_property
     def tasks(self) -> Sequence[Task]:
-        """All tasks, by position."""
+        """Return all tasks, by position."""
         return [task for job in self.jobs for task in job]
 
 
@@ -301,11 +301,11 @@ class Executor(ABC):
 
     @abstractmethod
     def check(self, shape: Shape) -> Limits:
-        """Offline and quick: refuse a shape that cannot run here, naming the key and the fix."""
+        """Refuse a shape that cannot run here, naming the key and the fix. Be quick and offline."""
 
     @abstractmethod
     def prepare(self, batch: Batch) -> Handle:
-        """Change nothing. Return enough to find, cancel and undo whatever `submit` will do."""
+        """Return a handle that can find, cancel and undo what `submit` will do. Change nothing."""
 
     @abstractmethod
     def submit(self, batch: Batch, handle: Handle) -> Handle:
@@ -327,7 +327,7 @@ class Executor(ABC):
 
     @abstractmethod
     def log(self, batch: Batch, handle: Handle, position: int, offset: int) -> Iterator[bytes]:
-        """What a running task has printed so far, from `offset`: a prefix of its final log."""
+        """Yield what a running task has printed, from `offset`. It is a prefix of the final log."""
 
     @abstractmethod
     def cancel(self, batch: Batch, handle: Handle, jobs: Collection[int]) -> Handle:
@@ -339,7 +339,7 @@ class Executor(ABC):
 
     @abstractmethod
     def release(self, batch: Batch, handle: Handle) -> None:
-        """Every task is recorded: delete what is left, here and on the backend, and undo."""
+        """Delete and undo what is left, here and on the backend. Every task has been recorded."""
 
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
         """Resolve movable names. May block, until `stop` is set, and must tidy up after itself.
@@ -349,19 +349,19 @@ class Executor(ABC):
         return Pins({})
 
     def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
-        """For a batch with `Shape.linger` that has ended: what it left running was killed."""
+        """Tell whether what an ended batch with `Shape.linger` left running has been killed."""
         return False
 
     def is_down(self, host: str) -> bool:
-        """Quick, with no waiting: this one of `Limits.hosts` is passed over while others are up."""
+        """Tell, without waiting, whether to pass over this one of `Limits.hosts`."""
         return False
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
-        """The shape's secrets, where the daemon can know them, to be masked in outputs."""
+        """Return the shape's secrets, where the daemon can know them, to be masked in outputs."""
         return ()
 
     def watch(self, stop: threading.Event) -> None:  # noqa: B027
-        """Runs on a thread of its own while batches are live, to call `wake` sooner than polls.
+        """Call `wake` sooner than the next poll. This runs on its own thread while batches live.
 
         It is started again, after a pause, if it raises.
         """

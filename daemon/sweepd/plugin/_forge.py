@@ -71,51 +71,54 @@ class Forge(ABC):
 
     @abstractmethod
     def open_requests(self, repository: str) -> Sequence[PullRequest]:
-        """All of them. One that is left out is looked up before it counts as closed."""
+        """Return all open requests.
+
+        One that is left out is looked up before it counts as closed.
+        """
 
     @abstractmethod
     def request(self, repository: str, number: int) -> PullRequest:
-        """Open or not."""
+        """Return one request, whether it is open or not."""
 
     @abstractmethod
     def request_that_merged(self, repository: str, commit: str) -> int | None:
-        """The number of the request that brought this commit to its branch."""
+        """Return the number of the request that brought this commit to its branch."""
 
     @abstractmethod
     def comments_since(
         self, repository: str, since: datetime | None
     ) -> tuple[Sequence[ForgeComment], datetime]:
-        """The comments on any request from `since` on, and the forge's own time as it looked.
+        """Return the comments on any request from `since` on, and the forge's time as it looked.
 
         Older ones may be among them. For None, only the time is wanted.
         """
 
     @abstractmethod
     def comments(self, repository: str, number: int) -> Sequence[ForgeComment]:
-        """All that people and programs wrote on one request, oldest first."""
+        """Return all that people and programs wrote on one request, oldest first."""
 
     @abstractmethod
     def post_comment(self, repository: str, number: int, body: str) -> int:
-        """Returns its id. Never repeat the call after a timeout: the engine searches first."""
+        """Post a comment and return its id. Do not retry a timeout: the engine searches first."""
 
     @abstractmethod
     def edit_comment(self, repository: str, number: int, comment: int, body: str) -> None:
-        """Raises `NotFound` if it was deleted."""
+        """Replace a comment's body, or raise `NotFound` if the comment was deleted."""
 
     @abstractmethod
     def set_status(self, repository: str, request: PullRequest, status: CommitStatus) -> None:
-        """On `request.head`, which may no longer be its latest commit. It may be repeated."""
+        """Set a status on `request.head`, even if that is outdated. The call may be repeated."""
 
     @abstractmethod
     def may_write(self, repository: str, comment: ForgeComment) -> bool:
-        """Whether its author may push to the repository, as of now."""
+        """Tell whether the comment's author may push to the repository now."""
 
     def git_authorization(self, repository: str, url: str) -> str | None:
-        """An `Authorization` header for git, only if `url` is that repository on this server."""
+        """Return an `Authorization` header for git, if `url` is that repository on this server."""
         return None
 
     def secret_values(self) -> Sequence[bytes]:
-        """Tokens and keys, which are masked in comments and kept from a request's code."""
+        """Return the tokens and keys to mask in comments and to keep from a request's code."""
         return ()
 
 

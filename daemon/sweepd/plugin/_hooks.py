@@ -42,7 +42,7 @@ class StorageType:
 
 
 class Hooks:
-    """A plugin is a module, named in the `sweepd` entry point group, with some of these."""
+    """A plugin is a module, named in the `sweepd` entry point group, with some of these hooks."""
 
     @hookspec
     def register_executors(self) -> Iterable[ExecutorType]:

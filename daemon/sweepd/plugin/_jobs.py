@@ -48,16 +48,16 @@ class JobFiles:
 
     @property
     def input_sizes(self) -> Mapping[str, int]:
-        """By a name that stands for the content, so that a copy can serve later batches too."""
+        """Map a name for each input's content to its size. A copy can serve later batches too."""
         return {name: file.size for name, (_, file) in self._inputs.items()}
 
     @property
     def work_folders(self) -> str:
-        """A pattern for the folders that its jobs make in $TMPDIR, and that a power cut leaves."""
+        """Return a pattern for the jobs' folders in $TMPDIR, which a power cut leaves behind."""
         return f"sweepd-{stream_tag(self._batch.name)}-*"
 
     def copy_input(self, name: str, target: Path) -> None:
-        """On the daemon's host. Raises `Refused` if it has changed since the run was planned."""
+        """Copy an input on the daemon's host. Raise `Refused` if it has changed since planning."""
         task, file = self._inputs[name]
         if not file.uri:
             launcher.copy_input(task, file, target)
@@ -67,7 +67,7 @@ class JobFiles:
             raise Refused(f'inputs: {file.uri} needs [storage] with type = "s3" in the config')
 
     def script(self, inputs: str, *, in_image: bool = False) -> bytes:
-        """A job runs `sh SCRIPT NUMBER`, and what that prints is its stream.
+        """Return the script. A job runs `sh SCRIPT NUMBER`, and what that prints is its stream.
 
         It finds each input, by name, in the folder `inputs`. `in_image` says that it has the
         shape's image to itself, so that the container's count of OOM kills is its own.
@@ -82,7 +82,7 @@ class JobFiles:
         return launcher.script(batch, transport)
 
     def secret_exports(self) -> bytes:
-        """sh that must run before the script, which holds no secret."""
+        """Return shell code that exports the secrets. It must run first: the script holds none."""
         lines = []
         for variable, name in self._batch.shape.secrets.items():
             if name not in self._secrets:
@@ -146,7 +146,7 @@ class _BatchState:
 
 
 class JobExecutor(Executor):
-    """Runs each job with the launcher. Write `limits` and the six calls to the backend.
+    """An executor that runs each job with the launcher. Write `limits` and six backend calls.
 
     Jobs are known by their batch's name and their number in it, and no id is stored for them. The
     rules of `Executor` hold for each call. `context.scratch / batch.name` is deleted on release.
@@ -165,11 +165,11 @@ class JobExecutor(Executor):
 
     @abstractmethod
     def limits(self, shape: Shape) -> Limits:
-        """As `Executor.check`, with the names of secrets already checked."""
+        """Do what `Executor.check` does. The names of secrets have already been checked."""
 
     @abstractmethod
     def find(self, batch: Batch) -> Collection[int]:
-        """The jobs that an earlier `start` created, though its reply may have been lost."""
+        """Return the jobs that an earlier `start` created, though its reply may have been lost."""
 
     @abstractmethod
     def start(self, batch: Batch, jobs: Sequence[int], files: JobFiles) -> None:
@@ -177,7 +177,7 @@ class JobExecutor(Executor):
 
     @abstractmethod
     def states(self, batches: Sequence[Batch]) -> Mapping[str, Mapping[int, JobState]]:
-        """By batch name and job number, for all live batches of one `Batch.host` at once.
+        """Return job states by batch name and job number, for all live batches of one host.
 
         A job that is left out is `missing`. One that has ended is `succeeded` if the script
         exited with 0, whatever its items did.
@@ -185,11 +185,14 @@ class JobExecutor(Executor):
 
     @abstractmethod
     def read(self, batch: Batch, offsets: Mapping[int, int]) -> Iterator[tuple[int, bytes]]:
-        """Pieces of these jobs' streams, each in order from its offset to its present end."""
+        """Yield pieces of these jobs' streams, each in order from its offset to its present end."""
 
     @abstractmethod
     def stop(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Send TERM to those that run, and keep the others from beginning. They may not exist."""
+        """Send TERM to the jobs that run, and keep the others from beginning.
+
+        They may not exist.
+        """
 
     @abstractmethod
     def remove(self, batch: Batch) -> None:
@@ -258,7 +261,7 @@ class JobExecutor(Executor):
         return seen, handle
 
     def _states_of(self, followed: _BatchState) -> Mapping[int, JobState]:
-        """One query answers the next poll of every batch, unless that comes too long after it."""
+        # One query answers the next poll of every batch, unless that comes too long after it.
         batch = followed.batch
         with self._asking[batch.host]:
             (asked, states), now = followed.unread, time.monotonic()
@@ -353,7 +356,7 @@ def _observe(
 
 
 def _end(followed: _BatchState, job: int, told: JobState, was_stopped: bool) -> JobEnd | None:
-    """None while more may come."""
+    """Return how a job ended, or None while more of its stream may come."""
     if told.state == "running":
         return None
     is_complete = followed.reader(job).complete

@@ -12,7 +12,7 @@ from sweepd.model.metrics.numbers import excerpt, json_number, read_quantity
 
 
 def quantity(printed: str | float, unit: str = "") -> tuple[float, str]:
-    """The value and base unit of `"950 us"`, of `"0,95", "ms"`, or of `0.95, "ms"`.
+    """Return the value and base unit of `"950 us"`, of `"0,95", "ms"`, or of `0.95, "ms"`.
 
     A lone comma is a decimal mark, so take out thousands separators first. A unit that sweepd does
     not know comes back as it is. Anything but one whole number is a `ParseError`.
@@ -45,7 +45,7 @@ class Figure:
         *,
         primary: bool = False,
     ) -> Metric:
-        """Read as `quantity` does. A number with no unit is taken to be in this figure's."""
+        """Make a metric, reading as `quantity` does. A bare number is in this figure's unit."""
         value, base = quantity(printed, unit)
         converted = value if base == "count" else convert(value, base, self.unit)
         if converted is None:

@@ -40,5 +40,5 @@ class Profiler:
     """Whether to prefer it to `perf` for this command or script."""
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
-        """Arguments that profile `argv`. They need `$SWEEPD_OUT` and `$TMPDIR`."""
+        """Return arguments that profile `argv`. They need `$SWEEPD_OUT` and `$TMPDIR`."""
         return ["sh", "-c", _PROLOGUE + self.script, self.name, *argv]

@@ -43,18 +43,18 @@ class Report:
 
 
 class Reporter(ABC):
-    """Delivers reports to one place. Constructing a reporter must touch nothing."""
+    """A reporter delivers reports to one place. Constructing one must touch nothing."""
 
     groups_changes: bool = False
     """Take one report for all the changes of a build, with `changes` in place of `change`."""
 
     def wants(self, event: ReportEvent) -> bool:
-        """Other reports are never queued. Give False for an event that you do not know."""
+        """Tell whether to queue reports of this event. Give False for one that you do not know."""
         return True
 
     @abstractmethod
     def send(self, report: Report) -> None:
-        """Reports come one at a time, in order, and at least once. Put a timeout on the call.
+        """Deliver a report, with a timeout. Reports come singly, in order, and at least once.
 
         After `TryLater` the same report comes again; after `Refused` it is dropped.
         """

@@ -25,14 +25,14 @@ class HostSecret(Table):
 
     @property
     def path(self) -> Path:
-        """The file that holds the value."""
+        """Return the file that holds the value."""
         if self.file:
             return Path(self.file).expanduser()
         credentials = os.environ.get("CREDENTIALS_DIRECTORY", "/run/credentials/sweepd.service")
         return Path(credentials, self.credential or "")
 
     def read(self) -> bytes:
-        """The value as it is now, less the line ending that editors add."""
+        """Return the value as it is now, less the line ending that editors add."""
         try:
             value = read_file(self.path)
         except OSError as error:

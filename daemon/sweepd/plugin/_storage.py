@@ -21,19 +21,19 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, key: str, offset: int = 0) -> Iterator[bytes]:
-        """The content from `offset` (nothing if that is past the end), or `NotFound`."""
+        """Return the content from `offset` (nothing if that is past the end), or `NotFound`."""
 
     @abstractmethod
     def size(self, key: str) -> int | None:
-        """None if there is no such file."""
+        """Return the file's size, or None if there is no such file."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """A missing file is no error."""
+        """Delete the file. A missing file is no error."""
 
     @abstractmethod
     def uri(self, key: str) -> str:
-        """Where a person would look for it."""
+        """Return the address at which a person would look for the file."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,15 @@ class ObjectStore(Storage):
 
     @abstractmethod
     def stat(self, uri: str) -> ObjectInfo | None:
-        """None if there is no such object."""
+        """Describe the object, or return None if there is no such object."""
 
     @abstractmethod
     def objects(self, prefix_uri: str) -> Iterator[ObjectInfo]:
-        """Every object whose address starts with `prefix_uri`, in key order."""
+        """Return every object whose address starts with `prefix_uri`, in key order."""
 
     @abstractmethod
     def download(self, uri: str, target: Path, version: str | None = None) -> None:
-        """Raises `NotFound` if the object is gone or no longer has that version."""
+        """Download an object. Raise `NotFound` if it is gone or no longer has that version."""
 
     @abstractmethod
     def upload(self, uri: str, source: Path) -> None: ...
@@ -72,4 +72,4 @@ class ObjectStore(Storage):
 
     @abstractmethod
     def presign(self, method: str, uri: str, seconds: int) -> str:
-        """A URL at `job_endpoint` with which anyone can `GET` or `PUT` that object."""
+        """Return a URL at `job_endpoint` with which anyone can `GET` or `PUT` that object."""

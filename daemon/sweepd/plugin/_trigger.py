@@ -44,7 +44,7 @@ class TriggerContext:
 
 
 class Trigger(ABC):
-    """Looks at how things stand, never at events, so an early, late or doubled poll is harmless.
+    """A trigger reads state, never events, so an early, late or doubled poll is harmless.
 
     Polls come one at a time, on a worker thread, and never while the sweep has a run under way.
     Constructing a trigger must touch nothing.
@@ -52,10 +52,13 @@ class Trigger(ABC):
 
     @abstractmethod
     def poll(self, state: Json | None, now: datetime) -> TriggerPoll:
-        """`state` is None at first, and outlives a change of keys. May raise `TryLater`."""
+        """Say whether a run is due, or raise `TryLater`.
+
+        `state` is None at first, and outlives a change of keys.
+        """
 
     def folders(self) -> Sequence[tuple[Path, bool]]:
-        """Folders in which a change brings an early poll, each with whether subfolders count."""
+        """Return the folders whose changes bring an early poll, each with whether to recurse."""
         return ()
 
 

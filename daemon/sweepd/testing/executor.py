@@ -38,7 +38,7 @@ def _handed_on(driver: Driver, name: str, files: Mapping[str, bytes]) -> dict[st
 
 
 class ExecutorContract:
-    """Subclass it as `Test...`, with two fixtures.
+    """The tests that every executor must pass. Subclass this as `Test...`, with two fixtures.
 
     `make_executor` is a function from an `ExecutorContext` to an `Executor`; it is called again to
     mimic a restart. `shape_defaults` holds fields of `Shape`: `settings`, and perhaps `image`.

@@ -86,7 +86,7 @@ class Driver:
         return Shape(**self._defaults | fields)
 
     def prepare(self, *jobs: Sequence[Mapping[str, Any]], **shape_fields: Any) -> "Launch":
-        """Each job is a list of the fields of its tasks."""
+        """Prepare a batch. Each job is given as a list of the fields of its tasks."""
         shape = self.shape(items_per_job=max(map(len, jobs)), **shape_fields)
         limits, name = self.executor.check(shape), f"contract-{secrets.token_hex(6)}"
         pins = {}
@@ -157,7 +157,7 @@ class Launch:
         return [self.latest[position] for position in sorted(self.latest)]
 
     def forget_results(self) -> None:
-        """As if the daemon had died before recording them."""
+        """Forget every result, as if the daemon had died before recording them."""
         self.pending, self.latest = set(range(len(self.batch.tasks))), {}
 
     def log(self, position: int, offset: int = 0) -> bytes:

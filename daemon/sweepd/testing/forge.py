@@ -18,27 +18,27 @@ class Site(Protocol):
     clone_url: str
 
     def open_request(self, *, fork: bool = False) -> tuple[int, str]:
-        """Against `main`. Returns its number and its head."""
+        """Open a request against `main`, and return its number and its head."""
 
     def merge(self, number: int) -> str:
-        """Returns the new head of `main`."""
+        """Merge a request, and return the new head of `main`."""
 
     def comment(self, number: int, author: str, body: str) -> int: ...
 
     def edit_comment(self, number: int, comment: int, body: str) -> None:
-        """At least a second after it was written, by the forge's clock."""
+        """Edit a comment at least a second after it was written, by the forge's clock."""
 
     def delete_comment(self, number: int, comment: int) -> None: ...
 
     def is_pending(self, commit: str, context: str) -> bool:
-        """Fails if the commit has no such status."""
+        """Tell whether a status is pending. Fail if the commit has no such status."""
 
     def spoil_token(self) -> str:
-        """Gives the daemon credentials that the forge refuses, and returns them."""
+        """Give the daemon credentials that the forge refuses, and return them."""
 
 
 class ForgeContract:
-    """Subclass it as `Test...`, with two fixtures.
+    """The tests that every forge must pass. Subclass this as `Test...`, with two fixtures.
 
     `create` is a function that makes the forge anew. `site` acts on the server as people would;
     its methods are those of `Site` in this module.

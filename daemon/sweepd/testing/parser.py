@@ -36,7 +36,7 @@ _JUNK = (
 
 
 def _parse(parser: Parser, log: bytes) -> list[Metric]:
-    """Empty if the log is refused. A crash fails the test."""
+    """Parse a log, and return no metrics if it is refused. A crash fails the test."""
     try:
         return run_parser(parser, Log(log), {})
     except ParseError as error:
@@ -56,7 +56,10 @@ def _line_around(log: bytes, position: int) -> tuple[int, int]:
 
 
 class ParserContract:
-    """Subclass this, with the fixtures `parser`, `good_logs` and `bad_logs` (lists of bytes)."""
+    """The tests that every parser must pass.
+
+    Subclass this, with the fixtures `parser`, `good_logs` and `bad_logs` (lists of bytes).
+    """
 
     trials = 60
     """How many ways each good log is cut, and mangled."""

@@ -42,7 +42,7 @@ def _share(profile: Profile, *innermost: str) -> float:
 
 
 class ProfilerContract:
-    """Subclass it as `Test...`, with two fixtures.
+    """The tests that every profiler must pass. Subclass this as `Test...`, with two fixtures.
 
     `profiler` gives the `Profiler`. `program` gives the arguments of a program that spends nearly
     all its time in its function `inner`, which its function `outer` calls.

@@ -33,7 +33,7 @@ def _wanted(reporter: Reporter) -> list[Report]:
 
 
 class ReporterContract:
-    """Subclass it as `Test...`, with three fixtures.
+    """The tests that every reporter must pass. Subclass this as `Test...`, with three fixtures.
 
     `reporter` sends to a receiver that is up. `arrived` is a function that tells whether a report
     has had its effect there. `outage` makes a context manager in which the receiver is down.

@@ -20,7 +20,7 @@ def _content(storage: Storage, key: str, offset: int = 0) -> bytes:
 
 
 class StorageContract:
-    """The `storage` fixture gives an empty `Storage`."""
+    """The tests that all storage must pass. The `storage` fixture gives an empty `Storage`."""
 
     @pytest.mark.parametrize("size", [0, 1, 9 * 2**20])
     def test_content_comes_back_whole(self, storage: Storage, tmp_path: Path, size: int) -> None:
@@ -74,7 +74,7 @@ class StorageContract:
 
 
 class ObjectStoreContract(StorageContract):
-    """The `storage` fixture gives an empty `ObjectStore` whose `job_endpoint` tests can reach."""
+    """The tests for an `ObjectStore`. `storage` gives an empty one, with a live `job_endpoint`."""
 
     def test_versions_follow_content(self, storage: ObjectStore, tmp_path: Path) -> None:
         uri = storage.uri("in/a")

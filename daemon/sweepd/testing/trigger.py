@@ -12,7 +12,7 @@ Provoke: TypeAlias = Callable[[datetime], datetime]
 
 
 class _Host:
-    """Polls as the engine does, but with a restart between any two polls."""
+    """A stand-in for the engine, which restarts the trigger between any two polls."""
 
     def __init__(self, create: Create) -> None:
         self.create = create
@@ -39,7 +39,7 @@ class _Host:
 
 
 class TriggerContract:
-    """Subclass it as `Test...`, with two fixtures.
+    """The tests that every trigger must pass. Subclass this as `Test...`, with two fixtures.
 
     `create` is a function that makes the trigger anew. `provoke` is a function that takes the
     time, makes exactly one run due, and returns the time by which that is so.

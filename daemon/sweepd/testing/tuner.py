@@ -39,7 +39,7 @@ def _bowl(params: Params) -> Trial:
 
 
 class TunerContract:
-    """Subclass it as `Test...`, with a fixture `tuner` that gives the `TunerType`."""
+    """The tests that every tuner must pass. Subclass this with a `TunerType` fixture, `tuner`."""
 
     def test_points_lie_in_a_mixed_space_and_differ(self, tuner: TunerType) -> None:
         study = _study(tuner, _MIXED, 16, _by_threads)

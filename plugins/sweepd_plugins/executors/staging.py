@@ -11,7 +11,7 @@ _URL_SECONDS = 7 * 86400
 
 
 class Staging:
-    """`retrieve` fits a `launcher.JobReader`."""
+    """One batch's files in the object store. `retrieve` fits a `launcher.JobReader`."""
 
     def __init__(self, store: ObjectStore, batch: Batch, scratch: Path) -> None:
         self._store = store
@@ -20,7 +20,7 @@ class Staging:
         self._uploaded: set[str] = set()
 
     def locate(self, task: Task, file: Input) -> str:
-        """The input's `s3://` address. A file is uploaded the first time that it is asked for."""
+        """Return an input's `s3://` address, uploading a file when it is first asked for."""
         if not file.uri and file.digest not in self._uploaded:
             self._upload(task, file)
             self._uploaded.add(file.digest)

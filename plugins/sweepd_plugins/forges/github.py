@@ -31,6 +31,8 @@ _STATES = {"running": "pending", "cancelled": "error"}
 
 
 class GitHubStyleForge(Forge):
+    """The part of GitHub's API that Gitea has copied."""
+
     page_size: Mapping[str, int]
 
     def __init__(self, site: str, rest: Rest, account: TokenAccount) -> None:
@@ -125,7 +127,7 @@ def listed_request(found: Json) -> PullRequest | None:
 
 
 def _comment(found: Json, own_id: int) -> ForgeComment | None:
-    """None for one on an issue, or by an account that is gone."""
+    """Read a comment. Return None for one on an issue, or by an account that is gone."""
     *_, kind, number = found["html_url"].partition("#")[0].split("/")
     if kind not in ("pull", "pulls") or not found["user"]:
         return None
@@ -151,6 +153,8 @@ class _Token(NamedTuple):
 
 
 class AppAccount(TokenAccount):
+    """A GitHub App, which trades its private key for tokens that last an hour."""
+
     def __init__(self, rest: Rest, app: GitHubApp) -> None:
         super().__init__(rest, app.private_key)
         self._app_id = app.id
@@ -167,7 +171,7 @@ class AppAccount(TokenAccount):
             return known.value
 
     def _new_token(self, repository: str) -> _Token:
-        """It is good for that repository alone."""
+        # It is good for that repository alone.
         try:
             installed = self._get_as_app(f"/repos/{repository}/installation")
         except NotFound:
@@ -216,7 +220,7 @@ WRITE_GAP_SECONDS = 1.0
 
 
 def api_root(site: str) -> str:
-    """GitHub's own hosts have an `api.` twin. Enterprise Server has a path."""
+    """Return the API's address: an `api.` host at GitHub, or a path on Enterprise Server."""
     parts = urlsplit(site)
     if parts.netloc == "github.com" or parts.netloc.endswith(".ghe.com"):
         return f"{parts.scheme}://api.{parts.netloc}"

@@ -18,7 +18,7 @@ _UPDATE_LAG = timedelta(seconds=90)
 
 
 class _Activity(NamedTuple):
-    """It differs once a request has a new note."""
+    """A request's activity, which differs once it has a new note."""
 
     number: int
     updated: str
@@ -56,7 +56,7 @@ class GitLab(Forge):
     def comments_since(
         self, repository: str, since: datetime | None
     ) -> tuple[Sequence[ForgeComment], datetime]:
-        """GitLab lists notes only by request, so it is asked which requests have stirred."""
+        # GitLab lists notes only by request, so it is asked which requests have stirred.
         self._account.user_id(repository)  # whose answer shows the forge's clock
         now = self._rest.now()
         if since is None:

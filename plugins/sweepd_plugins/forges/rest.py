@@ -34,7 +34,7 @@ class _Page(NamedTuple):
 
 
 class Rest:
-    """Calls go one at a time, as GitHub asks. Credentials go to `root` and nowhere else."""
+    """A REST client that calls one at a time, as GitHub asks, and sends tokens only to `root`."""
 
     def __init__(self, root: str, headers: Mapping[str, str], write_gap: float = 0) -> None:
         self._root, self._host = root, httpx.URL(root).host
@@ -51,7 +51,7 @@ class Rest:
         return self._refused.endswith(token)
 
     def now(self) -> datetime:
-        """By the server's clock, as its latest answer showed it. Never later than that clock."""
+        """Return the server's time as its latest answer showed it, and never a later one."""
         return datetime.fromtimestamp(time.time() + self._clock_offset, UTC)
 
     def get(self, path: str, credentials: Mapping[str, str], **query: str | int) -> Any:
@@ -72,7 +72,7 @@ class Rest:
         convert: Callable[[Json], T | None],
         **query: str | int,
     ) -> Iterator[T]:
-        """The entries of every page, less those that convert to None."""
+        """Yield the entries of every page, except those that convert to None."""
         url = self._url(path, query)
         while True:
             page = self._page(url, credentials, convert)
@@ -193,7 +193,7 @@ def _masked(text: str, headers: Mapping[str, str]) -> str:
 
 
 class TokenAccount:
-    """The token is read for each call, so replacing its file needs no restart."""
+    """An account whose token is read for each call, so replacing its file needs no restart."""
 
     def __init__(self, rest: Rest, secret: HostSecret) -> None:
         self._rest, self._secret = rest, secret

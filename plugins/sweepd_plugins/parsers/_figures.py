@@ -31,7 +31,7 @@ def count(name: str, better: Better | None, meaning: str) -> Figure:
 
 
 def latencies(of: str, *statistics: str) -> list[Figure]:
-    """`latency_mean`, `latency_p*` and the like."""
+    """Declare the figures `latency_mean`, `latency_p*` and the like."""
     words = {"min": "Least", "max": "Greatest", "mean": "Mean", "stddev": "Standard deviation of"}
     return [
         seconds(f"latency_{statistic}", f"{words.get(statistic, 'Percentiles of')} latency of {of}")
@@ -40,12 +40,12 @@ def latencies(of: str, *statistics: str) -> list[Figure]:
 
 
 def named(figure: Figure, part: str) -> Figure:
-    """The figure with the `*` in its name filled in."""
+    """Return the figure with the `*` in its name filled in."""
     return replace(figure, name=figure.name.replace("*", slug(part)))
 
 
 def percentile(figure: Figure, printed: str) -> Figure:
-    """`99.90` makes `latency_p*` into `latency_p99_9`."""
+    """Name a percentile's figure: `99.90` makes `latency_p*` into `latency_p99_9`."""
     return named(figure, re.sub(r"[.,]0*$|(?<=[.,]\d)0+$|(?<=[.,]\d\d)0+$", "", printed))
 
 
@@ -54,7 +54,7 @@ def slug(text: str) -> str:
 
 
 def binary(printed: str) -> str:
-    """For tools whose `MB` is 2^20 bytes."""
+    """Respell `MB` as `MiB`, and so on, for tools whose `MB` is 2^20 bytes."""
     return re.sub(r"([kKMGTP])(?=B)", r"\1i", printed)
 
 
@@ -67,7 +67,7 @@ def with_primary(metrics: Iterable[Metric], *preferred: str) -> list[Metric]:
 
 
 def within(label: str, scope: str, metrics: Iterable[Metric]) -> list[Metric]:
-    """Label them with their package or the like, whether or not a namesake is in sight."""
+    """Label metrics with their package or the like, even if no other has the same name."""
     if not scope:
         return list(metrics)
     return [
@@ -77,12 +77,12 @@ def within(label: str, scope: str, metrics: Iterable[Metric]) -> list[Metric]:
 
 
 def spelling(label: str, text: str) -> dict[str, str]:
-    """A label for a name whose `slug` drops something, since `%hit` is not `hit`."""
+    """Return a label for a name whose `slug` drops something, since `%hit` is not `hit`."""
     return {label: text} if re.search(r"[^\w/ -]", text) else {}
 
 
 class Namesakes:
-    """For a tool that lets two benchmarks of one report have one name, and keeps their order."""
+    """A counter that numbers benchmarks with one name, for a tool that keeps their order."""
 
     def __init__(self) -> None:
         self._counts: Counter[frozenset[tuple[str, str]]] = Counter()
@@ -93,7 +93,7 @@ class Namesakes:
 
 
 class Owners:
-    """For a scope that would make a poor label, such as a path: no two may share a name."""
+    """A check that no two scopes share a name, for scopes that make poor labels, such as paths."""
 
     def __init__(self, advice: str, of: str = "benchmarks") -> None:
         self._advice, self._of = advice, of
@@ -105,7 +105,7 @@ class Owners:
 
 
 def apart(spelt: Iterable[tuple[str, Metric]]) -> list[Metric]:
-    """Metrics, each with the name that the tool gave it. Two names may have one `slug`."""
+    """Return the metrics, refusing two whose printed names have the same `slug`."""
     owners, metrics = Owners("their names differ too little, so rename one", "figures"), []
     for printed, metric in spelt:
         owners.note(" ".join([metric.name, *metric.labels.values()]), printed)
@@ -114,7 +114,7 @@ def apart(spelt: Iterable[tuple[str, Metric]]) -> list[Metric]:
 
 
 def cost(figure: Figure, printed: str | float, unit: str, labels: dict[str, str]) -> Metric:
-    """A time or, from a harness that was given another yardstick, a figure named after that."""
+    """Make a time or, if the harness measured something else, a metric named after that unit."""
     value, base = quantity(printed, unit)
     if base == "seconds":
         return Metric(figure.name, value, base, "lower", labels, figure.name == "time")
@@ -123,7 +123,7 @@ def cost(figure: Figure, printed: str | float, unit: str, labels: dict[str, str]
 
 
 def without_idle_latencies(metrics: Iterable[Metric]) -> list[Metric]:
-    """Tools print latencies of zero when they timed nothing, and zero would rank best."""
+    # Tools print latencies of zero when they timed nothing, and zero would rank best.
     metrics = list(metrics)
 
     def family(metric: Metric) -> object:

@@ -28,7 +28,7 @@ def unreadable(line: str) -> ParseError:
 
 
 def any_of(*patterns: str) -> str:
-    """Without their groups' names, which may not recur."""
+    """Join patterns as alternatives, without their groups' names, which may not recur."""
     return re.sub(r"\(\?P<\w+>", "(?:", "|".join(patterns))
 
 
@@ -101,7 +101,7 @@ class Scan:
 
 
 def _is_whole(kind: str, match: re.Match[str]) -> bool:
-    """With no newline after it, a line counts only if other text follows all that is read of it."""
+    """Tell whether a last line with no newline is whole: other text must follow what is read."""
     read = match.regs[1:] or (() if kind in ("start", "end") else match.regs)
     return all(stop < len(match.string) for _, stop in read)
 
@@ -122,7 +122,7 @@ def reports(
     like_a_field: str = _NEVER,
     respell: Callable[[str], str] = str,
 ) -> Iterator[dict[str, Metric]]:
-    """Each finished report of a tool that prints a fixed set of figures, by their names.
+    """Yield each finished report of a tool that prints a fixed set of figures, by their names.
 
     `fields` maps a pattern, whose groups are named after figures, to the unit that it leaves
     unprinted. A group named `percentile` fills the `*` of the figure beside it. A report that

@@ -25,7 +25,7 @@ _TABLE_OF = {
 
 
 def _own_costs(lines: Iterable[str]) -> dict[tuple[str, str], int]:
-    """By context, which is `function'caller'...`, and the function's source or else its binary."""
+    """Sum costs by context (`function'caller'...`) and by the function's source or else binary."""
     costs: dict[tuple[str, str], int] = defaultdict(int)
     names: dict[tuple[str, str], str] = {}
     current = dict.fromkeys(_TABLE_OF, "???")

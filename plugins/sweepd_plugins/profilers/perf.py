@@ -54,7 +54,7 @@ _LOSS_WORTH_A_NOTE = 0.1
 
 @functools.lru_cache(maxsize=2**16)
 def _frame(text: str) -> Frame | None:
-    """None in the kernel, whose time goes to the function that entered it."""
+    """Read a frame. Return None in the kernel, whose time goes to the function that entered it."""
     found = _FRAME.fullmatch(text)
     symbol, path = found.groups() if found else (text, "")
     is_module = path.startswith("[") and not path.startswith(("[vdso", "[unknown", "[anon", "[JIT"))

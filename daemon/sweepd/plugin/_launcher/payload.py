@@ -23,6 +23,8 @@ Command: TypeAlias = Sequence[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Transport:
+    """How files reach a job and leave it, which each executor decides."""
+
     fetch: Callable[[Task, Input], Command] | None = None
     """Puts one input at the path."""
     send: Callable[[Task], Command] | None = None
@@ -42,12 +44,12 @@ class Transport:
 
 
 def copy_from(path: str) -> Command:
-    """A relative path starts where the job did."""
+    """Return a command that copies a file in. A relative path starts where the job did."""
     return ("sw_copy_from", path)
 
 
 def copy_to(name: str) -> Command:
-    """Into the folder that is the script's second argument."""
+    """Return a command that copies a file into the folder that is the script's second argument."""
     return ("sw_copy_to", name)
 
 
@@ -86,7 +88,7 @@ _CAPTURE_SLACK = 2**20
 
 
 def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None) -> bytes:
-    """A file to run as `sh FILE JOB [OUTBOX]`, for the jobs with these numbers, or for all."""
+    """Return a file to run as `sh FILE JOB [OUTBOX]`, for these jobs or else for all."""
     chosen = {job: batch.jobs[job] for job in (range(len(batch.jobs)) if jobs is None else jobs)}
     shared_env = _shared_env([task for tasks in chosen.values() for task in tasks])
     shape = batch.shape
@@ -120,7 +122,7 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
 
 
 def inline_command(text: bytes, job: int, outbox: str = "") -> list[str]:
-    """Arguments that run a script with no file. Only `outbox` is open to a backend's expansion."""
+    """Return arguments that run a script with no file. A backend may expand only `outbox`."""
     encoded = base64.b64encode(text).decode()
     pieces = [encoded[at : at + ARGUMENT_SIZE] for at in range(0, len(encoded), ARGUMENT_SIZE)]
     run = 'sw_text=$(shift 2; printf %s "$@" | base64 -d) || exit 125; eval "$sw_text"'
@@ -128,13 +130,15 @@ def inline_command(text: bytes, job: int, outbox: str = "") -> list[str]:
 
 
 def compact(sh: str) -> str:
-    """Without comments and indents, because backends limit the size of what they carry."""
+    """Strip comments and indents, because backends limit the size of what they carry."""
     lines = map(str.strip, sh.splitlines())
     return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 
 def counting_command(counter: str) -> list[str]:
-    """Followed by a new folder and a command, it writes "COUNTER INSTRUCTIONS" to `total` there.
+    """Return a command that takes a new folder and another command, and counts instructions.
+
+    It writes "COUNTER INSTRUCTIONS" to the file `total` in that folder.
 
     `counter` is `hardware`, `valgrind` or `any`. Alone, it prints the one that it would use.
     """
@@ -300,5 +304,5 @@ def _write(path: str, text: str) -> str:
 
 
 def _function(name: str, commands: Sequence[str]) -> str:
-    """It stops at the first failure. A long `&&` chain would overflow the stack of some shells."""
+    # It stops at the first failure. A long `&&` chain would overflow the stack of some shells.
     return f"{name}() {{ " + "".join(f"{command} || return\n" for command in commands) + ":; }"

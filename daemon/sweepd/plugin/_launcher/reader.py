@@ -36,7 +36,7 @@ class JobEnd:
 def settle_unfinished(
     positions: Sequence[int], begun: Set[int], finished: Set[int], end: JobEnd, is_duet: bool
 ) -> Iterator[Observation]:
-    """Finished tasks stand, the running one is charged, and the rest are skipped.
+    """Settle the tasks of an ended job: the running one is charged, and later ones are skipped.
 
     If none began all are charged, or a job that can never start would be sent for ever. A task
     that must have finished, because a later one began or the launcher ended well, is `lost`.
@@ -63,13 +63,13 @@ def settle_unfinished(
 
 
 def stop_time(shape: Shape) -> float:
-    """Seconds that the launcher needs after TERM to end the item, run `after` and report."""
+    """Return seconds that the launcher needs after TERM to end the item, run `after` and report."""
     after = (min(shape.timeout or 60, 60) + shape.grace) if shape.after else 0
     return (shape.grace + after) * (2 if shape.duet else 1) + _REPORT_SECONDS
 
 
 def job_deadline(shape: Shape, tasks: int) -> float | None:
-    """Seconds that no healthy job outlasts, as a backstop. None if the sweep has no timeout."""
+    """Return the seconds that no healthy job outlasts, or None if the sweep has no timeout."""
     if shape.timeout is None:
         return None
     around = shape.warmup + (shape.before is not None) + (shape.after is not None)
@@ -78,14 +78,14 @@ def job_deadline(shape: Shape, tasks: int) -> float | None:
 
 
 class Absences:
-    """Tells "gone" from "not visible yet". A new process starts to count again, which is safe."""
+    """A count of polls that tells "gone" from "not visible yet". It is safe to lose on restart."""
 
     def __init__(self, grace_seconds: float, polls: int = 3) -> None:
         self._grace, self._polls = grace_seconds, polls
         self._missed: dict[Hashable, tuple[float, int]] = {}
 
     def missing(self, key: Hashable) -> bool:
-        """Note that a good answer lacked `key`. True once that has lasted long enough."""
+        """Note that a good answer lacked `key`, and tell whether that has lasted long enough."""
         since, count = self._missed.get(key, (time.monotonic(), 0))
         self._missed[key] = since, count + 1
         return count + 1 >= self._polls and time.monotonic() - since >= self._grace
@@ -134,7 +134,7 @@ def _measures(facts: Mapping[str, str]) -> dict[str, float]:
 
 
 def _machine(fact: str) -> Machine | None:
-    """`CORES,KERNEL,WORD,WORD...`, where the words name the CPU."""
+    """Read a machine from `CORES,KERNEL,WORD,WORD...`, where the words name the CPU."""
     found = re.fullmatch(r"([0-9]{1,6}),([^,]*),?(.*)", fact)
     if not found or not (found[2] or found[3]):
         return None
@@ -181,7 +181,7 @@ def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
 
 
 def _wall_time(began: str, ended: str) -> float | None:
-    """Each is `WALL/STEADY`. The wall clock is finer, but is not believed if it was set."""
+    """Subtract two `WALL/STEADY` stamps, by the finer wall clock unless it was set meanwhile."""
     wall, steady = (
         float(end) - float(start) if start and end else None
         for start, end in zip(_clocks(began), _clocks(ended), strict=True)
@@ -203,7 +203,7 @@ def _cpu_time(times: str) -> float | None:
 
 
 class JobReader:
-    """Safe from any thread. A new process that is given the same folder carries on from there.
+    """A thread-safe reader of one job's stream. A new process carries on from the same folder.
 
     `retrieve` puts at a path the tar file that `Transport.send` took away, or returns False.
     """
@@ -238,7 +238,7 @@ class JobReader:
             return old.offset
 
     def feed(self, data: bytes) -> None:
-        """Frames that were seen before are ignored, and a gap marks the log as incomplete."""
+        """Take more of the stream. Repeated frames are ignored; a gap marks the log incomplete."""
         with self._lock:
             changed = False
             for frame in self._splitter.feed(data):
@@ -267,7 +267,7 @@ class JobReader:
         host: str = "",
         links: Sequence[Link] = (),
     ) -> list[Observation]:
-        """Tasks that run or have ended. With `end`, every pending task is ended or skipped."""
+        """Report the tasks that run or have ended. With `end`, settle every pending task."""
         with self._lock:
             finished = {at for at, spool in self._spools.items() if _has_finished(spool)}
             found = [
@@ -357,7 +357,7 @@ class JobReader:
         self._unsaved.clear()
 
     def _load(self) -> None:
-        """State that is ahead of its files is dropped: the stream is read again."""
+        # State that is ahead of its files is dropped: the stream is read again.
         place, tasks = self._journal.load()
         spools = {at: self._spool(at, progress) for at, progress in tasks.items()}
         if place and all(spool.is_intact() for spool in spools.values()):
@@ -366,5 +366,5 @@ class JobReader:
 
 
 def _has_finished(spool: TaskSpool) -> bool:
-    """Only the backend knows why a task was stopped, so such a one waits for the job's end."""
+    # Only the backend knows why a task was stopped, so such a one waits for the job's end.
     return spool.progress.facts is not None and spool.progress.facts.get("fault") != "stopped"

@@ -4,9 +4,6 @@ A frame starts with the line `@TAG BODY | BODY`, where BODY is `POSITION KIND WO
 twice is a check that costs the shell no process. A `data` frame's words end with the size and MD5
 of its content, which follows as lines of base64. Whatever an item prints travels inside such
 content, so it cannot pass for a frame. Any other line is noise from the backend or the image.
-
-Each line is a JSON object: the reader's place, and the progress of the tasks that changed. A
-reader's first save replaces the file, so no line ever follows a torn one.
 """
 
 import binascii
@@ -41,7 +38,7 @@ class Frame:
 
 
 class FrameSplitter:
-    """Holds at most one frame in memory. A damaged frame is dropped."""
+    """A parser that holds at most one frame in memory, and drops a damaged one."""
 
     def __init__(self, batch_name: str, offset: int = 0, noise: bytes = b"") -> None:
         self._header = re.compile(
@@ -129,6 +126,8 @@ class Progress:
 
 
 class TaskSpool:
+    """One task's share of a stream, kept in files on the daemon's host."""
+
     def __init__(self, folder: Path, position: int, progress: Progress, log_limit: int) -> None:
         self._stem, self.progress, self._log_limit = folder / str(position), progress, log_limit
 
@@ -136,7 +135,7 @@ class TaskSpool:
         return self._stem.with_suffix(f".{part}")
 
     def is_intact(self) -> bool:
-        """False if the host went down after the state was saved and before the files were."""
+        """Tell whether the files are as long as the saved state says, as a power cut may undo."""
         return all(
             self.path(part).exists() and self.path(part).stat().st_size >= size
             for part, size in self.progress.sizes.items()
@@ -171,7 +170,7 @@ class TaskSpool:
         self.progress.facts = facts
 
     def abandon(self) -> None:
-        """The job died before this task's end was seen."""
+        """Mark the log as incomplete, because the job died before this task's end was seen."""
         if self.progress.facts is None and "end" not in self.progress.damaged:
             self._note("log incomplete: the job ended before the rest was read")
             self.progress.damaged.append("end")
@@ -205,7 +204,7 @@ class TaskSpool:
         self.progress.sizes[part] = size + len(content)
 
     def unpack(self, retrieve: Callable[[Path], bool]) -> Path | None:
-        """The outputs as a folder, or None if there are none. Raises `OutputsMissing`."""
+        """Return the outputs as a folder, or None if there are none. May raise `OutputsMissing`."""
         progress, folder, archive = self.progress, self.path("out"), self.path("tar")
         sent = (progress.facts or {}).get("sent")
         if folder.exists():
@@ -233,7 +232,7 @@ class OutputsMissing(Exception):
 
 
 class OutputsNotThere(OutputsMissing):
-    """They were sent, and may yet arrive."""
+    """The outputs were sent, and may yet arrive."""
 
 
 def _retrieve_checked(retrieve: Callable[[Path], bool], archive: Path, md5: str) -> None:
@@ -246,7 +245,7 @@ def _retrieve_checked(retrieve: Callable[[Path], bool], archive: Path, md5: str)
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    """Plain files only: nothing that a job packs may point at the daemon's host."""
+    """Unpack plain files only: nothing that a job packs may point at the daemon's host."""
     try:
         with tarfile.open(archive, "r:") as members:
             for member in members:
@@ -269,6 +268,12 @@ _SPARE_LINES = 200
 
 
 class Journal:
+    """A record of how far a job's stream has been read, which is cheap to keep current.
+
+    Each line is a JSON object: the reader's place, and the progress of the tasks that changed. A
+    reader's first save replaces the file, so no line ever follows a torn one.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._file = folder / "state"
         self._lines = 0
@@ -290,7 +295,7 @@ class Journal:
         self._lines = lines + 1
 
     def load(self) -> tuple[Json, dict[int, Progress]]:
-        """As of the last whole line. The place is empty if there is none."""
+        """Return the reader's place, if any, and the tasks' progress as of the last whole line."""
         place: Json = {}
         tasks: Json = {}
         try:

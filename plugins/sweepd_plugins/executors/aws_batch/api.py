@@ -68,7 +68,7 @@ class Aws:
             request["nextToken"] = reply["nextToken"]
 
     def describe(self, job_ids: Sequence[str]) -> dict[str, Json]:
-        """By id. One that Batch does not know is left out."""
+        """Describe jobs, by id. A job that Batch does not know is left out."""
         return {
             job["jobId"]: job
             for at in range(0, len(job_ids), DESCRIBE_LIMIT)

@@ -26,6 +26,7 @@ from sweepd_plugins.executors.aws_batch.files import BatchFiles
 
 FINAL_STATES = ("SUCCEEDED", "FAILED")
 
+# Batch's texts are no contract, so they are matched leniently.
 _BY_TEXT: list[tuple[str, Outcome, str]] = [
     (
         r"Host EC2|Your Spot Task was interrupted",
@@ -115,7 +116,7 @@ def console_links(region: str, job: Json) -> list[Link]:
 
 
 class Tail:
-    """Feeds a reader from where it left off. A new process starts at the head, which is safe."""
+    """A follower of one CloudWatch stream. A new process starts at the head, which is safe."""
 
     def __init__(self, aws: Aws, reader: launcher.JobReader) -> None:
         self._aws, self.reader = aws, reader
@@ -124,7 +125,7 @@ class Tail:
         self._lock = threading.Lock()
 
     def catch_up(self) -> bool:
-        """True if it read all that has arrived."""
+        """Feed new log events to the reader, and tell whether all that has arrived was read."""
         with self._lock:
             for _ in range(_PAGES_AT_A_TIME):
                 if not self.stream or not self._read_page(self.stream):
@@ -172,7 +173,7 @@ class Array:
         self._awaiting_logs: set[int] = set()
 
     def poll(self, pending: Set[int], cancelled: Set[int]) -> tuple[list[Observation], bool]:
-        """Also says whether it left work for the next call."""
+        """Report on the pending tasks, and tell whether work is left for the next call."""
         firsts: dict[int, int] = {}
         for position in sorted(pending):
             firsts.setdefault(self._job_of[position], position)
@@ -208,7 +209,7 @@ class Array:
         return tail.reader.log(position, offset)
 
     def _survey(self, numbers: Sequence[int]) -> tuple[Json, dict[int, Json], set[int]]:
-        """The parent, the children that Batch knows, and those that it has surely forgotten."""
+        """Return the parent, the children that Batch knows, and those that it has forgotten."""
         parent = self._aws.describe([self.job_id]).get(self.job_id)
         if parent is None:
             return {}, {}, set(numbers) if self._absences.missing(self.job_id) else set()
@@ -226,7 +227,7 @@ class Array:
         return parent, jobs, {n for n in absent if self._absences.missing(n)}
 
     def _has_spawned(self, parent: Json) -> bool:
-        """A large array takes a while to make its children, and can be PENDING before it has."""
+        # A large array takes a while to make its children, and can be PENDING before it has.
         counts = parent.get("arrayProperties", {}).get("statusSummary", {})
         made = sum(count for state, count in counts.items() if state != "SUBMITTED")
         return parent["status"] in FINAL_STATES or made >= len(self._batch.jobs)
@@ -277,7 +278,7 @@ class Array:
     def _collect(
         self, number: int, job: Json | None, *, pending: Set[int], cancelled: Set[int]
     ) -> list[Observation]:
-        """Even a job that Batch has forgotten may have left its results in S3."""
+        # Even a job that Batch has forgotten may have left its results in S3.
         reader = self._from_s3(number) or self._from_cloudwatch(number, job or {})
         if reader is None:
             self._awaiting_logs.add(number)
@@ -296,7 +297,7 @@ class Array:
         return reader
 
     def _from_cloudwatch(self, number: int, job: Json) -> launcher.JobReader | None:
-        """None while more of the log may be on its way."""
+        """Read a job's stream from CloudWatch. Return None while more may be on its way."""
         tail = self._tail(number)
         tail.stream = log_stream(job) if job.get("startedAt") else None
         try:

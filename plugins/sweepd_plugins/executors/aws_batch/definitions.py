@@ -14,7 +14,7 @@ _CONTAINER_NAME = "main"
 
 
 def container_of(described: Json) -> Json:
-    """Of a job or a definition, in the plain form. Empty unless it has exactly one."""
+    """Return the container of a job or definition in plain form, or {} unless there is just one."""
     tasks = described.get("ecsProperties", {}).get("taskProperties", ())
     found: list[Json] = [task | each for task in tasks for each in task.get("containers", ())]
     if len(found) == 1:
@@ -23,6 +23,7 @@ def container_of(described: Json) -> Json:
 
 
 def as_ecs_properties(container: Json) -> Json:
+    """Reword a container as `ecsProperties`, which managed instances need."""
     roles = {"jobRoleArn": "taskRoleArn", "executionRoleArn": "executionRoleArn"}
     task = {roles[key]: value for key, value in container.items() if key in roles}
     rest = {key: value for key, value in container.items() if key not in roles}
@@ -34,7 +35,7 @@ def as_ecs_properties(container: Json) -> Json:
 
 
 def container_overrides(definition: Json, overrides: Json) -> Json:
-    """The part of a submission that changes the definition's container."""
+    """Return the part of a submission that changes the definition's container."""
     if "ecsProperties" not in definition:
         return {"containerOverrides": overrides}
     named = overrides | {"name": container_of(definition).get("name", "Default")}
@@ -65,7 +66,7 @@ def resource_requirements(shape: Shape, fargate: bool) -> list[Json]:
 
 
 def resource_overrides(shape: Shape, fargate: bool) -> list[Json]:
-    """For the user's own definition: only what the sweep sets, though Fargate needs a pair."""
+    """Return the sizes that the sweep sets, for a user's own definition. Fargate needs a pair."""
     paired = fargate and (shape.cpu or shape.memory)
     asked = {"VCPU": shape.cpu or paired, "MEMORY": shape.memory or paired, "GPU": shape.gpu}
     return [entry for entry in resource_requirements(shape, fargate) if asked[entry["type"]]]
@@ -151,7 +152,7 @@ class Definitions:
         ]
 
     def _users_own(self, shape: Shape, name: str) -> Json:
-        """A submission can change neither its image nor its secrets, so they must be right."""
+        # A submission can change neither its image nor its secrets, so they must be right.
         key = f"aws-batch.job_definition: {name}"
         if not (definition := self._newest(name)):
             raise Refused(f"{key} is not an active job definition; register it, or remove the key")

@@ -32,7 +32,10 @@ from sweepd_plugins.executors.aws_batch.files import BatchFiles
 
 
 class Submission:
-    """A note goes to disk before each SubmitJob, and is withdrawn only if the call did nothing."""
+    """One batch's calls to SubmitJob, which has no idempotency token.
+
+    A note goes to disk before each call, and is withdrawn only if the call did nothing.
+    """
 
     def __init__(self, aws: Aws, queue: str, name: str, folder: Path) -> None:
         self._aws, self._queue, self._name, self._folder = aws, queue, name, folder
@@ -60,7 +63,7 @@ class Submission:
         return any(abs(time.time() - note.stat().st_mtime) < patience for note in self._notes())
 
     def find(self) -> list[Json]:
-        """Every job of this name, oldest first."""
+        """Return every job of this name, oldest first."""
         found = self._aws.pages(
             "list_jobs",
             "jobSummaryList",
@@ -71,7 +74,7 @@ class Submission:
         return sorted(parents, key=lambda job: (job.get("createdAt", 0), job["jobId"]))
 
     def stop_all_but(self, job_id: str | None) -> list[str]:
-        """Returns the ids of those that had not ended yet."""
+        """Terminate the batch's other live jobs, and return their ids."""
         live = [job["jobId"] for job in self.find() if job["status"] not in FINAL_STATES]
         others = [other for other in live if other != job_id]
         for other in others:
@@ -155,7 +158,7 @@ class BatchExecutor(Executor):
         return {**handle, "job_id": job_id, "twins": submission.times_sent > 1}
 
     def _adopt(self, submission: Submission, handle: Handle) -> Handle | None:
-        """None once it is safe to say that no earlier call made a job."""
+        """Adopt the job of an earlier call. Return None once it is sure that there is none."""
         if found := submission.find():
             twins = len(found) > 1 or submission.times_sent > 1
             return {**handle, "job_id": found[0]["jobId"], "twins": twins}
@@ -212,7 +215,7 @@ class BatchExecutor(Executor):
             yield from self._array(batch, handle).log(position, offset)
 
     def cancel(self, batch: Batch, handle: Handle, jobs: Collection[int]) -> Handle:
-        """The next poll terminates, once the intent is stored and it has seen what still lives."""
+        # The next poll terminates, once the intent is stored and it has seen what still lives.
         bits = sum(1 << number for number in _cancelled_jobs(handle).union(jobs))
         self._context.wake(batch.name)
         return {**handle, "cancelled": f"{bits:x}"}
@@ -255,7 +258,7 @@ class BatchExecutor(Executor):
 
 
 def _cancelled_jobs(handle: Handle) -> set[int]:
-    """They are kept as the bits of a hex number, so that 10,000 make a small handle."""
+    """Read the cancelled jobs from the bits of a hex number, which keeps the handle small."""
     bits = f"{int(handle.get('cancelled', '0'), 16):b}"
     return {number for number, bit in enumerate(reversed(bits)) if bit == "1"}
 

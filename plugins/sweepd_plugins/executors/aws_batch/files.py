@@ -22,7 +22,7 @@ class BatchFiles:
         self._staging = Staging(store, batch, folder)
 
     def publish(self) -> Json:
-        """Upload all that the jobs read. Returns the container overrides that lead them to it."""
+        """Upload all that the jobs read, and return the container overrides that lead to it."""
         jobs = range(len(self._batch.jobs))
         share = max(1, _TASKS_PER_FILE // max(map(len, self._batch.jobs)))
         transport = launcher.Transport(
@@ -43,7 +43,7 @@ class BatchFiles:
         return self._overrides(share)
 
     def stream(self, array_id: str, job: int) -> Iterator[bytes]:
-        """Raises `NotFound` if the job died before it could upload."""
+        """Read a job's stream. Raise `NotFound` if the job died before it could upload it."""
         return self._store.read(self._key(f"results/{array_id}/{job}.stream"))
 
     def retrieve(self, array_id: str, task: Task, target: Path) -> bool:
@@ -79,7 +79,7 @@ class BatchFiles:
         return ("sw_s3_get", url, uri, f'"{file.digest}"' if file.uri else "", region)
 
     def _address(self, uri: str) -> tuple[str, str]:
-        """The URL and signing region, read off a presigned URL: the store knows AWS's rules."""
+        """Return the URL and signing region, from a presigned URL: the store knows AWS's rules."""
         url = urlsplit(self._store.presign("GET", uri, 60))
         scope = parse_qs(url.query)["X-Amz-Credential"][0].split("/")
         return url._replace(query="").geturl(), scope[-3]

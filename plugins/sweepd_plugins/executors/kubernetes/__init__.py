@@ -1,6 +1,6 @@
 """Registers the Kubernetes executor, with its keys in the config and in a sweep's `[kubernetes]`.
 
-A sweep's values may still hold placeholders here, so their content is judged in `checks`.
+A sweep's values may still hold placeholders here, so their content is judged in `executor`.
 """
 
 from typing import Any, Self

@@ -37,7 +37,7 @@ class Connection:
         return str(self.configuration.host).rstrip("/")
 
     def credentials(self) -> dict[str, str]:
-        """Headers for one request. This renews a token that is known to be near its end."""
+        """Return headers for one request. This renews a token that is known to be near its end."""
         settings = self.configuration.auth_settings().values()
         return {each["key"]: each["value"].strip() for each in settings if each["value"]}
 
@@ -134,7 +134,7 @@ class Api:
         return self._connected().context
 
     def now(self) -> float:
-        """The cluster's time, to within a second or so, for comparing with its timestamps."""
+        """Return the cluster's time, to about a second, for comparing with its timestamps."""
         return time.time() + self._clock_offset
 
     def get(self, path: str, **query: Any) -> Json | None:
@@ -154,18 +154,18 @@ class Api:
                 return
 
     def create(self, path: str, body: Json) -> Json:
-        """Strict, or a misspelt field would be dropped and the wrong thing measured."""
+        """Create an object strictly, or a misspelt field would be dropped without a word."""
         return self._call("POST", path, {"fieldValidation": "Strict"}, body)
 
     def patch(self, path: str, body: Json) -> Json | None:
         return self._if_present("PATCH", path, {}, body)
 
     def delete(self, path: str, propagation: str = "Background", **query: Any) -> None:
-        """One object, or with `labelSelector` all that match."""
+        """Delete one object or, with `labelSelector`, all that match."""
         self._if_present("DELETE", path, {"propagationPolicy": propagation, **query})
 
     def stream(self, path: str, silence: float, **query: Any) -> Stream:
-        """Reading raises `TryLater` after `silence` seconds without a byte."""
+        """Open a stream. Reading it raises `TryLater` after `silence` seconds without a byte."""
         return Stream(self._request("GET", path, query, None, silence, preload=False))
 
     def _if_present(
@@ -247,7 +247,7 @@ class Api:
 
 
 def _is_unknown_caller(response: urllib3.BaseHTTPResponse) -> bool:
-    """When a credential plugin fails, the client only logs that, and goes on with no token."""
+    # When a credential plugin fails, the client only logs that, and goes on with no token.
     return response.status == 401 or (
         response.status == 403 and b"system:anonymous" in response.data
     )
@@ -270,7 +270,7 @@ def _failure(response: urllib3.BaseHTTPResponse) -> Exception:
 
 
 def _fix_for(message: str) -> str:
-    """The server forbids a namespace that does not exist in the words that it forbids any other."""
+    # The server forbids a namespace that does not exist in the words that it forbids any other.
     if not (denied := _DENIED.search(message)):
         return ""
     home, asked = denied.groups()
@@ -280,6 +280,7 @@ def _fix_for(message: str) -> str:
 
 
 def read_secrets(api: Api, namespace: str, keys: Iterable[SecretKey]) -> list[bytes]:
+    """Read Secrets, only to mask their values where the launcher is not there to do it."""
     values = []
     for key in keys:
         try:

@@ -127,7 +127,7 @@ def _check_settings(settings: KubernetesSettings) -> None:
 
 
 def _check_layout(part: Any, layout: Any, key: str) -> None:
-    """The cluster judges the rest, but sweepd has to add to these parts first."""
+    # The cluster judges the rest, but sweepd has to add to these parts first.
     if not isinstance(part, type(layout)):
         raise Refused(f"{key}: must be a {'table' if isinstance(layout, dict) else 'list'}")
     if isinstance(layout, dict):
@@ -150,7 +150,7 @@ def _check_labels(key: str, labels: Mapping[str, str]) -> None:
 
 
 def _check_manifest(shape: Shape) -> tuple[str, bool]:
-    """Gives its hash, and whether it holds pod templates for the sweep's settings to go in."""
+    """Check a manifest. Return its hash, and whether it has pod templates to put settings in."""
     settings: KubernetesSettings = shape.settings
     text = manifests.read_text(shape)
     template = manifests.parse(text, str(settings.manifest))
@@ -271,7 +271,7 @@ class KubernetesExecutor(Executor):
         shutil.rmtree(site.folder, ignore_errors=True)
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
-        """The launcher masks in the pod, so leave to read Secrets is optional."""
+        # The launcher masks in the pod, so leave to read Secrets is optional.
         keys = [self._config.secrets[name] for name in shape.secrets.values()]
         try:
             return read_secrets(self._api, self._api.namespace, keys) if keys else ()
@@ -282,7 +282,7 @@ class KubernetesExecutor(Executor):
         self._watch.run(stop)
 
     def _launch(self, batch: Batch, handle: Handle) -> str:
-        """Gives what the batch has to wait for first, if anything."""
+        """Launch the batch, or return what it has to wait for first."""
         site, driver = self._open(batch, handle)
         tunes = batch.shape.settings.tuning
         if tunes and (waiting := NodeTuning(self._api, batch, site.namespace).apply()):

@@ -1,8 +1,4 @@
-"""Runs a batch as one Indexed Job, whose pods get the launcher by ConfigMap and run it.
-
-A URL dies with the keys that signed it, which for a role is within hours. So the launcher looks
-each one up when it needs it, in ConfigMaps that the kubelet keeps up to date.
-"""
+"""Runs a batch as one Indexed Job, whose pods get the launcher by ConfigMap and run it."""
 
 import base64
 import contextlib
@@ -78,7 +74,11 @@ def links_prelude(mount: str) -> str:
 
 
 class Links:
-    """`fetch` and `send` fit a `launcher.Transport` that has the `prelude`."""
+    """The presigned URLs of one batch. `fetch` and `send` need `links_prelude` in the transport.
+
+    A URL dies with the keys that signed it, which for a role is within hours. So the launcher looks
+    each one up when it needs it, in ConfigMaps that the kubelet keeps up to date.
+    """
 
     def __init__(self, staging: Staging, batch: Batch) -> None:
         self._staging, self._batch = staging, batch
@@ -98,7 +98,7 @@ class Links:
         return ("sw_linked", how, *self._places["PUT", self._staging.outputs_uri(task)])
 
     def tables(self) -> list[dict[str, str]]:
-        """The `binaryData` of a ConfigMap for each."""
+        """Return each table of URLs as the `binaryData` of a ConfigMap."""
         lines: dict[str, list[str]] = {}
         shared: dict[str, dict[str, str]] = {}
         for (method, uri), (table, key) in self._places.items():
@@ -120,7 +120,7 @@ class Links:
 
     @contextlib.contextmanager
     def renewed(self) -> Iterator[list[dict[str, str]]]:
-        """New tables, or none if the same keys would sign them as signed the last to be stored."""
+        """Give newly signed tables, or none if the signing keys are the same as last time."""
         probe = next(iter(self._places), None)
         signer = _SIGNER.findall(self._staging.sign(*probe)) if probe else []
         yield self.tables() if signer != self._signer else []
@@ -128,7 +128,7 @@ class Links:
 
     @cached_property
     def _places(self) -> dict[tuple[str, str], tuple[str, str]]:
-        """A method and an address, to their table and key. It depends on the batch alone."""
+        """Map each method and address to its table and key. This depends on the batch alone."""
         wanted = []
         for task in self._batch.tasks:
             files = (file for file in task.inputs if file.uri or self.carries_files)
@@ -230,7 +230,7 @@ def _packed(content: Mapping[str, bytes]) -> Iterator[dict[str, str]]:
 
 
 class _Frames:
-    """Each connection starts at the top of the log, and the reader skips what it has seen."""
+    """A sink for a launcher's log. Each connection starts at the top; the reader skips repeats."""
 
     def __init__(self, reader: launcher.JobReader) -> None:
         self._reader = reader
@@ -244,6 +244,8 @@ class _Frames:
 
 
 class LaunchedJob:
+    """One index of an Indexed Job: the pod that counts for it, and what its launcher has said."""
+
     def __init__(
         self, site: Site, number: int, retrieve: Callable[[Task, Path], bool] | None
     ) -> None:
@@ -277,7 +279,7 @@ class LaunchedJob:
         return self.reader.observe(pending, end, external_id=pod.name, host=pod.node)
 
     def _ending(self, pod: Pod) -> JobEnd:
-        """The exit code is the launcher's, and an item's own failure never shows in it."""
+        # The exit code is the launcher's, and an item's own failure never shows in it.
         end = diagnosis.ending(pod)
         if diagnosis.lacks_program(pod):
             return no_shell(pod)
@@ -289,7 +291,7 @@ class LaunchedJob:
 
 
 def no_shell(pod: Pod) -> JobEnd:
-    """The pilot would have noticed, had it been able to run."""
+    # The pilot would have noticed, had it been able to run.
     return JobEnd("rejected", f"the image has no `sh`: {pod.exit_reason or pod.waiting}")
 
 
@@ -300,6 +302,8 @@ _PULL_SECONDS = 1800
 
 
 class IndexedJob:
+    """The driver for a batch whose pods run the launcher."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._batch = batch = site.batch
@@ -403,7 +407,10 @@ class IndexedJob:
         return ""
 
     def _renew_links(self) -> None:
-        """Their ConfigMaps come first. Trouble here must not keep results from being read."""
+        """Sign the batch's URLs again, in its first ConfigMaps.
+
+        A failure must not hold up results.
+        """
         if not self._links or not self._job:
             return
         with contextlib.suppress(Refused, TryLater), self._links.renewed() as tables:
@@ -458,7 +465,7 @@ class IndexedJob:
             return self._launched[number]
 
     def _counted_uid(self, number: int) -> str | None:
-        """Remembered, because a pod lingers for many polls after its job has been closed."""
+        # Remembered, because a pod lingers for many polls after its job has been closed.
         if number not in self._counted and (pod := self._open(number).pod):
             self._counted[number] = pod.uid
         return self._counted.get(number)
@@ -526,7 +533,7 @@ def _any_started(pods: Mapping[int, list[Pod]]) -> bool:
 
 
 def _why_never(job: Json | None, number: int) -> str:
-    """Why an index that has no pod will not get one."""
+    """Return why an index that has no pod will not get one."""
     if job is None or job["metadata"].get("deletionTimestamp"):
         return "its Job was deleted by someone else"
     for indexes in ("completedIndexes", "failedIndexes"):

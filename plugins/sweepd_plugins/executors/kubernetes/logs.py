@@ -1,9 +1,4 @@
-"""Reads containers' logs while they run, since a node keeps only the last few megabytes.
-
-Lines are asked for, and spooled, with the node's timestamps. The last timestamp, and the number
-of bytes that bore it, mark the place to go on from. If a new connection begins after that
-place, the node has rotated lines away.
-"""
+"""Reads containers' logs while they run, since a node keeps only the last few megabytes."""
 
 import re
 import threading
@@ -31,13 +26,13 @@ _UNREADABLE_TRIES = 10
 
 class Sink(Protocol):
     def resume(self) -> Json:
-        """A new connection is about to begin. Gives the query that it should add."""
+        """Begin a new connection, and return the query parameters that it should add."""
 
     def feed(self, chunk: bytes) -> None: ...
 
 
 class Follower:
-    """Feeds one container's log to a sink, from a thread, so a slow node holds up no poll."""
+    """A thread that feeds one container's log to a sink, so that a slow node holds up no poll."""
 
     def __init__(self, api: Api, sink: Sink, wake: Callable[[], None]) -> None:
         self._api = api
@@ -59,16 +54,16 @@ class Follower:
 
     @property
     def attached(self) -> bool:
-        """Deleting the pod now would lose nothing that could have been read."""
+        """Tell whether the pod could be deleted now without losing any of its log."""
         return self._finished or (self._following and bool(self._stream or self.obstacle))
 
     @property
     def caught_up(self) -> bool:
-        """It is connected, and whatever was waiting on the node has arrived."""
+        """Tell whether the log is connected, and all that was waiting on the node has arrived."""
         return self._stream is not None and time.monotonic() - self._heard_at > _RECONNECT_SECONDS
 
     def advance(self, pod: Pod) -> bool:
-        """See that the log is being read. True once there is no more to be had."""
+        """Make sure that the log is being read, and tell whether it has been read to its end."""
         now = time.monotonic()
         if pod.over and self._over_at is None:
             self._over_at = now
@@ -151,14 +146,14 @@ _MAX_STAMP = 40
 
 
 class _Lines:
-    """Cuts a stream into lines, or parts of lines, each with its timestamp."""
+    """A splitter of a stream into lines, or parts of lines, each with its timestamp."""
 
     def __init__(self) -> None:
         self._held = b""
         self._stamp: bytes | None = None
 
     def cut(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The timestamp is empty for a line that is not the container's, but the kubelet's."""
+        """Yield timestamps and text. The timestamp is empty for a line that the kubelet wrote."""
         chunk, at = self._held + chunk, 0
         while at < len(chunk):
             if self._stamp is None:
@@ -173,6 +168,13 @@ class _Lines:
 
 
 class RawLog:
+    """The log of a container without the launcher, pieced together over many connections.
+
+    Lines are asked for, and spooled, with the node's timestamps. The last timestamp, and the number
+    of bytes that bore it, mark the place to go on from. If a new connection begins after that
+    place, the node has rotated lines away.
+    """
+
     def __init__(self, file: Path, limit: int) -> None:
         self._file = file
         self._gap_mark = file.with_suffix(".gap")
@@ -193,7 +195,7 @@ class RawLog:
 
     @property
     def has_gap(self) -> bool:
-        """Also if the last connection never came back to the place where the one before ended."""
+        """Tell whether lines were rotated away, or the last connection missed the known lines."""
         return self._gap_mark.exists() or self._skipping is not None
 
     def resume(self) -> Json:
@@ -224,7 +226,10 @@ class RawLog:
             spool.writelines(fresh)
 
     def text(self) -> Iterator[bytes]:
-        """What the container printed, as far as is known. It may run a little past the limit."""
+        """Yield what the container printed, as far as is known.
+
+        It may run a little past the limit.
+        """
         lines = _Lines()
         for chunk in self._chunks():
             yield b"".join(text for _, text in lines.cut(chunk))
@@ -280,7 +285,7 @@ class _Source:
     follower: Follower
 
     def flaw(self) -> str:
-        """Why part of the log is missing."""
+        """Return why part of the log is missing."""
         if not self.pod.started_at:
             return ""
         if self.raw.complaint or not self.follower.reached_end:
@@ -290,6 +295,8 @@ class _Source:
 
 
 class PodLogs:
+    """The logs of all the pods of one resource, joined into its item's log."""
+
     def __init__(self, site: Site, folder: Path) -> None:
         self._site = site
         self._folder = folder
@@ -304,14 +311,14 @@ class PodLogs:
 
     @property
     def silence(self) -> float:
-        """Seconds since a running pod printed, or 0 while that cannot be told."""
+        """Return seconds since a running pod printed, or 0 while that cannot be told."""
         running = [s for s in self._in_order() if s.pod.started_at and not s.pod.over]
         if not running or not all(source.follower.caught_up for source in running):
             return 0.0
         return time.monotonic() - max(source.raw.grew_at for source in running)
 
     def update(self, present: Iterable[Pod]) -> None:
-        """A container that is restarted in place counts as a new pod, and the old as gone."""
+        """Note the present pods. A container that is restarted in place counts as a new pod."""
         latest = {key: replace(source.pod, gone=True) for key, source in self._sources.items()}
         latest |= {_key(pod): pod for pod in present}
         for key, pod in latest.items():
@@ -330,7 +337,7 @@ class PodLogs:
                 seen.write_text(str(self._site.api.now()))
 
     def advance(self) -> bool:
-        """See that every log is being read. True once all have been."""
+        """Make sure that every log is being read, and tell whether all have been."""
         unread = [s for s in self._in_order() if not self._is_read(s)]
         return not unread
 
@@ -343,7 +350,7 @@ class PodLogs:
             source.follower.close()
 
     def so_far(self, offset: int, secrets: Sequence[bytes]) -> Iterator[bytes]:
-        """The first pod's only: no other's place in the final log is known yet."""
+        """Yield the first pod's log so far. No other's place in the final log is known yet."""
         unsure = max(map(len, secrets), default=0)
         room, held = self._site.batch.shape.log_limit, b""
         for source in self._in_order()[:1]:
@@ -358,7 +365,10 @@ class PodLogs:
     def attach_to(
         self, result: Observation, counted: Sequence[Pod], secrets: Sequence[bytes]
     ) -> None:
-        """Every pod's log is kept. Metrics are read from those of the `counted` ones."""
+        """Join every pod's log into the result's.
+
+        Metrics are read from the `counted` pods alone.
+        """
         sources = self._in_order()
         # The counted ones must be side by side, and the first must stay first.
         first_counts = bool(sources) and sources[0].pod in counted
@@ -399,7 +409,7 @@ class PodLogs:
             result.measured_parts = sorted(parts, key=lambda part: part.labels["pod"])
 
     def _is_read(self, source: _Source) -> bool:
-        """The mark lets a new process know that a pod, gone since, was read to its end."""
+        # The mark lets a new process know that a pod, gone since, was read to its end.
         mark = self._folder / f"{_key(source.pod)}.read"
         if mark.exists():
             source.follower.reached_end = True
@@ -410,7 +420,7 @@ class PodLogs:
         return done
 
     def _may_lack_start(self, source: _Source) -> bool:
-        """Without the launcher's numbering, a quiet start looks like one that was rotated away."""
+        # Without the launcher's numbering, a quiet start looks like one that was rotated away.
         started, first = source.pod.started_at, source.raw.first_line_at
         seen = self._folder / f"{_key(source.pod)}.seen"
         if not started or not first or not seen.exists():
@@ -431,7 +441,7 @@ class PodLogs:
 
 
 def _labels(pods: Sequence[Pod]) -> dict[str, str]:
-    """The label `pod` of each, by its key. Pods that no role tells apart are numbered by name."""
+    """Return each pod's `pod` label by its key. Pods with no role of their own are numbered."""
     sharing, numbered = Counter(pod.role for pod in pods), Counter[str]()
     labels = {}
     for pod in sorted(pods, key=lambda pod: pod.name):

@@ -72,6 +72,7 @@ def parse(text: str, file: str) -> Json:
 
 
 def fill(template: Json, values: Mapping[str, str]) -> Json:
+    """Fill the placeholders of a parsed template, so that no value is ever read as YAML."""
     escaped = {name: literal(value) for name, value in values.items()}
 
     def filled(part: Any, values: Mapping[str, str], typed: bool) -> Any:
@@ -106,7 +107,7 @@ def _tables(part: Any) -> Iterator[Json]:
 
 
 def image_holders(resource: Json) -> list[Json]:
-    """Containers, and whatever else names an image."""
+    """Return containers, and whatever else names an image."""
     return [table for table in _tables(resource) if isinstance(table.get("image"), str)]
 
 
@@ -120,7 +121,7 @@ def pod_templates(resource: Json) -> list[Json]:
 
 
 def _by_conditions(success: str, pods: dict[str, str]) -> Adaptor:
-    """Types are tested, never reasons: those differ from one operator's release to the next."""
+    # Types are tested, never reasons: those differ from one operator's release to the next.
     holds = "status.conditions[?type=='{}' && status=='True']".format
     return Adaptor(
         succeeded=holds(success),
@@ -243,7 +244,7 @@ def refuse_launcher_features(shape: Shape, why: str) -> None:
 
 
 def template_of(batch: Batch) -> Json:
-    """The manifest as it was when the run began."""
+    """Return the manifest as it was when the run began."""
     shape = batch.shape
     if not shape.settings.manifest:
         return {"apiVersion": JOB_API, "kind": "Job", "metadata": {}}

@@ -22,7 +22,7 @@ DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 def resource_name(batch_name: str, part: int | str) -> str:
-    """Short, since operators build the names of pods and hosts from it."""
+    # Short, since operators build the names of pods and hosts from it.
     return f"sweepd-{hashlib.sha256(batch_name.encode()).hexdigest()[:12]}-{part}"
 
 

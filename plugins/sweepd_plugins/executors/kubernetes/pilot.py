@@ -83,7 +83,7 @@ def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
 
 
 class _Pilot:
-    """It is a Job, so that it cleans itself up even if the daemon never returns."""
+    """A Job that runs an image once. A Job cleans itself up even if the daemon never returns."""
 
     def __init__(self, api: Api, shape: Shape, name: str) -> None:
         self._api = api
@@ -92,7 +92,7 @@ class _Pilot:
         self._namespace = api.namespace
 
     def inspect(self, image: str, policy: str | None, stop: threading.Event) -> _ImageInfo:
-        """Kubernetes asks the registry only about `latest`, but any tag can have moved."""
+        """Pull an image and inspect it. Kubernetes itself expects only `latest` to move."""
         if policy or "@sha256:" in image:
             return self._run_job(self._name, image, policy, stop)
         pulled = self._run_job(f"{self._name}-pull", image, "Always", stop, is_patient=False)
@@ -116,7 +116,10 @@ class _Pilot:
         *,
         is_patient: bool = True,
     ) -> _ImageInfo:
-        """Unless it is patient, it does not wait for the kubelet to try a failed pull again."""
+        """Run the pilot.
+
+        Unless `is_patient`, do not wait for the kubelet to retry a failed pull.
+        """
         jobs = path_of("jobs", self._namespace, JOB_API)
         try:
             job = self._api.get(f"{jobs}/{name}") or self._api.create(
@@ -170,7 +173,7 @@ class _Pilot:
         return any(event.get("reason") in _SCALE_UP_EVENTS for event in events)
 
     def _device_tolerations(self, mains: list[Json]) -> list[Json]:
-        """What a cluster gives to pods that ask for a device. Asking would queue behind them."""
+        """Return the tolerations that pods with devices get. Asking for one would mean queueing."""
         asked = [name for main in mains for name in main.get("resources", {}).get("limits", ())]
         asked += [podspec.GPU] if self._shape.gpu else []
         devices = sorted({name for name in asked if "/" in name})

@@ -37,12 +37,14 @@ def condition(resource: Json, kind: str) -> Json:
 
 
 def explain(status: Json) -> str:
-    """The reason and message of a condition, a container's state or an event."""
+    """Return the reason and message of a condition, a container's state or an event."""
     return ": ".join(filter(None, [status.get("reason"), status.get("message", "").strip()]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pod:
+    """The parts of a pod's state that matter to its item."""
+
     name: str
     namespace: str
     uid: str
@@ -148,22 +150,22 @@ class Pod:
 
     @property
     def alive(self) -> bool:
-        """It holds, or waits for, a place on a node."""
+        """Tell whether the pod holds, or waits for, a place on a node."""
         return not self.gone and self.phase not in ("Succeeded", "Failed")
 
     @property
     def over(self) -> bool:
-        """The main container will do no more, whatever its sidecars do."""
+        """Tell whether the main container has finished, whatever its sidecars do."""
         return self.exit_code is not None or not self.alive
 
     def after(self, earlier: "Pod | None") -> Self:
-        """Having seen the end or the deletion come first is surer than their times."""
+        # Having seen the end or the deletion come first is surer than their times.
         if earlier and self.kill_at and (earlier.kill_at or earlier.exit_code is not None):
             return replace(self, deleted_early=earlier.deleted_early)
         return self
 
     def as_of(self, now: float) -> Self:
-        """A dead node never confirms that its pods are gone."""
+        # A dead node never confirms that its pods are gone.
         if self.kill_at and not self.gone and now > self.kill_at + _UNCONFIRMED_SECONDS:
             return replace(self, gone=True, stranded=True)
         return self
@@ -201,7 +203,7 @@ def discard(api: Api, pod: Pod) -> None:
 
 
 def clear_stranded(api: Api, pods: Iterable[Pod]) -> None:
-    """Kubernetes does this only once a dead node is deleted. Until then their owners wait."""
+    """Delete the pods of dead nodes. Kubernetes waits until the node itself is deleted."""
     for pod in pods:
         if pod.stranded:
             if pod.phase not in ("Succeeded", "Failed"):
@@ -240,7 +242,7 @@ _NO_SUCH_PROGRAM = re.compile(
 
 
 def lacks_program(pod: Pod) -> bool:
-    """containerd reports this as an exit, and CRI-O as a wait."""
+    """Tell whether the program is missing. containerd reports an exit, and CRI-O a wait."""
     return bool(_NO_SUCH_PROGRAM.search(pod.exit_reason or pod.waiting))
 
 
@@ -249,7 +251,7 @@ def why_waiting(pod: Pod) -> str:
 
 
 def ending(pod: Pod) -> JobEnd:
-    """How a pod that is `over` ended."""
+    """Return how a pod that is `over` ended."""
     code = pod.exit_code
     trouble = "" if pod.stopped else pod.trouble
     if trouble.startswith("DeadlineExceeded"):
@@ -287,7 +289,7 @@ def plain_exit(pod: Pod) -> JobEnd:
 
 
 class StartWatch:
-    """Tells when a waiting pod is never going to start."""
+    """A timer that tells when a waiting pod is never going to start."""
 
     def __init__(self) -> None:
         self._failing_since: dict[str, float] = {}
@@ -318,12 +320,12 @@ _REFUSED_POD = re.compile(r"^FailedCreate.*(is forbidden|is invalid|denied the r
 
 
 def is_full_quota(message: str) -> bool:
-    """Unlike other refusals, this one passes as other work ends."""
+    """Tell whether a refusal is for a full quota, which passes as other work ends."""
     return bool(_FULL_QUOTA.search(message))
 
 
 def is_refused_pod(warning: str) -> bool:
-    """A controller is trying to create a pod that the cluster will never admit."""
+    """Tell whether a controller is trying to create a pod that the cluster will never admit."""
     is_new_namespace = 'serviceaccount "default" not found' in warning
     return bool(_REFUSED_POD.search(warning)) and not (is_full_quota(warning) or is_new_namespace)
 
@@ -349,7 +351,7 @@ class Warnings:
         return self._latest.get(uid, "")
 
     def why_waiting(self, pod: Pod) -> str:
-        """A pod whose volume cannot be mounted says only `ContainerCreating`."""
+        # A pod whose volume cannot be mounted says only `ContainerCreating`.
         slow = self._api.now() - (seconds(pod.created) or 0) > _USUAL_START_SECONDS
         if slow and pod.waiting in ("ContainerCreating", "PodInitializing"):
             warning = self.about(pod.uid)
@@ -372,6 +374,8 @@ class _Known:
 
 
 class PodWatch:
+    """What is known of each batch's pods, kept current by one watch and checked by listing."""
+
     def __init__(self, api: Api, wake: Callable[[str | None], None], interval: float) -> None:
         self._api = api
         self._wake = wake
@@ -405,7 +409,7 @@ class PodWatch:
         known.listing_due = now + max(self._interval, pause)
 
     def pods(self, batch: str) -> tuple[Pod, ...]:
-        """Those of a batch that has been listed, with the last state of any that are gone."""
+        """Return the pods of a listed batch, with the last state of any that are gone."""
         now = self._api.now()
         with self._lock:
             return tuple(pod.as_of(now) for pod in self._batches[batch].pods.values())
@@ -435,7 +439,7 @@ class PodWatch:
             finished.set()
 
     def _follow(self, version: str | None, stop: threading.Event) -> str | None:
-        """Watch until the server ends it. Gives the version to go on from, unless that expired."""
+        """Watch until the server hangs up. Return the version to go on from, unless it expired."""
         path = path_of("pods", self._api.namespace)
         missed_something = version is None
         if version is None:
@@ -471,7 +475,7 @@ class PodWatch:
             del self._streams[stop]
 
     def _note(self, batch: str, pod: Pod) -> bool:
-        """Keep the newer state. True if it is news that cannot wait for the next poll."""
+        """Keep a pod's newer state, and tell whether that news cannot wait for the next poll."""
         with self._lock:
             known = self._batches.get(batch)
             if known is None:

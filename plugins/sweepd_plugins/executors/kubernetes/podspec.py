@@ -28,7 +28,7 @@ _NOT_TO_BE_MOVED = {
 
 
 def literal(text: str) -> str:
-    """Kubernetes expands `$(NAME)` and halves `$$` in commands, arguments and variables."""
+    """Escape `$`, which Kubernetes expands in commands, arguments and variables."""
     return text.replace("$", "$$")
 
 
@@ -37,7 +37,7 @@ def variables(values: Mapping[str, str]) -> list[Json]:
 
 
 def merged(base: Any, over: Any) -> Any:
-    """Tables merge, and so do lists of tables, by `name`. Anything else is replaced."""
+    """Merge tables, and lists of tables by `name`. Anything else is replaced."""
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: merged(base.get(key), value) for key, value in over.items()}
     if _is_tables(base) and _is_tables(over):
@@ -73,7 +73,7 @@ def metadata(batch: Batch) -> Json:
 
 
 def placement(settings: KubernetesSettings) -> Json:
-    """The part of a pod spec that says where, and as whom, it runs."""
+    """Return the part of a pod spec that says where, and as whom, it runs."""
     spec = {
         "nodeSelector": settings.node_selector,
         "tolerations": settings.tolerations,
@@ -83,7 +83,7 @@ def placement(settings: KubernetesSettings) -> Json:
 
 
 def own_template(batch: Batch, command: Sequence[str], grace: float) -> Json:
-    """A pod with one container, and a folder that it can write to whoever it runs as."""
+    """Return a pod with one container, and a folder that it can write to whoever it runs as."""
     container = {
         "name": names.MAIN,
         "image": batch.pins.get("images", {}).get(batch.shape.image, batch.shape.image),
@@ -105,7 +105,7 @@ def own_template(batch: Batch, command: Sequence[str], grace: float) -> Json:
 
 
 def customised(template: Json, site: Site, resource: str | None = None) -> Json:
-    """The template with the sweep's settings. Its first container counts as the main one.
+    """Return the template with the sweep's settings. Its first container counts as the main one.
 
     Pods of one `resource` belong to one item, and so may share a node.
     """
@@ -143,14 +143,14 @@ def customised(template: Json, site: Site, resource: str | None = None) -> Json:
 
 
 def side_containers(pod: Json) -> list[Json]:
-    """The containers of `kubernetes.pod` that name an image of their own."""
+    """Return the containers of `kubernetes.pod` that name an image of their own."""
     lists = (pod.get(key) for key in ("initContainers", "containers"))
     containers = (each for listed in lists if isinstance(listed, list) for each in listed)
     return [c for c in containers if isinstance(c, dict) and isinstance(c.get("image"), str)]
 
 
 def _pinned_pod(batch: Batch) -> Json:
-    """The sweep's `kubernetes.pod`, with the images of its sidecars as they were pinned."""
+    """Return the sweep's `kubernetes.pod`, with the images of its sidecars as they were pinned."""
     pod: Json = copy.deepcopy(batch.shape.settings.pod)
     for holder in side_containers(pod):
         holder["image"] = batch.pins.get("images", {}).get(holder["image"], holder["image"])
@@ -158,7 +158,7 @@ def _pinned_pod(batch: Batch) -> Json:
 
 
 def _resources(shape: Shape) -> Json:
-    """Requests equal limits, so that what is measured does not depend on the neighbours."""
+    # Requests equal limits, so that what is measured does not depend on the neighbours.
     amounts = {
         "cpu": shape.cpu and f"{math.ceil(round(shape.cpu * 1000, 6))}m",
         "memory": shape.memory,
@@ -169,7 +169,7 @@ def _resources(shape: Shape) -> Json:
 
 
 def _kept_apart(spec: Json, site: Site, resource: str | None) -> Json:
-    """Off nodes that are tuned for another batch and, if exclusive, away from all other items."""
+    """Keep a pod off nodes tuned for another batch and, if it is exclusive, away from all items."""
     spec, batch = copy.deepcopy(spec), site.batch
     affinity = spec.setdefault("affinity", {})
     if batch.shape.settings.tuning:

@@ -28,7 +28,7 @@ from sweepd_plugins.executors.kubernetes.tuning import held_nodes
 
 
 def with_job_shortcut(status: ResourceStatus, job: Json, pods: Sequence[Pod]) -> ResourceStatus:
-    """A Job waits for sidecars, and for its controller. The main containers tell sooner."""
+    """Judge a Job by its main containers, without waiting for sidecars or its controller."""
     spec = job["spec"]
     if status.succeeded or status.failure or not pods or "podFailurePolicy" in spec:
         return status
@@ -41,13 +41,13 @@ def with_job_shortcut(status: ResourceStatus, job: Json, pods: Sequence[Pod]) ->
 
 
 def successes_needed(job: Json) -> int:
-    """How many of a Job's pods must succeed, at the least, for it to complete."""
+    """Return how many of a Job's pods must succeed, at the least, for it to complete."""
     completions: int = job["spec"].get("completions", 1)
     return min(completions, 1) if "successPolicy" in job["spec"] else completions
 
 
 def verdict(status: ResourceStatus, pods: Sequence[Pod], needed: int = 0) -> JobEnd | None:
-    """`needed` pods must be seen to succeed. Some operators delete theirs, so it can be none."""
+    """Judge a resource. `needed` pods must be seen to succeed: 0 if its operator deletes them."""
     if status.succeeded:
         return _false_success(pods, needed) or JobEnd("succeeded", exit_code=0)
     if not status.failure:
@@ -56,7 +56,7 @@ def verdict(status: ResourceStatus, pods: Sequence[Pod], needed: int = 0) -> Job
         return JobEnd("timed_out", status.failure)
 
     def remoteness(failed: tuple[Pod, JobEnd]) -> int:
-        """When one pod is lost its peers exit with errors, and then the controller deletes more."""
+        # When one pod is lost its peers exit with errors, and then the controller deletes more.
         pod, end = failed
         if end.outcome == "out_of_memory" or pod.disruption:
             return 0
@@ -72,7 +72,7 @@ def verdict(status: ResourceStatus, pods: Sequence[Pod], needed: int = 0) -> Job
 
 
 def _false_success(pods: Sequence[Pod], needed: int) -> JobEnd | None:
-    """A controller takes any exit 0 for success, even one that answers a deletion's TERM."""
+    """Find a failure that the controller took for success, such as exit 0 on a deletion's TERM."""
     ends = [ending(pod) for pod in pods if pod.over]
     for end in ends:
         # The kernel killed a child, and the parent carried on: the result is not to be trusted.
@@ -87,7 +87,7 @@ def _false_success(pods: Sequence[Pod], needed: int) -> JobEnd | None:
 
 
 def counted_pods(pods: Sequence[Pod], end: JobEnd) -> list[Pod]:
-    """The pods whose work is the result: of a success, not those that failed and were replaced."""
+    """Return the pods whose work is the result. A success leaves out those that were replaced."""
     started = [pod for pod in pods if pod.started_at]
     if end.outcome != "succeeded":
         return started
@@ -101,7 +101,7 @@ def was_cut_short(pod: Pod) -> bool:
 
 
 def run_time(pods: Sequence[Pod], now: float | None = None) -> float | None:
-    """In whole seconds, which is all that Kubernetes records. Without `now`, only once known."""
+    """Return the pods' run time in whole seconds. Without `now`, it is None until they end."""
     starts = [pod.started_at for pod in pods if pod.started_at]
     finishes = [pod.finished_at or (None if pod.over else now) for pod in pods if pod.started_at]
     known = [finish for finish in finishes if finish]
@@ -111,7 +111,7 @@ def run_time(pods: Sequence[Pod], now: float | None = None) -> float | None:
 
 
 class Resource:
-    """Its end is written down before it is deleted, so that it can be reported again."""
+    """One task's resource. Its end is saved before it is deleted, to be reported again."""
 
     def __init__(self, site: Site, collection: str, adaptor: Adaptor, task: Task) -> None:
         self._site = site
@@ -140,7 +140,7 @@ class Resource:
     def observe(
         self, resource: Json | None, cancelled: bool, nodes: Sequence[str], secrets: Sequence[bytes]
     ) -> Observation | None:
-        """`nodes`, if there are any, are the tuned ones, where its pods must run."""
+        """Report on the resource. `nodes` are the tuned ones, if any, where its pods must run."""
         try:
             status = manifests.read_status(self._adaptor, resource) if resource else None
         except Refused as refusal:
@@ -174,7 +174,7 @@ class Resource:
         )
 
     def delete(self, resource: Json | None) -> None:
-        """In the foreground, so that it can be seen for as long as any pod of it can."""
+        """Delete in the foreground, so that the resource stays visible as long as its pods."""
         if resource and not resource["metadata"].get("deletionTimestamp"):
             self._site.api.delete(self._path, propagation="Foreground")
 
@@ -248,7 +248,7 @@ class Resource:
 def list_pods(
     site: Site, selector: str, name_parts: Sequence[str] = (), container: str | None = None
 ) -> list[Pod]:
-    """Those that are stranded are cleared away, or their resource could never be deleted."""
+    """List pods, and clear away stranded ones, or their resource could never be deleted."""
     pods = [
         Pod.read(pod, container).as_of(site.api.now())
         for pod in site.api.items(site.path("pods"), labelSelector=selector)
@@ -259,7 +259,7 @@ def list_pods(
 
 
 def _off_tuned_nodes(pods: Sequence[Pod], nodes: Sequence[str]) -> JobEnd | None:
-    """Some kinds hold no pod spec that sweepd could steer."""
+    # Some kinds hold no pod spec that sweepd could steer.
     for pod in pods:
         if nodes and pod.node and pod.node not in nodes:
             fix = "select the nodes of `kubernetes.node_selector` in the manifest too"
@@ -268,6 +268,8 @@ def _off_tuned_nodes(pods: Sequence[Pod], nodes: Sequence[str]) -> JobEnd | None
 
 
 class Resources:
+    """The driver for a batch whose tasks are each a resource of their own."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._batch = site.batch

@@ -24,16 +24,16 @@ class Driver(Protocol):
         """Create the work, or adopt it."""
 
     def poll(self, pending: Set[int], cancelled: Set[int]) -> Sequence[Observation]:
-        """`pending` holds positions, and `cancelled` the numbers of jobs."""
+        """Report on the `pending` positions. `cancelled` holds the numbers of jobs."""
 
     def log(self, position: int, offset: int) -> Iterator[bytes]: ...
 
     def remove(self) -> str:
-        """Delete what was created. Gives what is still to go, if anything."""
+        """Delete what was created, and return what is still to go, if anything."""
 
 
 class UnconfirmedCreate:
-    """Whether a call whose answer never came may yet take effect. It survives a crash."""
+    """A mark on disk for a create call that got no answer, and so may yet take effect."""
 
     def __init__(self, mark: Path) -> None:
         self._mark = mark
@@ -80,7 +80,7 @@ class Site:
 
     @cached_property
     def can_be_tuned(self) -> bool:
-        """Whether the cluster has the Node Tuning Operator, which anyone may ask."""
+        """Tell whether the cluster has the Node Tuning Operator, which anyone may ask."""
         return self.api.get(f"/apis/{names.TUNED_API}") is not None
 
     def path(self, plural: str, api_version: str = "v1") -> str:
@@ -90,7 +90,7 @@ class Site:
         self.context.wake(self.batch.name)
 
     def create(self, path: str, body: Json) -> Json:
-        """The name is fixed, so an earlier call's object is found and taken over."""
+        # The name is fixed, so an earlier call's object is found and taken over.
         name = body["metadata"]["name"]
         # Looking first matters: a full quota is reported even for a name that exists.
         found = self.api.get(f"{path}/{name}")

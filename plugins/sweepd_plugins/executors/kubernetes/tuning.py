@@ -29,7 +29,7 @@ _WITHOUT_EFFECT = {
 
 
 def profile_text(tuning: Tuning) -> str | None:
-    """None if there is nothing to apply. Parameters must not add lines or call TuneD functions."""
+    """Return the TuneD profile, if any. Parameters must not add lines or call TuneD functions."""
     base = _BASE_PROFILE if tuning.profile in (None, _UNTUNED) else str(tuning.profile)
     if not _NAME.fullmatch(base):
         raise Refused(f"kubernetes.tuning.profile: {base!r} is not the name of a profile")
@@ -64,12 +64,15 @@ def _held(api: Api, batch: Batch) -> list[Json]:
 
 
 def _is_up(node: Json) -> bool:
-    """One that is down neither applies a profile nor leaves it, so it is not waited for."""
+    """Tell whether a node is ready.
+
+    One that is down never changes profile, so is not waited for.
+    """
     return condition(node, "Ready").get("status") == "True"
 
 
 class NodeTuning:
-    """Each call does what can be done at once, and gives what it waits for, or nothing."""
+    """One batch's hold on its nodes. Each call does what it can, and returns what it waits for."""
 
     def __init__(self, api: Api, batch: Batch, namespace: str) -> None:
         self._api = api
@@ -136,7 +139,7 @@ class NodeTuning:
         return ""
 
     def _other_items(self, nodes: list[str]) -> str:
-        """They began on an untuned node, and must end on one."""
+        # They began on an untuned node, and must end on one.
         others = self._api.items(
             path_of("pods", self._namespace),
             labelSelector=f"{names.ITEM},{names.BATCH}!={self._batch.name}",
@@ -183,6 +186,6 @@ def _active(profile: Json) -> str | None:
 
 
 def _is_current(profile: Json) -> bool:
-    """Older operators do not say which generation they report on."""
+    # Older operators do not say which generation they report on.
     observed = profile.get("status", {}).get("observedGeneration")
     return observed is None or observed == profile["metadata"]["generation"]

@@ -179,7 +179,7 @@ def _entries(lines: bytes) -> list[list[object]]:
 
 
 class Journal:
-    """Reads on from where it stopped, so that a poll costs what changed."""
+    """A reader of a supervisor's journal. It reads on from where it stopped, so polls are cheap."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "journal"
@@ -197,7 +197,7 @@ class Journal:
         """A result, or None for a task that was skipped."""
 
     def catch_up(self) -> bool:
-        """True if the supervisor lives. That is tested first, so a dead one's last word is read."""
+        """Read new entries, and tell whether the supervisor lived before they were read."""
         try:
             with self._path.open("rb") as file:
                 try:

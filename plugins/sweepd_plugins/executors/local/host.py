@@ -20,7 +20,7 @@ def read_setting(path: Path) -> str:
 
 
 def one_cpu_per_core(cpus: Collection[int], root: Path = CPUS) -> list[int]:
-    """Two threads of one core slow each other. CPU 0 comes last, as it takes most interrupts."""
+    """Pick one CPU of each core. CPU 0 comes last, because it takes most interrupts."""
     cores: dict[str, int] = {}
     for cpu in sorted(cpus):
         siblings = read_setting(root / f"cpu{cpu}/topology/thread_siblings_list")
@@ -29,7 +29,7 @@ def one_cpu_per_core(cpus: Collection[int], root: Path = CPUS) -> list[int]:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """The host's, or the lowest limit on the daemon's cgroup and those above it."""
+    """Return the host's memory, or the lowest limit on the daemon's cgroup and those above it."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for line in read_setting(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -60,7 +60,7 @@ _found: dict[str, str] = {}
 
 
 def instruction_counter(shape: Shape) -> str:
-    """`hardware` or `valgrind`."""
+    """Return what counts instructions on this host: `hardware` or `valgrind`."""
     path = shape.host_env.get("PATH", os.defpath)
     if path not in _found:
         argv = launcher.counting_command("any")

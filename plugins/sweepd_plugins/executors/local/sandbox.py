@@ -34,7 +34,7 @@ def check_sandbox(grants: Grants, executor: str) -> None:
 
 
 def sandbox_spec(grants: Grants, shape: Shape, own_files: Iterable[str]) -> Json:
-    """For the supervisor, which adds each task's own folders."""
+    """Describe the sandbox for the supervisor, which adds each task's own folders."""
     readable = [*_system_paths(), *grants.read, *filter(os.path.exists, shape.visible), *own_files]
     return {
         "program": _program(),
@@ -51,7 +51,7 @@ def check_host_view() -> None:
 
 
 def host_view_spec(shape: Shape, own_files: Iterable[str]) -> Json:
-    """Like `sandbox_spec`, for a shape that `sees_host`."""
+    """Describe the sandbox for a shape that `sees_host`."""
     readable, hidden = _real_paths(shape.visible), _real_paths(shape.hidden)
     # If a folder above a hidden path were renamed, the next script would find that path in plain
     # view under its new name. A mount point cannot be renamed.
@@ -99,7 +99,7 @@ def _base(grants: Grants, *, with_paths: bool = True) -> list[str]:
 
 @functools.lru_cache(maxsize=16)
 def _try_it(program: str, arguments: tuple[str, ...]) -> None:
-    """Only a success is remembered."""
+    # Only a success is remembered.
     argv = [program, *arguments, "/bin/sh", "-c", ":"]
     done = subprocess.run(argv, capture_output=True, text=True, env={}, check=False)
     if done.returncode:

@@ -35,7 +35,7 @@ class NoRoom(TryLater):
 
 
 class ArrayTooLarge(NoRoom):
-    """For the cluster's MaxArraySize, so no such array will ever be taken."""
+    """The array exceeds the cluster's MaxArraySize, so no such array will ever be taken."""
 
 
 class Entry(NamedTuple):
@@ -57,7 +57,7 @@ class Slurm:
         self._conf = {"SLURM_CONF": slurm_conf} if slurm_conf else {}
 
     def submit(self, flags: Sequence[str], script: str) -> None:
-        """After any `TryLater` but `NoRoom`, the jobs may exist all the same."""
+        """Call sbatch. After any `TryLater` but `NoRoom`, the jobs may exist all the same."""
         try:
             self._run(["sbatch", *flags], script)
         except _Failed as error:
@@ -70,7 +70,7 @@ class Slurm:
             raise Refused(f"{error}; check [resources], [slurm] and the config") from None
 
     def queue(self) -> list[Entry]:
-        """All of this user's jobs that the controller remembers, in whichever partition."""
+        """Return all of this user's jobs that the controller remembers, in whichever partition."""
         flags = ["--me", "--all", "--states=all", "--array", "--noheader"]
         listing = self._run(["squeue", *flags, "--format=%i|%T|%j|%r"])
         # A site's wrapper may print a banner.
@@ -120,7 +120,7 @@ _MIN_PAUSE_SECONDS = 2
 
 
 def array_name(batch: str, first: int) -> str:
-    """The name alone says which jobs an array holds, so no id has to be stored."""
+    # The name alone says which jobs an array holds, so no id has to be stored.
     return f"{batch}.{first}"
 
 
@@ -132,6 +132,8 @@ class Listing:
 
 
 class Queue:
+    """The latest listing of the queue, which all batches share so as to spare the controller."""
+
     def __init__(self, slurm: Slurm, max_pause: float) -> None:
         self._slurm, self._max_pause = slurm, max_pause
         self._lock = threading.Lock()
@@ -142,7 +144,7 @@ class Queue:
         """Why the latest query failed, if it did."""
 
     def note_change(self) -> None:
-        """Jobs were submitted or cancelled, so queries come sooner for a while."""
+        """Note that jobs were submitted or cancelled, so that queries come sooner for a while."""
         self._changed = time.monotonic()
 
     def fresh(self) -> Listing:
@@ -150,7 +152,7 @@ class Queue:
             return self._ask()
 
     def recent(self) -> Listing:
-        """It neither fails nor waits for another's query, so results flow while Slurm is down."""
+        """Return a recent listing. This never fails or waits, so results flow in an outage."""
         if self._lock.acquire(blocking=False):
             try:
                 pause = max(self._asked - self._changed, _MIN_PAUSE_SECONDS)
@@ -209,7 +211,7 @@ _TOO_LONG = (
 
 
 def end_of(entry: Entry) -> JobEnd | None:
-    """None while it may yet run, or runs."""
+    """Return how a job ended, or None while it runs or may yet run."""
     if entry.state in _ENDS:
         return JobEnd(*_ENDS[entry.state])
     if entry.state not in _ALIVE.split():
@@ -218,7 +220,7 @@ def end_of(entry: Entry) -> JobEnd | None:
 
 
 def refusal_of(entry: Entry) -> JobEnd | None:
-    """For a job that Slurm took, and would keep waiting for ever."""
+    """Return a rejection for a job that Slurm took, but would keep waiting for ever."""
     if entry.state != "PENDING" or entry.reason not in _TOO_LONG:
         return None
     fix = "lower `timeout` or `items_per_job`, or set slurm.time"

@@ -2,13 +2,6 @@
 
 Results are read from the jobs' own files. The queue only says why a job waits, and how one that
 left no result ended.
-
-| File | Holds |
-|---|---|
-| `job.sh`, `inputs/`, `secrets` | What its jobs read |
-| `JOB.claim` | A link to `SLURM-ID NODE`, or to `withdrawn`. Only a job that makes it runs |
-| `JOB.out` | The job's stream |
-| `unsettled` | The queue may hold jobs of the batch that will never run |
 """
 
 import contextlib
@@ -71,17 +64,27 @@ class Claim(NamedTuple):
 
 
 class BatchFolder:
+    """A batch's folder on the file system that the nodes share.
+
+    | File | Holds |
+    |---|---|
+    | `job.sh`, `inputs/`, `secrets` | What its jobs read |
+    | `JOB.claim` | A link to `SLURM-ID NODE`, or to `withdrawn`. Only a job that makes it runs |
+    | `JOB.out` | The job's stream |
+    | `unsettled` | The queue may hold jobs of the batch that will never run |
+    """
+
     def __init__(self, work_dir: str, name: str) -> None:
         self.path = Path(work_dir, name)
         self._kept = Path(work_dir, f"inputs-{os.getuid()}")
 
     def batch_script(self, first: int, prefix: Sequence[str]) -> str:
-        """For an array whose index 0 is the job `first`."""
+        """Return the sbatch script for an array whose index 0 is the job `first`."""
         folder, shell = shlex.quote(str(self.path)), shlex.join([*prefix, "sh"])
         return _BATCH_SCRIPT.format(folder=folder, first=first, shell=shell)
 
     def fill(self, files: JobFiles) -> None:
-        """The script comes last, so once it is there jobs may be reading all of it."""
+        # The script comes last, so once it is there jobs may be reading all of it.
         if (self.path / "job.sh").exists():
             return
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -96,7 +99,7 @@ class BatchFolder:
         (self.path / "job.new").rename(self.path / "job.sh")
 
     def _add_input(self, files: JobFiles, name: str, size: int) -> None:
-        """A second link keeps it for later batches, where the file system has links."""
+        # A second link keeps it for later batches, where the file system has links.
         kept, target = self._kept / name, self.path / "inputs" / name
         target.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
@@ -120,7 +123,7 @@ class BatchFolder:
         return {int(job): _claim(self.path, job) for job, _, kind in names if kind == "claim"}
 
     def withdraw(self, job: int) -> None:
-        """Unless it has begun."""
+        """Keep a job from ever running, unless it has begun."""
         with contextlib.suppress(FileExistsError):
             (self.path / f"{job}.claim").symlink_to(WITHDRAWN)
 
@@ -134,7 +137,7 @@ class BatchFolder:
         return self.path / "unsettled"
 
     def delete(self) -> None:
-        """It is moved first, or a job that is still queued could claim what is being deleted."""
+        # It is moved first, or a job that is still queued could claim what is being deleted.
         discarded = self.path.with_suffix(".old")
         with contextlib.suppress(FileNotFoundError):
             self.path.rename(discarded)
@@ -144,7 +147,7 @@ class BatchFolder:
 
 @lru_cache(maxsize=2**15)
 def _claim(folder: Path, job: str) -> Claim:
-    """A claim never changes, and each look at one may be a call to the file server."""
+    # A claim never changes, and each look at one may be a call to the file server.
     slurm_id, _, node = os.readlink(folder / f"{job}.claim").partition(" ")
     return Claim(slurm_id, node)
 
@@ -216,7 +219,7 @@ class SlurmExecutor(JobExecutor):
                 self._queue.note_change()
 
     def _submit_array(self, batch: Batch, jobs: Sequence[int]) -> int:
-        """As many of the first as follow one another and fit. Returns their number."""
+        """Submit as many of the first jobs as are consecutive and fit, and return their number."""
         first = jobs[0]
         size = len(list(itertools.takewhile(lambda x: x[1] == first + x[0], enumerate(jobs))))
         flags = job_flags(self._config, batch.shape, max(map(len, batch.jobs)))

@@ -53,7 +53,7 @@ class SshExecutor(JobExecutor):
         self._pruned: dict[str, float] = {}
 
     def _host(self, name: str) -> Host:
-        """It may have left the config since a batch was sent to it."""
+        # It may have left the config since a batch was sent to it.
         if name not in self._hosts:
             leftovers = self.context.scratch / "leftovers" / name
             host = Host(name, self._config, leftovers, lambda: self.context.wake(None))
@@ -83,7 +83,7 @@ class SshExecutor(JobExecutor):
         return bool(self._host(host).fault)
 
     def _sent_mark(self, batch: Batch) -> Path:
-        """Until this file exists nothing has been started, whether or not the host can say so."""
+        # Until this file exists nothing has been started, whether or not the host can say so.
         return self.context.scratch / batch.name / "sent"
 
     def find(self, batch: Batch) -> Collection[int]:
@@ -134,7 +134,7 @@ class SshExecutor(JobExecutor):
             )
 
     def _make_folders(self, session: Session, batch: Batch) -> None:
-        """The local one tells `remove` that the host has something of the batch."""
+        # The local one tells `remove` that the host has something of the batch.
         (self.context.scratch / batch.name).mkdir(parents=True, exist_ok=True)
         session.run(f"swh_make {batch.name}")
 
@@ -156,7 +156,7 @@ class SshExecutor(JobExecutor):
                 self._send_bundle(host, batch, files, bundle)
 
     def _send_bundle(self, host: Host, batch: Batch, files: JobFiles, names: list[str]) -> None:
-        """Small files travel as one, to spare a round trip for each."""
+        """Send small files as one, to spare a round trip for each."""
         scratch, sizes = self.context.scratch / batch.name, files.input_sizes
         scratch.mkdir(parents=True, exist_ok=True)
         path, offset, cuts = f"{batch.name}/bundle.$$", 0, []
@@ -215,7 +215,7 @@ def _all(batch: Batch, state: JobState) -> dict[int, JobState]:
 
 
 def _job_states(batch: Batch, report: str) -> dict[int, JobState]:
-    """From what `swh_report` prints."""
+    """Read the state of each job from what `swh_report` prints."""
     # A line that has no end yet may be half written.
     life, *lines = report.split("\n")[:-1]
     events = dict(line.partition(" ")[::2] for line in lines)

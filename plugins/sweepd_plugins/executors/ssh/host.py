@@ -1,8 +1,4 @@
-"""Keeps the sessions to one host, knows whether it is down, and clears away what is left on it.
-
-The login shell sees only the words `sh -s`, so it may be any shell. Replies end with a random
-marker, so what start-up files print does no harm.
-"""
+"""Keeps the sessions to one host, knows whether it is down, and clears away what is left on it."""
 
 import contextlib
 import logging
@@ -37,7 +33,11 @@ _OPTIONS = [
 
 
 class Session:
-    """Every fault is a `TryLater`, after which the session must be closed."""
+    """One `ssh` process with a shell at its far end. After a `TryLater` it must be closed.
+
+    The login shell sees only the words `sh -s`, so it may be any shell. Replies end with a random
+    marker, so what start-up files print does no harm.
+    """
 
     def __init__(self, host: str, ssh_config: str | None) -> None:
         config = ["-F", str(Path(ssh_config).expanduser())] if ssh_config else []
@@ -77,11 +77,11 @@ class Session:
             self._process.wait()
 
     def run(self, command: str) -> str:
-        """What it printed. It must succeed."""
+        """Run a command that must succeed, and return what it printed."""
         return b"".join(piece for _, piece in self.stream([command])).decode(errors="replace")
 
     def stream(self, commands: Iterable[str]) -> Iterator[tuple[int, bytes]]:
-        """Sends them all at once, and gives what each prints, with its place in the list."""
+        """Send all commands at once, and yield what each prints, with its place in the list."""
         requests = [f"{{ {command}\n}} 2>&1 </dev/null; {self._end}\n" for command in commands]
         # As one compound command it is read to its end before it prints, so neither side blocks.
         self._write(os.fsencode(f"{{\n{''.join(requests)}}}\n"))
@@ -90,7 +90,7 @@ class Session:
                 yield at, piece
 
     def upload(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
-        """`path` is a shell word.
+        """Write the chunks to `path` on the host, which is given as a shell word.
 
         Shells and `head` both read ahead, so the bytes are sent only when the shell has taken its
         line, and nothing follows until they are in. If `head` fails the shell must end, or it
@@ -203,12 +203,12 @@ class Host:
 
     @property
     def refusal(self) -> Refused | None:
-        """Set if only its owner can fix the fault. A host that worked earlier may do so again."""
+        """Return the fault if only the owner can fix it. A host that has worked may recover."""
         is_lasting = not self._was_reached and any(sign in self.fault for sign in _FIXES)
         return Refused(self.fault) if is_lasting else None
 
     def probe(self) -> None:
-        """In the background, so that no batch has to wait for a host that stays down."""
+        """Retry a host that is down, in the background, so that no batch has to wait for it."""
         with self._lock:
             if not self.fault or self._is_probing:
                 return
@@ -216,7 +216,7 @@ class Host:
         threading.Thread(target=self._probe, daemon=True).start()
 
     def _probe(self) -> None:
-        """Jobs that were given up may still run there, so for them it goes on trying."""
+        # Jobs that were given up may still run there, so for them it goes on trying.
         try:
             while True:
                 time.sleep(max(self._retry_at - time.monotonic(), 0.1))
@@ -228,7 +228,7 @@ class Host:
             self._is_probing = False
 
     def remove(self, batch: str, work_folders: str) -> None:
-        """At once, or else when the host is next reached."""
+        """Remove a batch's files now, or else when the host is next reached."""
         command = shlex.join(["swh_remove", batch, work_folders])
         if not self.fault:
             with contextlib.suppress(TryLater), self.session() as session:
@@ -240,7 +240,7 @@ class Host:
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Session]:
-        """A `TryLater` from within puts the host down."""
+        """Lend a session. A `TryLater` from within marks the host as down."""
         with self._turns:
             session = self._take_idle() or self._connect()
             try:

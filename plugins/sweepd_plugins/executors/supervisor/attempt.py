@@ -193,7 +193,7 @@ class Attempt:
             self.gate = None
 
     def _cpus(self) -> list[int]:
-        """Empty means any."""
+        """Return the CPUs that the current step may use. An empty list means any."""
         is_on_core = self.spec["core_per_slot"] or self.step == "command"
         cpus: list[int] = self.spec["cpus"]
         return [self.slot.core] if is_on_core and self.slot.core is not None else cpus
@@ -211,7 +211,7 @@ class Attempt:
             self._fail("failed", reason, 127 if error.errno == errno.ENOENT else 126)
 
     def _fail(self, outcome: str, reason: str, exit_code: int | None = None) -> None:
-        """The first fault is the one reported."""
+        # The first fault is the one reported.
         if self.result["outcome"] == "succeeded":
             where = "" if self.step in ("command", WAIT) else f"{self.step}: "
             self.result.update(outcome=outcome, reason=where + reason)
@@ -219,7 +219,7 @@ class Attempt:
                 self.result["exit_code"] = exit_code
 
     def read(self, pipe: int) -> bool:
-        """Take what one pipe holds. True if there may be more."""
+        """Read what one pipe holds, and tell whether there may be more."""
         try:
             data = os.read(pipe, 2**16)
         except BlockingIOError:
@@ -314,7 +314,7 @@ class Attempt:
         return not self.stopping and (self.step == "before" or self.spec["linger"])
 
     def stop(self, outcome: str, reason: str) -> None:
-        """TERM now, and KILL after the grace period."""
+        """Send TERM now, and KILL after the grace period."""
         if self.stopping or not self.running:
             if outcome == "cancelled":
                 self._fail(outcome, reason)
@@ -340,7 +340,7 @@ class Attempt:
         return min(self.step_began + min(timeout, next_sample), self.heard + idle)
 
     def _time_limits(self) -> tuple[float, float]:
-        """`timeout` and `idle_timeout`, stretched where the way of measuring slows the step."""
+        """Return `timeout` and `idle_timeout`, stretched if the way of measuring slows the step."""
         slowdown = self.task["executions"].get(self.step, 1)
         timeout, idle = self.timeout or math.inf, self.spec["idle_timeout"] or math.inf
         return timeout * slowdown, idle * slowdown
@@ -365,7 +365,7 @@ class Attempt:
                 self.sample_delays(now)
 
     def _doomed(self) -> set[int]:
-        """Sessions to end. One that was started below the step outlives its link to it."""
+        """Return the sessions to end, among them any that were started below the step."""
         return {self.pid, *self.doomed}
 
     def _end_step(self) -> None:

@@ -5,14 +5,17 @@ import re
 
 
 class Masker:
-    """Masks one stream. It holds back only what may be the start of a secret, so logs stay live."""
+    """A masker for one stream. It holds back only what may start a secret, so logs stay live."""
 
     def __init__(self, secrets: list[bytes]) -> None:
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
-        """Empty `data` means the end of the stream."""
+        """Return the masked text that is safe to write.
+
+        Empty `data` means the end of the stream.
+        """
         text = self._held + data
         if not (text and self._secrets):
             return text
@@ -27,7 +30,7 @@ class Masker:
 
 
 def _unfinished_from(text: bytes, secret: bytes) -> int:
-    """Where the text ends in a first part of the secret, or else the text's length."""
+    """Return where the text ends in a first part of the secret, or else the text's length."""
     start = text.find(secret[0], max(0, len(text) - len(secret) + 1))
     while start >= 0 and not secret.startswith(text[start:]):
         start = text.find(secret[0], start + 1)
@@ -64,7 +67,7 @@ class Log:
 
 
 class Folders:
-    """Folders that a task left untouched serve the next one: making them costs more than `true`."""
+    """A slot's `$SWEEPD_OUT` and `$TMPDIR`. Untouched ones are reused, as making them is slow."""
 
     def __init__(self, prefix: str) -> None:
         self.out, self.tmp = f"{prefix}.out", f"{prefix}.tmp"
@@ -86,7 +89,7 @@ class Folders:
         return found
 
     def rename(self, prefix: str) -> None:
-        """A process that escaped must not reach the next task's folders by the old paths."""
+        # A process that escaped must not reach the next task's folders by the old paths.
         os.rename(self.out, f"{prefix}.out")
         os.rename(self.tmp, f"{prefix}.tmp")
         self.out, self.tmp = f"{prefix}.out", f"{prefix}.tmp"
@@ -112,7 +115,7 @@ def _renew(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
-    """Like `rm -rf`, but read-only folders, as Go's module cache makes, go too."""
+    """Remove a tree as `rm -rf` does, and also read-only folders, as Go's module cache makes."""
     if os.path.isdir(path) and not os.path.islink(path):
         import shutil
 

@@ -64,10 +64,9 @@ class Slot:
             self._core_lock = None
 
     def _reserve_core(self, cores: list[int]) -> None:
-        """All supervisors on the host see a lock on the CPU's folder, and it dies with its holder.
-
-        If every core is taken, one is shared: waiting could mean waiting for another daemon's run.
-        """
+        # All supervisors on the host see a lock on the CPU's folder, and it dies with its holder.
+        # If every core is taken, one is shared: waiting could mean waiting for another daemon's
+        # run.
         for core in cores:
             try:
                 lock = os.open(f"/sys/devices/system/cpu/cpu{core}", os.O_RDONLY)
@@ -227,7 +226,7 @@ class Supervisor:
         raise FileNotFoundError(errno.ENOENT, "not found in PATH", program)
 
     def leave_cpus(self) -> None:
-        """A child inherits the affinity that it was started with; then keep out of its way."""
+        # A child inherits the affinity that it was started with; then keep out of its way.
         taken = {slot.core for slot in self.slots if slot.attempts} | set(self.spec["cpus"])
         os.sched_setaffinity(0, self.all_cpus - taken or self.all_cpus)
 
@@ -253,10 +252,8 @@ class Supervisor:
         return self.oom_kills > before
 
     def may_have_orphans(self, since_pid: int) -> bool:
-        """Whatever a step leaves behind becomes our child, and has a later id than the step.
-
-        Asking after those few ids is far cheaper than a search of /proc.
-        """
+        # Whatever a step leaves behind becomes our child, and has a later id than the step. Asking
+        # after those few ids is far cheaper than a search of /proc.
         newest = int(os.pread(self.loadavg, 128, 0).split()[-1])
         if not self.adopts_orphans or not 0 <= newest - since_pid < MAX_IDS_TO_ASK_AFTER:
             return True
@@ -291,7 +288,7 @@ def _adopt_orphans() -> bool:
 
 
 def main() -> None:
-    """The batch arrives on standard input, so that secrets touch no disk."""
+    """Run one batch. It arrives on standard input, so that secrets touch no disk."""
     try:
         spec = json.loads(sys.stdin.buffer.read())
     except ValueError:  # the daemon died while writing; its successor submits again

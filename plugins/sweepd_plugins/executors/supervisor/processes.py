@@ -53,7 +53,7 @@ def live_processes() -> Iterator[Process]:
 
 
 def family(mark: str, sessions: Collection[int], parent: int | None = None) -> set[int]:
-    """Processes with the mark, in the sessions or under the parent, and all below those.
+    """Return the processes with the mark, in the sessions or under the parent, and all below.
 
     No one sign is enough: a process can clear its environment, call setsid, or be orphaned.
     """
@@ -77,7 +77,7 @@ def send(pids: Collection[int], number: int) -> None:
 
 
 def kill_family(mark: str, sessions: Collection[int], parent: int | None = None) -> bool:
-    """False if some would not die, as in a hung disk wait."""
+    """Kill a `family`. Return False if some would not die, as in a hung disk wait."""
     deadline = time.monotonic() + 2
     while pids := family(mark, sessions, parent):
         if time.monotonic() > deadline:
@@ -102,7 +102,7 @@ class MemoryFloor:
         self._bytes = 0
 
     def is_below(self, peak: int) -> bool:
-        """If so, the peak is the command's own."""
+        """Tell whether a peak is above the floor, and so is the command's own."""
         if peak > self._bytes:  # the floor never sinks, so most commands need no new look
             own_peak = read_proc("self/status").partition(b"VmHWM:")[2].split()
             self._bytes = int(own_peak[0]) * 1024 + MARGIN_BYTES if own_peak else peak
@@ -110,7 +110,7 @@ class MemoryFloor:
 
 
 def forked_child(setsid: int, mark: str, known: Container[int]) -> int:
-    """As the leader of a session, `setsid` forks and exits, and its child becomes ours."""
+    """Return the child that `setsid` forked before it exited, and that has become ours."""
     os.waitpid(setsid, 0)
     newest = int(read_proc("loadavg").split()[-1])
     later: list[int] = [*range(setsid + 1, newest + 1)]
@@ -133,10 +133,11 @@ MIN_SHARE_SEEN = 0.25
 
 
 class Delays:
-    """Linux keeps each thread's wait for a CPU, but unlike CPU time does not hand it to a parent.
+    """The time for which the host kept one execution from running.
 
-    So the process tree is looked at while it lives, and what the looks missed is taken to have
-    waited in the same proportion.
+    Linux keeps each thread's wait for a CPU, but unlike CPU time does not hand it to a parent. So
+    the process tree is looked at while it lives, and what the looks missed is taken to have waited
+    in the same proportion.
     """
 
     def __init__(self, cpus: Collection[int]) -> None:

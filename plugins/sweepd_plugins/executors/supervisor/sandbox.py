@@ -20,7 +20,7 @@ _BEHIND_A_GATE = [
 
 
 class Gate:
-    """Holds a measured command back until its sandbox stands, so that making it is not counted.
+    """A gate holds a measured command back until its sandbox stands, so that is not timed.
 
     The shell inside prints `READY`, and goes on when the pipe at `GATE_DESCRIPTOR` is closed.
     """
@@ -34,7 +34,7 @@ class Gate:
 
 
 def cpu_seconds_so_far(pid: int) -> float:
-    """What a process and its descendants have used, or 0 if the kernel does not say."""
+    """Return what a process and its descendants have used, or 0 if the kernel does not say."""
     try:
         with open(f"/proc/{pid}/schedstat") as file:
             own = int(file.read().split()[0]) / 1e9
@@ -52,7 +52,7 @@ def wrap(
     leaves_servers: bool,
     has_gate: bool,
 ) -> tuple[list[str], int]:
-    """The command line, and a descriptor that it inherits and that the caller must close.
+    """Return bubblewrap's command line, and an inherited descriptor that the caller must close.
 
     The environment travels in that file. bubblewrap itself runs outside the sandbox, so it must
     not obey an LD_PRELOAD, and anyone can read its command line.
@@ -90,7 +90,7 @@ def wrap(
 def _mounts(
     readable: list[str], writable: list[str], private: list[str], already_shown: list[str]
 ) -> Iterator[str]:
-    """Outer folders come first, so that what is said of an inner one wins."""
+    # Outer folders come first, so that what is said of an inner one wins.
     mounts = {path: ["--ro-bind", path, path] for path in readable}
     mounts |= {path: ["--bind", path, path] for path in writable}
     for shown, real in [(path, os.path.realpath(path)) for path in [*already_shown, *mounts]]:

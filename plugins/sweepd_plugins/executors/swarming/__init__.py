@@ -126,6 +126,7 @@ class SwarmingConfig(Table):
 
 
 # A union would put the names of its branches into error messages.
+# A sweep's values may still hold placeholders here, so `rules` judges them later.
 _OneOrMore = Annotated[
     list[Text],
     BeforeValidator(

@@ -21,6 +21,8 @@ TaskId = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
 
 
 class Message(BaseModel):
+    """The part of a reply that sweepd reads. The server leaves out zero values."""
+
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
 
@@ -142,7 +144,7 @@ def call_prpc(server: str, tokens: Tokens, method: str, request: Json) -> Json:
 
 
 def _code(reply: httpx.Response) -> int | None:
-    """None if the reply came from a proxy: its 403 or 404 says nothing about any task."""
+    """Return the reply's gRPC code, or None for a proxy's reply, which says nothing of a task."""
     header = reply.headers.get("X-Prpc-Grpc-Code", "")
     if header.isdecimal():
         return int(header)
@@ -173,11 +175,11 @@ class TasksApi:
         return f"{self._server}/task?id={task_id}"
 
     def create(self, request: Json) -> str:
-        """The id of the one task with this `requestUuid`."""
+        """Return the id of the one task with this `requestUuid`."""
         return self._call("NewTask", request, TaggedTask).task_id
 
     def results(self, task_ids: Sequence[str]) -> dict[str, TaskResult | Status]:
-        """For up to `MAX_IDS` tasks. A refusal of the whole call says nothing of any of them."""
+        """Fetch up to `MAX_IDS` results. A refusal of the whole call says nothing of any task."""
         with _only_delays():
             reply = self._call("BatchGetResult", {"taskIds": task_ids}, BatchResults)
         if [entry.task_id for entry in reply.results] != list(task_ids):
@@ -194,7 +196,7 @@ class TasksApi:
             request["cursor"] = page.cursor
 
     def stdout(self, task_id: str, offset: int) -> Iterator[bytes]:
-        """What there is now, from `offset`."""
+        """Yield what a task has printed so far, from `offset`."""
         while True:
             request = {"taskId": task_id, "offset": str(offset), "length": str(_STDOUT_CHUNK)}
             with _only_delays():
@@ -205,7 +207,7 @@ class TasksApi:
             offset += len(chunk)
 
     def cancel(self, task_id: str) -> None:
-        """The reply cannot tell a task that ended from one being killed: only a poll can."""
+        # The reply cannot tell a task that ended from one being killed: only a poll can.
         with _only_delays(), contextlib.suppress(NotFound):
             self._call("CancelTask", {"taskId": task_id, "killRunning": True}, Message)
 
@@ -225,7 +227,7 @@ def _result(fields: dict[str, object] | None) -> TaskResult:
 
 @contextlib.contextmanager
 def _only_delays() -> Iterator[None]:
-    """For calls about tasks that exist: those carry on, whatever we are refused."""
+    """Turn a refusal into `TryLater`: tasks that exist carry on, whatever we are refused."""
     try:
         yield
     except Refused as refusal:
@@ -245,7 +247,7 @@ class _Watched:
 
 
 class SharedPolls:
-    """Fills the spare room in one batch's call with the tasks of those that have waited longest.
+    """A poller that fills the spare room in one batch's call with the tasks of other batches.
 
     Each answer is handed over once, and was fetched after the batch's last poll. So a round of
     polls costs about one call for every `MAX_IDS` tasks, however they are cut into batches.
@@ -268,7 +270,7 @@ class SharedPolls:
         return watched is not None and task_id in watched.task_ids
 
     def outdate(self, batch_name: str) -> None:
-        """Something has changed, so the batch's next poll must ask the server."""
+        """Note that something has changed, so that the batch's next poll asks the server."""
         if watched := self._batches.get(batch_name):
             watched.outdated = True
 
@@ -314,7 +316,7 @@ T = TypeVar("T")
 
 
 def for_each(things: Iterable[T], act: Callable[[T], None]) -> None:
-    """After a failure no more are begun. It is raised once those under way have ended."""
+    """Act on things in parallel. A failure stops new calls, and is raised once the others end."""
     failures: list[Exception] = []
 
     def attempt(thing: T) -> None:

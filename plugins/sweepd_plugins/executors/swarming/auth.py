@@ -39,7 +39,7 @@ class Connections:
 def run_program(
     key: str, command: Sequence[str], seconds: float
 ) -> subprocess.CompletedProcess[str]:
-    """`key` is where the config names the program. Its exit status is the caller's to judge."""
+    """Run a program that the config names under `key`. The caller judges its exit status."""
     try:
         return subprocess.run(
             command,
@@ -73,7 +73,7 @@ class _Token:
 
 
 class Tokens:
-    """Keeps one token, and gets another shortly before it expires or once it is refused."""
+    """A cache of one token, which is renewed shortly before it expires or once it is refused."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Tokens:
         return _Token(value, expiry - min(_REFRESH_MARGIN_SECONDS, (expiry - now) / 2))
 
     def _ask_local_auth(self) -> str | None:
-        """The service's reply, or None if there is no such service or it has no account."""
+        """Ask LUCI's local auth service. Return None if there is none, or it has no account."""
         if not (path := os.environ.get("LUCI_CONTEXT")):
             return None
         try:

@@ -47,7 +47,7 @@ class Cas:
             )
 
     def empty_tree(self) -> Json:
-        """A bot uploads outputs only for a task that has an input root, if only this one."""
+        # A bot uploads outputs only for a task that has an input root, if only this one.
         return self._reference(_EMPTY_TREE)
 
     def archive(self, tree: Path) -> Json:
@@ -61,7 +61,7 @@ class Cas:
         return self._reference(digest)
 
     def download(self, tree: CasReference, into: Path) -> None:
-        """Raises `NotFound` if CAS no longer has all of it."""
+        """Download a tree. Raise `NotFound` if CAS no longer has all of it."""
         self._run("download", tree.cas_instance, "-digest", str(tree.digest), "-dir", str(into))
 
     def _reference(self, digest: str) -> Json:
@@ -88,13 +88,13 @@ def _failure_class(dump: Path) -> str:
 
 
 def path_in_tree(file: Input) -> str:
-    """Named by content, so that items of a job can have different files at one path."""
+    # Named by content, so that items of a job can have different files at one path.
     name = hashlib.sha256(f"{file.uri} {file.digest}".encode()).hexdigest()
     return f"{INPUTS_FOLDER}/{name[:32]}"
 
 
 class InputTrees:
-    """For one `submit`. Each file is read once, and each distinct tree uploaded once."""
+    """The input trees of one `submit`. Each file is read once, and each tree uploaded once."""
 
     def __init__(self, cas: Cas, storage: Storage, folder: Path) -> None:
         self._cas, self._storage, self._folder = cas, storage, folder
@@ -102,6 +102,7 @@ class InputTrees:
         self._roots: dict[frozenset[str], Json] = {}
 
     def root(self, job: Sequence[Task]) -> Json:
+        """Upload a job's inputs as one tree, since CAS cannot merge trees."""
         # Found missing only when the outputs are due, it would have wasted the work.
         self._cas.require_program()
         files = {path_in_tree(file): (task, file) for task in job for file in task.inputs}

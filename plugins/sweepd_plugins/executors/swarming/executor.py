@@ -47,13 +47,15 @@ _NAMESPACE = uuid.UUID("0b0d3c0e-5f5c-4a0b-9a53-7377656570d0")
 
 @dataclass(kw_only=True)
 class TaskIds:
+    """The handle, which says which task stands for each job of a batch."""
+
     version: int = 1
     request_uuid: str
     """The namespace of the jobs' own. It is stored before any of them is sent."""
     prepared_at: float
     task_ids: list[str | None]
     refusals: dict[str, str] = field(default_factory=dict)
-    """Why a job has no task, by its number. A job with neither is in doubt."""
+    """Why a job has no task, by its number. A job with neither is unconfirmed."""
 
     @classmethod
     def new(cls, batch: Batch) -> Self:
@@ -65,7 +67,7 @@ class TaskIds:
 
     @classmethod
     def of(cls, handle: Handle) -> Self:
-        """A copy, so that a call that fails leaves the engine's handle as it was."""
+        """Copy a handle, so that a call that fails leaves the engine's own as it was."""
         return cls(**copy.deepcopy(handle))
 
     def handle(self) -> Handle:
@@ -92,7 +94,7 @@ _UUID_TRUSTED_SECONDS = 6 * 86400
 
 
 class Dispatch:
-    """For one batch."""
+    """Creates the tasks of one batch, and finds those of a call whose outcome is unknown."""
 
     def __init__(
         self, config: SwarmingConfig, context: ExecutorContext, api: TasksApi, batch: Batch
@@ -102,7 +104,7 @@ class Dispatch:
         self._created: dict[int, str] = {}
 
     def create(self, ids: TaskIds, staging: Path, extra_fields: Json) -> None:
-        """Leaves no job in doubt, or raises `TryLater`."""
+        """Give every job a task or a refusal, or raise `TryLater`."""
         programs = Programs(self._batch, self._context, self._config.secrets)
         trees = InputTrees(Cas(self._config), self._context.storage, staging)
 
@@ -129,7 +131,7 @@ class Dispatch:
         ids.adopt(self._created)
 
     def cancel_unconfirmed(self, ids: TaskIds, jobs: Collection[int]) -> None:
-        """Cancel whatever tasks exist for these jobs, which are in doubt, and note their ids."""
+        """Cancel whatever tasks exist for these unconfirmed jobs, and note their ids."""
         try:
             self._search()
         except Refused:
@@ -139,7 +141,7 @@ class Dispatch:
         ids.adopt(found)
 
     def _claim(self, ids: TaskIds, job: int) -> None:
-        """With no right to search, the job's uuid gives its task, or a new one that is harmless."""
+        # With no right to search, the job's uuid gives its task, or a new one that is harmless.
         with contextlib.suppress(Refused):
             self._send(ids, job, {"command": ["true"]}, {})
 

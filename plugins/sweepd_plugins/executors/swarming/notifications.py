@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class Notifications:
-    """Swarming returns our `auth_token`, an HMAC of the batch's name, with every message."""
+    """A receiver of messages. Swarming returns our `auth_token`, an HMAC of the batch's name."""
 
     def __init__(
         self, config: PubSubConfig, context: ExecutorContext, tokens: Tokens, polls: SharedPolls
@@ -63,7 +63,7 @@ class Notifications:
             stop.wait(_PAUSE_SECONDS)
 
     def _take(self, message: Json | None) -> bool:
-        """Whether the message is authentic."""
+        """Act on a message, and tell whether it was authentic."""
         try:
             message = message or {}
             data = json.loads(base64.b64decode(message["data"]))
@@ -116,7 +116,7 @@ class Notifications:
 
 
 def _load_key(path: Path) -> bytes:
-    """The key outlives the daemon, as the tasks that carry its signatures do."""
+    # The key outlives the daemon, as the tasks that carry its signatures do.
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:

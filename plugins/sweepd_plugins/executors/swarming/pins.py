@@ -21,14 +21,14 @@ def learns_pins(settings: SwarmingSettings) -> bool:
 
 
 def refs(settings: SwarmingSettings) -> str:
-    """The packages, if any, whose version can come to name another instance."""
+    """Return the packages, if any, whose version can come to name another instance."""
     return ", ".join(
         f"{each.name} {each.version}" for each in settings.cipd_packages if is_ref(each.version)
     )
 
 
 def learn(settings: SwarmingSettings, pool: str, result: TaskResult) -> Json | None:
-    """None unless the result settles everything, so that a later one gets the chance."""
+    """Return the pins in a result, or None unless it settles all, so that a later one may."""
     # Retries that were bound to a dead bot could never run.
     bot_is_gone = result.state == "BOT_DIED" and "id" in settings.snapshot_dimensions
     if not learns_pins(settings) or not result.bot_dimensions or bot_is_gone:
@@ -50,7 +50,7 @@ def bound_dimensions(settings: SwarmingSettings, pool: str, pins: Json) -> dict[
 
 
 def why_no_bot(settings: SwarmingSettings, pool: str, pins: Json) -> str:
-    """What a task asked of its bot that the sweep file does not show."""
+    """Return what a task asked of its bot that the sweep file does not show."""
     if snapshot := _snapshot(settings, pool, pins):
         held = ", ".join(f"{key} = {json.dumps(values)}" for key, values in snapshot.items())
         return (
@@ -70,7 +70,7 @@ def _snapshot(settings: SwarmingSettings, pool: str, pins: Json) -> dict[str, li
 
 
 def _off_windows(dimensions: dict[str, list[str]]) -> dict[str, list[str]]:
-    """A dimension cannot say "not", so it names the systems that can run the launcher."""
+    """Ask for the systems that can run the launcher, since a dimension cannot say "not"."""
     ways = math.prod(value.count("|") + 1 for values in dimensions.values() for value in values)
     if dimensions.keys() & {"os", "id"} or 2 * ways > MAX_COMBINATIONS:
         return {}
@@ -98,7 +98,7 @@ def _key(package: CipdPackage) -> str:
 
 
 def _installed(asked: list[CipdPackage], result: TaskResult) -> Json | None:
-    """Only what was asked for: the pins of the pool's own packages would clash if sent back."""
+    """Return the pins of the packages asked for. The pool's own would clash if sent back."""
     unclaimed = list(result.cipd_pins.packages)
     resolved = {}
     # Exact names go first, so that a pattern does not take their pins.

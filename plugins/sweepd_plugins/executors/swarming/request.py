@@ -40,7 +40,7 @@ def outputs_name(task: Task) -> str:
 
 
 def as_run_on_a_bot(batch: Batch) -> Batch:
-    """There is no image, and no log may fill stdout and crowd out the results that follow it."""
+    """Drop the image, and cap each log so that it cannot crowd later results out of stdout."""
     limit = min(batch.shape.log_limit, _MAX_LOG_BYTES // max(map(len, batch.jobs)))
     shape = dataclasses.replace(batch.shape, image=None, log_limit=limit)
     return dataclasses.replace(batch, shape=shape)
@@ -85,7 +85,7 @@ class Programs:
         return command
 
     def _secret_bytes(self, job: int) -> bytes:
-        """Compact JSON, in the order of keys that `bot_side.sh` relies on."""
+        """Return the secrets as compact JSON, in the order of keys that `bot_side.sh` relies on."""
         content = {
             "sweep": self._batch.shape.sweep,
             "run": self._batch.run,
@@ -164,7 +164,7 @@ def check_timeouts(shape: Shape) -> None:
 
 
 def new_task(config: SwarmingConfig, batch: Batch, job: int, properties: Json) -> Json:
-    """`properties` holds the command, and what else depends on more than the sweep's settings."""
+    """Build a request. `properties` holds the command, and all that the settings do not decide."""
     shape, tasks = batch.shape, batch.jobs[job]
     settings: SwarmingSettings = shape.settings
     first = tasks[0]
@@ -204,7 +204,7 @@ def _clamp(seconds: float | None, most: int) -> int:
 
 
 def _timeouts(shape: Shape, items: int) -> Json:
-    """Backstops. The launcher enforces the sweep's own limits, item by item, however short."""
+    """Return backstop limits. The launcher enforces the sweep's own, item by item."""
     stop_time = launcher.stop_time(shape)
     timeouts = {
         "executionTimeoutSecs": _clamp(launcher.job_deadline(shape, items), _MAX_RUN),

@@ -36,7 +36,7 @@ def check_settings(settings: SwarmingSettings) -> None:
 
 
 def is_ref(version: str) -> bool:
-    """Whether a valid CIPD version can come to name another instance."""
+    """Tell whether a valid CIPD version can come to name another instance."""
     return ":" not in version and not _INSTANCE_ID.fullmatch(version)
 
 

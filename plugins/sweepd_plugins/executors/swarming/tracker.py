@@ -49,7 +49,7 @@ _ENDS: dict[str, tuple[Outcome, str]] = {
 
 
 def job_end(result: TaskResult) -> JobEnd:
-    """The state comes first: after an abnormal end the exit code and flags mean little."""
+    # The state comes first: after an abnormal end the exit code and flags mean little.
     if result.state == "COMPLETED":
         return _completed(result)
     if result.state == "CLIENT_ERROR":
@@ -77,6 +77,8 @@ def _missing(result: TaskResult) -> str:
 
 
 class TaskStream:
+    """One task's stdout and outputs, fetched and read as its items' results."""
+
     def __init__(
         self, api: TasksApi, cas: Cas, batch: Batch, job: int, task_id: str, folder: Path
     ) -> None:
@@ -150,7 +152,7 @@ class Tracker:
     def observe(
         self, task_ids: Mapping[int, str], answers: Answers, pending: Set[int]
     ) -> tuple[list[Observation], bool]:
-        """Also tells whether there are more ends than one call takes."""
+        """Report on the tasks, and tell whether there are more ends than one call takes."""
         results = {job: answers[task_id] for job, task_id in task_ids.items()}
         known = {job: each for job, each in results.items() if isinstance(each, TaskResult)}
         ended = [job for job, result in known.items() if result.state not in UNFINISHED]
@@ -185,7 +187,7 @@ class Tracker:
     def _unread(
         self, job: int, task_id: str, result: TaskResult, trouble: TryLater | None
     ) -> list[Observation]:
-        """How the job's first item stands, going by the task's state alone.
+        """Report on the job's first item, going by the task's state alone.
 
         One whose end has yet to be fetched must not go on looking queued, or it would be expired.
         """
@@ -234,5 +236,5 @@ class Tracker:
 
 
 def _sample(jobs: list[int], most: int) -> list[int]:
-    """Picked at random, so that jobs which keep failing cannot starve the others."""
+    """Pick jobs at random, so that those which keep failing cannot starve the others."""
     return sorted(random.sample(jobs, min(most, len(jobs))))

@@ -58,7 +58,7 @@ class _Flow:
 
 
 def _merged(flows: list[_Flow], what: str) -> Metric:
-    """Of jobs that ran side by side, as `group_reporting` would give it."""
+    """Merge jobs that ran side by side, as `group_reporting` would."""
     flows = [flow for flow in flows if what in flow.metrics]
     values = [flow.metrics[what].value for flow in flows]
     if len(flows) == 1:

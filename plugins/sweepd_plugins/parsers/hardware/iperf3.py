@@ -75,7 +75,7 @@ def _json_totals(end: Any) -> list[Metric]:
 
 
 def _less_losses(sent: Any) -> Any:
-    """Older versions give a UDP test one total, whose rate is the sender's."""
+    """Take the losses off a UDP test's total, which older versions give at the sender's rate."""
     kept = 1 - sent["lost_percent"] / 100
     return sent | {key: sent[key] * kept for key in ("bits_per_second", "bytes")}
 

@@ -80,7 +80,7 @@ def parse(log: Log) -> list[Metric]:
 
 
 def _is_in_a_table(line: str) -> bool:
-    """Of a lone number, only a size is."""
+    # Of a lone number, only a size is.
     return not line.isdecimal() or (len(line) < 20 and int(line).bit_count() == 1)
 
 

@@ -51,7 +51,7 @@ _LINES = {
 
 
 def parse(log: Log) -> list[Metric]:
-    """A stressor that was skipped has a row of zeros."""
+    # A stressor that was skipped has a row of zeros.
     metrics = list(_read(log))
     skipped = [each.labels for each in metrics if each.name == "real_time" and not each.value]
     return [each for each in metrics if each.labels not in skipped]

@@ -37,7 +37,7 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
 
 
 def _job(case: Any) -> str:
-    """A job with no name of its own gets a random one, which is left out."""
+    # A job with no name of its own gets a random one, which is left out.
     title = f"{case.get('MethodTitle') or case['Method']}: "
     job = case.get("DisplayInfo", "").partition(title)[2].partition(" [")[0]
     return re.sub(r"^Job-[A-Z]{6}", "Job", job) or "DefaultJob"

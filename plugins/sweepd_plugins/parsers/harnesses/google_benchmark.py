@@ -131,7 +131,7 @@ def _from_text(log: Log) -> Iterator[Metric]:
 
 
 def _named(rest: str) -> list[tuple[str, str]]:
-    """The counters that follow the iterations. A label, which is free text, comes last."""
+    """Read the counters that follow the iterations. A label, which is free text, comes last."""
     return re.findall(r" ([^=\s]+)=(-?\d[\d.e+-]*[pnumkKMGTP]?i?(?:/s|s)?)(?= |$)", rest)
 
 

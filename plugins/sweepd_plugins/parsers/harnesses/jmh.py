@@ -113,7 +113,7 @@ def _from_text(log: Log) -> list[Metric]:
 
 
 def _in_package(row: list[Metric], short: str, titles: list[str]) -> list[Metric]:
-    """The table drops the packages that all of its rows share, or cuts them to their initials."""
+    # The table drops the packages that all of its rows share, or cuts them to their initials.
     words = short.split(".")
 
     def stands_for(title: str) -> bool:

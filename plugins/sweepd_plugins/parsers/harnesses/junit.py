@@ -82,7 +82,7 @@ class _Tally:
 
     @functools.cached_property
     def _decimal_mark(self) -> str:
-        """Surefire writes 1,024 for 1024 s, and in some locales for 1.024 s."""
+        # Surefire writes 1,024 for 1024 s, and in some locales for 1.024 s.
         for piece in _pieces(self._log):
             for printed in re.findall(r"\stime=[\"']([\d.,]+)", piece):
                 marks: list[str] = re.findall(r"[.,]", printed)
@@ -106,7 +106,7 @@ class _Tally:
 
 
 def _pieces(log: Log) -> Iterator[str]:
-    """The text, divided wherever a report could end, and never inside a tag."""
+    """Divide the text wherever a report could end, and never inside a tag."""
     held = ""
     for chunk in log.chunks():
         text, held = held + chunk, ""

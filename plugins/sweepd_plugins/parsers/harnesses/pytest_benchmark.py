@@ -42,7 +42,7 @@ def _from_json(documents: Iterator[Any]) -> list[Metric]:
 
 
 def _known(metrics: list[Metric]) -> list[Metric]:
-    """The spread of one round is given as zero."""
+    # The spread of one round is given as zero.
     is_lone = any(each.name == "rounds" and each.value == 1 for each in metrics)
     return [each for each in metrics if not (is_lone and each.name in ("stddev", "iqr"))]
 

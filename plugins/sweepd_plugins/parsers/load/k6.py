@@ -67,7 +67,7 @@ def _ratio(name: str, printed: _Printed) -> list[Metric]:
 
 
 def _finished(by_title: dict[str, list[Metric]]) -> list[Metric]:
-    """A submetric has a name of its own, so that an objective means the whole."""
+    # A submetric has a name of its own, so that an objective means the whole.
     spelt = []
     for title, found in sorted(by_title.items()):
         tags = title.partition("{")[2].strip(" }")

@@ -199,7 +199,7 @@ class S3Storage(ObjectStore):
         return self._clients.get(self._config.endpoint, self.region)
 
     def _signer(self, bucket: str) -> "S3Client":
-        """A job follows no redirect, so its URLs must be for the bucket's own region."""
+        # A job follows no redirect, so its URLs must be for the bucket's own region.
         if self.job_endpoint or ".amazonaws." not in self._client.meta.endpoint_url:
             return self._clients.get(self.job_endpoint, self.region)
         if bucket not in self._regions:
@@ -207,7 +207,7 @@ class S3Storage(ObjectStore):
         return self._clients.get(None, self._regions[bucket] or self.region, _REGIONAL)
 
     def _region_of(self, bucket: str) -> str | None:
-        """S3 names it even when it refuses the request."""
+        # S3 names it even when it refuses the request.
         try:
             headers = self._client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
         except ClientError as error:
@@ -236,5 +236,5 @@ def _address(uri: str) -> dict[str, Any]:
 
 
 def _version(etag: str) -> str:
-    """The ETag, because a listing has no version ids and must agree with `stat`."""
+    """Use the ETag as the version, since listings have no version ids and must agree with `stat`."""
     return etag.strip('"')

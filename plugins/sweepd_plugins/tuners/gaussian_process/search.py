@@ -18,7 +18,7 @@ _JITTER = 1e-8
 
 
 class Process:
-    """Fitted to `values` at `points`, whose columns run from 0 to 1.
+    """A Gaussian process fitted to `values` at `points`, whose columns run from 0 to 1.
 
     In a `categorical` column, unequal values are all equally far apart. `far_away` is what
     to expect where there are no points; by default, the mean.
@@ -52,7 +52,7 @@ class Process:
         self._condition()
 
     def predict(self, points: Array) -> tuple[Array, Array]:
-        """The mean and standard deviation of the noise-free function."""
+        """Return the mean and standard deviation of the noise-free function."""
         cross = self._kernel(points, self._points)
         variance = self._signal - ((cross @ self._inverse) * cross).sum(axis=1)
         mean = self._offset + self._scale * (cross @ self._weights)
@@ -71,7 +71,7 @@ class Process:
         self._weights = self._inverse @ self._values
 
     def _gaps(self, first: Array, second: Array) -> Array:
-        """Squared distances along each parameter, for each pair of points."""
+        """Return squared distances along each parameter, for each pair of points."""
         gaps = (first[:, None, :] - second[None, :, :]) ** 2
         gaps[:, :, self._categorical] = 0.5 * (gaps[:, :, self._categorical] > 0)
         return gaps
@@ -81,7 +81,7 @@ class Process:
         return np.asarray(self._signal * _matern(distance))
 
     def _misfit(self, logs: Array, gaps: Array) -> tuple[float, Array]:
-        """The negative log posterior of the kernel's settings, and its gradient."""
+        """Return the negative log posterior of the kernel's settings, and its gradient."""
         sharpness, (signal, noise) = np.exp(-2 * logs[:-2]), np.exp(logs[-2:])
         distance, identity = np.sqrt(5 * gaps @ sharpness), np.eye(len(gaps))
         kernel = signal * _matern(distance)
@@ -128,13 +128,13 @@ def suggest(study: Study) -> Params:
 
 
 def _clearance(points: Array, tried: Array) -> Array:
-    """Opening trials keep apart. A cap on the reward stops them from seeking out the corners."""
+    # Opening trials keep apart. A cap on the reward stops them from seeking out the corners.
     distances = np.linalg.norm(points[:, None] - tried[None], axis=2).min(axis=1, initial=np.inf)
     return np.asarray(np.minimum(distances, np.sort(distances)[len(distances) // 2]))
 
 
 def _climb(promise: "_Promise", cube: "_Cube", rng: np.random.Generator) -> tuple[Array, Array]:
-    """Random points, then ever smaller moves from the best. This suits mixed spaces too."""
+    """Search from random points, by ever smaller moves from the best. This suits mixed spaces."""
     width = len(cube.categorical)
     points = np.r_[cube.snap(rng.random((600, width))), promise.leaders]
     scores = promise(points)
@@ -185,7 +185,7 @@ class _Cube:
 
 @functools.lru_cache(maxsize=256)
 def _notches(interval: Interval) -> Array:
-    """For evenly spaced shares, the share of the nearest value that can be tried."""
+    """Return, for evenly spaced shares, the share of the nearest value that can be tried."""
     return np.array([interval.share(interval.at(n / _NOTCHES)) for n in range(_NOTCHES + 1)])
 
 
@@ -248,14 +248,14 @@ class _Promise:
 
 
 def _log_improvement(lead: Array) -> Array:
-    """log E[max(0, lead + Z)] for a standard normal Z; far behind, its asymptote."""
+    """Return log E[max(0, lead + Z)] for a standard normal Z or, far behind, its asymptote."""
     near = lead.clip(-6)
     exact = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi))
     return np.asarray(exact - (lead**2 - near**2) / 2)
 
 
 def _worth_modelling(trials: Sequence[Trial]) -> list[Trial]:
-    """Of a long study: the best trials, and an even sample of all."""
+    """Thin a long study to its best trials and an even sample of all."""
     if len(trials) <= _MAX_TO_MODEL:
         return list(trials)
     order = sorted(
@@ -267,7 +267,7 @@ def _worth_modelling(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _evened(costs: Array) -> Array:
-    """Times span orders of magnitude and their noise is relative, so they go by their logs.
+    """Even out values by their logs, since times span orders of magnitude with relative noise.
 
     Rates come negated. Their logs would magnify the worst results, so they go by their roots.
     """

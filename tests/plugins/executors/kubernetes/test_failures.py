@@ -2,7 +2,6 @@
 
 from sweepd.plugin import Pins
 from sweepd.testing.executor_driver import log_of
-from sweepd_plugins.executors.kubernetes import pods
 from tests.support.kube.rig import finish_all, poll_all_until, says, sh
 from tests.support.launcher import wait_until
 
@@ -66,7 +65,7 @@ def test_a_failing_pull_waits_and_then_counts_as_the_infrastructures(rig, regist
     monkeypatch.setattr(rig.executor, "pin", lambda *_: Pins({}))
     launch = rig.start([sh("true")], image=image)
     launch.poll_until(lambda: says(launch, "queued", "503"))
-    monkeypatch.setattr(pods, "START_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("sweepd_plugins.executors.kubernetes.pods.START_PATIENCE_SECONDS", 0)
     assert launch.finish()[0].outcome == "infra_failed"
 
 
