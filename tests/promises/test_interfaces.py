@@ -94,7 +94,7 @@ def test_built_in_plugins(old, new):
 
 
 def test_plugins_written_for_the_release_load_and_run(release, old, tmp_path):
-    """Its built-ins use every hook. With four names lent to them, they stand for anyone's plugin."""
+    """Its built-ins use every hook. Lent the private names, they stand for anyone's plugin."""
     site = tmp_path / "site"
     for package in (release.packages / "sweepd_plugins", *release.packages.glob("*.dist-info")):
         shutil.copytree(package, site / package.name)

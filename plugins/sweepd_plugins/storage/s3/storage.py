@@ -236,5 +236,5 @@ def _address(uri: str) -> dict[str, Any]:
 
 
 def _version(etag: str) -> str:
-    """Use the ETag as the version, since listings have no version ids and must agree with `stat`."""
+    """Use the ETag as the version: listings have no version ids, and must agree with `stat`."""
     return etag.strip('"')

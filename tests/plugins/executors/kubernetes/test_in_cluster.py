@@ -5,9 +5,9 @@ from sweepd.testing.executor_driver import log_of
 
 REPOSITORY = Path(__file__).resolve().parents[4]
 PROGRAM = """
-from sweepd_plugins.executors.kubernetes.cluster.api import Api, path_of
-from sweepd_plugins.executors.kubernetes.cluster.connection import connect
-from sweepd_plugins.executors.kubernetes.settings import KubernetesConfig
+from sweepd_plugins.executors.kubernetes.api import Api, path_of
+from sweepd_plugins.executors.kubernetes.api import connect
+from sweepd_plugins.executors.kubernetes import KubernetesConfig
 
 api = Api(lambda: connect(KubernetesConfig(), "cluster"))
 print(*(pod["metadata"]["name"] for pod in api.items(path_of("pods", api.namespace))))
