@@ -3,11 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sweepd.model.base.values import OUTCOMES
-from sweepd.store import pages
+from sweepd import api
+from sweepd.model.base.values import FINAL_PHASES, OUTCOMES, Json
+from sweepd.store import items, pages
 from sweepd.store.database import Database
+from sweepd.web.endpoints import Call
 
 MAX_CELLS = 1000
+ITEMS_LISTED, ITEMS_SAVED = 25, 500
 _FAILURES = [each for each in OUTCOMES if each not in ("succeeded", "cancelled")]
 # A cell shows the first of these that it holds, so one failure among thousands is never hidden.
 _GRAVEST_FIRST = [*_FAILURES, "running", "queued", "cancelled", "succeeded", "cached"]
@@ -27,6 +30,30 @@ class ItemMap:
     items_per_cell: int
     totals: dict[str, int]
     """By outcome, the gravest first."""
+
+
+def item_listing(call: Call, run: api.Run, saved: bool) -> Json:
+    """Return the map and the table of the items that the address picks."""
+    db, total = call.db, run["counts"]["total"]
+    first = call.number("first", 0, 0, total - 1)
+    span = range(first, call.number("last", total - 1, first, total - 1) + 1)
+    phase, flaky = call.phase(), call.number("flaky", 0, 0, 1)
+    after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
+    found = items.page(db, run["id"], after, limit + 1, phase, flaky=bool(flaky))
+    rows = [row for row in found if row["idx"] in span]
+    if saved and len(rows) > limit:
+        failed = items.page(db, run["id"], -1, limit, "failed")
+        rows = failed + [row for row in rows if row["state"] != "failed"]
+    unmade = "cancelled" if run["phase"] in FINAL_PHASES else "queued"
+    return {
+        "map": item_map(db, run["id"], span, unmade),
+        "zoom": {"first": span[0], "last": span[-1]} if len(span) < total else {},
+        "phase": phase,
+        "flaky": flaky or None,
+        "rows": items.views(db, run["id"], rows[:limit]),
+        "has_more": total > limit if saved else len(rows) > limit,
+        "is_continued": after >= first,
+    }
 
 
 def item_map(db: Database, run: int, span: range, unmade: str) -> ItemMap:
