@@ -3,7 +3,7 @@
 import pytest
 
 from sweepd.plugin import Refused
-from sweepd_plugins.executors.local.memory import usable_memory
+from sweepd_plugins.executors.local.host import usable_memory
 from tests.support.simulation.world import World, most_at_once
 
 SIZED = "resources.memory = '${{ size }}GB'\n"
