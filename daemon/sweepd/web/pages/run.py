@@ -11,15 +11,14 @@ from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.kinds import TRAITS
-from sweepd.store import items, runs
+from sweepd.store import runs
 from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
 from sweepd.web.pages import findings
 from sweepd.web.pages.flame_graph import profile_section
-from sweepd.web.pages.item_map import item_map
+from sweepd.web.pages.item_map import item_listing
 from sweepd.web.pages.rendering import render
 
-ITEMS_LISTED, ITEMS_SAVED = 25, 500
 MAX_CHILDREN = MAX_EVENTS = MAX_STEPS = 200
 QUICK_ITEMS = 3000
 """Results read every item, so a larger run's are fetched once the rest of its page is up."""
@@ -58,7 +57,7 @@ def _contents(call: Call, *, saved: bool) -> Json:
         "found": _found(db, run, is_put_off),
         "profile": profile_section(call.services, run, with_graph=is_whole),
         "failures": failures.causes(call.services, run["id"], ends) if counts["failed"] else [],
-        "listing": _listing(call, run, saved) if counts["total"] else None,
+        "listing": item_listing(call, run, saved) if counts["total"] else None,
         "steps": _steps(call, row, ends),
         "children": list(map(runs.view, runs.newest(db, MAX_CHILDREN, parent=run["id"]))),
         "events": runs.events(db, run["id"], 0, MAX_EVENTS),
@@ -82,30 +81,6 @@ def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
         return {"error": str(refusal)}
     panels, hidden = findings.panels(found)
     return {"panels": panels, "hidden": hidden, "omitted_items": found["omitted_items"]}
-
-
-def _listing(call: Call, run: api.Run, saved: bool) -> Json:
-    """Return the map and the table of the items that the address picks."""
-    db, total = call.db, run["counts"]["total"]
-    first = call.number("first", 0, 0, total - 1)
-    span = range(first, call.number("last", total - 1, first, total - 1) + 1)
-    phase, flaky = call.phase(), call.number("flaky", 0, 0, 1)
-    after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
-    found = items.page(db, run["id"], after, limit + 1, phase, flaky=bool(flaky))
-    rows = [row for row in found if row["idx"] in span]
-    if saved and len(rows) > limit:
-        failed = items.page(db, run["id"], -1, limit, "failed")
-        rows = failed + [row for row in rows if row["state"] != "failed"]
-    unmade = "cancelled" if run["phase"] in FINAL_PHASES else "queued"
-    return {
-        "map": item_map(db, run["id"], span, unmade),
-        "zoom": {"first": span[0], "last": span[-1]} if len(span) < total else {},
-        "phase": phase,
-        "flaky": flaky or None,
-        "rows": items.views(db, run["id"], rows[:limit]),
-        "has_more": total > limit if saved else len(rows) > limit,
-        "is_continued": after >= first,
-    }
 
 
 def _steps(call: Call, row: Row, ends: failures.LogEnds) -> list[Json]:
