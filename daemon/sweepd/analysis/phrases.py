@@ -196,17 +196,3 @@ def comparison_entries(answer: Json) -> list[Json]:
     ]
     order = ["worse", "better", "missing", "added", "undecided", "within", "same", "not judged"]
     return sorted(entries, key=lambda entry: order.index(entry["verdict"]))
-
-
-def comparison_caveats(answer: Json) -> list[str]:
-    caveats = []
-    if answer["failed_items"]:
-        caveats.append(f"{answer['failed_items']} items failed, and their pairs are left out.")
-    if (tolerance := answer.get("tolerance")) is not None:
-        caveats.append(
-            f"The tolerance is {100 * tolerance:g}%. A false within and a false worse each have a "
-            "chance of at most 2.5%."
-        )
-    if answer["verdict"] == "undecided" and answer.get("passes"):
-        caveats.append("It passes only because undecided is set to pass.")
-    return [*answer.get("notes", ()), *caveats]

@@ -19,11 +19,6 @@ _NEARLY_ALL, _HARDLY_ANY = 0.9, 0.05
 _COUNTS = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
-def profile_of(answer: Json | None) -> Json | None:
-    """That of a run of any kind."""
-    return answer if not answer or "profiler" in answer else answer.get("profile")
-
-
 def profile_lines(profile: Json | None, most: int = 3) -> list[str]:
     """Name the functions that changed most, and say how far they explain the change.
 
