@@ -15,7 +15,7 @@ import click
 from sweepd.analysis.formats.sheets import text_table
 from sweepd.cli.common import Session, Status, command, note
 from sweepd.cli.following import start
-from sweepd.client._transport import Transport
+from sweepd.client._transport import Denied, Transport
 from sweepd.model.base.errors import Refused, SweepdError, suggestion
 from sweepd.model.base.files import parse_toml, read_text
 from sweepd.model.base.sending import host_env
@@ -110,7 +110,6 @@ INPUT_BYTES = 2**16
 # The output must be too large for the database, and with S3 too large for a job's log as well.
 COPIES, COPIES_WITH_S3 = 17, 68
 OUTAGE_SECONDS, CANCEL_SECONDS = 10, 10
-_CANNOT_UPLOAD = "the image needs curl or GNU wget"
 _FIXES = {
     "rejected": "the backend or the host will not run such a job",
     "expired": "the backend did not start it; look at its queue and its free capacity",
@@ -128,6 +127,7 @@ class Probe:
         self._client, self._executor = client, executor_in(status, executor)
         self._input, self._keys = os.urandom(INPUT_BYTES), keys
         self._copies = COPIES_WITH_S3 if status["storage"]["type"] == "s3" else COPIES
+        self._failed_with_no_uploader = False
         self.run: int | None = None
 
     def submission(self) -> Json:
@@ -161,8 +161,8 @@ class Probe:
     def checks(self, seconds: float) -> Iterator[Check]:
         found = list(self._try(seconds))
         # Such an image serves most sweeps well, so the rest is still worth checking.
-        if self._copies > COPIES and any(_CANNOT_UPLOAD in check.detail for check in found):
-            lack = f"an item with outputs over 4 MiB would fail: {_CANNOT_UPLOAD}"
+        if self._copies > COPIES and self._failed_with_no_uploader:
+            lack = "an item with outputs over 4 MiB would fail: the image needs curl or GNU wget"
             self._copies = COPIES
             found = [*self._try(seconds), Check("large outputs", "warning", lack)]
         yield from found
@@ -215,6 +215,7 @@ class Probe:
         log = self._fetch("log").decode(errors="replace")
         facts = dict(re.findall(r"^doctor\.(\w+)=(.*)$", log, re.M))
         if attempt["outcome"] != "succeeded":
+            self._failed_with_no_uploader = "no_uploader" in facts
             lines = [line for line in log.splitlines() if line and not line.startswith("doctor.")]
             words = [attempt["reason"], _FIXES.get(attempt["outcome"], "")]
             words += [f"its log ends: {' / '.join(lines[-3:])[-500:]}"] if lines else []
@@ -343,9 +344,9 @@ def _executor_checks(client: Transport, name: str, keys: Json, seconds: float) -
     status = client.get("/status")
     try:
         hosts = client.post("/plan", Probe(client, status, name, keys).submission())["hosts"]
+    except Denied:
+        raise
     except Refused as error:
-        if "doctor: " not in str(error):  # it is the request that was refused, such as its token
-            raise
         found = str(error).replace("doctor: ", "").replace("\n", "; ")
         if found.startswith("image:") and "image" not in keys:
             found = "this executor runs containers; name the image of your sweeps with --image"

@@ -33,6 +33,7 @@ cpus=/sys/devices/system/cpu
     say smt $(cat $cpus/smt/active)
     say cpus $(grep -c '^cpu[0-9]' /proc/stat)
     say counter $(sh -c "$DOCTOR_COUNT" count any)
+    { command -v curl || wget --help 2>&1 | grep body-file; } >/dev/null || say no_uploader yes
     say bash $(command -v bash)
     allowed=$(grep '^Cpus_allowed_list:' /proc/self/status)
     say pins $(taskset -c "${allowed##*[!0-9]}" echo yes)

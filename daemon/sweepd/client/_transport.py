@@ -31,10 +31,16 @@ TRIES = 4
 SLOW_SECONDS = 5
 # Long enough to sit out a restart of the service.
 PATIENCE_SECONDS = 30
-_ERRORS = {404: NotFound, 409: Conflict, 500: SweepdError}
 # What an upgrade needs of the daemon that it replaces.
 _ROUTES_OF_EVERY_RELEASE = ("/daemon", "/daemon/stop", "/backup")
 _NEEDS_NO_CONFIG = re.compile(r"GET .*|POST /(runs/[^/]+/cancel|backup)")
+
+
+class Denied(Refused):
+    """The daemon refused the caller, such as for its token, and did not judge the request."""
+
+
+_ERRORS = {401: Denied, 403: Denied, 404: NotFound, 409: Conflict, 500: SweepdError}
 
 
 def segment(name: object) -> str:
