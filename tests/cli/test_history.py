@@ -197,47 +197,14 @@ def test_older_results_can_go_before_those_of_runs(shared):
     assert points(shared, "joined") == [["b0", "b1", "now"]]
 
 
-def test_with_a_source_the_branch_decides_what_counts_and_in_what_order(own):
-    repo = Commits(own.folder)
-    commits = repo.add(1, 2, 3, 4, 5)
-    repo.git("tag", "v1", commits[1])
-    repo.git("checkout", "--quiet", "-b", "change")
-    (proposed,) = repo.add(9)
-    load(own, "ordered", {commits[3][:8]: 4})
-    for build in (commits[4], proposed, commits[0]):
-        own.run(SWEEP + f"[history]\nreference = '{commits[2]}'", "ordered", build=build)
-    assert load(own, "ordered", {"v1": 2, "unknown": 7})["off_branch"] == ["unknown"]
-    assert points(own, "ordered") == [[commits[at] for at in (0, 1, 3, 4)]]
-    assert own.get("/sweeps/ordered/history")["series"][0]["reference"]["build"] == commits[3]
-
-
-def test_a_new_step_is_confirmed_and_bisected_before_it_is_reported(own, hook):
-    costs = [100] * 11 + [150] * 8
-    commits = Commits(own.folder).add(*costs)
-    load(own, "nightly", {commits[at]: costs[at] for at in (0, 2, 4, 6, 8, 13, 16)})
-    own.run(SWEEP + "[history]\nbisect = true", "nightly")
-    wait_for(lambda: any(run["kind"] == "bisect" for run in own.get("/runs")))
-    own.restart()
-    (report,) = wait_for(lambda: reports(hook, "nightly"))
-    assert f"the culprit is {commits[11][:12]} (20" in report["text"]
-    (change,) = own.get("/sweeps/nightly/changes")
-    assert (change["build"], change["confirmed"], change["culprit"]) == (
-        commits[13],
-        True,
-        commits[11],
-    )
-    assert [run["kind"] for run in own.get("/runs")] == ["bisect", "compare", "grid"]
-    assert own.json("accept", "nightly", commits[11][:12])[0]["accepted"]
-
-
-def test_a_step_that_the_code_did_not_cause_is_not_reported(own, hook):
-    commits = Commits(own.folder).add(*[150] * 8)
-    load(own, "moved", dict(zip(commits, [100] * 5 + [150] * 2, strict=False)))
-    own.run(SWEEP + "[history]\nbisect = true", "moved")
-    wait_for(lambda: own.get("/sweeps/moved/changes")[0]["confirmed"] is False)
-    assert "not reproduced" in own.cli("changes", "moved").stdout
-    assert not shown_in_metrics(own, "moved")
-    load(own, "afterwards", numbered(1, 1, 1, 2, 2, 2))
+def test_a_step_that_the_code_did_not_cause_is_not_reported(shared, hook):
+    commits = Commits(shared.folder).add(*[150] * 8)
+    load(shared, "moved", dict(zip(commits, [100] * 5 + [150] * 2, strict=False)))
+    shared.run(SWEEP + "[history]\nbisect = true", "moved")
+    wait_for(lambda: shared.get("/sweeps/moved/changes")[0]["confirmed"] is False)
+    assert "not reproduced" in shared.cli("changes", "moved").stdout
+    assert not shown_in_metrics(shared, "moved")
+    load(shared, "afterwards", numbered(1, 1, 1, 2, 2, 2))
     wait_for(lambda: reports(hook, "afterwards"))
     assert not reports(hook, "moved")
 

@@ -1,4 +1,4 @@
-"""A build that looks off is measured at once, and is reported only if the code is to blame."""
+"""Checks with real builds, profilers and webhooks. The tests of policy are in tests/simulation."""
 
 import pytest
 
@@ -8,12 +8,10 @@ from tests.support.needs import need_program
 from tests.support.profiled import compiled
 from tests.support.webhook import Receiver
 
-# The weather stands for the machine: it adds to the cost of whichever build a run measures.
 SWEEP = """
 script = '''
 {work}
-weather=$(cat "{folder}/weather$SWEEPD_RUN" || echo 0)
-for name in {names}; do echo "$name=$(( $(cat built) + weather ))"; done
+for name in {names}; do echo "$name=$(cat built)"; done
 '''
 shell = ["sh"]
 profiler = "callgrind"
@@ -51,19 +49,14 @@ class Project:
         self.repo, self.folder = Commits(folder), folder
         self.history, self.metrics, self.work = "", ["cost"], ""
 
-    def measure(self, build, weather=0):
-        """The weather has cleared by the time that any check runs."""
-        (self.folder / f"weather{self._next_run()}").write_text(str(weather))
+    def measure(self, build):
         keys = {"folder": self.folder, "names": " ".join(self.metrics), "history": self.history}
         text = SWEEP.format(**keys, work=self.work) + "".join(map(METRIC.format, self.metrics))
         self.daemon.run(text, self.name, build=build)
 
-    def _next_run(self):
-        return max((run["id"] for run in self.daemon.get("/runs")), default=0) + 1
-
-    def load(self, costs, samples=1):
+    def load(self, costs):
         rows = "".join(f"{b},{m},{cost}\n" for b, cost in costs.items() for m in self.metrics)
-        text = f"build,metric,value\n{rows * samples}"
+        text = f"build,metric,value\n{rows}"
         self.daemon.post(f"/sweeps/{self.name}/import", {"text": text})
 
     def checks(self):
@@ -93,88 +86,6 @@ class Project:
 @pytest.fixture
 def project(daemon, hooks, tmp_path, request):
     return Project(daemon, hooks, tmp_path, request.node.name[5:40].replace("_", "-"))
-
-
-def test_the_first_bad_build_of_a_young_history_is_reported_once(project):
-    commits = project.repo.add(100, 100, 120, 120, 120, 120, 120)
-    for commit in commits[:3]:
-        project.measure(commit)
-    (event,) = wait_for(project.events)
-    expected = {"build": commits[2], "confirmed": True, "culprit": commits[2], "verdict": "worse"}
-    assert event["change"].items() >= expected.items()
-    assert event["change"]["change"] == pytest.approx(0.2)
-
-    project.load(dict.fromkeys(commits[3:], 120))
-    assert [change["build"] for change in project.changes()] == [commits[2]]
-    assert (project.checks(), project.suspects(), len(project.events())) == (["compare"], [], 1)
-
-    project.repo.git("tag", "made-since", commits[2])
-    accepted = project.daemon.post(f"/sweeps/{project.name}/accept", {"build": "made-since"})
-    assert [change["build"] for change in accepted] == [commits[2]]
-
-
-@pytest.mark.parametrize("is_accepted", [False, True])
-def test_a_culprit_that_outlives_a_force_push_is_no_news_again(project, is_accepted):
-    project.name += f"-{is_accepted}"
-    project.history = "bisect = true"
-    *good, culprit, head = project.repo.add(100, 100, 100, 200, 200)
-    project.load(dict.fromkeys(good, 100))
-    project.measure(head)
-    wait_for(project.events)
-    if is_accepted:
-        project.daemon.post(f"/sweeps/{project.name}/accept", {"build": head})
-    project.repo.git("reset", "--quiet", "--hard", culprit)
-    project.measure(culprit)
-    wait_for(lambda: len(project.checks()) == 3 and project.changes())
-    project.measure(project.repo.add(400)[0])  # reports keep their order, so this one comes last
-    wait_for(lambda: project.events()[-1]["change"]["after"] == 400)
-    assert len(project.events()) == 2
-    first = project.changes()[0]
-    assert (first["build"], first["accepted"]) == (culprit, is_accepted)
-
-
-def test_a_build_that_only_looked_off_is_dismissed_and_teaches_the_noise(project):
-    commits = project.repo.add(*[100] * 8)
-    project.load(dict.fromkeys(commits[:4], 100))
-    project.measure(commits[4], weather=30)
-    wait_for(lambda: project.checks() and not project.suspects())
-    project.measure(commits[5])
-    project.measure(commits[6], weather=28)
-    assert (project.suspects(), project.checks(), project.changes()) == ([], ["compare"], [])
-    assert not project.events()
-
-
-def test_a_suspect_whose_check_failed_does_not_hide_the_next_slow_build(project):
-    commits = project.repo.add(99, 99, 99, 130, 260)
-    project.work = '[ "$(cat built)" != 99 ] || exit 1'
-    project.load(dict.fromkeys(commits[:3], 99))
-    project.measure(commits[3])
-    wait_for(lambda: project.daemon.get("/runs", sweep=project.name, phase="failed"))
-    assert project.suspects() == [commits[3]]
-    project.measure(commits[4])
-    (event,) = wait_for(project.events)
-    assert event["change"].items() >= {"culprit": commits[4], "before": 130, "after": 260}.items()
-
-
-@pytest.mark.parametrize("cost", [100, 170])
-def test_a_check_settles_no_step_beyond_the_builds_that_it_compared(project, cost):
-    project.name += f"-{cost}"
-    *good, suspect, slow = project.repo.add(*[100] * 4, cost, 1400)
-    gate = project.folder / "gate"
-    project.work = f'[ -e "{project.folder}/weather$SWEEPD_RUN" ] || '
-    project.work += f'until [ -e "{gate}" ]; do sleep 0.05; done'
-    project.load(dict.fromkeys(good, 100))
-    project.measure(suspect, weather=170 - cost)
-    wait_for(lambda: len(project.daemon.get("/runs", sweep=project.name)) == 2, "the check")
-    project.load({slow: 1400}, samples=3)  # so clear that the search needs no second build
-    meanwhile = project.changes()
-    gate.touch()
-    assert [change["build"] for change in meanwhile] == [slow]
-    wait_for(lambda: any(each["run"] for each in project.changes() if each["build"] == slow))
-    culprits = [slow] if cost == 100 else [suspect, slow]
-    found = [(each["build"], each["confirmed"], each["culprit"]) for each in project.changes()]
-    assert found == [(each, True, each) for each in culprits]
-    wait_for(lambda: len(project.events()) == len(culprits), "the reports")
 
 
 def test_one_check_and_one_message_serve_all_the_series_of_a_build(project):
@@ -221,18 +132,6 @@ def test_a_check_profiles_once_and_its_message_names_the_function(project, betwe
     assert "  inner in program.c: +" in project.daemon.cli("changes", project.name).stdout
 
 
-def test_when_the_time_for_checks_is_spent_changes_are_still_reported(project):
-    project.history = "confirm = true\nmax_check_time = '0.001s'"
-    commits = project.repo.add(*[100] * 6, *[200] * 6, *[400] * 6)
-    project.load(dict.fromkeys(commits[:6], 100))
-    project.measure(commits[6])
-    wait_for(project.checks)
-    project.load(dict.fromkeys(commits[7:12], 200) | dict.fromkeys(commits[12:], 400))
-    wait_for(lambda: len(project.events()) == 2)
-    assert project.events()[1]["change"].items() >= {"build": commits[12], "run": None}.items()
-    assert project.checks() == ["compare"]
-
-
 def test_a_change_of_toolchain_is_not_blamed_on_a_commit(project):
     commits = project.repo.add(*[100] * 3)
     project.load(dict.fromkeys(commits[:2], 100))
@@ -243,17 +142,6 @@ def test_a_change_of_toolchain_is_not_blamed_on_a_commit(project):
     project.measure(project.repo.add(100)[0])
     wait_for(lambda: project.checks() and not project.suspects())
     assert (project.changes(), project.events()) == ([], [])
-
-
-def test_a_real_step_just_after_a_dismissed_spike_is_found(project):
-    project.history = "bisect = true"
-    commits = project.repo.add(*[100] * 13, *[130] * 3)
-    project.load(dict.fromkeys(commits[:12], 100))
-    project.measure(commits[12], weather=30)
-    wait_for(lambda: project.checks() and not project.suspects())
-    project.load(dict.fromkeys(commits[13:], 130))
-    (event,) = wait_for(project.events)
-    assert event["change"]["culprit"] == commits[13]
 
 
 def test_a_figure_that_one_core_would_rename_is_checked_in_turn(project):
@@ -284,17 +172,6 @@ def test_a_change_between_sampled_builds_is_a_range(project):
     shown = f"{commits[2][:12]}..{commits[5][:12]}"
     assert shown in project.daemon.cli("changes", project.name).stdout
     assert "accepted" in project.daemon.cli("accept", project.name, shown).stdout
-
-
-@pytest.mark.parametrize("is_real", [False, True])
-def test_creep_is_checked_too(project, is_real):
-    project.name += f"-{is_real}"
-    seen = [1000] * 10 + [1000 + 10 * n for n in range(1, 21)] + [1200] * 12
-    commits = project.repo.add(*(seen if is_real else [1000] * len(seen)))
-    project.measure(commits[0])
-    project.load(dict(zip(commits[1:], seen[1:], strict=True)))
-    (change,) = wait_for(lambda: [each for each in project.changes() if each["run"]])
-    assert (change["kind"], change["confirmed"], change["culprit"]) == ("creep", is_real, None)
 
 
 def test_a_run_that_cannot_be_placed_on_its_branch_says_so(project):

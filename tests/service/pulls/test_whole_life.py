@@ -5,7 +5,7 @@ import re
 import shutil
 
 from sweepd.analysis.formats.sheets import markdown_log, markdown_table, markdown_text
-from sweepd_plugins.forges.account import basic
+from sweepd_plugins.forges.rest import basic
 from tests.support.daemon import wait_for
 from tests.support.forges.gitea import GiteaProject
 from tests.support.forges.watching import CONTEXT, Watcher

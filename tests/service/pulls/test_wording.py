@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweepd.analysis.formats.answers import comparison_comment
+from sweepd.analysis.formats.answers import Comparison
 from sweepd.engine.pulls.polling import commands_in
 from sweepd.engine.pulls.standing import status
 from sweepd.engine.submit.validate import read_sweep
@@ -40,9 +40,9 @@ def entry(name, verdict, change=0.1, **more):
 def test_a_long_comment_drops_unchanged_rows_first():
     rows = [entry(f"{n}{'@' * 5000}", "same") for n in range(3000)] + [entry("culprit", "worse")]
     answer = {"verdict": "worse", "base": "a", "head": "b", "failure": None, "failed_items": 0}
-    text = comparison_comment(
+    text = Comparison(
         answer | {"comparisons": rows, "others": [], "added": [], "missing": []}
-    )
+    ).comment()
     assert len(text.encode()) <= 50_000 and text.startswith("**b against a: worse**")
     assert "| culprit |" in text.split("<details>")[0] and "more rows are not shown" in text
     assert (

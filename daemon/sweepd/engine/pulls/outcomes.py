@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sweepd.analysis.formats.answers import comparison_comment, final_answer
-from sweepd.analysis.phrases import change_interval, comparison_entries, percent
+from sweepd.analysis.formats.answers import Comparison
+from sweepd.analysis.phrases import change_interval, percent
 from sweepd.engine.pulls.standing import Followed, Outcome, State
 from sweepd.engine.queries.logs import Stretch, WhichStep, item_log, step_log
 from sweepd.engine.services.context import Services
@@ -13,6 +13,7 @@ from sweepd.model.base.masking import mask
 from sweepd.model.base.values import Json, label
 from sweepd.model.history.series import Slowdown
 from sweepd.store import items, runs, steps
+from sweepd.store.database import Database
 
 LOG_END_BYTES = 8000
 
@@ -23,14 +24,14 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
         return Outcome(head=head, state="cancelled", summary="The run was cancelled", run=run)
     # Before Markdown escapes any of a token's characters.
     secrets = [*services.forge_secrets(), *services.known_secrets()]
-    masked = _masked(final_answer(dict(view)), secrets)
+    masked = _masked(Comparison.of(dict(view)).json, secrets)
     answer: Json = {"base": followed.base, "head": head} | masked
     log = _end_of(mask(_failed_log(services, run), secrets)) if answer["failure"] else ""
     outcome = Outcome(
         head=head,
-        state=_state(answer),
+        state=_state(services.reader(), run, answer),
         summary=_summary(answer),
-        report=comparison_comment(answer, log),
+        report=Comparison(answer).comment(log),
         run=run,
     )
     if answer["verdict"] == "worse" and not answer["failure"]:
@@ -44,7 +45,9 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
 
 
 def _undecided(answer: Json) -> str:
-    """Name the judged metrics that have no verdict, which accepting a slowdown does not settle."""
+    """Name the undecided metrics that would keep a comparison from passing with no slowdown."""
+    if answer.get("rest_passes"):
+        return ""
     entries = [*answer["comparisons"], *answer["missing"]]
     undecided = [each for each in entries if each.get("verdict") == "undecided"]
     return _subject(undecided[0]) + _and_more(undecided) if undecided else ""
@@ -69,9 +72,12 @@ def _masked(value: Any, secrets: list[bytes]) -> Any:
     return value
 
 
-def _state(answer: Json) -> State:
+def _state(db: Database, run: int, answer: Json) -> State:
     if answer["failure"]:
-        return "failure" if answer.get("failed_build") == "head" else "error"
+        # A step that fails ends the run before the comparison has an answer.
+        broken = {step.variant.build for step in steps.of_run(db, run) if step.failure}
+        is_heads_fault = answer.get("failed_build") == "head" or broken == {answer["head"]}
+        return "failure" if is_heads_fault else "error"
     return "success" if answer["passes"] else "failure" if answer["verdict"] == "worse" else "error"
 
 
@@ -79,7 +85,7 @@ def _summary(answer: Json) -> str:
     if answer["failure"]:
         return f"Failed: {answer['failure'].replace(answer['head'], answer['head'][:12])}"
     verdict = str(answer["verdict"])
-    entries = [each for each in comparison_entries(answer) if each["verdict"] == verdict]
+    entries = [each for each in Comparison(answer).entries() if each["verdict"] == verdict]
     if not entries or (verdict == "same" and len(entries) > 1):
         return verdict.capitalize()
     first = max(entries, key=lambda each: abs(each["change"] or 0))

@@ -64,7 +64,7 @@ class Preparer:
             changed = self.repository.changed_files(base, request.head)
         return any(covers(pattern, name) for name in changed for pattern in self.keys.paths)
 
-    def comparison(self, request: PullRequest) -> Definition:
+    def comparison(self, request: PullRequest, *, is_accepted: bool) -> Definition:
         """Define the run that measures a request. A fork's head must have been approved."""
         executor = self._sandbox() if request.is_fork else self.file.sweep.executor
         self._withhold_token(executor)
@@ -72,7 +72,14 @@ class Preparer:
         if not (is_trusted or self.services.backend(executor).executor.is_sandboxed):
             self._check_host_view()
         with self._merge_base(request) as base:
-            options = Options(mode="compare", base=base, build=request.head, executor=executor)
+            options = Options(
+                mode="compare",
+                base=base,
+                build=request.head,
+                executor=executor,
+                # Once a slowdown is accepted, the status depends on the other metrics.
+                stop_at_worse=not is_accepted,
+            )
             definition = admit.prepare(
                 self.services, self.file.text, self.file.path, options, is_trusted=is_trusted
             )

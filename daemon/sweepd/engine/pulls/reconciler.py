@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar
 
 from sweepd.analysis.formats.sheets import markdown_text
@@ -219,7 +220,8 @@ class Watch:
             run = admit.admit(self._engine, definition, origin)
             self.ledger.begin(followed, run, definition.options.base or "")
 
-        self._start_for(key, followed, lambda: preparer.comparison(request), done)
+        work = partial(preparer.comparison, request, is_accepted=followed.accepted is not None)
+        self._start_for(key, followed, work, done)
 
     def _report(self, key: str, followed: Followed) -> None:
         run, services = followed.run or 0, self._services
