@@ -5,12 +5,13 @@ import random
 import numpy as np
 import pytest
 
+from sweepd.analysis.formats.answers import format_profile
 from sweepd.analysis.kinds.bisect import BisectStrategy
 from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.kinds.profile import ProfileStrategy, Profiling, worse_commit, worse_point
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.profiles.difference import Difference
-from sweepd.analysis.profiles.wording import format_profile, profile_lines
+from sweepd.analysis.profiles.wording import profile_lines
 from sweepd.model.base.errors import NotFound
 from sweepd.model.metrics.profile import Frame, Profile, pack, unpack_summary
 from sweepd.model.run.sample import PROFILED

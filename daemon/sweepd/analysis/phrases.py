@@ -19,6 +19,13 @@ class Sheet(NamedTuple):
     lines: list[str]
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, so that none can steer a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def quantity(value: float | None, unit: str, figures: int = 3) -> str:
     return "-" if value is None else format_quantity(value, unit, figures)
 

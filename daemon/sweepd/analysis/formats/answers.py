@@ -22,7 +22,7 @@ from sweepd.analysis.formats.sheets import (
     title_line,
 )
 from sweepd.analysis.phrases import Sheet, change_interval, interval, percent, quantity, share, some
-from sweepd.analysis.profiles.wording import ROWS_BELOW_A_VERDICT, format_profile
+from sweepd.analysis.profiles import wording
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
 from sweepd.model.run.kinds import Kind
@@ -308,6 +308,60 @@ class Profile(Answer):
 
     def table(self, style: Style) -> str:
         return format_profile(self.json, style)
+
+
+ROWS_ALONE, ROWS_BELOW_A_VERDICT = 15, 5
+_PROFILE_COLUMNS = ["name", "file", "unit", "base", "head", "change", "low", "high", "significant"]
+
+
+def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
+    """Format a profile in any style but JSON."""
+    if style == "csv":
+        return csv_table(
+            _PROFILE_COLUMNS,
+            ([each[key] for key in _PROFILE_COLUMNS] for each in profile["functions"]),
+        )
+    table = page(style, *profile_sheet(profile, most))
+    return f"{title_line(wording.heading(profile), style)}\n\n{table}".rstrip()
+
+
+def profile_sheet(profile: Json, most: int = ROWS_ALONE) -> Sheet:
+    """Return a profile's table. For two builds, it lists only the functions that changed."""
+    is_paired = len(profile["builds"]) == 2
+    functions = wording.changed_functions(profile) if is_paired else profile["functions"]
+    figures = ["base", "head", "change", "95% interval"] if is_paired else ["own cost", "share"]
+    rows = [
+        [
+            *(wording.clipped(each[key] or "") for key in ("name", "file", "caller")),
+            *(_changes(each) if is_paired else _costs(each, profile["head_total"])),
+            wording.standing(each),
+        ]
+        for each in functions[:most]
+    ]
+    header = ["function", "file", "called from", *figures, "note"]
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    notes = list(wording.remarks(profile))
+    if len(functions) > most:
+        notes.append(f"{len(functions) - most} more functions are not shown; --json has them.")
+    if most == ROWS_ALONE:  # a verdict has described them already
+        roles = ("base", "head") if is_paired else ("build",)
+        notes += described(dict(zip(roles, profile["builds"], strict=True)), profile)
+    return Sheet(header, rows, range(3, 3 + len(figures)), notes)
+
+
+def _changes(function: Json) -> list[str]:
+    unit = function["unit"]
+    levels = [wording.cost(function[side], unit) for side in ("base", "head")]
+    return [
+        *levels,
+        wording.signed(function["change"], unit),
+        wording.cost_interval(function, unit),
+    ]
+
+
+def _costs(function: Json, total: float) -> list[str]:
+    return [wording.cost(function["head"], function["unit"]), f"{function['head'] / total:.1%}"]
 
 
 class SheetAnswer(Answer):

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias, get_args
 
+from sweepd.analysis.phrases import printable as printable
 from sweepd.model.base.values import Params, as_text
 
 Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
@@ -21,13 +22,6 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _LOG_LINES, _LOG_LINE_CHARACTERS = 40, 300
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that none can steer a terminal or break a line."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def markdown_text(text: str) -> str:

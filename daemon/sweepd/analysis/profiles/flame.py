@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.phrases import printable
 from sweepd.analysis.profiles.wording import UNNAMED, changed_functions
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.profile import Frame, Stack, unpack_stacks, unpack_summary

@@ -1,16 +1,9 @@
-"""Puts a profile into words and tables, the same in a terminal, a message and a page."""
+"""Puts a profile into words, the same in a terminal, a message and a page."""
 
 from collections.abc import Iterator
 
-from sweepd.analysis.formats.sheets import (
-    Style,
-    csv_table,
-    page,
-    printable,
-    title_line,
-)
-from sweepd.analysis.phrases import Sheet, quantity
-from sweepd.model.base.builds import BuildLabel, described
+from sweepd.analysis.phrases import printable, quantity
+from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json
 
 MAX_FUNCTION_NAME = 120
@@ -121,56 +114,3 @@ def _explanation(profile: Json) -> str:
     if share < 0.5:
         return f"{text} It is spread thinly, or lost in noise; more time to profile may find it."
     return text
-
-
-ROWS_ALONE, ROWS_BELOW_A_VERDICT = 15, 5
-_COLUMNS = ["name", "file", "unit", "base", "head", "change", "low", "high", "significant"]
-
-
-def format_profile(profile: Json, style: Style, most: int = ROWS_ALONE) -> str:
-    """Format a profile in any style but JSON."""
-    if style == "csv":
-        return csv_table(
-            _COLUMNS, ([each[key] for key in _COLUMNS] for each in profile["functions"])
-        )
-    table = page(style, *profile_sheet(profile, most))
-    return f"{title_line(heading(profile), style)}\n\n{table}".rstrip()
-
-
-def profile_sheet(profile: Json, most: int = ROWS_ALONE) -> Sheet:
-    """Return a profile's table. For two builds, it lists only the functions that changed."""
-    is_paired = len(profile["builds"]) == 2
-    functions = changed_functions(profile) if is_paired else profile["functions"]
-    figures = ["base", "head", "change", "95% interval"] if is_paired else ["own cost", "share"]
-    rows = [
-        [
-            *(clipped(each[key] or "") for key in ("name", "file", "caller")),
-            *(_changes(each) if is_paired else _costs(each, profile["head_total"])),
-            standing(each),
-        ]
-        for each in functions[:most]
-    ]
-    header = ["function", "file", "called from", *figures, "note"]
-    if not any(row[-1] for row in rows):
-        header, rows = header[:-1], [row[:-1] for row in rows]
-    notes = list(remarks(profile))
-    if len(functions) > most:
-        notes.append(f"{len(functions) - most} more functions are not shown; --json has them.")
-    if most == ROWS_ALONE:  # a verdict has described them already
-        roles = ("base", "head") if is_paired else ("build",)
-        notes += described(dict(zip(roles, profile["builds"], strict=True)), profile)
-    return Sheet(header, rows, range(3, 3 + len(figures)), notes)
-
-
-def _changes(function: Json) -> list[str]:
-    unit = function["unit"]
-    levels = [cost(function[side], unit) for side in ("base", "head")]
-    return [
-        *levels,
-        signed(function["change"], unit),
-        cost_interval(function, unit),
-    ]
-
-
-def _costs(function: Json, total: float) -> list[str]:
-    return [cost(function["head"], function["unit"]), f"{function['head'] / total:.1%}"]

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from sweepd import api
-from sweepd.analysis.formats.answers import answer_of
+from sweepd.analysis.formats.answers import answer_of, profile_sheet
 from sweepd.analysis.profiles import wording
 from sweepd.analysis.profiles.flame import Box
-from sweepd.analysis.profiles.wording import profile_sheet
 from sweepd.engine.queries.profiles import flame_graph
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
