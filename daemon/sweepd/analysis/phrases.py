@@ -192,14 +192,3 @@ def remarks(candidate: Json, tied: set[str]) -> list[str]:
     said += [f"violates {name}" for name in candidate.get("violates", ())]
     said += [f"{candidate[kind]} {kind}" for kind in ("failed", "unfinished") if candidate[kind]]
     return list(filter(None, said))
-
-
-def comparison_entries(answer: Json) -> list[Json]:
-    """Every metric of a comparison, each with a verdict, the gravest first."""
-    entries = [
-        *answer["comparisons"],
-        *(each | {"verdict": "not judged"} for each in answer["others"]),
-        *(each | {"verdict": kind} for kind in ("added", "missing") for each in answer[kind]),
-    ]
-    order = ["worse", "better", "missing", "added", "undecided", "within", "same", "not judged"]
-    return sorted(entries, key=lambda entry: order.index(entry["verdict"]))

@@ -451,11 +451,3 @@ def answer_of(run: Json) -> Answer | None:
     """Return the answer that a run has reached, or None if it has none, or its kind has none."""
     answer_type = ANSWER_TYPES.get(run["kind"])
     return answer_type.of(run) if answer_type and run["answer"] else None
-
-
-def final_answer(run: Json) -> Json:
-    return Comparison.of(run).json
-
-
-def comparison_comment(answer: Json, log: str = "") -> str:
-    return Comparison(answer).comment(log)
