@@ -93,10 +93,10 @@ def test_a_report_shows_everything_though_no_gate_is_set(shared):
 
 
 def test_pairs_run_in_random_order_after_both_builds_are_set_up(shared):
-    text = """
-        script = 'echo $SWEEPD_BUILD >> order'
+    text = f"""
+        script = 'echo $SWEEPD_BUILD >> {shared.folder}/order'
         repetitions = 12
-        steps.setup = 'echo setup >> order'
+        steps.setup = 'echo setup >> {shared.folder}/order'
         compare.max_pairs = 12
         """
     shared.run(text, "order", mode="compare", base="a", build="b", seed=1)
