@@ -17,7 +17,7 @@ from sweepd.engine.reports.summaries import wait_for_summaries
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
 from sweepd.model.base.values import PHASES
-from sweepd.store import history, outbox, pull_requests, summaries
+from sweepd.store import history, outbox, summaries
 from sweepd.web.endpoints import Call, Endpoint
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -90,7 +90,7 @@ class _Scrape:
         dropped = none | self._engine.reconciler(Outbox).dropped
         yield _by("sweepd_reports_dropped_total", "Reports given up on.", "reporter", dropped)
         posts = dict.fromkeys(self._engine.services.settings.forges, 0)
-        posts |= pull_requests.posts_pending(self._db)
+        posts |= outbox.pending(self._db, "forge")
         yield _by("sweepd_forge_posts_pending", "Statuses and comments unsent.", "forge", posts)
         watches = self._engine.reconciler(PullRequests).watches.items()
         queued = {sweep: len(watch.ledger.at("screening", "queued")) for sweep, watch in watches}
