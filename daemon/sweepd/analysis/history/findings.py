@@ -39,12 +39,12 @@ _MIN_BEFORE, _LOOK_BACK, _ENOUGH_TO_KNOW_NOISE = 2, 10, 5
 def find_suspect(
     levels: Array,
     effect: float,
-    least_noise: float,
+    min_noise: float,
     dismissed: Collection[int],
     sharing: int,
     is_first_sure: bool,
 ) -> Shift | None:
-    """The first of the latest builds, if it looks off and all after it have stayed there.
+    """Find the first of the latest builds that looks off, if all after it have stayed there.
 
     `levels` begin at the series' last change. `dismissed` has the index of each build that
     measuring showed to be noise: it is not suspected again, and for the next `NEAR` builds a
@@ -72,22 +72,18 @@ def find_suspect(
             first = index - len(before)
             is_known = False
             past = past[[at not in dismissed for at in range(first, index)]]
-        if (
-            len(past)
-            and not is_known
-            and run[0] > _limit(past, least_noise, _FALSE_SHARE / sharing)
-        ):
+        if len(past) and not is_known and run[0] > _limit(past, min_noise, _FALSE_SHARE / sharing):
             return Shift(index, level, way * middle(run), held=True)
     return None
 
 
-def _limit(past: Array, least_noise: float, share: float) -> float:
-    sigma = max(spread(past[-NEAR:]), least_noise)
+def _limit(past: Array, min_noise: float, share: float) -> float:
+    sigma = max(spread(past[-NEAR:]), min_noise)
     limit = max(_LARGE, NormalDist().inv_cdf(1 - share) * sigma)
     if len(past) == 1:
         return limit
     # A few builds can agree by luck, unless they agree exactly or their samples vouch for them.
-    if len(past) >= _ENOUGH_TO_KNOW_NOISE or least_noise or not sigma:
+    if len(past) >= _ENOUGH_TO_KNOW_NOISE or min_noise or not sigma:
         limit = min(limit, _CERTAIN_SIGMAS * sigma)
     # Real noise has longer tails than the normal. One spike must not blind the series, though.
     reached = sorted(past.tolist())[-2 - int(share * len(past))]
@@ -103,7 +99,7 @@ _SPELL = 6
 class Finding(NamedTuple):
     change: Change
     held: bool
-    """It keeps a known change standing, but is not enough for a new one."""
+    """Whether the finding only keeps a known change standing, being too weak for a new one."""
 
 
 class Search:
@@ -112,16 +108,16 @@ class Search:
         self.effect = math.log1p(min_effect)
         values = medians(points)
         self.scale = Scale.of(values)
-        self.least_noise = sampling_error(points, self.scale)
+        self.min_noise = sampling_error(points, self.scale)
         self.measured = self.scale.apply(values)
         self.measured -= machine_offsets(points, self.measured)
         self.steadied = suite.steadied(points, self.measured) if suite else self.measured
         self.shifts: list[Shift] = []
         self.settled = 0
-        """Where the latest level begins."""
+        """The index at which the latest level begins."""
 
     def changes(self, accepted: Sequence[tuple[int, Change]], reference: int) -> list[Finding]:
-        """Accepting a change cuts the series there, so that the new level is the one to keep."""
+        """Find the changes. An accepted one cuts the series, so its new level is the baseline."""
         cuts = dict(accepted)
         for start, end in itertools.pairwise(sorted({0, *cuts, len(self.points)})):
             shifts = self._between(start, end)
@@ -138,7 +134,7 @@ class Search:
         return [Finding(self._change(shift), shift.held) for shift in self.shifts]
 
     def _between(self, start: int, end: int) -> list[Shift]:
-        found = find_shifts(self.steadied[start:end], self.effect, self.least_noise)
+        found = find_shifts(self.steadied[start:end], self.effect, self.min_noise)
         shifts = [_moved(shift, start) for shift in found]
         edges = [start, *(shift.index for shift in shifts), end]
         judged, level_start = [], start
@@ -156,7 +152,7 @@ class Search:
         return judged
 
     def lasts(self, index: int, rises: bool, start: int = 0, end: int | None = None) -> bool:
-        """Whether the medians on the two sides of a build differ, whatever cuts lie among them."""
+        """Say whether the medians on the two sides of a build differ, ignoring any cuts."""
         before = self.measured[max(start, index - NEAR) : index]
         if not len(before):
             return False
@@ -164,7 +160,7 @@ class Search:
         return (size if rises else -size) >= self.effect - 1e-12
 
     def _as_measured(self, step: Shift, start: int, end: int) -> Shift:
-        """It is held until the plain medians show it too, since those are what users see."""
+        """Hold a step until the plain medians show it too, since those are what users see."""
         before = middle(self.measured[max(start, step.index - NEAR) : step.index])
         size = middle(self.measured[step.index : min(end, step.index + NEAR)]) - before
         shows = size * np.sign(step.size) >= self.effect - 1e-12
@@ -184,14 +180,14 @@ class Search:
         return dataclasses.replace(creep, held=creep.held or (last - first) / creep.size < 0.5)
 
     def _suite_build(self, index: int) -> str | None:
-        """Where the whole suite changed, if that is here."""
+        """Return the build at which the whole suite changed, if it did so here."""
         near = self.points[max(0, index - _BESIDE_THE_SUITE) : index + _BESIDE_THE_SUITE + 1]
         return next((p.build for p in near if self.suite and p.build in self.suite.changed), None)
 
     def _is_covered(
         self, shift: Shift, start: int, last: Change | None, nxt: Change | None
     ) -> bool:
-        """Whether it is the lead-in to an accepted change, or that change placed a little later."""
+        """Say whether a shift leads in to an accepted change, or is that change placed later."""
         rises = shift.size > 0
         if nxt and nxt.rises == rises and not shift.abrupt:
             return True
@@ -232,7 +228,7 @@ class Search:
         dismissed: Sequence[Suspect],
         was_checked: Callable[[str], bool],
     ) -> Suspect | None:
-        """After `changes`. `standing` has those that are not withdrawn, by their places."""
+        """Find the suspect, after `changes`. `standing` has the changes not withdrawn, by index."""
         start = max([self.settled, *standing])
         place = {point.build: at for at, point in enumerate(self.points)} if dismissed else {}
         noisy = [place[each.build] for each in dismissed if each.build in place]
@@ -254,7 +250,7 @@ class Search:
 
     def _first_off(self, start: int, noisy: Sequence[int], is_sure: bool) -> Shift | None:
         sharing = self.suite.size if self.suite else 1
-        terms = (self.effect, self.least_noise, {at - start for at in noisy}, sharing, is_sure)
+        terms = (self.effect, self.min_noise, {at - start for at in noisy}, sharing, is_sure)
         found = find_suspect(self.measured[start:], *terms)
         if not found and self.steadied is not self.measured:
             found = find_suspect(self.steadied[start:], *terms)

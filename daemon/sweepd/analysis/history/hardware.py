@@ -1,4 +1,4 @@
-"""Taking out what the machine did to a build: by its name, or by what the rest of the suite did."""
+"""Removes the machine's effect on a build, as its name or the rest of the suite shows it."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ _SUITE_EFFECT = math.log(1.02)
 
 
 def machine_offsets(points: Sequence[Point], levels: Array) -> Array:
-    """How much each build's hardware adds to its level.
+    """Estimate how much each build's hardware adds to its level.
 
     Two kinds of hardware are compared where the history passes from one to the other. A single
     switch cannot be told from a change of code, so it takes two, and is left to show as a step.
@@ -50,7 +50,7 @@ def machine_offsets(points: Sequence[Point], levels: Array) -> Array:
 
 
 def machine_change(points: Sequence[Point], index: int) -> MachineChange | None:
-    """If the build is on a machine that is new to the builds before it."""
+    """Return the change of machine at a build, if its machine is new to the builds before it."""
     earlier: list[Machine | None] = [p.machine for p in points[max(0, index - NEAR) : index]]
     old, new = earlier[-1] if earlier else None, points[index].machine
     return MachineChange(old, new) if old and new and new not in earlier else None
@@ -61,14 +61,14 @@ class Suite:
     """What the series that are measured together did together."""
 
     wobble: dict[str, float]
-    """By build: how far they all strayed, which is the machine's doing."""
+    """How far all the series strayed at each build, which is the machine's doing."""
     changed: frozenset[str]
     """The builds at which their median changed for good."""
     size: int
 
     @classmethod
     def of(cls, members: Sequence[tuple[Sequence[Point], bool]], builds: Sequence[str]) -> "Suite":
-        """Each member is a series' points, and whether higher is better. `builds` are in order."""
+        """Make a suite over ordered builds. A member is its points and whether higher is better."""
         column = {build: at for at, build in enumerate(builds)}
         table = np.full((len(members), len(builds)), np.nan)
         for row, (every, higher) in zip(table, members, strict=True):
@@ -95,7 +95,7 @@ class Suite:
         )
 
     def steadied(self, points: Sequence[Point], levels: Array) -> Array:
-        """The levels without their share of the wobble, if that makes them quieter."""
+        """Return the levels without their share of the wobble, if that makes them quieter."""
         if len(points) < _MIN_TO_LEARN_FROM or not self.wobble:
             return levels
         wobble = np.array([self.wobble.get(point.build, 0.0) for point in points])
@@ -118,7 +118,7 @@ class Suite:
 
 
 def _row_medians(table: Array) -> Array:
-    """Of the cells that are not NaN, which sort last."""
+    """Return each row's median over the cells that are not NaN, which sort last."""
     ordered, counts, rows = np.sort(table), np.isfinite(table).sum(axis=1), np.arange(len(table))
     found: Array = (ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) / 2
     return found

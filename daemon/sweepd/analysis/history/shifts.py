@@ -14,7 +14,7 @@ from sweepd.model.history.series import Point
 Array = NDArray[np.float64]
 
 NEAR, FAR = 30, 100
-"""The builds that give a level, and those that show how far its noise can reach."""
+"""How many builds give a level, and how many show how far its noise can reach."""
 
 _MAD_TO_SIGMA = 1.4826
 _MAX_LOG = 709.0
@@ -22,7 +22,7 @@ _MAX_LOG = 709.0
 
 @dataclass(frozen=True)
 class Scale:
-    """Logarithms, or multiples of `unit` for a series that touches zero."""
+    """The scale of a series' levels: logarithms, or multiples of `unit` if it touches zero."""
 
     unit: float | None
 
@@ -47,26 +47,26 @@ def medians(points: Sequence[Point]) -> Array:
 
 
 def middle(values: Array) -> float:
-    """The median. numpy's own takes ten times as long on arrays this short."""
+    """Return the median. numpy's own takes ten times as long on arrays this short."""
     ordered = np.sort(values, axis=None)
     return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)
 
 
 def spread(residuals: Array) -> float:
-    """The standard deviation of zero-centred noise, unmoved by spikes."""
+    """Estimate the standard deviation of zero-centred noise, unmoved by spikes."""
     sizes = np.abs(residuals)
     # In coarse data most are zero, and the noise shows only in their mean.
     return _MAD_TO_SIGMA * middle(sizes) or float(sizes.mean())
 
 
 def noise(levels: Array) -> float:
-    """From successive differences, so that neither steps nor a steady trend count as noise."""
+    """Estimate noise from successive differences, so that steps and trends do not count."""
     steps = levels[1:] - levels[:-1]
     return spread(steps - middle(steps)) / math.sqrt(2)
 
 
 def sampling_error(points: Sequence[Point], scale: Scale) -> float:
-    """How far a build's median strays through its samples alone: the least noise there can be."""
+    """Estimate how far a build's median strays by sampling alone, which is the noise's floor."""
     errors = []
     for point in points[-10:]:
         if len(point.values) > 2:
@@ -86,18 +86,18 @@ _MIN_IF_PLAIN, _PLAIN_GAP = 3, 8.0
 # A large step needs only to be clear of the builds before it, in an order that is this rare.
 _LARGE, _RARE_ORDER = math.log(1.5), 100
 VERY_LARGE = math.log(2.5)
-"""Two builds are enough for this. Shared machines do double a time for two builds running."""
+"""A shift this large needs only two builds. Shared machines can double a time for two in a row."""
 
 
-def find_cuts(levels: Array, least_noise: float) -> list[int]:
-    """The first build of each new level, oldest first."""
+def find_cuts(levels: Array, min_noise: float) -> list[int]:
+    """Return the first build of each new level, oldest first."""
     found, pending = [], [(0, len(levels))]
     while pending:
         start, end = pending.pop()
         part = levels[start:end]
         if len(part) <= _SHORTEST or part.min() == part.max():
             continue
-        cuts = _rank_cuts(part) or _plain_cut(part, least_noise, end == len(levels))
+        cuts = _rank_cuts(part) or _plain_cut(part, min_noise, end == len(levels))
         if cuts := [start + cut for cut in cuts]:
             found += cuts
             pending += itertools.pairwise([start, *cuts, end])
@@ -105,7 +105,7 @@ def find_cuts(levels: Array, least_noise: float) -> list[int]:
 
 
 def _rank_cuts(levels: Array) -> list[int]:
-    """The best single split or, for a level that came and went, the two ends of a stretch."""
+    """Find the best single split by ranks or, for a level that came and went, its two ends."""
     count = len(levels)
     if count < 2 * _SHORTEST:
         return []
@@ -135,7 +135,7 @@ def _rank_cuts(levels: Array) -> list[int]:
 
 
 def _refined(levels: Array, cut: int) -> int:
-    """Ranks find a step but blur it. This asks which of its two levels each point is nearer."""
+    """Place a cut, which ranks blur, by asking which of its two levels each point is nearer."""
     first = max(0, cut - 2 * NEAR)
     around = levels[first : cut + 2 * NEAR]
     before, after = middle(around[: cut - first]), middle(around[cut - first :])
@@ -150,8 +150,8 @@ def _refined(levels: Array, cut: int) -> int:
     return low + int(chances.searchsorted(chances[-1] / 2))
 
 
-def _plain_cut(levels: Array, least_noise: float, is_latest: bool) -> list[int]:
-    """A step that is too young, or in a history too short, for ranks, but that anyone can see."""
+def _plain_cut(levels: Array, min_noise: float, is_latest: bool) -> list[int]:
+    """Find an obvious step that is too recent for ranks, or in too short a history."""
     count = len(levels)
     cuts = np.arange(_MIN_IF_PLAIN, count - (1 if is_latest else _MIN_IF_PLAIN - 1))
     cuts = cuts[np.minimum(cuts, count - cuts) <= NEAR // 2]
@@ -162,18 +162,18 @@ def _plain_cut(levels: Array, least_noise: float, is_latest: bool) -> list[int]:
     )
     for at in np.argsort(-gaps)[:3]:
         cut = int(cuts[at])
-        if gaps[at] > 0 and is_plain(levels[:cut], levels[cut:], least_noise):
+        if gaps[at] > 0 and is_plain(levels[:cut], levels[cut:], min_noise):
             return [cut]
     return []
 
 
-def is_plain(before: Array, after: Array, least_noise: float) -> bool:
-    """Whether the two levels are so far apart that no more builds need be waited for."""
+def is_plain(before: Array, after: Array, min_noise: float) -> bool:
+    """Say whether two levels are so far apart that no more builds need be waited for."""
     before, after = before[-FAR:], after[:NEAR]
     size = abs(middle(after) - middle(before))
     is_young = len(after) < _MIN_IF_PLAIN
     is_large = size >= (VERY_LARGE if is_young else _LARGE)
-    is_large = is_large and _gap(before, after) > max(size / 10, 3 * least_noise)
+    is_large = is_large and _gap(before, after) > max(size / 10, 3 * min_noise)
     if is_large and math.comb(len(before) + len(after), len(after)) >= _RARE_ORDER:
         return True
     if min(len(before), len(after) + is_large) < _MIN_IF_PLAIN:
@@ -186,7 +186,7 @@ def is_plain(before: Array, after: Array, least_noise: float) -> bool:
     if (gap := _gap(before, after)) <= 0:
         return False
     spread = np.concatenate([before - before.mean(), after - after.mean()]).std(ddof=2)
-    return bool(gap > _PLAIN_GAP * max(spread, least_noise))
+    return bool(gap > _PLAIN_GAP * max(spread, min_noise))
 
 
 def _gap(before: Array, after: Array) -> float:
@@ -218,25 +218,25 @@ class Shift:
     since: int | None = None
     """For creep: the last build at the old level."""
     held: bool = False
-    """More builds must come before it is reported."""
+    """Whether more builds must come before the shift is reported."""
     abrupt: bool = False
-    """It cannot be a part of a drift."""
+    """Whether the shift is too sudden to be part of a drift."""
     plain: bool = False
-    """Its two levels are so far apart that noise cannot explain it."""
+    """Whether its two levels are so far apart that noise cannot explain it."""
 
 
-def find_shifts(levels: Array, effect: float, least_noise: float = 0.0) -> list[Shift]:
-    """Those of at least `effect`, oldest first."""
+def find_shifts(levels: Array, effect: float, min_noise: float = 0.0) -> list[Shift]:
+    """Find the shifts of at least `effect`, oldest first."""
     effect = max(effect - 1e-12, 1e-12)
-    cuts = find_cuts(levels, least_noise)
+    cuts = find_cuts(levels, min_noise)
     steps = _steps(levels, cuts)
     shifts: list[Shift] = []
     start = 0
     for creep in _creeps(levels, steps, effect):
         assert creep.since is not None
-        shifts += [*_judged(levels, cuts, start, creep.since + 1, effect, least_noise), creep]
+        shifts += [*_judged(levels, cuts, start, creep.since + 1, effect, min_noise), creep]
         start = creep.index
-    return shifts + _judged(levels, cuts, start, len(levels), effect, least_noise)
+    return shifts + _judged(levels, cuts, start, len(levels), effect, min_noise)
 
 
 def _sides(levels: Array, cuts: list[int]) -> Iterator[tuple[int, Array, Array]]:
@@ -246,7 +246,7 @@ def _sides(levels: Array, cuts: list[int]) -> Iterator[tuple[int, Array, Array]]
 
 
 def _differences(before: Array, after: Array) -> Array:
-    """Their median is the Hodges-Lehmann shift, which does not leap between two modes."""
+    """Return all differences. Their median, the Hodges-Lehmann shift, is steady between modes."""
     return np.sort(after[:NEAR, None] - before[-NEAR:], axis=None)
 
 
@@ -258,9 +258,9 @@ def _steps(levels: Array, cuts: list[int]) -> list[Shift]:
 
 
 def _judged(
-    levels: Array, cuts: list[int], start: int, end: int, effect: float, least_noise: float
+    levels: Array, cuts: list[int], start: int, end: int, effect: float, min_noise: float
 ) -> list[Shift]:
-    """The steps between two builds."""
+    """Find the steps between two builds."""
     levels, cuts = levels[start:end], [cut - start for cut in cuts if start < cut < end]
     # Dropping a cut changes the levels beside it, so they go one at a time.
     while steps := _steps(levels, cuts):
@@ -270,7 +270,7 @@ def _judged(
         cuts.remove(smallest.index)
     judged = []
     for step, (cut, before, after) in zip(steps, _sides(levels, cuts), strict=True):
-        plain = is_plain(before, after, least_noise)
+        plain = is_plain(before, after, min_noise)
         if plain or not _is_change_of_mix(before, after, step.size):
             held = not plain and not _is_sure(before, after, step.size, effect)
             abrupt = _is_abrupt(before, after)
@@ -294,9 +294,10 @@ def _is_sure(before: Array, after: Array, size: float, effect: float) -> bool:
 
 
 def _is_change_of_mix(before: Array, after: Array, size: float) -> bool:
-    """A step moves the fastest builds or the slowest. A new mix of the same modes moves neither.
+    """Say whether a shift is only a new mix of the same modes.
 
-    A short run in one mode is luck, so a young level must go beyond what was seen before.
+    A real step moves the fastest builds or the slowest. A short run in one mode is luck, so a
+    young level must go beyond what was seen before.
     """
     old, new = (np.sort(side * np.sign(size)) for side in (before[-FAR:], after[:FAR]))
     near, far = (
@@ -307,7 +308,7 @@ def _is_change_of_mix(before: Array, after: Array, size: float) -> bool:
 
 
 def _tamed(*parts: Array) -> tuple[Array, float]:
-    """The parts joined, with spikes drawn in; and the squared error of a flat level for each."""
+    """Return the parts joined with spikes clipped, and the squared error of their flat levels."""
     fit = np.concatenate([np.full(len(part), middle(part)) for part in parts])
     residuals = np.concatenate(parts) - fit
     reach = 3 * spread(residuals)
@@ -316,7 +317,7 @@ def _tamed(*parts: Array) -> tuple[Array, float]:
 
 
 def _is_abrupt(before: Array, after: Array) -> bool:
-    """Whether two flat levels fit far better than one slope."""
+    """Say whether two flat levels fit far better than one slope."""
     levels, step_error = _tamed(before[-2 * NEAR :], after[: 2 * NEAR])
     time, levels = np.arange(len(levels)) - (len(levels) - 1) / 2, levels - levels.mean()
     line_error = levels @ levels - (levels @ time) ** 2 / (time @ time)
@@ -324,7 +325,7 @@ def _is_abrupt(before: Array, after: Array) -> bool:
 
 
 def _creeps(levels: Array, steps: list[Shift], effect: float) -> Iterator[Shift]:
-    """A drift shows as a staircase of blurred cuts or, while it is young, as no cut at all."""
+    """Find drifts, which show as a staircase of blurred cuts or, early on, as no cut at all."""
     edges = [0, *(step.index for step in steps), len(levels)]
     parts = [levels[start:end] for start, end in itertools.pairwise(edges)]
     # Each cut was put where it fits best, so a stair near the size of the noise can look abrupt.
@@ -358,7 +359,7 @@ def _ends_differ(levels: Array) -> bool:
 
 
 def _ramp(parts: list[Array]) -> Shift | None:
-    """The best fit of a slope between two flat levels, unless steps fit about as well."""
+    """Fit a slope between two flat levels, unless steps fit about as well."""
     levels, step_error = _tamed(*parts)
     count, mean = len(levels), levels.mean()
     if count < 2 * _CREEP_POINTS:

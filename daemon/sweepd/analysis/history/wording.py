@@ -1,4 +1,4 @@
-"""Changes and suspects in words, for the terminal and the pages alike. They come as API replies."""
+"""Puts the API's changes and suspects into words, for the terminal and the pages alike."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ def subject(entry: Json) -> str:
 
 
 def range_start(change: Json) -> str | None:
-    """The build after which a step came, if builds were skipped and no culprit is known."""
+    """Return the build after which a step came, if builds were skipped and it has no culprit."""
     return None if change["culprit"] else change.get("good")
 
 
@@ -27,7 +27,7 @@ def is_open(change: Json) -> bool:
 
 
 def standing(changes: Iterable[Json], is_suspect: bool) -> str:
-    """Of one series."""
+    """Say which of `STANDINGS` describes one series."""
     holds: set[str] = {change["verdict"] for change in changes if is_open(change)}
     holds.add("suspect" if is_suspect else "steady")
     return min(holds, key=STANDINGS.index)
@@ -39,7 +39,7 @@ def tally(standings: Iterable[str]) -> dict[str, int]:
 
 
 def findings(changes: Sequence[Json]) -> list[Json]:
-    """The changes, each with its `subject`. Those of a whole suite are folded into one."""
+    """Give each change its `subject`, and fold the changes of a whole suite into one."""
     groups: dict[object, list[Json]] = {}
     for at, change in enumerate(changes):
         shared = [change[key] for key in ("build", "executor", "verdict")]
@@ -52,7 +52,7 @@ def findings(changes: Sequence[Json]) -> list[Json]:
 
 
 def _folded(changes: Sequence[Json]) -> Json:
-    """The median of their sizes, and the state of one that was checked, if any was."""
+    """Make one change with the median size, and the state of a checked one if there is any."""
     sizes = [each["change"] for each in changes if each["change"] is not None]
     lead = max(changes, key=lambda each: (bool(each["culprit"]), bool(each["run"])))
     title = {"metric": f"the whole suite ({len(changes)} series)", "params": {}}
@@ -63,7 +63,7 @@ def _folded(changes: Sequence[Json]) -> Json:
 
 
 def machine_move(entry: Json) -> str:
-    """Of a change or a suspect. It is empty if the machine stayed the same."""
+    """Say how the machine changed at a change or a suspect, or nothing if it did not."""
     if not (moved := entry["machine_change"]):
         return ""
     old, new = (Machine(**moved[side]) for side in ("before", "after"))

@@ -24,7 +24,7 @@ _MAX_BUILD = 200
 
 class Imported(NamedTuple):
     where: str
-    """Its place in the file, for messages."""
+    """The row's place in the file, for messages."""
     build: str
     metric: Selector
     params: Params
@@ -76,7 +76,7 @@ def read_history(
 
 
 def _decimal_mark(values: Iterable[str]) -> DecimalMark | None:
-    """The first value that can be read only one way decides for the whole file."""
+    """Take the file's decimal mark from the first value that can be read only one way."""
     found = next(filter(None, map(_DECIMAL_MARK.search, values)), None)
     return cast(DecimalMark, found[1] or found[2]) if found else None
 
@@ -176,7 +176,7 @@ def is_tool_history(text: str) -> bool:
 
 
 def read_tool_history(text: str, file: str, rules: Mapping[str, MetricRule]) -> list[Imported]:
-    """Oldest first."""
+    """Read the results of asv or github-action-benchmark, oldest first."""
     try:
         # The script's name is blanked, so that a fault's line and column are the file's.
         start = text.index("{")
@@ -274,7 +274,7 @@ def _asv_machine(params: Mapping[str, str | None]) -> Machine | None:
 def _asv_cases(
     where: str, stored: object, columns: list[str] | None
 ) -> Iterator[tuple[list[float], list[str]]]:
-    """The values for each combination of parameters, but for those that failed or were skipped."""
+    """Yield the values of each combination of parameters that did not fail and was not skipped."""
     if columns and isinstance(stored, list):
         stored = dict(zip(columns, stored, strict=False))
     try:
@@ -304,7 +304,7 @@ _PARAMETERS_TRIED = 16
 
 
 def look_alikes(new: Iterable[Series], old: Iterable[Series]) -> dict[str, Series]:
-    """By a new series' identity: an old one, or an earlier new one, that it resembles."""
+    """Map each new series' identity to an old series, or an earlier new one, that it resembles."""
     whole: dict[_Key, Series] = {}
     less_one: dict[_Key, Series] = {}
 
@@ -327,7 +327,7 @@ def look_alikes(new: Iterable[Series], old: Iterable[Series]) -> dict[str, Serie
 
 
 def _plain(text: str) -> str:
-    """Without case, spaces or characters that do not show."""
+    """Return a text without case, spaces or characters that do not show."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return "".join(each for each in folded if each.isprintable() and not each.isspace())
 
