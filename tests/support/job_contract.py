@@ -4,18 +4,15 @@ import pytest
 
 from sweepd.testing.executor import ExecutorContract
 from sweepd.testing.executor_driver import MemoryStorage
-from tests.support.minio import Minio
 
 
 class FullContract(ExecutorContract):
     @pytest.fixture
-    def storage(self, request, tmp_path):
-        """Only one test needs an S3 server, and the rest should run where there is none."""
+    def storage(self, request):
+        """Only the tests of objects need an S3 server. The rest run where there is none."""
         if "an_object" not in request.node.name:
-            yield MemoryStorage()
-            return
-        with Minio(tmp_path / "minio") as minio:
-            yield minio.storage()
+            return MemoryStorage()
+        return request.getfixturevalue("minio").storage()
 
     @pytest.fixture
     def secret(self):

@@ -54,7 +54,7 @@ def log_of(result: Observation) -> bytes:
 
 def eventually(attempt: Callable[[], T], good: Callable[[T], object] = lambda _: True) -> T:
     """Repeat through `TryLater` until the answer is good."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
     while True:
         try:
             if good(answer := attempt()):
@@ -63,7 +63,8 @@ def eventually(attempt: Callable[[], T], good: Callable[[T], object] = lambda _:
         except TryLater as error:
             last = error
         assert time.monotonic() < deadline, f"waited in vain; the last answer was {last!r}"
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.1)
 
 
 class Driver:

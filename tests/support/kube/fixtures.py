@@ -23,11 +23,28 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("kube"))
 
 
+class _StopAfterLastUse:
+    """Even an idle cluster takes CPU time from the tests that come after its own."""
+
+    def __init__(self, session, stop):
+        users = [item for item in session.items if "cluster" in item.fixturenames]
+        self._last, self._stop = users[-1], stop
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item):
+        try:
+            return (yield)
+        finally:
+            if item is self._last:
+                self._stop()
+
+
 @pytest.fixture(scope="session")
-def cluster(pytestconfig):
+def cluster(request, pytestconfig):
     if _CLUSTER not in pytestconfig.stash:
         stack = contextlib.ExitStack()
         pytestconfig.add_cleanup(stack.close)
+        pytestconfig.pluginmanager.register(_StopAfterLastUse(request.session, stack.close))
         try:
             pytestconfig.stash[_CLUSTER] = stack.enter_context(running_cluster())
         except (Failure, FileNotFoundError) as error:

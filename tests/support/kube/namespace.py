@@ -39,8 +39,11 @@ class Namespace:
     def __exit__(self, *error):
         self.api.delete(self.path("jobs", "batch/v1"))
         self.api.delete(self.path("pods"), gracePeriodSeconds=0)
-        for path in (*self._elsewhere, f"{path_of('namespaces', None)}/{self.name}"):
+        for path in self._elsewhere:
             self.api.delete(path)
+        # Deleting it sweeps every kind of resource, which a throw-away cluster can be spared.
+        if self.cluster.folder is None:
+            self.api.delete(f"{path_of('namespaces', None)}/{self.name}")
 
     def path(self, plural, api_version="v1"):
         return path_of(plural, self.name, api_version)

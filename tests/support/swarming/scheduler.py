@@ -79,7 +79,8 @@ class Scheduler:
         with self.changed:
             self.on_new_task(task)
             self.tasks[task.id] = self._pending[task.id] = task
-            self.changed.notify_all()
+            if not task.held:  # or each bot would search the whole queue again, in vain
+                self.changed.notify_all()
 
     def let_go(self, *tasks):
         """Let bots take these tasks, or all that were held."""

@@ -3,15 +3,14 @@ import pytest
 from sweepd.plugin import ExecutorContext
 from sweepd.testing.executor_driver import Driver
 from sweepd_plugins.executors.aws_batch import BatchSettings
+from sweepd_plugins.executors.aws_batch.api import Aws
 from sweepd_plugins.executors.aws_batch.executor import BatchExecutor
 from tests.support.aws_batch.server import FakeBatch
-from tests.support.minio import Minio
 
 
-@pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
+@pytest.fixture(autouse=True)
+def no_pause_between_retries(monkeypatch):
+    monkeypatch.setattr(Aws.call.retry, "sleep", lambda seconds: None)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ from tests.support.kube.proxy import Proxy
 from tests.support.kube.registry import Registry
 from tests.support.kube.rig import Rig
 from tests.support.launcher import wait_until
-from tests.support.minio import Minio
 
 __all__ = ["cluster", "kube", "own_cluster", "pytest_collection_modifyitems"]
 
@@ -44,13 +43,7 @@ def registry(own_cluster):
         yield registry
 
 
-@pytest.fixture(scope="session")
-def minio(own_cluster, tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as minio:
-        yield minio
-
-
 @pytest.fixture
-def object_store(minio, own_cluster):
+def object_store(own_cluster, minio):
     address = own_cluster.expose(int(minio.address.rpartition(":")[2]))
     return minio.storage(job_endpoint=f"http://{address}")

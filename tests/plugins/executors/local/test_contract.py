@@ -4,14 +4,7 @@ from sweepd.plugin import HostSecret
 from sweepd.testing import ExecutorContract
 from sweepd_plugins.executors.local import LocalConfig, LocalSettings
 from sweepd_plugins.executors.local.executor import LocalExecutor
-from tests.support.minio import Minio
 from tests.support.needs import need_program
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
 
 
 class TestLocal(ExecutorContract):

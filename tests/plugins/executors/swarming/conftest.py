@@ -1,5 +1,6 @@
 import pytest
 
+from sweepd_plugins.executors.swarming.api import call_prpc
 from tests.support.swarming.driver import Driver
 from tests.support.swarming.server import Swarming
 
@@ -7,6 +8,11 @@ from tests.support.swarming.server import Swarming
 @pytest.fixture(autouse=True)
 def no_luci_context(monkeypatch):
     monkeypatch.delenv("LUCI_CONTEXT", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_pause_between_retries(monkeypatch):
+    monkeypatch.setattr(call_prpc.retry, "sleep", lambda seconds: None)
 
 
 @pytest.fixture

@@ -2,24 +2,13 @@ import random
 
 import pytest
 
-from sweepd.testing.executor import ExecutorContract
-from sweepd.testing.executor_driver import MemoryStorage
 from sweepd_plugins.executors.swarming import SwarmingConfig, SwarmingSettings
 from sweepd_plugins.executors.swarming.executor import SwarmingExecutor
-from tests.support.minio import Minio
+from tests.support.job_contract import FullContract
 
 
-class TestSwarming(ExecutorContract):
+class TestSwarming(FullContract):
     """One call in ten meets a fault, which the contract must not notice."""
-
-    @pytest.fixture
-    def storage(self, request, tmp_path):
-        """Only one test needs an S3 server, and the rest should run where there is none."""
-        if "an_object" not in request.node.name:
-            yield MemoryStorage()
-            return
-        with Minio(tmp_path / "minio") as minio:
-            yield minio.storage()
 
     @pytest.fixture
     def secret(self):

@@ -19,7 +19,10 @@ def package(name="tools/fio", version="latest", path="."):
 def server_refusal(table, folder):
     """What the stand-in, which shares no code with `check`, says of the request for a table."""
     shape = Shape(sweep="s", folder=folder, settings=SwarmingSettings.model_validate(table))
-    job = [Task(position=n, index=n, attempt=n, argv=[], env={}, workdir=folder) for n in range(50)]
+    job = [
+        Task(position=n, index=n, attempt=n, argv=[], env={"SWEEPD_INDEX": str(n)}, workdir=folder)
+        for n in range(50)
+    ]
     batch = Batch(name="b", run=1, shape=shape, jobs=[job], width=1)
     request = new_task(SwarmingConfig.model_validate(CONFIG), batch, 0, {"command": ["true"]})
     try:
