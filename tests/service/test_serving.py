@@ -40,7 +40,7 @@ def test_systemd_hears_of_readiness_health_and_the_end(tmp_path):
     with socket.socket(type=socket.SOCK_DGRAM, family=socket.AF_UNIX) as systemd:
         systemd.bind(f"\0{name}")
         systemd.settimeout(PATIENCE_SECONDS)
-        with Service(tmp_path, env=env).start(wait=False) as service:
+        with Service(tmp_path, env=env).start(wait=False, fork=False) as service:
             assert systemd.recv(99) == b"READY=1"
             assert service.pid() == service.process.pid
             assert {systemd.recv(99) for _ in range(8)} == {b"WATCHDOG=1"}
