@@ -4,7 +4,6 @@ import json
 from typing import NamedTuple
 
 from sweepd.model.history.series import Slowdown
-from sweepd.store import outbox
 from sweepd.store.database import Database, to_json
 
 _AT = "sweep = ? AND forge = ? AND repository = ?"
@@ -32,10 +31,6 @@ def save(db: Database, place: Place, number: int, text: str) -> None:
 
 def forget(db: Database, place: Place, number: int) -> None:
     db.execute(f"DELETE FROM pull_requests WHERE {_AT} AND number = ?", (*place, number))
-
-
-def posts_pending(db: Database) -> dict[str, int]:
-    return outbox.pending(db, "forge")
 
 
 def save_accepted(db: Database, sweep: str, first: str, last: str, slowdown: Slowdown) -> None:

@@ -2,15 +2,12 @@
 
 from datetime import UTC, datetime
 
-from sweepd.engine.services.settings import ForgeChoice
 from sweepd.plugin import (
     Forge,
     ForgeComment,
-    ForgeType,
     NotFound,
     PullRequest,
     Refused,
-    Table,
     TryLater,
 )
 from tests.support.forges.stand_in import TOKEN, USERS, Hosted
@@ -24,9 +21,6 @@ class MemorySite(Hosted):
         self.clone_url = f"https://forge.invalid/{self.repository}.git"
         self.intercept = lambda name, call: call()
         """Stands between the engine and each call, as that of the scripted backend does."""
-        kind = ForgeType(name="memory", config=Table, create=lambda _: MemoryForge(self))
-        self.choice = ForgeChoice(kind, Table(), frozenset())
-        """The entry for `Settings.forges`."""
         self.locked = set()
         """The numbers of the requests that take no comments."""
 
