@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 
@@ -30,7 +31,9 @@ def service(tmp_path):
 
 
 def fill(service, leave):
+    """The daemon is held meanwhile, or it might free its ballast for the filler to take."""
     filler = service.state / "filler"
+    service.process.send_signal(signal.SIGSTOP)
     with filler.open("ab", buffering=0) as file:
         size = file.tell() + shutil.disk_usage(service.state).free - leave
         with contextlib.suppress(OSError):
@@ -38,6 +41,7 @@ def fill(service, leave):
         with contextlib.suppress(OSError):
             while not leave:
                 file.write(bytes(4096))
+    service.process.send_signal(signal.SIGCONT)
     return filler
 
 

@@ -15,8 +15,9 @@ LARGE = """
 
 
 @pytest.fixture
-def minio(tmp_path):
-    with Minio(tmp_path / "minio") as server:
+def minio(tmp_path_factory):
+    """It lies outside the sweep's folder, whose files are part of the cache key."""
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 
 
