@@ -90,9 +90,11 @@ def expected_item(index, word, level):
 
 
 def seen_items(daemon, run):
-    daemon.cli("outputs", run, f"outputs/{run}")
+    # Inside the sweep's folder they would be new sources, and the build would be made again.
+    outputs = daemon.folder.parent / f"outputs/{run}"
+    daemon.cli("outputs", run, outputs)
     for item in daemon.items(run):
-        folder = daemon.folder / f"outputs/{run}/{item['index']}"
+        folder = outputs / str(item["index"])
         files = (path for path in folder.rglob("*") if path.is_file())
         yield {
             "attempts": [(each["outcome"], each["exit_code"]) for each in item["attempts"]],
