@@ -20,6 +20,15 @@ class Counts(TypedDict):
     """Part of `succeeded`."""
 
 
+class Stage(TypedDict):
+    name: str
+    needs: list[str]
+    executor: str | None
+    phase: Phase
+    reason: str
+    counts: Counts
+
+
 class Budget(TypedDict):
     """How far a run that chooses its own items has got. It may end well short of the limit."""
 
@@ -70,6 +79,8 @@ class Run(TypedDict):
     reason: str
     """While it is under way: what it waits for."""
     counts: Counts
+    stages: list[Stage]
+    """Each after those that it needs. A sweep without `[stages]` has just `main`."""
     budget: Budget | None
     """Only while it is under way."""
     kind: Literal[
@@ -165,7 +176,9 @@ class Metric(TypedDict):
 
 
 class Item(TypedDict):
+    stage: str
     index: int
+    """It counts from 0 in each stage."""
     params: Params
     repetition: int
     build: str | None
@@ -191,6 +204,7 @@ class FailedItem(TypedDict):
 class Cause(TypedDict):
     """Items that failed alike, numbers and their own parameters aside."""
 
+    stage: str
     count: int
     reason: str
     """That of the first."""
@@ -212,12 +226,14 @@ class StoredFile(TypedDict):
 
 
 class OutputFile(StoredFile):
+    stage: str
     index: int
     phase: Phase
     """Its item's. Unless that succeeded, the file may be cut off."""
 
 
 class ItemLog(TypedDict):
+    stage: str
     index: int
     base64: str | None
     """Null for a large log, which the item's own route gives."""
@@ -255,6 +271,7 @@ class PlanCounts(TypedDict):
 
 
 class PlannedItem(TypedDict):
+    stage: str
     index: int
     params: Params
     repetition: int
@@ -264,6 +281,13 @@ class PlannedItem(TypedDict):
     """The parts of its cache key that differ from the last result's."""
 
 
+class PlannedStage(TypedDict):
+    name: str
+    needs: list[str]
+    executor: str
+    counts: PlanCounts
+
+
 class Plan(TypedDict):
     sweep: str
     build: str | None
@@ -271,6 +295,7 @@ class Plan(TypedDict):
     hosts: list[str]
     """Those that may run its first item, if its executor has a list of hosts."""
     counts: PlanCounts
+    stages: list[PlannedStage]
     notes: list[str]
     items: list[PlannedItem]
 

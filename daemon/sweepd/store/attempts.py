@@ -49,8 +49,6 @@ _UPSERT = (
     "ON CONFLICT DO UPDATE SET "
     + ", ".join(f"{name} = {_MERGE.get(name, f'excluded.{name}')}" for name in Attempt._fields[3:])
 )
-# The first release had a column for each.
-_FIRST_MEASURES = ("wall_time", "cpu_time", "max_rss")
 _ONE = "run = ? AND idx = ? AND number = ?"
 
 
@@ -75,20 +73,18 @@ def get(db: Database, run: int, index: int, number: int) -> Row | None:
     return db.one(f"SELECT * FROM attempts WHERE {_ONE}", (run, index, number))
 
 
-def spans(db: Database, run: int) -> dict[int, tuple[float, float]]:
+def spans(db: Database, run: int, ids: range) -> dict[int, tuple[float, float]]:
     """For each item that ran, the start of its first attempt and the end of its last."""
     rows = db.all(
         "SELECT idx, min(coalesce(started, ended)), max(ended) FROM attempts "
-        "WHERE run = ? AND idx >= 0 AND ended IS NOT NULL GROUP BY idx",
-        (run,),
+        "WHERE run = ? AND idx >= ? AND idx < ? AND ended IS NOT NULL GROUP BY idx",
+        (run, ids.start, ids.stop),
     )
     return {index: (started, ended) for index, started, ended in rows}
 
 
 def measures(row: Row) -> Measures:
-    if row["measures"] is not None:
-        return dict(json.loads(row["measures"]))
-    return {name: row[name] for name in _FIRST_MEASURES if row[name] is not None}
+    return dict(json.loads(row["measures"] or "{}"))
 
 
 def measured_parts(row: Row) -> list[LogPart]:

@@ -3,9 +3,11 @@
 from sweepd.store.database import Database, Row
 
 
-def insert(db: Database, name: str, run: int, executor: str, state: str, contents: str) -> None:
-    sql = "INSERT INTO batches (name, run, executor, state) VALUES (?, ?, ?, ?)"
-    db.execute(sql, (name, run, executor, state))
+def insert(
+    db: Database, name: str, run: int, stage: str, executor: str, state: str, contents: str
+) -> None:
+    sql = "INSERT INTO batches (name, run, stage, executor, state) VALUES (?, ?, ?, ?, ?)"
+    db.execute(sql, (name, run, stage, executor, state))
     db.execute("INSERT INTO batch_contents VALUES (?, ?)", (name, contents))
 
 
@@ -50,6 +52,5 @@ def executors_of_run(db: Database, run: int) -> set[str]:
 
 
 def outline(db: Database, run: int) -> list[Row]:
-    """Each batch's name, its executor, and whether it is a step. Damaged contents do not matter."""
-    is_step = "CASE WHEN json_valid(json) THEN json_extract(json, '$.jobs[0][0][1]') < 0 END"
-    return db.all(f"SELECT name, executor, {is_step} FROM {_WHOLE} {_OF_RUN}", (run,))
+    """Each batch's name, executor and stage. Damaged contents do not matter."""
+    return db.all(f"SELECT name, executor, stage FROM batches {_OF_RUN}", (run,))

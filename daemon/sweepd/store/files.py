@@ -1,10 +1,11 @@
 """Logs and outputs: small ones whole, and where to find the large ones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sweepd import api
 from sweepd.model.base.values import Phase
+from sweepd.model.run.plan import MAIN_IDS
 from sweepd.store.database import Database, marks
 
 LOG = "log"
@@ -51,21 +52,44 @@ def named(db: Database, run: int, index: int, attempt: int, name: str) -> File |
     return File(*row) if row else None
 
 
+_OUTPUTS = (
+    f"SELECT items.idx, state, {', '.join(f'files.{column}' for column in File._fields)} "
+    "FROM items CROSS JOIN files "
+    "ON (files.run, files.idx, attempt) = (result_run, result_idx, result_attempt) "
+    "WHERE items.run = ? AND name != 'log'"
+)
+_PAGE = 200
+
+
 def outputs_of_run(
-    db: Database, run: int, after_index: int = -1, phase: str | None = None
+    db: Database, run: int, after_id: int = -1, phase: str | None = None, ids: range = MAIN_IDS
 ) -> Iterator[tuple[int, Phase, File]]:
-    """Each ended item's output files, with its index and phase. A hit's belong to another run."""
-    columns = ", ".join(f"files.{column}" for column in File._fields)
+    """Each ended item's output files, with its id and phase. A hit's belong to another run."""
     sql = (
-        f"SELECT items.idx, state, {columns} FROM items JOIN files "
-        "ON (files.run, files.idx, attempt) = (result_run, result_idx, result_attempt) "
-        "WHERE items.run = ? AND name != 'log' AND (items.idx, name) > (?, ?) AND items.idx >= ?2 "
-        "AND state = coalesce(?, state) ORDER BY items.idx, name LIMIT 200"
+        f"{_OUTPUTS} AND (items.idx, name) > (?, ?) AND items.idx >= ?2 AND items.idx < ? "
+        f"AND state = coalesce(?, state) ORDER BY items.idx, name LIMIT {_PAGE}"
     )
-    after = (after_index + 1, "")
-    while rows := db.all(sql, (run, *after, phase)):
+    after = (max(after_id + 1, ids.start), "")
+    while rows := db.all(sql, (run, *after, ids.stop, phase)):
         yield from ((row[0], row[1], File(*row[2:])) for row in rows)
         after = rows[-1][0], rows[-1]["name"]
+
+
+def outputs_of_items(
+    db: Database, run: int, ids: Sequence[int], at: str = ""
+) -> Iterator[tuple[int, File]]:
+    """The outputs of these items, or only the one with the path `at`, or those in that folder."""
+    sql = f"{_OUTPUTS} AND items.idx = ? AND name >= ? AND name < ? ORDER BY name LIMIT {_PAGE}"
+    path = OUTPUTS + at if at else OUTPUTS.rstrip("/")
+    for item_id in ids:
+        # `0` follows `/`, so this range holds the path, its folder's files and a few neighbours.
+        start, count = path, _PAGE
+        while count == _PAGE:
+            rows = db.all(sql, (run, item_id, start, f"{path}0"))
+            for row in rows:
+                if row["name"] == path or row["name"].startswith(f"{path}/"):
+                    yield item_id, File(*row[2:])
+            start, count = f"{rows[-1]['name']}\x01" if rows else "", len(rows)
 
 
 def spooled(db: Database, limit: int, skip: int = 0) -> list[File]:

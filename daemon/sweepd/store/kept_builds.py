@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from sweepd.store.database import Database, Row, to_json
 
 _UNDER_WAY = "SELECT id FROM runs WHERE live AND ended IS NULL"
-_USERS = f"SELECT 1 FROM steps WHERE workspace = name AND run IN ({_UNDER_WAY})"
+_USERS = f"SELECT 1 FROM items WHERE artifact = name AND run IN ({_UNDER_WAY})"
 
 
 def begin(db: Database, name: str, key: str, run: int, index: int, now: float) -> None:
     db.execute(
-        "INSERT INTO workspaces (name, key, state, last_used, maker_run, maker_idx) "
+        "INSERT OR IGNORE INTO workspaces (name, key, state, last_used, maker_run, maker_idx) "
         "VALUES (?, ?, 'building', ?, ?, ?)",
         (name, key, now, run, index),
     )
@@ -28,29 +28,23 @@ def keep(db: Database, name: str, size: int, attempt: int) -> None:
 
 
 def find(db: Database, key: str) -> Row | None:
-    """One that is kept, or else one that a run is building."""
-    return db.one(
-        "SELECT * FROM workspaces WHERE key = ? AND (state = 'kept' OR "
-        f"state = 'building' AND maker_run IN ({_UNDER_WAY})) ORDER BY state = 'building'",
-        (key,),
-    )
+    return db.one("SELECT * FROM workspaces WHERE key = ? AND state = 'kept'", (key,))
 
 
 def key_of(db: Database, name: str) -> str:
     return str(db.value("SELECT key FROM workspaces WHERE name = ?", (name,)))
 
 
-def note_use(db: Database, name: str, now: float) -> None:
-    db.execute("UPDATE workspaces SET last_used = ? WHERE name = ?", (now, name))
-
-
-def retire_one(db: Database, name: str) -> None:
-    db.execute("UPDATE workspaces SET state = 'retired' WHERE name = ?", (name,))
+def note_use(db: Database, name: str, now: float) -> bool:
+    """Returns False if there is no such build any more."""
+    return bool(
+        db.execute("UPDATE workspaces SET last_used = ? WHERE name = ?", (now, name)).rowcount
+    )
 
 
 def has_other_users(db: Database, name: str, run: int) -> bool:
     """Runs whose items may be at work in it."""
-    users = f"{_USERS} AND run != ? AND steps.state = 'succeeded'"
+    users = f"{_USERS} AND run != ? AND held_since IS NOT NULL"
     return bool(
         db.one(f"SELECT 1 FROM workspaces WHERE name = ? AND EXISTS ({users})", (name, run))
     )
@@ -59,8 +53,8 @@ def has_other_users(db: Database, name: str, run: int) -> bool:
 def other_user_since(db: Database, name: str, run: int, since: float) -> int | None:
     """A run whose items may have been at work in it at some time since then."""
     user: int | None = db.value(
-        "SELECT run FROM steps CROSS JOIN runs ON id = run WHERE workspace = ? AND run != ? "
-        "AND steps.state = 'succeeded' AND (ended IS NULL OR ended > ?) LIMIT 1",
+        "SELECT run FROM items CROSS JOIN runs ON id = run WHERE artifact = ? AND run != ? "
+        "AND held_since IS NOT NULL AND (ended IS NULL OR ended > ?) LIMIT 1",
         (name, run, since),
     )
     return user
@@ -91,13 +85,10 @@ def names(db: Database) -> set[str]:
     return {row[0] for row in db.all("SELECT name FROM workspaces")}
 
 
-_STEPS_UNDER_WAY = "steps WHERE run IN (SELECT id FROM runs WHERE live AND ended IS NULL)"
-
-
 def size_being_copied(db: Database) -> int:
     """The size of the largest build of which a run is waiting for its own copy."""
-    sql = f"""SELECT coalesce(max(size), 0) FROM workspaces WHERE name IN (
-        SELECT workspace FROM {_STEPS_UNDER_WAY} AND state = 'copying')"""
+    users = f"{_USERS} AND items.state = 'succeeded' AND held_since IS NULL"
+    sql = f"SELECT coalesce(max(size), 0) FROM workspaces WHERE EXISTS ({users})"
     return int(db.value(sql))
 
 
@@ -105,8 +96,7 @@ def longest_unused(db: Database, size: int) -> list[str]:
     """Enough of them to free that many bytes, if there are. Those in use are left out."""
     sql = f"""SELECT name FROM (
         SELECT name, sum(size) OVER (ORDER BY last_used, name) - size AS freed_before
-        FROM workspaces WHERE state = 'kept' AND name NOT IN (
-            SELECT workspace FROM {_STEPS_UNDER_WAY} AND workspace IS NOT NULL)
+        FROM workspaces WHERE state = 'kept' AND NOT EXISTS ({_USERS})
     ) WHERE freed_before < ?"""
     return [row[0] for row in db.all(sql, (size,))]
 

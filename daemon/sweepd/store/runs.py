@@ -2,15 +2,15 @@
 
 import json
 import secrets
-import time
 from dataclasses import asdict
 from typing import cast
 
 from sweepd import api
-from sweepd.model.base.errors import NotFound
-from sweepd.model.base.values import FINAL_PHASES, Json
+from sweepd.model.base.errors import NotFound, suggestion
+from sweepd.model.base.values import FINAL_PHASES, Json, Phase
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.progress import Counts, Progress
+from sweepd.model.run.plan import ids_around
+from sweepd.model.run.progress import Counts, Progress, StageProgress
 from sweepd.model.run.record import Event, fold
 from sweepd.model.sweep.keys import ORIGIN
 from sweepd.store.database import Database, Row, marks, to_json
@@ -21,12 +21,12 @@ IS_WORK = "kind != 'shell'"
 _HAS_A_FILE = "kind NOT IN ('time', 'each')"
 
 
-def insert(db: Database, first_event: Event, **columns: object) -> int:
+def insert(db: Database, first_event: Event, now: float, **columns: object) -> int:
     record = fold(None, first_event)
     values = {
         "nonce": secrets.token_hex(4),
-        "created": time.time(),
-        "ended": time.time() if first_event.phase in FINAL_PHASES else None,
+        "created": now,
+        "ended": now if first_event.phase in FINAL_PHASES else None,
         "phase": first_event.phase,
         "record": to_json(record),
         "counts": to_json(asdict(Counts())),
@@ -40,12 +40,12 @@ def insert(db: Database, first_event: Event, **columns: object) -> int:
     return run
 
 
-def apply_event(db: Database, run: int, event: Event) -> Json:
+def apply_event(db: Database, run: int, event: Event, now: float) -> Json:
     """Fold the event into the run's record, and return that. May raise `Conflict`."""
     record = fold(json.loads(get(db, run)["record"]), event)
     db.execute(
         "UPDATE runs SET record = ?, phase = ?, ended = ? WHERE id = ?",
-        (to_json(record), event.phase, time.time() if event.phase in FINAL_PHASES else None, run),
+        (to_json(record), event.phase, now if event.phase in FINAL_PHASES else None, run),
     )
     _keep_event(db, run, event)
     return record
@@ -72,7 +72,28 @@ def repair_progress(db: Database, run: int) -> None:
     try:
         Progress.model_validate_json(row["progress"])
     except ValueError:
-        save_progress(db, run, row["counts"], Progress().model_dump_json())
+        main = StageProgress(counts=Counts(**json.loads(row["counts"])))
+        save_progress(db, run, row["counts"], Progress(stages=[main]).model_dump_json())
+
+
+def progress(db: Database, run: int) -> Progress:
+    return Progress.model_validate_json(get(db, run)["progress"])
+
+
+def stage(db: Database, run: int, name: str | None) -> StageProgress:
+    """The stage with this name. With none, it is `main`, or else the run's last stage."""
+    found = progress(db, run)
+    if name is None:
+        return found.shown_by_default
+    if named := next((each for each in found.stages if each.name == name), None):
+        return named
+    fix = suggestion(name, dict.fromkeys(each.name for each in found.stages))
+    raise NotFound(f"run {run} has no stage {name!r}; {fix}")
+
+
+def stage_ids(db: Database, run: int, name: str | None) -> range:
+    """The ids that a stage's items can have. An item's is the first of them plus its index."""
+    return ids_around(stage(db, run, name).first_id)
 
 
 def settle(db: Database, run: int) -> None:
@@ -185,7 +206,8 @@ def view(row: Row) -> api.Run:
         "phase": row["phase"],
         "reason": record["reason"],
         "counts": counts.to_json(),
-        "budget": progress.budget(counts),
+        "budget": progress.budget(),
+        "stages": _stage_views(progress, row["phase"]),
         "began_at": progress.began_at or record["started_at"],
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
@@ -202,3 +224,28 @@ def view(row: Row) -> api.Run:
         # No event can empty `reason`, so a passing wait is kept apart from it.
         shown["reason"] = record["custom_info"].get("status", record["reason"])
     return cast(api.Run, shown)
+
+
+def _stage_views(progress: Progress, run_phase: Phase) -> list[api.Stage]:
+    """A stage that ran for several builds is shown once."""
+    views: dict[str, api.Stage] = {}
+    for stage in progress.stages or [StageProgress()]:  # a reported run has none of its own
+        counts = progress.counts_of(stage.name)
+        phase: Phase = "running" if counts.running or counts.unfinished < counts.total else "queued"
+        if stage.verdict:
+            phase = stage.verdict.phase
+        elif run_phase in FINAL_PHASES:
+            is_to_blame = len(progress.stages) <= 1 or counts.failed
+            phase = run_phase if is_to_blame else "cancelled"
+        reason = stage.verdict.reason if stage.verdict else ""
+        if (earlier := views.get(stage.name)) and earlier["phase"] == "failed":
+            phase, reason = "failed", earlier["reason"]
+        views[stage.name] = {
+            "name": stage.name,
+            "needs": stage.needs,
+            "executor": stage.executor,
+            "phase": phase,
+            "reason": reason,
+            "counts": cast(api.Counts, counts.to_json()),
+        }
+    return list(views.values())

@@ -18,6 +18,7 @@ from sweepd.model.base.tables import Table
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.options import Submission, SweepChoice
+from sweepd.model.run.plan import ALL_IDS, index_of
 from sweepd.store import files, items, runs
 from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
@@ -46,6 +47,20 @@ class Retrial(SweepChoice):
 
 def _view(call: Call, run: int) -> api.Run:
     return runs.view(runs.get(call.db, run))
+
+
+def stage_ids(call: Call, *, or_all: bool = False) -> range:
+    """The ids of the stage that the request names. Without one, a list covers every stage."""
+    if (name := call.text("stage")) is None and or_all:
+        return ALL_IDS
+    return runs.stage_ids(call.db, call.run(), name)
+
+
+def item_id(call: Call) -> int:
+    ids, index = stage_ids(call), call.number("index")
+    if index >= len(ids):
+        raise NotFound(f"run {call.run()} has no item {index}")
+    return ids[index]
 
 
 def list_runs(call: Call) -> Response:
@@ -121,14 +136,16 @@ def list_items(call: Call) -> Response:
     """A run's items, in index order."""
     run, limit = call.run(), call.number("limit", PAGE, 1, MAX_PAGE)
     after, flaky = call.number("after", -1, -1), bool(call.number("flaky", 0, 0, 1))
-    rows = items.page(call.db, run, after, limit, call.phase(), flaky=flaky)
-    return call.page(items.views(call.db, run, rows), limit, after=rows and rows[-1]["idx"])
+    ids = stage_ids(call, or_all=True)
+    rows = items.page(call.db, run, ids.start + after, limit, call.phase(), flaky=flaky, ids=ids)
+    last = rows[-1]["idx"] - ids.start if rows else after
+    return call.page(items.views(call.db, run, rows), limit, after=last)
 
 
 def show_item(call: Call) -> api.Item:
     """One item."""
     run = call.run()
-    return items.views(call.db, run, [items.get(call.db, run, call.number("index"))])[0]
+    return items.views(call.db, run, [items.get(call.db, run, item_id(call))])[0]
 
 
 def list_events(call: Call) -> Response:
@@ -144,7 +161,9 @@ def show_results(call: Call) -> Response:
     limit = call.number("limit", 0 if is_whole else MAX_POINTS, 1, 10**6) or None
     tests = junit_reports.troubled_tests(call.services, run := call.run())
     extra = {"tests": tests} if tests else None
-    content = encoded_results(call.db, run, limit, as_lines=as_lines, extra=extra)
+    content = encoded_results(
+        call.db, run, limit, as_lines=as_lines, extra=extra, stage=call.text("stage")
+    )
     return StreamingResponse(
         content, media_type="application/jsonl" if as_lines else "application/json"
     )
@@ -154,7 +173,7 @@ def list_failures(call: Call) -> list[api.Cause]:
     """A run's failed items by cause, the commonest first."""
     run = call.run()
     ends = failures.LogEnds(call.services, run, reaches_storage=True)
-    return failures.causes(call.services, run, ends)
+    return failures.causes(call.services, run, ends, call.text("stage"))
 
 
 def show_stacks(call: Call) -> Response:
@@ -179,7 +198,7 @@ def reparse(call: Call) -> Json:
 def item_log(call: Call) -> Response:
     """An attempt's log so far. `X-Sweepd-Complete: true` says that no more will come."""
     attempt = None if call.text("attempt") is None else call.number("attempt")
-    index, part = call.number("index"), log_stretch(call)
+    index, part = item_id(call), log_stretch(call)
     return log_response(
         call, logs.item_log(call.services, call.live_log, call.run(), index, attempt, part)
     )
@@ -188,7 +207,9 @@ def item_log(call: Call) -> Response:
 def list_logs(call: Call) -> Response:
     """The items' logs, in index order, up to the first item that has not ended."""
     run, limit = call.run(), call.number("limit", PAGE, 1, MAX_PAGE)
-    listed = list(logs.ended_logs(call.db, run, call.number("after", -1, -1), limit))
+    listed = list(
+        logs.ended_logs(call.db, run, stage_ids(call), call.number("after", -1, -1), limit)
+    )
     return call.page(listed, limit, after=listed and listed[-1]["index"])
 
 
@@ -215,26 +236,30 @@ def list_outputs(call: Call) -> Response:
     """The items' output files, in index order. A page ends with an item's last file."""
     limit = call.number("limit", PAGE, 1, MAX_PAGE)
     listed: list[api.OutputFile] = []
-    after = call.number("after", -1, -1)
-    for index, phase, file in files.outputs_of_run(call.db, call.run(), after, call.phase()):
-        if len(listed) >= limit and index != listed[-1]["index"]:
+    run, ids, after = call.run(), stage_ids(call, or_all=True), call.number("after", -1, -1)
+    progress = runs.progress(call.db, run)
+    for at, phase, file in files.outputs_of_run(call.db, run, ids.start + after, call.phase(), ids):
+        if len(listed) >= limit and at != ids.start + after:
             break
-        listed.append({"index": index, "phase": phase, **files.view(file)})
-    return call.page(listed, limit, after=listed and listed[-1]["index"])
+        after, stage = at - ids.start, progress.holding(at).name
+        listed.append({"stage": stage, "index": index_of(at), "phase": phase, **files.view(file)})
+    return call.page(listed, limit, after=after)
 
 
 def output_file(call: Call) -> Response:
     """One output file."""
-    item = items.get(call.db, call.run(), call.number("index"))
+    item = items.get(call.db, call.run(), item_id(call))
     file = files.named(call.db, *items.result_attempt(item), files.OUTPUTS + call.path("name"))
     if file is None:
-        raise NotFound(f"item {item['idx']} has no output {call.path('name')!r}")
+        raise NotFound(f"item {index_of(item['idx'])} has no output {call.path('name')!r}")
     return byte_response(call, call.services.blobs.read(file))
 
 
 _RUN = f"{API}/runs/{{id}}"
 BYTES = "application/octet-stream"
 PAGING = {"limit": "The page's size.", "after": "Where the last page ended."}
+STAGE = {"stage": "Which stage. Default: `main`, or else the last."}
+_STAGES = {"stage": "Only this stage's."}
 _PHASE = {"phase": "Only those in this phase."}
 _FLAKY = {"flaky": "1 keeps those that succeeded after a retry."}
 LOG_QUERY = {
@@ -296,11 +321,11 @@ ENDPOINTS = [
         "GET",
         f"{_RUN}/results",
         show_results,
-        query=_RESULTS,
+        query=_RESULTS | STAGE,
         reply=api.Results,
     ),
-    Endpoint("GET", f"{_RUN}/failures", list_failures, reply=list[api.Cause]),
-    Endpoint("GET", f"{_RUN}/logs", list_logs, query=PAGING, reply=list[api.ItemLog]),
+    Endpoint("GET", f"{_RUN}/failures", list_failures, query=_STAGES, reply=list[api.Cause]),
+    Endpoint("GET", f"{_RUN}/logs", list_logs, query=PAGING | STAGE, reply=list[api.ItemLog]),
     Endpoint(
         "GET",
         f"{_RUN}/stacks",
@@ -308,21 +333,35 @@ ENDPOINTS = [
         query={"side": "`base`, or by default `head`."},
         media_type=BYTES,
     ),
-    Endpoint("GET", f"{_RUN}/junit", show_junit, media_type=BYTES),
+    Endpoint("GET", f"{_RUN}/junit", show_junit, query=STAGE, media_type=BYTES),
     Endpoint(
-        "GET", f"{_RUN}/outputs", list_outputs, query=PAGING | _PHASE, reply=list[api.OutputFile]
+        "GET",
+        f"{_RUN}/outputs",
+        list_outputs,
+        query=PAGING | _PHASE | _STAGES,
+        reply=list[api.OutputFile],
     ),
     Endpoint(
-        "GET", f"{_RUN}/items", list_items, query=PAGING | _PHASE | _FLAKY, reply=list[api.Item]
+        "GET",
+        f"{_RUN}/items",
+        list_items,
+        query=PAGING | _PHASE | _FLAKY | _STAGES,
+        reply=list[api.Item],
     ),
-    Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, reply=api.Item),
+    Endpoint("GET", f"{_RUN}/items/{{index}}", show_item, query=STAGE, reply=api.Item),
     Endpoint(
         "GET",
         f"{_RUN}/items/{{index}}/log",
         item_log,
-        query=LOG_QUERY,
+        query=LOG_QUERY | STAGE,
         media_type=BYTES,
         waits_on=log_source,
     ),
-    Endpoint("GET", f"{_RUN}/items/{{index}}/outputs/{{name:path}}", output_file, media_type=BYTES),
+    Endpoint(
+        "GET",
+        f"{_RUN}/items/{{index}}/outputs/{{name:path}}",
+        output_file,
+        query=STAGE,
+        media_type=BYTES,
+    ),
 ]

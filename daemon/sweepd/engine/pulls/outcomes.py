@@ -75,7 +75,7 @@ def _masked(value: Any, secrets: list[bytes]) -> Any:
 def _state(db: Database, run: int, answer: Json) -> State:
     if answer["failure"]:
         # A step that fails ends the run before the comparison has an answer.
-        broken = {step.variant.build for step in steps.of_run(db, run) if step.failure}
+        broken = {step.variant.build for step in steps.of_run(db, run) if step.has_failed}
         is_heads_fault = answer.get("failed_build") == "head" or broken == {answer["head"]}
         return "failure" if is_heads_fault else "error"
     return "success" if answer["passes"] else "failure" if answer["verdict"] == "worse" else "error"
@@ -96,8 +96,8 @@ def _summary(answer: Json) -> str:
 def _failed_log(services: Services, run: int) -> Iterable[bytes]:
     db, end = services.reader(), Stretch(tail=LOG_END_BYTES)
     try:
-        if step := next((each for each in steps.of_run(db, run) if each.failure), None):
-            which = WhichStep(str(-step.idx))
+        if step := next((each for each in steps.of_run(db, run) if each.has_failed), None):
+            which = WhichStep(str(step.number))
             yield from step_log(services, lambda *_: iter(()), run, which, end).content
         elif failed := next(items.failures(db, run), None):
             yield from item_log(services, lambda *_: iter(()), run, failed[0], None, end).content

@@ -8,7 +8,8 @@ from sweepd import api
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound, SweepdError
 from sweepd.model.run.causes import TAIL_BYTES, Failure, group_failures, last_lines, last_words
-from sweepd.store import attempts, files, items
+from sweepd.model.run.plan import ids_around, index_of
+from sweepd.store import attempts, files, items, runs
 
 MAX_FAILURES_READ = 1000
 MAX_FAILURES_NAMED = 10
@@ -47,39 +48,49 @@ class LogEnds:
         return last_lines(self.of(index), TAIL_LINES)
 
 
-def causes(services: Services, run: int, ends: LogEnds) -> list[api.Cause]:
+def causes(
+    services: Services, run: int, ends: LogEnds, stage: str | None = None
+) -> list[api.Cause]:
+    """Those of one stage, or else of each in turn."""
+    db = services.reader()
+    chosen = [runs.stage(db, run, stage)] if stage else runs.progress(db, run).stages
+    ids_by_name = {each.name: ids_around(each.first_id) for each in chosen}
+    return [c for name, ids in ids_by_name.items() for c in _causes(services, run, name, ids, ends)]
+
+
+def _causes(services: Services, run: int, stage: str, ids: range, ends: LogEnds) -> list[api.Cause]:
     db = services.reader()
     words: dict[int, str] = {}
 
     def said(index: int) -> str:
         if index not in words:
-            words[index] = last_words(ends.of(index))
+            words[index] = last_words(ends.of(ids.start + index))
         return words[index]
 
     def failures() -> Iterator[Failure]:
-        for count, row in enumerate(items.each(db, run, "failed")):
+        for count, row in enumerate(items.each(db, run, "failed", ids)):
+            index = index_of(row["idx"])
             attempt = count < MAX_FAILURES_READ and attempts.latest(db, run, row["idx"])
             # Any other outcome is the cause itself, and the log ends wherever it had got to.
             if attempt and attempt["outcome"] == "failed":
-                yield Failure(
-                    row["idx"], row["reason"], said(row["idx"]), json.loads(row["params"])
-                )
+                yield Failure(index, row["reason"], said(index), json.loads(row["params"]))
             else:
-                yield Failure(row["idx"], row["reason"])
+                yield Failure(index, row["reason"])
 
     def named(index: int) -> api.FailedItem:
-        row = items.get(db, run, index)
+        row = items.get(db, run, ids.start + index)
         params = json.loads(row["params"])
         return {"index": index, "params": params, "reason": row["reason"], "said": said(index)}
 
     return [
         {
+            "stage": stage,
             "count": len(cause.members),
             "reason": cause.reason,
             "said": cause.said,
             "indexes": cause.indexes(),
             "items": list(map(named, cause.members[:MAX_FAILURES_NAMED])),
-            "log": ends.lines(cause.members[0]),
+            "log": ends.lines(ids.start + cause.members[0]),
         }
         for cause in group_failures(failures())
     ]

@@ -10,6 +10,7 @@ from sweepd.engine.queries.steps import matching
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
+from sweepd.model.run.plan import index_of
 from sweepd.store import attempts, files, items, runs, steps
 from sweepd.store.database import Database, Row
 
@@ -36,34 +37,40 @@ class Stretch(NamedTuple):
 
 
 def item_log(
-    services: Services, live_log: LiveLog, run: int, index: int, number: int | None, part: Stretch
+    services: Services, live_log: LiveLog, run: int, item_id: int, number: int | None, part: Stretch
 ) -> LogPart:
     """By default the latest attempt's. For a cache hit, that of the attempt that it reuses."""
     db = services.reader()
     runs.get(db, run)
-    item = items.get(db, run, index)
+    item = items.get(db, run, item_id)
     has_ended = item["state"] in FINAL_PHASES
     if item["cached"] and number is None:
         attempt = attempts.get(db, *items.result_attempt(item))
     elif number is None:
-        attempt = attempts.latest(db, run, index)
+        attempt = attempts.latest(db, run, item_id)
     else:
-        attempt = attempts.get(db, run, index, number)
+        attempt = attempts.get(db, run, item_id, number)
         if attempt is None and (has_ended or number > item["attempts"]):
-            raise NotFound(f"item {index} of run {run} has no attempt {number}")
+            raise NotFound(f"item {index_of(item_id)} of run {run} has no attempt {number}")
     if attempt is None:
         return LogPart(number or 0, has_ended, iter(()))
     return _attempt_log(services, live_log, attempt, part)
 
 
-def ended_logs(db: Database, run: int, after: int, limit: int) -> Iterator[api.ItemLog]:
+def ended_logs(db: Database, run: int, ids: range, after: int, limit: int) -> Iterator[api.ItemLog]:
     """Only small logs come whole, so that a reply is small and waits for no storage."""
-    for index, item in enumerate(items.page(db, run, after, limit), start=after + 1):
-        if item["idx"] != index or item["state"] not in FINAL_PHASES:
+    for index, item in enumerate(
+        items.page(db, run, ids.start + after, limit, ids=ids), start=after + 1
+    ):
+        if index_of(item["idx"]) != index or item["state"] not in FINAL_PHASES:
             return
         file = files.named(db, *items.result_attempt(item), files.LOG)
         data = b"" if file is None else file.data if file.size <= _SMALL_LOG_BYTES else None
-        yield {"index": index, "base64": None if data is None else b64encode(data).decode()}
+        yield {
+            "stage": item["stage"],
+            "index": index,
+            "base64": None if data is None else b64encode(data).decode(),
+        }
 
 
 class WhichStep(NamedTuple):
@@ -90,10 +97,11 @@ def step_log(
             return _attempt_log(services, live_log, attempt, part)
     is_numbered = which.name.isdigit()
     if is_numbered and fitting:
-        return LogPart(0, has_ended or fitting[0].is_settled, iter(()))
+        return LogPart(0, has_ended or fitting[0].state in FINAL_PHASES, iter(()))
     if has_ended:
         name = f"step {which.name}" if is_numbered else which.name
-        raise NotFound(f"run {run} ran no {name}" + f" for build {which.build}" * bool(which.build))
+        of_build = f" for build {which.build}" if which.build else ""
+        raise NotFound(f"run {run} ran no {name}{of_build}")
     return LogPart(0, False, iter(()))
 
 

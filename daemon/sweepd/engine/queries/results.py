@@ -13,17 +13,18 @@ from sweepd.analysis.result_stream import json_pieces, workload_lines
 from sweepd.analysis.results import MAX_POINTS, SIDE_IN_TURN, Results
 from sweepd.model.base.errors import TryLater
 from sweepd.model.base.values import Json
+from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.sample import PROFILED
-from sweepd.store import items, runs
+from sweepd.store import items, readings, runs
 from sweepd.store.database import Database
 
 _MAX_BYTES_IN_MEMORY = 16 * 2**20
 _CHUNK = 2**18
 
 
-def results(db: Database, run: int, max_points: int = MAX_POINTS) -> Json:
+def results(db: Database, run: int, max_points: int = MAX_POINTS, stage: str | None = None) -> Json:
     """All in memory, at about 15 kB a point with 20 metrics."""
-    return _results(db, run, max_points).to_json()
+    return _results(db, run, max_points, stage).to_json()
 
 
 def encoded_results(
@@ -33,13 +34,14 @@ def encoded_results(
     *,
     as_lines: bool = False,
     extra: Json | None = None,
+    stage: str | None = None,
 ) -> Iterator[bytes]:
     """The same as JSON, or as JSON lines, in little memory. Any refusal comes before any text.
 
     The text starts with what is known only after the last workload, so the workloads wait,
     compressed, in a temporary file.
     """
-    found = _results(db, run, max_points)
+    found = _results(db, run, max_points, stage)
     count = 0
 
     def pieces() -> Iterator[str]:
@@ -63,10 +65,11 @@ def encoded_results(
     return itertools.chain([start.encode()], _unspooled(spool), [end.encode()])
 
 
-def _results(db: Database, run: int, max_points: int | None) -> Results:
-    definition = runs.definition(db, run)
+def _results(db: Database, run: int, max_points: int | None, name: str | None) -> Results:
+    planned = plan_stages(runs.definition(db, run))[runs.stage(db, run, name).name]
+    definition, ids = readings.with_axis_names(db, run, planned).definition, planned.ids
     sweep, is_grid = definition.sweep, not definition.traits.is_adaptive
-    samples = items.samples(db, run)
+    samples = items.samples(db, run, ids)
     if definition.profiles:
         samples = (sample for sample in samples if sample.role not in PROFILED)
     if definition.traits.has_two_builds:
@@ -81,7 +84,7 @@ def _results(db: Database, run: int, max_points: int | None) -> Results:
         tune=sweep.tune,
         max_points=max_points,
         in_order=is_grid,
-        count_from=functools.partial(items.count_from, db, run),
+        count_from=functools.partial(items.count_from, db, run, ids),
     )
 
 

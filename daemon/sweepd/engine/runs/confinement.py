@@ -72,7 +72,7 @@ def confined(context: RunContext, backend: Backend, batch: Batch) -> Batch:
 def _own_folders(context: RunContext) -> Iterator[Path]:
     services = context.services
     yield context.folders.root
-    for name in {step.workspace for step in steps.of_run(services.reader(), context.id)}:
+    for name in {step.artifact for step in steps.of_run(services.reader(), context.id)}:
         if name:
             kept = KeptBuild(services.state_dir, name)
             yield from (kept.checkout, kept.built)

@@ -1,44 +1,76 @@
-"""What a worker may know of a run. None of it changes while the run is live."""
+"""What the code of a live run is given: a worker gets a context, and the loop gets a scope."""
 
 import threading
 from dataclasses import dataclass, field
 
 from sweepd.engine.runs.folders import RunFolders
+from sweepd.engine.runs.needs import Needs
+from sweepd.engine.runs.state import RunState
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.blobs import run_prefix
+from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.sweep_folder import SweepFolder
+from sweepd.engine.services.workers import Waker, Workers
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.sample import Strategy
+from sweepd.model.run.plan import Stage
 from sweepd.model.sweep.keys import Sweep
+from sweepd.store.database import Database
 
 
 @dataclass(frozen=True)
 class RunContext:
+    """What a worker may know of a run. None of it changes while the run is live."""
+
     services: Services
     id: int
     label: str
     """Unique for ever, though a restored backup reuses ids."""
     definition: Definition
-    tasks: TaskFactory
-    strategy: Strategy
+    folders: RunFolders
+    sweep_folder: SweepFolder
     stopping: threading.Event
-    earlier_places: dict[bytes, int] = field(default_factory=dict)
-    """For a retry with another file: the index that each success had. It is read on first use."""
 
     @property
     def sweep(self) -> Sweep:
         return self.definition.sweep
 
     @property
-    def folders(self) -> RunFolders:
-        return self.tasks.folders
-
-    @property
-    def sweep_folder(self) -> SweepFolder:
-        return self.tasks.files.folder
-
-    @property
     def storage_prefix(self) -> str:
         instance = self.services.settings.config.instance
         return run_prefix(self.definition.file.name, instance, self.label)
+
+
+@dataclass(frozen=True)
+class StageContext:
+    """What a worker may know of one stage of a run."""
+
+    run: RunContext
+    stage: Stage
+    tasks: TaskFactory
+    needs: Needs
+    earlier_ids: dict[bytes, int] = field(default_factory=dict)
+    """For a retry in which items may have moved: the id that each success had. It is read once."""
+
+    @property
+    def services(self) -> Services:
+        return self.run.services
+
+    @property
+    def definition(self) -> Definition:
+        return self.stage.definition
+
+    @property
+    def sweep(self) -> Sweep:
+        return self.stage.definition.sweep
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run's means of acting inside a pass. A worker never gets these."""
+
+    state: RunState
+    db: Database
+    workers: Workers
+    waker: Waker
+    clock: Clock

@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sweepd.model.run.definition import Definition
-from sweepd.model.run.steps import Variant
+from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.sweep.cache_key import fingerprint
 
 BUILT_AS_INPUT = ".sweepd-built"
 """The name under which `$SWEEPD_BUILT` travels to a remote backend, among the inputs."""
+IN_AS_INPUT = ".sweepd-in"
+"""The same for the folders that are `$SWEEPD_IN` to some item."""
 
 
 def run_folder(state_dir: Path, label: str) -> Path:
@@ -45,6 +46,11 @@ class RunFolders:
     def built(self, variant: Variant) -> Path:
         return self._own(variant).with_suffix(".built")
 
+    @property
+    def handed(self) -> Path:
+        """The parent of every `$SWEEPD_IN`."""
+        return self.root / "in"
+
     def note_build(self, variant: Variant, name: str) -> None:
         self._own(variant).with_suffix(".kept").write_text(name)
 
@@ -58,14 +64,16 @@ class RunFolders:
             return ""
 
     def staging(self, variant: Variant, names: Iterable[str]) -> Path:
-        """A folder in which these files of the workdir lie beside `$SWEEPD_BUILT`, as links.
+        """A folder in which these files of the workdir lie beside what the run made, as links.
 
         An executor finds every input below one folder, and the workdir may be the user's own.
         """
         folder, workdir = self._own(variant).with_suffix(".staged"), self.workdir(variant)
         folder.mkdir(parents=True, exist_ok=True)
         targets = {top: workdir / top for top in {name.partition("/")[0] for name in names}}
-        for name, target in (targets | {BUILT_AS_INPUT: self.built(variant)}).items():
+        for name, target in (
+            targets | {BUILT_AS_INPUT: self.built(variant), IN_AS_INPUT: self.handed}
+        ).items():
             with contextlib.suppress(FileExistsError):
                 os.symlink(target, folder / name)
         return folder

@@ -27,6 +27,7 @@ from sweepd.model.base.patterns import FileState, file_state
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Value, as_text
 from sweepd.model.run.definition import Definition
+from sweepd.model.sweep.keys import MAIN
 from sweepd.model.sweep.mentions import Use, mentions
 
 FOLDER_PART = "folder"
@@ -36,13 +37,13 @@ _SMALL_FOLDER_BYTES = 4096
 
 
 class ItemFiles:
-    """For one run, or for a plan if there is no `run_folder`. Safe to use from several threads."""
+    """For one stage of a run, or of a plan. It is safe to use from several threads."""
 
-    def __init__(
-        self, state_dir: Path, definition: Definition, run_folder: Path | None, *, is_remote: bool
-    ) -> None:
-        self.folder = SweepFolder(state_dir, definition, run_folder)
-        self._state_dir, self._definition, self._run_folder = state_dir, definition, run_folder
+    def __init__(self, folder: SweepFolder, definition: Definition, *, is_remote: bool) -> None:
+        self.folder, self._definition = folder, definition
+        self._state_dir, self._run_folder = folder.state_dir, folder.run_folder
+        stage = definition.file.stage
+        self._name = "named" if stage == MAIN else f"named-{stage}"
         self._is_remote = is_remote
         self._lock = threading.RLock()
         sweep = definition.sweep
@@ -50,7 +51,7 @@ class ItemFiles:
             reads_folder = "SWEEPD_SWEEP_DIR" in (sweep.steps.setup or "")
         else:  # a remote item gets nothing from the folder, unless through a step
             reads_folder = not is_remote or bool(sweep.steps.build or sweep.steps.setup)
-        self.keys_folder = bool(sweep.cache and not sweep.inputs and reads_folder)
+        self.keys_folder = bool(sweep.cache and not (sweep.inputs or sweep.needs) and reads_folder)
 
     def folder_digest(self) -> str:
         try:
@@ -100,13 +101,14 @@ class ItemFiles:
             return {}
         axes = definition.matrix + definition.candidates
         names = {"build", *definition.variables, *(name for axis in axes for name in axis.names)}
-        names |= {name for read in definition.axes_read for axis in read for name in axis.names}
         names |= set(definition.sweep.tune.space) if definition.sweep.tune else set()
         return mentions(definition.sweep, names, definition.caller_env | definition.options.env)
 
     @functools.cached_property
     def _ledger(self) -> WriteLedger:
-        ledger = WriteLedger(ledger_folder(self._state_dir, self._definition) / "named.json")
+        ledger = WriteLedger(
+            ledger_folder(self._state_dir, self._definition) / f"{self._name}.json"
+        )
         if self._run_folder:
             ledger.begin(self._run_folder)
         return ledger
@@ -133,7 +135,7 @@ class ItemFiles:
 
     def _journal(self) -> Path:
         assert self._run_folder
-        return self._run_folder / "named.jsonl"
+        return self._run_folder / f"{self._name}.jsonl"
 
     def is_input(self, path: str, state: FileState, *, is_first_look: bool) -> bool:
         """A file that was not there when keys were made has been written by the run."""

@@ -1,20 +1,217 @@
-"""The reconciler that moves every live run forward."""
+"""The reconciler that moves every live run forward, and keeps each run's faults to itself."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator
 
-from sweepd.engine.loop import Engine, Reconciler
+from sweepd.engine.loop import FAULTS_THAT_REPEAT, Engine, FaultBoundary, Reconciler
+from sweepd.engine.runs import caller_env
+from sweepd.engine.runs.context import RunContext, Scope
 from sweepd.engine.runs.execution.log_masking import masked_live_log
-from sweepd.engine.runs.items.cache_waits import KeysInFlight
-from sweepd.engine.runs.live_run import Conditions, LiveRun
-from sweepd.engine.runs.run_slot import RunSlot
+from sweepd.engine.runs.folders import RunFolders, run_folder
+from sweepd.engine.runs.live_batch import Allocation, stored_allocation
+from sweepd.engine.runs.live_run import Daemon, LiveRun
 from sweepd.engine.runs.scheduler import Scheduler, host_use
+from sweepd.engine.runs.stage import KeysInFlight
+from sweepd.engine.runs.state import RunState
 from sweepd.engine.runs.steps.host_turns import HostTurns
 from sweepd.engine.runs.uploads import Uploads
 from sweepd.engine.services.settings import Settings
+from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.model.base.errors import Conflict, Refused, SweepdError, TryLater
-from sweepd.store import runs
-from sweepd.store.database import Row
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.plan import STEP_STAGES
+from sweepd.model.sweep.keys import MAIN
+from sweepd.store import attempts, batches, items, publications, runs
+from sweepd.store.database import Database, Row
+
+MAX_NAMES = 20
+REASON = "abandoned: its backend did not confirm that it stopped"
+
+
+def abandon_jobs(db: Database, state: RunState, now: float, *, with_steps: bool) -> None:
+    """The batches pass to `Leftovers`, and stop holding slots and locks."""
+    left: dict[str, list[str]] = {}
+    for name, executor, stage in batches.outline(db, state.id):
+        if with_steps or stage not in STEP_STAGES:
+            batches.abandon(db, name, now)
+            attempts.cancel_open(db, state.id, name, REASON, now)
+            left.setdefault(executor, []).append(name)
+    for executor, names in left.items():
+        more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+        state.progress.warnings.append(
+            f"jobs named {', '.join(names[:MAX_NAMES])}{more} may be left on the executor "
+            f"{executor}; sweepd removes them if it can reach them within a week"
+        )
+    for stage in reversed(state.progress.stages):  # of a stage's builds, only the last is open
+        stage.counts.cancelled += items.cancel_launched(db, state.id, stage.name, REASON)
+        stage.counts.running = 0
+    for name in STEP_STAGES if with_steps else ():
+        items.cancel_launched(db, state.id, name, REASON)
+    state.progress.is_abandoned = True
+
+
+def end_at_once(db: Database, state: RunState) -> None:
+    if state.has_ended:
+        return
+    for stage in reversed(state.progress.stages):
+        stage.drop_unmade_items()
+        stage.counts.cancelled += items.cancel_unlaunched(db, state.id, stage.name, limit=-1)
+    for name in STEP_STAGES:
+        items.cancel_unlaunched(db, state.id, name, limit=-1)
+    publications.abandon(db, state.id)
+    state.end()
+
+
+log = logging.getLogger(__name__)
+
+
+class RunSlot:
+    """It lasts from a run's submission until its last batch is released."""
+
+    def __init__(self, engine: Engine, run: int, keys: KeysInFlight, turns: HostTurns) -> None:
+        self._engine, self._db, self.id = engine, engine.db, run
+        self._keys, self._turns = keys, turns
+        self.boundary = FaultBoundary(engine, f"run {run}", self._unload, self._save)
+        self.run: LiveRun | None = None
+        self.is_settled = self._is_outdated = False
+        self.stranded: list[Allocation] = []
+        """What its batches hold while it cannot be loaded."""
+        self._state: RunState | None = None
+        self._refused_settings: object = None
+
+    @property
+    def state(self) -> RunState:
+        self._state = self._state or RunState(
+            self._db, self._engine.services.clock, runs.get(self._db, self.id)
+        )
+        return self._state
+
+    def _save(self) -> None:
+        if self._state:
+            self._state.save()
+
+    def _unload(self) -> None:
+        if self.run:
+            self.run.close()
+        self.run = self._state = self._refused_settings = None
+        self.is_settled, self._is_outdated, self.stranded = False, False, []
+
+    def is_backing_off(self) -> bool:
+        return self.boundary.is_backing_off()
+
+    def attempt(self, action: Callable[[], None]) -> bool:
+        return self.boundary.attempt(action)
+
+    def load(self) -> None:
+        """Unless it is loaded, or waits for another config."""
+        if self._is_outdated:
+            self.boundary.reset()
+        if self.run or self._refused_settings is self._engine.services.settings:
+            return
+        if self.boundary.faults < 2 * FAULTS_THAT_REPEAT:
+            self.attempt(self._load)
+        elif not self.boundary.is_backing_off():
+            self.attempt(lambda: self._give_up(self._fault()))
+
+    def _fault(self) -> str:
+        return f"sweepd cannot carry on with it: {self.boundary.fault}"
+
+    def _load(self) -> None:
+        try:
+            definition = runs.definition(self._db, self.id)
+        except Refused as error:
+            self._give_up(str(error))
+            return
+        if self.boundary.faults >= FAULTS_THAT_REPEAT and not self.state.has_ended:
+            self.state.fail(self._fault())
+        try:
+            self.run = self._assemble(definition)
+        except Refused as error:
+            # Its jobs may still be running, so it waits for the config or the plugin to return.
+            self._refused_settings = self._engine.services.settings
+            self.stranded = [stored_allocation(row) for row in batches.of_run(self._db, self.id)]
+            self.state.show_status(f"cannot resume: {error}")
+
+    def _assemble(self, definition: Definition) -> LiveRun:
+        engine, services, state = self._engine, self._engine.services, self.state
+        folder = run_folder(services.state_dir, state.label)
+        if definition.traits.is_one_off and not state.has_ended:
+            if (environment := caller_env.recall(folder)) is None and not state.progress.ending:
+                state.fail(f"its caller's environment is gone; `sweepd retry {self.id}` goes on")
+            definition = dataclasses.replace(definition, caller_env=environment or {})
+        context = RunContext(
+            services,
+            self.id,
+            state.label,
+            definition,
+            RunFolders(definition, folder),
+            SweepFolder(services.state_dir, definition, folder),
+            state.stopping,
+        )
+
+        def on_end() -> None:
+            state.save()
+            for reconciler in engine.reconcilers:
+                reconciler.run_ended(self.id, definition, state.progress.counts_of(MAIN))
+
+        scope = Scope(state, self._db, self.boundary.workers, engine, services.clock)
+        return LiveRun(scope, context, Daemon(self._keys, self._turns, on_end, self._outdate))
+
+    def _outdate(self) -> None:
+        self._is_outdated = True
+
+    def advance(self, is_storage_down: bool) -> None:
+        if (run := self.run) and not self.boundary.is_backing_off():
+            self.attempt(lambda: self._advance(run, is_storage_down))
+
+    def _advance(self, run: LiveRun, is_storage_down: bool) -> None:
+        run.advance(is_paused=bool(self._engine.paused), is_storage_down=is_storage_down)
+        if run.state.has_ended and not run.batches:
+            log.info("run %d of %s %s", self.id, run.definition.file.name, run.state.phase)
+            self._settle()
+
+    def _settle(self) -> None:
+        runs.settle(self._db, self.id)
+        self.is_settled = True
+
+    def show_status(self, paused: str) -> None:
+        if (run := self.run) and not run.state.shows(status := run.status(paused)):
+            self.attempt(lambda: run.state.show_status(status))
+
+    def cancel(self, *, force: bool, abandons: bool, by: str | None) -> None:
+        state = self.state
+        # A run that only has its teardown left keeps its verdict, but one may wait on publishing.
+        publishes = self.run and any(stage.sweep.publish for stage in self.run.stages.values())
+        keeps_verdict = state.progress.ending and not publishes
+        if not state.has_ended and (force or not keeps_verdict):
+            state.cancel(force=force)
+            state.progress.cancelled_by = state.progress.cancelled_by or by
+        if abandons:
+            abandon_jobs(self._db, state, self._now(), with_steps=force)
+            if force:
+                end_at_once(self._db, state)
+        if abandons or not self.run:
+            self._save()
+            self.boundary.reset()
+        if abandons and force:
+            self._settle()
+
+    def _give_up(self, reason: str) -> None:
+        """Nothing that could fail again is tried, so teardown does not run."""
+        log.error("run %d: %s", self.id, reason)
+        runs.repair_progress(self._db, self.id)
+        state = self.state
+        if not state.has_ended:
+            state.fail(reason)
+        abandon_jobs(self._db, state, self._now(), with_steps=True)
+        end_at_once(self._db, state)
+        self._settle()
+
+    def _now(self) -> float:
+        return self._engine.services.clock.time()
+
 
 IN_LINE = "waiting for other runs of this sweep"
 
@@ -69,20 +266,23 @@ class Runs(Reconciler):
     def load(self) -> None:
         # Slots are kept, because each knows which of its calls are still under way.
         old, ids = self._slots, runs.live_ids(self.db)
-        self._slots = {run: old.get(run) or RunSlot(self.engine, run, self._keys) for run in ids}
+        self._slots = {
+            run: old.get(run) or RunSlot(self.engine, run, self._keys, self._turns) for run in ids
+        }
         self._newest = max(ids, default=0)
 
     def _slot(self, run: int) -> RunSlot:
         if run not in self._slots:
-            self._slots[run] = RunSlot(self.engine, run, self._keys)
+            self._slots[run] = RunSlot(self.engine, run, self._keys, self._turns)
         return self._slots[run]
 
     def check_settings(self, new: Settings) -> None:
         for run in self.live():
-            name = run.definition.executor
-            was, now = self.services.settings.executors.get(name), new.executors.get(name)
-            if was and (now is None or now.type != was.type):
-                raise Refused(f"executors.{name}: run {run.id} uses it; wait for it, or cancel it")
+            for name in (stage.definition.executor for stage in run.stages.values()):
+                was, now = self.services.settings.executors.get(name), new.executors.get(name)
+                if was and (now is None or now.type != was.type):
+                    fix = "wait for it, or cancel it"
+                    raise Refused(f"executors.{name}: run {run.id} uses it; {fix}")
 
     def cancel(
         self, run: int, *, force: bool = False, abandon: bool = False, by: str | None = None
@@ -106,17 +306,15 @@ class Runs(Reconciler):
                 run.wake(woken)
         is_storage_down = engine.reconciler(Uploads).is_failing
         self._turns.begin_pass(host_use(self.live()), self.services.clock.monotonic())
-        conditions = Conditions(engine.paused, is_storage_down, self._turns)
         in_line = _backfills_in_line(self.live())
         for slot in slots:
             if slot.id not in in_line:
-                slot.advance(conditions)
+                slot.advance(is_storage_down)
         slots = self._load_all()
-        if not engine.paused:
-            Scheduler(self.services, self.db, engine, slots, self._turns).dispatch()
+        Scheduler(self.services, slots, self._turns).dispatch(is_paused=bool(engine.paused))
         for slot in slots:
             slot.show_status(IN_LINE if slot.id in in_line else engine.paused)
-        watched = {run.definition.executor for run in self.live() if run.batches}
+        watched = {live.allocation.executor for run in self.live() for live in run.batches}
         for name, backend in self.services.backends.items():
             backend.keep_watching(name in watched)
 

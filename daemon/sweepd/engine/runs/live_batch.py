@@ -1,18 +1,26 @@
-"""A batch from when it is stored until it is released, and the form in which it is stored."""
+"""A batch from when it is prepared until it is released, and the form in which it is stored."""
 
 import json
+import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from sweepd.engine.runs.confinement import confined
+from sweepd.engine.runs.context import RunContext, Scope, StageContext
+from sweepd.engine.runs.own_code import with_own_code
+from sweepd.engine.services.backends import checked_handle
+from sweepd.engine.services.folder_copies import FolderCopy
 from sweepd.model.base.sending import host_env
 from sweepd.model.base.values import Json, Outcome
+from sweepd.model.run.plan import STEP_STAGES
+from sweepd.model.sweep.keys import MAIN
 from sweepd.plugin import Batch, ExecutorType, Input, Shape, Task
-from sweepd.store import batches
+from sweepd.store import attempts, batches
 from sweepd.store.database import Database, Row, to_json
 
 
@@ -45,6 +53,16 @@ class Allocation:
     host: str = ""
     memory: int = 0
     """For each job, of an executor that shares its memory out."""
+    stage: str = MAIN
+    handed: list[dict[str, str]] = field(default_factory=list)
+    """By position, for a stage with needs: the digests of what the task was handed."""
+    in_stamps: dict[str, int] = field(default_factory=dict)
+    """How each `$SWEEPD_IN` that local tasks share stood at the launch."""
+
+    @property
+    def takes_slots(self) -> bool:
+        """A step does not wait for a slot, and does not fill one."""
+        return self.stage not in STEP_STAGES
 
 
 @dataclass
@@ -71,12 +89,8 @@ class LiveBatch:
         self.jobs_run = 0
 
     @property
-    def is_step(self) -> bool:
-        return self.batch.tasks[0].index < 0
-
-    @property
     def slots_in_use(self) -> int:
-        return 0 if self.is_step else min(self.allocation.width, len(self.open_jobs))
+        return min(self.allocation.width, len(self.open_jobs)) if self.allocation.takes_slots else 0
 
     def close(self, position: int) -> None:
         self.pending.remove(position)
@@ -160,20 +174,20 @@ def _unpacked(packed: list[Any], table: list[Input] | None) -> Task:
     )
 
 
-def _allocation(stored: Json) -> Allocation:
+def _allocation(stored: Json, stage: str) -> Allocation:
     keys = [bytes.fromhex(key) if key else None for key in stored["claim"]["keys"]]
-    return Allocation(**stored["claim"] | {"keys": keys})
+    return Allocation(**stored["claim"] | {"keys": keys, "stage": stage})
 
 
 def stored_allocation(row: Row) -> Allocation:
-    return _allocation(json.loads(row["json"]))
+    return _allocation(json.loads(row["json"]), row["stage"])
 
 
 def stored_batch(
     row: Row, executor_type: ExecutorType, now: float, caller_env: Mapping[str, str] = {}
 ) -> LiveBatch:
     stored = json.loads(row["json"])
-    shape, allocation = stored["shape"], _allocation(stored)
+    shape, allocation = stored["shape"], _allocation(stored, row["stage"])
     shape["settings"] = executor_type.settings.model_validate(shape["settings"])
     if caller_env and shape["host_env"]:
         shape["host_env"] = {**caller_env, **shape["host_env"]}
@@ -188,3 +202,80 @@ def stored_batch(
         host=allocation.host,
     )
     return LiveBatch(batch, allocation, BatchState.model_validate_json(row["state"]), now)
+
+
+class NewBatch(NamedTuple):
+    batch: Batch
+    allocation: Allocation
+    state: BatchState
+    contents: str
+
+
+def batch_name(run: int) -> str:
+    return f"sweepd-{run}-{secrets.token_hex(6)}"
+
+
+def prepare_batch(
+    context: StageContext, batch: Batch, allocation: Allocation, settings: Json
+) -> NewBatch:
+    """On a worker: the last changes to a batch, and the executor's first handle for it."""
+    run, step, state_dir = context.run, context.stage.step, context.services.state_dir
+    backend = run.services.backend(allocation.executor)
+    batch = confined(run, backend, batch)
+    if not backend.executor.remote:
+        definition = run.definition if step else context.definition
+        batch = with_own_code(definition, state_dir, batch, is_build=step == "build")
+    if run.definition.works_in_copies and step in (None, "teardown"):
+        for workdir in {task.workdir for task in batch.tasks}:
+            FolderCopy(run.definition.folder, workdir, state_dir).note_ready()
+    handle = checked_handle(backend.call(lambda executor: executor.prepare(batch)))
+    state = BatchState(handle=handle, pending=pending_bits(range(len(batch.tasks))))
+    return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings))
+
+
+class RunBatches:
+    """The batches that one run holds."""
+
+    def __init__(self, scope: Scope, context: RunContext) -> None:
+        """Raises `Refused` if the config lacks an executor that one of them is on."""
+        self._db, self._clock, self._id = scope.db, scope.clock, context.id
+        self._live: dict[str, LiveBatch] = {}
+        for row in batches.of_run(self._db, self._id):
+            kind = context.services.backend(row["executor"]).type
+            live = stored_batch(row, kind, self._clock.time(), context.definition.caller_env)
+            self._live[live.name] = live
+            self._recall_statuses(live)
+
+    def _recall_statuses(self, live: LiveBatch) -> None:
+        for position in live.pending:
+            task = live.batch.tasks[position]
+            row = attempts.get(self._db, self._id, task.index, task.attempt)
+            if row and (since := row["started"] or row["queued"]):
+                running = row["started"] is not None
+                live.statuses[position] = TaskStatus(running, row["reason"], since)
+
+    def __iter__(self) -> Iterator[LiveBatch]:
+        return iter(list(self._live.values()))
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def get(self, name: str) -> LiveBatch | None:
+        return self._live.get(name)
+
+    def add(self, new: NewBatch) -> None:
+        """Nothing is submitted before this row is committed."""
+        name, executor = new.batch.name, new.allocation.executor
+        state = new.state.model_dump_json()
+        batches.insert(
+            self._db, name, self._id, new.allocation.stage, executor, state, new.contents
+        )
+        self._live[name] = LiveBatch(new.batch, new.allocation, new.state, self._clock.time())
+
+    def released(self, live: LiveBatch) -> None:
+        batches.delete(self._db, live.name)
+        del self._live[live.name]
+
+    def abandon(self, live: LiveBatch) -> None:
+        batches.abandon(self._db, live.name, self._clock.time())
+        del self._live[live.name]

@@ -1,22 +1,156 @@
-"""Shares executors, their hosts and locks between runs."""
+"""Shares executors, their hosts and locks between the stages of all runs, and picks their items."""
 
 import functools
+import itertools
+import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from sweepd.engine.runs.item_picker import ItemPicker
+from sweepd.engine.runs.execution.launching import PREPARE, launch, point_of
 from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.live_run import LiveRun
-from sweepd.engine.runs.run_slot import RunSlot
+from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.host_turns import GAP_SECONDS, HostTurns, HostUse
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.context import Services
-from sweepd.engine.services.workers import Waker
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.units import format_quantity
-from sweepd.store.database import Database, Row
+from sweepd.store import cache, items
+from sweepd.store.database import Row
+
+MAX_TASKS_IN_FLIGHT = 20_000
+# How far past the items that it wants a run looks for some that fit the batch.
+LOOK_AHEAD_ITEMS = 200
+
+
+class ItemPicker:
+    """Picks the items of a stage's next batch."""
+
+    def __init__(
+        self,
+        stage: LiveStage,
+        held_locks: Mapping[str, int],
+        has_vacancy: Callable[[JobTemplate], object],
+    ) -> None:
+        self._stage, self._held_locks = stage, held_locks
+        self._db, self._run = stage.scope.db, stage.scope.state.id
+        self._has_vacancy = has_vacancy
+        self._tasks, self._now = stage.context.tasks, stage.context.services.clock.time()
+        self._lane: str | None = None
+        """Set when the stage's first items wait for a lock or a host, and this lane goes ahead."""
+
+    def next_template(self) -> JobTemplate | None:
+        """That of the item whose turn it is, if one can start."""
+        stage = self._stage
+        stage.held_back = ""
+        row = stage.first_ready()
+        if row and self._blocked_lanes(row):
+            row = self._first_in_a_free_lane() if self._may_overtake() else None
+        template = self._template(row) if row else None
+        return template if template and self._first_held(template.limits.locks) is None else None
+
+    def _may_overtake(self) -> bool:
+        """A sweep that measures one item at a time keeps to its order."""
+        stage = self._stage
+        is_serial = stage.definition.measures and (stage.sweep.parallelism or 1) == 1
+        return self._tasks.has_lanes and not is_serial and stage.progress.together == 1
+
+    def _first_in_a_free_lane(self) -> Row | None:
+        """Steps from one lane to the next, however many items wait in each."""
+        passed: Sequence[str] = ()
+        for _ in range(len(self._held_locks) + LOOK_AHEAD_ITEMS):
+            if not (
+                row := items.ready_past_locks(
+                    self._db, self._run, self._stage.name, self._now, passed
+                )
+            ):
+                break
+            if not (passed := self._blocked_lanes(row)):
+                self._lane = row["locks"]
+                return row
+        return None
+
+    def _blocked_lanes(self, row: Row) -> list[str]:
+        """If the item must wait, so must all whose lane begins with these names."""
+        names = self.locks_of(row)
+        if (held := self._first_held(names)) is not None:
+            return names[: held + 1]
+        template = self._template(row)
+        if template.limits.hosts and not self._has_vacancy(template):
+            return self._tasks.lane(json.loads(row["params"]), row["build"]) or [""]
+        return []
+
+    def _first_held(self, names: Sequence[str]) -> int | None:
+        for at, name in enumerate(names):
+            if holder := self._held_locks.get(name):
+                if holder != self._run:
+                    reason = f"waiting for the lock {name}, which run {holder} holds"
+                    self._stage.held_back = reason
+                return at
+        return None
+
+    def _template(self, row: Row) -> JobTemplate:
+        stage = self._stage
+        params = json.loads(row["params"]) if self._tasks.varies_in_shape else {}
+        growth = stage.sweep.retry.memory_growth(json.loads(row["spent"]))
+        return self._tasks.template(params, row["build"], stage.progress.method, growth)
+
+    def locks_of(self, row: Row) -> list[str]:
+        if not self._stage.sweep.locks:
+            return []
+        return self._tasks.locks(json.loads(row["params"]), row["build"])
+
+    def pick(self, template: JobTemplate, job_count: int) -> list[list[Row]]:
+        stage, limits, progress = self._stage, template.limits, self._stage.progress
+        together = progress.together
+        per_job = together if together > 1 else template.shape.items_per_job
+        per_job = min(per_job, limits.max_tasks_per_job)
+        in_flight = sum(len(live.pending) for live in stage.batches)
+        wanted = min(job_count * per_job, MAX_TASKS_IN_FLIGHT)
+        if in_flight + wanted > MAX_TASKS_IN_FLIGHT and in_flight > MAX_TASKS_IN_FLIGHT // 2:
+            return []
+        is_choosy = stage.sweep.locks or limits.learns_pins or self._tasks.attempts_vary_in_shape
+        window = wanted + (LOOK_AHEAD_ITEMS if is_choosy else 0)
+        rows = items.ready(self._db, self._run, stage.name, self._now, window, self._lane)
+        if self._tasks.remote and len(rows) < wanted and progress.is_expanding:
+            return []  # a fuller batch is moments away
+        fitting = self._fitting(template, stage.set_aside_duplicates(rows))
+        grouped = [list(itertools.islice(fitting, wanted))]
+        if together > 1:
+            first = progress.round_start
+            groups = itertools.groupby(grouped[0], lambda row: (row["turn"] - first) // together)
+            grouped = [list(group) for _, group in groups]
+        jobs = [
+            group[at : at + per_job] for group in grouped for at in range(0, len(group), per_job)
+        ]
+        return jobs[:job_count]
+
+    def _fitting(self, template: JobTemplate, rows: list[Row]) -> Iterator[Row]:
+        """Those that can go in this batch. A sweep that measures keeps to its order."""
+        stage = self._stage
+        learning = {
+            live.allocation.points[position]
+            for live in stage.batches
+            for position in (live.pending if live.allocation.points else ())
+        }
+        for row in rows:
+            fits = (
+                not self._tasks.attempts_vary_in_shape
+                or self._template(row).variation == template.variation
+            )
+            fits = fits and self._first_held(self.locks_of(row)) is None
+            if fits and template.limits.learns_pins:
+                point = point_of(row)
+                if point in learning and cache.learnt_pins(self._db, self._run, point) is None:
+                    continue
+                learning.add(point)
+            if fits:
+                yield row
+            elif stage.definition.measures:
+                return
+
 
 # Where runs compete for slots, a batch should last about this long: short enough for the others'
 # turn to come, long enough for the cost of a batch not to show.
@@ -30,12 +164,25 @@ class _Place(NamedTuple):
     host: str = ""
 
 
+class Slot(Protocol):
+    """A run as the scheduler sees it, whether or not it could be loaded."""
+
+    id: int
+    run: LiveRun | None
+    stranded: list[Allocation]
+
+    def is_backing_off(self) -> bool: ...
+
+    def attempt(self, action: Callable[[], None]) -> bool: ...
+
+
 def _allocations(run: LiveRun) -> Iterator[tuple[Allocation, int, bool]]:
     """Each with the slots that it fills, and whether anything of it may be running."""
     for live in run.batches:
         yield live.allocation, live.slots_in_use, bool(live.pending)
-    if reserved := run.batches.reserved:
-        yield reserved, reserved.width, True
+    for stage in run.stages.values():
+        if reserved := stage.reserved:
+            yield reserved, reserved.width if reserved.takes_slots else 0, True
 
 
 def host_use(runs: Iterable[LiveRun]) -> HostUse:
@@ -43,22 +190,19 @@ def host_use(runs: Iterable[LiveRun]) -> HostUse:
     for run in runs:
         run.steps.add_to(use)
         for allocation, _, is_active in _allocations(run):
-            if is_active and allocation.exclusive:
-                use.exclusive_executors.add(allocation.executor)
-        use.is_measuring |= run.batches.has_items_in_flight and run.measures_here
+            if is_active and run.stages[allocation.stage].measures_here:
+                use.is_measuring = True
     return use
 
 
 class Scheduler:
     """For one pass."""
 
-    def __init__(
-        self, services: Services, db: Database, waker: Waker, slots: list[RunSlot], turns: HostTurns
-    ) -> None:
-        self._services, self._db, self._waker, self._slots = services, db, waker, slots
-        self._turns = turns
+    def __init__(self, services: Services, slots: Sequence[Slot], turns: HostTurns) -> None:
+        self._services, self._slots, self._turns = services, slots, turns
         self._in_use: Counter[_Place] = Counter()
         self._by_run: Counter[int] = Counter()
+        self._by_stage: Counter[tuple[int, str]] = Counter()
         self._busy: set[_Place] = set()
         self._closed: set[_Place] = set()
         """Those that an exclusive item has or awaits."""
@@ -77,6 +221,7 @@ class Scheduler:
         place = _Place(allocation.executor, allocation.host)
         self._in_use.update(dict.fromkeys([place, _Place(allocation.executor)], slots))
         self._by_run[run] += slots
+        self._by_stage[run, allocation.stage] += slots
         self._memory_in_use[allocation.executor] += slots * allocation.memory
         self._locks |= dict.fromkeys(allocation.locks, run)
         if is_active:
@@ -84,102 +229,145 @@ class Scheduler:
             if allocation.exclusive:
                 self._closed.add(place)
 
-    def dispatch(self) -> None:
-        eager = [(slot, run) for slot in self._slots if (run := slot.run) and self._is_eager(run)]
-        eager.sort(key=lambda each: self._place_in_line(each[1]))
-        rivals = Counter((run.definition.executor, run.sweep.priority) for _, run in eager)
+    def dispatch(self, *, is_paused: bool) -> None:
+        """While the daemon is paused only teardowns start, since a cancel has to go through."""
+        eager = [
+            (slot, run, stage)
+            for slot in self._slots
+            if (run := slot.run)
+            for stage in run.stages.values()
+            if (stage.step == "teardown" or not is_paused) and self._is_eager(run, stage)
+        ]
+        eager.sort(key=lambda each: self._place_in_line(each[2]))
+        rivals = Counter(
+            (s.definition.executor, s.sweep.priority) for _, _, s in eager if not s.step
+        )
         served_first: dict[str, int] = {}
-        for slot, run in eager:
-            name, priority = group = run.definition.executor, run.sweep.priority
-            is_taken = _Place(name) in self._closed or self._free_slots(name) <= 0
-            run.queue.await_executor(name if is_taken else "")
+        for slot, run, stage in eager:
+            name, priority = group = stage.definition.executor, stage.sweep.priority
+            is_taken = _Place(name) in self._closed or (
+                not stage.step and self._free_slots(name) <= 0
+            )
+            stage.awaited_executor = name if is_taken else ""
             if not is_taken and priority >= served_first.get(name, priority):
-                if run.builder.is_free() and not slot.boundary.is_backing_off():
-                    serve = functools.partial(self._serve, run, rivals[group])
+                is_free = not stage.reserved and stage.scope.workers.is_free(stage.job(PREPARE))
+                if is_free and not slot.is_backing_off() and self._may_start_beside(run, stage):
+                    serve = functools.partial(self._serve, run, stage, rivals[group])
                     if not slot.attempt(serve):
                         return  # what that run holds is not known until it is loaded again
-                if run.batches.reserved:  # it may want the slots that are left, after this batch
+                if stage.reserved and not stage.step:  # it may want the slots that are left
                     served_first.setdefault(name, priority)
-            rivals[group] -= 1
+            rivals[group] -= not stage.step
 
-    def _place_in_line(self, run: LiveRun) -> tuple[float, ...]:
-        return -run.sweep.priority, self._by_run[run.id], run.queue.last_dispatch
+    def _place_in_line(self, stage: LiveStage) -> tuple[float, ...]:
+        in_use = self._by_run[stage.scope.state.id]
+        return not stage.step, -stage.sweep.priority, in_use, stage.last_dispatch
 
-    def _is_eager(self, run: LiveRun) -> bool:
-        state = run.state
-        if state.progress.ending or not state.counts.unfinished or not run.steps.allow_items:
+    def _is_eager(self, run: LiveRun, stage: LiveStage) -> bool:
+        if not stage.progress.counts.unfinished or stage.is_stopping:
             return False
-        return run.queue.is_due() and self._room_in(run) > 0
+        return run.steps.may_start(stage) and stage.is_due() and self._room_in(stage) > 0
 
-    def _room_in(self, run: LiveRun) -> float:
-        limit = run.sweep.parallelism or (1 if run.definition.measures else math.inf)
-        return limit - self._by_run[run.id]
+    def _may_start_beside(self, run: LiveRun, stage: LiveStage) -> bool:
+        """A stage that repeats or ranks its items shares its executor with no other of its run."""
+        if stage.step:
+            return run.steps.may_start(stage)  # another step may have started in this very pass
+        return not any(
+            other is not stage
+            and other.definition.executor == stage.definition.executor
+            and (stage.definition.measures or other.definition.measures)
+            and other.has_items_in_flight
+            for other in run.stages.values()
+        )
+
+    def _room_in(self, stage: LiveStage) -> float:
+        limit = stage.sweep.parallelism or (1 if stage.definition.measures else math.inf)
+        return limit - self._by_stage[stage.scope.state.id, stage.name]
 
     def _free_slots(self, executor: str) -> float:
         slots = self._services.backend(executor).executor.slots
         return math.inf if slots is None else slots - self._in_use[_Place(executor)]
 
-    def _serve(self, run: LiveRun, rivals: int) -> None:
+    def _serve(self, run: LiveRun, stage: LiveStage, rivals: int) -> None:
         try:
-            self._start_batch(run, rivals)
+            self._start_batch(run, stage, rivals)
         except Refused as error:
             run.state.fail(str(error))
-            self._waker.wake()
+            stage.scope.waker.wake()
 
-    def _start_batch(self, run: LiveRun, rivals: int) -> None:
-        name, sweep = run.definition.executor, run.sweep
+    def _takes_host_turn(self, run: LiveRun, stage: LiveStage) -> bool:
+        """Builds and measurements take turns on the daemon's host."""
+        if stage.step == "build":
+            slots = self._services.backend(stage.definition.executor).executor.slots or 1
+            is_quiet = not run.sweep.steps.build_while_measuring
+            stage.held_back = self._turns.take_build_turn(slots, is_quiet=is_quiet)
+        elif stage.measures_here and not self._turns.take_measuring_turn():
+            stage.held_back = "waiting for a build, which would disturb its measurements"
+        else:
+            return True
+        if stage.held_back:
+            stage.scope.waker.wake_in(GAP_SECONDS)
+        return not stage.held_back
+
+    def _start_batch(self, run: LiveRun, stage: LiveStage, rivals: int) -> None:
+        name, sweep = stage.definition.executor, stage.sweep
 
         @functools.cache
         def vacancy_for(template: JobTemplate) -> tuple[str, float] | None:
-            vacancy = self._vacancy(run, template)
-            run.queue.await_executor("" if vacancy else name)
+            vacancy = self._vacancy(stage, template)
+            stage.awaited_executor = "" if vacancy else name
             return vacancy
 
-        picker = ItemPicker(run, self._db, self._locks, vacancy_for)
+        picker = ItemPicker(stage, self._locks, vacancy_for)
         if (template := picker.next_template()) is None:
             return
-        if run.measures_here and not self._turns.take_measuring_turn():
-            run.queue.hold_back("waiting for a build, which would disturb its measurements")
-            self._waker.wake_in(GAP_SECONDS)
+        if not self._takes_host_turn(run, stage):
             return
         if not (vacancy := vacancy_for(template)):
             return
-        (host, room), exclusive = vacancy, _takes_turns(run, template)
-        memory, fitting = self._memory_for(run, template.shape.memory or 0)
+        (host, room), exclusive = vacancy, _takes_turns(stage, template)
+        memory, fitting = self._memory_for(stage, template.shape.memory or 0)
         if not (room := min(room, fitting)):
             self._memory_awaited.add(name)  # or small items would keep a large one out for ever
-            run.queue.await_executor(f"{name}, which has too little memory free")
+            stage.awaited_executor = f"{name}, which has too little memory free"
             return
         slots, free = self._services.backend(name).executor.slots, self._free_slots(name)
-        alone = exclusive or sweep.locks or sweep.pause
+        alone = exclusive or sweep.locks or sweep.pause or stage.step
         # With at most half of the slots, one batch keeps running while the next is being built.
-        share = free if slots is None else math.ceil(min(free / rivals, slots / 2))
-        width = int(min(1 if alone else share, room, self._room_in(run), template.limits.max_jobs))
-        if jobs := picker.pick(template, _job_count(run, template, width, slots is not None)):
+        share = free if slots is None or alone else math.ceil(min(free / rivals, slots / 2))
+        width = int(
+            min(1 if alone else share, room, self._room_in(stage), template.limits.max_jobs)
+        )
+        if jobs := picker.pick(template, _job_count(stage, template, width, slots is not None)):
             locks = [lock for job in jobs for row in job for lock in picker.locks_of(row)]
             locks = [*template.limits.locks, *locks]
             allocation = Allocation(name, min(width, len(jobs)), locks, exclusive, host=host)
-            allocation.memory = memory
-            run.builder.start(template, _merged(template, jobs, allocation.width), allocation)
-            self._take(run.id, allocation, allocation.width, True)
+            allocation.memory, allocation.stage = memory, stage.name
+            launch(
+                stage, run.batches, template, _merged(template, jobs, allocation.width), allocation
+            )
+            self._take(run.id, allocation, 0 if stage.step else allocation.width, True)
 
-    def _memory_for(self, run: LiveRun, wanted: int) -> tuple[int, float]:
+    def _memory_for(self, stage: LiveStage, wanted: int) -> tuple[int, float]:
         """What each job takes of its executor's memory, and how many such jobs fit."""
-        name = run.definition.executor
+        name = stage.definition.executor
         if not (wanted and (total := self._services.backend(name).executor.memory)):
             return 0, math.inf
         if wanted > total:
-            run.state.warn(
+            stage.scope.state.warn(
                 f"resources.memory is more than the {format_quantity(total, 'bytes')} of the "
                 f"executor {name}, so such an item is given all of that"
             )
         each, free = min(wanted, total), max(total - self._memory_in_use[name], 0)
         return each, 0 if name in self._memory_awaited else free // each
 
-    def _vacancy(self, run: LiveRun, template: JobTemplate) -> tuple[str, float] | None:
+    def _vacancy(self, stage: LiveStage, template: JobTemplate) -> tuple[str, float] | None:
         """The emptiest host that can take a batch, or "" if there are none, and its free slots."""
-        name, limits = run.definition.executor, template.limits
-        if self._by_run[run.id] and self._free_slots(name) < limits.min_jobs:
+        name, limits = stage.definition.executor, template.limits
+        if (
+            self._by_stage[stage.scope.state.id, stage.name]
+            and self._free_slots(name) < limits.min_jobs
+        ):
             return None
         is_down = self._services.backend(name).executor.is_down
         # If all are down, one gets the batch, whose calls then back off and say why.
@@ -193,26 +381,26 @@ class Scheduler:
         if not room:
             return None
         best = max(room, key=lambda place: (place not in self._busy, room[place]))
-        if _takes_turns(run, template) and best in self._busy:
+        if _takes_turns(stage, template) and best in self._busy:
             self._closed.add(best)  # or it would never be empty
             return None
         return (best.host, room[best]) if room[best] > 0 else None
 
 
-def _takes_turns(run: LiveRun, template: JobTemplate) -> bool:
-    return run.sweep.exclusive and not template.limits.isolates
+def _takes_turns(stage: LiveStage, template: JobTemplate) -> bool:
+    return stage.sweep.exclusive and not template.limits.isolates
 
 
-def _job_count(run: LiveRun, template: JobTemplate, width: int, is_shared: bool) -> int:
-    if not template.limits.throttles or run.sweep.locks or run.sweep.pause:
+def _job_count(stage: LiveStage, template: JobTemplate, width: int, is_shared: bool) -> int:
+    if not template.limits.throttles or stage.sweep.locks or stage.sweep.pause or stage.step:
         return width
     if not is_shared:
         return template.limits.max_jobs
-    pace = run.queue.seconds_per_job
+    pace = stage.seconds_per_job
     turns = int(TURN_SECONDS / max(TURN_SECONDS if pace is None else pace, 1e-4))
     # What is handed over may start before a failure is seen.
-    if run.sweep.fail_fast or (run.sweep.give_up_after and not run.state.counts.succeeded):
-        turns = min(turns, run.state.counts.succeeded // 10)
+    if stage.sweep.fail_fast or (stage.sweep.give_up_after and not stage.progress.counts.succeeded):
+        turns = min(turns, stage.progress.counts.succeeded // 10)
     return min(width * max(turns, 1), template.limits.max_jobs)
 
 

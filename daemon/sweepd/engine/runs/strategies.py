@@ -9,7 +9,6 @@ from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.metrics.profile import Summary
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.late_grid import LateGrid
 from sweepd.model.run.sample import Sample, Strategy
 
 
@@ -23,7 +22,7 @@ def strategy_for(
     """Make a run's strategy. This is quick and changes nothing, so submission calls it to check."""
     definition.file.refuse(list(definition.options.unused_by(definition.kind)))
     if not definition.traits.is_adaptive:
-        return LateGrid(definition) if definition.late_axes else definition.grid()
+        return definition.grid()
 
     def find_profiler() -> tuple[str, str]:
         profiler = profiler_for(definition)

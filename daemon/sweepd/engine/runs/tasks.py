@@ -1,5 +1,6 @@
 """From a run's definition to shapes, tasks and cache keys."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,22 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sweepd.engine.runs.folders import BUILT_AS_INPUT, RunFolders
+from sweepd.engine.runs.folders import BUILT_AS_INPUT, IN_AS_INPUT, RunFolders
 from sweepd.engine.runs.item_files import FOLDER_PART, ItemFiles, NamedFiles
 from sweepd.engine.runs.profiling.wrapping import MARK, profiled_shape, profiler_for
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan, ListingMemory
+from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, Params, Value, as_text
 from sweepd.model.metrics.measures import HOST_MEASURES, INSTRUCTIONS
-from sweepd.model.run.definition import Definition
+from sweepd.model.run.definition import Definition, Variant
+from sweepd.model.run.plan import index_of
 from sweepd.model.run.sample import PROFILED, Method
-from sweepd.model.run.steps import Variant
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts, fingerprint
+from sweepd.model.sweep.keys import MAIN
 from sweepd.plugin import Input, Limits, Shape, Task
 from sweepd.store.database import Row
 
@@ -71,18 +74,17 @@ def item_environment(
 
 
 class TaskFactory:
-    """Safe to use from several threads."""
+    """Makes one stage's shapes, tasks and key parts. It is safe to use from several threads."""
 
     def __init__(
         self,
         definition: Definition,
         backend: Callable[[], Backend],
         folders: RunFolders,
-        state_dir: Path | None = None,
-        run_folder: Path | None = None,
+        sweep_folder: SweepFolder | None = None,
     ) -> None:
-        """Cache keys need the `state_dir`. Only a run that really happens has a `run_folder`."""
-        self._state_dir, self._run_folder = state_dir, run_folder
+        """Only cache keys need the `sweep_folder`."""
+        self._sweep_folder = sweep_folder
         self.definition, self.sweep = definition, definition.sweep
         self._backend, self.folders = backend, folders
         sweep, first = self.sweep, backend()
@@ -119,8 +121,8 @@ class TaskFactory:
 
     @functools.cached_property
     def files(self) -> ItemFiles:
-        assert self._state_dir
-        return ItemFiles(self._state_dir, self.definition, self._run_folder, is_remote=self.remote)
+        assert self._sweep_folder
+        return ItemFiles(self._sweep_folder, self.definition, is_remote=self.remote)
 
     def scan_inputs(self, services: Services, *, afresh: bool = False) -> InputScan:
         """A remote task is checked against its inputs' digests, so it always needs fresh ones."""
@@ -168,7 +170,9 @@ class TaskFactory:
         shape = Shape(
             sweep=file.name,
             folder=self.definition.folder,
-            settings=validate(backend.type.settings, settings, file.path, [backend.type.name]),
+            settings=validate(
+                backend.type.settings, settings, file.path, [*file.table, backend.type.name]
+            ),
             script=sweep.script,
             shell=sweep.script_shell,
             before=sweep.steps.before,
@@ -178,7 +182,7 @@ class TaskFactory:
             **amounts,
             secrets=backend.known_among(sweep.secrets) if is_sandboxed else sweep.secrets,
             outputs=[*sweep.outputs, *sweep.optional_outputs, *self.parsing.files],
-            has_inputs=bool(sweep.inputs or sweep.steps.build),
+            has_inputs=bool(sweep.inputs or sweep.steps.build or sweep.needs),
             timeout=sweep.timeout,
             queue_timeout=sweep.queue_timeout,
             idle_timeout=sweep.idle_timeout,
@@ -203,12 +207,14 @@ class TaskFactory:
         if limits.needs_command and sweep.command is None and sweep.script is None:
             file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
         file.refuse(self._method_faults(shape, limits, backend.name))
+        if limits.pin_key is not None and file.stage != MAIN:  # another may use another executor
+            limits = dataclasses.replace(limits, pin_key=f"{file.stage} {limits.pin_key}")
         return JobTemplate((*variation, growth), shape, limits, settings)
 
     def _wanted_measures(self, method: Method) -> list[str]:
         wanted = list(HOST_MEASURES) if self.definition.measures else []
         wanted += self.definition.named_metrics & {"max_rss"}
-        return wanted + [INSTRUCTIONS] * method.counts_instructions
+        return [*wanted, INSTRUCTIONS] if method.counts_instructions else wanted
 
     def _method_faults(self, shape: Shape, limits: Limits, executor: str) -> Iterator[str]:
         asked = {
@@ -245,7 +251,12 @@ class TaskFactory:
         return found
 
     def inputs_mark(
-        self, definition: Definition, params: Params, build: str | None, scan: InputScan
+        self,
+        definition: Definition,
+        params: Params,
+        build: str | None,
+        scan: InputScan,
+        handed: Parts,
     ) -> str:
         """How the `inputs` of this run, or of an earlier one, stand in this run's folders."""
         folder = self.folders.workdir(Variant.of(build, params, self.sweep.steps.build_for))
@@ -254,23 +265,41 @@ class TaskFactory:
         marks = [
             each.contents if scan.hashes else f"{each.contents} {each.stamp}" for each in listings
         ]
-        return BY_CONTENT * scan.hashes + fingerprint(marks)
+        mark = f"{BY_CONTENT if scan.hashes else ''}{fingerprint(marks)}"
+        return f"{mark} {self.handed_mark(handed)}".rstrip()
 
-    def task(self, run: int, position: int, item: Row, params: Params, scan: InputScan) -> Task:
-        """`item` is its row. Raises `Refused` if an input is missing."""
+    def handed_mark(self, handed: Parts) -> str:
+        return fingerprint(handed) if handed else ""
+
+    def task(
+        self,
+        run: int,
+        position: int,
+        item: Row,
+        params: Params,
+        scan: InputScan,
+        handed: Path | None,
+    ) -> Task:
+        """`item` is its row, and `handed` its `$SWEEPD_IN`. A missing input is `Refused`."""
         sweep, build = self.sweep, item["build"]
         index, attempt = item["idx"], item["attempts"]
         values = self.values(params, build)
-        env = item_environment(self.definition, values, run, index, item["repetition"], attempt)
+        env = item_environment(
+            self.definition, values, run, index_of(index), item["repetition"], attempt
+        )
         variant = Variant.of(build, values, sweep.steps.build_for)
         workdir = self.folders.workdir(variant)
         inputs = self.inputs(values, workdir, scan) if sweep.inputs else []
-        if sweep.steps.build and self.remote:
+        made = {"SWEEPD_BUILT": self.folders.built(variant)} if sweep.steps.build else {}
+        if handed:
+            made["SWEEPD_IN"] = handed
+        if made and self.remote:
             workdir = self.folders.staging(variant, (i.name for i in inputs if i.uri is None))
-            inputs = inputs + scan.find(workdir, BUILT_AS_INPUT).found
-            env["SWEEPD_BUILT"] = BUILT_AS_INPUT
-        elif sweep.steps.build:
-            env["SWEEPD_BUILT"] = str(self.folders.built(variant))
+            for name, folder in made.items():
+                env[name] = f"{IN_AS_INPUT}/{folder.name}" if folder == handed else BUILT_AS_INPUT
+                inputs = inputs + scan.find(workdir, env[name]).found
+        elif made:
+            env |= {name: str(folder) for name, folder in made.items()}
         argv = render(self._argv, values) if self._argv_varies else self._argv
         if self._argv and not argv:
             raise Refused("command: its placeholders leave no words; name a program")

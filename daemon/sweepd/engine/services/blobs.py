@@ -31,10 +31,10 @@ def run_prefix(sweep: str, instance: str, run: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9._-]', '_', sweep)}/{instance}/{run}"
 
 
-def _place(index: int, attempt: int) -> str:
-    if index == WHOLE_RUN:
+def _place(item_id: int, attempt: int) -> str:
+    if item_id == WHOLE_RUN:
         return ""
-    return f"{index}/{attempt}/" if index >= 0 else f"steps/{-index}/{attempt}/"
+    return f"{item_id}/{attempt}/" if item_id >= 0 else f"steps/{-item_id}/{attempt}/"
 
 
 class Blobs:

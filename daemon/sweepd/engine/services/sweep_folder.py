@@ -66,7 +66,7 @@ class SweepFolder:
     """
 
     def __init__(self, state_dir: Path, definition: Definition, run_folder: Path | None) -> None:
-        self._state_dir, self._definition, self._run_folder = state_dir, definition, run_folder
+        self.state_dir, self._definition, self.run_folder = state_dir, definition, run_folder
         self._folder, self._kept = definition.folder, ledger_folder(state_dir, definition)
         self._lock = threading.RLock()
         self._files: dict[str, _File] | None = None
@@ -78,7 +78,7 @@ class SweepFolder:
             if without not in self._digests:
                 manifest = self.manifest(without)
                 self._digests[without] = fingerprint(manifest)
-                if self._run_folder:
+                if self.run_folder:
                     self._keep_manifest(self._digests[without], manifest)
             return self._digests[without]
 
@@ -137,8 +137,8 @@ class SweepFolder:
     def _stored(self) -> dict[str, _File] | None:
         """The view that this run took before the daemon was restarted."""
         rows: list[tuple[str, list[int], str]] | None = None
-        if self._run_folder:
-            rows = read_json(self._run_folder / "folder.json", rows)
+        if self.run_folder:
+            rows = read_json(self.run_folder / "folder.json", rows)
         if rows is None:
             return None
         return {name: _File(FileState(*state), Author(author)) for name, state, author in rows}
@@ -152,11 +152,11 @@ class SweepFolder:
             else _File(state, ledger.author(name, version_of(state), is_new_an_edit=True))
             for name, state in states.items()
         }
-        if self._run_folder:
-            ledger.begin(self._run_folder)
+        if self.run_folder:
+            ledger.begin(self.run_folder)
             self._save(ledger, files)
             rows = [(name, *file) for name, file in files.items()]
-            write_json(self._run_folder / "folder.json", rows)
+            write_json(self.run_folder / "folder.json", rows)
         return files
 
     def _save(self, ledger: WriteLedger, files: dict[str, _File]) -> None:
@@ -186,14 +186,14 @@ class SweepFolder:
         states: dict[str, FileState] = {}
         tracked: set[str] = set()
         # Sweeps that were sent from another host have their folders inside the state folder.
-        seen = {_identity(os.stat(self._state_dir))}
+        seen = {_identity(os.stat(self.state_dir))}
         for stream in (1, 2):  # the daemon's own log, as in nohup.out
             with contextlib.suppress(OSError):
                 seen.add(_identity(os.fstat(stream)))
         todo = list(_children(self._folder, "", tracked, is_top=True))
         with contextlib.suppress(OSError):
             seen.add(_identity(os.stat(self._folder)))
-        state_prefix = os.path.relpath(self._state_dir.resolve(), self._folder.resolve()) + "/"
+        state_prefix = os.path.relpath(self.state_dir.resolve(), self._folder.resolve()) + "/"
         while todo:
             name = todo.pop()
             if name.startswith(state_prefix) or not _NEVER_INPUTS.isdisjoint(name.split("/")):

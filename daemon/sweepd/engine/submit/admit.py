@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sweepd.engine.loop import Engine
 from sweepd.engine.runs import caller_env
 from sweepd.engine.runs.folders import run_folder
-from sweepd.engine.runs.state import event_now
+from sweepd.engine.runs.state import event_at
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.services import folder_copies
 from sweepd.engine.services.backends import Backend
@@ -25,9 +25,10 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.sending import host_env, whole_env
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.options import Options
-from sweepd.model.run.progress import Progress
+from sweepd.model.run.plan import plan_stages
+from sweepd.model.run.progress import Progress, StageProgress
 from sweepd.model.sweep.file import SweepFile
-from sweepd.store import build_labels, cache, runs
+from sweepd.store import build_labels, cache, readings, runs
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ def complete(
     definition = dataclasses.replace(
         resolved.added_to(definition), is_sandboxed=is_sandboxed, sees_host=sees_host
     )
-    validate.check_against(definition, backend, services.blobs.storage)
+    validate.check_stages(definition, services.backend, services.blobs.storage)
     definition = _with_copies_if_needed(services, definition)
     if definition.kind == "noise":
         definition = validate.with_ways_ruled_out(definition, backend)
@@ -137,7 +138,8 @@ def _axis_folder(
 ) -> Iterator[Path]:
     """With `[source]`, axes name files of the build."""
     sweep = file.sweep
-    sources = [*sweep.matrix.values(), *sweep.candidates.values()]
+    tables = (sweep, *sweep.stages.values())
+    sources = [source for each in tables for source in (each.matrix | each.candidates).values()]
     if sweep.source and build and any(isinstance(s, dict) and "range" not in s for s in sources):
         with tempfile.TemporaryDirectory(dir=services.blobs.scratch) as scratch:
             Repository(sweep.source, folder, services.state_dir).check_out(
@@ -160,12 +162,25 @@ def admit(
     if idempotency_key and (earlier := runs.with_idempotency_key(db, idempotency_key)):
         return earlier
     warnings = [*definition.notices, *list(validate.doubts(definition))[:5]]
-    progress = Progress(ranks=definition.sweep.ranks and not definition.shell, warnings=warnings)
-    progress.is_batch = definition.is_batch
+    stages, now = plan_stages(definition), engine.services.clock.time()
+    progress = Progress(warnings=warnings)
+    progress.stages = [
+        StageProgress(
+            name=stage.name,
+            build=definition.options.build,
+            needs=list(stage.needs),
+            executor=stage.definition.executor,
+            first_id=stage.first_id,
+            round_start=stage.first_id,
+        )
+        for stage in stages.values()
+    ]
+    shown = stages[progress.shown_by_default.name].definition
+    progress.ranks, progress.is_batch = shown.sweep.ranks and not shown.shell, shown.is_batch
     progress.submitted_by = submitted_by
     progress.only = definition.options.only
     if definition.retry_of:
-        before = Progress.model_validate_json(runs.get(db, definition.retry_of)["progress"])
+        before = runs.progress(db, definition.retry_of)
         progress.pins, progress.build_labels = before.pins, before.build_labels
     else:
         build_labels.save(db, definition.labels)
@@ -175,7 +190,8 @@ def admit(
             label["name"] = definition.typed_names.get(build, label["name"])
     run = runs.insert(
         db,
-        event_now("queued"),
+        event_at(now, "queued"),
+        now,
         sweep=definition.file.name,
         kind=definition.kind,
         build=definition.options.build,
@@ -191,6 +207,8 @@ def admit(
         caller_env.keep(folder, definition.caller_env)
     if definition.retry_of:
         cache.copy_pins(db, definition.retry_of, run)
+        if not definition.is_edited:
+            readings.copy_for_retry(db, definition.retry_of, run)
     log.info("run %d of %s submitted (%s)", run, definition.file.name, origin)
     engine.wake()
     return run

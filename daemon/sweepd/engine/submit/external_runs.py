@@ -60,7 +60,10 @@ def take_event(engine: Engine, reported: ReportedEvent) -> int:
         run = runs.external(db, reported.sweep, reported.key, reported.attempt)
         if run is None:
             run = _create(engine, reported, event)
-        elif len(to_json(runs.apply_event(db, run, event))) > MAX_RECORD_BYTES:
+        elif (
+            len(to_json(runs.apply_event(db, run, event, engine.services.clock.time())))
+            > MAX_RECORD_BYTES
+        ):
             raise Refused("the run's record would pass 4 MiB; report its parts as child runs")
         if file and file.key:
             files.insert(db, [file._replace(run=run)])
@@ -90,6 +93,7 @@ def _create(engine: Engine, reported: ReportedEvent, event: Event) -> int:
     return runs.insert(
         engine.db,
         event,
+        engine.services.clock.time(),
         kind="external",
         origin="reported",
         live=False,

@@ -1,17 +1,15 @@
 """`reparse`: new parser settings, applied to an ended run's stored logs."""
 
-import json
-
 from sweepd.engine.loop import Engine
 from sweepd.engine.runs.execution.collector import OUTPUT_JSON, read_output
-from sweepd.engine.runs.items.cache_lookup import parse_again
+from sweepd.engine.runs.reuse import parse_again
 from sweepd.engine.services.context import Services
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.model.base.errors import Conflict, ParseError, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.metrics.rules import ParsingRules
 from sweepd.model.run.causes import describe_failures, group_failures
-from sweepd.model.run.progress import Counts
+from sweepd.model.run.plan import index_of, plan_stages
 from sweepd.model.run.sample import PROFILED
 from sweepd.store import attempts, files, items, runs
 from sweepd.store.database import Row, to_json
@@ -29,15 +27,17 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
         raise Refused(f"{path}: is the sweep {new.name!r}, but run {run} is of {old.file.name!r}")
     definition = old.parsed_as(new)
     changes = [
-        (row, _judge(engine.services, new.sweep.parsing, row))
-        for row in items.each(db, run)
+        (row, _judge(engine.services, stage.definition.sweep.parsing, row))
+        for stage in plan_stages(definition).values()
+        for row in items.each(db, run, ids=stage.ids)
         if _exited_well(engine.services, row)
     ]
     changed = [(row, now) for row, now in changes if now != _status(row)]
 
     def store() -> None:
-        counts = Counts(**json.loads(runs.get(engine.db, run)["counts"]))
+        progress = runs.progress(engine.db, run)
         for row, now in changed:
+            counts = progress.holding(row["idx"]).counts
             gained = (now.state == "succeeded") - (
                 items.get(engine.db, run, row["idx"])["state"] == "succeeded"
             )
@@ -46,14 +46,14 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
             counts.cached += gained * now.cached
         items.set_statuses(engine.db, run, [(row["idx"], now) for row, now in changed])
         runs.save_progress(
-            engine.db, run, to_json(vars(counts)), runs.get(engine.db, run)["progress"]
+            engine.db, run, to_json(vars(progress.counts)), progress.model_dump_json()
         )
         runs.save_definition(engine.db, run, definition)
         for reconciler in engine.reconcilers:
             reconciler.results_changed(run)
 
     engine.call(store)
-    invalid = [(row["idx"], now.reason) for row, now in changes if now.state == "failed"]
+    invalid = [(index_of(row["idx"]), now.reason) for row, now in changes if now.state == "failed"]
     return {
         "run": run,
         "parsed": len(changes) - len(invalid),
@@ -76,12 +76,14 @@ def _exited_well(services: Services, row: Row) -> bool:
 
 def _judge(services: Services, rules: ParsingRules, row: Row) -> ItemStatus:
     was = _status(row)
-    if was.reason.startswith(("invalid: outputs:", "invalid: output.json")):
+    if was.failure == "outputs":
         return was  # no parser setting can fix that
     try:
         metrics = parse_again(services, rules, *items.result_attempt(row))
     except ParseError as error:
-        return was._replace(state="failed", reason=f"invalid: {error}", metrics=None)
+        return was._replace(
+            state="failed", reason=f"invalid: {error}", metrics=None, failure="metrics"
+        )
     file = files.named(services.reader(), *items.result_attempt(row), files.OUTPUTS + OUTPUT_JSON)
     output = was.output or (read_output(b"".join(services.blobs.read(file))) if file else None)
-    return was._replace(state="succeeded", reason="", metrics=metrics, output=output)
+    return was._replace(state="succeeded", reason="", metrics=metrics, output=output, failure=None)

@@ -13,12 +13,14 @@ from sweepd.model.base.files import MAX_TOML_BYTES, read_file, read_text
 from sweepd.model.base.masking import hide_logins
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.definition import Definition
+from sweepd.model.run.plan import plan_stages
 from sweepd.store import runs
 
 
 def as_it_was(services: Services, run: int, env: Mapping[str, str]) -> Definition:
     old = _ended(services, run)
-    services.backend(old.executor)
+    for stage in plan_stages(old).values():
+        services.backend(stage.definition.executor)
     sent_files.use_again(services.state_dir, old.folder)
     again = dataclasses.replace(old, retry_of=run, notices=list(_edits(old, run)))
     return admit.with_caller_env(again, env)

@@ -2,12 +2,14 @@
 
 from typing import Any, Literal
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.described import DescribedSchema
 from sweepd.model.base.values import Json
-from sweepd.model.sweep.keys import Sweep
+from sweepd.model.sweep.keys import Stage, Sweep
+
+STAGES_DESCRIPTION = "Further commands, by name, each with its own parameters and executor."
 
 
 def sweep_schema() -> Json:
@@ -16,6 +18,9 @@ def sweep_schema() -> Json:
     fields: dict[str, Any] = {
         name: (kind.settings, None) for name, kind in sorted(plugins.executors.items.items())
     }
+    stage: Any = create_model("Stage", __base__=Stage, **fields)
+    described: Any = Field(default_factory=dict, description=STAGES_DESCRIPTION)
+    fields["stages"] = (dict[str, stage], described)
     triggers = [
         create_model(
             f"{name.title().replace('-', '')}Trigger",

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sweepd.engine.runs import publish
@@ -22,10 +22,11 @@ from sweepd.model.base.values import as_text
 from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.faults import definition_faults
+from sweepd.model.run.faults import check_definition
 from sweepd.model.run.options import Options
+from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.sample import OTHER_WAYS
-from sweepd.model.sweep.axes import AxisFiles, resolve_axes
+from sweepd.model.sweep.axes import Axis, AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
 from sweepd.model.sweep.keys import TRIGGER_TYPE
 from sweepd.plugin import ExecutorContext, Storage
@@ -38,16 +39,23 @@ def read_sweep(text: str, path: str) -> SweepFile:
     plugins = installed_plugins()
     file = load_sweep(text, path, [*plugins.executors.items, *plugins.broken])
     sweep = file.sweep
-    for name, table in file.settings.items():
-        # A table with placeholders can only be judged once they are filled.
-        if name in plugins.executors.items and not any(placeholders(table)):
-            validate(plugins.executors.items[name].settings, table, path, [name])
     for number, table in enumerate(sweep.triggers):
         trigger = choose(plugins.triggers, table, path, f"triggers[{number}]").type
         if trigger.needs_source and not sweep.source:
             file.refuse([f"triggers[{number}]: a {trigger.name} trigger needs [source]; add it"])
     if sum(table["type"] == TRIGGER_TYPE for table in sweep.triggers) > 1:
         file.refuse([f"triggers: a sweep has one status, so keep one {TRIGGER_TYPE} trigger"])
+    for each in (file, *map(file.for_stage, sweep.stages)):
+        _check_plugins(each)
+    return file
+
+
+def _check_plugins(file: SweepFile) -> None:
+    plugins, sweep = installed_plugins(), file.sweep
+    for name, table in file.settings.items():
+        # A table with placeholders can only be judged once they are filled.
+        if name in plugins.executors.items and not any(placeholders(table)):
+            validate(plugins.executors.items[name].settings, table, file.path, [*file.table, name])
     tuner = sweep.tune.tuner if sweep.tune else None
     for key, catalog, wanted in (
         ("parser", plugins.parsers, sweep.parser),
@@ -60,7 +68,6 @@ def read_sweep(text: str, path: str) -> SweepFile:
         except Refused as error:
             file.refuse([f"{key}: {error}"])
     file.refuse(_metric_faults(file))
-    return file
 
 
 def _metric_faults(file: SweepFile) -> Iterator[str]:
@@ -77,22 +84,51 @@ def _metric_faults(file: SweepFile) -> Iterator[str]:
 
 
 def define(file: SweepFile, folder: Path, options: Options, files: AxisFiles) -> Definition:
-    sweep = file.sweep
-    try:
-        matrix = resolve_axes("matrix", sweep.matrix, files, sweep.allow_empty)
-        candidates = resolve_axes("candidates", sweep.candidates, files, sweep.allow_empty)
-    except Refused as error:
-        step = "setup" if sweep.steps.setup else "build" * bool(sweep.steps.build)
-        is_missing = step and re.search("matches nothing|cannot read", str(error))
-        hint = f'; if {step} makes the files, add `after = "{step}"`' if is_missing else ""
-        raise Refused(f"{file.path}: {error}{hint}") from None
-    definition = Definition(file, folder, options, matrix, candidates)
-    file.refuse(definition_faults(definition))
+    matrix, candidates = _axes(file, files)
+    stage_axes = {
+        name: [axis for axes in _axes(file.for_stage(name), files) for axis in axes]
+        for name in file.sweep.stages
+    }
+    definition = Definition(file, folder, options, matrix, candidates, stage_axes=stage_axes)
+    check_definition(definition)
     return definition
 
 
-def check_against(definition: Definition, backend: Backend, storage: Storage) -> None:
-    """Refuse what this executor and storage could not run."""
+def _axes(file: SweepFile, files: AxisFiles) -> tuple[list[Axis], list[Axis]]:
+    sweep = file.sweep
+    try:
+        matrix = resolve_axes("matrix", sweep.matrix, files, sweep.allow_empty)
+        return matrix, resolve_axes("candidates", sweep.candidates, files, sweep.allow_empty)
+    except Refused as error:
+        makers = [
+            *sweep.needs,
+            *(step for step in ("setup", "build") if getattr(sweep.steps, step)),
+        ]
+        hint = ""
+        if makers and re.search("matches nothing|cannot read", str(error)):
+            hint = f'; if {makers[0]} makes the files, add `after = "{makers[0]}"`'
+        file.refuse([f"{error}{hint}"])
+        raise
+
+
+def check_stages(
+    definition: Definition, backend_named: Callable[[str], Backend], storage: Storage
+) -> None:
+    """Refuses what the stages' executors and the storage could not run."""
+    is_sandboxed = backend_named(definition.executor).executor.is_sandboxed
+    for stage in plan_stages(definition).values():
+        own = stage.definition
+        try:
+            backend = backend_named(own.executor)
+        except Refused as error:
+            own.file.refuse([f"executor: {error}"])
+        if backend.executor.is_sandboxed != is_sandboxed:
+            fault = "a sandbox is for the whole run, since its stages share a folder"
+            own.file.refuse([f"executor: {fault}; name it at the top level, and in no stage"])
+        _check_stage(own, backend, storage)
+
+
+def _check_stage(definition: Definition, backend: Backend, storage: Storage) -> None:
     sweep, file, build = definition.sweep, definition.file, definition.options.build
     tasks = TaskFactory(
         definition, lambda: backend, RunFolders(definition, definition.folder, definition.folder)
@@ -115,7 +151,7 @@ def check_against(definition: Definition, backend: Backend, storage: Storage) ->
         if sweep.publish and (definition.traits.is_adaptive or sweep.repetitions > 1):
             raise Refused("publish: repeated items would collide; use it with one repetition only")
         if not definition.late_axes:
-            publish.check_destinations(tasks, definition.sample_points())
+            publish.refuse_collisions(publish.prefixes(definition, definition.sample_points()))
         if not (sweep.source or sweep.steps.build or sweep.steps.setup):
             _check_fixed_inputs(definition, backend, storage)
     except Refused as error:
@@ -158,6 +194,11 @@ def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Stora
 
 def doubts(definition: Definition) -> Iterator[str]:
     """Warnings of what would silently be run, though it was probably not meant to be."""
+    for stage in plan_stages(definition).values():
+        yield from _doubts_of_stage(stage.definition)
+
+
+def _doubts_of_stage(definition: Definition) -> Iterator[str]:
     axes = definition.matrix + definition.candidates
     yield from definition.doubtful_rows(axes)
     for number, rule in enumerate(definition.sweep.exclude):
@@ -189,10 +230,11 @@ class _OnlyInCheckout(Exception):
 def check_sweep(settings: Settings, text: str, path: Path) -> Definition | None:
     """Raises `Refused`. Gives None if its axes are in a checkout, so only its keys were checked."""
     file = read_sweep(text, str(path))
-    name, folder = file.sweep.executor, path.absolute().parent
-    if name not in settings.executors:
-        fix = suggestion(name, settings.executors)
-        file.refuse([f"executor: the config has no executor {name!r}; {fix}"])
+    folder = path.absolute().parent
+    for each in (file, *map(file.for_stage, file.sweep.stages)):
+        if (name := each.sweep.executor) not in settings.executors:
+            fix = suggestion(name, settings.executors)
+            each.refuse([f"executor: the config has no executor {name!r}; {fix}"])
     storage = settings.storage.type.create(settings.storage.config, settings.state_dir)
     file.refuse(_request_faults(settings, file, storage))
     files = _OfflineFiles(folder, storage, has_source=file.sweep.source is not None)
@@ -201,7 +243,7 @@ def check_sweep(settings: Settings, text: str, path: Path) -> Definition | None:
         definition = define(file, folder, Options(build=build), files)
     except _OnlyInCheckout:
         return None
-    check_against(definition, _backend(settings, name, storage), storage)
+    check_stages(definition, lambda name: _backend(settings, name, storage), storage)
     return definition
 
 

@@ -1,37 +1,53 @@
 """A run's definition: its sweep with builds and axes resolved, stored so that it can resume."""
 
 import dataclasses
-from collections.abc import Iterator, Set
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.stored import from_stored, to_stored
-from sweepd.model.base.values import Json, Params, check_keys
+from sweepd.model.base.values import Json, Params, Value, as_text, check_keys
 from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
 from sweepd.model.metrics.rules import Selector
 from sweepd.model.run.grid import Grid, Space
 from sweepd.model.run.kinds import TRAITS, Kind, Traits
 from sweepd.model.run.options import Options
 from sweepd.model.run.sample import Method
-from sweepd.model.run.steps import Variant
 from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
-from sweepd.model.sweep.keys import Sweep
+from sweepd.model.sweep.keys import MAIN, Sweep
 from sweepd.model.sweep.search import Interval
 
 STORED_VERSION = 2
 """Raise it when a stored key changes its meaning. Version 1 had no number, and only the text."""
 
 
+class Variant(NamedTuple):
+    """A build, with the values of the parameters that a step is run for."""
+
+    build: str | None
+    values: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, build: str | None, params: Mapping[str, Value], names: Iterable[str]) -> "Variant":
+        return cls(build, tuple({n: as_text(params[n]) for n in names if n in params}.items()))
+
+    def narrowed(self, names: Iterable[str]) -> "Variant":
+        return Variant.of(self.build, dict(self.values), names)
+
+
 class ShellItem(BaseModel):
     """The item that a shell reproduces."""
 
     run: int
+    stage: str = MAIN
     index: int
     repetition: int
     build: str | None
@@ -63,8 +79,8 @@ class Definition:
     is_edited: bool = False
     """It is a retry with another file, in which items may have other indexes."""
     reparsed_with: SweepFile | None = None
-    axes_read: list[list[Axis]] = dataclasses.field(default_factory=list)
-    """For each round so far, the `late_axes` as the steps left them."""
+    stage_axes: dict[str, list[Axis]] = dataclasses.field(default_factory=dict)
+    """The axes of each table of `[stages]`."""
     shell: ShellItem | None = None
     is_sandboxed: bool = False
     """Its code is not trusted: it never runs outside a sandbox, and nothing of it is reused."""
@@ -144,7 +160,7 @@ class Definition:
         if self.options.base:
             return True
         names, tuned = self.sweep.steps.build_for, self.sweep.tune.space if self.sweep.tune else {}
-        if not names or any(name in tuned for name in names):
+        if not names or self.sweep.stages or any(name in tuned for name in names):
             return bool(names)
         variants = (Variant.of(None, point, names) for point in self.sample_points())
         first = next(variants, None)
@@ -170,8 +186,6 @@ class Definition:
 
     @cached_property
     def space(self) -> Space:
-        if self.axes_read:
-            return self.for_round(0).space
         workloads, candidates = Points(self.matrix), Points(self.candidates)
         return Space(workloads, candidates, self.sweep.exclude, self.options.only)
 
@@ -193,28 +207,24 @@ class Definition:
     def late_axes(self) -> list[Axis]:
         return [axis for axis in self.matrix + self.candidates if axis.after]
 
-    @property
-    def reads_axes_after_setup(self) -> bool:
-        return any(axis.after == "setup" for axis in self.late_axes)
-
-    @cached_property
-    def axis_readings(self) -> list[Variant]:
-        """One for each time that the late axes are read: the values that it is read for."""
-        names = self.sweep.steps.setup_for if self.reads_axes_after_setup else []
-        points = self.sample_points() if names else [{}] * bool(self.late_axes)
-        return list(dict.fromkeys(Variant.of(self.options.build, each, names) for each in points))
-
-    def for_round(self, number: int) -> "Definition":
-        """With the late axes as they were read for that round, if they have been."""
-        read = {axis.key: axis for each in self.axes_read[number : number + 1] for axis in each}
-        only = {name: [value] for name, value in self.axis_readings[number].values}
+    def with_axes(self, axes: Iterable[Axis]) -> "Definition":
+        """With these axes in place of those that have the same keys."""
+        new = {axis.key: axis for axis in axes}
         return dataclasses.replace(
             self,
-            matrix=[read.get(axis.key, axis) for axis in self.matrix],
-            candidates=[read.get(axis.key, axis) for axis in self.candidates],
-            options=self.options.model_copy(update={"only": self.options.only | only}),
-            axes_read=[],
+            matrix=[new.get(axis.key, axis) for axis in self.matrix],
+            candidates=[new.get(axis.key, axis) for axis in self.candidates],
         )
+
+    def split_by(self, names: Sequence[str]) -> Iterator["Definition"]:
+        """One definition for each combination of these parameters' values."""
+        choices = (axis.split_by(names) for axis in self.matrix + self.candidates)
+        return map(self.with_axes, itertools.product(*choices))
+
+    @property
+    def cache_name(self) -> str:
+        """The name that its items' cache keys hold. No sweep's own name has a slash."""
+        return self.file.name if self.file.stage == MAIN else f"{self.file.name}/{self.file.stage}"
 
     def grid(self) -> Grid:
         options = self.options
@@ -226,7 +236,12 @@ class Definition:
     def parsed_as(self, other: SweepFile) -> "Definition":
         """The same run, with another file's word on how to read and rank its results."""
         keys = ("parser", "parser_file", "metrics", "objective")
-        sweep = self.sweep.model_copy(update={key: getattr(other.sweep, key) for key in keys})
+        stages = dict(self.sweep.stages)
+        for name in stages.keys() & other.sweep.stages.keys():
+            rules = {key: getattr(other.sweep.stages[name], key) for key in keys}
+            stages[name] = stages[name].model_copy(update=rules)
+        rules = {key: getattr(other.sweep, key) for key in keys}
+        sweep = self.sweep.model_copy(update=rules | {"stages": stages})
         file = dataclasses.replace(self.file, sweep=sweep)
         return dataclasses.replace(self, file=file, reparsed_with=other)
 
@@ -239,7 +254,7 @@ class Definition:
             "options": to_stored(self.options),
             "matrix": [vars(axis) for axis in self.matrix],
             "candidates": [vars(axis) for axis in self.candidates],
-            "axes_read": [[vars(axis) for axis in each] for each in self.axes_read],
+            "stage_axes": {name: list(map(vars, axes)) for name, axes in self.stage_axes.items()},
             "commits": self.commits,
             "is_worktree": self.is_worktree,
             "retry_of": self.retry_of,
@@ -276,7 +291,10 @@ class Definition:
             options=from_stored(Options, stored["options"], "options"),
             matrix=[Axis.from_json(axis) for axis in stored["matrix"]],
             candidates=[Axis.from_json(axis) for axis in stored["candidates"]],
-            axes_read=[list(map(Axis.from_json, each)) for each in stored.get("axes_read", ())],
+            stage_axes={
+                name: list(map(Axis.from_json, axes))
+                for name, axes in stored.get("stage_axes", {}).items()
+            },
             commits=from_stored(list[str], stored["commits"], "commits"),
             is_worktree=from_stored(bool, stored.get("is_worktree", False), "is_worktree"),
             retry_of=from_stored(int | None, stored["retry_of"], "retry_of"),

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from sweepd.model.base.errors import suggestion
 from sweepd.model.base.templates import placeholders
 from sweepd.model.run.definition import Definition
-from sweepd.model.sweep.axes import MAX_ITEMS
+from sweepd.model.run.plan import plan_stages
+from sweepd.model.sweep.axes import MAX_ITEMS, Axis
 from sweepd.model.sweep.file import name_faults
 
 # A round is sorted in memory, to bring together the items of each setup.
@@ -16,7 +17,27 @@ _OPAQUE_SHELL = re.compile(r"(^|[;&|(\s])(source|\.|eval|set\s+\+\w+)\s|<<-?\s*[
 _UNEXPANDED = re.compile(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")|(?<!\S)#[^\n]*""", re.S)
 
 
-def definition_faults(definition: Definition) -> Iterator[str]:
+def check_definition(definition: Definition) -> None:
+    """Refuses the faults of every stage, and then those of the options."""
+    file = definition.file
+    if definition.traits.runs_only_main and not file.sweep.has_main:
+        fix = 'give it one, with `needs = ["..."]` for the stages that come first'
+        file.refuse([f"command: {definition.kind} measures the top-level command; {fix}"])
+    stages = {name: stage.definition for name, stage in plan_stages(definition).items()}
+    for own in stages.values():
+        own.file.refuse([*stage_faults(own), *_clashes(own, stages)])
+    file.refuse(option_faults(definition, list(stages.values())))
+
+
+def _clashes(definition: Definition, stages: dict[str, Definition]) -> Iterator[str]:
+    for axis in definition.late_axes:
+        if earlier := stages.get(axis.after):
+            taken = {name for each in earlier.matrix + earlier.candidates for name in each.names}
+            for name in taken.intersection(axis.names):
+                yield f"{axis.key}: stage {axis.after} has a parameter {name} too; rename one"
+
+
+def stage_faults(definition: Definition) -> Iterator[str]:
     sweep, axes = definition.sweep, definition.matrix + definition.candidates
     parameters = [(axis.key, name) for axis in axes for name in axis.names]
     parameters += [(f"tune.space.{n}", n) for n in (sweep.tune.space if sweep.tune else ())]
@@ -26,14 +47,14 @@ def definition_faults(definition: Definition) -> Iterator[str]:
         yield from _duet_faults(definition)
     if all(axis.names for axis in axes):  # a CSV that is read later has yet to name its columns
         yield from name_faults(definition.file, parameters)
-        yield from _filter_faults(definition, names)
+        yield from _exclude_faults(definition, names)
         yield from _step_faults(definition, names)
     space = definition.space
     each = sweep.tune.trials if sweep.tune else space.all_candidates.size * sweep.repetitions
     most = MAX_ITEMS_WITH_SETUP_FOR if sweep.steps.setup_for else MAX_ITEMS
     if (size := space.all_workloads.size * each) > most:
-        limit = f"the limit of {most:,}" + " with steps.setup_for" * bool(sweep.steps.setup_for)
-        yield f"matrix: makes {size:,} items, more than {limit}; split the sweep"
+        why = " with steps.setup_for" if sweep.steps.setup_for else ""
+        yield f"matrix: makes {size:,} items, more than the limit of {most:,}{why}; split the sweep"
 
 
 def _duet_faults(definition: Definition) -> Iterator[str]:
@@ -50,22 +71,32 @@ def _duet_faults(definition: Definition) -> Iterator[str]:
         yield "duet: cannot judge wall_time, since its sides share a core; use --metric cpu_time"
 
 
-def _filter_faults(definition: Definition, names: list[str]) -> Iterator[str]:
-    sweep, options = definition.sweep, definition.options
-    axis_of = {
-        name: axis for axis in definition.matrix + definition.candidates for name in axis.names
-    }
-    for name in options.set.keys() - sweep.vars.keys():
-        fix = f"use --only {name}=..." if name in names else suggestion(name, sweep.vars)
+def option_faults(definition: Definition, stages: list[Definition]) -> Iterator[str]:
+    """`--set` and `--only` hold for each stage that has the name, and some stage must have it."""
+    axes = [axis for stage in stages for axis in stage.matrix + stage.candidates]
+    if not all(axis.names for axis in axes):
+        return
+    axes_of: dict[str, list[Axis]] = {}
+    for axis in axes:
+        for name in axis.names:
+            axes_of.setdefault(name, []).append(axis)
+    variables = [name for stage in (definition, *stages) for name in stage.sweep.vars]
+    tuned = definition.sweep.tune.space if definition.sweep.tune else ()
+    for name in definition.options.set.keys() - variables:
+        is_parameter = name in axes_of or name in tuned
+        fix = f"use --only {name}=..." if is_parameter else suggestion(name, variables)
         yield f"--set {name}: [vars] has no such name; {fix}"
-    for name, texts in options.only.items():
-        if name not in axis_of:
-            yield f"--only {name}: there is no such parameter; {suggestion(name, axis_of)}"
-        elif not axis_of[name].after:
-            missing = (text for text in texts if not axis_of[name].has(name, text))
-            yield from (
-                f"--only {name}={text}: {axis_of[name].key} has no such value" for text in missing
-            )
+    for name, texts in definition.options.only.items():
+        if name not in axes_of:
+            yield f"--only {name}: there is no such parameter; {suggestion(name, axes_of)}"
+            continue
+        for text in texts:
+            if not any(axis.after or axis.has(name, text) for axis in axes_of[name]):
+                yield f"--only {name}={text}: {axes_of[name][0].key} has no such value"
+
+
+def _exclude_faults(definition: Definition, names: list[str]) -> Iterator[str]:
+    sweep = definition.sweep
     for number, rule in enumerate(sweep.exclude):
         if not rule:
             yield f"exclude[{number}]: is empty, so it would drop everything; give it keys"
@@ -76,9 +107,17 @@ def _filter_faults(definition: Definition, names: list[str]) -> Iterator[str]:
 def _late_axis_faults(definition: Definition) -> Iterator[str]:
     steps = definition.sweep.steps
     for axis in definition.late_axes:
-        if not getattr(steps, axis.after):
+        if axis.after in definition.sweep.needs:
+            for name in {*steps.build_for, *steps.setup_for}.intersection(axis.names):
+                yield f"{axis.key}: steps are run for {name}, so it cannot be read after a stage"
+            continue
+        if axis.after not in ("build", "setup"):
+            names = ", ".join(f'"{name}"' for name in definition.sweep.needs)
+            fix = f'it must be "build" or "setup", or a stage{f" such as {names}" if names else ""}'
+            yield f"{axis.key}.after: there is no stage {axis.after!r}; {fix}"
+        elif not getattr(steps, axis.after):
             yield f"{axis.key}.after: there is no steps.{axis.after}; add it, or remove `after`"
-        for key in ["build_for"] + ["setup_for"] * definition.reads_axes_after_setup:
+        for key in ["build_for", "setup_for"] if axis.after == "setup" else ["build_for"]:
             for name in set(axis.names) & set(getattr(steps, key)):
                 yield f"steps.{key}: {name} is not known until that step has ended; remove it"
         if axis.after == "setup" and steps.setup_for and definition.traits.is_adaptive:

@@ -92,7 +92,7 @@ class Axis:
     first: str = ""
     step: str = ""
     after: str = ""
-    """The step that must end before it can be read. Until then it has no values."""
+    """The step or stage that must end before it can be read. Until then it has no values."""
     odd_rows: Sequence[tuple[int, str]] = ()
     """Of a CSV: the positions of the first few that look like no data, each with a warning."""
 
@@ -111,6 +111,18 @@ class Axis:
             first, step = int(self.first), int(self.step)
             return lambda at: {name: first + at * step}
         return lambda at: {name: float(Decimal(self.first) + at * Decimal(self.step))}
+
+    def split_by(self, names: Sequence[str]) -> list["Axis"]:
+        """One axis for each value of those of its parameters that are among these names."""
+        if self.after or not (own := [name for name in self.names if name in names]):
+            return [self]
+        groups: dict[tuple[str, ...], list[Params]] = {}
+        for row in map(self.picker(), range(self.size)):
+            groups.setdefault(tuple(as_text(row[name]) for name in own), []).append(row)
+        return [
+            Axis(self.key, self.names, len(rows), [[row[n] for row in rows] for n in self.names])
+            for rows in groups.values()
+        ]
 
     def has(self, name: str, text: str) -> bool:
         pick = self.picker()
@@ -152,7 +164,7 @@ def resolve_axes(table: str, sources: Json, files: AxisFiles, allow_empty: bool)
 
 
 def read_axis_again(key: str, source: Json, files: AxisFiles, allow_empty: bool) -> Axis:
-    """Now that the steps have ended."""
+    """Reads an axis with `after`, now that its step or stage has ended."""
     return _axis(key, {k: v for k, v in source.items() if k != "after"}, files, allow_empty)
 
 
@@ -190,13 +202,13 @@ def _resolve(key: str, name: str, source: object, files: AxisFiles) -> Axis:
     if len(kinds) != 1:
         raise Refused("give exactly one of `range`, `glob`, `lines` and `csv`")
     argument = source[kinds[0]]
-    if "after" in source and (source["after"] not in ("build", "setup") or kinds == ["range"]):
-        raise Refused('`after` is for `glob`, `lines` and `csv`, and must be "build" or "setup"')
+    if "after" in source and (not isinstance(source["after"], str) or kinds == ["range"]):
+        raise Refused("`after` is for `glob`, `lines` and `csv`, and names a step or a stage")
     if kinds == ["range"]:
         return _from_range(key, name, argument)
     if not isinstance(argument, str) or not argument:
         raise Refused(f"`{kinds[0]}` must be a path in quotes")
-    if "after" in source:
+    if source.get("after"):
         return Axis(key, [] if kinds == ["csv"] else [name], 0, after=source["after"])
     if kinds == ["glob"]:
         return column(sorted(files.glob(argument)))

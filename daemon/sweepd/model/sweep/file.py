@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import get_type_hints
 
@@ -16,7 +16,8 @@ from sweepd.model.base.values import Json, check_keys
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
-from sweepd.model.sweep.keys import Sweep, memory_slips
+from sweepd.model.sweep.keys import MAIN, Sweep, memory_slips
+from sweepd.model.sweep.stages import as_sweep, graph_faults, spell_out
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RUN_FOR = {"steps.build": "build_for", "steps.setup": "setup_for", "steps.teardown": "setup_for"}
@@ -37,6 +38,21 @@ class SweepFile:
     sweep: Sweep
     settings: dict[str, Json]
     """Executors' own tables by type, with placeholders still in them."""
+    stage_settings: dict[str, dict[str, Json]] = field(default_factory=dict)
+    """The same for each stage."""
+    stage: str = MAIN
+    """The stage that `sweep` stands for."""
+
+    def for_stage(self, name: str) -> "SweepFile":
+        """The file as it would be if that stage were its only one."""
+        sweep = as_sweep(self.sweep, self.sweep.stages[name])
+        settings = self.settings | self.stage_settings[name]
+        return SweepFile(self.path, self.text, self.name, sweep, settings, stage=name)
+
+    @property
+    def table(self) -> list[str]:
+        """The keys that lead to the stage's table."""
+        return [] if self.stage == MAIN else ["stages", self.stage]
 
     @property
     def own_name(self) -> str:
@@ -44,7 +60,7 @@ class SweepFile:
         return Path(self.path).stem if self.sweep.name is None else self.sweep.name
 
     def refuse(self, faults: Iterable[str]) -> None:
-        if lines := [f"{self.path}: {fault}" for fault in faults]:
+        if lines := [f"{self.path}: {'.'.join([*self.table, fault])}" for fault in faults]:
             raise Refused("\n".join(lines))
 
     @property
@@ -68,7 +84,13 @@ class SweepFile:
     def from_json(cls, stored: Json) -> "SweepFile":
         kinds = get_type_hints(cls)
         check_keys(stored, kinds, "file.")
-        return cls(**{name: from_stored(kind, stored[name], name) for name, kind in kinds.items()})
+        return cls(
+            **{
+                name: from_stored(kind, stored[name], name)
+                for name, kind in kinds.items()
+                if name in stored
+            }
+        )
 
     @staticmethod
     def from_stored_text(stored: Json) -> "SweepFile":
@@ -79,7 +101,9 @@ class SweepFile:
 
 def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFile:
     file = _read_keys(text, path, executor_types)
-    file.refuse(_faults(file))
+    file.refuse([*_whole_faults(file), *graph_faults(file.sweep)])
+    for each in (file, *map(file.for_stage, file.sweep.stages)):
+        each.refuse(_faults(each))
     return file
 
 
@@ -90,18 +114,26 @@ def _read_keys(text: str, path: str, executor_types: Collection[str]) -> SweepFi
     if unknown := [key for key in data if key not in known]:
         faults = (f"{path}: {key}: unknown key; {suggestion(key, known)}" for key in unknown)
         raise Refused("\n".join(faults))
-    if isinstance(data.get("command"), str):
-        fix = 'write a list like ["ls", "-l"], or use `script` for shell text'
-        raise Refused(f"{path}: command: is not split by a shell; {fix}")
+    stage_settings = spell_out(data, executor_types)
+    commands = {"command": data.get("command")}
+    commands |= {f"stages.{n}.command": data["stages"][n].get("command") for n in stage_settings}
+    for key, command in commands.items():
+        if isinstance(command, str):
+            fix = 'write a list like ["ls", "-l"], or use `script` for shell text'
+            raise Refused(f"{path}: {key}: is not split by a shell; {fix}")
     sweep = validate(Sweep, data, path)
     name = Path(path).stem if sweep.name is None else sweep.name
-    return SweepFile(path, text, name, sweep, settings)
+    return SweepFile(path, text, name, sweep, settings, stage_settings)
+
+
+def _whole_faults(file: SweepFile) -> Iterator[str]:
+    if not re.fullmatch(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,100}", file.name) or file.name[0] == ".":
+        yield "name: use 1 to 100 characters, with no slash and no dot in front"
 
 
 def _faults(file: SweepFile) -> Iterator[str]:
+    """The faults of one stage."""
     sweep = file.sweep
-    if not re.fullmatch(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,100}", file.name) or file.name[0] == ".":
-        yield "name: use 1 to 100 characters, with no slash and no dot in front"
     for table, settings in file.settings.items():
         if not isinstance(settings, dict):
             yield f"{table}: must be a table"

@@ -14,6 +14,9 @@ from sweepd.model.base.values import Outcome
 from sweepd.model.metrics.rules import MetricRules, OutputFile, ParsingRules
 from sweepd.model.sweep.search import Compare, History, Race, Tune
 
+MAIN = "main"
+"""The stage that the top-level command is."""
+
 _MIN_MEMORY = 10**6
 # A bare number up to this was more likely meant as GiB than as MiB.
 _LIKELY_GIB = 64
@@ -132,7 +135,14 @@ def _cache(raw: object) -> object:
     return raw
 
 
-class Steps(Table):
+class AttemptSteps(Table):
+    before: str | None = None
+    """Runs before each attempt, where it runs, untimed."""
+    after: str | None = None
+    """Runs after each attempt, where it runs, untimed."""
+
+
+class Steps(AttemptSteps):
     build: str | None = None
     """Makes files on the daemon's host. They are kept, and later runs reuse them."""
     build_for: list[str] = Field(default_factory=list)
@@ -145,10 +155,6 @@ class Steps(Table):
     """`setup` and `teardown` run around the items of each value of these parameters."""
     teardown: str | None = None
     """Runs on the daemon's host after each `setup`, however the run ends."""
-    before: str | None = None
-    """Runs before each attempt, where it runs, untimed."""
-    after: str | None = None
-    """Runs after each attempt, where it runs, untimed."""
     timeout: Limit | None = None
     """The limit on `build`, on `setup` and on `teardown`."""
 
@@ -160,11 +166,9 @@ class Source(Table):
     """Default: the repository's HEAD."""
 
 
-class Sweep(Table):
-    """One command, and the parameters to run it over."""
+class Work(Table):
+    """The keys that say what one stage runs, over what, where and how."""
 
-    name: str | None = None
-    """Default: the file's stem."""
     command: list[Text] | None = Field(default=None, min_length=1)
     """An argument list, run with no shell."""
     script: str | None = None
@@ -239,7 +243,6 @@ class Sweep(Table):
     retry: Retry = Field(default_factory=Retry)
     cache: Annotated[Cache | None, BeforeValidator(_cache, Cache | bool)] = None
     """Reuse the results of items that have not changed."""
-    steps: Steps = Field(default_factory=Steps)
     parser: str | None = None
     """A named parser."""
     parser_file: OutputFile | None = None
@@ -248,6 +251,24 @@ class Sweep(Table):
     """Metrics of your own, or settings for the parser's."""
     objective: str | None = None
     """The metric that ranks, as `name` or `name{label=value}`."""
+    needs: list[str] = Field(default_factory=list)
+    """Stages that come first. An item finds their outputs in $SWEEPD_IN."""
+
+
+class Stage(Work):
+    """A table of `[stages]`."""
+
+    steps: AttemptSteps = Field(default_factory=AttemptSteps)
+
+
+class Sweep(Work):
+    """One command and the parameters to run it over, with any stages before and after it."""
+
+    name: str | None = None
+    """Default: the file's stem."""
+    steps: Steps = Field(default_factory=Steps)
+    stages: dict[str, Stage] = Field(default_factory=dict)
+    """Further commands, by name, each with its own parameters and executor."""
     profiler: str | None = None
     """For `sweepd profile` and `compare.profile`. Default: the one that suits the command."""
     source: Source | None = None
@@ -274,6 +295,17 @@ class Sweep(Table):
     @property
     def measures(self) -> bool:
         return self.ranks or self.repetitions > 1
+
+    @property
+    def has_main(self) -> bool:
+        """A sweep without stages always has one, since a manifest can stand for the command."""
+        return not self.stages or self.command is not None or self.script is not None
+
+    @property
+    def graph(self) -> dict[str, list[str]]:
+        """For each stage, those that it needs."""
+        stages = {name: stage.needs for name, stage in self.stages.items()}
+        return {MAIN: self.needs, **stages} if self.has_main else stages
 
 
 TRIGGER_TYPE = "pull-requests"

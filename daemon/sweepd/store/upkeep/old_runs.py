@@ -17,7 +17,7 @@ REMAINS = {
     "files": "rowid",
     "attempts": "idx",
     "items": "idx",
-    "steps": "idx",
+    "readings": "rowid",
     "pins": "point",
     "definitions": "run",
     "events": "sequence",

@@ -1,14 +1,21 @@
 """Takes one stored batch through submit, poll, cancel and release, one call at a time."""
 
 import math
-from collections.abc import Callable
+import shutil
+from pathlib import Path
 
 from sweepd.engine.runs.execution.collector import Result
-from sweepd.engine.runs.execution.polling import Poll, PollResult, TaskUpdate, known_secrets, poll
-from sweepd.engine.runs.execution.spoilt_results import void_spoilt
-from sweepd.engine.runs.live_batch import LiveBatch
-from sweepd.engine.runs.part import Part, RunScope
-from sweepd.engine.runs.run_batches import RunBatches
+from sweepd.engine.runs.execution.polling import (
+    Poll,
+    PollResult,
+    TaskUpdate,
+    known_secrets,
+    poll,
+)
+from sweepd.engine.runs.execution.recorder import Recorder
+from sweepd.engine.runs.live_batch import LiveBatch, RunBatches
+from sweepd.engine.runs.needs import is_shared_folder
+from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.backends import Backend, checked_handle
 from sweepd.engine.services.clock import backoff_seconds
@@ -21,17 +28,12 @@ BUG_PATIENCE_SECONDS = 300
 STORING_PATIENCE_SECONDS = 60
 
 
-class BatchDriver(Part):
+class BatchDriver:
     def __init__(
-        self,
-        scope: RunScope,
-        live: LiveBatch,
-        batches: RunBatches,
-        steps: Steps,
-        record: Callable[[LiveBatch, list[TaskUpdate]], None],
+        self, stage: LiveStage, live: LiveBatch, batches: RunBatches, steps: Steps
     ) -> None:
-        super().__init__(scope)
-        self._live, self._batches, self._steps, self._record = live, batches, steps, record
+        self._stage, self._live, self._batches, self._steps = stage, live, batches, steps
+        self._scope, self._context = stage.scope, stage.context
         self._poll_at = 0.0
         self._secrets: frozenset[bytes] = frozenset()
         self._unstored_since, self._unstored_polls = math.inf, 0
@@ -40,7 +42,7 @@ class BatchDriver(Part):
 
     @property
     def _backend(self) -> Backend:
-        return self._services.backend(self._live.allocation.executor)
+        return self._context.services.backend(self._live.allocation.executor)
 
     def poll_soon(self) -> None:
         self._poll_at = 0
@@ -49,63 +51,70 @@ class BatchDriver(Part):
         live, state = self._live, self._live.state
         if live.pending:
             self._decide_stops()
-        if not self._workers.is_free(live.name):
+        if not self._scope.workers.is_free(live.name):
             return
-        failure = self._workers.failures.get(live.name)
+        failure = self._scope.workers.failures.get(live.name)
         since = failure and failure.unexpected_since
-        if failure and since and self._clock.monotonic() - since > BUG_PATIENCE_SECONDS:
+        if failure and since and self._scope.clock.monotonic() - since > BUG_PATIENCE_SECONDS:
             self._give_up(failure.message)
         elif not live.pending:
-            if not (live.is_step and self._steps.still_needs(live)):
+            if not self._steps.still_needs(live):
                 self._release()
         elif state.stops_sent < len(state.stops):
             self._cancel()
         elif not state.submitted and not state.stops:
             self._submit()
-        elif (left := self._poll_at - self._clock.monotonic()) <= 0:
+        elif (left := self._poll_at - self._scope.clock.monotonic()) <= 0:
             self._poll()
         else:
-            self._waker.wake_in(left)
+            self._scope.waker.wake_in(left)
 
     def _decide_stops(self) -> None:
-        live, progress = self._live, self._state.progress
+        live = self._live
         stops, before = live.state.stops, len(live.state.stops)
-        if progress.ending and (progress.is_forced or not self._steps.is_teardown(live)):
+        if self._stage.is_stopping:
             for job in live.open_jobs:
                 stops.setdefault(job, "cancelled")
         elif limit := live.batch.shape.queue_timeout:
             self._expire_queued_jobs(limit)
         if len(stops) > before:
-            live.save(self._db)
+            live.save(self._scope.db)
             if not before:  # a stop should not sit out the back-off of the call that it replaces
-                self._workers.forget_failure(live.name)
+                self._scope.workers.forget_failure(live.name)
 
     def _expire_queued_jobs(self, limit: float) -> None:
         live = self._live
         waits = {live.job_of[p]: s.since for p, s in live.statuses.items() if not s.running}
-        if not live.state.submitted and live.name in self._workers.failures:
+        if not live.state.submitted and live.name in self._scope.workers.failures:
             waits = dict.fromkeys(live.open_jobs, live.created)
         for job, since in waits.items():
-            if (left := since + limit - self._clock.time()) > 0:
-                self._waker.wake_in(left)
+            if (left := since + limit - self._scope.clock.time()) > 0:
+                self._scope.waker.wake_in(left)
             elif not live.state.submitted or live.polled_from >= since + limit:
                 live.state.stops.setdefault(job, "expired")
-            elif not self._workers.is_busy(live.name):  # it may have begun since it was last seen
+            elif not self._scope.workers.is_busy(
+                live.name
+            ):  # it may have begun since it was last seen
                 self.poll_soon()
+
+    def _record(self, updates: list[TaskUpdate]) -> None:
+        Recorder(self._stage, self._live, self._steps).record(updates)
 
     def _end_all(self, outcome: Outcome, reason: str) -> None:
         ends = [Observation(position=at, state="ended") for at in sorted(self._live.pending)]
-        self._record(self._live, [TaskUpdate(end, Result(outcome, reason[:1000])) for end in ends])
-        self._live.save(self._db)
+        self._record([TaskUpdate(end, Result(outcome, reason[:1000])) for end in ends])
+        self._live.save(self._scope.db)
 
     def _give_up(self, reason: str) -> None:
         """Its jobs may be running, so they are not tried again."""
         live = self._live
         self._end_all("malformed", f"its executor keeps failing: {reason}")
         self._batches.abandon(live)
-        self._workers.forget_failure(live.name)
-        self._state.warn(f"{live.name} may be left on the executor {live.allocation.executor}")
-        self._waker.wake()
+        self._scope.workers.forget_failure(live.name)
+        self._scope.state.warn(
+            f"{live.name} may be left on the executor {live.allocation.executor}"
+        )
+        self._scope.waker.wake()
 
     def _submit(self) -> None:
         live, backend, batch = self._live, self._backend, self._live.batch
@@ -118,12 +127,12 @@ class BatchDriver(Part):
         def done(submitted: tuple[frozenset[bytes], Handle]) -> None:
             self._secrets, live.state.handle = submitted
             live.state.submitted = True
-            live.save(self._db)
+            live.save(self._scope.db)
 
         def refused(reason: str) -> None:
             self._end_all("rejected", reason)
 
-        self._workers.start(live.name, work, done, refused, backend.pool)
+        self._scope.workers.start(live.name, work, done, refused, backend.pool)
 
     def _cancel(self) -> None:
         live, backend, batch = self._live, self._backend, self._live.batch
@@ -135,13 +144,13 @@ class BatchDriver(Part):
         def done(new: Handle) -> None:
             live.state.handle = new
             live.state.stops_sent += len(jobs)
-            live.save(self._db)
+            live.save(self._scope.db)
             self.poll_soon()
 
-        self._workers.start(live.name, work, done, pool=backend.pool)
+        self._scope.workers.start(live.name, work, done, pool=backend.pool)
 
     def _poll(self) -> None:
-        live, backend, context, clock = self._live, self._backend, self._context, self._clock
+        live, backend, context, clock = self._live, self._backend, self._context, self._scope.clock
         began, waited = clock.time(), clock.monotonic() - self._unstored_since
         asked = Poll(
             batch=live.batch,
@@ -149,29 +158,25 @@ class BatchDriver(Part):
             handle=live.state.handle,
             pending=frozenset(live.pending),
             secrets=self._secrets,
-            pins=dict(self._state.progress.pins),
-            may_postpone=waited < STORING_PATIENCE_SECONDS and not self._state.progress.is_forced,
+            pins=dict(self._scope.state.progress.pins),
+            may_postpone=waited < STORING_PATIENCE_SECONDS
+            and not self._scope.state.progress.is_forced,
         )
         # Any time in the past would do. A wake-up during the poll sets 0, and so is not lost.
         self._poll_at = -1
-
-        def work() -> PollResult:
-            result, tasks = poll(context, asked), asked.batch.tasks
-            void_spoilt(context, ((tasks[at.position], it) for at, it in result.updates if it))
-            return result
 
         def done(result: PollResult) -> None:
             live.state.handle, self._secrets = result.handle, result.secrets
             live.polled_from = began
             self._schedule_poll(result)
-            self._record(live, result.updates)
+            self._record(result.updates)
             if result.handle != asked.handle or len(live.pending) < len(asked.pending):
-                live.save(self._db)
+                live.save(self._scope.db)
 
-        self._workers.start(live.name, work, done, pool=backend.pool)
+        self._scope.workers.start(live.name, lambda: poll(context, asked), done, pool=backend.pool)
 
     def _schedule_poll(self, result: PollResult) -> None:
-        now, self.unstored = self._clock.monotonic(), result.unstored
+        now, self.unstored = self._scope.clock.monotonic(), result.unstored
         if result.unstored:
             self._unstored_since = min(self._unstored_since, now)
             self._unstored_polls += 1
@@ -183,10 +188,14 @@ class BatchDriver(Part):
 
     def _release(self) -> None:
         live, backend, batch = self._live, self._backend, self._live.batch
-        handle = live.state.handle
-        self._workers.start(
-            live.name,
-            lambda: backend.call(lambda executor: executor.release(batch, handle)),
-            lambda _: self._batches.released(live),
-            pool=backend.pool,
+        handle, parent = live.state.handle, self._context.run.folders.handed
+
+        def work() -> None:
+            backend.call(lambda executor: executor.release(batch, handle))
+            for task in batch.tasks if live.allocation.handed else ():
+                if not is_shared_folder(folder := parent / Path(task.env["SWEEPD_IN"]).name):
+                    shutil.rmtree(folder, ignore_errors=True)  # the rest goes with the run
+
+        self._scope.workers.start(
+            live.name, work, lambda _: self._batches.released(live), pool=backend.pool
         )

@@ -2,27 +2,62 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sweepd.engine.runs.context import RunContext
-from sweepd.engine.runs.items.side_files import SideFiles
-from sweepd.engine.runs.profiling.collecting import LeftFiles
+from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.profiling.wrapping import MARK
+from sweepd.engine.runs.side_files import SideFiles
+from sweepd.engine.runs.steps import builds
 from sweepd.engine.services.blobs import chunks_of
 from sweepd.engine.services.folders import held_inside
-from sweepd.model.base.errors import ParseError
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.base.files import is_too_deep
 from sweepd.model.base.masking import mask
 from sweepd.model.base.patterns import covers
 from sweepd.model.base.values import Outcome
 from sweepd.model.metrics.measures import Measures, built_in_metrics, duet_measures, rules_for
-from sweepd.model.metrics.profile import PROFILE_FILE
+from sweepd.model.metrics.profile import PROFILE_FILE, pack
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
+from sweepd.model.run.sample import Failure
 from sweepd.plugin import Batch, Observation
+from sweepd.plugin._profiler import ERROR_FILE, FOLDER
 from sweepd.store.files import LOG, OUTPUTS, File
 from sweepd.store.items import pack_metrics
+
+MAX_PROFILE_BYTES = 256 * 2**20
+
+
+class LeftFiles:
+    """`outputs` are an attempt's files, by their names in `$SWEEPD_OUT`."""
+
+    def __init__(self, outputs: Iterable[tuple[str, Path]]) -> None:
+        self._files = {name.removeprefix(f"{FOLDER}/"): path for name, path in outputs}
+
+    @staticmethod
+    def wants(name: str) -> bool:
+        return name.startswith(f"{FOLDER}/")
+
+    def complaint(self) -> str:
+        """Why the profiler could not work, if it said."""
+        if ERROR_FILE not in self._files:
+            return ""
+        with self._files[ERROR_FILE].open(errors="replace") as file:
+            return " ".join(file.read(4096).split())
+
+    def packed(self, profiler: str, tidy: Callable[[str], str]) -> bytes:
+        if sum(path.stat().st_size for path in self._files.values()) > MAX_PROFILE_BYTES:
+            raise ParseError(f"{profiler} left over 256 MiB; give the command less work")
+        try:
+            return pack(installed_plugins().profilers.get(profiler).read(self._files), tidy)
+        except ParseError as error:
+            raise ParseError(f"{profiler}: {error}") from None
+        except (Exception, SystemExit) as error:
+            fault = f"{type(error).__name__}: {error}"
+            raise ParseError(f"{profiler}: its files cannot be read: {fault:.300}") from error
+
 
 OUTPUT_JSON = "output.json"
 MAX_OUTPUT_JSON_BYTES = 2**20
@@ -38,6 +73,10 @@ class Result:
     files: list[File] = field(default_factory=list)
     metrics: str | None = None
     output: str | None = None
+    failure: Failure = "attempt"
+    """What kind of failure it is, if it is one."""
+    warnings: list[str] = field(default_factory=list)
+    build_size: int = 0
     is_reusable: bool = True
     side_files: str | None = None
     measures: Measures = field(default_factory=dict)
@@ -53,10 +92,11 @@ def _measures(seen: Observation) -> Measures:
 class Collector:
     """For the attempts of one batch, on a worker."""
 
-    def __init__(self, context: RunContext, secrets: Sequence[bytes]) -> None:
+    def __init__(self, context: StageContext, secrets: Sequence[bytes]) -> None:
         self._services, self._blobs = context.services, context.services.blobs
-        self._run, self._sweep, self._rules = context.id, context.sweep, context.tasks.parsing
-        self._prefix, self._secrets = context.storage_prefix, secrets
+        self._run, self._sweep, self._rules = context.run.id, context.sweep, context.tasks.parsing
+        self._prefix, self._secrets = context.run.storage_prefix, secrets
+        self._context, self._step = context, context.stage.step
         self._side_files = SideFiles(context.tasks)
 
     def tidy(self, reason: str) -> str:
@@ -76,11 +116,8 @@ class Collector:
         if seen.log:
             result.files.append(self._blobs.keep(self._prefix, attempt, LOG, seen.log))
             log = self._blobs.fresh_content(result.files[0])
-        if task.index < 0:
-            try:
-                self._keep_outputs(attempt, seen, result, wants=lambda name: True)
-            except ParseError as error:  # the step itself went well, so this is only a warning
-                result.reason = result.reason or str(error)
+        if self._step:
+            self._finish_step(attempt, seen, result)
         else:
             if result.outcome == "failed" and seen.exit_code in self._sweep.retry.exit_codes:
                 result.outcome = "infra_failed"
@@ -93,10 +130,29 @@ class Collector:
             except ParseError as error:
                 if result.outcome == "succeeded":
                     result.outcome, result.reason = "invalid", str(error)
+                    result.failure = "outputs" if result.failure == "attempt" else result.failure
         if result.outcome != "succeeded":
             result.reason = result.reason or result.outcome.replace("_", " ")
         result.reason = self.tidy(result.reason)
         return result
+
+    def _finish_step(
+        self, attempt: tuple[int, int, int], seen: Observation, result: Result
+    ) -> None:
+        """All that a step leaves is kept, and none of it is parsed."""
+        try:
+            self._keep_outputs(attempt, seen, result, wants=lambda name: True)
+        except ParseError as error:
+            result.warnings.append(self.tidy(f"{self._step}: {error}"))
+        if self._step == "build" and result.outcome == "succeeded":
+            try:
+                result.build_size, doubt = builds.seal(self._context.run, attempt[1])
+            except Refused as error:
+                result.outcome, result.reason = "failed", str(error)
+                return
+            if doubt:
+                result.is_reusable = False
+                result.warnings.append(f"the build was not kept: {doubt}")
 
     def _keep_outputs(
         self,
@@ -107,7 +163,7 @@ class Collector:
     ) -> dict[str, bytes | Path]:
         outputs: dict[str, bytes | Path] = {}
         # A server that setup started may go on writing to its files, so those are copied.
-        is_copied = self._secrets or attempt[1] < 0
+        is_copied = self._secrets or self._step
         for name, path in _wanted(seen.outputs, wants) if seen.outputs else ():
             content = self._copy_of(path, seen) if is_copied else path
             executable = bool(path.stat().st_mode & 0o100)
@@ -152,6 +208,7 @@ class Collector:
             if not any(covers(pattern, name) for name in outputs):
                 raise ParseError(f"outputs: {pattern!r} matches no file in $SWEEPD_OUT")
         output = read_output(outputs[OUTPUT_JSON]) if OUTPUT_JSON in outputs else None
+        result.failure = "metrics"  # from here on, other parser settings could mend a fault
         metrics = self._services.extractor.extract(
             rules_for(self._rules, result.measures),
             log=log,

@@ -2,22 +2,103 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection, Mapping
+import reprlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
-from sweepd.engine.runs.context import RunContext
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    JsonValue,
+    Strict,
+    StrictBytes,
+    ValidationError,
+)
+
+from sweepd.analysis.phrases import some
+from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.execution.collector import Collector, Result
 from sweepd.engine.runs.execution.log_masking import secrets_to_mask, with_masked_log
-from sweepd.engine.runs.execution.observation_check import fault_in
-from sweepd.engine.runs.items.cache_lookup import Keys
 from sweepd.engine.runs.live_batch import Allocation
+from sweepd.engine.runs.needs import stamp_of
+from sweepd.engine.runs.reuse import Keys
+from sweepd.engine.runs.steps.builds import shared_writes
 from sweepd.engine.services.backends import Backend, checked_handle
+from sweepd.engine.services.inputs import InputScan
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import Json, Outcome
 from sweepd.model.sweep.cache_key import HALF
-from sweepd.plugin import Batch, Handle, Observation
+from sweepd.plugin import Batch, Handle, Link, LogPart, Machine, Observation, Task
+from sweepd.store import steps
+
+_Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+_Seconds = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=-1e11, lt=1e11)]
+# A limit makes pydantic read the text, and so refuse one that cannot be encoded.
+_Text = Annotated[str, Strict(), Field(max_length=10_000)]
+_Name = Annotated[str, Strict(), Field(pattern=r"^[a-z][a-z0-9_.]{0,63}$")]
+_Amount = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, lt=2**63)]
+
+
+def _storable_machine(machine: Machine) -> Machine:
+    cpu, cores, kernel = machine
+    words = all(
+        type(each) is str and len(each) <= 200 and each.isprintable() for each in (cpu, kernel)
+    )
+    if not words or not (cores is None or (type(cores) is int and 0 < cores < 2**31)):
+        raise ValueError("cpu and kernel should be short lines, and cores a count or None")
+    return machine
+
+
+def _storable_part(part: LogPart) -> LogPart:
+    start, end, labels, host = part
+    if not (type(start) is type(end) is int and 0 <= start <= end < 2**63):
+        raise ValueError("start and end should be a range of bytes")
+    texts = [host, *labels, *labels.values()] if type(labels) is dict else [None]
+    if not all(type(each) is str and each.isprintable() for each in texts):
+        raise ValueError("labels should be a dict of lines of text, and host a line")
+    return part
+
+
+class _Storable(BaseModel):
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+
+    state: Literal["queued", "running", "ended", "skipped"]
+    reason: InstanceOf[str] | None
+    external_id: _Text | int
+    host: _Text
+    links: Sequence[InstanceOf[Link]] | None
+    outcome: Outcome | None
+    exit_code: _Whole | None
+    wall_time: _Seconds | None
+    cpu_time: _Seconds | None
+    max_rss: _Whole | None
+    measures: Annotated[Mapping[_Name, _Amount], Field(max_length=100)]
+    log: StrictBytes | InstanceOf[Path] | None
+    log_incomplete: bool
+    measured: tuple[_Whole, _Whole] | None
+    measured_parts: Sequence[Annotated[InstanceOf[LogPart], AfterValidator(_storable_part)]]
+    outputs: InstanceOf[Path] | None
+    pins: dict[str, JsonValue] | None
+    expires_at: float | None
+    machine: Annotated[InstanceOf[Machine], AfterValidator(_storable_machine)] | None
+
+
+def fault_in(seen: Observation) -> str:
+    """The first field that is wrong, with its value and what it should be. Empty if none is."""
+    try:
+        _Storable.model_validate(seen)
+    except ValidationError as error:
+        first = error.errors()[0]
+        value = reprlib.repr(first["input"])
+        return f"{first['loc'][0]}={value}: {first['msg'].removeprefix('Input ')}"
+    return ""
+
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +147,7 @@ def known_secrets(
     return earlier.union(now), ""
 
 
-def poll(context: RunContext, asked: Poll) -> PollResult:
+def poll(context: StageContext, asked: Poll) -> PollResult:
     backend = context.services.backend(asked.allocation.executor)
     told, handle = backend.call(lambda it: it.poll(asked.batch, asked.handle, asked.pending))
     seen = {each.position: each for each in told if each.position in asked.pending}
@@ -89,11 +170,14 @@ def poll(context: RunContext, asked: Poll) -> PollResult:
             else:
                 result.updates.append(_ended_as(collector, each, "infra_failed", reason))
         except Exception as error:
-            log.exception("run %d: cannot collect an attempt", context.id)
+            log.exception("run %d: cannot collect an attempt", context.run.id)
             reason = f"its result cannot be collected: {describe(error)}"
             result.updates.append(_ended_as(collector, each, "malformed", reason))
     if asked.allocation.stamps:
         _check_inputs_held_still(context, asked, result.updates)
+    ended = [(asked.batch.tasks[seen.position], it) for seen, it in result.updates if it]
+    _void_if_build_changed(context, ended)
+    _void_if_handed_files_changed(context, asked.allocation, ended)
     return result
 
 
@@ -119,7 +203,7 @@ def _update(
     return TaskUpdate(seen, collector.collect(batch, seen))
 
 
-def _check_inputs_held_still(context: RunContext, asked: Poll, updates: list[TaskUpdate]) -> None:
+def _check_inputs_held_still(context: StageContext, asked: Poll, updates: list[TaskUpdate]) -> None:
     """If an input changed after it was hashed, the result is not the one that its key names."""
     allocation = asked.allocation
     keyed = [
@@ -132,7 +216,37 @@ def _check_inputs_held_still(context: RunContext, asked: Poll, updates: list[Tas
     stamps = context.tasks.stamps([task for task, _, _ in keyed], scan)
     for (task, key, result), stamp in zip(keyed, stamps, strict=True):
         try:
-            now = keys.second_half(dict(task.values), task.values["build"] or None)
+            handed = allocation.handed[task.position] if allocation.handed else {}
+            now = keys.second_half(dict(task.values), task.values["build"] or None, handed)
         except SweepdError:
             now = None
         result.is_reusable = stamp == allocation.stamps[task.position] and now == key[HALF:]
+
+
+def _void_if_handed_files_changed(
+    context: StageContext, allocation: Allocation, ended: list[tuple[Task, Result]]
+) -> None:
+    scan = InputScan(context.services.blobs.storage, hashes=False)
+    for task, result in ended if allocation.in_stamps else ():
+        folder = task.env["SWEEPD_IN"]
+        stamp = allocation.in_stamps.get(folder)
+        is_judged = stamp is not None and result.outcome == "succeeded"
+        if is_judged and stamp != stamp_of(Path(folder), scan):
+            result.outcome, result.failure, result.metrics = "invalid", "outputs", None
+            result.reason = "an item wrote in $SWEEPD_IN, which items share; copy the files first"
+
+
+def _void_if_build_changed(context: StageContext, ended: list[tuple[Task, Result]]) -> None:
+    """Has those items repeated that may have read what another run wrote in a shared build."""
+    results = [
+        result for _, result in ended if result.outcome in ("succeeded", "failed", "invalid")
+    ]
+    if not (results and context.sweep.steps.build):
+        return
+    builds = steps.of_run(context.services.reader(), context.run.id)
+    if names := [name for step in builds for name in shared_writes(context.run, step)]:
+        for result in results:
+            result.outcome, result.metrics, result.output = "infra_failed", None, None
+            result.reason = (
+                f"{some(names)} in its kept build changed while another run or shell was using it"
+            )

@@ -5,16 +5,15 @@ from collections import Counter
 
 from sweepd.engine.runs.execution.collector import Result
 from sweepd.engine.runs.execution.polling import TaskUpdate
-from sweepd.engine.runs.items.cache_waits import CacheWaits
-from sweepd.engine.runs.items.item_queue import ItemQueue
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
-from sweepd.engine.runs.part import Part, RunScope
+from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.services.clock import backoff_seconds
 from sweepd.model.base.errors import Refused
+from sweepd.model.run.plan import index_of
 from sweepd.model.sweep import cache_key
 from sweepd.plugin import Machine, Observation, Task
-from sweepd.store import attempts, cache, files, items, machines
+from sweepd.store import attempts, cache, files, items, kept_builds, machines, steps
 from sweepd.store.attempts import Attempt
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus
@@ -22,15 +21,14 @@ from sweepd.store.items import ItemStatus
 FIRST_RETRY_PAUSE_SECONDS, MAX_RETRY_PAUSE_SECONDS = 0.5, 60
 
 
-class Recorder(Part):
+class Recorder:
     """For one poll of one batch."""
 
-    def __init__(
-        self, scope: RunScope, live: LiveBatch, queue: ItemQueue, waits: CacheWaits, steps: Steps
-    ) -> None:
-        super().__init__(scope)
-        self._live, self._queue, self._waits, self._steps = live, queue, waits, steps
-        self._now = self._clock.time()
+    def __init__(self, stage: LiveStage, live: LiveBatch, run_steps: Steps) -> None:
+        self._stage, self._live, self._steps = stage, live, run_steps
+        self._context, self._sweep, self._counts = stage.context, stage.sweep, stage.progress.counts
+        self._db, self._state, self._id = stage.scope.db, stage.scope.state, stage.scope.state.id
+        self._now = stage.scope.clock.time()
         self._attempts: list[Attempt] = []
         self._files: list[files.File] = []
         self._entries: list[cache.Entry] = []
@@ -52,23 +50,25 @@ class Recorder(Part):
                 self._ended(task, seen, result)
             else:
                 self._skipped(task)
-            if (last := live.statuses.get(seen.position)) and last.running and task.index >= 0:
-                self._state.counts.running -= 1
+            if (last := live.statuses.get(seen.position)) and last.running:
+                self._counts.running -= 1
             live.close(seen.position)
             closed.append(seen.position)
         attempts.save(db, self._attempts)
         files.insert(db, self._files)
         cache.put(db, self._entries)
-        self._queue.set_statuses(self._statuses)
+        self._stage.set_statuses(self._statuses)
         for state, indexes in self._states.items():
             items.set_state(db, self._id, indexes, state)
-        for outcome, count in self._outcomes.items():
-            self._services.meter.attempts.labels(live.allocation.executor, outcome).inc(count)
+        for outcome, count in () if self._stage.step else self._outcomes.items():
+            self._context.services.meter.attempts.labels(live.allocation.executor, outcome).inc(
+                count
+            )
         if self._outcomes.keys() - {"succeeded", "cancelled"}:
             self._steps.suspect_loss()
-        if closed and not live.is_step:
-            self._waits.release(live.allocation.keys[position] for position in closed)
-            self._queue.jobs_ended(self._seconds_per_job())
+        if closed:
+            self._stage.release_keys(live.allocation.keys[position] for position in closed)
+            self._stage.jobs_ended(self._seconds_per_job())
 
     def _seconds_per_job(self) -> float | None:
         live = self._live
@@ -86,21 +86,19 @@ class Recorder(Part):
         since = last.since if last and last.running == running else self._now
         self._live.statuses[task.position] = TaskStatus(running, seen.reason, since, details)
         self._attempts.append(self._row(task, seen, None))
-        if task.index >= 0 and running != bool(last and last.running):
-            self._state.counts.running += 1 if running else -1
+        if running != bool(last and last.running):
+            self._counts.running += 1 if running else -1
             self._states["running" if running else "launched"].append(task.index)
 
     def _skipped(self, task: Task) -> None:
         if self._live.state.stops.get(self._live.job_of[task.position]) == "expired":
             seen = Observation(position=task.position, state="ended")
             self._ended(task, seen, Result("cancelled", ""))
-        elif task.index < 0:
-            self._steps.step_ended(task.index, "lost", "it never began")
         else:
             if task.position in self._live.statuses:
                 attempts.forget(self._db, [(self._id, task.index, task.attempt)])
             self._states["ready"].append(task.index)
-            self._queue.items_became_ready()
+            self._stage.items_became_ready()
 
     def _ended(self, task: Task, seen: Observation, result: Result) -> None:
         live, progress = self._live, self._state.progress
@@ -113,9 +111,8 @@ class Recorder(Part):
             result.outcome, result.reason = "expired", waited + why
         self._attempts.append(self._row(task, seen, result))
         self._files += result.files
-        if task.index < 0:
-            self._steps.step_ended(task.index, result.outcome, result.reason)
-            return
+        for warning in result.warnings:
+            self._state.warn(warning)
         self._outcomes[result.outcome] += 1
         if seen.pins is not None and live.allocation.points:
             cache.learn_pins(self._db, self._id, live.allocation.points[task.position], seen.pins)
@@ -124,20 +121,25 @@ class Recorder(Part):
             status = ItemStatus(
                 "succeeded", "", None, False, result.metrics, result.output, *attempt
             )
-            self._keep_for_reuse(task, seen, result)
-            progress.flaky += task.attempt > 0
+            if self._stage.step == "build":
+                status = status._replace(artifact=self._keep_build(task, result))
+            elif not self._stage.step:
+                self._keep_for_reuse(task, seen, result)
+                progress.flaky += task.attempt > 0
         elif result.outcome == "cancelled" or (
             stop == "cancelled" and self._may_retry(task, result)
         ):
             status = ItemStatus("cancelled", result.reason, None, False, None, None, *attempt)
-        elif not progress.ending and (row := self._may_retry(task, result)):
+        elif not self._stage.is_stopping and (row := self._may_retry(task, result)):
             self._retry(row, result)
             return
         else:
             key = live.allocation.keys[task.position]
             if key and self._context.definition.options.wants_new_results:
                 cache.drop(self._db, key)  # or the next run would pass on what has just failed
-            status = ItemStatus("failed", _cause(result), None, False, None, None, *attempt)
+            status = ItemStatus(
+                "failed", _cause(result), None, False, None, None, *attempt, result.failure
+            )
         self._statuses.append((task.index, status))
 
     def _may_retry(self, task: Task, result: Result) -> Row | None:
@@ -152,7 +154,7 @@ class Recorder(Part):
         """An item that outgrows its executor fails alone, and not with its whole run."""
         growth = self._sweep.retry.memory_growth(spent + Counter([result.outcome]))
         if growth > 1:
-            params, method = json.loads(row["params"]), self._state.progress.method
+            params, method = json.loads(row["params"]), self._stage.progress.method
             try:
                 self._context.tasks.template(params, row["build"], method, growth)
             except Refused as error:
@@ -167,7 +169,16 @@ class Recorder(Part):
             spent[result.outcome], FIRST_RETRY_PAUSE_SECONDS, MAX_RETRY_PAUSE_SECONDS
         )
         items.requeue(self._db, self._id, row["idx"], dict(spent), self._now + pause)
-        self._queue.items_became_ready()
+        self._stage.items_became_ready()
+        if self._stage.step:
+            self._steps.steps_changed(self._stage, [(row["idx"], ItemStatus("ready"))])
+
+    def _keep_build(self, task: Task, result: Result) -> str | None:
+        """Returns the name of the folder that it was made in, unless that is the run's own."""
+        build = steps.get(self._db, self._id, task.index)
+        if build.artifact and result.is_reusable and build.role != steps.PRIVATE:
+            kept_builds.keep(self._db, build.artifact, result.build_size, task.attempt)
+        return build.artifact
 
     def _keep_for_reuse(self, task: Task, seen: Observation, result: Result) -> None:
         key = self._live.allocation.keys[task.position]
@@ -191,11 +202,11 @@ class Recorder(Part):
             self._state.warn("inputs changed while items ran, so their results were not cached")
         if self._sweep.previous and not self._context.definition.is_sandboxed:
             row = items.get(self._db, self._id, task.index)
-            params, name = json.loads(row["params"]), self._context.definition.file.name
+            params, name = json.loads(row["params"]), self._context.definition.cache_name
             previous = {
                 "run": self._id,
                 "build": row["build"],
-                "index": task.index,
+                "index": index_of(task.index),
                 "params": params,
                 "exit_code": seen.exit_code,
                 "output": json.loads(result.output or "null"),

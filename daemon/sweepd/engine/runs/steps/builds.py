@@ -1,173 +1,385 @@
-"""Gives a run each of its builds: a checkout, or a copy of a kept build, made first if need be."""
+"""Finds, makes and copies builds. Calls here block.
 
-from collections.abc import Callable
-from typing import TypeVar
+A build is kept under a key that holds all that can change how it comes out. Each run works in its
+own copy of it, but the paths that are baked into a build lead all runs to the original.
+"""
 
-from sweepd.engine.runs.part import Part, RunScope
-from sweepd.engine.runs.steps import build_work
-from sweepd.engine.runs.steps.host_turns import GAP_SECONDS, HostTurns
-from sweepd.engine.runs.steps.runner import STEP, StepRunner
-from sweepd.engine.services import kept_builds
-from sweepd.model.base.values import Outcome
-from sweepd.model.run.steps import Step, Variant
-from sweepd.store import kept_builds as workspaces
-from sweepd.store.upkeep import retention
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote
 
-T = TypeVar("T")
+from sweepd.analysis.phrases import some
+from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.own_code import is_project_file, working_tree
+from sweepd.engine.runs.reuse import Decision, Order
+from sweepd.engine.services.context import Services
+from sweepd.engine.services.folder_copies import FolderCopy, copy_folder
+from sweepd.engine.services.folders import remove_tree
+from sweepd.engine.services.inputs import InputScan
+from sweepd.engine.services.kept_builds import KeptBuild, new_name
+from sweepd.engine.services.source import Repository
+from sweepd.engine.services.source.git import Git
+from sweepd.engine.services.sweep_folder import FolderTooLarge, SweepFolder
+from sweepd.engine.services.write_ledger import read_json, write_json
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.templates import placeholders, render
+from sweepd.model.run.definition import Definition, Variant
+from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.store import kept_builds, steps
+from sweepd.store.database import Database, Row
+from sweepd.store.items import ItemStatus
+from sweepd.store.steps import Step
+
+# Installers write the same small launchers again and again, so those are known by content.
+MAX_HASHED_BYTES = 1024
+
+Programs = dict[str, str]
+"""The version of each program, by the name under which a build finds it."""
 
 
-class Builds(Part):
-    def __init__(
-        self, scope: RunScope, runner: StepRunner, on_failure: Callable[[str], None]
-    ) -> None:
-        super().__init__(scope)
-        self._runner, self._on_failure = runner, on_failure
-        self.steps = {s.variant: s for s in runner.by_index.values() if s.kind == "build"}
-        self._keys: dict[Variant, str] = {}
+def step_values(definition: Definition, variant: Variant) -> dict[str, str]:
+    return {**definition.variables, **dict(variant.values), "build": variant.build or ""}
 
-    def request(self, variant: Variant) -> Step:
-        if variant not in self.steps:
-            has_work = self._context.definition.has_own_folders or self._sweep.steps.build
-            state = "pending" if has_work else "succeeded"
-            self.steps[variant] = self._runner.add("build", variant, state=state)
-        return self.steps[variant]
 
-    def current(self) -> Step | None:
-        """The first that the run still waits for."""
-        return next((step for step in self.steps.values() if not step.is_settled), None)
+def step_variables(definition: Definition, variant: Variant) -> dict[str, str]:
+    """A step gets the vars, its own parameters, and the `[env]` that needs no other parameter."""
+    values, env = step_values(definition, variant), definition.sweep.env
+    return {
+        **definition.variables,
+        **dict(variant.values),
+        **{n: render(v, values) for n, v in env.items() if {*placeholders(v)} <= {*values}},
+    }
 
-    def advance(self, step: Step, turns: HostTurns) -> None:
-        context, variant, workspace = self._context, step.variant, step.workspace
-        if step.state == "running" or self._runner.has_batch(step):
-            return
-        if not self._sweep.steps.build:
-            self._then(step, "succeeded", lambda: build_work.make_workdir(context, variant))
-        elif step.state == "checked_out":
-            self._runner.start(step, turns, lambda reason: self.ended(step, "failed", reason))
-        elif context.definition.builds_in_place:
-            self._then(step, "checked_out", lambda: build_work.begin_in_place(context, variant))
-        elif workspace is None:
-            self._find_workspace(step)
-        elif step.state == "pending":
-            self._then(step, "checked_out", lambda: build_work.begin(context, variant, workspace))
-        elif step.state == "sealing":
-            self._seal(step, workspace)
-        else:
-            self._copy(step, workspace)
 
-    def _work(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        def refused(reason: str) -> None:
-            if step := self.current():
-                self._give_up_workspace(step)
-                self._runner.update(step, state="failed", failure=reason)
-            self._state.fail(reason)
+def has_script(definition: Definition, variant: Variant) -> bool:
+    """A stage that lacks the parameters of `build_for` gets a checkout with nothing built in it."""
+    keys = definition.sweep.steps
+    return bool(keys.build) and len(variant.values) == len(set(keys.build_for))
 
-        self._workers.start(STEP, work, done, refused)
 
-    def _then(self, step: Step, state: str, work: Callable[[], None]) -> None:
-        self._work(work, lambda _: self._runner.update(step, state=state))
+def programs(definition: Definition, variables: dict[str, str]) -> Programs:
+    """Those on the build's `PATH`, and those that it names by absolute paths."""
+    found: Programs = {}
+    for name, path in _candidates(definition, variables):
+        if name not in found and (version := _version(path)):
+            found[name] = version
+    return found
 
-    def _find_workspace(self, step: Step) -> None:
-        context, variant = self._context, step.variant
-        if (key := self._keys.get(variant)) is None:
-            self._work(
-                lambda: build_work.key_in_run(context, variant),
-                lambda key: self._keys.update({variant: key}),
-            )
-            return
-        found, now = workspaces.find(self._db, key), self._clock.time()
-        # A retry goes on with the build that its first run made afresh.
-        is_own = found and found["maker_run"] in (self._id, context.definition.retry_of)
-        if step.is_private or (context.definition.options.rebuild and not is_own):
-            found = None
-        if found is None:
-            name = kept_builds.new_name(key)
-            workspaces.begin(self._db, name, key, self._id, step.idx, now)
-            self._runner.update(step, workspace=name, state="pending", reuses=None)
-        elif found["state"] == "building":
-            self._runner.wait_for(f"waiting for run {found['maker_run']} to make the same build")
-            self._waker.wake_in(GAP_SECONDS)
-        else:
-            maker = (found["maker_run"], found["maker_idx"], found["maker_attempt"])
-            workspaces.note_use(self._db, found["name"], now)
-            retention.note_loans(self._db, self._id, [maker[0]])
-            self._runner.update(step, workspace=found["name"], state="copying", reuses=maker)
 
-    def ended(self, step: Step, outcome: Outcome, reason: str) -> None:
-        if outcome == "succeeded":
-            self._runner.update(step, state="sealing" if step.workspace else "succeeded")
-        elif not self._state.progress.ending and self._runner.count_interruption(step, outcome):
-            self._runner.update(step, state="pending", attempt=step.attempt + 1)
-        else:
-            failure = self._runner.describe_failure(step, reason)
-            self._give_up_workspace(step)
-            self._runner.update(step, state="failed", failure=failure)
-            self._on_failure(failure)
+def _candidates(definition: Definition, variables: dict[str, str]) -> Iterator[tuple[str, str]]:
+    search = (definition.options.env | variables).get("PATH", os.defpath)
+    project = working_tree(definition) or definition.folder.resolve()
+    for folder in dict.fromkeys(filter(os.path.isabs, search.split(":"))):
+        if not is_project_file(Path(folder), project):
+            with contextlib.suppress(OSError):
+                yield from ((name, f"{folder}/{name}") for name in os.listdir(folder))
+    text = " ".join([definition.sweep.steps.build or "", *variables.values()])
+    for path in re.findall(r"(?<![\w}\"./])/[\w.+/-]+", text):
+        if not is_project_file(Path(path), project):
+            yield path, path
 
-    def _seal(self, step: Step, workspace: str) -> None:
-        context, variant = self._context, step.variant
 
-        def done(sealed: build_work.Sealed) -> None:
-            if sealed.doubt:
-                self._state.warn(f"the build was not kept: {sealed.doubt}")
-            if sealed.doubt or step.is_private:
-                workspaces.retire_one(self._db, workspace)
-            else:
-                workspaces.keep(self._db, workspace, sealed.size, step.attempt)
-            self._runner.update(step, state="copying")
+def _version(path: str) -> str | None:
+    try:
+        facts = os.stat(path)
+        if not (stat.S_ISREG(facts.st_mode) and facts.st_mode & 0o111):
+            return None
+        if facts.st_size <= MAX_HASHED_BYTES:
+            return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError:
+        return None
+    return f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns}"
 
-        self._work(lambda: build_work.seal(context, variant, workspace), done)
 
-    def _copy(self, step: Step, workspace: str) -> None:
-        context, variant = self._context, step.variant
+def toolchain_of_run(definition: Definition, variables: dict[str, str], root: Path) -> Programs:
+    """The programs as the run first saw them. `root` is the run's folder.
 
-        is_reused = step.reuses is not None
-
-        def done(found: build_work.Copying) -> None:
-            if found == "copied":
-                self._runner.update(step, state="succeeded", copied_at=self._clock.time())
-                return
-            self._give_up_workspace(step)
-            if found == "overwritten":
-                self._runner.update(step, state="pending", workspace=None)
-                return
-            reason = "a kept build was changed after it was made, through a path that leads to it"
-            if self._runner.count_interruption(step, "infra_failed"):
-                self._state.warn(f"{reason}, so it was made again")
-                attempt = step.attempt + (step.reuses is None)
-                self._runner.update(step, state="pending", workspace=None, attempt=attempt)
-            else:
-                self._state.fail(reason)
-
-        self._work(lambda: build_work.copy(context, variant, workspace, is_reused=is_reused), done)
-
-    def _give_up_workspace(self, step: Step) -> None:
-        if step.workspace:
-            workspaces.retire_one(self._db, step.workspace)
-
-    def lost(self, step: Step) -> None:
-        """The run's own copy is gone."""
-        self._runner.update(step, state="copying" if step.workspace else "pending")
-
-    def spoilt(self, step: Step) -> None:
-        """The kept build was written to while it was shared, so the run needs one of its own."""
-        self._give_up_workspace(step)
-        attempt = step.attempt + (step.reuses is None)
-        self._runner.update(
-            step, state="pending", workspace=None, copied_at=None, attempt=attempt, is_private=True
+    Refuses a run with several builds if one of those programs has been replaced since.
+    """
+    record = root / f"{fingerprint(variables.get('PATH'))}.programs"
+    nothing: Programs = {}
+    first, now = read_json(record, nothing), programs(definition, variables)
+    replaced = sorted(name for name in first.keys() & now.keys() if first[name] != now[name])
+    if replaced and definition.has_several_builds:
+        raise Refused(
+            f"{some(replaced)} changed during this run, so its builds would not come from one "
+            "toolchain; run it again, or if `build` installs there, install to $SWEEPD_BUILT"
         )
+    if now.keys() - first.keys():
+        write_json(record, now | first)
+    return {name: first.get(name, version) for name, version in now.items()}
 
-    def close(self) -> bool:
-        """The run is ending. True once no build is under way."""
-        is_hurried = self._state.progress.is_forced or STEP in self._workers.failures
-        if (step := self.current()) is None:
-            return True
-        # A build that has succeeded is worth keeping, unless that is what holds things up.
-        if step.state == "sealing" and step.workspace and not is_hurried:
-            self._seal(step, step.workspace)
-            return False
-        if step.state != "running":
-            if step.state != "copying":
-                self._give_up_workspace(step)
-            self._runner.update(step, state="closed")
-        return False
+
+_PATH_IN_SWEEP_DIR = re.compile(r"""SWEEPD_SWEEP_DIR\}?"?/"?([^\s"'$;&|<>()]+)""")
+
+
+def build_key(sources: str, toolchain: Programs) -> str:
+    """Equal for builds that would come out the same."""
+    return fingerprint([sources, toolchain]) + sources
+
+
+def has_sources(key: str, sources: str) -> bool:
+    return key.endswith(sources)
+
+
+def kept_name(services: Services, definition: Definition, variant: Variant) -> str:
+    """The kept build that a run would take if it started now, or "" if it would make one."""
+    folder = SweepFolder(services.state_dir, definition, None)
+    if not (sources := sources_digest(services, definition, variant, folder)):
+        return ""
+    key = build_key(sources, programs(definition, step_variables(definition, variant)))
+    found = kept_builds.find(services.reader(), key)
+    return found["name"] if found else ""
+
+
+def sources_digest(
+    services: Services, definition: Definition, variant: Variant, folder: SweepFolder
+) -> str | None:
+    """The digest of what the build is made from. None if its files are too many to tell."""
+    sweep, script = definition.sweep, definition.sweep.steps.build or ""
+    # The state folder is part of every path that is baked into a build.
+    parts: list[object] = [services.state_dir, script, step_variables(definition, variant)]
+    if definition.is_sandboxed:
+        parts += ["sandbox", definition.file.name, variant.build, definition.sees_host]
+    if sweep.source and variant.build:
+        repository = Repository(sweep.source, definition.folder, services.state_dir)
+        tree = repository.content_id(variant.build)
+        mentions = script + _mentions_in_tree(repository.mirror.path, tree)
+        parts.append(tree)
+        if "SWEEPD_BUILD" in mentions or _names_the_build(definition):
+            parts.append(variant.build)
+        if "SWEEPD_SWEEP_DIR" not in mentions:
+            return fingerprint(parts)
+    else:
+        parts += [variant.build, definition.works_in_copies]
+    named = _named_files(services, definition, variant)
+    try:
+        parts.append(folder.digest())
+    except FolderTooLarge:
+        if not named:
+            return None
+    return fingerprint([*parts, definition.folder, named])
+
+
+def _names_the_build(definition: Definition) -> bool:
+    """If items find what was built by the commit's id, as in an image's tag, each needs its own."""
+    sweep = definition.sweep
+    templates = [sweep.image, sweep.command, sweep.env, sweep.inputs, definition.file.settings]
+    return "build" in placeholders(templates)
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentions_in_tree(mirror: Path, tree: str) -> str:
+    """A Makefile or a script can read these variables as well as the text of `build` can."""
+    names = ("-e", "SWEEPD_BUILD", "-e", "SWEEPD_SWEEP_DIR")
+    found = Git(mirror).ask("grep", "-hoIF", *names, tree, "--", ":!*.toml", ":!*.md") or ""
+    return " ".join(set(found.split()))
+
+
+def _named_files(services: Services, definition: Definition, variant: Variant) -> dict[str, str]:
+    """The content of the files that the sweep names for the build, even if git ignores them."""
+    values, script = step_values(definition, variant), definition.sweep.steps.build or ""
+    # Inputs that name another parameter belong to single items.
+    shared = [each for each in definition.sweep.inputs if {*placeholders(each)} <= {*values}]
+    patterns = render(shared, values)
+    if definition.sweep.source:
+        patterns = [path for path in _PATH_IN_SWEEP_DIR.findall(script) if path.startswith("../")]
+    scan, found = InputScan(services.blobs.storage, hashes=True), {}
+    for pattern in patterns:
+        with contextlib.suppress(Refused):
+            found[pattern] = scan.find(definition.folder, pattern).contents
+    return found
+
+
+Placing = Literal["placed", "changed", "overwritten"]
+"""A kept build is `changed` by writes in it, and `overwritten` by writes in the sweep's folder."""
+
+
+def _toolchain(context: RunContext, variant: Variant) -> Programs:
+    variables = step_variables(context.definition, variant)
+    return toolchain_of_run(context.definition, variables, context.folders.root)
+
+
+class KeptBuilds:
+    """Is to the stage of builds what the cache is to other stages."""
+
+    def __init__(self, context: RunContext) -> None:
+        self._context, self._definition = context, context.definition
+
+    def decide(self, order: Order) -> Decision:
+        decision = Decision([], [])
+        for item in order.planned:
+            variant = Variant.of(item.build, item.params, item.params)
+            key, status = None, ItemStatus("ready")
+            if not self._definition.builds_in_place:
+                key = self._key(variant)
+                status = ItemStatus("ready", artifact=new_name(key))
+                if kept := self._usable(self._context.services.reader(), key, item.role):
+                    maker = kept["maker_run"], kept["maker_idx"], kept["maker_attempt"]
+                    status = ItemStatus("succeeded", "", None, True, None, None, *maker)
+                    status = status._replace(artifact=kept["name"])
+            decision.keys.append(bytes.fromhex(key) if key else None)
+            decision.statuses.append(status)
+        return decision
+
+    def _key(self, variant: Variant) -> str:
+        """If the build's sources cannot be told, its key is one that no other run has."""
+        context = self._context
+        sources = sources_digest(context.services, self._definition, variant, context.sweep_folder)
+        sources = sources or fingerprint([context.label, variant])
+        return build_key(sources, _toolchain(context, variant))
+
+    def _usable(self, db: Database, key: str, role: str) -> Row | None:
+        if role == steps.PRIVATE or not (kept := kept_builds.find(db, key)):
+            return None
+        # A retry goes on with the build that its first run made afresh.
+        is_own = kept["maker_run"] in (self._context.id, self._definition.retry_of)
+        return kept if is_own or not self._definition.options.rebuild else None
+
+    def duplicates(self, db: Database, rows: list[Row], in_flight: Container[bytes]) -> set[int]:
+        def is_duplicate(row: Row) -> bool:
+            may_share = row["role"] != steps.PRIVATE and not self._definition.options.rebuild
+            is_kept = self._usable(db, row["key"].hex(), row["role"]) is not None
+            return is_kept or (may_share and row["key"] in in_flight)
+
+        return {row["idx"] for row in rows if row["key"] and is_duplicate(row)}
+
+
+def _check_out(context: RunContext, variant: Variant, target: Path) -> None:
+    if (source := context.sweep.source) and variant.build:
+        repository = Repository(source, context.definition.folder, context.services.state_dir)
+        repository.check_out(variant.build, target, is_trusted=not context.definition.is_sandboxed)
+
+
+def _folder_copy(context: RunContext, variant: Variant) -> FolderCopy:
+    workdir = context.folders.workdir(variant)
+    return FolderCopy(context.definition.folder, workdir, context.services.state_dir)
+
+
+def make_workdir(context: RunContext, variant: Variant) -> None:
+    """Give the run a checkout, or a copy of the sweep's folder, with nothing built in it."""
+    if context.definition.works_in_copies:
+        _folder_copy(context, variant).make()
+    else:
+        _check_out(context, variant, context.folders.workdir(variant))
+
+
+def begin(context: RunContext, build: Step) -> tuple[Path, Path]:
+    """Makes a build's folders afresh. Returns where it starts, and its `$SWEEPD_BUILT`."""
+    definition, state_dir, variant = context.definition, context.services.state_dir, build.variant
+    if not build.artifact:  # it is made in the run's own folders, and is not kept
+        remove_tree(built := context.folders.built(variant))
+        built.mkdir(parents=True)
+        make_workdir(context, variant)
+        return context.folders.workdir(variant), built
+    kept = KeptBuild(state_dir, build.artifact)
+    kept.clear()
+    workdir = kept.checkout if definition.has_own_folders else definition.folder
+    if definition.sweep.source:
+        _check_out(context, variant, workdir)
+    else:
+        if definition.works_in_copies:
+            copy_folder(definition.folder, workdir, state_dir)
+        kept.note_start(workdir)
+    return workdir, kept.built
+
+
+def seal(context: RunContext, step_id: int) -> tuple[int, str]:
+    """Notes how a finished build's files stand. Returns their size, and why it cannot be kept.
+
+    Refuses if the build's toolchain was not that of the run's other builds.
+    """
+    services, definition = context.services, context.definition
+    build = steps.get(services.reader(), context.id, step_id)
+    if not build.artifact:
+        return 0, ""
+    _toolchain(context, build.variant)
+    kept = KeptBuild(services.state_dir, build.artifact)
+    if not definition.sweep.source:
+        kept.note_end(kept.checkout if definition.works_in_copies else definition.folder)
+    size, folder = kept.seal(), SweepFolder(services.state_dir, definition, None)
+    if not (sources := sources_digest(services, definition, build.variant, folder)):
+        fix = "list what it reads in `inputs`, or commit that to [source]"
+        return size, f"{definition.folder} is too large to look for edits in; {fix}"
+    if not has_sources(kept_builds.key_of(services.reader(), build.artifact), sources):
+        return size, "files that it may have read changed while it ran"
+    return size, ""
+
+
+def put_in_place(context: RunContext, build: Step) -> Placing:
+    """Gives the run its own checkout, or its own copy of a kept build that is as it was made."""
+    services, folders, definition = context.services, context.folders, context.definition
+    variant, workspace = build.variant, build.artifact
+    if not workspace:
+        if not build.result:
+            make_workdir(context, variant)
+        return "placed"
+    kept, workdir = KeptBuild(services.state_dir, workspace), folders.workdir(variant)
+    is_in_folder = not definition.has_own_folders
+    if build.is_reused and is_in_folder and kept.is_overwritten(definition.folder):
+        return "overwritten"
+    is_shared = kept_builds.has_other_users(services.reader(), workspace, context.id)
+    if not kept.restore(may_remove=not is_shared):
+        return "changed"
+    source = context.sweep.source
+    min_free = services.settings.config.retention.min_free
+    kept.copy(workdir if source else None, folders.built(variant), min_free)
+    if definition.works_in_copies:
+        # The key leaves out files that items may read, so those must come from the folder itself.
+        make_workdir(context, variant)
+        kept.repeat_writes(workdir)
+    # Git would obey whatever hooks and settings a sandboxed build had left for it.
+    if source and variant.build and not definition.is_sandboxed:
+        Repository(source, definition.folder, services.state_dir).move_head(variant.build, workdir)
+    folders.note_build(variant, workspace)
+    return "placed"
+
+
+def is_gone(context: RunContext, variant: Variant) -> bool:
+    folders = context.folders
+    if context.definition.has_own_folders and not os.path.isdir(folders.workdir(variant)):
+        return True
+    return has_script(context.definition, variant) and (not folders.built(variant).is_dir())
+
+
+def write_back(context: RunContext, variants: list[Variant]) -> list[str]:
+    """Bring what items and `teardown` wrote in the copies to the sweep's folder. Gives warnings."""
+    renamed, faults = [], []
+    rescued = context.services.state_dir / "unreturned" / context.label
+    for variant in variants:
+        parts = [f"run{context.id}", variant.build, *(f"{n}={v}" for n, v in variant.values)]
+        suffix = quote("-".join(filter(None, parts)), safe="=")
+        try:
+            renamed += _folder_copy(context, variant).write_back(suffix)
+        except OSError as error:
+            rescued.mkdir(parents=True, exist_ok=True)
+            workdir = context.folders.workdir(variant)
+            workdir.rename(rescued / workdir.name)
+            faults.append(f"{error.filename}: {error.strerror}")
+    if faults:
+        raise Refused(f"cannot bring the run's files back ({faults[0]}); they are in {rescued}")
+    if not renamed:
+        return []
+    return [f"files of one name were written more than once, so look also at {some(renamed)}"]
+
+
+def shared_writes(context: RunContext, build: Step) -> list[str]:
+    """The files that were written in a kept build while this run and another were using it."""
+    if not build.artifact or build.held_since is None:
+        return []
+    kept, db = KeptBuild(context.services.state_dir, build.artifact), context.services.reader()
+    names = []
+    if kept_builds.other_user_since(db, build.artifact, context.id, build.held_since):
+        changed, added = kept.writes()
+        names = [name.partition("/")[2] or name for name in changed + added]
+    # A run that finds writes moves to another build, and then no longer shows as a user.
+    if names:
+        kept.note_spoilt(names)
+    return names or kept.spoilt_by()

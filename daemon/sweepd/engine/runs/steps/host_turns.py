@@ -14,7 +14,6 @@ MIN_TURN_SECONDS, MAX_TURN_SECONDS = 1, 60
 class HostUse:
     """What the runs hold at the start of a pass."""
 
-    exclusive_executors: set[str] = field(default_factory=set)
     folders: dict[Hashable, int] = field(default_factory=dict)
     """Sweeps' folders in which steps have begun, each with its run."""
     builds: int = 0

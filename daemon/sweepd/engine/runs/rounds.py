@@ -1,0 +1,282 @@
+"""Works out a stage's rounds of items, on a worker.
+
+An axis with `after` has no values until a step or an earlier stage has ended. Where its values
+depend on other parameters, the stage's grid is cut into parts, and the axis is read once for each.
+Each part is then one round. An adaptive strategy has a single part, and plans its own rounds.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from sweepd.analysis.rounds import void_split_pairs
+from sweepd.engine.queries.profiles import summary_of
+from sweepd.engine.runs import publish
+from sweepd.engine.runs.context import StageContext
+from sweepd.engine.runs.needs import GroupFiles
+from sweepd.engine.runs.strategies import strategy_for
+from sweepd.engine.services.inputs import S3, AxisReader
+from sweepd.model.base.errors import Refused
+from sweepd.model.base.values import Params
+from sweepd.model.run.definition import Definition, Variant
+from sweepd.model.run.faults import option_faults, stage_faults
+from sweepd.model.run.sample import Conclusion, Planned, Round, Strategy
+from sweepd.model.sweep.axes import MAX_ITEMS, Axis, AxisFiles, read_axis_again
+from sweepd.store import items, readings
+
+CHUNK_ITEMS = 2000
+
+
+@dataclass(frozen=True)
+class AwaitsSteps:
+    """Planning can go on once these variants are built, and set up unless `builds_only`."""
+
+    variants: list[Variant]
+    builds_only: bool
+
+
+@dataclass(frozen=True)
+class AwaitsItem:
+    """Planning can go on once this item has ended, or for `AWAITS_VERDICT`, its whole stage."""
+
+    item_id: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An axis has been read. Planning can go on once this is stored."""
+
+    axis: Axis
+    after: str
+    number: int
+    warnings: list[str]
+
+
+Pause: TypeAlias = AwaitsSteps | AwaitsItem | Reading
+
+
+class Planner:
+    """Plans one stage for one build. One worker at a time uses it."""
+
+    def __init__(
+        self, context: StageContext, build: str | None, first_id: int, *, as_grid: bool = False
+    ) -> None:
+        """With `as_grid`, it lists an adaptive stage's points instead of asking its strategy."""
+        self._is_adaptive = context.definition.traits.is_adaptive and not as_grid
+        options = context.definition.options.model_copy(update={"build": build})
+        self._definition = dataclasses.replace(context.definition, options=options)
+        self._context, self._build, self._first_id = context, build, first_id
+        self._start_again()
+
+    def _start_again(self) -> None:
+        """Readings are stored, so a fresh start comes to the same parts without waiting."""
+        self._read_so_far: Counter[str] = Counter()
+        self._published: list[str] = []
+        self._parts = self._cut(self._definition, self._late_axes())
+        self._part, self._part_number = self._definition, -1
+        self._strategy: Strategy | None = None
+
+    def plan(self, number: int, round_start: int) -> Round | Conclusion | Pause:
+        """Plans the round with this number, whose first item will have the id `round_start`."""
+        is_adaptive = self._is_adaptive
+        try:
+            while self._part_number < (0 if is_adaptive else number):
+                found = next(self._parts, None)
+                if not isinstance(found, Definition):
+                    return found or Conclusion()
+                self._part, self._part_number = found, self._part_number + 1
+        except Exception:
+            self._start_again()  # an exception has ended the generator
+            raise
+        plan = self._adapt(number, round_start) if is_adaptive else self._grid(round_start)
+        if isinstance(plan, Round) and self._context.sweep.steps.setup_for:
+            return dataclasses.replace(plan, items=self._by_setup(plan.items, number))
+        return plan
+
+    def _grid(self, round_start: int) -> Round | Conclusion:
+        part, made = self._part, round_start - self._first_id
+        if limit := part.options.limit:
+            if made >= limit:
+                return Conclusion()
+            options = part.options.model_copy(update={"limit": limit - made})
+            part = dataclasses.replace(part, options=options)
+        plan = part.grid().next_round(0, ())
+        if isinstance(plan, Round) and made + plan.size > MAX_ITEMS:
+            raise Refused(f"its axes make more than the limit of {MAX_ITEMS:,} items; narrow them")
+        return plan
+
+    def _adapt(self, number: int, round_start: int) -> Round | Conclusion:
+        context = self._context
+        read_profile = functools.partial(summary_of, context.services, context.run.id)
+        self._strategy = self._strategy or strategy_for(self._part, read_profile)
+        ids = range(self._first_id, round_start)
+        samples = items.samples(context.services.reader(), context.run.id, ids, with_measures=True)
+        if self._definition.options.base and context.tasks.pairs_share_jobs:
+            samples = void_split_pairs(samples)
+        return self._strategy.next_round(number, samples)
+
+    def _by_setup(self, planned: Iterable[Planned], number: int) -> list[Planned]:
+        """Every other round goes backwards, so that it starts with the setup that is in place."""
+        groups: dict[Variant, list[Planned]] = {}
+        for item in planned:
+            groups.setdefault(self._setup_of(item), []).append(item)
+        order = list(groups)
+        if self._definition.traits.is_adaptive:
+            order.sort(reverse=bool(number % 2))
+        return [item for values in order for item in groups[values]]
+
+    def _setup_of(self, item: Planned) -> Variant:
+        return Variant.of(None, item.params, self._context.sweep.steps.setup_for)
+
+    def chunks(self, planned: Iterator[Planned]) -> Iterator[list[Planned]]:
+        """Cuts a round into the pieces that are stored at once. None spans two setups."""
+        groups: Iterable[Iterator[Planned]] = [planned]
+        if self._context.sweep.steps.setup_for:
+            groups = (group for _, group in itertools.groupby(planned, self._setup_of))
+        for group in groups:
+            while chunk := list(itertools.islice(group, CHUNK_ITEMS)):
+                yield chunk
+
+    def _late_axes(self) -> list[Axis]:
+        """An axis is read after those on whose values it may depend."""
+        needs = self._context.stage.needs
+        return sorted(
+            self._definition.late_axes,
+            key=lambda axis: needs.index(axis.after) if axis.after in needs else -1,
+        )
+
+    def _cut(self, whole: Definition, unread: list[Axis]) -> Iterator[Definition | Pause]:
+        """Yields the parts of `whole` with their axes read, and between them what to wait for."""
+        if not unread:
+            if self._definition.late_axes:
+                self._check(whole)
+            yield whole
+            return
+        axis, *later = unread
+        for part in whole.split_by(self._deciding_names(whole, axis)):
+            if (point := next(part.sample_points(), None)) is not None:
+                read = yield from self._read(part, axis, point)
+                yield from self._cut(part.with_axes([read]), later)
+
+    def _deciding_names(self, definition: Definition, axis: Axis) -> list[str]:
+        """The parameters for each of whose values the axis has values of its own."""
+        if axis.after in self._context.stage.needs:
+            point = next(definition.sample_points(), {})
+            return self._context.needs.shared_names(axis.after, self._build, frozenset(point))
+        return definition.sweep.steps.setup_for if axis.after == "setup" else []
+
+    def _read(self, part: Definition, axis: Axis, point: Params) -> Generator[Pause, None, Axis]:
+        context, number = self._context, self._read_so_far[axis.key]
+        self._read_so_far[axis.key] += 1
+        db = context.services.reader()
+        if stored := readings.get(db, context.run.id, self._first_id, axis.key, number):
+            return stored
+        read: Axis | None
+        if axis.after in context.stage.needs:
+            read = yield from self._read_outputs(axis, point)
+        else:
+            read = yield from self._read_folders(part, axis)
+        if read is None:
+            # One item stands for those that cannot be known. It meets the same obstacle, and so
+            # keeps the stages after this one from taking a part for the whole.
+            return Axis(axis.key, [axis.key.partition(".")[2]], 1, [[""]])
+        yield Reading(read, axis.after, number, list(part.doubtful_rows([read])))
+        return read
+
+    def _read_outputs(self, axis: Axis, point: Params) -> Generator[Pause, None, Axis | None]:
+        """Gives None if the items that were to write the files have failed."""
+        context = self._context
+        while True:
+            group = context.needs.group(axis.after, self._build, point, {})
+            if (obstacle := group.obstacle()) is None:
+                return _read_axis(context, axis, GroupFiles(context.services, group))
+            if obstacle.waits_for is None:
+                return None
+            yield AwaitsItem(obstacle.waits_for)
+
+    def _read_folders(self, part: Definition, axis: Axis) -> Generator[Pause, None, Axis]:
+        steps, builds_only = part.sweep.steps, axis.after == "build"
+        names = steps.build_for if builds_only else steps.build_for + steps.setup_for
+        variants = list(
+            dict.fromkeys(Variant.of(self._build, point, names) for point in part.sample_points())
+        )
+        yield AwaitsSteps(variants, builds_only)
+        first, *others = (_read_made(self._context, variant, axis) for variant in variants)
+        if any(other != first for other in others):
+            raise Refused(
+                f"{axis.key}: is not the same for every value of steps.build_for, so the values "
+                "cannot be set side by side; run them as separate sweeps, or with --only"
+            )
+        return first
+
+    def _check(self, part: Definition) -> None:
+        """Refuses what could not be checked at submission, for want of the axes' values."""
+        if self._part_number < 0:
+            part.file.refuse(stage_faults(part))
+            if not self._context.run.sweep.stages:
+                read = (
+                    axis for axis in part.matrix + part.candidates if axis.key in self._read_so_far
+                )
+                whole = self._definition.with_axes(read)
+                part.file.refuse(option_faults(whole, [whole]))
+        self._published += publish.prefixes(part, part.sample_points())
+        publish.refuse_collisions(self._published)
+
+
+def _read_axis(context: StageContext, axis: Axis, files: AxisFiles) -> Axis:
+    table, _, name = axis.key.partition(".")
+    source = getattr(context.sweep, table)[name]
+    return read_axis_again(axis.key, source, files, context.sweep.allow_empty)
+
+
+def _read_made(context: StageContext, variant: Variant, axis: Axis) -> Axis:
+    """Reads an axis from the folders that the steps have worked in."""
+    built, folders = variant.narrowed(context.sweep.steps.build_for), context.run.folders
+    files = AxisReader(
+        folders.workdir(built),
+        context.definition.folder,
+        context.services.blobs.storage,
+        folders.built(built),
+        is_confined=context.definition.is_sandboxed,
+    )
+    return _read_axis(context, axis, files)
+
+
+def _rows(axis: Axis) -> set[str]:
+    return set(map(repr, zip(*axis.columns, strict=True)))
+
+
+def stale_axes(context: StageContext, variants: list[Variant]) -> Iterator[str]:
+    """Warnings for axes that were read at submission, and that the steps have since changed.
+
+    Refuses if one has gained values, since a pass would then not cover them.
+    """
+    definition, steps = context.definition, context.sweep.steps
+    step = "setup" if steps.setup else "build"
+    variant = next((each for each in variants if each.build == definition.options.build), None)
+    if variant is None or definition.retry_of or not (steps.setup or steps.build):
+        return
+    for axis in definition.matrix + definition.candidates:
+        table, _, name = axis.key.partition(".")
+        source = getattr(context.sweep, table)[name]
+        if axis.after or not isinstance(source, dict) or str(source.get("glob")).startswith(S3):
+            continue
+        try:
+            now = _read_made(context, variant, axis)
+        except Refused:
+            now = dataclasses.replace(axis, size=0, columns=())
+        if gained := _rows(now) - _rows(axis):
+            raise Refused(
+                f"{axis.key}: was read when the run was submitted, and {step} has since added "
+                f'{len(gained)} to its values, which would not run; add `after = "{step}"`'
+            )
+        if _rows(now) != _rows(axis):
+            yield (
+                f"{axis.key} had {axis.size} values when the run was submitted, and those are "
+                f"run, but after {step} it has {now.size}; "
+                f'add `after = "{step}"` to read it then'
+            )

@@ -1,1 +1,0 @@
-"""Reproducing one item by hand."""

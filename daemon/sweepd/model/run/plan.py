@@ -1,0 +1,133 @@
+"""Turns a run's definition into its graph of stages.
+
+A stage is a sweep of its own: one command, the parameters to run it over, and an executor. The
+top-level command is the stage `main`, each table of `[stages]` is another, and so are the steps
+`build`, `setup` and `teardown`. The engine schedules, retries and records the items of all alike.
+"""
+
+import dataclasses
+import graphlib
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from sweepd.model.base.templates import placeholders
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.options import Options
+from sweepd.model.sweep.keys import MAIN, Retry, Steps, Sweep
+
+StepKind: TypeAlias = Literal["build", "setup", "teardown"]
+STEP_KINDS: tuple[StepKind, ...] = get_args(StepKind)
+BUILD, SETUP, TEARDOWN = STEP_STAGES = ("steps.build", "steps.setup", "steps.teardown")
+"""The names of the steps' stages. No stage of a user's can have a dot in its name."""
+
+IDS_PER_STAGE = 10**8
+"""An item's id is unique in its run. It is the item's index plus a multiple of this number, which
+is 0 for `main`. Steps are numbered from 1 as the run asks for them, and have that number's
+negative as their id."""
+MAIN_IDS = range(IDS_PER_STAGE)
+ALL_IDS = range(2**62)
+"""The ids of every item but the steps."""
+
+# The options that say how `main` is measured. A stage that it needs only has to run.
+_SHARED_OPTIONS = {"executor", "fresh", "rebuild", "seed", "env", "limit", "set", "only", "build"}
+
+
+def index_of(item_id: int) -> int:
+    """An item's index within its stage, which is what users see."""
+    return item_id % IDS_PER_STAGE
+
+
+def ids_around(item_id: int) -> range:
+    """All the ids that belong to the same stage as this one."""
+    first = item_id - index_of(item_id)
+    return range(first, first + IDS_PER_STAGE)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    definition: Definition
+    """The stage as if it were the whole sweep."""
+    first_id: int = 0
+    needs: tuple[str, ...] = ()
+    """The stages whose outputs its items get."""
+    step: StepKind | None = None
+    """Set for a step. Its items are made when another stage asks for them."""
+
+    @property
+    def ids(self) -> range:
+        return ids_around(self.first_id)
+
+
+def plan_stages(definition: Definition) -> dict[str, Stage]:
+    """The stages that a run has, apart from its steps. Each comes after those that it needs."""
+    sweep = definition.sweep
+    graph = sweep.graph
+    if definition.shell:  # it takes what its item needs from the run that had the item
+        graph = {definition.shell.stage: []}
+    elif definition.traits.runs_only_main:
+        graph = {name: graph[name] for name in [*ancestors(graph, MAIN), MAIN]}
+    numbers = {name: number for number, name in enumerate([MAIN, *sweep.stages])}
+    stages: dict[str, Stage] = {}
+    for name in graphlib.TopologicalSorter(graph).static_order():
+        own = definition if name == MAIN else _stage_definition(definition, name)
+        needs = tuple(earlier for earlier in stages if earlier in graph[name])
+        stages[name] = Stage(name, own, numbers[name] * IDS_PER_STAGE, needs)
+    return stages
+
+
+def ancestors(graph: dict[str, list[str]], name: str) -> list[str]:
+    """Every stage that this one needs, directly or not."""
+    found = list(graph[name])
+    for each in found:
+        found += [earlier for earlier in graph[each] if earlier not in found]
+    return found
+
+
+def _stage_definition(definition: Definition, name: str) -> Definition:
+    file, axes = definition.file.for_stage(name), definition.stage_axes[name]
+    steps, names = file.sweep.steps, {each for axis in axes for each in axis.names}
+    # A stage can only be given a build or a setup if its parameters say which one.
+    if not names >= set(steps.build_for):
+        steps = Steps(before=steps.before, after=steps.after)
+    elif steps.setup_for:
+        steps = steps.model_copy(update={"setup": None, "teardown": None, "setup_for": []})
+    env, known = file.sweep.env, {*names, *file.sweep.vars, "build"}
+    if all(axis.names for axis in axes):
+        # Of the top level's variables, it inherits those that its own parameters can fill.
+        top = definition.sweep.env
+        env = {n: v for n, v in env.items() if top.get(n) != v or known >= {*placeholders(v)}}
+    sweep = file.sweep.model_copy(update={"steps": steps, "env": env})
+    options = definition.options.model_dump(include=_SHARED_OPTIONS)
+    options["set"] = {name: text for name, text in options["set"].items() if name in sweep.vars}
+    return dataclasses.replace(
+        definition,
+        file=dataclasses.replace(file, sweep=sweep),
+        options=Options.model_construct(**options),
+        matrix=[axis for axis in axes if axis.key.startswith("matrix.")],
+        candidates=[axis for axis in axes if axis.key.startswith("candidates.")],
+    )
+
+
+def step_stage(definition: Definition, kind: StepKind, executor: str) -> Stage:
+    """The stage that runs a step's script, on an executor of the daemon's host."""
+    sweep, name = definition.sweep, f"steps.{kind}"
+    script = Sweep.model_construct(
+        script=getattr(sweep.steps, kind),
+        executor=executor,
+        parallelism=1,
+        timeout=sweep.steps.timeout,
+        # A step that fails would fail again, so only one that was cut short is retried.
+        retry=Retry(infra_failed=sweep.retry.infra_failed, lost=sweep.retry.lost),
+        **{key: getattr(sweep, key) for key in ("secrets", "grace", "log_limit", "priority")},
+    )
+    own = dataclasses.replace(
+        definition,
+        file=dataclasses.replace(definition.file, sweep=script, settings={}),
+        options=Options.model_construct(env=definition.options.env),
+        matrix=[],
+        candidates=[],
+        retry_of=None,
+        shell=None,
+    )
+    return Stage(name, own, step=kind)
