@@ -90,22 +90,22 @@ def _try_under_a_prefix(read: Read, log: Log, layers: int) -> list[Metric]:
 
 def _under_a_prefix(read: Read, log: Log, layers: int) -> list[Metric]:
     census, found, faults = _Census(log.chunks()), {}, []
-    with tempfile.TemporaryDirectory(prefix="sweepd-log-") as folder:
 
-        def read_from(texts: Iterator[str]) -> list[Metric]:
-            with (path := Path(folder, "log")).open("w", encoding="utf-8") as file:
-                file.writelines(texts)
-            return read_unwrapped(read, Log(path), layers - 1)
+    def read_from(texts: Iterator[str]) -> list[Metric]:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="sweepd-log-") as file:
+            file.writelines(texts)
+            file.flush()
+            return read_unwrapped(read, Log(Path(file.name)), layers - 1)
 
-        for source, lines in census.counts.most_common(_SOURCES_TO_TRY):
-            is_alone = lines == census.lines
-            try:
-                # Its own lines must hold a result, or taking `FATAL:` for a prefix would hide a
-                # failure. The other lines must then not contradict that result.
-                if is_alone or read_from(_own_lines(log.chunks(), source)):
-                    found[census.examples[source]] = read_from(_stripped(log.chunks(), source))
-            except ParseError as error:
-                faults.append(error)
+    for source, lines in census.counts.most_common(_SOURCES_TO_TRY):
+        is_alone = lines == census.lines
+        try:
+            # Its own lines must hold a result, or taking `FATAL:` for a prefix would hide a
+            # failure. The other lines must then not contradict that result.
+            if is_alone or read_from(_own_lines(log.chunks(), source)):
+                found[census.examples[source]] = read_from(_stripped(log.chunks(), source))
+        except ParseError as error:
+            faults.append(error)
     if len(found) > 1:
         first, second, *_ = found
         raise ParseError(
