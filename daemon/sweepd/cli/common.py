@@ -16,7 +16,7 @@ import click
 from sweepd.analysis.formats.sheets import printable
 from sweepd.client._submission import submission_body, sweep_file
 from sweepd.client._transport import Transport
-from sweepd.model.base.errors import Refused
+from sweepd.model.base.errors import NotFound, Refused, suggestion
 from sweepd.model.base.values import PHASES, Json
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -113,6 +113,35 @@ def rebuild_option(function: F) -> F:
 def phase_option(function: F) -> F:
     text = "Only those in this phase."
     return click.option("--phase", type=click.Choice(PHASES), help=text)(function)
+
+
+def stage_option(text: str) -> Callable[[F], F]:
+    return click.option("--stage", metavar="NAME", help=text)
+
+
+def has_stages(record: Json) -> bool:
+    """Whether a run or a plan has several stages. A lone stage is never named."""
+    return len(record["stages"]) > 1
+
+
+def find_stage(run: Json, name: str | None) -> Json:
+    """The run's stage of this name. With no name it is `main`, or else the last stage."""
+    stages: dict[str, Json] = {stage["name"]: stage for stage in run["stages"]}
+    if name is None:
+        name = "main" if "main" in stages else run["stages"][-1]["name"]
+    if name not in stages:
+        raise NotFound(f"run {run['id']} has no stage {name!r}; {suggestion(name, stages)}")
+    return stages[name]
+
+
+def stage_place(stage: Json) -> str:
+    """Where and when a stage runs, such as `on lab, after split`."""
+    after = f", after {', '.join(stage['needs'])}" if stage["needs"] else ""
+    return f"on {stage['executor']}{after}"
+
+
+def item_name(run: Json, stage: str, index: int) -> str:
+    return f"item {index} of {stage}" if has_stages(run) else f"item {index}"
 
 
 def max_time_option(function: F) -> F:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from sweepd.analysis.formats.sheets import Style, markdown_text, printable
 from sweepd.analysis.phrases import rough_time, spending
-from sweepd.cli.common import Session, Status, note, warn
+from sweepd.cli.common import Session, Status, has_stages, item_name, note, warn
 from sweepd.client._transport import Transport
 from sweepd.model.base.builds import described
 from sweepd.model.base.errors import SweepdError
@@ -25,23 +25,44 @@ _LINE_WIDTH = 200
 
 
 def tally(run: Json) -> str:
+    """How a run's items stand, such as `3 of 5 succeeded, 2 running`."""
     if run["kind"] == "shell":
         return str(run["origin"])
     counts = run["counts"]
-    words = [f"{counts['succeeded']} of {counts['total']} succeeded"]
-    kinds = {"cached": counts["cached"], "after a retry": run["flaky"]}
-    if budget := run["budget"]:
-        words = [spending(budget)]
-    elif of_them := ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count):
-        words[0] += f" ({of_them})"
-    words += [
-        f"{counts[name]} {name}" for name in ("failed", "cancelled", "running") if counts[name]
-    ]
-    return ", ".join(words)
+    done = spending(run["budget"]) if run["budget"] else _successes(counts, run["flaky"])
+    return ", ".join([done, *_others(counts)])
+
+
+def stage_tally(stage: Json) -> str:
+    """How a stage stands. Its items may not be known until an earlier stage has ended."""
+    counts = stage["counts"]
+    if not counts["total"]:
+        return "no items" if stage["phase"] in FINAL_PHASES else "no items yet"
+    return ", ".join([_successes(counts), *_others(counts)])
+
+
+def _successes(counts: Json, flaky: int = 0) -> str:
+    text = f"{counts['succeeded']} of {counts['total']} succeeded"
+    kinds = {"cached": counts["cached"], "after a retry": flaky}
+    of_them = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
+    return f"{text} ({of_them})" if of_them else text
+
+
+def _others(counts: Json) -> list[str]:
+    return [f"{counts[name]} {name}" for name in ("failed", "cancelled", "running") if counts[name]]
 
 
 def so_far(run: Json) -> str:
     return str(run["budget"]["so_far"]) if run["budget"] else ""
+
+
+def _progress_text(run: Json) -> str:
+    stages = [
+        f"{stage['name']} {stage['counts']['succeeded']}/{stage['counts']['total'] or '-'}"
+        for stage in run["stages"]
+        if has_stages(run)
+    ]
+    return "; ".join(filter(None, [tally(run), ", ".join(stages), so_far(run), run["reason"]]))
 
 
 def _cancel(client: Transport, run: Json) -> None:
@@ -147,6 +168,8 @@ class _TimeLeft:
         began = self._began = self._began or ((now, worked) if run["phase"] == "running" else None)
         if not began or worked <= began[1] or TRAITS[run["kind"]].is_adaptive:
             return None
+        if has_stages(run):  # the pace of one stage says nothing of the next
+            return None
         return float(left * (now - began[0]) / (worked - began[1]))
 
 
@@ -157,9 +180,7 @@ def _lines() -> Iterator[Callable[[Json], None]]:
 
     def show(run: Json) -> None:
         nonlocal last_line, last_reason, last_time
-        line = "; ".join(
-            filter(None, [f"run {run['id']}: {tally(run)}", so_far(run), run["reason"]])
-        )
+        line = f"run {run['id']}: {_progress_text(run)}"
         is_news = run["reason"] not in ("", last_reason)
         is_due = is_news or time.monotonic() - last_time > LINE_EVERY_SECONDS
         seconds = time_left.seconds(run)
@@ -191,7 +212,7 @@ def _bar(first: Json) -> Iterator[Callable[[Json], None]]:
             left = counts["queued"] + counts["running"]
             if seconds := round(time_left.seconds(run) or 0):
                 eta = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-            text = printable("; ".join(filter(None, [tally(run), so_far(run), run["reason"]])))
+            text = printable(_progress_text(run))
             total, done = counts["total"] or None, counts["total"] - left
             if budget := run["budget"]:
                 total, done = 1, budget["share"]
@@ -215,6 +236,8 @@ def say_how_it_ended(client: Transport, run: Json, started: Json) -> None:
             _name_tests(client, run)
     for line in [] if TRAITS[run["kind"]].has_answer else described({"build": run["build"]}, run):
         note(line)
+    for stage in run["stages"] if has_stages(run) else ():
+        note(f"stage {stage['name']} {stage['phase']}: {stage_tally(stage)}")
     note(f"run {run['id']} {run['phase']}: {tally(run)}")
     if run["reason"] and run["reason"] != run["phase"]:
         note(run["reason"].replace("; [", "\n  [").replace(": [", ":\n  [", 1))
@@ -236,10 +259,14 @@ def _failed_step(client: Transport, run: Json) -> Json | None:
 
 
 def _name_tests(client: Transport, run: Json) -> None:
-    if (run["counts"]["failed"] or run["flaky"]) and not TRAITS[run["kind"]].is_adaptive:
-        results = client.get(f"/runs/{run['id']}/results", limit=1)
-        if "tests" in results:
-            note(named_tests(results["tests"]))
+    if TRAITS[run["kind"]].is_adaptive:
+        return
+    for stage in run["stages"]:
+        if stage["counts"]["failed"] or run["flaky"]:
+            results = client.get(f"/runs/{run['id']}/results", limit=1, stage=stage["name"])
+            if "tests" in results:
+                heading = f"In stage {stage['name']}:\n" if has_stages(run) else ""
+                note(heading + named_tests(results["tests"]))
 
 
 def _show_failing_log(client: Transport, run: Json) -> None:
@@ -257,7 +284,7 @@ def failing_log(client: Transport, run: Json) -> list[str]:
         if step := _failed_step(client, run):
             return _log_tail(client, f"{route}/steps/{step['number']}/log")
         for item in client.get(f"{route}/items", phase="failed", limit=1):
-            return _log_tail(client, f"{route}/items/{item['index']}/log")
+            return _log_tail(client, f"{route}/items/{item['index']}/log", item["stage"])
     return []
 
 
@@ -301,14 +328,14 @@ class OutputPrinter:
             sys.stdout.buffer.flush()
 
 
-def _log_tail(client: Transport, route: str) -> list[str]:
+def _log_tail(client: Transport, route: str, stage: str | None = None) -> list[str]:
     tail = b""
-    for chunk in client.chunks(client.open("GET", route, {"tail": TAIL_BYTES})):
+    for chunk in client.chunks(client.open("GET", route, {"tail": TAIL_BYTES, "stage": stage})):
         tail = (tail + chunk)[-TAIL_BYTES:]
     return last_lines(tail, TAIL_LINES)
 
 
-def _show_tail(run: Json, title: str, how: object, lines: list[str]) -> None:
+def _show_tail(run: Json, title: str, how: str, lines: list[str]) -> None:
     if lines:
         note(f"the log of {title} ends (`sweepd logs {run['id']} {how}` has it all):")
         note("\n".join(f"  | {line}" for line in lines))
@@ -318,15 +345,18 @@ def _show_failures(client: Transport, run: Json) -> None:
     """Print the end of the first failed item's log, then each cause with its items."""
     causes, unnamed = client.get(f"/runs/{run['id']}/failures"), run["counts"]["failed"]
     if causes and run["kind"] != "each":  # which has printed every log
-        cause = min(causes, key=lambda each: each["items"][0]["index"])
+        order = [stage["name"] for stage in run["stages"]]
+        cause = min(causes, key=lambda c: (order.index(c["stage"]), c["items"][0]["index"]))
         first, lines = cause["items"][0], cause["log"]
-        _show_tail(run, f"item {first['index']} {_name(run, first)}".strip(), first["index"], lines)
+        title = f"{item_name(run, cause['stage'], first['index'])} {_name(run, first)}".strip()
+        flag = f" --stage {cause['stage']}" if has_stages(run) else ""
+        _show_tail(run, title, f"{first['index']}{flag}", lines)
         if lines and (unnamed == 1 or run["kind"] == "time"):
             return
     for cause in causes[:MAX_CAUSES_NAMED]:
         note(f"{cause['count']:,} failed: {cause['reason'][:_LINE_WIDTH]}")
         for item in cause["items"]:
-            parts = [f"item {item['index']}", _name(run, item)]
+            parts = [item_name(run, cause["stage"], item["index"]), _name(run, item)]
             if item["reason"] != cause["reason"]:
                 parts.append(item["reason"])
             if item["said"]:

@@ -1,28 +1,39 @@
 """Commands that print logs and stacks."""
 
+import itertools
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
-from sweepd.cli.common import Session, command, note, pairs, phase_option
+from sweepd.cli.common import (
+    Session,
+    command,
+    find_stage,
+    item_name,
+    note,
+    pairs,
+    phase_option,
+    stage_option,
+)
 from sweepd.client._transport import Transport, segment
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
 
 FOLLOW_SECONDS = 0.25
+_STEPS = ("build", "setup", "teardown")
 
 
 @command("logs")
 @click.argument("run")
 @click.argument("index", type=click.IntRange(0), required=False)
+@stage_option("Default: every stage; with INDEX, main or else the last stage.")
 @click.option("--attempt", type=click.IntRange(0), metavar="N", help="Default: the latest.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until it ends.")
-@click.option(
-    "--step", type=click.Choice(["build", "setup", "teardown"]), help="Those steps' logs instead."
-)
+@click.option("--step", type=click.Choice(_STEPS), help="Those steps' logs instead.")
 @click.option("--build", metavar="BUILD", help="With --step: which build's.")
 @click.option("--only", multiple=True, metavar="NAME=VALUE", help="With --step: which value's.")
 @phase_option
@@ -30,6 +41,7 @@ def logs(
     session: Session,
     run: str,
     index: int | None,
+    stage: str | None,
     attempt: int | None,
     follow: bool,
     step: str | None,
@@ -39,7 +51,12 @@ def logs(
 ) -> None:
     """Print the bytes that an item printed, secrets masked. With no INDEX, each item's in turn."""
     client = session.client
-    route = f"/runs/{client.get(f'/runs/{segment(run)}')['id']}"
+    record = client.get(f"/runs/{segment(run)}")
+    route = f"/runs/{record['id']}"
+    if stage is not None and step:
+        raise Refused("a step belongs to no stage; give either --stage or --step")
+    if stage in _STEPS and all(each["name"] != stage for each in record["stages"]):
+        stage, step = None, stage
     if only and not step:
         raise Refused("--only picks among steps; add --step, or give an item's INDEX")
     if phase and (step or follow or index is not None):
@@ -51,10 +68,18 @@ def logs(
             for s in steps
         )
     else:
-        indexes = _indexes(client, route, index, phase, follow)
-        wanted = ((f"items/{n}", {"index": n}) for n in indexes)
+        picked = _items(client, record, stage, index, phase, follow)
+        wanted = ((f"items/{n}", {"stage": name, "index": n}) for name, n in picked)
     found = (
-        (facts, _log(client, f"{route}/{path}/log", {"attempt": attempt}, follow))
+        (
+            facts,
+            _log(
+                client,
+                f"{route}/{path}/log",
+                {"stage": facts.get("stage"), "attempt": attempt},
+                follow,
+            ),
+        )
         for path, facts in wanted
     )
     if session.wants_json:
@@ -99,27 +124,49 @@ def _title(step: Json, run: Json) -> str:
     return " ".join(filter(None, words))
 
 
-def _indexes(
-    client: Transport, route: str, index: int | None, phase: str | None, follow: bool
-) -> Iterator[int]:
-    """A run that is followed may not have made its items yet."""
-    after = -1 if index is None else index - 1
-    while True:
-        run = client.get(route)
-        page = client.get(
-            f"{route}/items", after=after, phase=phase, limit=1000 if index is None else 1
-        )
-        is_growing = follow and run["phase"] not in FINAL_PHASES
-        if index is not None and (not is_growing or [item["index"] for item in page] == [index]):
-            yield index
-            return
-        for item in page if index is None else ():
+def _items(
+    client: Transport,
+    run: Json,
+    stage: str | None,
+    index: int | None,
+    phase: str | None,
+    follow: bool,
+) -> Iterator[tuple[str, int]]:
+    """The stage and index of each item that the options pick."""
+    route = f"/runs/{run['id']}"
+    if index is not None:
+        name = find_stage(run, stage)["name"]
+        if follow:
+            _await_item(client, route, name, index)
+        yield name, index
+        return
+    for each in run["stages"] if stage is None else [find_stage(run, stage)]:
+        name = each["name"]
+        if follow:
+            coming = (_await_item(client, route, name, n) for n in itertools.count())
+            found: Iterator[Any] = itertools.takewhile(bool, coming)
+        else:
+            found = client.pages(f"{route}/items", stage=name, phase=phase)
+        for item in found:
+            if run["counts"]["total"] <= 1 and follow:  # it may have grown
+                run = client.get(route)
             if run["counts"]["total"] > 1:
-                note(f"==> item {item['index']} {label(item['params'])}")
-            yield (after := item["index"])
-        if not page and not is_growing:
-            return
-        if not page or index is not None:
+                note(f"==> {item_name(run, name, item['index'])} {label(item['params'])}")
+            yield name, item["index"]
+
+
+def _await_item(client: Transport, route: str, stage: str, index: int) -> Json | None:
+    """An item, once the run has made it, or None if its stage ends without it."""
+    has_ended = False
+    while True:
+        try:
+            return dict(client.get(f"{route}/items/{index}", stage=stage))
+        except NotFound:
+            if has_ended:
+                return None
+        run = client.get(route)
+        has_ended = run["phase"] in FINAL_PHASES or find_stage(run, stage)["phase"] in FINAL_PHASES
+        if not has_ended:
             time.sleep(FOLLOW_SECONDS)
 
 

@@ -22,8 +22,18 @@ from sweepd.analysis.formats.sheets import (
 )
 from sweepd.analysis.phrases import quantity, seconds_taken
 from sweepd.cli.answers import report_answer
-from sweepd.cli.common import Session, command, note, phase_option, warn
-from sweepd.cli.following import named_tests, so_far, tally
+from sweepd.cli.common import (
+    Session,
+    command,
+    find_stage,
+    has_stages,
+    note,
+    phase_option,
+    stage_option,
+    stage_place,
+    warn,
+)
+from sweepd.cli.following import named_tests, so_far, stage_tally, tally
 from sweepd.cli.result_formats import fetch_results, result_chunks
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel
@@ -33,8 +43,7 @@ from sweepd.model.base.values import FINAL_PHASES, Json, label
 from sweepd.model.run.kinds import TRAITS
 
 MAX_METRIC_COLUMNS = 200
-_COLUMNS_BEFORE = ["run", "index", "build"]
-_COLUMNS_AFTER = ["repetition", "phase", "cached", "attempts", "reason"]
+_CSV_COLUMNS = ["repetition", "phase", "cached", "attempts", "reason"]
 ROWS_TO_ALIGN = 5000
 
 
@@ -109,15 +118,22 @@ def _record_text(run: Json) -> str:
         "output": run["output_uri"],
         "warnings": "; ".join(run["warnings"]),
     }
-    return "\n".join(f"{name:9}{printable(str(value))}" for name, value in facts.items() if value)
+    lines = [f"{name:9}{value}" for name, value in facts.items() if value]
+    for stage in run["stages"] if has_stages(run) else ():
+        state = "; ".join(filter(None, [stage_tally(stage), stage["reason"]]))
+        lines.append(f"stage    {stage['name']} ({stage_place(stage)}) {stage['phase']}: {state}")
+    return "\n".join(map(printable, lines))
 
 
 @command("items")
 @click.argument("run")
+@stage_option("Only this stage's. Default: those of every stage.")
 @phase_option
 @click.option("--flaky", is_flag=True, help="Only those that succeeded after a retry.")
 @click.option("--format", "style", type=click.Choice(["table", "json", "csv"]), default="table")
-def items(session: Session, run: str, phase: str | None, flaky: bool, style: str) -> None:
+def items(
+    session: Session, run: str, stage: str | None, phase: str | None, flaky: bool, style: str
+) -> None:
     """List a run's items, in index order."""
 
     def row(item: Json) -> list[object]:
@@ -129,6 +145,7 @@ def items(session: Session, run: str, phase: str | None, flaky: bool, style: str
         if flaky:
             reason = "; ".join(dict.fromkeys(each["reason"] for each in tries[:-1]))
         return [
+            *(item[key] for key in stage_column),
             item["index"],
             *(BuildLabel.of(item["build"] or "-", record).short for _ in build_column),
             *(label(item["params"]), item["repetition"]),
@@ -137,21 +154,26 @@ def items(session: Session, run: str, phase: str | None, flaky: bool, style: str
         ]
 
     record = session.client.get(f"/runs/{segment(run)}")
+    stage_column = ["stage"] if has_stages(record) else []
     build_column = ["build"] if record["build"] else []
-    header = ["index", *build_column, "parameters", "repetition", "phase", "attempts", "wall_time"]
+    header = [*stage_column, "index", *build_column, "parameters", "repetition", "phase"]
+    header += ["attempts", "wall_time"]
     right = {header.index(name) for name in ("index", "repetition", "attempts", "wall_time")}
-    found = session.client.pages(f"/runs/{record['id']}/items", phase=phase, flaky=int(flaky))
+    found = session.client.pages(
+        f"/runs/{record['id']}/items", stage=stage, phase=phase, flaky=int(flaky)
+    )
     session = Session(session.client, session.wants_json or style == "json")
     if style == "csv":
-        session.show_each(found, functools.partial(_items_as_csv, record["id"]))
+        session.show_each(found, functools.partial(_items_as_csv, record))
         return
     session.show_each(found, _table([*header, "reason"], row, right))
     for build in () if session.wants_json else record["build_labels"]:
         note(f"build: {BuildLabel.of(build, record)}")
 
 
-def _items_as_csv(run: int, items: Iterable[Json]) -> Iterator[str]:
+def _items_as_csv(run: Json, items: Iterable[Json]) -> Iterator[str]:
     """A CSV row for each item. The columns are known only at the end, so rows wait in a file."""
+    leading = ["run", "stage", "index", "build"] if has_stages(run) else ["run", "index", "build"]
     names: dict[str, None] = {}
     titles: dict[str, bool] = {}
     with tempfile.TemporaryFile("w+") as spool:
@@ -161,18 +183,18 @@ def _items_as_csv(run: int, items: Iterable[Json]) -> Iterator[str]:
                 _metric_heading(metric): bool(metric["labels"]) for metric in item["metrics"]
             }
             values = {_metric_heading(metric): metric["value"] for metric in item["metrics"]}
-            facts = item | {"run": run, "attempts": len(item["attempts"])}
-            cells = [[facts[key] for key in keys] for keys in (_COLUMNS_BEFORE, _COLUMNS_AFTER)]
+            facts = item | {"run": run["id"], "attempts": len(item["attempts"])}
+            cells = [[facts[key] for key in keys] for keys in (leading, _CSV_COLUMNS)]
             print(json.dumps([*cells, item["params"], values]), file=spool)
         metrics = sorted(titles, key=titles.__getitem__)[:MAX_METRIC_COLUMNS]
         if left_out := len(titles) - len(metrics):
             warn(f"{left_out} more metrics have no column; --json has them")
-        taken = [*_COLUMNS_BEFORE, *_COLUMNS_AFTER]
+        taken = [*leading, *_CSV_COLUMNS]
         headings = [f"metric.{title}" if title in taken else title for title in metrics]
         header = [
-            *_COLUMNS_BEFORE,
+            *leading,
             *param_headings(list(names), taken + headings),
-            *_COLUMNS_AFTER,
+            *_CSV_COLUMNS,
             *headings,
         ]
         spool.seek(0)
@@ -213,22 +235,31 @@ def events(session: Session, run: str) -> None:
 @click.option(
     "--limit", type=click.IntRange(1, 10**6), metavar="N", help="Most points to describe."
 )
-def results(session: Session, run: str, style: Style | Literal["junit"], limit: int | None) -> None:
+@stage_option("Default: main, or else the last stage.")
+def results(
+    session: Session,
+    run: str,
+    stage: str | None,
+    style: Style | Literal["junit"],
+    limit: int | None,
+) -> None:
     """Show statistics, and the best candidate for each workload."""
     record = session.client.get(f"/runs/{segment(run)}")
     if style == "junit":
         if session.wants_json or limit:
             raise Refused("--format junit gives every item, as XML; drop --json and --limit")
-        report = session.client.open("GET", f"/runs/{record['id']}/junit", {})
+        report = session.client.open("GET", f"/runs/{record['id']}/junit", {"stage": stage})
         sys.stdout.buffer.writelines(session.client.chunks(report))
         return
-    if TRAITS[record["kind"]].has_answer and record["answer"]:
+    if TRAITS[record["kind"]].has_answer and record["answer"] and stage in (None, "main"):
         report_answer(session, record, style)
         return
     style = "json" if session.wants_json else style
-    found = fetch_results(session, record["id"], limit, whole=style == "csv")
+    found = fetch_results(session, record["id"], limit, stage=stage, whole=style == "csv")
     if style != "json":
         found["build_labels"] = record["build_labels"]
+    if has_stages(record) and stage is None:
+        note(f"these are of stage {find_stage(record, None)['name']}; --stage picks another")
     if record["phase"] != "succeeded":
         standing = "; ".join(filter(None, [tally(record), so_far(record)]))
         note(f"run {record['id']} is {record['phase']}: {standing}")

@@ -24,10 +24,15 @@ from sweepd.model.base.values import Json, Params, label
 
 
 def fetch_results(
-    session: Session, run: int, limit: int | None = None, *, whole: bool = False
+    session: Session,
+    run: int,
+    limit: int | None = None,
+    *,
+    stage: str | None = None,
+    whole: bool = False,
 ) -> Json:
     """Fetch a run's results as a stream. `whole` lifts the default limit on points."""
-    query: Json = {"limit": limit, "lines": 1, "whole": int(whole)}
+    query: Json = {"stage": stage, "limit": limit, "lines": 1, "whole": int(whole)}
     response = session.client.open("GET", f"/runs/{run}/results", query)
     return from_lines(split_lines(session.client.chunks(response)))
 

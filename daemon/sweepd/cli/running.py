@@ -5,16 +5,19 @@ from typing import Any
 
 import click
 
-from sweepd.analysis.formats.sheets import text_table
+from sweepd.analysis.formats.sheets import printable, text_table
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import (
     Session,
     Status,
     caller_env,
     command,
+    find_stage,
+    has_stages,
     max_time_option,
     note,
     rebuild_option,
+    stage_place,
     submission,
     submission_options,
     waiting_options,
@@ -124,7 +127,7 @@ def wait_and_report(session: Session, started: Json, *, is_mine: bool) -> Status
     is_batch = ended["is_batch"]
     if session.wants_json:
         session.show(ended, str)
-    counts = ended["counts"]
+    counts = find_stage(ended, None)["counts"]
     try:
         if not counts["succeeded"]:
             return Status.FAILED if counts["total"] else status_of(ended)
@@ -139,7 +142,7 @@ def wait_and_report(session: Session, started: Json, *, is_mine: bool) -> Status
 
 
 def _report_results(session: Session, run: Json) -> Status:
-    if not run["ranks"] and run["counts"]["total"] > ITEMS_TO_PRINT:
+    if not run["ranks"] and find_stage(run, None)["counts"]["total"] > ITEMS_TO_PRINT:
         note(f"`sweepd results {run['id']}` shows the figures")
         return Status.DONE
     results, has_best = fetch_results(session, run["id"]), False
@@ -196,9 +199,11 @@ def plan(session: Session, sweep: str, **options: Any) -> None:
 
 
 def _plan_text(planned: Json) -> str:
-    counts = planned["counts"]
+    stage_column = ["stage"] if has_stages(planned) else []
+    header = [*stage_column, "index", "parameters", "repetition", "plan", "why"]
     rows = [
         [
+            *(item[key] for key in stage_column),
             str(item["index"]),
             label(item["params"]),
             str(item["repetition"]),
@@ -207,11 +212,18 @@ def _plan_text(planned: Json) -> str:
         ]
         for item in planned["items"]
     ]
-    lines = [text_table(["index", "parameters", "repetition", "plan", "why"], rows, {0, 2})]
-    if unlisted := counts["total"] - len(rows):
+    lines = [text_table(header, rows, {header.index("index"), header.index("repetition")})]
+    if unlisted := planned["counts"]["total"] - len(rows):
         lines.append(f"... and {unlisted} more")
-    lines.append(f"{counts['total']} items: {counts['cached']} cached, {counts['to_run']} to run")
+    for stage in planned["stages"] if stage_column else ():
+        counts = _plan_counts(stage["counts"]) if stage["counts"]["total"] else "no items yet"
+        lines.append(printable(f"stage {stage['name']} ({stage_place(stage)}): {counts}"))
+    lines.append(_plan_counts(planned["counts"]))
     return "\n".join(lines)
+
+
+def _plan_counts(counts: Json) -> str:
+    return f"{counts['total']} items: {counts['cached']} cached, {counts['to_run']} to run"
 
 
 def _run_builds(session: Session, body: Json, *, detach: bool) -> Status:

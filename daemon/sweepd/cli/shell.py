@@ -9,7 +9,16 @@ from collections.abc import Iterator
 
 import click
 
-from sweepd.cli.common import Session, Status, command, note, warn
+from sweepd.cli.common import (
+    Session,
+    Status,
+    command,
+    find_stage,
+    item_name,
+    note,
+    stage_option,
+    warn,
+)
 from sweepd.cli.following import say_how_it_ended, start, wait_out
 from sweepd.client._transport import Transport, segment
 from sweepd.model.base.errors import Refused
@@ -23,21 +32,30 @@ _TERMINAL = ("TERM", "COLORTERM", "SHELL")
 @click.argument("run")
 @click.argument("index", type=click.IntRange(0))
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1)
+@stage_option("Default: main, or else the last stage.")
 @click.option("--print", "prints", is_flag=True, help="Print a script that reproduces it instead.")
 @click.option("--rebuild", is_flag=True, help="Build in its own folder, to edit and build again.")
 def shell(
-    session: Session, run: str, index: int, argv: tuple[str, ...], prints: bool, rebuild: bool
+    session: Session,
+    run: str,
+    index: int,
+    argv: tuple[str, ...],
+    stage: str | None,
+    prints: bool,
+    rebuild: bool,
 ) -> int:
     """Open a shell, or run CMD, in a fresh copy of an item's folder, with its environment."""
     client = session.client
     if prints and argv:
         raise Refused("--print runs nothing; leave out either it or the command")
-    original = client.get(f"/runs/{segment(run)}")["id"]
-    route = f"/runs/{original}/items/{index}"
+    original = client.get(f"/runs/{segment(run)}")
+    stage = find_stage(original, stage)["name"]
+    route, query = f"/runs/{original['id']}/items/{index}", f"?stage={segment(stage)}"
     if prints:
-        session.show(client.get(f"{route}/script"), lambda found: found["script"].rstrip("\n"))
+        script = client.get(f"{route}/script{query}")
+        session.show(script, lambda _: script["script"].rstrip("\n"))
         return Status.DONE
-    started = start(client, f"{route}/shell", {"rebuild": rebuild})
+    started = start(client, f"{route}/shell{query}", {"rebuild": rebuild})
     holder = _until_ready(client, started)
     if holder["phase"] != "running":
         say_how_it_ended(client, holder, started)
@@ -47,7 +65,8 @@ def shell(
         for line in place["notes"]:
             note(f"note: {line}")
         if not argv:
-            note(f"item {index} of run {original}: `sweepd-item` runs it, and `exit` cleans up")
+            name = f"{item_name(original, stage, index)} of run {original['id']}"
+            note(f"{name}: `sweepd-item` runs it, and `exit` cleans up")
         status = _run_in(place, argv or (os.environ.get("SHELL") or "/bin/sh",))
     client.disconnect()  # it has been idle for as long as the shell was open
     ended = wait_out(client, holder, cancel_on_interrupt=False)

@@ -82,15 +82,19 @@ class Run:
                 if time.monotonic() >= deadline:
                     raise TimeoutError(f"run {self.id} is still {record['phase']}")
 
-    def items(self, phase: Phase | None = None) -> Iterator[api.Item]:
-        """In index order, fetched a page at a time."""
+    def items(self, phase: Phase | None = None, *, stage: str | None = None) -> Iterator[api.Item]:
+        """The items of one stage or of all, in order. They are fetched a page at a time."""
         with self._transport.another() as transport:
-            yield from transport.pages(f"{self._route}/items", phase=phase)
+            yield from transport.pages(f"{self._route}/items", stage=stage, phase=phase)
 
-    def results(self, limit: int | None = None) -> api.Results:
-        """Statistics of what has ended so far, for at most `limit` points."""
+    def results(self, limit: int | None = None, *, stage: str | None = None) -> api.Results:
+        """Statistics of what has ended so far, for at most `limit` points.
+
+        By default they are of the stage `main`, or else of the last one.
+        """
         with self._transport.another() as transport:
-            return cast(api.Results, transport.get(f"{self._route}/results", limit=limit))
+            found = transport.get(f"{self._route}/results", stage=stage, limit=limit)
+            return cast(api.Results, found)
 
     def cancel(self, *, force: bool = False, abandon: bool = False) -> Self:
         """Ask the run to stop; `wait` waits until it has. The options are the command's flags."""

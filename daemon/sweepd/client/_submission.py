@@ -107,11 +107,27 @@ class _AxisFiles:
 def _patterns(
     keys: Mapping[str, Any], folder: Path, options: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
+    """Each path or pattern that the sweep names, with the key that names it."""
+    yield from _stage_patterns(keys, folder, options)
+    for name, table in _table(keys.get("stages")).items():
+        stage = _table(table)
+        stage["vars"] = _table(keys.get("vars")) | _table(stage.get("vars"))
+        if "source" in keys:
+            stage["source"] = keys["source"]
+        for key, pattern in _stage_patterns(stage, folder, options):
+            yield f"stages.{name}.{key}", pattern
+
+
+def _stage_patterns(
+    keys: Mapping[str, Any], folder: Path, options: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
     from sweepd.model.sweep.axes import Axis, Points, resolve_axes  # slow, and only for --url
 
     axes: list[Axis] = []
     for table in ("matrix", "candidates"):
         for name, source in _table(keys.get(table)).items():
+            if "after" in _table(source):  # the run itself makes these files
+                continue
             files = _AxisFiles(folder, "source" in keys)
             with contextlib.suppress(Refused):
                 axes += resolve_axes(table, {name: source}, files, allow_empty=True)

@@ -1,4 +1,4 @@
-"""/metrics. It reads running totals and stored summaries, never the runs themselves."""
+"""/metrics. It reads running totals, stored summaries and the runs under way, but no ended run."""
 
 import shutil
 from collections import Counter
@@ -16,12 +16,13 @@ from sweepd.engine.reports.result_gauges import HELP
 from sweepd.engine.reports.summaries import wait_for_summaries
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
-from sweepd.model.base.values import PHASES
-from sweepd.store import history, outbox, summaries
+from sweepd.model.base.values import PHASES, Json
+from sweepd.store import history, outbox, runs, summaries
 from sweepd.web.endpoints import Call, Endpoint
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 PATIENCE_SECONDS = 2
+MAX_STAGE_LABELS = 100
 
 
 def _family(name: str, description: str, samples: Iterable[tuple[dict[str, str], float]]) -> Metric:
@@ -47,16 +48,34 @@ class _Scrape:
     def collect(self) -> Iterator[Metric]:
         yield from self._engine.services.meter.registry.collect()
         yield from self._work()
+        yield self._stages()
         yield from self._health()
         yield from self._deliveries()
         yield from self._results()
 
     def _work(self) -> Iterator[Metric]:
-        runs = dict.fromkeys(PHASES, 0) | summaries.run_totals(self._db)
+        totals = dict.fromkeys(PHASES, 0) | summaries.run_totals(self._db)
         items = summaries.item_totals(self._db).to_json()
-        yield _by("sweepd_runs", "Stored runs.", "phase", {str(p): n for p, n in runs.items()})
+        yield _by("sweepd_runs", "Stored runs.", "phase", {str(p): n for p, n in totals.items()})
         by_phase: dict[str, int] = {phase: items[phase] for phase in PHASES if phase in items}
         yield _by("sweepd_items", "Items of all stored runs.", "phase", by_phase)
+
+    def _stages(self) -> Metric:
+        """The items of the runs under way. Stages past the limit share one pair of empty labels."""
+        totals: dict[tuple[str, str], Counter[str]] = {}
+        for run in map(runs.view, runs.under_way(self._db)):
+            for stage in run["stages"]:
+                key = (run["sweep"], stage["name"])
+                if key not in totals and len(totals) >= MAX_STAGE_LABELS:
+                    key = ("", "")
+                totals.setdefault(key, Counter()).update(Json(stage["counts"]))
+        samples = (
+            ({"sweep": sweep, "stage": stage, "phase": phase}, counts[phase])
+            for (sweep, stage), counts in totals.items()
+            for phase in PHASES
+            if phase in counts
+        )
+        return _family("sweepd_stage_items", "Items of the runs under way.", samples)
 
     def _health(self) -> Iterator[Metric]:
         engine, folder = self._engine, self._engine.reconciler(SweepsDir)

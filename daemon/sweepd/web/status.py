@@ -52,9 +52,9 @@ def show_status(call: Call) -> api.Status:
     folder.catch_up()
     under_way, left_over = [runs.view(row) for row in runs.under_way(db)], batches.left_over(db)
     running, queued = Counter[str | None](), Counter[str | None]()
-    for run in under_way:
-        running[run["executor"]] += run["counts"]["running"]
-        queued[run["executor"]] += run["counts"]["queued"]
+    for stage in (stage for run in under_way for stage in run["stages"]):
+        running[stage["executor"]] += stage["counts"]["running"]
+        queued[stage["executor"]] += stage["counts"]["queued"]
     unsent = engine.reconciler(Outbox).workers.failures.copy()
     file_error = daemon["config_file_error"]
     problems = [
