@@ -22,6 +22,7 @@ from sweepd.client._transport import Transport, segment
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.values import FINAL_PHASES, Json, label
+from sweepd.model.run.kinds import TRAITS
 
 FOLLOW_SECONDS = 0.25
 _STEPS = ("build", "setup", "teardown")
@@ -165,7 +166,9 @@ def _await_item(client: Transport, route: str, stage: str, index: int) -> Json |
             if has_ended:
                 return None
         run = client.get(route)
-        has_ended = run["phase"] in FINAL_PHASES or find_stage(run, stage)["phase"] in FINAL_PHASES
+        # With several builds, a stage that has ended may run again for the next.
+        deciding = run if TRAITS[run["kind"]].has_two_builds else find_stage(run, stage)
+        has_ended = deciding["phase"] in FINAL_PHASES
         if not has_ended:
             time.sleep(FOLLOW_SECONDS)
 

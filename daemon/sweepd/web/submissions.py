@@ -60,7 +60,8 @@ def waits_on(call: Call, body: type[Submission] = Submission) -> Hashable:
         sweep = read_sweep(*text_and_path(call, call.body(body))).sweep
     except Refused:
         return None  # the handler says why, unless it is a repeat that needs no sweep
-    axes = [*sweep.matrix.values(), *sweep.candidates.values()]
+    tables = [sweep, *sweep.stages.values()]
+    axes = [axis for each in tables for axis in (*each.matrix.values(), *each.candidates.values())]
     if sweep.source:
         return sweep.source.git
     return any(isinstance(axis, dict) and "range" not in axis for axis in axes)

@@ -1,5 +1,7 @@
 """The pages of one item and of one step. The browser fetches the log, and follows it."""
 
+from urllib.parse import urlencode
+
 from starlette.responses import Response
 
 from sweepd.engine.queries import logs, steps
@@ -7,7 +9,8 @@ from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.store import files, items, runs
 from sweepd.web.endpoints import Call
-from sweepd.web.pages.rendering import render
+from sweepd.web.pages.rendering import render, stage_query
+from sweepd.web.runs import item_id
 
 LOG_BYTES = 2**18
 """How much of a log's end is shown."""
@@ -17,19 +20,22 @@ MAX_OUTPUTS = 200
 def item_page(call: Call) -> Response:
     db, number = call.db, call.run()
     run, index = runs.view(runs.get(db, number)), call.number("index")
+    stage = runs.stage(db, number, call.text("stage")).name
     try:
-        row = items.get(db, number, index)
+        row = items.get(db, number, item_id(call))
     except NotFound:
-        if index >= run["counts"]["total"]:
+        if index >= next(s["counts"]["total"] for s in run["stages"] if s["name"] == stage):
             raise
-        return render("unmade_item.html", run=run, index=index)
+        return render("unmade_item.html", run=run, stage=stage, index=index)
     [item] = items.views(db, number, [row])
     asked = None if call.text("attempt") is None else call.number("attempt")
     attempt = logs.item_log(
-        call.services, call.live_log, number, index, asked, logs.Stretch()
+        call.services, call.live_log, number, row["idx"], asked, logs.Stretch()
     ).attempt
     result = items.result_attempt(row)
-    query = f"attempt={attempt}" if item["attempts"] and not item["cached"] else ""
+    query = stage_query(run, stage)
+    if item["attempts"] and not item["cached"]:
+        query["attempt"] = str(attempt)
     outputs = [f for name, f in files.of_attempt(db, *result).items() if name != files.LOG]
     return render(
         "item.html",
@@ -38,7 +44,7 @@ def item_page(call: Call) -> Response:
         item=item,
         is_live=item["phase"] not in FINAL_PHASES,
         attempt=attempt,
-        log_path=f"/runs/{number}/items/{item['index']}/log?{query}",
+        log_path=f"/runs/{number}/items/{index}/log?{urlencode(query)}",
         log_bytes=LOG_BYTES,
         outputs=list(map(files.view, outputs)),
         max_outputs=MAX_OUTPUTS,

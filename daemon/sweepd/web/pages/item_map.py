@@ -1,11 +1,11 @@
-"""A run's items as a grid of cells, whose number is bounded however large the run."""
+"""A run's items on its page: a table, and a map whose size is bounded however large the run."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 from sweepd import api
 from sweepd.model.base.values import FINAL_PHASES, OUTCOMES, Json
-from sweepd.store import items, pages
+from sweepd.store import items, pages, runs
 from sweepd.store.database import Database
 from sweepd.web.endpoints import Call
 
@@ -13,7 +13,7 @@ MAX_CELLS = 1000
 ITEMS_LISTED, ITEMS_SAVED = 25, 500
 _FAILURES = [each for each in OUTCOMES if each not in ("succeeded", "cancelled")]
 # A cell shows the first of these that it holds, so one failure among thousands is never hidden.
-_GRAVEST_FIRST = [*_FAILURES, "running", "queued", "cancelled", "succeeded", "cached"]
+_WORST_FIRST = [*_FAILURES, "running", "queued", "cancelled", "succeeded", "cached"]
 
 
 @dataclass(frozen=True)
@@ -29,24 +29,29 @@ class ItemMap:
     cells: list[Cell]
     items_per_cell: int
     totals: dict[str, int]
-    """By outcome, the gravest first."""
+    """By outcome, the worst first."""
 
 
 def item_listing(call: Call, run: api.Run, saved: bool) -> Json:
-    """Return the map and the table of the items that the address picks."""
-    db, total = call.db, run["counts"]["total"]
-    first = call.number("first", 0, 0, total - 1)
-    span = range(first, call.number("last", total - 1, first, total - 1) + 1)
+    """The map and the table of the items that the address picks, which are of one stage."""
+    db, stage = call.db, _stage_to_show(call, run)
+    ids, total = runs.stage_ids(db, run["id"], stage["name"]), stage["counts"]["total"]
+    end = max(total - 1, 0)
+    first = call.number("first", 0, 0, end)
+    span = range(total)[first : call.number("last", end, first, end) + 1]
     phase, flaky = call.phase(), call.number("flaky", 0, 0, 1)
     after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
-    found = items.page(db, run["id"], after, limit + 1, phase, flaky=bool(flaky))
-    rows = [row for row in found if row["idx"] in span]
+    picked = ids[span.start : span.stop]
+    rows = items.page(
+        db, run["id"], ids.start + after, limit + 1, phase, flaky=bool(flaky), ids=picked
+    )
     if saved and len(rows) > limit:
-        failed = items.page(db, run["id"], -1, limit, "failed")
+        failed = items.page(db, run["id"], -1, limit, "failed", ids=ids)
         rows = failed + [row for row in rows if row["state"] != "failed"]
-    unmade = "cancelled" if run["phase"] in FINAL_PHASES else "queued"
+    unmade = "cancelled" if stage["phase"] in FINAL_PHASES else "queued"
     return {
-        "map": item_map(db, run["id"], span, unmade),
+        "stage": stage,
+        "map": _item_map(db, run["id"], ids.start, span, unmade),
         "zoom": {"first": span[0], "last": span[-1]} if len(span) < total else {},
         "phase": phase,
         "flaky": flaky or None,
@@ -56,12 +61,24 @@ def item_listing(call: Call, run: api.Run, saved: bool) -> Json:
     }
 
 
-def item_map(db: Database, run: int, span: range, unmade: str) -> ItemMap:
-    """Items of a large run get their rows by and by; until then they count as `unmade`."""
+def _stage_to_show(call: Call, run: api.Run) -> api.Stage:
+    """The stage that the address names, or else the one where the run failed or has got to."""
+    stages, name = run["stages"], call.text("stage")
+    if name is None:
+        failed = [stage for stage in stages if stage["counts"]["failed"]]
+        unfinished = [stage for stage in stages if stage["phase"] not in FINAL_PHASES]
+        if telling := failed or unfinished:
+            return telling[0]
+    name = runs.stage(call.db, run["id"], name).name
+    return next(stage for stage in stages if stage["name"] == name)
+
+
+def _item_map(db: Database, run: int, first_id: int, span: range, unmade: str) -> ItemMap:
+    """The map of a span of indexes. Items that have no row yet count as `unmade`."""
     step = _round_up(len(span) / MAX_CELLS)
-    firsts = span[::step]
+    stretches = range(first_id + span.start, first_id + span.stop, step)
     cells, totals = [], Counter[str]()
-    for first, counts in zip(firsts, pages.outcomes(db, run, firsts), strict=True):
+    for first, counts in zip(span[::step], pages.outcomes(db, run, stretches), strict=True):
         last = min(first + step, span.stop) - 1
         counts[unmade] += last - first + 1 - counts.total()
         totals.update(counts)
@@ -74,9 +91,9 @@ def item_map(db: Database, run: int, span: range, unmade: str) -> ItemMap:
 
 
 def _in_order(counts: Counter[str]) -> dict[str, int]:
-    return {name: counts[name] for name in _GRAVEST_FIRST if counts.get(name)}
+    return {name: counts[name] for name in _WORST_FIRST if counts.get(name)}
 
 
-def _round_up(least: float) -> int:
+def _round_up(minimum: float) -> int:
     sizes = (factor * int(10**power) for power in range(20) for factor in (1, 2, 5))
-    return next(size for size in sizes if size >= least)
+    return next(size for size in sizes if size >= minimum)

@@ -5,11 +5,11 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
 
 from starlette.responses import Response
 
@@ -89,6 +89,16 @@ def sweep_path(name: str) -> str:
     return f"/sweeps/{quote(name, safe='')}"
 
 
+def stage_query(run: Mapping[str, Any], stage: str) -> dict[str, str]:
+    """The part of an address that picks a stage. A lone stage is never named."""
+    return {"stage": stage} if len(run["stages"]) > 1 else {}
+
+
+def in_stage(path: str, run: Json, stage: str) -> str:
+    query = stage_query(run, stage)
+    return f"{path}?{urlencode(query)}" if query else path
+
+
 def is_web_address(uri: str) -> bool:
     """Whether a URI may be a link. Any other scheme, `javascript:` above all, is shown as text."""
     return bool(re.match(r"https?://", uri, re.IGNORECASE))
@@ -98,7 +108,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
     for each in (
         *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
-        *(label, as_text, is_past),
+        *(label, as_text, is_past, stage_query, in_stage),
         *(phrases.no_best, phrases.spending, phrases.quantity, phrases.percent, phrases.short),
         *(phrases.interval, phrases.change_interval, wording.machine_move),
     )

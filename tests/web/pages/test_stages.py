@@ -1,0 +1,59 @@
+"""The pages of a run with several stages."""
+
+import pytest
+from playwright.sync_api import expect
+
+STAGES = """
+[stages.first]
+script = 'echo "first $n"; echo "$n" > "$SWEEPD_OUT/made"'
+matrix.n = [0, 1, 2]
+outputs = ["made"]
+
+[stages.second]
+needs = ["first"]
+script = 'echo "second $m"; test "$m" = 0'
+matrix.m = [0, 1]
+
+[stages.third]
+needs = ["second"]
+script = 'true'
+matrix.part = { glob = "*", after = "second" }
+"""
+
+
+@pytest.fixture(scope="module")
+def run(site):
+    return site.run(STAGES)["id"]
+
+
+def test_a_runs_page_opens_at_the_stage_that_failed(site, page, run):
+    page.goto(f"{site.url}/runs/{run}")
+    expect(page.locator("#stages tbody a")).to_have_text(["first", "second", "third"])
+    expect(page.locator("#stages [aria-current]")).to_have_text("second")
+    expect(page.locator("#map .map a")).to_have_count(2)
+    page.click("#failures >> text=item 1 of second")
+    expect(page.locator("h1")).to_contain_text("Item 1 of second")
+    expect(page.locator("pre.log")).to_have_text("second 1")
+
+
+def test_links_keep_to_the_chosen_stage(site, page, run):
+    page.goto(f"{site.url}/runs/{run}")
+    page.click("#stages a >> text=first")
+    page.click("#items .choices >> text=Succeeded")
+    expect(page.locator("#items tbody tr")).to_have_count(3)
+    page.locator("#map .map a").nth(2).click()
+    page.click("#attempts a >> text=log")
+    expect(page.locator("pre.log")).to_have_text("first 2")
+    assert site.fetch(page.get_attribute("#outputs a", "href")).text == "2\n"
+
+
+def test_a_stage_with_no_items_and_one_that_is_unknown(site, run):
+    assert "Items of third" in site.fetch(f"/runs/{run}?stage=third").text
+    assert site.fetch(f"/runs/{run}?stage=fourth").status_code == 404
+    assert site.fetch(f"/runs/{run}/items/2?stage=second").status_code == 404
+
+
+def test_a_lone_stage_is_never_named(site):
+    plain = site.run("script = 'true'", "plain")["id"]
+    text = site.fetch(f"/runs/{plain}").text
+    assert 'id="stages"' not in text and "stage=" not in text
