@@ -6,6 +6,7 @@ import json
 import pytest
 
 from sweepd.client import Client, NotFound
+from sweepd.web.metrics import MAX_STAGE_LABELS
 from tests.support.daemon import Daemon, wait_for
 
 PIPELINE = """
@@ -189,3 +190,16 @@ def test_metrics_have_the_items_of_live_runs_by_stage(daemon):
     daemon.write("go", "")
     daemon.wait(held)
     assert count("slow", "running") is None
+
+
+def test_metrics_name_a_bounded_number_of_stages(daemon):
+    wait = f"script = 'until test -e {daemon.folder}/end; do sleep 0.05; done'"
+    later = [f"stages.s{n} = {{ script = 'true', needs = ['main'] }}" for n in range(50)]
+    held = [daemon.submit("\n".join([wait, *later]), name) for name in ("older", "newer")]
+    wait_for(lambda: all(daemon.get(f"/runs/{run}")["counts"]["total"] == 51 for run in held))
+    queued = daemon.series("sweepd_stage_items", phase="queued")
+    assert len(queued) == MAX_STAGE_LABELS + 1
+    assert daemon.value("sweepd_stage_items", phase="queued", stage="") == 2
+    for run in held:
+        daemon.post(f"/runs/{run}/cancel")
+        daemon.wait(run)

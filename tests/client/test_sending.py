@@ -99,3 +99,18 @@ def test_the_client_refuses_what_it_cannot_send(client, tmp_path, monkeypatch):
 def test_the_daemon_refuses_bad_files(far, files, complaint):
     reply = far[0].http.post("/runs", json={"text": "script = 'true'", "files": files})
     assert (reply.status_code, complaint in reply.json()["error"]) == (422, True)
+
+
+def test_the_files_of_each_stage_are_sent(far, client, tmp_path):
+    for name, text in {"names.txt": "a\n", "a.bin": "one\n", "b.bin": "", "made": ""}.items():
+        (tmp_path / name).write_text(text)
+    first = {
+        "script": 'ls; cat a.bin > "$SWEEPD_OUT/made"',
+        "inputs": ["${{ name }}.${{ kind }}"],
+        "matrix": {"name": {"lines": "names.txt"}},
+        "outputs": ["made"],
+    }
+    second = {"script": "true", "matrix": {"file": {"glob": "made", "after": "first"}}}
+    run = client.run({"vars": {"kind": "bin"}, "stages": {"first": first, "second": second}})
+    assert run.wait().phase == "succeeded"
+    assert far[0].item_log(run.id, stage="first").split() == [b"a.bin", b"names.txt"]
