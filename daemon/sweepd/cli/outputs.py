@@ -209,8 +209,6 @@ def _step_folders(run: Json, steps: list[Json]) -> Iterator[tuple[Json, Path]]:
         words = [f"{name}={value}" for name, value in step["params"].items()]
         if TRAITS[run["kind"]].has_two_builds:
             words.insert(0, f"build={step['build']}")
-        is_taken = any(stage["name"] == step["kind"] for stage in run["stages"])
-        top = f"steps.{step['kind']}" if is_taken else step["kind"]
-        folder = Path(top, quote(",".join(words), safe="=,+")[:MAX_NAME_CHARACTERS])
+        folder = Path(step["kind"], quote(",".join(words), safe="=,+")[:MAX_NAME_CHARACTERS])
         seen[folder] += 1
         yield step, Path(f"{folder}#{seen[folder]}") if seen[folder] > 1 else folder
