@@ -47,6 +47,12 @@ def _server():
     return ours, server
 
 
+@functools.cache
+def _errors_of(server):
+    """What a server said as it ended, which every later test must show too."""
+    return server.stderr.read().decode()
+
+
 class Fork:
     """A running `sweepd` command, with the methods of `subprocess.Popen` that control one."""
 
@@ -63,7 +69,7 @@ class Fork:
             descriptors = [file.fileno() for file in (theirs, nothing, stdout, stderr)]
             socket.send_fds(requests, [json.dumps(request).encode()], descriptors)
         pid = self._replies.readline()
-        assert pid, f"the fork server has ended:\n{server.stderr.read().decode()}"
+        assert pid, f"the fork server has ended:\n{_errors_of(server)}"
         self.pid, self.returncode = int(pid), None
 
     def wait(self, timeout=None):
