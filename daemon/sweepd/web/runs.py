@@ -159,11 +159,10 @@ def show_results(call: Call) -> Response:
     """Statistics, and the best candidate for each workload."""
     is_whole, as_lines = (bool(call.number(name, 0, 0, 1)) for name in ("whole", "lines"))
     limit = call.number("limit", 0 if is_whole else MAX_POINTS, 1, 10**6) or None
-    tests = junit_reports.troubled_tests(call.services, run := call.run())
+    run, stage = call.run(), call.text("stage")
+    tests = junit_reports.troubled_tests(call.services, run, stage)
     extra = {"tests": tests} if tests else None
-    content = encoded_results(
-        call.db, run, limit, as_lines=as_lines, extra=extra, stage=call.text("stage")
-    )
+    content = encoded_results(call.db, run, limit, as_lines=as_lines, extra=extra, stage=stage)
     return StreamingResponse(
         content, media_type="application/jsonl" if as_lines else "application/json"
     )
@@ -186,7 +185,8 @@ def show_stacks(call: Call) -> Response:
 
 def show_junit(call: Call) -> Response:
     """The items' JUnit reports as one. An item that left none is a test case itself."""
-    return byte_response(call, junit_reports.merged_report(call.services, call.run()))
+    report = junit_reports.merged_report(call.services, call.run(), call.text("stage"))
+    return byte_response(call, report)
 
 
 def reparse(call: Call) -> Json:

@@ -15,6 +15,7 @@ from sweepd.analysis.formats.sheets import printable
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import label
+from sweepd.model.run.plan import index_of, plan_stages
 from sweepd.store import files, items, runs
 from sweepd.store.database import Row
 
@@ -27,9 +28,10 @@ _FAILURES, _FLAKES = ("failure", "error"), ("flakyFailure", "flakyError")
 
 
 class _Reports:
-    def __init__(self, services: Services, run: int) -> None:
+    def __init__(self, services: Services, run: int, name: str | None) -> None:
         self._blobs, self._db = services.blobs, services.reader()
-        self.definition = runs.definition(self._db, run)
+        stage = plan_stages(runs.definition(self._db, run))[runs.stage(self._db, run, name).name]
+        self.definition, self.ids = stage.definition, stage.ids
         sweep = self.definition.sweep
         self.are_parsed = sweep.parser == "junit"
         self._parsed = files.OUTPUTS + sweep.parser_file if sweep.parser_file else files.LOG
@@ -103,14 +105,16 @@ def _first(case: Element, *tags: str) -> list[Element]:
     return [child for child in case if child.tag in tags][:1]
 
 
-def troubled_tests(services: Services, run: int) -> api.Tests | None:
+def troubled_tests(services: Services, run: int, stage: str | None = None) -> api.Tests | None:
     """Names the tests that failed, and those that passed only when they were tried again."""
-    reports, db = _Reports(services, run), services.reader()
+    reports, db = _Reports(services, run, stage), services.reader()
     sweep, record = reports.definition.sweep, runs.view(runs.get(db, run))
     has_trouble = record["counts"]["failed"] or record["flaky"]
     if not (reports.are_parsed or (has_trouble and (sweep.outputs or sweep.optional_outputs))):
         return None
-    rows = (row for row in items.each(db, run) if _is_troubled(row, reports.are_parsed))
+    rows = (
+        row for row in items.each(db, run, ids=reports.ids) if _is_troubled(row, reports.are_parsed)
+    )
     tests: api.Tests = {"failed": [], "flaky": [], "is_whole": True}
     for row in itertools.islice(rows, MAX_ITEMS_WITH_NAMED_TESTS):
         for case in _cases(reports.of_item(row)[0]):
@@ -136,7 +140,7 @@ def _view(row: Row, case: Element, cause: Element) -> api.NamedTest:
     message = (cause.get("message") or cause.text or "").strip().partition("\n")[0]
     classname, name = _name(case)
     return {
-        "index": row["idx"],
+        "index": index_of(row["idx"]),
         "params": json.loads(row["params"]),
         "classname": classname,
         "name": name,
@@ -144,15 +148,15 @@ def _view(row: Row, case: Element, cause: Element) -> api.NamedTest:
     }
 
 
-def merged_report(services: Services, run: int) -> Iterator[bytes]:
+def merged_report(services: Services, run: int, stage: str | None = None) -> Iterator[bytes]:
     """Merges the items' reports into one, and raises any refusal before the first byte.
 
     The report starts with totals, so its suites wait in a temporary file.
     """
-    reports, totals = _Reports(services, run), Counter[str]()
+    reports, totals = _Reports(services, run, stage), Counter[str]()
     sweep = printable(reports.definition.file.name)
     spool = tempfile.TemporaryFile()  # noqa: SIM115 - returned open
-    for row in items.each(services.reader(), run):
+    for row in items.each(services.reader(), run, ids=reports.ids):
         for suite in _suites_to_merge(reports, row, sweep):
             counts = _counts(suite)
             suite.attrib |= {name: str(count) for name, count in counts.items()}
@@ -195,7 +199,7 @@ def _suites_to_merge(reports: _Reports, row: Row, sweep: str) -> list[Element]:
             SubElement(case, tag, message=printable("; ".join(faults)))
         suites.append(own)
     for suite in suites:
-        suite.set("id", str(row["idx"]))
+        suite.set("id", str(index_of(row["idx"])))
         suite.tail = None
     return suites
 
