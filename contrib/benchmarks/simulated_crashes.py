@@ -11,10 +11,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.support.simulation import watched_ordeals
 from tests.support.simulation.ordeal import ordeal
+from tests.support.simulation.pipeline_ordeal import pipeline
 
 # A seed picks one in turn. Plain runs vary the most from seed to seed, so they come most often.
 ORDEALS = [
-    *[("runs", ordeal)] * 7,
+    *[("runs", ordeal)] * 6,
+    ("pipelines", pipeline),
     ("triggers", watched_ordeals.triggers),
     ("history's checks", watched_ordeals.history_checks),
     ("pull requests", watched_ordeals.pull_requests),
