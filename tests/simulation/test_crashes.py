@@ -1,8 +1,8 @@
 import pytest
 
 from sweepd.engine.reports.outbox import Outbox
-from sweepd.engine.runs.item_picker import ItemPicker
-from sweepd.engine.runs.items.cache_waits import KeysInFlight
+from sweepd.engine.runs.scheduler import ItemPicker
+from sweepd.engine.runs.stage import KeysInFlight
 from sweepd.store import attempts
 from tests.support.simulation.forge import MemoryForge
 from tests.support.simulation.ordeal import SWEEPS, ordeal

@@ -197,7 +197,10 @@ def test_a_run_stays_while_another_needs_it_or_it_has_work_left(service):
     newest = service.run(FRESH)["id"]
     assert drop_runs(service, keep_one) == [newest]
 
-    query(service, f"INSERT INTO batches VALUES ('unreleased', {newest}, 'local', '{{}}', NULL)")
+    query(
+        service,
+        f"INSERT INTO batches VALUES ('unreleased', {newest}, 'local', '{{}}', NULL, 'main')",
+    )
     event = {"sweep": "outside", "phase": "succeeded", "occurred_at": "2026-01-01T00:00:00Z"}
     parent = service.post("/events", event | {"key": "parent"})["id"]
     child = event | {"key": "child", "parent": parent}
