@@ -145,8 +145,6 @@ class World:
         self.settings = self._load_settings()
         self.db = database.Database(state, writable=False)
         self.engine = None
-        self._dating = mock.patch.object(runs, "time", self.clock, create=True)
-        self._dating.start()
         self._writer = database.open_for_writing(state)
         self._writer.execute("PRAGMA synchronous = OFF")
         self._writer.execute = self._intercepted(self._writer.execute)
@@ -223,7 +221,6 @@ class World:
         return self
 
     def __exit__(self, *_):
-        self._dating.stop()
         self.engine.services.close()
         self.db.close()
         self._writer.connection.close()
