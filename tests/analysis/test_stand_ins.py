@@ -16,11 +16,11 @@ from sweepd.engine.reports.run_text import run_text
 from sweepd.model.metrics.measures import built_in_metrics
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule
-from sweepd.model.run.sample import Conclusion, Method
+from sweepd.model.run.sample import Conclusion, Counted, Duet, Timed, counts_instructions
 from tests.support.samples import sample
 
-DUET, COUNTED = Method(duet=True), Method(counts_instructions=True)
-GOALS = {DUET: Goal(default="cpu_time"), COUNTED: Goal("instructions"), Method(): Goal()}
+DUET, COUNTED = Duet(), Counted()
+GOALS = {DUET: Goal(default="cpu_time"), COUNTED: Goal("instructions"), Timed(): Goal()}
 
 
 class Program(NamedTuple):
@@ -34,13 +34,13 @@ class Program(NamedTuple):
 
 def execute(program, method, rng, noise):
     cpu = 1 if program.fixed_time else program.work
-    if method.duet:
+    if isinstance(method, Duet):
         cpu /= 2 if program.fixed_time else 1
         measures = {"duet_time": 2 * cpu + program.sleep, "cpu_time": cpu * rng.gauss(1, 0.005)}
     else:
         wall = cpu / program.threads + program.sleep
         measures = {"wall_time": wall * rng.lognormvariate(0, noise), "cpu_time": cpu}
-    if method.counts_instructions:
+    if counts_instructions(method):
         measures["instructions.valgrind"] = 1e9 * cpu
         if program.fixed_time:
             measures["instructions.valgrind"] *= rng.lognormvariate(0, 0.1)
@@ -48,7 +48,7 @@ def execute(program, method, rng, noise):
     metrics = built_in_metrics(measures)
     if program.prints:
         # As Go does, it names the benchmark for the cores that it sees.
-        name, value = ("Sort", 2) if method.duet else ("Sort-2", program.work)
+        name, value = ("Sort", 2) if isinstance(method, Duet) else ("Sort-2", program.work)
         value *= rng.lognormvariate(0, noise)
         metrics.append(Metric("time", value, "seconds", "lower", {"name": name}, primary=True))
     return metrics, measures
@@ -138,7 +138,7 @@ def test_time_takes_its_stand_ins_min_effect():
 
 @pytest.mark.parametrize(
     ("method", "objective"),
-    [(DUET, None), (DUET, "cpu_time"), (DUET, "time{name=Sort-2}"), (Method(), "cpu_time")],
+    [(DUET, None), (DUET, "cpu_time"), (DUET, "time{name=Sort-2}"), (Timed(), "cpu_time")],
 )
 def test_a_harness_is_judged_by_what_it_prints_in_turn(method, objective):
     base = Program(fixed_time=True, prints=True)
@@ -189,7 +189,7 @@ def test_noise_offers_no_measure_that_cannot_move(prints, methods):
         compare_pairs=100,
         compare_time=None,
     )
-    answer = run(strategy, Method(), lambda _: Program(fixed_time=True, prints=prints), noise=0.1)
+    answer = run(strategy, Timed(), lambda _: Program(fixed_time=True, prints=prints), noise=0.1)
     assert ([each["method"] for each in answer["methods"]], answer["failure"]) == (methods, "")
     assert "--duet" not in answer["advice"] and "--metric" not in answer["advice"]
 

@@ -8,7 +8,7 @@ from sweepd.analysis.kinds.time import TimeStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.model.base.errors import Refused
 from sweepd.model.metrics.metric import Metric
-from sweepd.model.run.sample import Method
+from sweepd.model.run.sample import Duet, Timed
 from tests.support.samples import play
 
 
@@ -25,7 +25,7 @@ def timed(costs, noise=0.02, seed=0, drift=0, measure=None, **changes):
         build=None,
         goal=Goal(),
         seed=seed,
-        method=Method(),
+        method=Timed(),
         max_time=200,
     )
     conclusion, samples = play(lambda: dataclasses.replace(strategy, **changes), measure or noisy)
@@ -81,7 +81,7 @@ def test_runs_are_exact_and_a_count_takes_two():
 
 
 def test_in_duets_each_command_meets_each_other():
-    answer, samples = timed({"a": 1, "b": 2, "c": 4}, method=Method(duet=True), **exactly(10))
+    answer, samples = timed({"a": 1, "b": 2, "c": 4}, method=Duet(), **exactly(10))
     pairs = zip(samples[::2], samples[1::2], strict=True)
     met = ["".join(sorted(each.params["command"] for each in pair)) for pair in pairs]
     assert met == ["ab", "ac", "bc"] * 10

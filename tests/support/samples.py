@@ -15,7 +15,12 @@ def sample(params, measured, *, role="", build=None, repetition=0, index=0, roun
     failed = isinstance(measured, str)
     metrics = [] if failed else measured if isinstance(measured, list) else [seconds(measured)]
     phase, reason = ("failed", measured) if failed else ("succeeded", "")
-    return Sample(index, params, repetition, build, role, round, phase, cached, metrics, reason)
+    failure = None
+    if failed:
+        failure = "step" if reason.startswith("setup failed") else "attempt"
+    return Sample(
+        index, params, repetition, build, role, round, phase, cached, metrics, reason, failure
+    )
 
 
 def play(make_strategy, measure, watch=lambda plan: None):

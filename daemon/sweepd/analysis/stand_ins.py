@@ -24,7 +24,7 @@ from sweepd.model.metrics.measures import (
 )
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule
-from sweepd.model.run.sample import Method, Sample
+from sweepd.model.run.sample import Duet, Method, Sample, Timed, counts_instructions
 
 GUARD_PAIRS = 3
 MIN_GUARD_BUDGET = 30
@@ -43,6 +43,7 @@ class Guard:
 
     def __init__(self, samples: Iterable[Sample], goal: Goal, gates: bool, method: Method) -> None:
         self._goal, self._gates, self._method = goal, gates, method
+        self._is_duet = isinstance(method, Duet)
         every = list(samples)
         own = [sample for sample in every if sample.role not in SIDE_IN_TURN]
         self.evidence = Evidence(own, goal, gates)
@@ -56,20 +57,19 @@ class Guard:
         self.extra_pairs: dict[str, int] = defaultdict(int)
         """How many pairs each point has had besides those of the run's own method."""
         self._timed: list[Contrast] = []
-        if method.duet or any(map(self._is_guarded, self.evidence.points)):
+        if self._is_duet or any(map(self._is_guarded, self.evidence.points)):
             self._weigh_pairs_in_turn(every, own)
 
     def _weigh_pairs_in_turn(self, every: Sequence[Sample], own: Sequence[Sample]) -> None:
         """Lets pairs in turn decide wherever the run's own method is useless or blind."""
-        method = self._method
         extra = [sample for sample in every if sample.role in SIDE_IN_TURN]
         for sample in extra:
             self.extra_pairs[point_key(sample.params)] = sample.repetition + 1
         # A counted item is also timed, in an execution of its own, so its pair is one in turn too.
-        in_turn = list(_as_plain_pairs(extra if method.duet else every))
+        in_turn = list(_as_plain_pairs(extra if self._is_duet else every))
         self._in_turn = Evidence(in_turn, self._goal, self._gates)
         self.evidence.add_circumstances(_as_plain_pairs(extra))
-        if method.duet:
+        if self._is_duet:
             duets, alone = _by_point(own), _by_point(in_turn)
             for point, params in list(self.evidence.points.items()):
                 self._check_duet(params, duets[point], alone[point])
@@ -86,8 +86,10 @@ class Guard:
 
     @property
     def method_in_turn(self) -> Method:
-        counts = self._method.counts_instructions and bool(self.without_duets)
-        return Method(counts_instructions=counts)
+        """How pairs in turn are measured. They are counted only if they replace counted duets."""
+        if isinstance(self._method, Duet) and self.without_duets:
+            return self._method.alone
+        return Timed()
 
     def is_in_turn(self, contrast: Contrast) -> bool:
         """Whether the contrast was measured in turn, in place of the run's own method."""
@@ -100,13 +102,13 @@ class Guard:
     def _stand_ins(self, params: Params) -> list[Contrast]:
         """Return the judged metrics at this point that measure the whole process's cost."""
         names = {"wall_time", "cpu_time"}
-        if self._method.counts_instructions:
+        if counts_instructions(self._method):
             names.add(INSTRUCTIONS)
         return [each for each in self.evidence.at(params) if each.metric.name in names]
 
     def _needs_wall_time(self, params: Params) -> bool:
         names = {each.metric.name for each in self._stand_ins(params)}
-        return "wall_time" not in names and (self._method.duet or INSTRUCTIONS in names)
+        return "wall_time" not in names and (self._is_duet or INSTRUCTIONS in names)
 
     def _is_guarded(self, point: str) -> bool:
         """Whether a stand-in is judged at this point, with no time beside it that could object."""
@@ -180,7 +182,7 @@ class Guard:
         whole = min((len(each.pairs) for each in times), default=begun)
         if whole < GUARD_PAIRS:
             # Without duets, the run's own second pair is still to come, and will count as one.
-            self.wanted[point] = GUARD_PAIRS - whole if self._method.duet or begun > 1 else 0
+            self.wanted[point] = GUARD_PAIRS - whole if self._is_duet or begun > 1 else 0
         elif unsettled and not any(each.verdict == "worse" for each in shown):
             self.wanted[point] = max(GUARD_PAIRS, begun // 4)
 

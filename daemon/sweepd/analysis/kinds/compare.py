@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sweepd.analysis.contrast import Contrast, Evidence
 from sweepd.analysis.kinds import Tools, points_to_measure
@@ -18,7 +18,7 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.sample import Conclusion, Interim, Method, Round, Sample
+from sweepd.model.run.sample import Conclusion, Duet, Interim, Method, Round, Sample, Timed
 from sweepd.model.sweep.search import PAIRS_LIMIT
 
 _MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
@@ -71,7 +71,7 @@ class CompareStrategy:
     stops_at_worse: bool = True
     """With a tolerance, a workload ends at its first worse metric, since the gate has failed."""
     is_bisection: bool = False
-    method: Method = Method()  # noqa: RUF009 - a tuple
+    method: Method = field(default_factory=Timed)
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
@@ -100,7 +100,8 @@ class CompareStrategy:
             return replace(plan, method=guard.method_in_turn) if in_turn else plan
         answer = self.answer(guard, failure)
         answer["out_of_time"] = budget.ran_out
-        notes = _notes_on(guard, budget, is_bisection=self.is_bisection, is_duet=self.method.duet)
+        is_duet = isinstance(self.method, Duet)
+        notes = _notes_on(guard, budget, is_bisection=self.is_bisection, is_duet=is_duet)
         answer["notes"] = [] if failure else list(notes)
         return Conclusion(answer, failure, f"verdict: {answer['verdict']}")
 
@@ -206,7 +207,8 @@ class CompareStrategy:
 
 
 def is_unbuildable(sample: Sample) -> bool:
-    return sample.phase == "failed" and sample.reason.startswith(("build failed", "setup failed"))
+    """Whether the item failed because its build cannot be measured, so that no retry would help."""
+    return sample.failure in ("step", "need")
 
 
 # The notes under a comparison's table explain its rows, and say how to get a verdict.

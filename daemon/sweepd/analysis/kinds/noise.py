@@ -17,10 +17,10 @@ from sweepd.analysis.stand_ins import has_fixed_time
 from sweepd.model.base.values import Json, Params
 from sweepd.model.metrics.measures import INSTRUCTIONS, only_computes
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample
+from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample, Timed
 
 _IN_TURN, _DUET = "in turn", "duet"
-_METHODS = {_IN_TURN: Method(), **OTHER_WAYS}
+_METHODS: dict[str, Method] = {_IN_TURN: Timed(), **OTHER_WAYS}
 _PAIRS = {_IN_TURN: 24, _DUET: 24, INSTRUCTIONS: 2}
 # The ways take turns, so that each meets the same load.
 _PAIRS_IN_A_ROUND = 6

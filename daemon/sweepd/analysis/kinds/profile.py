@@ -21,7 +21,7 @@ from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.profile import Summary
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.sample import PROFILED, Conclusion, Method, Round, Sample, Strategy
+from sweepd.model.run.sample import PROFILED, Conclusion, Profiled, Round, Sample, Strategy
 
 MIN_PAIRS, MAX_PROFILED_PAIRS, MAX_RUNS_OF_ONE_BUILD = 3, 100, 5
 # `sweepd profile` first times its two builds with no profiler, for this share of its time.
@@ -138,7 +138,7 @@ class Profiling:
         sides = list(zip(subject.builds, PROFILED, strict=False))
         blocks = [[Wanted(subject.params, pair, *side) for side in sides] for pair in pairs]
         planned = shuffled_blocks(blocks, shuffler(self.seed, number), together=len(sides))
-        return dataclasses.replace(planned, method=Method(profiler=self.profiler))
+        return dataclasses.replace(planned, method=Profiled())
 
     def _outline(self, subject: Subject) -> Json:
         return {

@@ -22,7 +22,7 @@ from sweepd.model.metrics.measures import is_coarse, only_computes
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.kinds import MAX_COMMANDS
-from sweepd.model.run.sample import Conclusion, Method, Round, Sample
+from sweepd.model.run.sample import Conclusion, Duet, Method, Round, Sample
 from sweepd.model.sweep.search import PAIRS_LIMIT, default_turns
 
 # Six turns can give a verdict, but its interval would be too wide to quote.
@@ -98,7 +98,7 @@ class TimeStrategy:
     max_time: float | None
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        if not self.method.duet:
+        if not isinstance(self.method, Duet):
             return self._plan(number, samples)
         every = list(samples)
         first = [each.measures for each in every if each.round == 0]
@@ -107,7 +107,7 @@ class TimeStrategy:
             return self._plan(number, every)
         in_turn = dataclasses.replace(
             self,
-            method=self.method._replace(duet=False),
+            method=self.method.alone,
             goal=dataclasses.replace(self.goal, objective="wall_time"),
         )
         plan = in_turn._plan(number - 1, (each for each in every if not each.role))
@@ -124,14 +124,15 @@ class TimeStrategy:
         whole_turns = budget.fit([[self._turn(turn) for turn in wanted]])
         if not whole_turns:
             return Conclusion(self._answer(turns, budget))
-        size = 2 if self.method.duet else len(self.points)
+        size = 2 if isinstance(self.method, Duet) else len(self.points)
         blocks = (turn[at : at + size] for turn in whole_turns for at in range(0, len(turn), size))
         plan = shuffled_blocks(blocks, shuffler(self.seed, number), together=size)
-        return dataclasses.replace(plan, method=self.method._replace(is_warm=budget.pace > 0))
+        method = dataclasses.replace(self.method, is_warm=budget.pace > 0)
+        return dataclasses.replace(plan, method=method)
 
     def _turn(self, turn: int) -> Block:
         """Return the items of one turn. In duets, each command meets each of the others."""
-        if not self.method.duet:
+        if not isinstance(self.method, Duet):
             return [Wanted(params, turn, self.build, "") for params in self.points]
         meetings = enumerate(itertools.combinations(self.points, 2))
         return [Wanted(each, turn, self.build, f"duet {n}") for n, two in meetings for each in two]
@@ -231,7 +232,7 @@ class TimeStrategy:
             yield f"{why}; {more} may decide it."
         if undecided[0].metric.name in ("wall_time", "cpu_time") and turns.host.may_only_compute:
             steadier = "--metric instructions"
-            if not self.method.duet:
+            if not isinstance(self.method, Duet):
                 steadier = f"--duet or {steadier}"
             yield f"For commands that only compute, {steadier} is far steadier."
 

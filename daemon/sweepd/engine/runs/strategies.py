@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 
 from sweepd.analysis.kinds import Tools
-from sweepd.engine.runs.profiling.wrapping import profiler_for
+from sweepd.engine.runs.profiling import profiler_for
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.metrics.profile import Summary

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sweepd.engine.runs.folders import BUILT_AS_INPUT, IN_AS_INPUT, RunFolders
 from sweepd.engine.runs.item_files import FOLDER_PART, ItemFiles, NamedFiles
-from sweepd.engine.runs.profiling.wrapping import MARK, profiled_shape, profiler_for
+from sweepd.engine.runs.profiling import MARK, profiled_shape, profiler_for
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan, ListingMemory
@@ -22,7 +22,7 @@ from sweepd.model.base.values import Json, Params, Value, as_text
 from sweepd.model.metrics.measures import HOST_MEASURES, INSTRUCTIONS
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.plan import index_of
-from sweepd.model.run.sample import PROFILED, Method
+from sweepd.model.run.sample import PROFILED, Duet, Method, Profiled, counts_instructions
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.model.sweep.keys import MAIN
@@ -193,11 +193,11 @@ class TaskFactory:
             host_env={}
             if self.remote
             else self.definition.caller_env | self.definition.options.env,
-            duet=method.duet,
+            duet=isinstance(method, Duet),
             measures=self._wanted_measures(method),
             discard_output=sweep.discard_output,
         )
-        if method.profiler:
+        if isinstance(method, Profiled):
             shape = profiled_shape(shape, profiler_for(self.definition))
         try:
             limits = backend.executor.check(shape)
@@ -214,7 +214,7 @@ class TaskFactory:
     def _wanted_measures(self, method: Method) -> list[str]:
         wanted = list(HOST_MEASURES) if self.definition.measures else []
         wanted += self.definition.named_metrics & {"max_rss"}
-        return [*wanted, INSTRUCTIONS] if method.counts_instructions else wanted
+        return [*wanted, INSTRUCTIONS] if counts_instructions(method) else wanted
 
     def _method_faults(self, shape: Shape, limits: Limits, executor: str) -> Iterator[str]:
         asked = {
@@ -364,7 +364,7 @@ class TaskFactory:
             # Two makings of one build can differ, so their results must never be mixed.
             made_for = Variant.of(build, params, self.sweep.steps.build_for)
             parts["steps.build"] = self.folders.kept_name(made_for)
-        if self.definition.method.counts_instructions:
+        if counts_instructions(self.definition.method):
             parts[INSTRUCTIONS] = fingerprint(template.limits.fingerprint)
         for key, pattern in self._read_by(values, folder):
             parts[f"{key}.{pattern}"] = scan.find(folder, pattern).contents

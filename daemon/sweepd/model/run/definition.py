@@ -19,7 +19,7 @@ from sweepd.model.metrics.rules import Selector
 from sweepd.model.run.grid import Grid, Space
 from sweepd.model.run.kinds import TRAITS, Kind, Traits
 from sweepd.model.run.options import Options
-from sweepd.model.run.sample import Method
+from sweepd.model.run.sample import Counted, Duet, Method, Timed
 from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import MAIN, Sweep
@@ -153,7 +153,9 @@ class Definition:
     def method(self) -> Method:
         # `noise` counts in rounds of its own, and does without if it cannot.
         is_named = INSTRUCTIONS in self.named_metrics and self.kind != "noise"
-        return Method(self.is_duet, is_named and not gives_own_instructions(self.sweep.parsing))
+        is_counted = is_named and not gives_own_instructions(self.sweep.parsing)
+        alone = Counted() if is_counted else Timed()
+        return Duet(alone=alone) if self.is_duet else alone
 
     @cached_property
     def has_several_builds(self) -> bool:

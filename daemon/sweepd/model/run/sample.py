@@ -56,21 +56,53 @@ class Sample:
     """It succeeded, but on another host than the rest of its pair, so it is given no metrics."""
 
 
-class Method(NamedTuple):
-    """How a round's items are measured."""
+@dataclass(frozen=True, kw_only=True)
+class Timed:
+    """Each item is timed by itself."""
 
-    duet: bool = False
-    """Each pair runs at once on one core, and has no `wall_time`. Needs `together = 2`."""
-    counts_instructions: bool = False
-    profiler: str | None = None
-    """Items run under it. They have a role of `PROFILED`, and give no metrics."""
+    name: Literal["timed"] = "timed"
     is_warm: bool = False
     """Earlier rounds have warmed this host up, so local items skip `warmup`."""
 
 
-OTHER_WAYS = {"duet": Method(duet=True), "instructions": Method(counts_instructions=True)}
-"""Besides timing each item in turn."""
+@dataclass(frozen=True, kw_only=True)
+class Counted:
+    """Each item is timed by itself, and has its instructions counted."""
+
+    name: Literal["counted"] = "counted"
+    is_warm: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Duet:
+    """Each pair runs at once on one core, and has no `wall_time`. It needs `together = 2`."""
+
+    name: Literal["duet"] = "duet"
+    alone: Timed | Counted = Timed()
+    """How the items would be measured without duets. What that counts, a duet counts too."""
+    is_warm: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profiled:
+    """Each item runs under the run's profiler, and gives a profile in place of metrics."""
+
+    name: Literal["profiled"] = "profiled"
+    is_warm: bool = False
+
+
+Method: TypeAlias = Timed | Counted | Duet | Profiled
+"""How a round's items are measured. `name` tells the types apart where one is stored."""
+
+
+def counts_instructions(method: Method) -> bool:
+    return isinstance(method.alone if isinstance(method, Duet) else method, Counted)
+
+
+OTHER_WAYS: dict[str, Method] = {"duet": Duet(), "instructions": Counted()}
+"""The methods that `noise` tries besides timing each item in turn."""
 PROFILED = ("profiled base", "profiled head")
+"""The roles of the items of a `Profiled` round, by which they are known once they have ended."""
 
 
 @dataclass(frozen=True)

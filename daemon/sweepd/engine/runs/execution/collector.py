@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweepd.engine.runs.context import StageContext
-from sweepd.engine.runs.profiling.wrapping import MARK
+from sweepd.engine.runs.profiling import MARK
 from sweepd.engine.runs.side_files import SideFiles
 from sweepd.engine.runs.steps import builds
 from sweepd.engine.services.blobs import chunks_of

@@ -1,1 +1,0 @@
-"""What the engine does for profiled items. Executors see them as any others."""
