@@ -9,7 +9,7 @@ import random
 from datetime import timedelta
 
 from tests.support.commits import Commits
-from tests.support.simulation.forge import MemorySite
+from tests.support.simulation.forge import MemoryForge, MemorySite
 from tests.support.simulation.ordeal import Faults, check_reports, check_run
 from tests.support.simulation.world import World
 
@@ -31,7 +31,7 @@ def _afflicted_world(folder, faults, script, forge=False):
         services = [world.add_reporter()]
         if forge:
             services.append(MemorySite(world.folder / "site", world.clock))
-            world.add_forge("work", services[1].choice.type.create(None))
+            world.add_forge("work", MemoryForge(services[1]))
         faults.afflict(world, *services)
         yield world, *services
         check_reports(world, services[0])
