@@ -139,7 +139,8 @@ def python_names():
         for name in package.__all__
     }
     # The manual shows these two by a longer path.
-    found["sweepd.plugin.launcher.OFFERS"] = {"values": list(sweepd.plugin.launcher.OFFERS)}
+    if launcher := getattr(sweepd.plugin, "launcher", None):  # the first release has none
+        found["sweepd.plugin.launcher.OFFERS"] = {"values": list(launcher.OFFERS)}
     found["sweepd.testing.tuner.TunerContract"] = describe(sweepd.testing.tuner.TunerContract)
     return found
 

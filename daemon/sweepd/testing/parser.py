@@ -98,10 +98,11 @@ class ParserContract:
         self, parser: Parser, good_logs: Sequence[bytes]
     ) -> None:
         for log in good_logs:
+            intact = _figures(parser, log)
             for position in self._inside_numbers(log):
-                if found := _figures(parser, log[:position]):
+                if found := _figures(parser, log[:position]) - intact:
                     start, end = _line_around(log, position)
-                    whole = _figures(parser, log, log[:start], log[:end])
+                    whole = _figures(parser, log[:start], log[:end])
                     assert found <= whole, log[start:position]
 
     def test_a_stray_byte_never_gives_half_a_number(
