@@ -98,7 +98,7 @@ def test_plugins_written_for_the_release_load_and_run(release, old, tmp_path):
     site = tmp_path / "site"
     for package in (release.packages / "sweepd_plugins", *release.packages.glob("*.dist-info")):
         shutil.copytree(package, site / package.name)
-    (site / "sweepd_plugins/__init__.py").write_text(LEND_PRIVATE_NAMES)
+    (site / "sitecustomize.py").write_text(LEND_PRIVATE_NAMES)
     with AnyVersion(tmp_path, env={"PYTHONPATH": str(site)}).start() as daemon:
         assert provided(daemon) == old["plugins"]
         record = daemon.run("script = 'echo \"$n\"'\nmatrix.n = [7]\nsteps.setup = 'true'")
