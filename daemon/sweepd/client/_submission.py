@@ -1,4 +1,7 @@
-"""Builds the request that carries a sweep, with its files if the daemon is on another host."""
+"""Builds the request that carries a sweep, with its files if the daemon is on another host.
+
+What only sending files needs is imported late, so that other commands start quickly.
+"""
 
 import base64
 import contextlib
@@ -10,9 +13,7 @@ from typing import Any
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MAX_DATA_BYTES, parse_toml, read_file, read_text
-from sweepd.model.base.patterns import matching_paths, walk
 from sweepd.model.base.sending import MAX_SENT_FILES, check_sent, host_env
-from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json, as_text
 
 
@@ -64,6 +65,8 @@ def _path_to_send(path: Path, is_remote: bool) -> str:
 
 def _files_to_send(keys: Mapping[str, Any], folder: Path, options: Mapping[str, Any]) -> Json:
     """The files that a sweep reads, by path. Its faults are left for the daemon to name."""
+    from sweepd.model.base.patterns import matching_paths, walk
+
     found: Json = {}
     size = 0
     for key, pattern in _patterns(keys, folder, options):
@@ -94,6 +97,8 @@ class _AxisFiles:
         self.asked: list[str] = []
 
     def glob(self, pattern: str) -> list[str]:
+        from sweepd.model.base.patterns import matching_paths
+
         if self._has_source or not _is_here(pattern):
             return []
         self.asked.append(pattern)
@@ -121,7 +126,8 @@ def _patterns(
 def _stage_patterns(
     keys: Mapping[str, Any], folder: Path, options: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
-    from sweepd.model.sweep.axes import Axis, Points, resolve_axes  # slow, and only for --url
+    from sweepd.model.base.templates import placeholders, render
+    from sweepd.model.sweep.axes import Axis, Points, resolve_axes
 
     axes: list[Axis] = []
     for table in ("matrix", "candidates"):
