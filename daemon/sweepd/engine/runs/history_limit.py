@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from sweepd.analysis.objective import MetricKey, metric_key
 from sweepd.analysis.results import point_key
 from sweepd.model.run.definition import Definition
+from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.progress import Counts
+from sweepd.model.sweep.keys import MAIN
 from sweepd.store import items
 from sweepd.store.database import Database
 
@@ -28,8 +30,14 @@ def _wants_history(definition: Definition) -> bool:
     return not definition.is_batch or bool(settings.confirm or settings.bisect)
 
 
+def enters_history(definition: Definition) -> bool:
+    if definition.sweep.needs and definition.traits.enters_history:
+        return not plan_stages(definition)[MAIN].is_partial
+    return definition.traits.enters_history
+
+
 def has_new_figures(definition: Definition, counts: Counts) -> bool:
-    return definition.traits.enters_history and counts.succeeded > counts.cached
+    return enters_history(definition) and counts.succeeded > counts.cached
 
 
 def is_plainly_too_wide(definition: Definition, counts: Counts) -> bool:

@@ -194,7 +194,13 @@ def _check_fixed_inputs(definition: Definition, backend: Backend, storage: Stora
 
 def doubts(definition: Definition) -> Iterator[str]:
     """Warnings of what would silently be run, though it was probably not meant to be."""
-    for stage in plan_stages(definition).values():
+    stages = plan_stages(definition).values()
+    if partial := [stage.name for stage in stages if stage.is_partial]:
+        yield (
+            f"with --only or --limit, {', '.join(partial)} may get just a part of the earlier "
+            "stages' outputs, so those results are neither published nor added to the history"
+        )
+    for stage in stages:
         yield from _doubts_of_stage(stage.definition)
 
 

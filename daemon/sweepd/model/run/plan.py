@@ -53,6 +53,11 @@ class Stage:
     """The stages whose outputs its items get."""
     step: StepKind | None = None
     """Set for a step. Its items are made when another stage asks for them."""
+    is_partial: bool = False
+    """`--only` or `--limit` may leave its items with just a part of what they would be handed.
+
+    Their parameters do not show that, so their results must not stand in for those of a whole run.
+    """
 
     @property
     def ids(self) -> range:
@@ -72,8 +77,30 @@ def plan_stages(definition: Definition) -> dict[str, Stage]:
     for name in graphlib.TopologicalSorter(graph).static_order():
         own = definition if name == MAIN else _stage_definition(definition, name)
         needs = tuple(earlier for earlier in stages if earlier in graph[name])
-        stages[name] = Stage(name, own, numbers[name] * IDS_PER_STAGE, needs)
+        is_partial = any(_gets_only_part(own, stages[earlier]) for earlier in needs)
+        if is_partial:
+            unpublished = own.sweep.model_copy(update={"publish": None})
+            own = dataclasses.replace(own, file=dataclasses.replace(own.file, sweep=unpublished))
+        first_id = numbers[name] * IDS_PER_STAGE
+        stages[name] = Stage(name, own, first_id, needs, is_partial=is_partial)
     return stages
+
+
+def _gets_only_part(own: Definition, earlier: Stage) -> bool:
+    """Whether the run's options may drop some of the earlier items that one item needs."""
+    theirs = earlier.definition
+    if earlier.is_partial or not own.is_cut:
+        return earlier.is_partial
+    if not all(axis.names for axis in theirs.matrix + theirs.candidates):
+        return True  # the columns of a CSV are not known until it has been written
+    unshared = _parameter_names(theirs) - _parameter_names(own)
+    if own.options.limit and (unshared or theirs.sweep.repetitions > 1):
+        return True
+    return not unshared.isdisjoint(own.options.only)
+
+
+def _parameter_names(definition: Definition) -> set[str]:
+    return {name for axis in definition.matrix + definition.candidates for name in axis.names}
 
 
 def ancestors(graph: dict[str, list[str]], name: str) -> list[str]:
