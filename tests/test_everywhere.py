@@ -6,13 +6,14 @@ import pytest
 
 from tests.support.aws_batch.server import FakeBatch
 from tests.support.daemon import Daemon, executor_toml, wait_for
-from tests.support.kube.fixtures import cluster, kube
+from tests.support.kube.fixtures import cluster, kube, own_cluster
 from tests.support.minio import Minio
+from tests.support.relay import check_relay
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_host import SshHost, config_for
 from tests.support.swarming.server import Swarming
 
-__all__ = ["cluster", "kube"]
+__all__ = ["cluster", "kube", "own_cluster"]
 
 pytestmark = pytest.mark.xdist_group("kube")
 
@@ -143,6 +144,21 @@ def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
         reusable = executor != "aws" or "@sha256:" in kube.image
         assert any("digest" in line for line in record["warnings"]) != reusable, executor
         assert run(executor)["counts"]["cached"] == (len(points) - 1 if reusable else 0), executor
+
+
+def test_a_pipeline_hands_its_files_on_through_slurm_and_kubernetes(own_cluster, kube, tmp_path):
+    with Minio(tmp_path / "minio") as minio, SlurmCluster() as slurm:
+        # Large files go through the object store, which pods reach at another address.
+        address = own_cluster.expose(int(minio.address.rpartition(":")[2]))
+        tables = [
+            executor_toml("hpc", "slurm", **slurm.config(tmp_path / "shared")),
+            kube.config_toml("cluster", poll_interval=0.5),
+            minio.config(job_endpoint=f"http://{address}"),
+        ]
+        with Daemon(tmp_path / "daemon", "".join(tables)).start() as daemon:
+            check_relay(daemon, ["hpc", "cluster"], kube.image)
+            wait_for(lambda: not kube.leftovers(), "the cluster to be clean")
+            wait_for(lambda: not slurm.leftovers(tmp_path / "shared"), "Slurm to be clean")
 
 
 def test_the_doctor_passes_every_remote_executor(daemon, kube):
