@@ -46,6 +46,7 @@ def test_only_a_whole_merge_is_published_and_enters_the_history(s3, name, option
     assert cut["phase"] == "succeeded"
     assert any("main may get just a part" in line for line in cut["warnings"]) != is_whole
     assert bool(minio.keys(name)) == is_whole
+    daemon.cli("reparse", cut["id"], f"{name}.toml")
 
     daemon.run(text, name, build="whole")
     wait_for(lambda: "whole" in builds(), "the history")

@@ -19,7 +19,7 @@ from sweepd.engine.history.intake import (
 )
 from sweepd.engine.history.views import change_view, known_series, series_title
 from sweepd.engine.loop import Engine, Reconciler
-from sweepd.engine.runs.history_limit import has_new_figures, is_plainly_too_wide
+from sweepd.engine.runs.history_limit import enters_history, has_new_figures, is_plainly_too_wide
 from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.source import Repository
 from sweepd.engine.watch.sweeps_dir import sweep_named
@@ -60,7 +60,8 @@ class History(Reconciler):
         self.engine.wake()
 
     def results_changed(self, run: int) -> None:
-        if TRAITS[runs.get(self.engine.db, run)["kind"]].enters_history:
+        kind = runs.get(self.engine.db, run)["kind"]
+        if TRAITS[kind].enters_history and enters_history(runs.definition(self.engine.db, run)):
             history.mark_due(self.engine.db, run)
             self.has_work = True
 
