@@ -9,7 +9,14 @@ from typing import Protocol
 from sweepd.engine.runs import rounds
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.reuse import Decision, Order
-from sweepd.engine.runs.rounds import AwaitsItem, AwaitsSteps, Pause, Planner, Reading
+from sweepd.engine.runs.rounds import (
+    AwaitsItem,
+    AwaitsSteps,
+    AwaitsVerdict,
+    Pause,
+    Planner,
+    Reading,
+)
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
@@ -23,7 +30,7 @@ from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.plugin import Pins
 from sweepd.store import build_labels, items, readings
 from sweepd.store.database import to_json
-from sweepd.store.items import AWAITS_VERDICT, NewItem
+from sweepd.store.items import NewItem
 
 PLAN, PIN = "plan", "pin"
 
@@ -32,7 +39,7 @@ class EarlierStages(Protocol):
     """What an expansion asks of the stages before its own."""
 
     def require(self, stage: LiveStage, build: str | None) -> bool:
-        """Has them run for this build. True once the stage's items can be set against theirs."""
+        """Has them run for this build. Returns True once all their items have rows."""
 
     def passed(self, stage: str, build: str | None) -> bool | None:
         """Whether all of them have enough successes. None while that is open."""
@@ -40,6 +47,8 @@ class EarlierStages(Protocol):
 
 @dataclass
 class _Chunk:
+    """Items that get their rows at once, with the steps and the pins that they need first."""
+
     planned: list[Planned]
     rest: Iterator[list[Planned]]
     variants: list[Variant]
@@ -47,7 +56,11 @@ class _Chunk:
 
 
 class Expansion:
-    """For one stage and one build."""
+    """Expands one stage for one build.
+
+    `_expand` takes it round a cycle, with one worker for each move: plan a round, take a chunk
+    of it, and once the chunk's steps and earlier stages are ready, make the chunk's rows.
+    """
 
     def __init__(
         self, stage: LiveStage, steps: Steps, earlier: EarlierStages, reload: Callable[[], None]
@@ -56,7 +69,7 @@ class Expansion:
         self._stage, self._steps, self._earlier, self._reload = stage, steps, earlier, reload
         self._scope, self._progress = stage.scope, stage.progress
         self._planner = Planner(stage.context, stage.progress.build, stage.progress.first_id)
-        self._pause: AwaitsSteps | AwaitsItem | None = None
+        self._pause: AwaitsSteps | AwaitsItem | AwaitsVerdict | None = None
         """What the planner is waiting for."""
         self._chunks: Iterator[list[Planned]] | None = None
         """The round's chunks that are still to come."""
@@ -124,9 +137,9 @@ class Expansion:
             if failure := next(filter(None, map(self._steps.failure_of, pause.variants)), ""):
                 self._give_up(failure)
                 return False
+        elif isinstance(pause, AwaitsVerdict):
+            return pause.upstream.allows_failures is not None
         elif isinstance(pause, AwaitsItem):
-            if pause.item_id == AWAITS_VERDICT:
-                return self._earlier.passed(stage.name, self._progress.build) is not None
             return items.get(scope.db, scope.state.id, pause.item_id)["state"] in FINAL_PHASES
         return True
 

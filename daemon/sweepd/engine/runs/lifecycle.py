@@ -68,7 +68,10 @@ log = logging.getLogger(__name__)
 
 
 class RunSlot:
-    """It lasts from a run's submission until its last batch is released."""
+    """Loads one run as a `LiveRun`, and loads it again after a fault.
+
+    It lasts from the run's submission until its last batch is released.
+    """
 
     def __init__(self, engine: Engine, run: int, keys: KeysInFlight, turns: HostTurns) -> None:
         self._engine, self._db, self.id = engine, engine.db, run
@@ -105,7 +108,7 @@ class RunSlot:
         return self.boundary.attempt(action)
 
     def load(self) -> None:
-        """Unless it is loaded, or waits for another config."""
+        """Loads the run, unless it is loaded already or waits for another config."""
         if self._is_outdated:
             self.boundary.reset()
         if self.run or self._refused_settings is self._engine.services.settings:
@@ -234,6 +237,8 @@ def _backfills_in_line(live: Iterator[LiveRun]) -> set[int]:
 
 
 class Runs(Reconciler):
+    """In each pass it loads new runs, advances each, and then has the scheduler start items."""
+
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._slots: dict[int, RunSlot] = {}

@@ -55,7 +55,7 @@ _SLOW_WORK = {
 
 @dataclass(frozen=True)
 class Daemon:
-    """What a run shares with the other runs, and whom it tells of itself."""
+    """What a run shares with the other runs, and its two calls back to `lifecycle.RunSlot`."""
 
     keys: KeysInFlight
     turns: HostTurns
@@ -140,7 +140,7 @@ class LiveRun:
         return Expansion(stage, self.steps, self, self._daemon.reload)
 
     def close(self) -> None:
-        """Its memory is being thrown away."""
+        """Stops its workers and gives up its keys, because this object is being thrown away."""
         self.state.stopping.set()
         self._release_keys()
 
@@ -217,7 +217,8 @@ class LiveRun:
     def require(self, stage: LiveStage, build: str | None) -> bool:
         """Has the stages that this one needs run for a build. True once all their items have rows.
 
-        A strategy sets builds against each other in a fixed order, so it waits for their verdicts.
+        An adaptive stage must start its items in the order that it planned, so it waits longer:
+        until the earlier stages have their verdicts.
         """
         is_ready = True
         for name in stage.context.stage.needs:
@@ -241,6 +242,7 @@ class LiveRun:
         return stage.progress
 
     def passed(self, stage: str, build: str | None) -> bool | None:
+        """Whether all the stages before this one pass for a build. None until that is known."""
         return _all_of([self._has_passed(name, build) for name in self._ancestors[stage]])
 
     def _has_passed(self, name: str, build: str | None) -> bool | None:
@@ -288,7 +290,7 @@ class LiveRun:
         return [stage for stage in cached if stage.context.tasks.files.keys_folder]
 
     def _look_at_folder(self) -> bool:
-        """True once steps may start, and what they write will be told from what was there."""
+        """Notes how the sweep's folder stands before anything writes in it. True once it has."""
         state = self.state
         if self._has_seen_folder or state.progress.ending:
             return True

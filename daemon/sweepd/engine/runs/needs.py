@@ -12,7 +12,7 @@ import json
 import secrets
 import threading
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -24,9 +24,9 @@ from sweepd.model.base.files import MAX_DATA_BYTES, decode_text
 from sweepd.model.base.patterns import matches
 from sweepd.model.base.values import FINAL_PHASES, Params, as_text, label
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.plan import Stage
+from sweepd.model.run.plan import Stage, index_of
 from sweepd.store import files, items
-from sweepd.store.database import Database
+from sweepd.store.database import Database, Row
 from sweepd.store.files import File
 from sweepd.store.items import AWAITS_VERDICT, ItemStatus
 
@@ -48,9 +48,10 @@ class Upstream:
     ids: range
     definition: Definition
     allows_failures: bool | None = None
-    """Whether it, and each stage before it, has enough successes. None while that is open.
+    """Whether an item may run without those of this stage that failed. None until that is known.
 
-    This is the one field that the loop goes on writing.
+    It may if this stage, and each before it, reaches its minimum of successes. This is the one
+    field that the loop goes on writing.
     """
 
 
@@ -59,7 +60,11 @@ Upstreams: TypeAlias = dict[tuple[str, str | None], Upstream]
 
 
 class _Index:
-    """Finds the upstream items that agree with given parameters, in eight bytes for each."""
+    """Finds the upstream items that agree with given parameters. It takes eight bytes an item.
+
+    Where an axis could not be read, one item with a blank value stands in for the unknown ones
+    (see `Planner._read`). Such a stand-in agrees with every value of that axis.
+    """
 
     def __init__(self, db: Database, run: int, upstream: Upstream, names: frozenset[str]) -> None:
         own_names = items.parameter_names(db, run, upstream.ids)
@@ -69,11 +74,19 @@ class _Index:
         )
         self.has_folders = repeats or not own_names <= names
         """Several items can agree, so each has a folder of its own in `$SWEEPD_IN`."""
-        entries = (
-            self._bucket(self.values(json.loads(row["params"]))) + row["idx"] - self._ids.start
-            for row in items.outlines(db, run, upstream.ids if self.shared else ())
-        )
-        self._entries = array("q", sorted(entries))
+        axes = upstream.definition.matrix + upstream.definition.candidates
+        early_names = {name for axis in axes if not axis.after for name in axis.names}
+        self._late = [at for at, name in enumerate(self.shared) if name not in early_names]
+        self._blanks: set[tuple[int, ...]] = set()
+        """For each kind of stand-in: the places in `shared` at which it is blank."""
+        rows = items.outlines(db, run, upstream.ids if self.shared else ())
+        self._entries = array("q", sorted(map(self._enter, rows)))
+
+    def _enter(self, row: Row) -> int:
+        values = self.values(json.loads(row["params"]))
+        if blanks := tuple([at for at in self._late if not values[at]]):
+            self._blanks.add(blanks)
+        return int(self._bucket(values) + row["idx"] - self._ids.start)
 
     def values(self, params: Params) -> tuple[str, ...]:
         return tuple([as_text(params.get(name, "")) for name in self.shared])
@@ -81,10 +94,24 @@ class _Index:
     def _bucket(self, values: tuple[str, ...]) -> int:
         return int((hash(values) & _HASH_MASK) << _OFFSET_BITS)
 
-    def candidates(self, values: tuple[str, ...]) -> Sequence[int]:
-        """The ids of the items with these values, and rarely of others with the same hash."""
+    def agreeing(self, db: Database, run: int, values: tuple[str, ...]) -> Iterator[Row]:
+        """The outlines of the items with these values, and of any stand-ins for them."""
         if not self.shared:
-            return self._ids
+            yield from items.outlines(db, run, self._ids)
+            return
+        wanted = {values} | {
+            tuple(["" if at in blanks else value for at, value in enumerate(values)])
+            for blanks in self._blanks
+        }
+        ids = sorted({item_id for each in wanted for item_id in self._candidates(each)})
+        for row in items.outlines(db, run, ids):
+            own = self.values(json.loads(row["params"]))
+            # A stand-in never succeeds, so a blank that has is a real value.
+            if own == values or (own in wanted and row["state"] != "succeeded"):
+                yield row
+
+    def _candidates(self, values: tuple[str, ...]) -> list[int]:
+        """The ids of the items with these values, and rarely of others with the same hash."""
         bucket = self._bucket(values)
         start = bisect.bisect_left(self._entries, bucket)
         end = bisect.bisect_left(self._entries, bucket + 2**_OFFSET_BITS, start)
@@ -100,36 +127,33 @@ class Group:
         self._run, self.upstream, self._index, self._values = run, upstream, index, values
         self.succeeded = array("q")
         self.last_open: int | None = None
+        """Of the items that have not ended, the one whose turn comes last."""
         self.summary: tuple[str, int] | None = None
         """The digest and the number of all its files, once they are known."""
-        self._hole = ""
+        self._missing = ""
+        """Names the first item that ended without success, as a reason for those that need it."""
         last_turn = -1
-        for row in items.outlines(db, run, index.candidates(values)):
-            if index.shared and index.values(json.loads(row["params"])) != values:
-                continue
+        for row in index.agreeing(db, run, values):
             if row["state"] == "succeeded":
                 self.succeeded.append(row["idx"])
             elif row["state"] not in FINAL_PHASES:
                 if row["turn"] > last_turn:
                     self.last_open, last_turn = row["idx"], row["turn"]
-            elif not self._hole:
-                which = f"item {self._index_of(row['idx'])} of stage {upstream.name}"
+            elif not self._missing:
+                which = f"item {index_of(row['idx'])} of stage {upstream.name}"
                 what = "failed" if row["state"] == "failed" else "was cancelled"
-                self._hole = f"it needs {which}, which {what}"
-
-    def _index_of(self, item_id: int) -> int:
-        return item_id - self.upstream.ids.start
+                self._missing = f"it needs {which}, which {what}"
 
     def obstacle(self) -> ItemStatus | None:
-        """What becomes of an item that cannot be given this group's files now."""
+        """The status of an item that needs this group, or None if it can have the files now."""
         is_allowed = self.upstream.allows_failures
-        if self._hole and is_allowed is False:
-            return ItemStatus("cancelled", self._hole, failure="need")
+        if self._missing and is_allowed is False:
+            return ItemStatus("cancelled", self._missing, failure="need")
         if self.last_open is not None:
             return ItemStatus("waiting", waits_for=self.last_open)
-        if self._hole and not self.succeeded:
-            return ItemStatus("cancelled", self._hole, failure="need")
-        if self._hole and is_allowed is None:
+        if self._missing and not self.succeeded:
+            return ItemStatus("cancelled", self._missing, failure="need")
+        if self._missing and is_allowed is None:
             return ItemStatus("waiting", waits_for=AWAITS_VERDICT)
         if self._index.shared and not self.succeeded:
             wanted = label(dict(zip(self._index.shared, self._values, strict=True)))
@@ -155,7 +179,8 @@ class Group:
 
     def _path(self, item_id: int, file: File) -> str:
         name = file.name.removeprefix(files.OUTPUTS)
-        return f"{self._index_of(item_id)}/{name}" if self._index.has_folders else name
+        # Folders are numbered from 0 for each build, so that equal outputs get equal digests.
+        return f"{item_id - self.upstream.ids.start}/{name}" if self._index.has_folders else name
 
     def matching(self, db: Database, pattern: str) -> Iterator[tuple[str, File]]:
         """The files and folders that a pattern matches, in an item's outputs or with its folder."""
@@ -222,7 +247,7 @@ class _Share(NamedTuple):
 
 
 class Handed(NamedTuple):
-    """All that an item is handed."""
+    """The files that an item gets from all the stages that it needs."""
 
     shares: list[_Share]
     digests: dict[str, str]
@@ -261,7 +286,10 @@ class Needs:
     def group(
         self, stage: str, build: str | None, params: Params, seen: dict[object, Group]
     ) -> Group:
-        """`seen` has the groups of this one look at the store, so that none is read twice."""
+        """The items of `stage` that an item with these parameters needs.
+
+        The caller keeps `seen` for one chunk of items, so that no group is read twice for it.
+        """
         index = self._index(stage, build, frozenset(params))
         key = index, index.values(params)
         if (group := self._ended_groups.get(key) or seen.get(key)) is None:

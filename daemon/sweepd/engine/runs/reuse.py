@@ -39,7 +39,7 @@ CHANGED = ItemStatus("ready", "its inputs have changed")
 
 @dataclass(frozen=True)
 class Order:
-    """Some items to decide about, and how the run stood when that was asked for."""
+    """A request to `Reuse.decide`: some items, and what a worker must know of their run."""
 
     planned: list[Planned]
     first_id: int
@@ -53,6 +53,8 @@ class Order:
 
 @dataclass
 class Decision:
+    """The answer to an `Order`: a key and a status for each of its items, in their order."""
+
     keys: list[bytes | None]
     statuses: list[ItemStatus]
     parts: dict[bytes, Parts] = field(default_factory=dict)
@@ -74,6 +76,8 @@ class Reuse(Protocol):
 
 
 class CachedResults:
+    """Decides about the items of any stage but the builds: by their needs, then by the cache."""
+
     def __init__(self, context: StageContext) -> None:
         self._context, self._definition = context, context.definition
 
@@ -168,6 +172,7 @@ class Keys:
         return cache_key.identity(self._tasks.definition.cache_name, params, repetition) + digest
 
     def second_half(self, params: Params, build: str | None, handed: Parts) -> bytes | None:
+        """The digest of all that the item reads. A key's first half says which item it is."""
         variation = self._tasks.key_variation(params, build, self._named)
         if variation not in self._digests:
             self._digests[variation] = self._digest(params, variation)
@@ -240,7 +245,9 @@ def parse_again(services: Services, rules: ParsingRules, run: int, index: int, n
         raise NotFound(f"run {run} no longer has that attempt")
     kept = files.of_attempt(db, run, index, number)
     with contextlib.ExitStack() as stack:
-        wanted = [files.LOG] * rules.reads_log + [files.OUTPUTS + name for name in rules.files]
+        wanted = [files.OUTPUTS + name for name in rules.files]
+        if rules.reads_log:
+            wanted.append(files.LOG)
         if missing := [name for name in wanted if name not in kept and name != files.LOG]:
             raise ParseError(f"{missing[0]} was not kept")
         content = {

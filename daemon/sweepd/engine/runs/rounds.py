@@ -17,7 +17,7 @@ from sweepd.analysis.rounds import void_split_pairs
 from sweepd.engine.queries.profiles import summary_of
 from sweepd.engine.runs import publish
 from sweepd.engine.runs.context import StageContext
-from sweepd.engine.runs.needs import GroupFiles
+from sweepd.engine.runs.needs import GroupFiles, Upstream
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.services.inputs import S3, AxisReader
 from sweepd.model.base.errors import Refused
@@ -41,9 +41,16 @@ class AwaitsSteps:
 
 @dataclass(frozen=True)
 class AwaitsItem:
-    """Planning can go on once this item has ended, or for `AWAITS_VERDICT`, its whole stage."""
+    """Planning can go on once this item has ended."""
 
     item_id: int
+
+
+@dataclass(frozen=True)
+class AwaitsVerdict:
+    """Planning can go on once it is known whether this stage may have the failures that it has."""
+
+    upstream: Upstream
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Reading:
     warnings: list[str]
 
 
-Pause: TypeAlias = AwaitsSteps | AwaitsItem | Reading
+Pause: TypeAlias = AwaitsSteps | AwaitsItem | AwaitsVerdict | Reading
 
 
 class Planner:
@@ -196,7 +203,10 @@ class Planner:
                 return _read_axis(context, axis, GroupFiles(context.services, group))
             if obstacle.waits_for is None:
                 return None
-            yield AwaitsItem(obstacle.waits_for)
+            if obstacle.waits_for == items.AWAITS_VERDICT:
+                yield AwaitsVerdict(group.upstream)
+            else:
+                yield AwaitsItem(obstacle.waits_for)
 
     def _read_folders(self, part: Definition, axis: Axis) -> Generator[Pause, None, Axis]:
         steps, builds_only = part.sweep.steps, axis.after == "build"

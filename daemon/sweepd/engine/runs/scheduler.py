@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from sweepd.engine.runs.execution.launching import PREPARE, launch, point_of
+from sweepd.engine.runs.expansion import PLAN
 from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.live_run import LiveRun
 from sweepd.engine.runs.stage import LiveStage
@@ -114,7 +115,9 @@ class ItemPicker:
         is_choosy = stage.sweep.locks or limits.learns_pins or self._tasks.attempts_vary_in_shape
         window = wanted + (LOOK_AHEAD_ITEMS if is_choosy else 0)
         rows = items.ready(self._db, self._run, stage.name, self._now, window, self._lane)
-        if self._tasks.remote and len(rows) < wanted and progress.is_expanding:
+        # The round's other items may instead be waiting for these, as those of another setup do.
+        is_making_rows = progress.is_expanding and stage.scope.workers.is_busy(stage.job(PLAN))
+        if self._tasks.remote and len(rows) < wanted and is_making_rows:
             return []  # a fuller batch is moments away
         fitting = self._fitting(template, stage.set_aside_duplicates(rows))
         grouped = [list(itertools.islice(fitting, wanted))]

@@ -55,6 +55,8 @@ def _take_out(counts: Counter[bytes], keys: list[bytes]) -> None:
 
 
 class LiveStage:
+    """Stores the statuses of a stage's items, counts them, and wakes those that wait."""
+
     def __init__(
         self,
         scope: Scope,
@@ -263,9 +265,10 @@ class LiveStage:
             self._may_have_due = True
 
     def look_at_waiting(self, verdicts: int) -> None:
-        """Decides again about the items whose wait is over.
+        """Decides again about the items whose wait is over, which have no `waits_for`.
 
-        `verdicts` counts the earlier stages of which it is known whether they pass.
+        `verdicts` counts the run's stages of which it is known whether they pass. When it rises,
+        the items that wait for a verdict are woken.
         """
         scope, key = self.scope, self.job(LOOK)
         if self.is_stopping or not scope.workers.is_free(key):
@@ -310,6 +313,7 @@ class LiveStage:
         scope.workers.start(key, lambda: self.reuse.decide(order), done, scope.state.fail)
 
     def note(self, decision: Decision) -> None:
+        """Stores a decision's warnings, and what its keys were made from."""
         cache.remember_parts(self.scope.db, decision.parts)
         for warning in decision.warnings:
             self.scope.state.warn(warning)

@@ -31,7 +31,9 @@ PREPARE = "prepare"
 
 
 @dataclass
-class _Built:
+class _Prepared:
+    """What a worker made of the picked items: a batch, and the failures of those left out."""
+
     new: NewBatch | None = None
     rows: list[Row] = field(default_factory=list)
     """By position."""
@@ -61,16 +63,16 @@ def launch(
     stage.batch_dispatched()
     pins = scope.state.progress.pins.get(template.limits.pin_key or "", {}).get("values", {})
 
-    def store(built: _Built) -> None:
+    def store(prepared: _Prepared) -> None:
         state = scope.state
         stage.end_reservation()
         if stage.is_stopping:
             return
-        stage.set_statuses(built.failures)
-        if new := built.new:
+        stage.set_statuses(prepared.failures)
+        if new := prepared.new:
             stage.hold_keys(new.allocation.keys)
-            items.set_state(scope.db, state.id, [row["idx"] for row in built.rows], "launched")
-            items.set_inputs(scope.db, state.id, built.input_marks)
+            items.set_state(scope.db, state.id, [row["idx"] for row in prepared.rows], "launched")
+            items.set_inputs(scope.db, state.id, prepared.input_marks)
             batches.add(new)
             if state.phase != "running" and not stage.step:
                 context.services.meter.queue_seconds.observe(scope.clock.time() - state.created)
@@ -78,27 +80,27 @@ def launch(
 
     def refused(reason: str) -> None:
         rejected = ItemStatus("failed", f"rejected: {reason}", failure="input")
-        store(_Built(failures=[(row["idx"], rejected) for row in rows]))
+        store(_Prepared(failures=[(row["idx"], rejected) for row in rows]))
 
     scope.workers.start(
         stage.job(PREPARE),
-        lambda: _build(context, template, jobs, allocation, pins),
+        lambda: _prepare(context, template, jobs, allocation, pins),
         store,
         refused,
         pool=context.services.backend(allocation.executor).pool,
     )
 
 
-def _build(
+def _prepare(
     context: StageContext,
     template: JobTemplate,
     jobs: list[list[Row]],
     reserved: Allocation,
     pins: Json,
-) -> _Built:
-    built, scan = _Built(), context.tasks.scan_inputs(context.services)
+) -> _Prepared:
+    prepared, scan = _Prepared(), context.tasks.scan_inputs(context.services)
     in_scan = InputScan(context.services.blobs.storage, hashes=False)
-    if tasks := _make_tasks(context, template, jobs, scan, in_scan, built):
+    if tasks := _make_tasks(context, template, jobs, scan, in_scan, prepared):
         batch = Batch(
             name=batch_name(context.run.id),
             run=context.run.id,
@@ -112,19 +114,19 @@ def _build(
         allocation = dataclasses.replace(
             reserved,
             width=batch.width,
-            keys=[row["key"] for row in built.rows],
+            keys=[row["key"] for row in prepared.rows],
             stamps=context.tasks.stamps(batch.tasks, scan) if is_stamped else [],
-            points=[point_of(row) for row in built.rows] if template.limits.learns_pins else [],
-            handed=built.handed if context.stage.needs else [],
+            points=[point_of(row) for row in prepared.rows] if template.limits.learns_pins else [],
+            handed=prepared.handed if context.stage.needs else [],
             in_stamps=_in_stamps(context, batch, in_scan),
         )
         is_marked = context.sweep.inputs or context.stage.needs
-        for row, handed in zip(built.rows, built.handed, strict=True) if is_marked else ():
+        for row, handed in zip(prepared.rows, prepared.handed, strict=True) if is_marked else ():
             params, build = json.loads(row["params"]), row["build"]
             mark = context.tasks.inputs_mark(context.definition, params, build, scan, handed)
-            built.input_marks.append((row["idx"], mark))
-        built.new = prepare_batch(context, batch, allocation, template.settings)
-    return built
+            prepared.input_marks.append((row["idx"], mark))
+        prepared.new = prepare_batch(context, batch, allocation, template.settings)
+    return prepared
 
 
 def _make_tasks(
@@ -133,7 +135,7 @@ def _make_tasks(
     jobs: list[list[Row]],
     scan: InputScan,
     in_scan: InputScan,
-    built: _Built,
+    prepared: _Prepared,
 ) -> list[list[Task]]:
     made: list[list[Task]] = []
     size = 0
@@ -143,12 +145,12 @@ def _make_tasks(
         rows: list[Row] = []
         digests: list[Parts] = []
         for row in job:
-            params, position = json.loads(row["params"]), len(built.rows) + len(rows)
+            params, position = json.loads(row["params"]), len(prepared.rows) + len(rows)
             try:
                 handed, folder = _hand_over(context, row, params, groups, in_scan)
                 task = context.tasks.task(context.run.id, position, row, params, scan, folder)
             except Refused as error:
-                built.failures.append(
+                prepared.failures.append(
                     (row["idx"], ItemStatus("failed", str(error), failure="input"))
                 )
                 continue
@@ -161,8 +163,8 @@ def _make_tasks(
             break
         if tasks:
             made.append(tasks)
-            built.rows += rows
-            built.handed += digests
+            prepared.rows += rows
+            prepared.handed += digests
     return made
 
 

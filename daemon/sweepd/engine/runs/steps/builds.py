@@ -208,7 +208,7 @@ def _toolchain(context: RunContext, variant: Variant) -> Programs:
 
 
 class KeptBuilds:
-    """Is to the stage of builds what the cache is to other stages."""
+    """Looks for a build among the kept ones, as `CachedResults` looks for an item in the cache."""
 
     def __init__(self, context: RunContext) -> None:
         self._context, self._definition = context, context.definition
@@ -218,7 +218,9 @@ class KeptBuilds:
         for item in order.planned:
             variant = Variant.of(item.build, item.params, item.params)
             key, status = None, ItemStatus("ready")
-            if not self._definition.builds_in_place:
+            if not has_script(self._definition, variant):
+                status = ItemStatus("succeeded")  # the migration leaves a bare checkout waiting
+            elif not self._definition.builds_in_place:
                 key = self._key(variant)
                 status = ItemStatus("ready", artifact=new_name(key))
                 if kept := self._usable(self._context.services.reader(), key, item.role):

@@ -30,7 +30,8 @@ from sweepd.store.steps import LOST, PRIVATE, SWITCH, Step
 
 FOLDERS, CHECK = "folders", "check"
 _UNDECIDED = ItemStatus("waiting")
-"""A worker will look for a kept build."""
+"""A build's first status. It waits for nothing, so `LiveStage.look_at_waiting` takes it up at once,
+and has a worker look for a kept build."""
 
 
 class _Losses(NamedTuple):
@@ -67,6 +68,7 @@ class Steps:
         self._can_be_lost = bool(sweep.source or sweep.steps.build or sweep.steps.setup)
         self._suspicions = int(self._can_be_lost and bool(self._by_id))
         self._checked = 0
+        """How many of the suspicions of a loss have been checked. Items start only if all have."""
         self._check_awaits_items = False
         self._shared_folder: Hashable = None
         """Set if its steps write in the sweep's own folder, where runs must take turns."""
@@ -117,9 +119,9 @@ class Steps:
     # What other stages ask.
 
     def require(self, stage: LiveStage, variants: list[Variant], *, builds_only: bool) -> bool:
-        """Asks for the steps of these variants, which agree in `setup_for`.
+        """Asks for the builds and setups of these variants, which agree in `setup_for`.
 
-        Returns True once each has succeeded or failed.
+        It is called in every pass, and returns True once each has succeeded or failed.
         """
         keys = self._context.sweep.steps
         if not (self._can_be_lost or keys.teardown):
@@ -157,7 +159,7 @@ class Steps:
         return self._add(SETUP, variant, ItemStatus(state), is_held=True)
 
     def _switch_to(self, variant: Variant, stage: LiveStage) -> bool:
-        """Returns True if nothing is set up for other values of `setup_for`."""
+        """Has the setups for other values of `setup_for` torn down. Returns True once they are."""
         names = self._context.sweep.steps.setup_for
         wanted = variant.narrowed(names).values
         others = [s for s in self._setups.values() if s.variant.narrowed(names).values != wanted]
@@ -206,7 +208,7 @@ class Steps:
         return stage.step == "build" or not (self._unready_builds or self._next_to_close())
 
     def still_needs(self, live: LiveBatch) -> bool:
-        """A server that `setup` started lives until its batch is released."""
+        """Whether a batch must not be released yet, since that ends the servers of its setup."""
         if live.allocation.stage != SETUP:
             return False
         task = live.batch.tasks[0]
@@ -215,6 +217,7 @@ class Steps:
         return (setup.is_held and is_its_last) or self._scope.workers.is_busy(CHECK)
 
     def add_to(self, use: HostUse) -> None:
+        """Notes the folder that the run's steps occupy, and any build that it is making."""
         state = self._scope.state
         is_open_shell = self._context.definition.shell and state.phase == "running"
         if self._shared_folder and self._by_id and not (state.has_ended or is_open_shell):
@@ -273,10 +276,19 @@ class Steps:
             elif step.kind == "teardown" and step.state in FINAL_PHASES:
                 self._torn_down(step, is_forced=stage.is_stopping)
             elif step.has_failed and not state.progress.ending:
-                # A bisection skips a commit that does not build, but not one that cannot be had.
+                # A bisection skips a commit whose script fails, but not one that it cannot fetch.
                 is_skipped = self._context.definition.traits.searches_commits and step.result
-                if not is_skipped:
+                if not is_skipped or self._leaves_items_without(step):
                     state.fail(self._describe_failure(step))
+
+    def _leaves_items_without(self, step: Step) -> bool:
+        """Whether a step that was being done again has failed, after items were made for it."""
+        is_repeat = any(step.spent.values()) or any(
+            other.role in (LOST, PRIVATE) and other.variant.build == step.variant.build
+            for other in self._by_id.values()
+        )
+        others = (stage for stage in self._stages.values() if not stage.step)
+        return is_repeat and any(stage.progress.has_open_items for stage in others)
 
     def _put_in_place(self, build: Step) -> None:
         """Gives the run its own checkout, or its own copy of a kept build."""
@@ -326,7 +338,7 @@ class Steps:
 
     def _torn_down(self, teardown: Step, *, is_forced: bool) -> None:
         state, setup = self._scope.state, self._setups[teardown.variant]
-        if teardown.has_failed and setup.role == LOST:  # what it was to stop is gone, so it may
+        if teardown.has_failed and setup.role == LOST:  # it may have found nothing to stop
             state.warn(f"before setup ran again, {self._describe_failure(teardown)}")
         elif teardown.has_failed and not is_forced:
             state.fail(self._describe_failure(teardown))
