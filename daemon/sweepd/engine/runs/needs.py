@@ -67,7 +67,12 @@ class _Index:
     """
 
     def __init__(self, db: Database, run: int, upstream: Upstream, names: frozenset[str]) -> None:
-        own_names = items.parameter_names(db, run, upstream.ids)
+        # A stand-in is named after its axis, which for a CSV is no parameter of the real items.
+        own_names = items.parameter_names(db, run, upstream.ids) - {
+            name
+            for axis in upstream.definition.late_axes
+            if axis.names and (name := axis.key.partition(".")[2]) not in axis.names
+        }
         self._ids, self.shared = upstream.ids, sorted(own_names & names)
         repeats = (
             upstream.definition.sweep.repetitions > 1 or upstream.definition.traits.is_adaptive

@@ -123,6 +123,8 @@ class LiveStage:
 
     def slow_wait(self) -> str:
         """What the stage is waiting for, in words, if that is known."""
+        if self.awaited_executor and self.step:  # a step waits for no slot
+            return f"waiting for an exclusive item on the executor {self.awaited_executor}"
         if self.awaited_executor:
             return f"waiting for its turn on the executor {self.awaited_executor}"
         if self.scope.clock.time() < self._ready_at < math.inf:
