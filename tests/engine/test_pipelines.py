@@ -168,3 +168,30 @@ def test_a_key_for_a_command_that_is_absent_is_refused(daemon):
     daemon.write("idle.toml", "timeout = 5\n[stages.a]\nscript = 'true'")
     said = daemon.cli("check", "idle.toml", status=2).stderr
     assert "idle.toml: timeout: is for the top-level command" in said
+
+
+@pytest.mark.parametrize(
+    ("spared", "reason"),
+    [
+        (1, "stage b: 1 of 1 items failed: [0] exit code 4"),
+        (
+            0,
+            "stage b: 1 of 1 items were cancelled; "
+            "stage a: 2 of 2 items failed, which is allowed: [0-1] exit code 3",
+        ),
+    ],
+)
+def test_a_reason_gives_each_cause_under_its_own_stage(daemon, spared, reason):
+    record = daemon.run(
+        f"""
+        [stages.a]
+        script = 'test "$n" = {spared} || exit 3'
+        matrix.n = [1, 2]
+        min_successes = 0
+        [stages.b]
+        needs = ["a"]
+        script = 'exit 4'
+        """,
+        "causes",
+    )
+    assert record["reason"] == reason

@@ -72,3 +72,20 @@ def test_a_rerun_replaces_what_its_sweep_published_there_and_nothing_else(s3):
     others = {"beside", "inner/below", "theirs", "edited"}
     assert publish("a new") == {"a", "new", *others}
     assert publish("b") == {"b", *others}
+
+
+def test_prefixes_that_are_read_in_parts_may_not_collide_with_earlier_parts(s3):
+    minio, daemon = s3
+    run = daemon.run(f"""
+        [stages.a]
+        script = 'touch "$SWEEPD_OUT/$name"'
+        matrix.name = ["y.png", "x.png", "z.png", "y.jpg"]
+        outputs = ["*"]
+        [stages.b]
+        script = 'touch "$SWEEPD_OUT/x"'
+        matrix.name = ["y.png", "x.png", "z.png", "y.jpg"]
+        matrix.file = {{ glob = "*", after = "a" }}
+        outputs = ["x"]
+        publish = "s3://{minio.bucket}/${{{{ file.stem }}}}"
+    """)
+    assert f"would collide under s3://{minio.bucket}/y/" in run["reason"]

@@ -429,6 +429,10 @@ class _Summary(NamedTuple):
     warnings: list[str]
 
 
+def _has_passed(stage: StageProgress) -> bool:
+    return stage.verdict is not None and stage.verdict.phase == "succeeded"
+
+
 def _sum_up(context: RunContext, progress: Progress) -> _Summary:
     """On a worker: removes the run's folder, and works out what its last event says."""
     assert progress.ending
@@ -439,9 +443,13 @@ def _sum_up(context: RunContext, progress: Progress) -> _Summary:
         warnings += doubtful_outputs(db, run, context.sweep.steps.teardown or "")
     remove_tree(context.folders.root)
     reason = progress.ending.reason
-    if failed := next((stage for stage in progress.stages if stage.counts.failed), None):
+    with_failures = (stage for stage in progress.stages if stage.counts.failed)
+    if failed := min(with_failures, key=_has_passed, default=None):
         allowed = f"{failed.counts.failed} of {failed.counts.total} items failed, which is allowed"
-        reason = reason or progress.about(failed, allowed)
+        if not reason:
+            reason = progress.about(failed, allowed)
+        elif _has_passed(failed) and len(progress.stages) > 1:  # the reason is about another stage
+            reason += f"; {progress.about(failed, allowed)}"
         causes = group_failures(items.failures(db, run, ids_around(failed.first_id)))
         reason += f": {describe_failures(causes)}"
     fields: Json = {"reason": reason}

@@ -1,5 +1,6 @@
 """`publish`: copies each successful item's outputs to its own S3 prefix, in place of the last."""
 
+import bisect
 import itertools
 import json
 from collections.abc import Iterable
@@ -35,6 +36,14 @@ def refuse_collisions(prefixes: Iterable[str]) -> None:
                 f"publish: two items would collide under {one}; put every parameter in it, "
                 "and use one repetition"
             )
+
+
+def add_prefixes(taken: list[str], new: Iterable[str]) -> None:
+    """Adds to a sorted list that has no collisions, so only a prefix's neighbours need a check."""
+    for prefix in sorted(new):
+        at = bisect.bisect(taken, prefix)
+        taken.insert(at, prefix)
+        refuse_collisions(taken[max(at - 1, 0) : at + 2])
 
 
 def prefixes(definition: Definition, points: Iterable[Params]) -> list[str]:

@@ -233,8 +233,7 @@ class Planner:
                 )
                 whole = self._definition.with_axes(read)
                 part.file.refuse(option_faults(whole, [whole]))
-        self._published += publish.prefixes(part, part.sample_points())
-        publish.refuse_collisions(self._published)
+        publish.add_prefixes(self._published, publish.prefixes(part, part.sample_points()))
 
 
 def _read_axis(context: StageContext, axis: Axis, files: AxisFiles) -> Axis:
