@@ -22,11 +22,11 @@ from sweepd.model.base.values import Json, Params, Value, as_text
 from sweepd.model.metrics.measures import HOST_MEASURES, INSTRUCTIONS
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.plan import index_of
-from sweepd.model.run.sample import PROFILED, Duet, Method, Profiled, counts_instructions
+from sweepd.model.run.sample import Duet, Method, Profiled, counts_instructions
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.model.sweep.keys import MAIN
-from sweepd.plugin import Input, Limits, Shape, Task
+from sweepd.plugin import Input, Limits, Profiler, Shape, Task
 from sweepd.store.database import Row
 
 BY_CONTENT = "="
@@ -42,6 +42,8 @@ class JobTemplate:
     shape: Shape
     limits: Limits
     settings: Json
+    profiler: Profiler | None = None
+    """What each item runs under, if the method is `Profiled`."""
 
 
 class KeyVariation(NamedTuple):
@@ -197,8 +199,9 @@ class TaskFactory:
             measures=self._wanted_measures(method),
             discard_output=sweep.discard_output,
         )
-        if isinstance(method, Profiled):
-            shape = profiled_shape(shape, profiler_for(self.definition))
+        profiler = profiler_for(self.definition) if isinstance(method, Profiled) else None
+        if profiler:
+            shape = profiled_shape(shape, profiler)
         try:
             limits = backend.executor.check(shape)
         except Refused as error:
@@ -209,7 +212,7 @@ class TaskFactory:
         file.refuse(self._method_faults(shape, limits, backend.name))
         if limits.pin_key is not None and file.stage != MAIN:  # another may use another executor
             limits = dataclasses.replace(limits, pin_key=f"{file.stage} {limits.pin_key}")
-        return JobTemplate((*variation, growth), shape, limits, settings)
+        return JobTemplate((*variation, growth), shape, limits, settings, profiler)
 
     def _wanted_measures(self, method: Method) -> list[str]:
         wanted = list(HOST_MEASURES) if self.definition.measures else []
@@ -279,6 +282,7 @@ class TaskFactory:
         params: Params,
         scan: InputScan,
         handed: Path | None,
+        profiler: Profiler | None,
     ) -> Task:
         """`item` is its row, and `handed` its `$SWEEPD_IN`. A missing input is `Refused`."""
         sweep, build = self.sweep, item["build"]
@@ -303,8 +307,7 @@ class TaskFactory:
         argv = render(self._argv, values) if self._argv_varies else self._argv
         if self._argv and not argv:
             raise Refused("command: its placeholders leave no words; name a program")
-        if item["role"] in PROFILED:
-            profiler = profiler_for(self.definition)
+        if profiler:
             argv, env[MARK] = argv and profiler.wrap(argv), profiler.name
         return Task(
             position=position,

@@ -148,7 +148,9 @@ def _make_tasks(
             params, position = json.loads(row["params"]), len(prepared.rows) + len(rows)
             try:
                 handed, folder = _hand_over(context, row, params, groups, in_scan)
-                task = context.tasks.task(context.run.id, position, row, params, scan, folder)
+                task = context.tasks.task(
+                    context.run.id, position, row, params, scan, folder, template.profiler
+                )
             except Refused as error:
                 prepared.failures.append(
                     (row["idx"], ItemStatus("failed", str(error), failure="input"))

@@ -21,7 +21,7 @@ from sweepd.model.base.values import Json, Params
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.plan import Stage, index_of
 from sweepd.model.run.sample import Method
-from sweepd.plugin import Limits, Shape, Task
+from sweepd.plugin import Limits, Profiler, Shape, Task
 from sweepd.store import files, items, runs, steps
 from sweepd.store.database import Database, Row
 
@@ -70,6 +70,7 @@ class StepTasks(TaskFactory):
         params: Params,
         scan: InputScan,
         handed: Path | None,
+        profiler: Profiler | None,
     ) -> Task:
         context, step = self._run, steps.of_row(item)
         env = step_environment(context.definition, run, step.variant)
