@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from sweepd.cli.one_line.shell_text import needs_shell, with_variables
+from sweepd.cli.one_line import needs_shell, with_variables
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.live_folder import files_holding
 from tests.support.ssh_host import SshHost, config_for
