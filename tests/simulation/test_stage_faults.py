@@ -126,6 +126,26 @@ def test_a_stand_in_for_the_rows_of_a_csv_does_not_move_the_files_of_the_others(
     assert len(found) == 1 and "result" in found[0]
 
 
+def test_a_stage_with_no_items_for_one_build_reads_its_axis_again_for_the_other(world, writing):
+    def script(run, task):
+        is_full = task.argv[0] == "list" and task.env["SWEEPD_BUILD"] == "base"
+        return writing("case") if is_full else writing("other")
+
+    world.backend.script = script
+    run = world.submit(
+        "needs = ['each']\ncompare.max_pairs = 2\n"
+        "[stages.list]\ncommand = ['list']\noutputs = ['*']\n"
+        "[stages.each]\ncommand = ['each']\nallow_empty = true\n"
+        "matrix.f = { glob = 'case*', after = 'list' }",
+        mode="compare",
+        base="base",
+        build="head",
+    )
+    world.wait(run)
+    made = [(item["build"], item["params"]) for item in items_of(world, run, "each")]
+    assert made == [("base", {"f": "case"})]
+
+
 def test_a_missed_item_of_a_further_build_is_named_by_the_index_that_users_see(world):
     world.backend.script = lambda run, task: (
         {"outcome": "failed"} if (task.argv[0], task.env["SWEEPD_BUILD"]) == ("a", "base") else {}

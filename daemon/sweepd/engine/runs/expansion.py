@@ -171,7 +171,8 @@ class Expansion:
         readings.save(
             scope.db,
             scope.state.id,
-            self._progress.first_id,
+            self._stage.name,
+            self._progress.build,
             reading.number,
             axis,
             is_of_step=reading.after not in self._stage.context.stage.needs,

@@ -179,8 +179,8 @@ class Planner:
     def _read(self, part: Definition, axis: Axis, point: Params) -> Generator[Pause, None, Axis]:
         context, number = self._context, self._read_so_far[axis.key]
         self._read_so_far[axis.key] += 1
-        db = context.services.reader()
-        if stored := readings.get(db, context.run.id, self._first_id, axis.key, number):
+        db, name = context.services.reader(), context.stage.name
+        if stored := readings.get(db, context.run.id, name, self._build, axis.key, number):
             return stored
         read: Axis | None
         if axis.after in context.stage.needs:

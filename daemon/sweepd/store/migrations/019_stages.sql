@@ -88,15 +88,17 @@ WHERE kind != 'external' AND json_valid(progress) AND json_valid(counts);
 -- The values of an axis with `after`, each time that it was read.
 CREATE TABLE readings (
     run INTEGER NOT NULL,
-    first_id INTEGER NOT NULL,     -- of the stage's items for that build
+    stage TEXT NOT NULL,
+    build TEXT NOT NULL,           -- empty if the run has none
     axis TEXT NOT NULL,
     number INTEGER NOT NULL,
     is_of_step INTEGER NOT NULL,   -- it was read from a step's files, and not a stage's outputs
     json TEXT NOT NULL,
-    UNIQUE (run, first_id, axis, number)
+    UNIQUE (run, stage, build, axis, number)
 ) STRICT;
 INSERT INTO readings
-SELECT run, 0, json_extract(axis.value, '$.key'), reading.key, 1, axis.value
+SELECT run, 'main', coalesce((SELECT build FROM runs WHERE runs.id = run), ''),
+    json_extract(axis.value, '$.key'), reading.key, 1, axis.value
 FROM definitions,
     json_each(CASE WHEN json_valid(definitions.json) THEN definitions.json END, '$.axes_read')
         AS reading,
