@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from sweepd.analysis.formats.answers import ANSWER_TYPES, answer_of
+from sweepd.analysis.answers import ANSWER_TYPES, answer_of
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.options import Options
 from sweepd.model.sweep.search import Compare, Tune
@@ -38,7 +38,7 @@ def test_a_comparison_that_the_first_release_stored_opens(verdict, status):
 
 
 def test_answers_are_printed_without_heavy_imports():
-    code = "import sys, sweepd.analysis.formats.answers; print(*sys.modules)"
+    code = "import sys, sweepd.analysis.answers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "pydantic"} & set(loaded)
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from sweepd.analysis.formats.answers import format_profile
+from sweepd.analysis.answers import format_profile
 from sweepd.analysis.kinds.bisect import BisectStrategy
 from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.kinds.profile import ProfileStrategy, Profiling, worse_commit, worse_point

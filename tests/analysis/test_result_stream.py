@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from sweepd.analysis.formats.sheets import STYLES
 from sweepd.analysis.result_stream import from_lines, json_pieces, split_lines, workload_lines
 from sweepd.analysis.results import Results, build_results
+from sweepd.analysis.sheets import STYLES
 from sweepd.cli.result_formats import format_results
 from tests.support.samples import sample, seconds
 

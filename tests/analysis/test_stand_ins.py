@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from sweepd.analysis.formats.answers import answer_of
+from sweepd.analysis.answers import answer_of
 from sweepd.analysis.kinds.bisect import BisectStrategy
 from sweepd.analysis.kinds.compare import CompareStrategy
 from sweepd.analysis.kinds.noise import NoiseStrategy

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from sweepd.analysis.formats.answers import Timing
+from sweepd.analysis.answers import Timing
 from sweepd.analysis.kinds.time import TimeStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.model.base.errors import Refused

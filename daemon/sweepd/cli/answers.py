@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from sweepd.analysis.formats.answers import ANSWER_TYPES, log_below
-from sweepd.analysis.formats.sheets import STYLES, Style, markdown_text
+from sweepd.analysis.answers import ANSWER_TYPES, log_below
+from sweepd.analysis.sheets import STYLES, Style, markdown_text
 from sweepd.cli.common import (
     Session,
     Status,

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import click
 
-from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.sheets import printable
 from sweepd.client._submission import submission_body, sweep_file
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import NotFound, Refused, suggestion

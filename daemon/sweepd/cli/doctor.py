@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import click
 
-from sweepd.analysis.formats.sheets import text_table
+from sweepd.analysis.sheets import text_table
 from sweepd.cli.common import Session, Status, command, note
 from sweepd.cli.following import start
 from sweepd.client._transport import Denied, Transport

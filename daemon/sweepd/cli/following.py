@@ -7,8 +7,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from sweepd.analysis.formats.sheets import Style, markdown_text, printable
 from sweepd.analysis.phrases import rough_time, spending
+from sweepd.analysis.sheets import Style, markdown_text, printable
 from sweepd.cli.common import Session, Status, has_stages, item_name, note, warn
 from sweepd.client._transport import Transport
 from sweepd.model.base.builds import described

@@ -5,16 +5,6 @@ from pathlib import Path
 
 import click
 
-from sweepd.analysis.formats.sheets import (
-    STYLES,
-    Style,
-    csv_table,
-    markdown_text,
-    page,
-    param_headings,
-    param_names,
-    printable,
-)
 from sweepd.analysis.history.wording import (
     STANDINGS,
     findings,
@@ -27,6 +17,16 @@ from sweepd.analysis.history.wording import (
 )
 from sweepd.analysis.phrases import percent, quantity, short, some
 from sweepd.analysis.profiles.wording import heading, profile_lines
+from sweepd.analysis.sheets import (
+    STYLES,
+    Style,
+    csv_table,
+    markdown_text,
+    page,
+    param_headings,
+    param_names,
+    printable,
+)
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.sheets import printable
 from sweepd.cli.common import Session, Status, command, note
 from sweepd.client._transport import segment
 from sweepd.model.base.errors import Refused, SweepdError, TryLater

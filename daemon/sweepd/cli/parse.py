@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from sweepd.analysis.formats.sheets import text_table
+from sweepd.analysis.sheets import text_table
 from sweepd.cli.common import Session, Status, command, note, sweep_text
 from sweepd.client._transport import segment
 from sweepd.model.base.units import format_quantity

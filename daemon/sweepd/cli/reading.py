@@ -12,15 +12,8 @@ from typing import Literal
 
 import click
 
-from sweepd.analysis.formats.sheets import (
-    STYLES,
-    Style,
-    csv_lines,
-    param_headings,
-    printable,
-    text_table,
-)
 from sweepd.analysis.phrases import quantity, seconds_taken
+from sweepd.analysis.sheets import STYLES, Style, csv_lines, param_headings, printable, text_table
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import (
     Session,

@@ -7,16 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from sweepd.analysis import phrases
-from sweepd.analysis.formats.sheets import (
-    Style,
-    csv_lines,
-    page,
-    param_cells,
-    param_headings,
-    param_names,
-)
 from sweepd.analysis.phrases import interval, quantity, remarks, some, standing, tied_labels
 from sweepd.analysis.result_stream import from_lines, json_pieces, split_lines
+from sweepd.analysis.sheets import Style, csv_lines, page, param_cells, param_headings, param_names
 from sweepd.cli.common import Session
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused

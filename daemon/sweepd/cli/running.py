@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from sweepd.analysis.formats.sheets import printable, text_table
+from sweepd.analysis.sheets import printable, text_table
 from sweepd.cli.answers import report_answer
 from sweepd.cli.common import (
     Session,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sweepd.analysis.formats.sheets import printable, text_table
+from sweepd.analysis.sheets import printable, text_table
 from sweepd.cli.common import Session, Status, command, note
 from sweepd.client._socket import ask_daemon
 from sweepd.model.base.errors import Refused, Unreachable

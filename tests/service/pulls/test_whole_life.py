@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 
-from sweepd.analysis.formats.sheets import markdown_log, markdown_table, markdown_text
+from sweepd.analysis.sheets import markdown_log, markdown_table, markdown_text
 from sweepd_plugins.forges.rest import basic
 from tests.support.daemon import wait_for
 from tests.support.forges.gitea import GiteaProject

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweepd.analysis.formats.answers import Comparison
+from sweepd.analysis.answers import Comparison
 from sweepd.engine.pulls.polling import commands_in
 from sweepd.engine.pulls.standing import status
 from sweepd.engine.submit.validate import read_sweep

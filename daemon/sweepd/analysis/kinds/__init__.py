@@ -2,7 +2,7 @@
 
 Each module has a function `strategy(definition, tools)`, which makes the kind's strategy or
 refuses the definition. The strategy's conclusion holds the JSON of the answer. The types that read
-that JSON are in `formats.answers`, so that the command line can print an answer without the time
+that JSON are in `analysis.answers`, so that the command line can print an answer without the time
 that it takes to import numpy and pydantic.
 """
 

@@ -4,7 +4,7 @@ import fnmatch
 from collections import Counter
 from collections.abc import Collection
 
-from sweepd.analysis.formats.sheets import markdown_text
+from sweepd.analysis.sheets import markdown_text
 from sweepd.engine.loop import Engine
 from sweepd.engine.pulls import standing
 from sweepd.engine.pulls.polling import IssuedCommand, Snapshot

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sweepd.analysis.formats.answers import Comparison
+from sweepd.analysis.answers import Comparison
 from sweepd.analysis.phrases import change_interval, percent
 from sweepd.engine.pulls.standing import Followed, Outcome, State
 from sweepd.engine.queries.logs import Stretch, WhichStep, item_log, step_log

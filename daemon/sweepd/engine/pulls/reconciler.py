@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
-from sweepd.analysis.formats.sheets import markdown_text
+from sweepd.analysis.sheets import markdown_text
 from sweepd.engine.loop import Engine, Reconciler
 from sweepd.engine.pulls import standing
 from sweepd.engine.pulls.ledger import Ledger, work_of

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from sweepd.analysis.formats.sheets import markdown_text, printable
+from sweepd.analysis.sheets import markdown_text, printable
 from sweepd.model.history.series import Slowdown
 from sweepd.plugin import CommitStatus, PullRequest
 

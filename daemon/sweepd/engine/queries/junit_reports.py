@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
 from sweepd import api
-from sweepd.analysis.formats.sheets import printable
+from sweepd.analysis.sheets import printable
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import label

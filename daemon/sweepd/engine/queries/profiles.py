@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweepd.analysis.formats.answers import answer_of
+from sweepd.analysis.answers import answer_of
 from sweepd.analysis.profiles import flame
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound

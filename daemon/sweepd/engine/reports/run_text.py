@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweepd.analysis.formats.answers import Comparison, answer_of
+from sweepd.analysis.answers import Comparison, answer_of
 from sweepd.analysis.phrases import tuning_lines
 from sweepd.analysis.profiles.wording import profile_lines
 from sweepd.model.base.builds import BuildLabel, described

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweepd.analysis import phrases
-from sweepd.analysis.formats.answers import Answer, Bisection, Comparison, SheetAnswer
+from sweepd.analysis.answers import Answer, Bisection, Comparison, SheetAnswer
 from sweepd.analysis.summary import median
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label

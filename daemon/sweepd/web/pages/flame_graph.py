@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sweepd import api
-from sweepd.analysis.formats.answers import answer_of, profile_sheet
+from sweepd.analysis.answers import answer_of, profile_sheet
 from sweepd.analysis.profiles import wording
 from sweepd.analysis.profiles.flame import Box
 from sweepd.engine.queries.profiles import flame_graph

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from starlette.responses import Response
 
 from sweepd import api
-from sweepd.analysis.formats.answers import answer_of
+from sweepd.analysis.answers import answer_of
 from sweepd.engine.queries import failures, steps
 from sweepd.engine.queries.results import results
 from sweepd.model.base.errors import Refused

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from sweepd.analysis.formats.sheets import (
+from sweepd.analysis.phrases import Sheet, change_interval, interval, percent, quantity, share, some
+from sweepd.analysis.profiles import wording
+from sweepd.analysis.sheets import (
     Style,
     csv_table,
     markdown_log,
@@ -21,8 +23,6 @@ from sweepd.analysis.formats.sheets import (
     printable,
     title_line,
 )
-from sweepd.analysis.phrases import Sheet, change_interval, interval, percent, quantity, share, some
-from sweepd.analysis.profiles import wording
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
 from sweepd.model.run.kinds import Kind

@@ -1,1 +1,0 @@
-"""Answers as text: for a terminal, a pull request or a spreadsheet."""
