@@ -76,7 +76,8 @@ def _metric_faults(file: SweepFile) -> Iterator[str]:
         Selector.parse(sweep.objective).name if sweep.objective else next(iter(sweep.metrics), "")
     )
     for name, rule in sweep.metrics.items():
-        if not (rule.extracts or sweep.parser or name in (*BUILT_IN_METRICS, INSTRUCTIONS)):
+        is_reported = sweep.parser or sweep.suite or name in (*BUILT_IN_METRICS, INSTRUCTIONS)
+        if not (rule.extracts or is_reported):
             yield f"metrics.{name}: says nothing of where to find it; add `regex` or `json`"
         has_direction = rule.better or (rule.unit and usual_direction(parse_unit(rule.unit).base))
         if sweep.ranks and name == ranking and rule.extracts and not has_direction:

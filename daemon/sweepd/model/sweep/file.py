@@ -18,6 +18,7 @@ from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
 from sweepd.model.sweep.keys import MAIN, Sweep, memory_slips
 from sweepd.model.sweep.stages import as_sweep, graph_faults, spell_out
+from sweepd.model.sweep.suite import spell_out_suite, suite_faults
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RUN_FOR = {"steps.build": "build_for", "steps.setup": "setup_for", "steps.teardown": "setup_for"}
@@ -101,7 +102,7 @@ class SweepFile:
 
 def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFile:
     file = _read_keys(text, path, executor_types)
-    file.refuse([*_whole_faults(file), *graph_faults(file.sweep)])
+    file.refuse([*_whole_faults(file), *graph_faults(file.sweep), *suite_faults(file.sweep)])
     for each in (file, *map(file.for_stage, file.sweep.stages)):
         each.refuse(_faults(each))
     return file
@@ -115,6 +116,7 @@ def _read_keys(text: str, path: str, executor_types: Collection[str]) -> SweepFi
         faults = (f"{path}: {key}: unknown key; {suggestion(key, known)}" for key in unknown)
         raise Refused("\n".join(faults))
     stage_settings = spell_out(data, executor_types)
+    spell_out_suite(data)
     commands = {"command": data.get("command")}
     commands |= {f"stages.{n}.command": data["stages"][n].get("command") for n in stage_settings}
     for key, command in commands.items():
@@ -188,13 +190,13 @@ def _objective_faults(sweep: Sweep) -> Iterator[str]:
         yield f"objective: {error}"
         return
     known = [*sweep.metrics, *BUILT_IN_METRICS, INSTRUCTIONS]
-    if not sweep.parser and name not in known:
+    if not (sweep.parser or sweep.suite) and name not in known:
         yield f"objective: there is no metric {name!r}; {suggestion(name, known)}"
 
 
 def _script_faults(sweep: Sweep) -> Iterator[str]:
     steps = sweep.steps
-    if steps.build_for and not steps.build:
+    if steps.build_for and not (steps.build or sweep.suite):
         yield "steps.build_for: needs `build`; add it"
     if steps.setup_for and not (steps.setup or steps.teardown):
         yield "steps.setup_for: needs `setup` or `teardown`; add one"

@@ -166,6 +166,19 @@ class Source(Table):
     """Default: the repository's HEAD."""
 
 
+class Suite(Table):
+    """A project's own benchmarks, which stand in place of `command`."""
+
+    harness: str = Field(min_length=1)
+    """What they are written for: pytest, asv, go, google-benchmark, criterion, or a plugin's."""
+    paths: list[str] = Field(default_factory=list)
+    """Test paths, packages, programs or bench targets. Default: all that the harness finds."""
+    args: list[Text] = Field(default_factory=list)
+    """Further arguments for the harness."""
+    python: str = Field(default="python3", min_length=1)
+    """For pytest and asv: the interpreter. Default: the `python3` on the caller's PATH."""
+
+
 class Work(Table):
     """The keys that say what one stage runs, over what, where and how."""
 
@@ -266,6 +279,7 @@ class Sweep(Work):
 
     name: str | None = None
     """Default: the file's stem."""
+    suite: Suite | None = None
     steps: Steps = Field(default_factory=Steps)
     stages: dict[str, Stage] = Field(default_factory=dict)
     """Further commands, by name, each with its own parameters and executor."""
@@ -294,12 +308,13 @@ class Sweep(Work):
 
     @property
     def measures(self) -> bool:
-        return self.ranks or self.repetitions > 1
+        return self.ranks or self.repetitions > 1 or self.suite is not None
 
     @property
     def has_main(self) -> bool:
         """A sweep without stages always has one, since a manifest can stand for the command."""
-        return not self.stages or self.command is not None or self.script is not None
+        has_work = self.command is not None or self.script is not None or self.suite is not None
+        return has_work or not self.stages
 
     @property
     def graph(self) -> dict[str, list[str]]:
