@@ -11,6 +11,18 @@ from sweepd.model.metrics.log import Log
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.reading import LogPart
 from sweepd.plugin import _launcher as launcher
+from sweepd.plugin._driver.adapter import (
+    Absent,
+    Benchmark,
+    Edited,
+    Failed,
+    HarnessAdapter,
+    Reading,
+    Side,
+    Skipped,
+    Slice,
+    Suite,
+)
 from sweepd.plugin._executor import (
     Batch,
     Executor,
@@ -26,6 +38,7 @@ from sweepd.plugin._executor import (
     Task,
 )
 from sweepd.plugin._forge import CommitStatus, Forge, ForgeComment, ForgeType, PullRequest
+from sweepd.plugin._harness import Harness
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
 from sweepd.plugin._jobs import JobExecutor, JobFiles, JobState
 from sweepd.plugin._launcher import JobEnd
@@ -38,13 +51,17 @@ from sweepd.plugin._trigger import Firing, Trigger, TriggerContext, TriggerPoll,
 from sweepd.plugin._tuner import Interval, Study, Trial, TunerType
 
 __all__ = [
+    "Absent",
     "Batch",
+    "Benchmark",
     "Better",
     "CommitStatus",
     "Duration",
+    "Edited",
     "Executor",
     "ExecutorContext",
     "ExecutorType",
+    "Failed",
     "Figure",
     "Firing",
     "Forge",
@@ -53,6 +70,8 @@ __all__ = [
     "Frame",
     "Gauge",
     "Handle",
+    "Harness",
+    "HarnessAdapter",
     "HostSecret",
     "Input",
     "Interval",
@@ -80,16 +99,21 @@ __all__ = [
     "Profiler",
     "ProgressChannel",
     "PullRequest",
+    "Reading",
     "Refused",
     "Report",
     "ReportEvent",
     "Reporter",
     "ReporterType",
     "Shape",
+    "Side",
     "Size",
+    "Skipped",
+    "Slice",
     "Storage",
     "StorageType",
     "Study",
+    "Suite",
     "Table",
     "Task",
     "Text",

@@ -10,6 +10,7 @@ import pluggy
 from sweepd.model.base.tables import Table
 from sweepd.plugin._executor import Executor, ExecutorContext
 from sweepd.plugin._forge import ForgeType
+from sweepd.plugin._harness import Harness
 from sweepd.plugin._parser import Parser
 from sweepd.plugin._profiler import Profiler
 from sweepd.plugin._reporter import ReporterType
@@ -54,6 +55,10 @@ class Hooks:
 
     @hookspec
     def register_parsers(self) -> Iterable[Parser]:
+        raise NotImplementedError
+
+    @hookspec
+    def register_harnesses(self) -> Iterable[Harness]:
         raise NotImplementedError
 
     @hookspec

@@ -13,6 +13,7 @@ from sweepd.model.sweep.keys import TRIGGER_TYPE, RequestKeys
 from sweepd.plugin import (
     ExecutorType,
     ForgeType,
+    Harness,
     Parser,
     Profiler,
     ReporterType,
@@ -61,6 +62,7 @@ class Plugins:
         self.executors = self._catalog("executor", "register_executors", ExecutorType)
         self.storage = self._catalog("storage", "register_storage", StorageType)
         self.parsers = self._catalog("parser", "register_parsers", Parser)
+        self.harnesses = self._catalog("harness", "register_harnesses", Harness)
         self.profilers = self._catalog("profiler", "register_profilers", Profiler)
         self.triggers: Catalog[TriggerType | RequestTrigger] = self._catalog(
             "trigger", "register_triggers", TriggerType

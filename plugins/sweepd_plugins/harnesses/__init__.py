@@ -1,0 +1,1 @@
+"""The built-in harnesses. Each is a plugin of its own."""
