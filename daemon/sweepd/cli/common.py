@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import click
 
 from sweepd.analysis.sheets import printable
-from sweepd.client._submission import submission_body, sweep_file
+from sweepd.client._submission import submission_body, sweep_file, unwritten_file_body
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import NotFound, Refused, suggestion
+from sweepd.model.base.projects import PROJECT_FILE, repository_top
 from sweepd.model.base.values import PHASES, Json
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -204,11 +205,43 @@ def sweep_text(session: Session, sweep: str) -> Json:
 
 
 def submission(
-    session: Session, sweep: str, set_: Iterable[str], only: Iterable[str], **options: object
+    session: Session, sweep: str | None, set_: Iterable[str], only: Iterable[str], **options: object
 ) -> Json:
-    """The body of a request to run or plan a file, or a name from `sweeps_dir`."""
+    """The body of a request to run or plan a file, a name from `sweeps_dir`, or the project."""
     wanted: dict[str, list[str]] = {}
     for name, value in pairs("--only", only):
         wanted.setdefault(name, []).append(value)
     options |= {"set": dict(pairs("--set", set_)), "only": wanted}
+    if sweep is None:
+        return _project_submission(session, options | {"named_after_folder": True})
     return submission_body(sweep, options, is_remote=bool(session.client.url))
+
+
+class NoProjectSweep(Refused):
+    """No sweep was named, and the current folder has none to offer."""
+
+
+def _project_submission(session: Session, options: Json) -> Json:
+    """Submits the repository's `sweepd.toml`, or else the text that `init` would write there."""
+    top = repository_top(Path.cwd())
+    path = (top or Path.cwd()) / PROJECT_FILE
+    if os.path.lexists(path):
+        return submission_body(path, options, is_remote=bool(session.client.url))
+    if not top:
+        raise NoProjectSweep(
+            f"{Path.cwd()} is in no git repository; name a sweep, or run this inside your project"
+        )
+    if session.client.url:
+        raise NoProjectSweep(
+            f"another host's daemon cannot read {top}; run `sweepd init`, and set source.git in "
+            f"{PROJECT_FILE} to an address that it can fetch"
+        )
+    # This loads every plugin, which a command that names its sweep must not wait for.
+    from sweepd.engine.submit.finding import find_suite
+
+    try:
+        suite = find_suite(top)
+    except Refused as error:
+        raise NoProjectSweep(str(error)) from None
+    note(f"found {suite}; `sweepd init` writes that down")
+    return unwritten_file_body(suite.sweep_text, path, options)

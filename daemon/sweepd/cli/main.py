@@ -23,6 +23,7 @@ _MODULES = {
     "reading": ("list", "show", "items", "events", "results", "report", "status"),
     "logs": ("logs", "stacks"),
     "outputs": ("outputs",),
+    "project": ("init",),
     "one_line": ("time", "each"),
     "shell": ("shell",),
     "parse": ("parse", "reparse"),

@@ -7,6 +7,7 @@ import click
 
 from sweepd.analysis.sheets import printable, text_table
 from sweepd.cli.answers import report_answer
+from sweepd.cli.arguments import sweep_arguments
 from sweepd.cli.common import (
     Session,
     Status,
@@ -64,7 +65,7 @@ _fresh = click.option("--fresh", is_flag=True, help="Ignore and replace cached r
 
 
 @command("run")
-@click.argument("sweep", type=click.Path())
+@sweep_arguments()
 @_build
 @click.option(
     "--builds",
@@ -83,8 +84,11 @@ _fresh = click.option("--fresh", is_flag=True, help="Ignore and replace cached r
 @max_time_option
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the order of items.")
 @waiting_options
-def run(session: Session, sweep: str, detach: bool, **options: Any) -> Status:
-    """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels."""
+def run(session: Session, sweep: str | None, detach: bool, **options: Any) -> Status:
+    """Run a sweep file, or a name from sweeps_dir, and print its results. Ctrl-C cancels.
+
+    With no SWEEP, it is the repository's sweepd.toml, or else its benchmark suite.
+    """
     if options["builds"] is not None:
         if options["build"]:
             raise Refused(
@@ -184,12 +188,12 @@ def cancel(session: Session, run: str, detach: bool, force: bool, abandon: bool)
 
 
 @command("plan")
-@click.argument("sweep", type=click.Path())
+@sweep_arguments()
 @_build
 @submission_options
 @_limit
 @_fresh
-def plan(session: Session, sweep: str, **options: Any) -> None:
+def plan(session: Session, sweep: str | None, **options: Any) -> None:
     """List what a run would do: cache hits, and what changed for each miss. Runs nothing."""
     listed = None if session.wants_json else ITEMS_TO_PRINT
     planned = session.client.post("/plan", submission(session, sweep, **options), limit=listed)

@@ -34,10 +34,19 @@ def submission_body(
         body = {"sweep": sweep}
     else:
         body = sweep_file(Path(sweep), is_remote=is_remote)
-    given = {name: value for name, value in options.items() if value is not None}
+    given = _given(options)
     if is_remote and "sweep" not in body:
         body["files"] = _files(Path("sweep" if isinstance(sweep, Mapping) else sweep), body, given)
     return {"env": {} if is_remote else host_env(os.environ), **given, **body}
+
+
+def unwritten_file_body(text: str, path: Path, options: Mapping[str, object]) -> Json:
+    """The request to run or plan a text on this host, as if it were the file at `path`."""
+    return {"env": host_env(os.environ), **_given(options), "text": text, "path": str(path)}
+
+
+def _given(options: Mapping[str, object]) -> Json:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _files(path: Path, body: Json, options: Json) -> Json:

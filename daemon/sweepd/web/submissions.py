@@ -27,12 +27,14 @@ def definition(call: Call, *, claims: bool = True) -> Definition:
     text, path = text_and_path(call, asked)
     with sent_folder(call, asked, path) as folder:
         prepared = admit.prepare(call.services, text, path, asked, folder)
-    return named(call, prepared, claims=claims)
+    return named(call, prepared, claims=claims, after_folder=asked.named_after_folder)
 
 
-def named(call: Call, prepared: Definition, *, claims: bool = True) -> Definition:
+def named(
+    call: Call, prepared: Definition, *, claims: bool = True, after_folder: bool = False
+) -> Definition:
     watched = call.engine.reconciler(SweepsDir).sweeps_beside(prepared.file.own_name)
-    return naming.named(call.engine, prepared, watched, claims=claims)
+    return naming.named(call.engine, prepared, watched, claims=claims, after_folder=after_folder)
 
 
 @contextlib.contextmanager
@@ -86,7 +88,11 @@ def start_backfill(call: Call) -> Json:
     with sent_folder(call, asked, path) as folder:
         wanted = backfill.prepare(call.services, text, path, asked, folder)
     wait_until_current(engine)
-    by_build = {w.label.build: named(call, w.definition) for w in wanted if w.definition}
+    by_build = {
+        w.label.build: named(call, w.definition, after_folder=asked.named_after_folder)
+        for w in wanted
+        if w.definition
+    }
     missing = {at: each for at, each in by_build.items() if not backfill.is_measured(call.db, each)}
 
     def queue() -> dict[str, int]:

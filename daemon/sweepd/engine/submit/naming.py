@@ -13,6 +13,7 @@ from sweepd.engine.loop import Engine
 from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.masking import hide_logins
+from sweepd.model.base.projects import PROJECT_FILE, repository_top
 from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.model.sweep.file import SweepFile
@@ -21,18 +22,25 @@ from sweepd.store.database import Database
 from sweepd.store.sweep_names import Holder
 
 MAX_FILES_OF_A_COPY, MAX_BYTES_OF_A_COPY = 1000, 64 * 2**20
+MAX_NAME = 100
 _choosing = threading.Lock()
 
 
 def named(
-    engine: Engine, definition: Definition, watched: Mapping[str, SweepFile], *, claims: bool
+    engine: Engine,
+    definition: Definition,
+    watched: Mapping[str, SweepFile],
+    *,
+    claims: bool,
+    after_folder: bool,
 ) -> Definition:
     """Returns the definition under the name that its file goes by, which `claims` also stores."""
     if definition.traits.is_one_off:  # it leaves no history, and its cache is its folder's
         return definition
     file, db = definition.file, engine.services.reader()
-    wanted, rival = file.own_name, watched.get(file.own_name)
-    is_watched = bool(rival and _place(rival, follow=True) == _place(file, follow=True))
+    wanted = _wanted_name(db, file, watched, after_folder)
+    definition, rival = definition.named(wanted), watched.get(wanted)
+    is_watched = _is_same_file(rival, file)
     with _choosing:
         stored = sweep_names.holders(db, wanted)
         before = next((each for each in stored if each.place == _place(file)), None)
@@ -40,7 +48,7 @@ def named(
             if claims and not (before and before.name == wanted):
                 _claim(engine, _holder(file, wanted, ""), stored)
             return definition
-        me = _holder(file, wanted, before.repository if before else _repository(file))
+        me = _holder(file, wanted, (before and before.repository) or _repository(file))
         known = stored
         if not rival and all(each.name != wanted for each in stored):
             known = [*stored, *itertools.islice(_earlier_holders(db, wanted), 1)]
@@ -49,7 +57,7 @@ def named(
         if same := next(_same_sweeps(me, file, others), None):
             me = me._replace(name=same.name)
         elif owner:
-            me = me._replace(name=_free_name(db, file, watched))
+            me = me._replace(name=_free_name(db, file, wanted, watched))
         if claims and me != before:
             _claim(engine, me, stored)
     if me.name == wanted:
@@ -62,6 +70,42 @@ def named(
     else:
         notice += "was taken when it first ran; give it a `name` of its own"
     return dataclasses.replace(definition.named(me.name), notices=[notice, *definition.notices])
+
+
+def _wanted_name(
+    db: Database, file: SweepFile, watched: Mapping[str, SweepFile], after_folder: bool
+) -> str:
+    """Returns the name that a file asks for. A project's `sweepd.toml` may ask for its folder's.
+
+    That file keeps the name under which it first ran, whether or not a command names it.
+    """
+    path, own = Path(file.path), file.own_name
+    is_projects = path.name == PROJECT_FILE and path.is_absolute() and file.sweep.name is None
+    if not is_projects or _is_same_file(watched.get(own), file):
+        return own
+    project = "".join(filter(str.isprintable, _project_folder(path.parent).name))
+    project = project.removesuffix(".git").lstrip(".")[:MAX_NAME] or own
+    for name in (project, own):
+        if any(each.place == _place(file) for each in sweep_names.holders(db, name)):
+            return name
+    if any(each.place == _place(file) for each in _earlier_holders(db, own)):
+        return own
+    return project if after_folder or file.sweep.suite else own
+
+
+def _project_folder(folder: Path) -> Path:
+    """Returns a folder itself or, for the top of a git worktree, that of its repository."""
+    git = Remote(str(folder)).worktree
+    if git and (git.folder / ".git" / "HEAD").exists():
+        return git.folder
+    if not (git and (shared := git.ask("rev-parse", "--git-common-dir"))):
+        return folder.resolve()
+    data = (git.folder / shared).resolve()
+    return data.parent if data.name.startswith(".") else data
+
+
+def _is_same_file(one: SweepFile | None, other: SweepFile) -> bool:
+    return bool(one and _place(one, follow=True) == _place(other, follow=True))
 
 
 def _claim(engine: Engine, me: Holder, stored: list[Holder]) -> None:
@@ -123,8 +167,9 @@ def _holder(file: SweepFile, name: str, repository: str) -> Holder:
     witness = place if os.path.isabs(file.path) else ""
     if witness and not os.path.exists(witness):  # keys that a program sent, from this folder
         witness = os.path.dirname(witness)
-    work = fingerprint([sweep.command, sweep.script, file.settings, _fixed_source(file)])
-    return Holder(file.own_name, place, name, witness, repository, work)
+    program = sweep.suite.model_dump() if sweep.suite else sweep.command
+    work = fingerprint([program, sweep.script, file.settings, _fixed_source(file)])
+    return Holder(name, place, name, witness, repository, work)
 
 
 def _place(file: SweepFile, *, follow: bool = False) -> str:
@@ -143,16 +188,18 @@ def _fixed_source(file: SweepFile) -> str:
 
 
 def _repository(file: SweepFile) -> str:
+    """Says where a file is in its repository, in words that all its clones and worktrees share."""
     path = Path(_place(file))
-    for folder in path.parents if path.is_absolute() else ():
-        if os.path.exists(folder / ".git"):
-            origin = Remote(str(folder)).upstream
-            return f"{origin.url} {path.relative_to(folder)}" if origin else ""
-    return ""
+    if not (path.is_absolute() and (top := repository_top(path.parent))):
+        return ""
+    origin = Remote(str(top)).upstream
+    return f"{origin.url if origin else _project_folder(top)} {path.relative_to(top)}"
 
 
-def _free_name(db: Database, file: SweepFile, watched: Mapping[str, SweepFile]) -> str:
-    folder = Path(_place(file)).parent.name if os.path.isabs(file.path) else "sent"
-    stem = f"{file.own_name[:60]}@{''.join(filter(str.isprintable, folder))[:30]}"
+def _free_name(db: Database, file: SweepFile, wanted: str, watched: Mapping[str, SweepFile]) -> str:
+    # A project is already named after its folder, so the one above tells two of them apart.
+    place = Path(_place(file)) if wanted == file.own_name else Path(_place(file)).parent
+    folder = place.parent.name if os.path.isabs(file.path) else "sent"
+    stem = f"{wanted[:60]}@{''.join(filter(str.isprintable, folder))[:30]}"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(name for name in names if not (name in watched or sweep_names.is_taken(db, name)))

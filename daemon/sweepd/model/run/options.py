@@ -122,7 +122,8 @@ class SweepChoice(Table):
 
 
 class Submission(SweepChoice, Options):
-    pass
+    named_after_folder: bool = False
+    """A `sweepd.toml` with no `name` takes its project's, as it always does if it has a suite."""
 
 
 class Backfill(Submission):
