@@ -47,6 +47,8 @@ def resolve(file: SweepFile, folder: Path, state_dir: Path, options: Options) ->
         if options.base and options.mode == "compare":
             fix = f"name a second one, or add [source] to compare {options.base} with {WORKTREE}"
         raise Refused(f"{options.mode} needs two builds; {fix}")
+    if options.benchmarks_from and not (source and file.sweep.suite):
+        file.refuse(["benchmarks_from: needs [suite] and [source]; leave it out"])
     if not source:
         if options.mode == "bisect":
             file.refuse(["source: bisect needs it, to know the commits; add [source]"])
@@ -63,7 +65,7 @@ def _in_source(repository: Repository, file: SweepFile, typed: Options) -> Resol
     def commit_of(name: str | None) -> str:
         return repository.snapshot() if name == WORKTREE else repository.resolve(name)
 
-    repository.fetch(typed.build, typed.base, file.sweep.history.reference)
+    repository.fetch(typed.build, typed.base, typed.benchmarks_from, file.sweep.history.reference)
     head, base = commit_of(typed.build), commit_of(typed.base) if typed.base else None
     names = {head: typed.build or repository.branch}
     if base and typed.base:
@@ -71,8 +73,9 @@ def _in_source(repository: Repository, file: SweepFile, typed: Options) -> Resol
             base = fork
             names.setdefault(base, f"merge base with {typed.base}")
         names.setdefault(base, typed.base)
+    lender = _other_than(head, typed.benchmarks_from and repository.resolve(typed.benchmarks_from))
     resolved = Resolved(
-        typed.model_copy(update={"build": head, "base": base}),
+        typed.model_copy(update={"build": head, "base": base, "benchmarks_from": lender}),
         is_worktree=WORKTREE in (typed.build, typed.base),
         notices=list(repository.notices),
         typed_names={at: name for at, name in names.items() if not at.startswith(name.lower())},
@@ -101,6 +104,11 @@ def _in_source(repository: Repository, file: SweepFile, typed: Options) -> Resol
     return resolved
 
 
+def _other_than(build: str, lender: str | None) -> str | None:
+    """A build runs its own benchmarks anyway, so it need not be named for them."""
+    return None if lender == build else lender
+
+
 def _between(repository: Repository, base: str, head: str, typed: Options) -> list[str]:
     later = repository.every_commit(head, since=base)
     if later and repository.find(f"{later[0]}^") == base:
@@ -127,14 +135,16 @@ def resolve_several(
     if WORKTREE in parts:
         raise Refused(f"builds: {WORKTREE} never enters the history; run it with --build")
     labels: dict[str, BuildLabel] = {}
+    lender = None
     if source := file.sweep.source:
         try:
             repository = Repository(source, folder, state_dir)
             ends = (end for part in parts for end in part.split(".."))
-            repository.fetch(*ends, file.sweep.history.reference)
+            repository.fetch(*ends, options.benchmarks_from, file.sweep.history.reference)
             names = _commits_named(repository, parts)
             chosen = _evenly_spaced(list(names), sample)
             labels = {each.build: each for each in repository.labels(chosen)}
+            lender = repository.resolve(options.benchmarks_from) if file.sweep.suite else None
         except Refused as error:
             raise Refused(f"{file.path}: {error}") from None
     else:
@@ -143,7 +153,12 @@ def resolve_several(
         names, chosen = {}, _evenly_spaced(list(dict.fromkeys(parts)), sample)
     return [
         Resolved(
-            validate(Options, options.model_dump() | {"build": build}, "builds"),
+            validate(
+                Options,
+                options.model_dump()
+                | {"build": build, "benchmarks_from": _other_than(build, lender)},
+                "builds",
+            ),
             notices=list(dict.fromkeys(repository.notices)) if source and not at else [],
             labels=[labels[build]] if source else [],
             typed_names={build: names[build]} if names.get(build) else {},

@@ -44,6 +44,11 @@ class Options(Overrides):
     """
     base: Text | None = Field(default=None, min_length=1, max_length=200)
     """For compare and bisect: the base, or the good build."""
+    benchmarks_from: Text | None = Field(default=None, min_length=1, max_length=200)
+    """For a suite: the build whose benchmarks are run, where the harness can. Default: `build`.
+
+    The default of a backfill is the head of the branch, so that its builds are measured alike.
+    """
     mode: Literal["run", "compare", "bisect", "profile", "noise", "time", "each", "doctor"] = "run"
     metric: str | None = None
     """For compare and bisect: judge this metric instead of the objective."""
