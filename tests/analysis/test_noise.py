@@ -4,15 +4,15 @@ import random
 import pytest
 
 from sweepd.analysis.kinds.compare import CompareStrategy
-from sweepd.analysis.kinds.noise import NoiseStrategy
+from sweepd.analysis.kinds.noise import NoiseStrategy, SuiteNoiseStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule
 from tests.support.samples import play, seconds
 
 
-def noise(measure, **changes):
-    strategy = NoiseStrategy(
+def noise(measure, kind=NoiseStrategy, **changes):
+    strategy = kind(
         points=[{}],
         build=None,
         goal=Goal(),
@@ -104,3 +104,24 @@ def test_budgets_bound_the_run_and_what_is_detectable():
     wall = by_method(conclusion)["wall_time"]
     assert (wall["budget"], wall["detectable"]) == (5, None)
     assert "max_time ran out" in noise(busy_host(), max_time=3)[0].failure
+
+
+def test_a_suite_names_its_noisiest_benchmarks_and_a_broken_one_costs_only_itself():
+    rng, tried = random.Random(0), []
+
+    def measure(item):
+        tried.append(name := item.params["benchmark"])
+        if name in ("broken", "skipped"):
+            return "exit 1" if name == "broken" else []
+        return [seconds(rng.lognormvariate(0, 0.5 if name == "shaky" else 0.005), "time")]
+
+    names = ["broken", "skipped", "shaky", *(f"calm{n}" for n in range(12))]
+    points = [{"benchmark": name} for name in names]
+    goal = Goal("time", tolerance=0.05)
+    conclusion, _ = noise(measure, SuiteNoiseStrategy, points=points, goal=goal)
+    answer = conclusion.answer
+    assert [each["pairs"] for each in answer["methods"]] == [12] * 10
+    assert answer["methods"][0]["params"] == {"benchmark": "shaky"}
+    assert "in 12 of 13 benchmarks" in answer["advice"]
+    assert conclusion.failure == "failed: benchmark=broken"
+    assert tried.count("broken") == tried.count("skipped") == tried.count("shaky") / 2

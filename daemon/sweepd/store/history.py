@@ -69,6 +69,15 @@ def series_at(db: Database, sweep: str, build: str) -> list[Series]:
     return list(map(_series, db.all(sql, (sweep, build))))
 
 
+def runs_at(db: Database, series: Iterable[Series], build: str) -> set[int]:
+    """Return the runs that gave these series values for the build, with `IMPORT` for any import."""
+    sql = (
+        "SELECT run FROM history_series JOIN history_values ON series = id "
+        "WHERE sweep = ? AND identity = ? AND build = ?"
+    )
+    return {run for each in series for (run,) in db.all(sql, (each.sweep, each.identity, build))}
+
+
 def save_series(db: Database, series: Series) -> int:
     """Return the series' id. Another unit starts another series, unless the old one had none."""
     key = (series.sweep, series.identity, series.unit)

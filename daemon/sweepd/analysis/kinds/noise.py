@@ -10,11 +10,11 @@ from sweepd.analysis.contrast import Contrast, Evidence
 from sweepd.analysis.kinds import Tools, points_to_measure
 from sweepd.analysis.objective import Goal, metric_title
 from sweepd.analysis.paired import MAX_LOG_RATIO, fewest_pairs
-from sweepd.analysis.phrases import share
+from sweepd.analysis.phrases import share, some
 from sweepd.analysis.results import BASE, HEAD, point_key
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.stand_ins import has_fixed_time
-from sweepd.model.base.values import Json, Params
+from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.measures import INSTRUCTIONS, only_computes
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import OTHER_WAYS, Conclusion, Method, Round, Sample, Timed
@@ -24,6 +24,8 @@ _METHODS: dict[str, Method] = {_IN_TURN: Timed(), **OTHER_WAYS}
 _PAIRS = {_IN_TURN: 24, _DUET: 24, INSTRUCTIONS: 2}
 # The ways take turns, so that each meets the same load.
 _PAIRS_IN_A_ROUND = 6
+_PAIRS_OF_A_BENCHMARK = 12
+MAX_BENCHMARKS_SHOWN = 10
 _MIN_FOR_A_SPREAD = 5
 _FLAGS = {
     "cpu_time": "--metric cpu_time",
@@ -34,10 +36,13 @@ _FLAGS = {
 
 def strategy(definition: Definition, tools: Tools) -> "NoiseStrategy":
     sweep, options = definition.sweep, definition.options
-    return NoiseStrategy(
+    kind = SuiteNoiseStrategy if sweep.suite else NoiseStrategy
+    return kind(
         points=points_to_measure(definition),
         build=options.build,
-        goal=Goal.of_run(definition),
+        goal=dataclasses.replace(
+            Goal.of_run(definition), tolerance=sweep.compare.tolerance if sweep.suite else None
+        ),
         seed=definition.seed,
         ruled_out=definition.ruled_out,
         # Here --max-time limits this run, and not the comparison whose budget is forecast.
@@ -144,7 +149,10 @@ class NoiseStrategy:
         self, method: str, contrasts: Sequence[Contrast], samples: Sequence[Sample]
     ) -> list[Json]:
         """Describe the noisiest workload, if any has pairs enough. A comparison waits for it."""
-        pairs = self._compare_budget(samples)
+        return self._described(method, contrasts, self._compare_budget(samples))[-1:]
+
+    def _described(self, method: str, contrasts: Sequence[Contrast], pairs: int) -> list[Json]:
+        """Describe each workload that has pairs enough, the noisiest last."""
         entries = [
             {
                 "method": method,
@@ -158,7 +166,7 @@ class NoiseStrategy:
             for each in contrasts
             if len(each.pairs) >= (2 if each.exact else _MIN_FOR_A_SPREAD)
         ]
-        return sorted(entries, key=_coarseness)[-1:]
+        return sorted(entries, key=_coarseness)
 
     def _compare_budget(self, samples: Sequence[Sample]) -> int:
         """Return how many pairs `compare` could give each workload."""
@@ -194,6 +202,68 @@ class NoiseStrategy:
             return f"{said}.{why} For less, raise --max-pairs or use a quieter host."
         others = "".join(f" With {_FLAGS[each['method']]} it {finds(each)}." for each in offered)
         return f"{said}.{others} These see only computing, and not waiting."
+
+
+class SuiteNoiseStrategy(NoiseStrategy):
+    """A suite has one way of measuring, so its answer is about benchmarks and not about ways."""
+
+    def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
+        budget = TimeBudget(self.max_time)
+        ended = list(budget.watch(samples))
+        evidence = Evidence(ended, self.goal, gates=True)
+        failed = {point_key(each.params): each for each in evidence.failed}
+
+        def pairs_due(params: Params) -> list[Block]:
+            first = evidence.pairs_begun.get(point_key(params), 0)
+            if point_key(params) in failed or (first and not evidence.at(params)):
+                return []
+            return [
+                [Wanted(params, pair, self.build, side) for side in (BASE, HEAD)]
+                for pair in range(first, min(first + _PAIRS_IN_A_ROUND, _PAIRS_OF_A_BENCHMARK))
+            ]
+
+        if blocks := budget.fit(map(pairs_due, self.points)):
+            blocks.sort(key=lambda block: block[0].repetition)
+            return shuffled_blocks(blocks, shuffler(self.seed, number), together=2)
+        entries = self._described("objective", evidence.judged, self._compare_budget(ended))
+        broken = some([label(each.params) for each in failed.values()])
+        failure = f"failed: {broken}" if failed else ""
+        if not entries:
+            why = "max_time ran out before the noise was known; allow more"
+            return Conclusion(
+                failure=failure or (why if budget.ran_out else "nothing was measured")
+            )
+        notes = [evidence.host.remark(even_if_calm=True)]
+        if unknown := len(self.points) - len({point_key(each["params"]) for each in entries}):
+            notes.append(f"{unknown:,} of {len(self.points):,} benchmarks gave too few pairs.")
+        if hidden := len(entries[:-MAX_BENCHMARKS_SHOWN]):
+            notes.insert(0, f"{hidden:,} steadier ones are not shown.")
+        answer = {
+            "methods": entries[::-1][:MAX_BENCHMARKS_SHOWN],
+            "advice": self._suite_advice(entries),
+            "notes": list(filter(None, notes)),
+            "host": evidence.host.to_json(),
+        }
+        return Conclusion(answer, failure=failure)
+
+    def _compare_budget(self, samples: Sequence[Sample]) -> int:
+        # Benchmarks share their processes, so only the pace of the whole run tells their cost.
+        budget = TimeBudget(self.compare_time)
+        items = len(list(budget.watch(samples)))
+        pairs = budget.capacity / (2 * len(self.points)) if items else math.inf
+        return max(1, int(min(self.compare_pairs, pairs)))
+
+    def _suite_advice(self, entries: Sequence[Json]) -> str:
+        wanted = self.goal.tolerance or self.goal.min_effect(entries[0]["metric"])
+        coarse = sum(_coarseness(each) > wanted for each in entries)
+        typical = entries[len(entries) // 2]["detectable"]
+        said = f"compare finds a change of {share(wanted)}"
+        if not coarse:
+            return f"Here {said} in every benchmark, and one of {share(typical)} in a typical one."
+        return (
+            f"Here {said} in {len(entries) - coarse:,} of {len(entries):,} benchmarks. "
+            "For the rest, raise --max-pairs or the tolerance, or use a quieter host."
+        )
 
 
 def _coarseness(entry: Json) -> float:

@@ -8,6 +8,7 @@ as any comparison or bisect does.
 A sweep has one check at a time, and its changes are not announced until that has ended.
 """
 
+import contextlib
 import dataclasses
 import logging
 from collections import defaultdict
@@ -261,6 +262,7 @@ def _prepare(services: Services, check: Check, latest: Definition, seconds: floa
         mode=check.stage,
         base=ends[0],
         build=ends[1],
+        benchmarks_from=_benchmarks_behind(db, check.sweep, numbers[0], ends[1]),
         metric=None if is_judged_as_usual else metric,
         duet=is_duet,
         # A gate's tolerance would let the comparison stop before it has settled a smaller change.
@@ -277,6 +279,15 @@ def _prepare(services: Services, check: Check, latest: Definition, seconds: floa
     )
     prepared = admit.prepare(services, latest.file.text, latest.file.path, options, latest.folder)
     return prepared.named(check.sweep)
+
+
+def _benchmarks_behind(db: Database, sweep: str, series: int, build: str) -> str | None:
+    """Return the build whose benchmarks gave a point, if a backfill lent them to its own build."""
+    points = history.points(db, sweep, series, WINDOW)
+    for run in (run for point in points if point.build == build for run in reversed(point.runs)):
+        with contextlib.suppress(Refused):  # retention may have deleted the run
+            return runs.definition(db, run).options.benchmarks_from
+    return None
 
 
 # What the answer of a stage changes. Each function returns what a later stage should measure.

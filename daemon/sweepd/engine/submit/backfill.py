@@ -59,10 +59,15 @@ def is_measured(db: Database, definition: Definition) -> bool:
         each
         for each in history.series_at(db, definition.file.name, options.build)
         if (each.executor, each.settings) == (definition.executor, options.set)
+        and definition.space.allows(each.params)
     ]
     points = _points(definition)
     if not series or (first := next(points, None)) is None:
         return False
+    if definition.late_axes:
+        earlier = history.runs_at(db, series, options.build)
+        if not any(_read_as_widely(db, run, definition) for run in earlier):
+            return False
 
     def texts(params: Params) -> tuple[str | None, ...]:
         # An axis that a step makes is not known yet, so only the others are compared.
@@ -70,6 +75,23 @@ def is_measured(db: Database, definition: Definition) -> bool:
 
     known = {texts(each.params) for each in series}
     return all(texts(point) in known for point in itertools.chain([first], points))
+
+
+def _read_as_widely(db: Database, run: int, wanted: Definition) -> bool:
+    """Tells whether an earlier run took all that is wanted of the axes that a step makes.
+
+    A suite's benchmarks are such an axis. A run of just one of them must not stand for them all.
+    """
+    try:
+        had = runs.definition(db, run).options
+    except Refused:  # it was an import, or retention has deleted the run
+        return True
+    asked = wanted.options
+    late = {name for axis in wanted.late_axes for name in axis.names} & had.only.keys()
+    is_long_enough = had.limit is None or had.limit >= (asked.limit or math.inf)
+    return is_long_enough and all(
+        name in asked.only and set(asked.only[name]) <= set(had.only[name]) for name in late
+    )
 
 
 def _points(definition: Definition) -> Iterator[Params]:
