@@ -79,7 +79,7 @@ class Shape:
     """Tasks keep the host's files and network, but may only read `visible`, and never see
     `hidden`. Only asked of `local`, which then needs bubblewrap."""
     writable: Sequence[str] = ()
-    """With `sees_host`: paths inside a hidden folder that tasks may use as before."""
+    """Further folders that a confined task may write, even inside a hidden one."""
 
     def executions(self, task: "Task | None" = None) -> dict[str, int]:
         """Return the task's executions in order, each with the factor that stretches its limits.

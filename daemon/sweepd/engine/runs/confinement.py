@@ -53,7 +53,11 @@ def confined(context: RunContext, backend: Backend, batch: Batch) -> Batch:
     context.folders.root.mkdir(parents=True, exist_ok=True)
     (context.folders.root / _MARK).touch()
     visible, hidden = [*_own_folders(context)], [*private_paths(context.services.settings)]
+    writable = [*_task_folders(context, batch)]
+    if context.sweep.suite:
+        visible.append(Path(sys.base_prefix))  # the driver's Python
     if sees_host:
+        writable += _toolchains_in_state(context.services.state_dir)
         visible += _obeyed_by_daemon(context)
         # Through the sockets there, the user's systemd would start any command outside.
         hidden.append(Path(f"/run/user/{os.geteuid()}"))
@@ -64,9 +68,24 @@ def confined(context: RunContext, backend: Backend, batch: Batch) -> Batch:
         visible=[str(path) for path in visible],
         hidden=[str(path) for path in hidden],
         sees_host=sees_host,
-        writable=[str(path) for path in _toolchains_in_state(context.services.state_dir)],
+        writable=[str(path) for path in writable],
     )
     return dataclasses.replace(batch, shape=shape)
+
+
+def _task_folders(context: RunContext, batch: Batch) -> Iterator[Path]:
+    """What tasks may write besides the folders that every executor grants them.
+
+    The builds of a suite's pair share a task, and must find their folders alike.
+    """
+    if not (batch.shape.is_step or context.sweep.suite):
+        return
+    for task in {task.env.get("SWEEPD_BUILT"): task for task in batch.tasks}.values():
+        if "SWEEPD_CACHE" in task.env:
+            (cache := Path(task.env["SWEEPD_CACHE"])).mkdir(parents=True, exist_ok=True)
+            yield cache
+            if not batch.shape.is_step:
+                yield from (task.workdir, Path(task.env["SWEEPD_BUILT"]))
 
 
 def _own_folders(context: RunContext) -> Iterator[Path]:

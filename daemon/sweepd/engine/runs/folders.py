@@ -13,10 +13,16 @@ BUILT_AS_INPUT = ".sweepd-built"
 """The name under which `$SWEEPD_BUILT` travels to a remote backend, among the inputs."""
 IN_AS_INPUT = ".sweepd-in"
 """The same for the folders that are `$SWEEPD_IN` to some item."""
+CACHES = "caches"
 
 
 def run_folder(state_dir: Path, label: str) -> Path:
     return state_dir / "work" / ".runs" / label
+
+
+def sweep_cache(state_dir: Path, definition: Definition) -> Path:
+    """The `$SWEEPD_CACHE` that a sweep's builds share. Two sweeps can have one name."""
+    return state_dir / CACHES / fingerprint([definition.file.name, definition.folder])[:12]
 
 
 class RunFolders:
@@ -28,11 +34,13 @@ class RunFolders:
         root: Path,
         workdir: Path | None = None,
         find_kept: Callable[[Variant], str] | None = None,
+        cache: Path | None = None,
     ) -> None:
         """For a look at a run that is not going to happen, `workdir` serves every variant, and
-        `find_kept` names the kept build that the run would take.
+        `find_kept` names the kept build that the run would take. `cache` is the sweep's, for
+        a run that is trusted with it.
         """
-        self._find_kept = find_kept
+        self._find_kept, self._cache = find_kept, cache
         self.root = root
         self._shared = workdir or (None if definition.has_own_folders else definition.folder)
         self._own = functools.lru_cache(maxsize=1024)(self._name_folder)
@@ -45,6 +53,10 @@ class RunFolders:
 
     def built(self, variant: Variant) -> Path:
         return self._own(variant).with_suffix(".built")
+
+    def cache(self, variant: Variant) -> Path:
+        """`$SWEEPD_CACHE`. Untrusted code gets a new one, or it could spoil another build."""
+        return self._cache or self._own(variant).with_suffix(".cache")
 
     @property
     def handed(self) -> Path:

@@ -9,7 +9,7 @@ from sweepd.engine.loop import FAULTS_THAT_REPEAT, Engine, FaultBoundary, Reconc
 from sweepd.engine.runs import caller_env
 from sweepd.engine.runs.context import RunContext, Scope
 from sweepd.engine.runs.execution.log_masking import masked_live_log
-from sweepd.engine.runs.folders import RunFolders, run_folder
+from sweepd.engine.runs.folders import RunFolders, run_folder, sweep_cache
 from sweepd.engine.runs.live_batch import Allocation, stored_allocation
 from sweepd.engine.runs.live_run import Daemon, LiveRun
 from sweepd.engine.runs.scheduler import Scheduler, host_use
@@ -144,12 +144,13 @@ class RunSlot:
             if (environment := caller_env.recall(folder)) is None and not state.progress.ending:
                 state.fail(f"its caller's environment is gone; `sweepd retry {self.id}` goes on")
             definition = dataclasses.replace(definition, caller_env=environment or {})
+        cache = None if definition.is_sandboxed else sweep_cache(services.state_dir, definition)
         context = RunContext(
             services,
             self.id,
             state.label,
             definition,
-            RunFolders(definition, folder),
+            RunFolders(definition, folder, cache=cache),
             SweepFolder(services.state_dir, definition, folder),
             state.stopping,
         )
@@ -253,6 +254,8 @@ class Runs(Reconciler):
         """From any thread."""
         slot = self._slots.get(attempt["run"])
         if slot and (run := slot.run) and (live := run.batches.get(attempt["batch"])):
+            if live.packed:  # a benchmark's log comes with its result
+                return
             backend, position = self.services.backend(live.allocation.executor), attempt["position"]
             # The reader asks again, and by then the attempt may have ended and its log be stored.
             with contextlib.suppress(SweepdError, OSError):

@@ -12,7 +12,9 @@ from pydantic import BaseModel, Field
 
 from sweepd.engine.runs.confinement import confined
 from sweepd.engine.runs.context import RunContext, Scope, StageContext
-from sweepd.engine.runs.own_code import with_own_code
+from sweepd.engine.runs.own_code import listing_changes, with_own_code
+from sweepd.engine.runs.suites.driver import with_listing
+from sweepd.engine.runs.suites.packing import PackedBatch, adapted
 from sweepd.engine.services.backends import checked_handle
 from sweepd.engine.services.folder_copies import FolderCopy
 from sweepd.model.base.sending import host_env
@@ -58,6 +60,8 @@ class Allocation:
     """By position, for a stage with needs: the digests of what the task was handed."""
     in_stamps: dict[str, int] = field(default_factory=dict)
     """How each `$SWEEPD_IN` that local tasks share stood at the launch."""
+    packing: Json | None = None
+    """For a suite: the `Packing` by which each job becomes one task."""
 
     @property
     def takes_slots(self) -> bool:
@@ -78,6 +82,7 @@ class TaskStatus:
 class LiveBatch:
     def __init__(self, batch: Batch, allocation: Allocation, state: BatchState, now: float) -> None:
         self.name, self.batch, self.allocation, self.state = batch.name, batch, allocation, state
+        self.packed = PackedBatch(batch, allocation.packing) if allocation.packing else None
         self.created = now
         self.polled_from = 0.0
         """The Unix time at which the latest good poll began."""
@@ -225,10 +230,14 @@ def prepare_batch(
     if not backend.executor.remote:
         definition = run.definition if step else context.definition
         batch = with_own_code(definition, state_dir, batch, is_build=step == "build")
+    if step == "build" and run.sweep.suite:
+        env = listing_changes(run.definition, state_dir, batch)
+        batch = with_listing(batch, run.sweep.suite, env)
     if run.definition.works_in_copies and step in (None, "teardown"):
         for workdir in {task.workdir for task in batch.tasks}:
             FolderCopy(run.definition.folder, workdir, state_dir).note_ready()
-    handle = checked_handle(backend.call(lambda executor: executor.prepare(batch)))
+    packed = PackedBatch(batch, allocation.packing) if allocation.packing else None
+    handle = checked_handle(backend.call(lambda it: adapted(it, packed).prepare(batch)))
     state = BatchState(handle=handle, pending=pending_bits(range(len(batch.tasks))))
     return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings))
 

@@ -184,6 +184,8 @@ def with_own_code(
     if not definition.has_own_folders or (shape.hidden and not shape.sees_host):
         return batch
     text = "\n".join(filter(None, [*shape.shell, shape.script, shape.before, shape.after]))
+    if definition.sweep.suite and not shape.is_step:
+        text = definition.sweep.suite.python
     look = _Look(definition, state_dir, is_build, _confinement(shape) if shape.hidden else ())
 
     def turned(task: Task) -> Task:
@@ -193,6 +195,17 @@ def with_own_code(
         return dataclasses.replace(task, env={**task.env, **changes}) if changes else task
 
     return dataclasses.replace(batch, jobs=[[turned(task) for task in job] for job in batch.jobs])
+
+
+def listing_changes(definition: Definition, state_dir: Path, build: Batch) -> dict[str, str]:
+    """The same for the listing of a suite's benchmarks, with which its build ends."""
+    shape, task, suite = build.shape, build.tasks[0], definition.sweep.suite
+    if not (suite and definition.has_own_folders) or (shape.hidden and not shape.sees_host):
+        return {}
+    confinement = _confinement(shape) if shape.hidden else ()
+    look = _Look(definition, state_dir, confinement=confinement, is_built=False)
+    given = {name: task.env[name] for name in SEARCH_PATHS if name in task.env}
+    return _changes(look, task.workdir, suite.python, tuple(given.items()))
 
 
 def _confinement(shape: Shape) -> tuple[str, ...]:
@@ -217,6 +230,7 @@ def shell_changes(
     """The same for a shell, which is never refused, since it measures nothing."""
     sweep = definition.sweep
     text = "\n".join([sweep.script or "", *(sweep.command or [])[:1]])
+    text = sweep.suite.python if sweep.suite else text
     given = {name: env[name] for name in SEARCH_PATHS if name in env}
     with contextlib.suppress(Refused):
         if definition.has_own_folders:
@@ -232,6 +246,8 @@ class _Look:
     state_dir: Path
     is_build: bool = False
     confinement: tuple[str, ...] = ()
+    is_built: bool = True
+    """False if the build has yet to run, so that its compiled extensions cannot be there."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -299,7 +315,8 @@ def _python_homes(look: _Look, workdir: Path, text: str, words: list[str], path:
         start, env = definition.folder, definition.options.env
         command = [*look.confinement, str(python)]
         for module in stray_modules(command, modules, workdir, others, start, env):
-            check_is_complete(module)
+            if look.is_built:
+                check_is_complete(module)
             _refuse_overriding(module, text, workdir)
             homes[str(module.home)] = None
     return list(homes)

@@ -27,6 +27,7 @@ from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.sample import Planned
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
+from sweepd.model.sweep.suite import ITERATIONS
 from sweepd.store import attempts, cache, files, items, runs, steps
 from sweepd.store.cache import Entry
 from sweepd.store.database import Database, Row
@@ -243,6 +244,8 @@ def parse_again(services: Services, rules: ParsingRules, run: int, index: int, n
     db = services.reader()
     if (attempt := attempts.get(db, run, index, number)) is None:
         raise NotFound(f"run {run} no longer has that attempt")
+    if attempts.measures(attempt).get(ITERATIONS) is not None:
+        raise NotFound("a benchmark's figures come from its harness, and are not in its log")
     kept = files.of_attempt(db, run, index, number)
     with contextlib.ExitStack() as stack:
         wanted = [files.OUTPUTS + name for name in rules.files]

@@ -19,13 +19,15 @@ from sweepd.engine.runs import publish
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.needs import GroupFiles, Upstream
 from sweepd.engine.runs.strategies import strategy_for
-from sweepd.engine.services.inputs import S3, AxisReader
+from sweepd.engine.services.inputs import BUILT, S3, AxisReader
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import split_lines
 from sweepd.model.base.values import Params
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.faults import option_faults, stage_faults
 from sweepd.model.run.sample import Conclusion, Planned, Round, Strategy
 from sweepd.model.sweep.axes import MAX_ITEMS, Axis, AxisFiles, read_axis_again
+from sweepd.model.sweep.suite import BENCHMARK, BENCHMARK_AXIS, LIST_FILE
 from sweepd.store import items, readings
 
 CHUNK_ITEMS = 2000
@@ -185,6 +187,8 @@ class Planner:
         read: Axis | None
         if axis.after in context.stage.needs:
             read = yield from self._read_outputs(axis, point)
+        elif context.sweep.suite and axis.key == BENCHMARK_AXIS:
+            read = yield from self._read_benchmarks(part)
         else:
             read = yield from self._read_folders(part, axis)
         if read is None:
@@ -223,6 +227,19 @@ class Planner:
             )
         return first
 
+    def _read_benchmarks(self, part: Definition) -> Generator[Pause, None, Axis]:
+        """Reads the benchmarks that either build has, in the order of the head's list."""
+        own = [self._build, part.options.base or self._build]
+        builds = [part.options.benchmarks_from] if part.options.benchmarks_from else own
+        points, names = list(part.sample_points()), part.sweep.steps.build_for
+        variants = list(dict.fromkeys(Variant.of(b, at, names) for b in builds for at in points))
+        yield AwaitsSteps(variants, builds_only=True)
+        lists = (_files_of(self._context, each).read(BUILT + LIST_FILE) for each in variants)
+        found = list(dict.fromkeys(name for text in lists for name in split_lines(text)))
+        if not (found or part.sweep.allow_empty):
+            raise Refused("suite: the harness found no benchmarks; check its `paths` and `args`")
+        return Axis(BENCHMARK_AXIS, [BENCHMARK], len(found), [found])
+
     def _check(self, part: Definition) -> None:
         """Refuses what could not be checked at submission, for want of the axes' values."""
         if self._part_number < 0:
@@ -244,15 +261,18 @@ def _read_axis(context: StageContext, axis: Axis, files: AxisFiles) -> Axis:
 
 def _read_made(context: StageContext, variant: Variant, axis: Axis) -> Axis:
     """Reads an axis from the folders that the steps have worked in."""
+    return _read_axis(context, axis, _files_of(context, variant))
+
+
+def _files_of(context: StageContext, variant: Variant) -> AxisReader:
     built, folders = variant.narrowed(context.sweep.steps.build_for), context.run.folders
-    files = AxisReader(
+    return AxisReader(
         folders.workdir(built),
         context.definition.folder,
         context.services.blobs.storage,
         folders.built(built),
         is_confined=context.definition.is_sandboxed,
     )
-    return _read_axis(context, axis, files)
 
 
 def _rows(axis: Axis) -> set[str]:

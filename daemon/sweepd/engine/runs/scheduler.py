@@ -14,6 +14,7 @@ from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.live_run import LiveRun
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.host_turns import GAP_SECONDS, HostTurns, HostUse
+from sweepd.engine.runs.suites.packing import MAX_TASKS_IN_A_JOB
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import Refused
@@ -24,6 +25,8 @@ from sweepd.store.database import Row
 MAX_TASKS_IN_FLIGHT = 20_000
 # How far past the items that it wants a run looks for some that fit the batch.
 LOOK_AHEAD_ITEMS = 200
+# How many jobs a suite's round is spread over, on an executor that has no number of slots.
+DEFAULT_SUITE_JOBS = 4
 
 
 class ItemPicker:
@@ -122,13 +125,42 @@ class ItemPicker:
         fitting = self._fitting(template, stage.set_aside_duplicates(rows))
         grouped = [list(itertools.islice(fitting, wanted))]
         if together > 1:
-            first = progress.round_start
-            groups = itertools.groupby(grouped[0], lambda row: (row["turn"] - first) // together)
+            groups = itertools.groupby(grouped[0], lambda row: progress.group_of(row["turn"]))
             grouped = [list(group) for _, group in groups]
         jobs = [
             group[at : at + per_job] for group in grouped for at in range(0, len(group), per_job)
         ]
         return jobs[:job_count]
+
+    def pick_packed(self, template: JobTemplate, job_count: int, slots: int) -> list[list[Row]]:
+        """Shares a suite's ready items out among `slots` jobs, and returns `job_count` of them.
+
+        Each job pays for starting its harness once for each repetition in it, so it gets as few
+        repetitions as may be.
+        """
+        stage, progress = self._stage, self._stage.progress
+        wanted = min(slots * MAX_TASKS_IN_A_JOB, MAX_TASKS_IN_FLIGHT)
+        rows = items.ready(self._db, self._run, stage.name, self._now, wanted, self._lane)
+        is_making_rows = progress.is_expanding and stage.scope.workers.is_busy(stage.job(PLAN))
+        if len(rows) < wanted and is_making_rows:
+            return []
+        fitting = self._fitting(template, stage.set_aside_duplicates(rows))
+        blocks = [list(block) for _, block in itertools.groupby(fitting, self._block_of)]
+        if len(rows) == wanted and len(blocks) > 1:
+            blocks.pop()  # the rest of it may lie beyond the rows that were read
+        blocks.sort(key=lambda block: block[0]["repetition"])
+        count = min(slots, len(blocks))
+        ends = [len(blocks) * number // max(count, 1) for number in range(count + 1)]
+        shares = itertools.islice(itertools.pairwise(ends), job_count)
+        return [[row for block in blocks[start:end] for row in block] for start, end in shares]
+
+    def _block_of(self, row: Row) -> object:
+        """Consecutive items that agree in this are compared, and so must share a machine."""
+        stage = self._stage
+        if stage.progress.together > 1:
+            return stage.progress.group_of(row["turn"])
+        params = json.loads(row["params"])
+        return [row["repetition"], *map(params.get, stage.definition.space.all_workloads.names)]
 
     def _fitting(self, template: JobTemplate, rows: list[Row]) -> Iterator[Row]:
         """Those that can go in this batch. A sweep that measures keeps to its order."""
@@ -284,7 +316,11 @@ class Scheduler:
         )
 
     def _room_in(self, stage: LiveStage) -> float:
-        limit = stage.sweep.parallelism or (1 if stage.definition.measures else math.inf)
+        default = 1 if stage.definition.measures else math.inf
+        if stage.sweep.suite:
+            slots = self._services.backend(stage.definition.executor).executor.slots
+            default = slots or DEFAULT_SUITE_JOBS
+        limit = stage.sweep.parallelism or default
         return limit - self._by_stage[stage.scope.state.id, stage.name]
 
     def _free_slots(self, executor: str) -> float:
@@ -338,10 +374,19 @@ class Scheduler:
         alone = exclusive or sweep.locks or sweep.pause or stage.step
         # With at most half of the slots, one batch keeps running while the next is being built.
         share = free if slots is None or alone else math.ceil(min(free / rivals, slots / 2))
+        if sweep.suite and slots:  # its jobs are long, and all are prepared at once
+            share = math.ceil(free / rivals)
         width = int(
             min(1 if alone else share, room, self._room_in(stage), template.limits.max_jobs)
         )
-        if jobs := picker.pick(template, _job_count(stage, template, width, slots is not None)):
+        if sweep.suite:
+            # The other hosts take their shares in the passes that follow.
+            has_others = len(template.limits.hosts) > 1 and not (sweep.locks or sweep.pause)
+            spread = int(min(share, self._room_in(stage))) if has_others else width
+            jobs = picker.pick_packed(template, width, max(spread, width))
+        else:
+            jobs = picker.pick(template, _job_count(stage, template, width, slots is not None))
+        if jobs:
             locks = [lock for job in jobs for row in job for lock in picker.locks_of(row)]
             locks = [*template.limits.locks, *locks]
             allocation = Allocation(name, min(width, len(jobs)), locks, exclusive, host=host)

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from sweepd.engine.runs.folders import BUILT_AS_INPUT, IN_AS_INPUT, RunFolders
 from sweepd.engine.runs.item_files import FOLDER_PART, ItemFiles, NamedFiles
 from sweepd.engine.runs.profiling import MARK, profiled_shape, profiler_for
+from sweepd.engine.runs.suites import archives
+from sweepd.engine.runs.suites.driver import ITEM_FILES, RESULTS
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan, ListingMemory
@@ -200,19 +202,50 @@ class TaskFactory:
             discard_output=sweep.discard_output,
         )
         profiler = profiler_for(self.definition) if isinstance(method, Profiled) else None
-        if profiler:
+        if sweep.suite:
+            shape = self._driver_shape(shape)
+        elif profiler:
             shape = profiled_shape(shape, profiler)
         try:
             limits = backend.executor.check(shape)
         except Refused as error:
             file.refuse(str(error).splitlines())
             raise
-        if limits.needs_command and sweep.command is None and sweep.script is None:
+        if sweep.suite:
+            file.refuse(self._suite_faults(limits, method, backend.name))
+        elif limits.needs_command and sweep.command is None and sweep.script is None:
             file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
         file.refuse(self._method_faults(shape, limits, backend.name))
         if limits.pin_key is not None and file.stage != MAIN:  # another may use another executor
             limits = dataclasses.replace(limits, pin_key=f"{file.stage} {limits.pin_key}")
         return JobTemplate((*variation, growth), shape, limits, settings, profiler)
+
+    def _driver_shape(self, shape: Shape) -> Shape:
+        """A suite's driver times and limits each benchmark. Nothing measures the driver itself."""
+        return dataclasses.replace(
+            shape,
+            before=archives.UNPACK if self.remote else None,
+            outputs=[RESULTS, ITEM_FILES],
+            timeout=None,
+            duet=False,
+            measures=[],
+        )
+
+    def _suite_faults(self, limits: Limits, method: Method, executor: str) -> Iterator[str]:
+        if isinstance(method, Duet):
+            yield "duet: a suite's builds already take turns in short slices; drop it"
+        if self.remote and not self.sweep.source:
+            yield f"source: a suite needs it on the executor {executor!r}, which gets a checkout"
+        if not limits.needs_command or limits.learns_pins:
+            yield (
+                f"suite: with these settings, the executor {executor!r} cannot run many benchmarks "
+                "in one job on one machine; drop its manifest or its pinning, or use another"
+            )
+        if self.definition.options.base and not self.pairs_share_jobs:
+            yield (
+                "suite: both builds of a pair run in one job on one machine, whose image, "
+                "resources and settings cannot name one of them; remove ${{ build }} from those"
+            )
 
     def _wanted_measures(self, method: Method) -> list[str]:
         wanted = list(HOST_MEASURES) if self.definition.measures else []
@@ -297,7 +330,15 @@ class TaskFactory:
         made = {"SWEEPD_BUILT": self.folders.built(variant)} if sweep.steps.build else {}
         if handed:
             made["SWEEPD_IN"] = handed
-        if made and self.remote:
+        if sweep.suite and not self.remote:
+            made["SWEEPD_CACHE"] = self.folders.cache(variant)
+        if sweep.suite and self.remote:
+            inputs = [each for each in inputs if each.uri]  # the others are in the checkout
+            for needed in dict.fromkeys([build, self.definition.benchmarks_from]):
+                set_up = self.variant(params, needed)
+                built = set_up.narrowed(sweep.steps.build_for)
+                inputs.append(archives.archive_of(self.folders, built, set_up, scan))
+        if made and self.remote and not sweep.suite:
             workdir = self.folders.staging(variant, (i.name for i in inputs if i.uri is None))
             for name, folder in made.items():
                 env[name] = f"{IN_AS_INPUT}/{folder.name}" if folder == handed else BUILT_AS_INPUT

@@ -83,6 +83,7 @@ def complete(
     sees_host = is_sandboxed and not backend.executor.is_sandboxed
     with _axis_folder(services, file, folder, options.build, not is_sandboxed) as axis_folder:
         files = AxisReader(axis_folder, folder, services.blobs.storage, is_confined=is_sandboxed)
+        file = validate.with_suite_build(file, axis_folder)
         definition = validate.define(file, folder, options, files)
     definition = dataclasses.replace(
         resolved.added_to(definition), is_sandboxed=is_sandboxed, sees_host=sees_host
@@ -136,11 +137,12 @@ def _folder(services: Services, file: SweepFile) -> Path:
 def _axis_folder(
     services: Services, file: SweepFile, folder: Path, build: str | None, is_trusted: bool
 ) -> Iterator[Path]:
-    """With `[source]`, axes name files of the build."""
+    """With `[source]`, axes name files of the build, and a suite is found among them."""
     sweep = file.sweep
     tables = (sweep, *sweep.stages.values())
     sources = [source for each in tables for source in (each.matrix | each.candidates).values()]
-    if sweep.source and build and any(isinstance(s, dict) and "range" not in s for s in sources):
+    reads_files = any(isinstance(s, dict) and not {"range", "after"} & s.keys() for s in sources)
+    if sweep.source and build and (reads_files or (sweep.suite and not sweep.suite.paths)):
         with tempfile.TemporaryDirectory(dir=services.blobs.scratch) as scratch:
             Repository(sweep.source, folder, services.state_dir).check_out(
                 build, Path(scratch, "at"), is_trusted=is_trusted

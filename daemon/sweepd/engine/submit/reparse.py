@@ -22,6 +22,8 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
     old = runs.definition(db, run)
     if runs.get(db, run)["phase"] not in FINAL_PHASES:
         raise Conflict(f"run {run} is still under way; wait for it")
+    if old.sweep.suite:
+        raise Refused(f"run {run} is of a suite, whose figures are in no log; run it again")
     new = read_sweep(text, path)
     if new.name not in (old.file.name, old.file.own_name):
         raise Refused(f"{path}: is the sweep {new.name!r}, but run {run} is of {old.file.name!r}")

@@ -30,6 +30,7 @@ from sweepd.model.sweep.axes import Axis, AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
 from sweepd.model.sweep.keys import TRIGGER_TYPE
 from sweepd.plugin import ExecutorContext, Storage
+from sweepd.plugin import Suite as HarnessSuite
 
 SHAPES_TO_CHECK = 1000
 
@@ -47,7 +48,32 @@ def read_sweep(text: str, path: str) -> SweepFile:
         file.refuse([f"triggers: a sweep has one status, so keep one {TRIGGER_TYPE} trigger"])
     for each in (file, *map(file.for_stage, sweep.stages)):
         _check_plugins(each)
-    return file
+    return with_suite_build(file)
+
+
+def with_suite_build(file: SweepFile, project: Path | None = None) -> SweepFile:
+    """Gives a suite its harness's build, unless the sweep has one of its own.
+
+    With `project`, a folder with the project's files, it also finds a suite that has no `paths`.
+    """
+    if not (suite := file.sweep.suite):
+        return file
+    harness, steps = installed_plugins().harnesses.get(suite.harness), file.sweep.steps
+
+    def default_build() -> str:
+        return harness.build(HarnessSuite(**suite.model_dump())) or ":"
+
+    is_default = not steps.build or steps.build == default_build()
+    python = os.path.expanduser(suite.python)
+    # Only a build of the user's own can make an interpreter in the checkout.
+    if "/" in python and is_default and os.path.isabs(file.path):
+        python = os.path.abspath(Path(file.path).parent / python)
+    paths = suite.paths or (harness.find(project) if project else [])
+    suite = suite.model_copy(update={"python": python, "paths": paths})
+    if is_default:
+        steps = steps.model_copy(update={"build": default_build()})
+    sweep = file.sweep.model_copy(update={"suite": suite, "steps": steps})
+    return dataclasses.replace(file, sweep=sweep)
 
 
 def _check_plugins(file: SweepFile) -> None:
@@ -58,6 +84,7 @@ def _check_plugins(file: SweepFile) -> None:
             validate(plugins.executors.items[name].settings, table, file.path, [*file.table, name])
     tuner = sweep.tune.tuner if sweep.tune else None
     for key, catalog, wanted in (
+        ("suite.harness", plugins.harnesses, sweep.suite.harness if sweep.suite else None),
         ("parser", plugins.parsers, sweep.parser),
         ("profiler", plugins.profilers, sweep.profiler),
         ("tune.tuner", plugins.tuners, tuner),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from sweepd.model.base.stored import from_stored, to_stored
 from sweepd.model.base.values import Json, Params, Value, as_text, check_keys
 from sweepd.model.metrics.measures import INSTRUCTIONS, gives_own_instructions
 from sweepd.model.metrics.rules import Selector
-from sweepd.model.run.grid import Grid, Space
+from sweepd.model.run.grid import Grid, Patterns, Space
 from sweepd.model.run.kinds import TRAITS, Kind, Traits
 from sweepd.model.run.options import Options
 from sweepd.model.run.sample import Counted, Duet, Method, Timed
@@ -24,6 +24,7 @@ from sweepd.model.sweep.axes import Axis, Points
 from sweepd.model.sweep.file import SweepFile
 from sweepd.model.sweep.keys import MAIN, Sweep
 from sweepd.model.sweep.search import Interval
+from sweepd.model.sweep.suite import BENCHMARK
 
 STORED_VERSION = 2
 """Raise it when a stored key changes its meaning. Version 1 had no number, and only the text."""
@@ -186,22 +187,40 @@ class Definition:
     def variables(self) -> dict[str, str]:
         return self.sweep.vars | self.options.set
 
+    def takes_patterns(self, name: str) -> bool:
+        """Whether the values that `--only` gives for this parameter are patterns."""
+        return name == BENCHMARK and self.sweep.suite is not None
+
+    @cached_property
+    def _wanted(self) -> dict[str, Container[str]]:
+        wanted: dict[str, Container[str]] = dict(self.options.only)
+        for axis in self.matrix:
+            for name, values in zip(axis.names, axis.columns, strict=False):
+                if name in wanted and self.takes_patterns(name):
+                    wanted[name] = Patterns(self.options.only[name], values)
+        return wanted
+
+    @property
+    def benchmarks_from(self) -> str | None:
+        """For a suite: the build whose benchmarks all the builds run, where their harness can."""
+        return self.options.benchmarks_from or self.options.build
+
     @cached_property
     def space(self) -> Space:
         workloads, candidates = Points(self.matrix), Points(self.candidates)
-        return Space(workloads, candidates, self.sweep.exclude, self.options.only)
+        return Space(workloads, candidates, self.sweep.exclude, self._wanted)
 
     def sample_points(self) -> Iterator[Params]:
         """Every point, with a value for each tuned parameter. Unread axes are left out."""
         axes = (Points([a for a in axes if not a.after]) for axes in (self.matrix, self.candidates))
-        known = Space(next(axes), next(axes), self.sweep.exclude, self.options.only)
+        known = Space(next(axes), next(axes), self.sweep.exclude, self._wanted)
         space = self.sweep.tune.space.items() if self.sweep.tune else ()
         first = {name: each.min if isinstance(each, Interval) else each[0] for name, each in space}
         return (point | first for point in known.points())
 
     def doubtful_rows(self, axes: list[Axis]) -> Iterator[str]:
         """Warnings, but for the rows that `exclude` or `--only` drops."""
-        space = Space(Points([]), Points([]), self.sweep.exclude, self.options.only)
+        space = Space(Points([]), Points([]), self.sweep.exclude, self._wanted)
         for axis in axes:
             yield from (text for at, text in axis.odd_rows if space.allows(axis.picker()(at)))
 

@@ -1,11 +1,13 @@
 """What can be wrong with a sweep once its axes are known."""
 
+import difflib
 import re
 from collections.abc import Iterator
 
 from sweepd.model.base.errors import suggestion
 from sweepd.model.base.templates import placeholders
 from sweepd.model.run.definition import Definition
+from sweepd.model.run.grid import Patterns
 from sweepd.model.run.plan import plan_stages
 from sweepd.model.sweep.axes import MAX_ITEMS, Axis
 from sweepd.model.sweep.file import name_faults
@@ -90,9 +92,23 @@ def option_faults(definition: Definition, stages: list[Definition]) -> Iterator[
         if name not in axes_of:
             yield f"--only {name}: there is no such parameter; {suggestion(name, axes_of)}"
             continue
+        if definition.takes_patterns(name):
+            yield from _pattern_faults(axes_of[name][0], texts)
+            continue
         for text in texts:
             if not any(axis.after or axis.has(name, text) for axis in axes_of[name]):
                 yield f"--only {name}={text}: {axes_of[name][0].key} has no such value"
+
+
+def _pattern_faults(axis: Axis, patterns: list[str]) -> Iterator[str]:
+    if axis.after:
+        return
+    names = dict.fromkeys(map(str, axis.columns[0]))
+    for text in patterns:
+        if text not in names and not any(map(Patterns([text]).__contains__, names)):
+            close = difflib.get_close_matches(text, names, 1)
+            fix = f"did you mean {close[0]!r}?" if close else "`*` stands for any text"
+            yield f"--only {axis.names[0]}={text}: matches none of the benchmarks; {fix}"
 
 
 def _exclude_faults(definition: Definition, names: list[str]) -> Iterator[str]:

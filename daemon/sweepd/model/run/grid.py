@@ -1,13 +1,30 @@
 """Expansion: which items a sweep has, their indexes, and the order in which they run."""
 
+import fnmatch
 import itertools
 import random
+import re
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 from sweepd.model.base.values import Params, Value, as_text
 from sweepd.model.run.sample import Conclusion, Planned, Round, Sample
 from sweepd.model.sweep.axes import Points
+
+
+class Patterns:
+    """The texts that match one of some patterns, in which only `*` and `?` are special.
+
+    A pattern that is one of the `known` texts, as `BM_Sort<int*>` may be, matches that one alone.
+    """
+
+    def __init__(self, patterns: Collection[str], known: Iterable[Value] = ()) -> None:
+        self._plain = set(patterns)
+        wild = (each for each in self._plain.difference(known) if "*" in each or "?" in each)
+        self._wild = [re.compile(fnmatch.translate(each.replace("[", "[[]"))) for each in wild]
+
+    def __contains__(self, text: object) -> bool:
+        return text in self._plain or any(each.match(str(text)) for each in self._wild)
 
 
 class Space:
@@ -18,7 +35,7 @@ class Space:
         workloads: Points,
         candidates: Points,
         exclude: Sequence[Mapping[str, Value]],
-        only: Mapping[str, Sequence[str]],
+        only: Mapping[str, Container[str]],
     ) -> None:
         self.all_workloads, self.all_candidates = workloads, candidates
         self._exclude = [{name: as_text(value) for name, value in rule.items()} for rule in exclude]

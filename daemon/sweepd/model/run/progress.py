@@ -80,6 +80,10 @@ class StageProgress(BaseModel):
         """Some items that have a row have not ended."""
         return self.counts.unfinished > max((self.round_size or 0) - self.expanded, 0)
 
+    def group_of(self, turn: int) -> int:
+        """The number of the group, such as a pair, that the round's item with this turn is in."""
+        return (turn - self.round_start) // self.together
+
     def drop_unmade_items(self) -> None:
         """Items that cannot even be named are not part of the run."""
         if self.is_expanding:

@@ -53,6 +53,8 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
         **{f"vars.{name}": value for name, value in variables.items()},
         **{f"env.{name}": value for name, value in sweep.env.items()},
     }
+    if sweep.suite:
+        parts["suite"] = sweep.suite.model_dump()
     if sweep.discard_output:
         parts["discard_output"] = True
     # With no `inputs`, nothing but the commit says what a checkout holds.

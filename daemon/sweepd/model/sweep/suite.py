@@ -15,6 +15,8 @@ BENCHMARK = "benchmark"
 BENCHMARK_AXIS = f"matrix.{BENCHMARK}"
 TIME = "time"
 """The metric that is judged by default: the seconds of one iteration."""
+ITERATIONS = "iterations"
+"""The measure that says how often a benchmark was run in each slice."""
 LIST_FILE = ".sweepd-benchmarks"
 """The file in `$SWEEPD_BUILT` that names a build's benchmarks, one a line."""
 DEFAULT_TOLERANCE = "5%"
@@ -57,6 +59,9 @@ def suite_faults(sweep: Sweep) -> Iterator[str]:
     for key, step in (("before", "setup"), ("after", "teardown")):
         if getattr(sweep.steps, key):
             yield f"steps.{key}: cannot run around each benchmark of a suite; use `steps.{step}`"
+    for outcome in ("failed", "invalid", "timed_out"):
+        if getattr(sweep.retry, outcome):
+            yield f"retry.{outcome}: would measure one build of a pair without the other; remove it"
     for name, rule in sweep.metrics.items():
         if rule.extracts:
             yield f"metrics.{name}: {_HARNESS_REPORTS}; remove its `regex` or `json`"

@@ -40,7 +40,7 @@ def sandbox_spec(grants: Grants, shape: Shape, own_files: Iterable[str]) -> Json
         "program": _program(),
         "arguments": _base(grants, with_paths=False),
         "read": readable,
-        "write": grants.write,
+        "write": [*grants.write, *shape.writable],
         "hide": _real_paths(shape.hidden),
         "sees_host": False,
     }

@@ -17,6 +17,7 @@ from sweepd.engine.runs.live_batch import LiveBatch, RunBatches
 from sweepd.engine.runs.needs import is_shared_folder
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
+from sweepd.engine.runs.suites.packing import adapted
 from sweepd.engine.services.backends import Backend, checked_handle
 from sweepd.engine.services.clock import backoff_seconds
 from sweepd.model.base.values import Outcome
@@ -122,7 +123,8 @@ class BatchDriver:
 
         def work() -> tuple[frozenset[bytes], Handle]:
             secrets, _ = known_secrets(backend, batch, frozenset())
-            return secrets, checked_handle(backend.call(lambda it: it.submit(batch, handle)))
+            new = backend.call(lambda it: adapted(it, live.packed).submit(batch, handle))
+            return secrets, checked_handle(new)
 
         def done(submitted: tuple[frozenset[bytes], Handle]) -> None:
             self._secrets, live.state.handle = submitted
@@ -139,7 +141,8 @@ class BatchDriver:
         handle, jobs = live.state.handle, list(live.state.stops)[live.state.stops_sent :]
 
         def work() -> Handle:
-            return checked_handle(backend.call(lambda it: it.cancel(batch, handle, jobs)))
+            new = backend.call(lambda it: adapted(it, live.packed).cancel(batch, handle, jobs))
+            return checked_handle(new)
 
         def done(new: Handle) -> None:
             live.state.handle = new
@@ -154,6 +157,7 @@ class BatchDriver:
         began, waited = clock.time(), clock.monotonic() - self._unstored_since
         asked = Poll(
             batch=live.batch,
+            packed=live.packed,
             allocation=live.allocation,
             handle=live.state.handle,
             pending=frozenset(live.pending),
@@ -191,7 +195,7 @@ class BatchDriver:
         handle, parent = live.state.handle, self._context.run.folders.handed
 
         def work() -> None:
-            backend.call(lambda executor: executor.release(batch, handle))
+            backend.call(lambda it: adapted(it, live.packed).release(batch, handle))
             for task in batch.tasks if live.allocation.handed else ():
                 if not is_shared_folder(folder := parent / Path(task.env["SWEEPD_IN"]).name):
                     shutil.rmtree(folder, ignore_errors=True)  # the rest goes with the run

@@ -10,6 +10,7 @@ from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.profiling import MARK
 from sweepd.engine.runs.side_files import SideFiles
 from sweepd.engine.runs.steps import builds
+from sweepd.engine.runs.suites.packing import BenchmarkEnd
 from sweepd.engine.services.blobs import chunks_of
 from sweepd.engine.services.folders import held_inside
 from sweepd.engine.services.plugins import installed_plugins
@@ -20,6 +21,7 @@ from sweepd.model.base.patterns import covers
 from sweepd.model.base.values import Outcome
 from sweepd.model.metrics.measures import Measures, built_in_metrics, duet_measures, rules_for
 from sweepd.model.metrics.profile import PROFILE_FILE, pack
+from sweepd.model.metrics.reading import apply_settings, settle_parsed
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.model.run.sample import Failure
 from sweepd.plugin import Batch, Observation
@@ -124,6 +126,8 @@ class Collector:
             try:
                 if profiler := task.env.get(MARK):
                     self._keep_profile(attempt, seen, profiler, result)
+                elif isinstance(seen, BenchmarkEnd):
+                    self._judge_benchmark(seen, result)
                 else:
                     self._judge(attempt, seen, log, result)
                     result.side_files = self._side_files.of(task)
@@ -197,6 +201,16 @@ class Collector:
         packed = left.packed(profiler, self.tidy)
         result.files.append(self._blobs.keep(self._prefix, attempt, OUTPUTS + PROFILE_FILE, packed))
         result.metrics = pack_metrics([])
+
+    def _judge_benchmark(self, seen: BenchmarkEnd, result: Result) -> None:
+        """Benchmarks differ in their figures, so a metric's settings hold where it is given."""
+        if result.outcome != "succeeded":
+            return
+        result.failure = "metrics"
+        metrics = [*settle_parsed(seen.metrics, {}), *built_in_metrics(result.measures)]
+        names = {metric.name for metric in metrics}
+        rules = {name: rule for name, rule in self._rules.metrics.items() if name in names}
+        result.metrics = pack_metrics(apply_settings(metrics, rules))
 
     def _judge(
         self, attempt: tuple[int, int, int], seen: Observation, log: bytes | Path, result: Result

@@ -1,6 +1,7 @@
 """Turns the items that the scheduler picked into a stored batch."""
 
 import dataclasses
+import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +16,14 @@ from sweepd.engine.runs.live_batch import (
 )
 from sweepd.engine.runs.needs import Group, Handed, is_shared_folder, stamp_of
 from sweepd.engine.runs.stage import LiveStage
+from sweepd.engine.runs.suites.driver import local_python
+from sweepd.engine.runs.suites.packing import Packing
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params
+from sweepd.model.run.definition import Variant
+from sweepd.model.run.progress import StageProgress
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.model.sweep.keys import MAIN
@@ -62,6 +67,7 @@ def launch(
     stage.hold_keys(allocation.keys)
     stage.batch_dispatched()
     pins = scope.state.progress.pins.get(template.limits.pin_key or "", {}).get("values", {})
+    progress = stage.progress.model_copy()
 
     def store(prepared: _Prepared) -> None:
         state = scope.state
@@ -84,7 +90,7 @@ def launch(
 
     scope.workers.start(
         stage.job(PREPARE),
-        lambda: _prepare(context, template, jobs, allocation, pins),
+        lambda: _prepare(context, template, jobs, allocation, pins, progress),
         store,
         refused,
         pool=context.services.backend(allocation.executor).pool,
@@ -97,6 +103,7 @@ def _prepare(
     jobs: list[list[Row]],
     reserved: Allocation,
     pins: Json,
+    progress: StageProgress,
 ) -> _Prepared:
     prepared, scan = _Prepared(), context.tasks.scan_inputs(context.services)
     in_scan = InputScan(context.services.blobs.storage, hashes=False)
@@ -119,6 +126,7 @@ def _prepare(
             points=[point_of(row) for row in prepared.rows] if template.limits.learns_pins else [],
             handed=prepared.handed if context.stage.needs else [],
             in_stamps=_in_stamps(context, batch, in_scan),
+            packing=_packing(context, template, progress, batch, prepared.rows),
         )
         is_marked = context.sweep.inputs or context.stage.needs
         for row, handed in zip(prepared.rows, prepared.handed, strict=True) if is_marked else ():
@@ -127,6 +135,50 @@ def _prepare(
             prepared.input_marks.append((row["idx"], mark))
         prepared.new = prepare_batch(context, batch, allocation, template.settings)
     return prepared
+
+
+def _packing(
+    context: StageContext,
+    template: JobTemplate,
+    progress: StageProgress,
+    batch: Batch,
+    rows: list[Row],
+) -> Json | None:
+    sweep, definition, is_remote = context.sweep, context.definition, context.tasks.remote
+    if not sweep.suite:
+        return None
+    pairs = [
+        first.position
+        for job in (batch.jobs if progress.together == 2 else ())
+        for first, second in itertools.pairwise(job)
+        if progress.group_of(rows[first.position]["turn"])
+        == progress.group_of(rows[second.position]["turn"])
+    ]
+    request = {"mode": "measure", "suite": sweep.suite.model_dump(), "timeout": sweep.timeout}
+    if template.profiler:
+        request["profiler"] = template.profiler.wrap([])
+    folders, builds, lenders = context.run.folders, {}, {}
+    for own in {
+        Variant.of(row["build"], task.values, sweep.steps.build_for)
+        for row, task in zip(rows, batch.tasks, strict=True)
+    }:
+        lender = own._replace(build=definition.benchmarks_from)
+        lenders[folders.built(own).name] = folders.built(lender).name
+        for variant in (own, lender):
+            places = {"folder": folders.workdir(variant), "built": folders.built(variant)}
+            # A remote job unpacks its builds where it starts.
+            builds[places["built"].name] = {
+                key: path.name if is_remote else str(path) for key, path in places.items()
+            }
+    return Packing(
+        request=request,
+        python=sweep.suite.python if is_remote else local_python(),
+        method=(progress.method or definition.method).name,
+        builds=builds,
+        lenders=lenders,
+        workdir=str(folders.root) if is_remote else None,
+        pairs=pairs,
+    ).model_dump()
 
 
 def _make_tasks(
@@ -157,7 +209,8 @@ def _make_tasks(
                 )
                 continue
             _add_earlier_results(context, template, task, row, params)
-            size += _size(task, remote=context.tasks.remote)
+            if not context.sweep.suite:  # a packed job sends little for each item
+                size += _size(task, remote=context.tasks.remote)
             tasks.append(task)
             rows.append(row)
             digests.append(handed)

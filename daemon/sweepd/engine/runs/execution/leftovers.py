@@ -5,6 +5,7 @@ import logging
 from sweepd.engine.loop import Reconciler
 from sweepd.engine.runs.folders import run_folder
 from sweepd.engine.runs.live_batch import BatchState, pending_bits, stored_batch
+from sweepd.engine.runs.suites.packing import adapted
 from sweepd.engine.services.backends import checked_handle
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
@@ -69,14 +70,16 @@ def _stop_or_release(services: Services, name: str) -> BatchState | None:
     batch, state, pending = live.batch, live.state, frozenset(live.pending)
     stopped = list(state.stops)[: state.stops_sent]
     if not pending:
-        backend.call(lambda executor: executor.release(batch, state.handle))
+        backend.call(lambda it: adapted(it, live.packed).release(batch, state.handle))
         return None
     if jobs := sorted(live.open_jobs.keys() - stopped):
-        handle = backend.call(lambda executor: executor.cancel(batch, state.handle, jobs))
+        handle = backend.call(lambda it: adapted(it, live.packed).cancel(batch, state.handle, jobs))
         state.stops = dict.fromkeys([*stopped, *jobs], "cancelled")
         state.stops_sent = len(state.stops)
     else:
-        seen, handle = backend.call(lambda executor: executor.poll(batch, state.handle, pending))
+        seen, handle = backend.call(
+            lambda it: adapted(it, live.packed).poll(batch, state.handle, pending)
+        )
         gone = {each.position for each in seen if each.state in ("ended", "skipped")}
         state.pending = pending_bits(pending - gone)
     state.handle = checked_handle(handle)

@@ -28,6 +28,7 @@ from sweepd.engine.runs.live_batch import Allocation
 from sweepd.engine.runs.needs import stamp_of
 from sweepd.engine.runs.reuse import Keys
 from sweepd.engine.runs.steps.builds import shared_writes
+from sweepd.engine.runs.suites.packing import PackedBatch, adapted
 from sweepd.engine.services.backends import Backend, checked_handle
 from sweepd.engine.services.inputs import InputScan
 from sweepd.engine.services.workers import describe
@@ -114,6 +115,7 @@ class TaskUpdate(NamedTuple):
 @dataclass(frozen=True)
 class Poll:
     batch: Batch
+    packed: PackedBatch | None
     allocation: Allocation
     handle: Handle
     pending: frozenset[int]
@@ -149,7 +151,9 @@ def known_secrets(
 
 def poll(context: StageContext, asked: Poll) -> PollResult:
     backend = context.services.backend(asked.allocation.executor)
-    told, handle = backend.call(lambda it: it.poll(asked.batch, asked.handle, asked.pending))
+    told, handle = backend.call(
+        lambda it: adapted(it, asked.packed).poll(asked.batch, asked.handle, asked.pending)
+    )
     seen = {each.position: each for each in told if each.position in asked.pending}
     ends = [position for position, each in seen.items() if each.state == "ended"]
     for position in ends[MAX_ENDS_AT_ONCE:]:
@@ -158,8 +162,10 @@ def poll(context: StageContext, asked: Poll) -> PollResult:
     if ends:
         secrets, unmaskable = known_secrets(backend, asked.batch, secrets)
     result = PollResult(checked_handle(handle), secrets, has_more=len(ends) > MAX_ENDS_AT_ONCE)
-    collector = Collector(context, list(secrets))
     in_logs = secrets_to_mask(context.services, backend) if ends else ()
+    if ends and asked.packed:  # these logs came in an output, which no executor masks
+        in_logs = secrets.union(context.services.known_secrets())
+    collector = Collector(context, list(secrets))
     for each in seen.values():
         try:
             result.updates.append(_update(collector, asked.batch, each, unmaskable, in_logs))

@@ -8,6 +8,7 @@ from sweepd.engine.runs.execution.polling import TaskUpdate
 from sweepd.engine.runs.live_batch import LiveBatch, TaskStatus
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
+from sweepd.engine.runs.suites.packing import BenchmarkEnd
 from sweepd.engine.services.clock import backoff_seconds
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.plan import index_of
@@ -36,6 +37,7 @@ class Recorder:
         self._states: dict[str, list[int]] = {"ready": [], "launched": [], "running": []}
         self._outcomes: Counter[str] = Counter()
         self._machines: dict[Machine | None, int] = {}
+        self._job_pauses: dict[int, float] = {}
 
     def record(self, updates: list[TaskUpdate]) -> None:
         db, live = self._db, self._live
@@ -131,7 +133,7 @@ class Recorder:
         ):
             status = ItemStatus("cancelled", result.reason, None, False, None, None, *attempt)
         elif not self._stage.is_stopping and (row := self._may_retry(task, result)):
-            self._retry(row, result)
+            self._retry(task, row, result)
             return
         else:
             key = live.allocation.keys[task.position]
@@ -162,12 +164,14 @@ class Recorder:
                 return False
         return True
 
-    def _retry(self, row: Row, result: Result) -> None:
+    def _retry(self, task: Task, row: Row, result: Result) -> None:
         spent = Counter(json.loads(row["spent"]))
         spent[result.outcome] += 1
         pause = backoff_seconds(
             spent[result.outcome], FIRST_RETRY_PAUSE_SECONDS, MAX_RETRY_PAUSE_SECONDS
         )
+        if self._live.packed:  # both halves of a pair must be due at once, to share a job again
+            pause = self._job_pauses.setdefault(self._live.job_of[task.position], pause)
         items.requeue(self._db, self._id, row["idx"], dict(spent), self._now + pause)
         self._stage.items_became_ready()
         if self._stage.step:
@@ -217,7 +221,8 @@ class Recorder:
             cache.set_previous(self._db, identity, previous)
 
     def _row(self, task: Task, seen: Observation, result: Result | None) -> Attempt:
-        began = seen.state == "running" or seen.wall_time is not None
+        took = seen.job_seconds if isinstance(seen, BenchmarkEnd) else seen.wall_time
+        began = seen.state == "running" or took is not None
         start, end = seen.measured or (None, None)
         return Attempt(
             run=self._id,
@@ -232,7 +237,7 @@ class Recorder:
             host=seen.host,
             links=to_json([vars(link) for link in seen.links]) if seen.links else "[]",
             queued=self._now if seen.state == "queued" else None,
-            started=self._now - (seen.wall_time or 0) if began else None,
+            started=self._now - (took or 0) if began else None,
             ended=self._now if result else None,
             measures=to_json(result.measures) if result else None,
             measured_from=start,

@@ -19,6 +19,7 @@ from sweepd.analysis.phrases import some
 from sweepd.engine.runs.context import RunContext
 from sweepd.engine.runs.own_code import is_project_file, working_tree
 from sweepd.engine.runs.reuse import Decision, Order
+from sweepd.engine.runs.suites.driver import driver_digest
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folder_copies import FolderCopy, copy_folder
 from sweepd.engine.services.folders import remove_tree
@@ -146,6 +147,8 @@ def sources_digest(
     sweep, script = definition.sweep, definition.sweep.steps.build or ""
     # The state folder is part of every path that is baked into a build.
     parts: list[object] = [services.state_dir, script, step_variables(definition, variant)]
+    if sweep.suite:  # the build holds the list of its benchmarks
+        parts.append(driver_digest(sweep.suite))
     if definition.is_sandboxed:
         parts += ["sandbox", definition.file.name, variant.build, definition.sees_host]
     if sweep.source and variant.build:

@@ -1,0 +1,57 @@
+"""Puts the commands together that start a suite's driver."""
+
+import dataclasses
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.model.base.values import Json
+from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.model.sweep.keys import Suite
+from sweepd.model.sweep.suite import LIST_FILE
+from sweepd.plugin import Batch
+from sweepd.plugin._harness import driver_argv
+
+RESULTS, ITEM_FILES = "results", "items"
+"""What the driver leaves in `$SWEEPD_OUT`: a line for each item, and a folder for some."""
+
+
+def local_python() -> str:
+    """The daemon's own interpreter, without the virtualenv or the shim that a sandbox may hide."""
+    return os.path.realpath(sys.executable)
+
+
+def driver_command(request: Json, python: str) -> list[str]:
+    harness = installed_plugins().harnesses.get(request["suite"]["harness"])
+    return driver_argv(harness, request, python)
+
+
+def driver_digest(suite: Suite) -> str:
+    """A digest of all that decides how a build's benchmarks are listed and measured."""
+    return fingerprint(driver_command({"suite": suite.model_dump()}, ""))
+
+
+def with_listing(batch: Batch, suite: Suite, env: Mapping[str, str]) -> Batch:
+    """A build that ends by listing its benchmarks, so that the list is kept with it.
+
+    `env` has the variables that the listing needs besides the build's.
+    """
+    task = batch.tasks[0]
+    request = {
+        "mode": "list",
+        "suite": suite.model_dump(),
+        "builds": {"own": {"folder": str(task.workdir), "built": task.env["SWEEPD_BUILT"]}},
+        "head": None,
+        "timeout": None,
+    }
+    assignments = [f"{name}={value}" for name, value in env.items()]
+    lines = [
+        # The subshell keeps the script's `cd`, `exit` and `export` from reaching the listing.
+        f"(:; {batch.shape.script}\n)",
+        shlex.join(["env", *assignments, *driver_command(request, local_python())]),
+        f'mv "$SWEEPD_OUT/benchmarks" "$SWEEPD_BUILT/{LIST_FILE}"',
+    ]
+    shape = dataclasses.replace(batch.shape, script="\n".join([*lines, ""]))
+    return dataclasses.replace(batch, shape=shape)
