@@ -4,24 +4,39 @@ A run's kind says which type its answer has. The command line imports this modul
 import numpy or pydantic.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
-from sweepd.analysis.phrases import Sheet, change_interval, interval, percent, quantity, share, some
+from sweepd.analysis.digest import MAX_PLAIN_ROWS, UNCOMPARED, Digest, name
+from sweepd.analysis.phrases import (
+    Sheet,
+    bounds,
+    change_interval,
+    interval,
+    percent,
+    quantity,
+    share,
+    some,
+    told_apart,
+)
 from sweepd.analysis.profiles import wording
 from sweepd.analysis.sheets import (
     Style,
     csv_table,
+    fitted_table,
+    is_too_wide,
     markdown_log,
     markdown_text,
     page,
     param_cells,
     param_headings,
     param_names,
-    printable,
     title_line,
+    wrapped,
 )
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
@@ -78,6 +93,11 @@ class Answer(ABC):
         """Return what must be said wherever the answer is."""
         return []
 
+    @classmethod
+    def abridged(cls, stored: Json) -> Json:
+        """Return a stored answer as a list of runs carries it, without a long one's quiet rows."""
+        return stored
+
     @abstractmethod
     def table(self, style: Style) -> str:
         """Format an answer that is not empty, in any style but JSON."""
@@ -86,7 +106,11 @@ class Answer(ABC):
         if not self.profile or style == "csv":
             return ""
         labelled = self.profile | {"build_labels": self.json["build_labels"]}
-        return format_profile(labelled, style, ROWS_BELOW_A_VERDICT)
+        text = format_profile(labelled, style, ROWS_BELOW_A_VERDICT)
+        if style == "table" and is_too_wide(text):
+            lines = wording.profile_lines(labelled, ROWS_BELOW_A_VERDICT)
+            return _paragraphs(wrapped([wording.heading(labelled)]), wrapped(lines))
+        return text
 
     def _warnings(self, style: Style) -> list[str]:
         # A terminal has shown the run's warnings already, but Markdown is read somewhere else.
@@ -99,38 +123,48 @@ MAX_COMMENT_BYTES = 50_000
 _MAX_ROWS, _MAX_NOTES = 200, 20
 _MAX_CELL_LENGTH, _MAX_NOTE_LENGTH = 200, 1000
 _CSV_COLUMNS = ["metric", "verdict", "unit", "base", "head", "change", "low", "high", "pairs"]
-_NEWS = ("worse", "better", "missing", "added", "undecided")
-_ROW_ORDER = (*_NEWS, "within", "same", "not judged")
+_MAX_ROWS_OF_A_KIND = 20
+_MAX_ROWS_IN_A_LIST = 8
 
 
 class Comparison(Answer):
     kind = "compare"
     EMPTY: ClassVar[Json] = {"verdict": "undecided", "passes": False, "comparisons": []}
 
+    @cached_property
+    def digest(self) -> Digest:
+        return Digest(self.json)
+
+    @classmethod
+    def abridged(cls, stored: Json) -> Json:
+        digest = Digest(stored)
+        if len(digest.entries) <= MAX_PLAIN_ROWS:
+            return stored
+        lists: dict[str, list[Json]] = {key: [] for key in ("comparisons", "others", *UNCOMPARED)}
+        news = digest.news[:_MAX_ROWS_IN_A_LIST]
+        for each in news:
+            is_judged = each["verdict"] not in UNCOMPARED
+            entry = {k: v for k, v in each.items() if k != ("values" if is_judged else "verdict")}
+            lists["comparisons" if is_judged else each["verdict"]].append(entry)
+        brief = stored | lists | {"omitted": len(digest.entries) - len(news)}
+        if profile := stored.get("profile"):
+            brief["profile"] = profile | {"functions": profile["functions"][:ROWS_BELOW_A_VERDICT]}
+        return brief
+
     def exit_status(self) -> int:
-        if self.failure:
+        if self.failure or self.json.get("failed"):
             return _FAILED
         if self.json.get("passes"):
             return _DONE
         return {"worse": _WORSE, "undecided": _UNDECIDED}.get(self.json["verdict"], _DONE)
-
-    def entries(self) -> list[Json]:
-        """Return every metric with a verdict, the most severe first."""
-        answer = self.json
-        entries = [
-            *answer["comparisons"],
-            *(each | {"verdict": "not judged"} for each in answer["others"]),
-            *(each | {"verdict": key} for key in ("added", "missing") for each in answer[key]),
-        ]
-        return sorted(entries, key=lambda entry: _ROW_ORDER.index(entry["verdict"]))
 
     def highlights(self) -> list[str]:
         return [f"verdict: {self.json['verdict']}"]
 
     def caveats(self) -> list[str]:
         answer = self.json
-        caveats = list(answer.get("notes", ()))
-        if answer["failed_items"]:
+        caveats = [*self.digest.remarks(), *answer.get("notes", ())]
+        if answer["failed_items"] and not self.digest.is_suite:
             caveats.append(f"{answer['failed_items']} items failed, and their pairs are left out.")
         if (tolerance := answer.get("tolerance")) is not None:
             caveats.append(
@@ -142,85 +176,124 @@ class Comparison(Answer):
         return caveats
 
     def table(self, style: Style) -> str:
-        entries = self.entries()
+        digest = self.digest
         if style == "csv":
+            entries = digest.entries
             names = param_names(entry["params"] for entry in entries)
             cells = ([*map(e["params"].get, names), *map(e.get, _CSV_COLUMNS)] for e in entries)
             return csv_table([*param_headings(names, _CSV_COLUMNS), *_CSV_COLUMNS], cells)
-        rest = []
-        if style == "markdown" and self.json["comparisons"]:
-            # A benchmark that came or went is told of once, by the metric that is judged.
-            judged = {each["name"] for each in self.json["comparisons"]}
-            rest = [e for e in entries if e["verdict"] == "not judged" or e["name"] not in judged]
-            entries = [e for e in entries if e["verdict"] != "not judged" and e["name"] in judged]
-        top, folded = entries[:_MAX_ROWS], rest[: max(0, _MAX_ROWS - len(entries))]
-        notes = list(self._notes(len(entries) + len(rest) - len(top) - len(folded), style))
-        table = _entry_table(top, style, notes)
-        return _paragraphs(self._heading(style), table, _folded(folded), self._profile_below(style))
+        if style == "markdown":
+            return self._markdown()
+        rows, hidden = _first_of_each_kind(digest.news) if digest.is_long else (digest.entries, [])
+        return _paragraphs(
+            wrapped([self._heading(style)]),
+            self._rows(rows, style),
+            wrapped(hidden),
+            self._profile_below(style),
+            wrapped(filter(None, [self._tally(), *self._notes(0, style)])),
+        )
 
     def comment(self, log: str = "") -> str:
-        """Return Markdown that a forge will take, with all but the news folded away.
-
-        `log` is the end of the log of whatever failed.
-        """
-        entries: list[Json] = []
-        news: list[Json] = []
-        if not self.failure:
-            entries = self.entries()
-            news = [e for e in entries if e["verdict"] in _NEWS] or self.json["comparisons"][:5]
-        shown = set(map(id, news))
-        rest = [each for each in entries if id(each) not in shown]
+        """Return Markdown for a pull request. `log` is the end of the log of whatever failed."""
         commits = f"Head `{self.json['head']}` against base `{self.json['base']}`."
-        above = _paragraphs(self._heading("markdown"), commits)
-        below = _paragraphs(self._profile_below("markdown"), log_below(log))
+        return self._markdown(commits, log_below(log))
+
+    def _markdown(self, preface: str = "", log: str = "") -> str:
+        """Return Markdown that a forge will take, with all but the news folded away."""
+        news, rest = ([], []) if self.failure else (self.digest.news, self.digest.rest)
         max_rows = _MAX_ROWS
         while True:
-            top, folded = news[:max_rows], rest[: max(0, max_rows - len(news))]
-            notes = list(self._notes(len(entries) - len(top) - len(folded), "markdown"))
+            top, hidden = _first_of_each_kind(news, min(max_rows, _MAX_ROWS_OF_A_KIND))
+            folded = rest[: max(0, max_rows - len(top))]
+            notes = [*hidden, *self._notes(len(rest) - len(folded), "markdown")]
             notes = [_clipped(n, _MAX_NOTE_LENGTH) for n in notes[: min(_MAX_NOTES, max_rows + 2)]]
-            text = _paragraphs(above, _entry_table(top, "markdown", notes), below, _folded(folded))
+            text = _paragraphs(
+                self._heading("markdown"),
+                preface,
+                self._rows(top, "markdown"),
+                self._profile_below("markdown"),
+                markdown_text(self._tally()),
+                page("markdown", [], [], (), notes),
+                log,
+                self._folded(folded),
+            )
             if len(text.encode()) <= MAX_COMMENT_BYTES or not max_rows:
                 return text
             max_rows //= 2
 
     def _heading(self, style: Style) -> str:
-        verdict = "failed" if self.failure else self.json["verdict"]
+        verdict = self.json["verdict"]
+        if self.failure or self.json.get("failed"):
+            verdict = "worse, and failed" if verdict == "worse" else "failed"
         head, base = (BuildLabel.of(self.json[side], self.json) for side in ("head", "base"))
         return title_line(f"{head.short} against {base.short}: {verdict}", style)
 
+    def _tally(self) -> str:
+        return self.digest.tally() if self.digest.is_long and not self.failure else ""
+
     def _notes(self, hidden_rows: int, style: Style) -> Iterator[str]:
-        if hidden_rows:
-            yield f"{hidden_rows} more rows are not shown; --format csv or json has them."
         yield from [self.failure] if self.failure else self.caveats()
+        if hidden_rows:
+            yield f"{hidden_rows:,} more rows are not shown; --format csv or json has them."
         yield from self._warnings(style)
         yield from described({side: self.json[side] for side in ("base", "head")}, self.json)
 
-
-def _entry_table(entries: list[Json], style: Style, notes: list[str]) -> str:
-    names = param_names(entry["params"] for entry in entries)
-    header = [*names, "metric", "base", "head", "change", "95% interval", "pairs", "verdict"]
-    rows = [
-        [
-            *param_cells(entry["params"], names),
-            entry["metric"],
-            *(quantity(entry[side], entry["unit"]) for side in ("base", "head")),
-            percent(entry["change"]),
-            change_interval(entry),
-            str(entry["pairs"]),
-            entry["verdict"],
+    def _rows(self, entries: list[Json], style: Style) -> str:
+        """Tabulate entries: with a column for each parameter if they are few and that fits."""
+        if not entries:
+            return ""
+        digest = self.digest
+        figures = [
+            [
+                *(quantity(entry[side], entry["unit"]) for side in ("base", "head")),
+                percent(digest.change(entry)),
+                change_interval(entry),
+                str(entry["pairs"]),
+                entry["verdict"],
+            ]
+            for entry in entries
         ]
-        for entry in entries
-    ]
-    if style == "markdown":
-        rows = [[_clipped(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
-    return page(style, header, rows, range(len(names) + 1, len(header) - 1), notes)
+        header = ["base", "head", "change", "95% interval", "pairs", "verdict"]
+        if not digest.is_long:
+            names = param_names(entry["params"] for entry in entries)
+            rows = [
+                [*param_cells(entry["params"], names), entry["metric"], *own]
+                for entry, own in zip(entries, figures, strict=True)
+            ]
+            right = range(len(names) + 1, len(names) + len(header))
+            if style == "markdown":
+                rows = [[_clipped(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
+            text = page(style, [*names, "metric", *header], rows, right)
+            if style == "markdown" or not is_too_wide(text):
+                return text
+        header = ["benchmark" if digest.is_suite else "metric", *header]
+        short = told_apart(map(name, entries), _MAX_CELL_LENGTH)
+        rows = [[short[name(entry)], *own] for entry, own in zip(entries, figures, strict=True)]
+        right = range(1, len(header) - 1)
+        return (
+            page(style, header, rows, right)
+            if style == "markdown"
+            else fitted_table(header, rows, right)
+        )
+
+    def _folded(self, entries: list[Json]) -> str:
+        if not entries:
+            return ""
+        summary = f"<details><summary>{len(entries)} more</summary>"
+        return _paragraphs(summary, self._rows(entries, "markdown"), "</details>")
 
 
-def _folded(entries: list[Json]) -> str:
-    if not entries:
-        return ""
-    summary = f"<details><summary>{len(entries)} more</summary>"
-    return _paragraphs(summary, _entry_table(entries, "markdown", []), "</details>")
+def _first_of_each_kind(
+    entries: list[Json], most: int = _MAX_ROWS_OF_A_KIND
+) -> tuple[list[Json], list[str]]:
+    """Return the first few rows of each verdict, and a line for each verdict that has more."""
+    rows, lines = [], []
+    for verdict, group in itertools.groupby(entries, lambda entry: entry["verdict"]):
+        alike = list(group)
+        rows += alike[:most]
+        if len(alike) > most:
+            lines.append(f"And {len(alike) - most:,} more {verdict}; --format csv lists them.")
+    return rows, lines
 
 
 def _paragraphs(*texts: str) -> str:
@@ -243,6 +316,10 @@ class Bisection(Answer):
     def ends(self) -> Comparison:
         """The comparison of the good build with the bad one."""
         return Comparison(self.json["ends"])
+
+    @classmethod
+    def abridged(cls, stored: Json) -> Json:
+        return stored | {"ends": Comparison.abridged(stored["ends"])}
 
     def exit_status(self) -> int:
         if self.failure:
@@ -267,7 +344,7 @@ class Bisection(Answer):
                 for line in self._lines(style)
             )
         else:
-            text = "\n".join(map(printable, self._lines(style)))
+            text = wrapped(self._lines(style))
         return _paragraphs(text, self._profile_below(style))
 
     def _lines(self, style: Style) -> Iterator[str]:
@@ -285,7 +362,15 @@ class Bisection(Answer):
         if answer["metric"]:
             searched = answer["metric"], answer["params"]
             entries = [each for each in entries if (each["metric"], each["params"]) == searched]
+        elif self.ends.digest.is_long:
+            entries = [each for each in self.ends.digest.news if each["pairs"]]
         yield from (f"End to end: {_change_line(entry)}" for entry in entries[:10])
+        if (
+            not answer["metric"]
+            and self.ends.digest.is_long
+            and (tally := self.ends.digest.tally())
+        ):
+            yield f"End to end: {tally}"
         yield from described({"good": ends["base"], "bad": ends["head"]}, answer)
         yield from self.caveats()
         yield from self._warnings(style)
@@ -294,8 +379,8 @@ class Bisection(Answer):
 
 
 def _change_line(entry: Json) -> str:
-    subject = " ".join(filter(None, [entry["metric"], label(entry["params"])]))
-    return f"{subject} {percent(entry['change'])} ({change_interval(entry)}), {entry['verdict']}"
+    ends = f" ({said})" if (said := bounds(entry["low"], entry["high"])) else ""
+    return f"{name(entry)} {percent(entry['change'])}{ends}, {entry['verdict']}"
 
 
 class Profile(Answer):

@@ -1,11 +1,15 @@
 """Gathers the samples of two builds into pairs, and judges the change of each metric."""
 
+import copy
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
+from sweepd.analysis.benchmarks import Absence, Endings
 from sweepd.analysis.host_load import HostLoad
 from sweepd.analysis.objective import Goal, MetricKey, metric_key, metric_title, with_direction
 from sweepd.analysis.paired import ALPHA, FINEST, MAX_LOG_RATIO, PairedTest, log_ratio
@@ -15,9 +19,15 @@ from sweepd.api._answers import Verdict
 from sweepd.model.base.values import Json, Params
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Sample
+from sweepd.model.sweep.suite import TIME
 
 # Counts of instructions wander by up to about 0.03%. Timings almost never agree so closely.
 _AGREEMENT = 0.002
+# Fewer pairs than this say too little of the noise to give up on a verdict.
+_MIN_PAIRS_TO_GIVE_UP = 20
+_DESCRIBED_AT_ONCE = 500
+
+Estimate: TypeAlias = tuple[float | None, float | None, float | None]
 
 
 @dataclass
@@ -113,18 +123,38 @@ class Contrast:
             ways.append(max(sides))
         return min(ways)
 
-    def estimate(self) -> tuple[float | None, float | None, float | None]:
+    def is_hopeless(self, pairs_left: int) -> bool:
+        """Whether so many more pairs are very unlikely to bring a verdict, even with luck."""
+        test, worse = self.test, self.worse
+        if len(self.pairs) < _MIN_PAIRS_TO_GIVE_UP or self.tolerance is None:
+            return False
+        limit, luck = self._limit(worse, self.tolerance), self.spread / math.sqrt(len(self.pairs))
+        to_fail = test.pairs_to_show(worse, limit, shift=worse * luck)
+        if test.shows(worse):
+            to_clear = self.lone_test.pairs_to_show(-worse, limit, shift=-worse * luck)
+            return min(to_fail, to_clear) > pairs_left
+        # It may not have changed at all. Among hundreds, some such look bad for a while.
+        to_clear = self.lone_test.pairs_to_show(
+            -worse, limit, shift=-worse * (max(0, worse * test.centre()) + luck)
+        )
+        return min(to_fail, to_clear / 2) > pairs_left
+
+    def estimate(self) -> Estimate:
         """Return the change as a share of the base, then its interval. None is no finite figure."""
+        return self._estimate_between(*(self._test_of_end(way).edge(way) for way in (1, -1)))
+
+    def _test_of_end(self, direction: int) -> PairedTest:
+        """With a tolerance, each end of the interval is the one that its verdict rests on."""
+        clears = self.tolerance is not None and direction == -self.worse
+        return self.lone_test if clears else self.test
+
+    def _estimate_between(self, low: float, high: float) -> Estimate:
         if not self.pairs:
             return None, None, None
         base, head = (median(side) for side in zip(*self.pairs, strict=True))
         if min(base, head) < 0 < max(base, head):  # no ratio describes a move across zero
             return relative_change(base, head), None, None
-        centre = self.test.centre()
-        # With a tolerance, each end is the one that its verdict rests on.
-        clears = -self.worse if self.tolerance is not None else 0
-        low, high = ((self.lone_test if way == clears else self.test).edge(way) for way in (1, -1))
-        change = self.as_change
+        centre, change = self.test.centre(), self.as_change
         return change(centre), change(min(low, centre)), change(max(high, centre))
 
     @cached_property
@@ -144,8 +174,23 @@ class Contrast:
         """Return the log ratio that bounds changes of up to and including `share`."""
         return self._as_ratio(direction * share) + direction * FINEST
 
+    @staticmethod
+    def all_to_json(contrasts: Sequence["Contrast"]) -> Iterator[Json]:
+        """Describe many contrasts, with their intervals worked out together."""
+        for start in range(0, len(contrasts), _DESCRIBED_AT_ONCE):
+            # The tests of copies are dropped with them, where thousands would fill memory.
+            some = list(map(copy.copy, contrasts[start : start + _DESCRIBED_AT_ONCE]))
+            ends = [
+                PairedTest.edges([each._test_of_end(way) for each in some], way) for way in (1, -1)
+            ]
+            for each, low, high in zip(some, *ends, strict=True):
+                yield each._described(each._estimate_between(low, high))
+
     def to_json(self) -> Json:
-        change, low, high = self.estimate()
+        return self._described(self.estimate())
+
+    def _described(self, estimate: Estimate) -> Json:
+        change, low, high = estimate
         described = {
             "params": self.params,
             "metric": metric_title(self.metric),
@@ -166,15 +211,28 @@ class Contrast:
         return described | verdict | {"values": [list(pair) for pair in self.pairs]}
 
 
+class SetAside(NamedTuple):
+    """A benchmark of a suite that gets no verdict, with whatever one build gave of it."""
+
+    absence: Absence
+    reason: str
+    contrast: Contrast
+
+
 class Evidence:
     """What the pairs so far say. The chance of any false verdict is shared among those judged."""
 
-    def __init__(self, samples: Iterable[Sample], goal: Goal, gates: bool) -> None:
+    def __init__(
+        self, samples: Iterable[Sample], goal: Goal, gates: bool, allows_failures: bool = False
+    ) -> None:
         self.failed: list[Sample] = []
         self.void_pairs = 0
         self.host = HostLoad()
         self.pairs_begun: dict[str, int] = {}
         self.points: dict[str, Params] = {}
+        self.endings: dict[str, Endings] = defaultdict(Endings)
+        """For each point of a suite, how its items ended."""
+        self.set_aside: dict[str, SetAside] = {}
         self._goal = goal
         self._points: dict[str, dict[MetricKey, Contrast]] = {}
         for sample in samples:
@@ -182,7 +240,20 @@ class Evidence:
         for contrasts in self._points.values():
             for metric in goal.judged([each.metric for each in contrasts.values()], gates=gates):
                 contrasts[metric_key(with_direction(metric))].judged = True
+        for point, endings in self.endings.items():
+            self._set_aside_if_unjudged(point, endings, allows_failures)
         self.share_risk()
+
+    def _set_aside_if_unjudged(self, point: str, endings: Endings, allows_failures: bool) -> None:
+        judged = [each for each in self._points[point].values() if each.judged]
+        absence = endings.absence(allows_failures=allows_failures)
+        if not absence and not judged and endings.base["ok"] and endings.head["ok"]:
+            absence = "skipped", f"it gives no {self._goal.objective or TIME} to judge"
+        if absence:
+            unmeasured = Contrast(self.points[point], Metric(TIME, 0, "seconds", "lower"))
+            known = next(iter(judged), unmeasured)
+            self.set_aside[point] = SetAside(*absence, dataclasses.replace(known, judged=False))
+            self._points[point] = {}
 
     @property
     def contrasts(self) -> list[Contrast]:
@@ -228,13 +299,15 @@ class Evidence:
 
     def _add(self, sample: Sample) -> None:
         point = point_key(sample.params)
-        self.points[point] = sample.params
+        params = self.points.setdefault(point, sample.params)
+        if self._goal.is_suite:
+            self.endings[point].add(sample)
         self.pairs_begun[point] = max(self.pairs_begun.get(point, 0), sample.repetition + 1)
         self.add_circumstances([sample])
         contrasts = self._points.setdefault(point, {})
         for metric in sample.metrics:
             if (key := metric_key(metric)) not in contrasts:
-                contrasts[key] = Contrast(sample.params, metric)
+                contrasts[key] = Contrast(params, metric)
             elif metric.primary:  # in either build, whichever of them happened to run first
                 contrasts[key].metric = metric
             side = contrasts[key].base if sample.role == BASE else contrasts[key].head

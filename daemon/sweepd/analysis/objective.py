@@ -9,9 +9,10 @@ from sweepd.analysis.phrases import some
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.metric import Metric
-from sweepd.model.metrics.rules import MetricRule, Selector
+from sweepd.model.metrics.rules import BUILT_IN_METRICS, MetricRule, Selector
 from sweepd.model.run.definition import Definition
 from sweepd.model.sweep.keys import Sweep
+from sweepd.model.sweep.suite import TIME
 
 MetricKey: TypeAlias = str | tuple[str, tuple[tuple[str, str], ...]]
 
@@ -38,10 +39,15 @@ class Goal:
     tolerance: float | None = None
     default: str = "wall_time"
     """What is judged when the sweep and its parser name nothing."""
+    is_suite: bool = False
+    default_min_effect: float = MetricRule().min_effect
+    """The `min_effect` of a metric that has no settings of its own."""
 
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
-        return cls(sweep.objective, list(sweep.metrics), sweep.metrics)
+        return cls(
+            sweep.objective, list(sweep.metrics), sweep.metrics, is_suite=sweep.suite is not None
+        )
 
     @classmethod
     def of_run(cls, definition: Definition) -> Self:
@@ -77,6 +83,11 @@ class Goal:
     def _gated(self) -> set[str]:
         return {name for name, rule in self.rules.items() if rule.gate}
 
+    @property
+    def judges_benchmarks(self) -> bool:
+        """Whether each benchmark of a suite is judged by what it was written to measure."""
+        return self.is_suite and self.objective in (None, TIME)
+
     def matches(self, metrics: Collection[Metric]) -> list[Metric]:
         """Return those of `metrics` that the objective, or its default, can mean."""
         if self.objective is not None:
@@ -110,6 +121,10 @@ class Goal:
         With no objective, a rule can add to what is judged, but takes nothing away from it.
         """
         names, own = self._gated, self._own
+        if self.judges_benchmarks and all(metric.name != TIME for metric in metrics):
+            # Such a benchmark is there for another figure: its peak memory, or a tracked value.
+            figures = [m for m in metrics if m.better and m.name not in BUILT_IN_METRICS]
+            return figures or [metric for metric in metrics if metric.name == "max_rss"]
         if self.objective is not None:
             selector = Selector.parse(self.objective)
             return [m for m in metrics if selector.matches(m) or (gates and m.name in names)]
@@ -138,7 +153,7 @@ class Goal:
     def min_effect(self, name: str) -> float:
         if self.every_min_effect is not None:
             return self.every_min_effect
-        return (self.rules.get(name) or MetricRule()).min_effect
+        return self.rules[name].min_effect if name in self.rules else self.default_min_effect
 
 
 def with_direction(metric: Metric) -> Metric:

@@ -11,11 +11,14 @@ import copy
 import functools
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sweepd.analysis.summary import median
 
 ALPHA = 0.05
 # Four gamblers share the stake. The first expects a plain change, and holds a little back so that
@@ -27,6 +30,7 @@ _SHARE = np.array([0.695, 0.245, 0.04, 0.02])
 MAX_LOG_RATIO = 20.0
 FINEST = 1e-12
 _NOISE_MEMORY = 200
+_MAX_RATIOS_AT_ONCE = 10_000
 
 
 def log_ratio(base: float, head: float) -> float:
@@ -61,6 +65,7 @@ class PairedTest:
         self._ratios = np.array(ratios)
         self._noise = np.array(_noise_before_each(ratios))
         self._alpha, self._known = alpha, known
+        self._centre: float | None = None
 
     def at(self, alpha: float) -> Self:
         other = copy.copy(self)
@@ -76,34 +81,51 @@ class PairedTest:
 
     def _goals(self) -> NDArray[np.float64]:
         """Return the log of the winnings with which each gambler would prove its case alone."""
-        return np.asarray(np.log(2 / self._alpha / _SHARE))
+        return _goals_at(self._alpha)
 
     def centre(self) -> float:
         """Return the Hodges-Lehmann estimate: nearly as precise as a mean, but blind to spikes."""
-        if len(self._ratios) > _NOISE_MEMORY:
-            return float(np.median(self._ratios))
-        first, second = np.triu_indices(len(self._ratios))
-        return float(np.median(self._ratios[first] + self._ratios[second]) / 2)
+        if self._centre is None:
+            ratios = self._ratios.tolist()
+            if len(ratios) <= _NOISE_MEMORY:
+                ratios = [
+                    (a + b) / 2 for a, b in itertools.combinations_with_replacement(ratios, 2)
+                ]
+            self._centre = median(ratios) if ratios else math.nan
+        return self._centre
 
     def edge(self, direction: int) -> float:
-        """Return the interval's low (1) or high (-1) end. Evidence falls towards the data."""
-        ruled_out, plausible = -direction * 2 * MAX_LOG_RATIO, direction * MAX_LOG_RATIO
-        if not self.shows(direction, ruled_out):
-            return ruled_out
-        while abs(plausible - ruled_out) > 1e-7:
-            middle = (plausible + ruled_out) / 2
-            if self.shows(direction, middle):
-                ruled_out = middle
-            else:
-                plausible = middle
-        return plausible
+        """Return the interval's low (1) or high (-1) end."""
+        return self.edges([self], direction)[0]
 
-    def pairs_to_show(self, direction: int, beyond: float = 0.0) -> float:
-        """Estimate how many more pairs like those so far `shows` needs. It may be infinite."""
+    @staticmethod
+    def edges(tests: Sequence["PairedTest"], direction: int) -> list[float]:
+        """Return each test's `edge`. Thousands are found together far sooner than one by one."""
+        by_length: dict[int, list[int]] = defaultdict(list)
+        for place, test in enumerate(tests):
+            by_length[len(test._ratios)].append(place)
+        found = np.empty(len(tests))
+        for length, places in by_length.items():
+            step = max(1, _MAX_RATIOS_AT_ONCE // max(1, length))
+            for chunk in (places[start : start + step] for start in range(0, len(places), step)):
+                alike = [tests[place] for place in chunk]
+                found[chunk] = direction * _low_ends(
+                    direction * np.array([test._ratios for test in alike]),
+                    np.array([test._noise for test in alike]),
+                    np.array([test._goals() for test in alike]),
+                    direction * np.array([test._known[direction < 0] for test in alike]),
+                )
+        return list(found.tolist())
+
+    def pairs_to_show(self, direction: int, beyond: float = 0.0, shift: float = 0.0) -> float:
+        """Estimate how many more pairs `shows` needs. It may be infinite.
+
+        They are taken to be like the pairs so far, with `shift` added to each.
+        """
         if self.shows(direction, beyond):
             return 0
         winnings = _gains(direction * (self._ratios - beyond) / self._noise).sum(axis=1)
-        rates = _gains(direction * (self._ratios - beyond) / self._noise[-1]).mean(axis=1)
+        rates = _gains(direction * (self._ratios + shift - beyond) / self._noise[-1]).mean(axis=1)
         lacking = self._goals() - winnings
         return float(min(lacking[rates > 0] / rates[rates > 0], default=math.inf))
 
@@ -122,6 +144,37 @@ class PairedTest:
             else:
                 missed = middle
         return shown
+
+
+@functools.lru_cache(maxsize=64)
+def _goals_at(alpha: float) -> NDArray[np.float64]:
+    return np.asarray(np.log(2 / alpha / _SHARE))
+
+
+def _low_ends(
+    ratios: NDArray[np.float64],
+    noise: NDArray[np.float64],
+    goals: NDArray[np.float64],
+    known: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """Bisect for the low end of the interval of each row. Evidence falls towards the data."""
+
+    def is_above(bounds: NDArray[np.float64]) -> NDArray[np.bool_]:
+        winnings = _gains(((ratios - bounds[:, None]) / noise)[:, None, :]).sum(axis=2)
+        return np.asarray((known > bounds) | (np.logaddexp.reduce(winnings - goals, axis=1) >= 0))
+
+    lowest = np.full(len(ratios), -2 * MAX_LOG_RATIO)
+    if not (has_end := is_above(lowest)).any():
+        return lowest
+    ruled_out, plausible = lowest, np.full(len(ratios), MAX_LOG_RATIO)
+    while plausible[0] - ruled_out[0] > 1e-7:
+        middle = (plausible + ruled_out) / 2
+        above = is_above(middle)
+        ruled_out, plausible = (
+            np.where(above, middle, ruled_out),
+            np.where(above, plausible, middle),
+        )
+    return np.where(has_end, plausible, lowest)
 
 
 def _gains(surprises: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,12 +1,18 @@
 """Puts results into words, the same in a terminal and on a page."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
-from sweepd.model.base.values import FINAL_PHASES, Json, label
+from sweepd.model.base.values import FINAL_PHASES, Json, Params, as_text, label
+
+# An interval that allows no change, and also one of this size, says nothing on that side.
+_FAR = 0.5
+_NEARLY_ALL_GONE = -0.99
 
 
 class Sheet(NamedTuple):
@@ -165,8 +171,63 @@ def trial_faults(trial: Json) -> list[str]:
 
 
 def change_interval(entry: Json) -> str:
-    low, high = entry["low"], entry["high"]
-    return "-" if None in (low, high) else f"{percent(low)} to {percent(high)}"
+    return bounds(entry["low"], entry["high"]) or "-"
+
+
+def telling_ends(low: float | None, high: float | None) -> tuple[float | None, float | None]:
+    """Return the ends of a change's interval, with None for one too far out to say anything."""
+    if (low is None or low <= 0) and (high is None or high >= 0):
+        low = None if low is None or low <= -_FAR / (1 + _FAR) else low
+        high = None if high is None or high >= _FAR else high
+    elif low is not None and high is not None and low == -1 and high > _NEARLY_ALL_GONE:
+        low = None
+    return low, high
+
+
+def bounds(low: float | None, high: float | None) -> str:
+    """Format what an interval says of a change, which may be nothing."""
+    low, high = telling_ends(low, high)
+    if low is None:
+        return "" if high is None else f"at most {percent(high)}"
+    return f"at least {percent(low)}" if high is None else f"{percent(low)} to {percent(high)}"
+
+
+def subject(metric: str, params: Params, joint: str = " ") -> str:
+    """Name a metric at a point. The time of a suite's benchmark goes by the benchmark's name."""
+    if "benchmark" not in params:
+        return joint.join(filter(None, [metric, label(params)]))
+    rest = label({name: value for name, value in params.items() if name != "benchmark"})
+    figure = "" if metric == "time" else f"({metric})"
+    return " ".join(filter(None, [as_text(params["benchmark"]), rest, figure]))
+
+
+def told_apart(names: Iterable[str], width: int) -> dict[str, str]:
+    """Shorten each name to `width`, keeping the part in which it differs from the likest other.
+
+    Names that would still read alike are left whole.
+    """
+    ordered, short = sorted(set(names)), {}
+    for place, name in enumerate(ordered):
+        neighbours = ordered[max(0, place - 1) : place] + ordered[place + 1 : place + 2]
+        differs = max((_shared_length(name, each) for each in neighbours), default=0)
+        front = width // 4
+        room = width - front - 1
+        if len(name) <= width:
+            short[name] = name
+        elif differs < front or differs >= len(name) - room:
+            short[name] = f"{name[:front]}…{name[-room:]}"
+        else:
+            start = max(front, differs - room // 2)
+            short[name] = (
+                f"{name[:front]}{'…' if start > front else ''}{name[start : start + room - 1]}…"
+            )
+    uses = Counter(short.values())
+    return {name: text if uses[text] == 1 else name for name, text in short.items()}
+
+
+def _shared_length(one: str, other: str) -> int:
+    pairs = zip(one, other, strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def short(build: str, reply: Json) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import textwrap
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias, get_args
@@ -13,6 +14,7 @@ from sweepd.model.base.values import Params, as_text
 
 Style: TypeAlias = Literal["table", "json", "csv", "markdown"]
 STYLES: tuple[Style, ...] = get_args(Style)
+LINE_WIDTH = 100
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)")
 _REFERENCE = re.compile(
@@ -83,6 +85,31 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Coll
         return padding + cell if position in right else cell + padding
 
     return "\n".join("  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in cells)
+
+
+def fitted_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: range) -> str:
+    """Format a table within `LINE_WIDTH`. A first cell that is too long goes above its row."""
+    rests = text_table(header[1:], [row[1:] for row in rows], [at - 1 for at in right]).split("\n")
+    names = [printable(row[0]) for row in (header, *rows)]
+    room = LINE_WIDTH - 2 - max(map(_width, rests))
+    column = max((width for width in map(_width, names) if width <= room), default=0)
+    lines = []
+    for name, rest in zip(names, rests, strict=True):
+        if _width(name) > column:
+            lines += [name[at : at + LINE_WIDTH] for at in range(0, len(name), LINE_WIDTH)]
+            name = ""
+        lines.append(f"{name}{' ' * (column - _width(name))}  {rest}")
+    return "\n".join(lines)
+
+
+def is_too_wide(text: str) -> bool:
+    return any(_width(line) > LINE_WIDTH for line in text.split("\n"))
+
+
+def wrapped(lines: Iterable[str]) -> str:
+    """Format sentences for a terminal, each within `LINE_WIDTH` and with a hanging indent."""
+    wrapper = textwrap.TextWrapper(LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join(wrapper.fill(printable(line)) for line in lines)
 
 
 def markdown_table(

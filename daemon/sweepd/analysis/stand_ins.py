@@ -41,12 +41,23 @@ _MIN_MARGIN = MetricRule().min_effect
 class Guard:
     """Works out, from the samples alone, which measure decides at each point of a comparison."""
 
-    def __init__(self, samples: Iterable[Sample], goal: Goal, gates: bool, method: Method) -> None:
+    def __init__(
+        self,
+        samples: Iterable[Sample],
+        goal: Goal,
+        gates: bool,
+        method: Method,
+        allows_failures: bool = False,
+    ) -> None:
         self._goal, self._gates, self._method = goal, gates, method
-        self._is_duet = isinstance(method, Duet)
-        every = list(samples)
-        own = [sample for sample in every if sample.role not in SIDE_IN_TURN]
-        self.evidence = Evidence(own, goal, gates)
+        # A suite's driver always times its pairs in turn.
+        self._is_duet = isinstance(method, Duet) and not goal.is_suite
+        every: list[Sample] = []
+        own: list[Sample] = []
+        if not goal.judges_benchmarks:  # they need no guard, and may be too many to keep
+            every = list(samples)
+            samples = own = [sample for sample in every if sample.role not in SIDE_IN_TURN]
+        self.evidence = Evidence(samples, goal, gates, allows_failures)
         """The contrasts that decide, in whichever way each was measured."""
         self.reasons: dict[str, tuple[Params, WhyInTurn]] = {}
         """Each point at which pairs in turn are judged, with the reason."""
@@ -57,7 +68,7 @@ class Guard:
         self.extra_pairs: dict[str, int] = defaultdict(int)
         """How many pairs each point has had besides those of the run's own method."""
         self._timed: list[Contrast] = []
-        if self._is_duet or any(map(self._is_guarded, self.evidence.points)):
+        if every and (self._is_duet or any(map(self._is_guarded, self.evidence.points))):
             self._weigh_pairs_in_turn(every, own)
 
     def _weigh_pairs_in_turn(self, every: Sequence[Sample], own: Sequence[Sample]) -> None:

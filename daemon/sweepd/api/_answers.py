@@ -154,6 +154,13 @@ class Contrast(MetricTitle):
     values: NotRequired[list[list[float]]]
 
 
+class Uncompared(Contrast):
+    """A metric that only one build gave, or a benchmark of a suite that has no verdict."""
+
+    reason: NotRequired[str]
+    """For people: why a benchmark has none."""
+
+
 class HostLoad(TypedDict):
     """Shares of the items' wall time. None where the executor cannot tell."""
 
@@ -174,8 +181,16 @@ class Comparison(TypedDict):
     head: str
     comparisons: list[Contrast]
     others: list[Contrast]
-    added: list[Contrast]
-    missing: list[Contrast]
+    added: list[Uncompared]
+    missing: list[Uncompared]
+    edited: NotRequired[list[Uncompared]]
+    """Benchmarks whose own code differs between the builds, and cannot run alike in both."""
+    failed: NotRequired[list[Uncompared]]
+    """Benchmarks that fail or hang in the head."""
+    skipped: NotRequired[list[Uncompared]]
+    """Benchmarks that neither build runs, or that give nothing to judge."""
+    omitted: NotRequired[int]
+    """In a list of runs: how many entries are left out here, and are in the run's own record."""
     failed_items: int
     failed_build: NotRequired[Literal["base", "head"] | None]
     """The build whose failure ended the comparison, if one did."""

@@ -6,6 +6,7 @@ from pydantic import Field
 from starlette.responses import Response, StreamingResponse
 
 from sweepd import api
+from sweepd.analysis.answers import ANSWER_TYPES
 from sweepd.analysis.results import MAX_POINTS
 from sweepd.engine.queries import failures, junit_reports, logs
 from sweepd.engine.queries.profiles import folded_stacks
@@ -20,6 +21,7 @@ from sweepd.model.run.definition import Definition
 from sweepd.model.run.options import Submission, SweepChoice
 from sweepd.model.run.plan import ALL_IDS, index_of
 from sweepd.store import files, items, runs
+from sweepd.store.database import Row
 from sweepd.web import submissions
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
 
@@ -63,12 +65,19 @@ def item_id(call: Call) -> int:
     return ids[index]
 
 
+def _listed(row: Row) -> Json:
+    run: Json = dict(runs.view(row))
+    if run["answer"] and (answer_type := ANSWER_TYPES.get(run["kind"])):
+        run["answer"] = answer_type.abridged(run["answer"])
+    return run
+
+
 def list_runs(call: Call) -> Response:
     """Runs, newest first."""
     limit = call.number("limit", 100, 1, MAX_PAGE)
     before, parent = call.number("before", runs.MAX_ID), call.number("parent") or None
     rows = runs.newest(call.db, limit, before, call.text("sweep"), parent, call.phase())
-    return call.page([runs.view(row) for row in rows], limit, before=rows and rows[-1]["id"])
+    return call.page([_listed(row) for row in rows], limit, before=rows and rows[-1]["id"])
 
 
 def submit(call: Call) -> Response:

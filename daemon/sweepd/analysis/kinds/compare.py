@@ -1,14 +1,18 @@
 """`compare`: two builds run in pairs until every judged metric has a verdict."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import get_args
 
+from sweepd.analysis.benchmarks import Absence
 from sweepd.analysis.contrast import Contrast, Evidence
+from sweepd.analysis.digest import MAX_QUIET_ROWS
 from sweepd.analysis.kinds import Tools, points_to_measure
 from sweepd.analysis.objective import Goal, metric_title
 from sweepd.analysis.paired import ALPHA, fewest_pairs
-from sweepd.analysis.phrases import percent, rough_time, share, some
+from sweepd.analysis.phrases import bounds, percent, rough_time, share, some, subject
 from sweepd.analysis.results import BASE, BASE_IN_TURN, HEAD, HEAD_IN_TURN, point_key
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.stand_ins import MIN_GUARD_BUDGET, Guard
@@ -22,6 +26,7 @@ from sweepd.model.run.sample import Conclusion, Duet, Interim, Method, Round, Sa
 from sweepd.model.sweep.search import PAIRS_LIMIT
 
 _MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
+_BARS_A_PASS: tuple[Absence, ...] = ("missing", "edited", "failed")
 
 
 def strategy(definition: Definition, tools: Tools) -> "CompareStrategy":
@@ -32,6 +37,9 @@ def strategy(definition: Definition, tools: Tools) -> "CompareStrategy":
     settings, goal = options.applied_to(sweep.compare), Goal.of_run(definition)
     if kind == "compare":  # The other kinds look for a change of any size, in either direction.
         goal = replace(goal, tolerance=settings.tolerance)
+    if goal.is_suite and settings.tolerance:
+        # Between two builds, code layout alone moves some of many benchmarks by a few percent.
+        goal = replace(goal, default_min_effect=settings.tolerance)
     goal.check_can_judge()
     return CompareStrategy(
         points=points_to_measure(definition),
@@ -78,7 +86,7 @@ class CompareStrategy:
         return self.plan(number, self.weigh(budget.watch(samples)), budget)
 
     def weigh(self, samples: Iterable[Sample]) -> Guard:
-        return Guard(samples, self.goal, self.gates, self.method)
+        return Guard(samples, self.goal, self.gates, self.method, self.allows_failures)
 
     def plan(self, number: int, guard: Guard, budget: TimeBudget) -> Round | Conclusion:
         evidence = guard.evidence
@@ -93,24 +101,33 @@ class CompareStrategy:
                 noun="pairs of the two ends" if self.is_bisection else "pairs",
                 items_each=0 if in_turn and not guard.without_duets else 2,
                 time_share=budget.share_spent,
-                so_far=f"{self.head} against {self.base}{_so_far(evidence)}",
+                so_far=f"{self.head} against {self.base}{_so_far(evidence, self._noun)}",
                 builds=(self.base, self.head),
             )
             plan = shuffled_blocks(pairs, shuffler(self.seed, number), 2, interim)
             return replace(plan, method=guard.method_in_turn) if in_turn else plan
         answer = self.answer(guard, failure)
         answer["out_of_time"] = budget.ran_out
-        is_duet = isinstance(self.method, Duet)
-        notes = _notes_on(guard, budget, is_bisection=self.is_bisection, is_duet=is_duet)
+        notes = _notes_on(self, guard, budget)
         answer["notes"] = [] if failure else list(notes)
         return Conclusion(answer, failure, f"verdict: {answer['verdict']}")
 
+    @property
+    def _noun(self) -> str:
+        return "benchmarks" if self.goal.is_suite else "workloads"
+
     def _pairs_due(self, guard: Guard) -> Iterator[list[Block]]:
+        due = []
         for params in self.points:
             if point_key(params) not in guard.without_duets:
                 judged = [each for each in guard.evidence.at(params) if not guard.is_in_turn(each)]
-                if judged or point_key(params) not in guard.reasons:
-                    yield self._blocks(params, self._next_pairs(guard, params, judged), BASE, HEAD)
+                is_own = judged or point_key(params) not in guard.reasons
+                if is_own and (pairs := self._next_pairs(guard, params, judged)):
+                    due.append((params, pairs, judged))
+        if self.is_bisection and self.goal.is_suite:
+            # One changed benchmark is enough, so the rest wait while any looks like one.
+            due = [each for each in due if any(map(_looks_changed, each[2]))] or due
+        return (self._blocks(params, pairs, BASE, HEAD) for params, pairs, _ in due)
 
     def due_in_turn(self, guard: Guard) -> Iterator[list[Block]]:
         """Yield the pairs that guard a stand-in for time, or that take the place of duets."""
@@ -124,12 +141,20 @@ class CompareStrategy:
             yield self._blocks(params, pairs, BASE_IN_TURN, HEAD_IN_TURN)
 
     def _next_pairs(self, guard: Guard, params: Params, judged: Sequence[Contrast]) -> range:
-        begun = guard.evidence.pairs_begun.get(point_key(params), 0)
+        evidence, point = guard.evidence, point_key(params)
+        begun = evidence.pairs_begun.get(point, 0)
         movable = [each for each in judged if each.can_move]
-        if judged and not movable:
+        if (judged and not movable) or point in evidence.set_aside:
             return range(0)
-        # One pair shows a broken build, and how many metrics share the error rate.
-        target = max(self.min_pairs, self._target(movable, begun)) if begun else 1
+        if not begun:
+            # One pair shows what is broken, hangs or is new, and how many share the error rate.
+            return range(1)
+        if (endings := evidence.endings.get(point)) and endings.base["failed"]:
+            if endings.base_keeps_failing:
+                return range(0)
+            if not judged:
+                return range(begun, min(begun + 1, self.max_pairs))
+        target = max(self.min_pairs, self._target(movable, begun))
         return range(begun, min(target, self.max_pairs))
 
     def _blocks(self, params: Params, pairs: range, base_role: str, head_role: str) -> list[Block]:
@@ -152,18 +177,37 @@ class CompareStrategy:
             return fewest if has_gain else begun
         if begun < 2 and any(each.exact for each in undecided):
             return 2
+        if self.goal.is_suite:
+            return self._benchmark_target(undecided, begun)
         firsts = [fewest_pairs(ALPHA), fewest] if is_gate else [fewest]
         # Rounds grow, since each costs a remote backend its start-up time.
         return next((count for count in firsts if count > begun), begun + max(1, begun // 8))
 
+    def _benchmark_target(self, undecided: Sequence[Contrast], begun: int) -> int:
+        """Return how many pairs an undecided benchmark should have after the next round.
+
+        The harness starts once for each pair of the benchmark that wants most. So a round is cut
+        to the forecast, and none is spent on a benchmark that the budget cannot decide.
+        """
+        if begun < fewest_pairs(ALPHA):
+            return fewest_pairs(ALPHA)
+        hopeful = [each for each in undecided if not each.is_hopeless(self.max_pairs - begun)]
+        if not hopeful:
+            return begun
+        forecast = max(each.more_pairs for each in hopeful)
+        return begun + max(1, begun // 8, math.ceil(min(forecast, begun // 2)))
+
     def _fatal_sample(self, evidence: Evidence) -> Sample | None:
         """Return the first failed item that ends the comparison."""
-        fatal = (s for s in evidence.failed if not self.allows_failures or is_unbuildable(s))
+        carries_on = self.allows_failures or self.goal.is_suite
+        fatal = (s for s in evidence.failed if not carries_on or is_unbuildable(s))
         return next(fatal, None)
 
     def _failure(self, evidence: Evidence, *, is_last: bool) -> str:
         if sample := self._fatal_sample(evidence):
             return f"the {sample.role}, {sample.build}, failed"
+        if self.goal.is_suite and self.points:
+            return _nothing_measured(evidence) if is_last else ""
         for params in self.points:
             begun = evidence.pairs_begun.get(point_key(params), 0)
             has_gaps = evidence.failed or evidence.void_pairs
@@ -181,6 +225,12 @@ class CompareStrategy:
         verdicts = {contrast.verdict for contrast in evidence.judged}
         is_whole = bool(verdicts) and not evidence.lost and not failure
         is_whole = is_whole and all(each.can_move for each in evidence.judged)
+        uncompared = self._uncompared(evidence)
+        unpaired = self.unpaired(evidence)
+        is_whole = is_whole and not unpaired
+        is_whole = is_whole and not any(
+            e.absence in _BARS_A_PASS for e in evidence.set_aside.values()
+        )
         if not is_whole:
             verdicts.add("undecided")
         verdict = "undecided" if failure else min(verdicts, key=_MOST_SEVERE_FIRST.index)
@@ -194,16 +244,53 @@ class CompareStrategy:
             "tolerance": self.goal.tolerance,
             "base": self.base,
             "head": self.head,
-            "comparisons": [each.to_json() for each in both if each.judged],
-            "others": [each.to_json() for each in both if not each.judged],
-            "added": [each.to_json() for each in evidence.contrasts if not each.base],
-            "missing": [each.to_json() for each in evidence.contrasts if not each.head],
+            "comparisons": [*Contrast.all_to_json([each for each in both if each.judged])],
+            "others": [*Contrast.all_to_json([each for each in both if not each.judged])],
+            **uncompared,
             "host": evidence.host.to_json(),
             "failed_items": len(evidence.failed),
             "failed_build": fatal.role if fatal else None,
             "in_turn": guard.to_json(),
             "notes": list(_qualifications(guard)),
         }
+
+    def unpaired(self, evidence: Evidence) -> list[Params]:
+        """Return the benchmarks that were not set aside, and yet have no whole pair."""
+        return [
+            params
+            for params in (self.points if self.goal.is_suite else ())
+            if point_key(params) not in evidence.set_aside
+            and not any(each.pairs for each in evidence.at(params))
+        ]
+
+    def _uncompared(self, evidence: Evidence) -> dict[Absence, list[Json]]:
+        """List what has no verdict, under the reason why."""
+        lists: dict[Absence, list[Json]] = {absence: [] for absence in get_args(Absence)}
+        contrasts = evidence.contrasts
+        if self.goal.is_suite:  # a benchmark that is in these lists is there for what is judged
+            contrasts = [each for each in contrasts if each.judged]
+        lists["added"] += Contrast.all_to_json([each for each in contrasts if not each.base])
+        lists["missing"] += Contrast.all_to_json([each for each in contrasts if not each.head])
+        aside = list(evidence.set_aside.values())
+        entries = Contrast.all_to_json([each.contrast for each in aside])
+        for each, entry in zip(aside, entries, strict=True):
+            lists[each.absence].append(entry | {"reason": each.reason})
+        return lists
+
+
+def _looks_changed(contrast: Contrast) -> bool:
+    return any(contrast.has_moved(way, contrast.lone_test) for way in (1, -1))
+
+
+def _nothing_measured(evidence: Evidence) -> str:
+    """Return why a suite's run fails, if no benchmark was measured or shown to have changed."""
+    absences = Counter(each.absence for each in evidence.set_aside.values())
+    if any(each.pairs for each in evidence.judged) or absences.keys() - {"failed", "skipped"}:
+        return ""
+    if not absences:
+        return "nothing was measured: no benchmark gave a result in both builds"
+    first = min(evidence.set_aside.values(), key=lambda each: each.absence != "failed")
+    return f"nothing was measured; of {_name(first.contrast)}, for one, {first.reason}"
 
 
 def is_unbuildable(sample: Sample) -> bool:
@@ -249,61 +336,87 @@ def _qualifications(guard: Guard) -> Iterator[str]:
         )
     if evidence.lost:
         yield f"No pass: the head no longer gives {_names(evidence.lost)}."
+    if evidence.set_aside and not evidence.judged:
+        yield "No pass: no benchmark could be compared in both builds."
     if evidence.void_pairs:
         yield f"Pairs left out because a retry split them over two hosts: {evidence.void_pairs}."
 
 
-def _notes_on(
-    guard: Guard, budget: TimeBudget, *, is_bisection: bool, is_duet: bool
-) -> Iterator[str]:
-    evidence = guard.evidence
+def _notes_on(strategy: CompareStrategy, guard: Guard, budget: TimeBudget) -> Iterator[str]:
+    evidence, is_suite = guard.evidence, strategy.goal.is_suite
     judged = [each for each in evidence.judged if each.pairs and each.can_move]
     yield from _qualifications(guard)
+    if unpaired := strategy.unpaired(evidence):
+        yield f"No pass: no whole pair was measured for {some(list(map(label, unpaired)))}."
+    if flaky := [
+        e for e in judged if is_suite and evidence.endings[point_key(e.params)].base["failed"]
+    ]:
+        yield f"Pairs were left out because the base failed in them: {_names(flaky)}."
     if undecided := [each for each in judged if each.verdict == "undecided"]:
         if any(each.verdict == "worse" for each in judged):
             yield f"Still undecided, and perhaps worse too: {_names(undecided)}."
         else:
-            yield _pairs_lacking(undecided, budget)
+            yield _pairs_lacking(undecided, budget, strategy.max_pairs)
             could_pass = not evidence.lost and all(each.can_move for each in evidence.judged)
-            if could_pass and not is_bisection:
+            absences = {each.absence for each in evidence.set_aside.values()}
+            if could_pass and absences.isdisjoint(_BARS_A_PASS) and not strategy.is_bisection:
                 yield from _tolerance_that_passes(judged)
-            if not guard.reasons and evidence.host.may_only_compute:
-                yield from _other_methods(evidence, undecided, is_duet)
+            if not (is_suite or guard.reasons) and evidence.host.may_only_compute:
+                yield from _other_methods(evidence, undecided, isinstance(strategy.method, Duet))
     is_clocked = any(map(_is_clocked, judged))
     if is_clocked and (remark := evidence.host.remark(even_if_calm=bool(undecided))):
         yield remark
     if varied := [each for each in judged if each.varied]:
         yield f"Not exact, and so judged like any other metric: {_names(varied)}."
     yield from _instructions_beside_time(evidence)
-    yield from _medians_that_mislead(judged)
+    # Of many rows only the news is shown, and a note on any other would point at an innocent one.
+    yield from _medians_that_mislead(
+        [e for e in judged if len(judged) <= MAX_QUIET_ROWS or e.verdict in ("worse", "better")]
+    )
 
 
-def _so_far(evidence: Evidence) -> str:
-    """Describe the metric that looks worst. Its interval holds however often it is looked at."""
+def _so_far(evidence: Evidence, noun: str) -> str:
+    """Say how the comparison stands. An interval holds however often it is looked at."""
     if not (judged := [each for each in evidence.judged if each.pairs]):
         return ""
-    worst = max(judged, key=lambda each: (each.verdict == "worse", each.worse * each.test.centre()))
-    change, low, high = worst.estimate()
-    ends = "" if None in (low, high) else f" ({percent(low)} to {percent(high)})"
-    among = f", the worst of {len(judged):,}" if len(judged) > 1 else ""
-    return f" so far: {_name(worst)} {percent(change)}{ends}, {worst.verdict}{among}"
+    if len(judged) == 1 and len(evidence.points) == 1:
+        return f" so far: {_standing(judged[0])}"
+    # The one that merely looks worst of many is likely to be innocent, so it is not named.
+    undecided = [each for each in judged if each.verdict == "undecided"]
+    is_by_point = len(evidence.points) > 1
+    total, noun = (len(evidence.points), noun) if is_by_point else (len(judged), "metrics")
+    left = len({point_key(each.params) for each in undecided} if is_by_point else undecided)
+    text = f" so far: {total - left:,} of {total:,} {noun} decided"
+    if worse := [each for each in judged if each.verdict == "worse"]:
+        worst = max(worse, key=lambda each: each.worse * each.test.centre())
+        text += f"; {_standing(worst)}" + (f", and {len(worse) - 1:,} more" if worse[1:] else "")
+    return text
+
+
+def _standing(contrast: Contrast) -> str:
+    change, low, high = contrast.estimate()
+    ends = f" ({said})" if (said := bounds(low, high)) else ""
+    return f"{_name(contrast)} {percent(change)}{ends}, {contrast.verdict}"
 
 
 def _name(contrast: Contrast) -> str:
-    where = f" for {label(contrast.params)}" if contrast.params else ""
-    return metric_title(contrast.metric) + where
+    return subject(metric_title(contrast.metric), contrast.params, joint=" for ")
 
 
 def _names(contrasts: Sequence[Contrast]) -> str:
     return some([_name(each) for each in contrasts])
 
 
-def _pairs_lacking(undecided: Sequence[Contrast], budget: TimeBudget) -> str:
+def _pairs_lacking(undecided: Sequence[Contrast], budget: TimeBudget, max_pairs: int) -> str:
     start = f"Undecided: {'max_time' if budget.ran_out else 'max_pairs'} ran out"
     fewest = fewest_pairs(undecided[0].alpha)
     if any(len(each.pairs) < fewest for each in undecided):
         return f"{start} before the {fewest} pairs that a verdict takes."
     hardest = max(undecided, key=lambda each: each.more_pairs)
+    left = max_pairs - len(hardest.pairs)
+    was_given_up = left > 0 and hardest.is_hopeless(left)
+    if not budget.ran_out and was_given_up:
+        start = f"Undecided: {max_pairs:,} pairs would not be enough"
     start += f", and a pair's {_name(hardest)} varies by {share(hardest.spread)}."
     if len(hardest.pairs) + hardest.more_pairs > PAIRS_LIMIT:
         return f"{start} More pairs are unlikely to decide it."
@@ -323,7 +436,9 @@ def _rounded_up(count: float) -> int:
 
 
 def _tolerance_that_passes(judged: Sequence[Contrast]) -> Iterator[str]:
-    ends = [(each.worse, each.as_change(each.lone_test.edge(-each.worse))) for each in judged]
+    # What has cleared a tolerance will clear the wider one that the rest need.
+    unclear = [each for each in judged if each.verdict != "within"]
+    ends = [(each.worse, each.as_change(each.lone_test.edge(-each.worse))) for each in unclear]
     widest = max(math.inf if end is None else worse * end for worse, end in ends)
     if widest < _WIDEST_USEFUL_TOLERANCE:
         enough = max(1, math.ceil(100 * widest))

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from sweepd.analysis.answers import Comparison
-from sweepd.analysis.phrases import change_interval, percent
+from sweepd.analysis.digest import Digest
 from sweepd.engine.pulls.standing import Followed, Outcome, State
 from sweepd.engine.queries.logs import Stretch, WhichStep, item_log, step_log
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.masking import mask
-from sweepd.model.base.values import Json, label
+from sweepd.model.base.values import Json
 from sweepd.model.history.series import Slowdown
 from sweepd.store import items, runs, steps
 from sweepd.store.database import Database
@@ -26,7 +26,8 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
     secrets = [*services.forge_secrets(), *services.known_secrets()]
     masked = _masked(Comparison.of(dict(view)).json, secrets)
     answer: Json = {"base": followed.base, "head": head} | masked
-    log = _end_of(mask(_failed_log(services, run), secrets)) if answer["failure"] else ""
+    has_failed = answer["failure"] or answer.get("failed")
+    log = _end_of(mask(_failed_log(services, run), secrets)) if has_failed else ""
     outcome = Outcome(
         head=head,
         state=_state(services.reader(), run, answer),
@@ -40,25 +41,8 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
         worse = [each for each in judged if each["verdict"] == "worse"]
         is_covered = accepted and all(map(accepted.covers_entry, worse))
         outcome.is_accepted = bool(is_covered)
-        outcome.undecided = _undecided(answer)
+        outcome.undecided = Digest(answer).still_open()
     return outcome
-
-
-def _undecided(answer: Json) -> str:
-    """Name the undecided metrics that would keep a comparison from passing with no slowdown."""
-    if answer.get("rest_passes"):
-        return ""
-    entries = [*answer["comparisons"], *answer["missing"]]
-    undecided = [each for each in entries if each.get("verdict") == "undecided"]
-    return _subject(undecided[0]) + _and_more(undecided) if undecided else ""
-
-
-def _subject(entry: Json) -> str:
-    return " ".join(filter(None, [entry["metric"], label(entry["params"])]))[:60]
-
-
-def _and_more(entries: list[Json]) -> str:
-    return f", and {len(entries) - 1} more" if len(entries) > 1 else ""
 
 
 def _masked(value: Any, secrets: list[bytes]) -> Any:
@@ -78,19 +62,15 @@ def _state(db: Database, run: int, answer: Json) -> State:
         broken = {step.variant.build for step in steps.of_run(db, run) if step.has_failed}
         is_heads_fault = answer.get("failed_build") == "head" or broken == {answer["head"]}
         return "failure" if is_heads_fault else "error"
-    return "success" if answer["passes"] else "failure" if answer["verdict"] == "worse" else "error"
+    if answer["verdict"] == "worse" or answer.get("failed"):
+        return "failure"
+    return "success" if answer["passes"] else "error"
 
 
 def _summary(answer: Json) -> str:
     if answer["failure"]:
         return f"Failed: {answer['failure'].replace(answer['head'], answer['head'][:12])}"
-    verdict = str(answer["verdict"])
-    entries = [each for each in Comparison(answer).entries() if each["verdict"] == verdict]
-    if not entries or (verdict == "same" and len(entries) > 1):
-        return verdict.capitalize()
-    first = max(entries, key=lambda each: abs(each["change"] or 0))
-    size = f"{percent(first['change'])} ({change_interval(first)})"
-    return f"{verdict.capitalize()}: {_subject(first)} {size}{_and_more(entries)}"
+    return Digest(answer).headline()
 
 
 def _failed_log(services: Services, run: int) -> Iterable[bytes]:

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from sweepd.analysis import phrases
 from sweepd.analysis.answers import Answer, Bisection, Comparison, SheetAnswer
-from sweepd.analysis.summary import median
+from sweepd.analysis.digest import Digest, name
+from sweepd.analysis.summary import median, relative_change
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
 from sweepd.web.pages.plots import Axis, Chart, Flag, Mark, metric_caption, order_axis, value_axis
 
 MAX_ROWS = 200
 MAX_WORKLOADS = 40
+MAX_FOLDED_ROWS = 500
+MAX_DOTS = 100
+MAX_TITLE_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -129,9 +133,9 @@ def of_answer(answer: Answer) -> Json:
     """Lay out an answer for `findings.html`. A profile has a section of its own instead."""
     match answer:
         case Comparison():
-            return {"comparison": _comparison_table(answer)}
+            return {"comparison": _comparison_view(answer)}
         case Bisection():
-            ends = _comparison_table(answer.ends)
+            ends = _comparison_view(answer.ends)
             chart = _bisection_chart(answer.json)
             return {"bisection": answer.json, "chart": chart, "comparison": ends}
         case SheetAnswer():
@@ -141,25 +145,51 @@ def of_answer(answer: Answer) -> Json:
 
 @dataclass(frozen=True)
 class ComparisonTable:
-    answer: Json
     entries: list[Json]
-    hidden: int
-    caveats: list[str]
+    """Each also has its `title`, and as `dots` the change within each of its pairs."""
     axis: Axis
 
 
-def _comparison_table(comparison: Comparison) -> ComparisonTable:
-    answer, every = comparison.json, comparison.entries()
-    entries = every[:MAX_ROWS]
-    # Metrics that only inform can be wild, and would squash those that decide.
-    judged = [each for each in entries if "min_effect" in each]
-    ends = [each[key] for each in judged for key in ("low", "change", "high")]
-    tolerance = answer.get("tolerance")
-    for each in judged:
-        reach = each["min_effect"] if tolerance is None else tolerance
-        ends += [-reach, reach]
-    axis = value_axis([0, *ends], "ratio", signed=True)
-    return ComparisonTable(answer, entries, len(every) - len(entries), comparison.caveats(), axis)
+@dataclass(frozen=True)
+class ComparisonView:
+    answer: Json
+    noun: str
+    shown: ComparisonTable
+    tally: str
+    folded: ComparisonTable
+    hidden: int
+    caveats: list[str]
+
+
+def _comparison_view(comparison: Comparison) -> ComparisonView:
+    digest = comparison.digest
+    shown, rest = (digest.news, digest.rest) if digest.is_long else (digest.entries, [])
+    shown, rest = shown[:MAX_ROWS], rest[:MAX_FOLDED_ROWS]
+    return ComparisonView(
+        answer=comparison.json,
+        noun="Benchmark" if digest.is_suite else "Metric",
+        shown=_comparison_table(digest, shown, MAX_DOTS),
+        tally=digest.tally() if digest.is_long else "",
+        folded=_comparison_table(digest, rest, 0),
+        hidden=len(digest.entries) - len(shown) - len(rest),
+        caveats=comparison.caveats(),
+    )
+
+
+def _comparison_table(digest: Digest, entries: list[Json], max_dots: int) -> ComparisonTable:
+    titles = phrases.told_apart(map(name, entries), MAX_TITLE_LENGTH)
+    tolerance = digest.answer.get("tolerance")
+    rows, ends = [], [0.0]
+    for entry in entries:
+        changes = (relative_change(*pair) for pair in entry.get("values", [])[:max_dots])
+        dots = [change for change in changes if change is not None]
+        row = entry | {"title": titles[name(entry)], "change": digest.change(entry), "dots": dots}
+        rows.append(row)
+        # Metrics that only inform can be wild, and would squash those that decide.
+        if "min_effect" in entry:
+            reach = entry["min_effect"] if tolerance is None else tolerance
+            ends += [-reach, reach, row["change"], *phrases.telling_ends(row["low"], row["high"])]
+    return ComparisonTable(rows, value_axis(ends, "ratio", signed=True))
 
 
 def _bisection_chart(answer: Json) -> Chart | None:

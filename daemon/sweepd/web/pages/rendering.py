@@ -35,6 +35,7 @@ _LOOKS = {
     "unsure": (
         "undecided",
         "suspect",
+        "edited",
     ),
     "backend": ("infra_failed", "expired", "lost", "rejected", "malformed"),
 }
