@@ -6,6 +6,7 @@ import click
 
 from sweepd.analysis.answers import ANSWER_TYPES, log_below
 from sweepd.analysis.sheets import STYLES, Style, markdown_text
+from sweepd.cli.arguments import sweep_arguments
 from sweepd.cli.common import (
     Session,
     Status,
@@ -35,9 +36,7 @@ _format = click.option("--format", "style", type=click.Choice(STYLES), default="
 
 
 @command("compare")
-@click.argument("sweep", type=click.Path())
-@click.argument("base")
-@click.argument("build", metavar="[HEAD]", required=False)
+@sweep_arguments(base="BASE", build="[HEAD]")
 @click.option("--merge-base", is_flag=True, help="Use the commit at which HEAD left BASE.")
 @_metric
 @_min_effect
@@ -59,6 +58,7 @@ _format = click.option("--format", "style", type=click.Choice(STYLES), default="
 def compare(session: Session, style: Style, merge_base: bool, **options: Any) -> Status:
     """Run two builds in pairs until there is a verdict.
 
+    With no SWEEP, it is the repository's sweepd.toml, or else its benchmark suite.
     With no HEAD, BASE is compared with WORKTREE: the files on disk.
 
     Exit status: 0 same, within or better, 1 failed or nothing measured, 3 worse, 4 undecided.
@@ -67,9 +67,7 @@ def compare(session: Session, style: Style, merge_base: bool, **options: Any) ->
 
 
 @command("bisect")
-@click.argument("sweep", type=click.Path())
-@click.argument("base", metavar="GOOD")
-@click.argument("build", metavar="BAD")
+@sweep_arguments(base="GOOD", build="BAD")
 @_metric
 @_min_effect
 @_max_pairs
@@ -89,9 +87,7 @@ def bisect(session: Session, **options: Any) -> Status:
 
 
 @command("profile")
-@click.argument("sweep", type=click.Path())
-@click.argument("first", metavar="[BUILD]", required=False)
-@click.argument("head", required=False)
+@sweep_arguments(first="[BUILD]", head="[HEAD]")
 @_profiler
 @max_time_option
 @submission_options
@@ -110,7 +106,7 @@ def profile(
 
 
 @command("noise")
-@click.argument("sweep", type=click.Path())
+@sweep_arguments()
 @click.option("--build", metavar="BUILD", help="The version to run against itself.")
 @click.option("--max-pairs", type=int, metavar="N", help="The budget that compare would have.")
 @_min_effect
