@@ -105,6 +105,8 @@ FROM definitions,
     json_each(reading.value) AS axis;
 UPDATE definitions SET json = json_remove(json, '$.axes_read')
 WHERE CASE WHEN json_valid(json) THEN json_type(json, '$.axes_read') IS NOT NULL END;
+UPDATE history_sweeps SET definition = json_remove(definition, '$.axes_read')
+WHERE json_valid(definition);
 
 -- The first release had a column for each measure.
 UPDATE attempts SET measures = json_patch('{}', json_object(
