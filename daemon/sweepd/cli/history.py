@@ -33,7 +33,7 @@ from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.files import MAX_DATA_BYTES, read_file, read_text
-from sweepd.model.base.values import Json, Machine, label
+from sweepd.model.base.values import Json, Machine, as_text, label
 
 _BENCHMARKS, _MACHINE = "benchmarks.json", "machine.json"
 _ASV_COLUMNS = ["result", "params", "samples"]
@@ -51,19 +51,44 @@ def _route(name: str, action: str) -> str:
 @command("history")
 @click.argument("name")
 @click.option("--metric", metavar="METRIC", help="Only this metric.")
+@click.option(
+    "--only", multiple=True, metavar="NAME=VALUE", help="Only these points; * is any text."
+)
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="The latest N builds.")
 @click.option("--format", "style", type=click.Choice(STYLES), default="table")
 def history(
-    session: Session, name: str, metric: str | None, limit: int | None, style: Style
+    session: Session,
+    name: str,
+    metric: str | None,
+    only: list[str],
+    limit: int | None,
+    style: Style,
 ) -> None:
     """Show a sweep's results by build."""
     session = Session(session.client, session.wants_json or style == "json")
     if not session.wants_json and style != "csv":
         limit = limit or BUILDS_TO_PRINT
     found = session.client.get(_route(name, "history"), metric=metric, limit=limit)
+    if only:
+        found["series"] = _matching(found["series"], only)
     session.show(found, _as_csv if style == "csv" else lambda each: _as_tables(each, style))
     if any(len(series["points"]) == found["limit"] for series in found["series"]):
         note(f"only the latest {found['limit']} builds are shown; see --limit and --metric")
+
+
+def _matching(series: list[Json], only: list[str]) -> list[Json]:
+    """Keep the series whose parameters each match one of the patterns that `--only` gives them."""
+    from sweepd.model.run.grid import Patterns
+
+    for name in dict(pairs("--only", only)):
+        texts = [text for own, text in pairs("--only", only) if own == name]
+        series = [each for each in series if name in each["params"]]
+        values = [as_text(each["params"][name]) for each in series]
+        wanted = Patterns(texts, values)
+        series = [each for each, value in zip(series, values, strict=True) if value in wanted]
+        if not series:
+            raise Refused(f"--only {name}={texts[0]}: matches no series; `*` stands for any text")
+    return series
 
 
 def _as_tables(found: Json, style: Style) -> str:
@@ -72,7 +97,7 @@ def _as_tables(found: Json, style: Style) -> str:
     shown = sorted(telling or every, key=lambda each: STANDINGS.index(_standing(each)))
     parts = [_series_table(series, found, style) for series in shown[:SERIES_TO_PRINT]]
     if hidden := len(every) - len(parts):
-        parts.append(f"{hidden} more series are not shown; see --metric, or --format csv.")
+        parts.append(f"{hidden} more series are not shown; see --only, --metric or --format csv.")
     if len(standings := [_standing(each) for each in every if each["watched"]]) > 1:
         counts = ", ".join(f"{count} {word}" for word, count in tally(standings).items())
         parts.append(f"Of {len(standings)} watched series: {counts}.")

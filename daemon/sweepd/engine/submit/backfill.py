@@ -11,7 +11,9 @@ from sweepd.engine.submit import admit, builds
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, as_text
+from sweepd.model.history.series import Series
 from sweepd.model.run.definition import Definition
+from sweepd.model.run.grid import Patterns
 from sweepd.model.run.options import Backfill
 from sweepd.store import history, runs
 from sweepd.store.database import Database
@@ -59,14 +61,15 @@ def is_measured(db: Database, definition: Definition) -> bool:
         each
         for each in history.series_at(db, definition.file.name, options.build)
         if (each.executor, each.settings) == (definition.executor, options.set)
-        and definition.space.allows(each.params)
     ]
     points = _points(definition)
     if not series or (first := next(points, None)) is None:
         return False
     if definition.late_axes:
         earlier = history.runs_at(db, series, options.build)
-        if not any(_read_as_widely(db, run, definition) for run in earlier):
+        if _lacks_a_named_value(definition, series) or not any(
+            _read_as_widely(db, run, definition) for run in earlier
+        ):
             return False
 
     def texts(params: Params) -> tuple[str | None, ...]:
@@ -75,6 +78,17 @@ def is_measured(db: Database, definition: Definition) -> bool:
 
     known = {texts(each.params) for each in series}
     return all(texts(point) in known for point in itertools.chain([first], points))
+
+
+def _lacks_a_named_value(definition: Definition, series: list[Series]) -> bool:
+    """Tells whether `--only` asks for something new, such as a benchmark that was added since."""
+    for name, texts in definition.options.only.items():
+        known = {as_text(each.params[name]) for each in series if name in each.params}
+        for text in texts if known else ():
+            wanted = Patterns([text]) if definition.takes_patterns(name) else [text]
+            if not any(value in wanted for value in known):
+                return True
+    return False
 
 
 def _read_as_widely(db: Database, run: int, wanted: Definition) -> bool:
