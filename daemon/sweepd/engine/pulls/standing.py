@@ -27,11 +27,17 @@ class Outcome(BaseModel):
     """The body of the comment, in Markdown."""
     run: int | None = None
     slowdown: Slowdown | None = None
-    """Set if the verdict is `worse`."""
+    """Set if the verdict is `worse`, or if benchmarks are missing or edited."""
+    has_only_gaps: bool = False
+    """Nothing is worse, and what there is to accept is missing or edited benchmarks."""
     is_accepted: bool = False
     undecided: str = ""
     """The judged metrics, beside the slowdown, that keep an accepted request from passing."""
     time: float = 0
+
+    @property
+    def to_accept(self) -> str:
+        return "change to the benchmarks" if self.has_only_gaps else "slowdown"
 
 
 class Followed(BaseModel):
@@ -93,7 +99,7 @@ def state_of(followed: Followed) -> tuple[State, str, int | None]:
         case "running", _:
             return "running", f"Measuring, in run {followed.run}", followed.run
         case "ended", outcome if outcome and outcome.is_accepted and outcome.undecided:
-            text = f"Undecided: {outcome.undecided}. The slowdown is accepted"
+            text = f"Undecided: {outcome.undecided}. The {outcome.to_accept} is accepted"
             return "error", text, outcome.run
         case "ended", outcome if outcome and outcome.is_accepted:
             return "success", f"Accepted by {followed.accepted_by}. {outcome.summary}", outcome.run
@@ -125,10 +131,10 @@ def _paragraphs(
         yield "**What follows is an earlier result.**"
     yield outcome.report or f"`{outcome.head}`: {markdown_text(outcome.summary[:2000])}"
     if outcome.is_accepted:
-        yield f"This slowdown was accepted by {markdown_text(followed.accepted_by)}."
+        yield f"This {outcome.to_accept} was accepted by {markdown_text(followed.accepted_by)}."
         if outcome.undecided:
             yield f"It does not pass while this is undecided: {markdown_text(outcome.undecided)}."
     elif outcome.slowdown:
-        yield "If this slowdown is meant, an approver can write `/sweepd accept`."
+        yield f"If this {outcome.to_accept} is meant, an approver can write `/sweepd accept`."
     if outcome.run:
         yield f"From [run {outcome.run}]({url})." if url else f"From run {outcome.run}."

@@ -156,6 +156,8 @@ class Found(NamedTuple):
 
 # A second measurement of the same code may come out this much larger than the first's interval.
 _LEEWAY = 1.25
+# No metric has this name, so to accept that a benchmark is gone accepts no slowdown of it.
+_UNCOMPARED = ""
 
 
 def _key(params: Json, name: str, labels: dict[str, str]) -> str:
@@ -170,9 +172,12 @@ class Slowdown(NamedTuple):
     sizes: dict[str, float | None]
 
     @classmethod
-    def of(cls, entries: Iterable[Json]) -> "Slowdown":
-        """Take the far end of the interval from each entry of a comparison that got worse."""
-        sizes: dict[str, float] = {}
+    def of(cls, entries: Iterable[Json], uncompared: Iterable[Json] = ()) -> "Slowdown":
+        """Take the far end of the interval from each entry of a comparison that got worse.
+
+        `uncompared` holds the benchmarks that are missing or edited, which can be accepted too.
+        """
+        sizes = {_key(entry["params"], _UNCOMPARED, {}): math.inf for entry in uncompared}
         for entry in filter(_shows_worse, entries):
             key = _key(entry["params"], entry["name"], entry["labels"])
             ends = [abs(entry[end]) for end in ("change", "low", "high") if entry[end] is not None]
@@ -186,6 +191,9 @@ class Slowdown(NamedTuple):
 
     def covers_entry(self, entry: Json) -> bool:
         return self.covers(entry["params"], entry["name"], entry["labels"], entry["change"])
+
+    def covers_uncompared(self, entry: Json) -> bool:
+        return self.covers(entry["params"], _UNCOMPARED, {}, None)
 
 
 def _shows_worse(entry: Json) -> bool:
