@@ -120,8 +120,13 @@ class HarnessAdapter(ABC):
     def list(self) -> builtins.list[Benchmark]:
         """Return the benchmarks of this build."""
 
-    def start(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Prepare to open these benchmarks, each once and in this order. Some may be absent."""
+    def start(self, names: Sequence[str]) -> Sequence[str] | None:
+        """Prepare to open these benchmarks, each once and in this order. Some may be absent.
+
+        An adapter for which another order is quicker may return it. The driver follows the
+        head's, so any order must work.
+        """
+        return None
 
     @abstractmethod
     def open(self, name: str) -> None:
@@ -136,4 +141,4 @@ class HarnessAdapter(ABC):
         return None
 
     def stop(self) -> None:  # noqa: B027
-        """Let the harness clean up. The driver then kills whatever is left of its processes."""
+        """Tell the harness's processes to end. The driver kills any that are slow to do so."""
