@@ -67,7 +67,8 @@ class BuiltSuite:
             name: {"folder": str(self.folders[name]), "built": str(self._built(name))}
             for name in builds
         }
-        request = request | {"suite": asdict(self.suite), "builds": places, "head": "head"}
+        head = "head" if "head" in builds else None
+        request = request | {"suite": asdict(self.suite), "builds": places, "head": head}
         with tempfile.TemporaryDirectory() as out:
             argv = driver_argv(self.harness, request, sys.executable)
             self._run(argv, self.folders[builds[-1]], {"SWEEPD_OUT": out})
