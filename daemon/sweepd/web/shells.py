@@ -30,7 +30,7 @@ def _chosen(call: Call) -> tuple[Definition, Definition, ShellItem]:
     run = call.run()
     whole, row = runs.definition(call.db, run), items.get(call.db, run, item_id(call))
     definition = plan_stages(whole)[row["stage"]].definition
-    if definition.sweep.command is None and definition.sweep.script is None:
+    if not definition.sweep.has_program:
         raise Refused(f"run {run} has no `command` or `script`, so there is nothing to reproduce")
     own = call.services.backends.get(definition.executor)
     return (

@@ -82,8 +82,7 @@ def _task_folders(context: RunContext, batch: Batch) -> Iterator[Path]:
         return
     for task in {task.env.get("SWEEPD_BUILT"): task for task in batch.tasks}.values():
         if "SWEEPD_CACHE" in task.env:
-            (cache := Path(task.env["SWEEPD_CACHE"])).mkdir(parents=True, exist_ok=True)
-            yield cache
+            yield Path(task.env["SWEEPD_CACHE"])
             if not batch.shape.is_step:
                 yield from (task.workdir, Path(task.env["SWEEPD_BUILT"]))
 

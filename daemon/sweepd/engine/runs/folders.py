@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from sweepd.model.run.definition import Definition, Variant
@@ -33,14 +33,13 @@ class RunFolders:
         definition: Definition,
         root: Path,
         workdir: Path | None = None,
-        find_kept: Callable[[Variant], str] | None = None,
         cache: Path | None = None,
     ) -> None:
-        """For a look at a run that is not going to happen, `workdir` serves every variant, and
-        `find_kept` names the kept build that the run would take. `cache` is the sweep's, for
-        a run that is trusted with it.
+        """For a look at a run that is not going to happen, `workdir` serves every variant.
+
+        `cache` is the sweep's, for a run that is trusted with it.
         """
-        self._find_kept, self._cache = find_kept, cache
+        self._cache = cache
         self.root = root
         self._shared = workdir or (None if definition.has_own_folders else definition.folder)
         self._own = functools.lru_cache(maxsize=1024)(self._name_folder)
@@ -58,6 +57,11 @@ class RunFolders:
         """`$SWEEPD_CACHE`. Untrusted code gets a new one, or it could spoil another build."""
         return self._cache or self._own(variant).with_suffix(".cache")
 
+    def make_cache(self, variant: Variant) -> Path:
+        (cache := self.cache(variant)).mkdir(parents=True, exist_ok=True)
+        cache.touch()  # a cache that goes unused is removed
+        return cache
+
     @property
     def handed(self) -> Path:
         """The parent of every `$SWEEPD_IN`."""
@@ -68,8 +72,6 @@ class RunFolders:
 
     def kept_name(self, variant: Variant) -> str:
         """The name of the kept build that the run has a copy of, or "" if it has none."""
-        if self._find_kept:
-            return self._find_kept(variant)
         try:
             return self._own(variant).with_suffix(".kept").read_text()
         except FileNotFoundError:

@@ -30,7 +30,6 @@ from sweepd.model.base.values import Json
 from sweepd.model.run.causes import describe_failures, group_failures
 from sweepd.model.run.plan import (
     STEP_KINDS,
-    TEARDOWN,
     Stage,
     ancestors,
     ids_around,
@@ -347,10 +346,8 @@ class LiveRun:
             return
         if not is_storage_down and files.any_spooled(scope.db, self.id):
             return
-        if teardown := self.stages.get(TEARDOWN):
-            assert isinstance(teardown.context.tasks, StepTasks)
-            if missing := teardown.context.tasks.missing_outputs:
-                state.fail(missing)
+        if missing := state.progress.missing_outputs:
+            state.fail(missing)
         assert state.progress.ending
         progress = state.progress.model_copy(deep=True)
 

@@ -21,6 +21,7 @@ from sweepd.engine.runs.own_code import shell_changes
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.steps.tasks import step_environment
+from sweepd.engine.runs.suites.driver import local_python, one_benchmark
 from sweepd.engine.runs.tasks import item_environment, item_values
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
@@ -31,6 +32,7 @@ from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition, ShellItem, Variant
 from sweepd.model.run.plan import StepKind, plan_stages
 from sweepd.model.run.progress import Ending
+from sweepd.model.sweep.suite import BENCHMARK
 from sweepd.store import runs
 
 _BASH = ["bash", "-euo", "pipefail", "-c"]
@@ -55,6 +57,8 @@ def differences(definition: Definition, item: ShellItem) -> list[str]:
         notes.append(f"it ran on the executor {item.ran_on}{image}; this is a local reproduction")
     if not definition.has_own_folders:
         notes.append("with no [source], this is the sweep's own folder as it is now, not a copy")
+    if sweep.suite:
+        notes.append("the benchmark runs alone, as this build's own files define it")
     if sweep.secrets:
         notes.append(f"secrets are left unset: {', '.join(sweep.secrets)}")
     if any("://" in name for name in render(sweep.inputs, values)):
@@ -109,7 +113,8 @@ def whole_script(definition: Definition, item: ShellItem) -> str:
         step_command(definition, item, item.run, kind) for kind in ("build", "setup", "teardown")
     )
     notes = [f"item {item.index} of run {item.run}", *differences(definition, item)]
-    folders = {"SWEEPD_OUT": "out", "TMPDIR": "tmp"} | ({"SWEEPD_BUILT": "built"} if build else {})
+    folders = {"SWEEPD_OUT": "out", "TMPDIR": "tmp"}
+    folders |= {"SWEEPD_BUILT": "built", "SWEEPD_CACHE": "cache"} if build else {}
     teardown = teardown if setup else ""  # alone, it only sums up a whole run
     lines = [
         *(f"# {' '.join(note.split())}" for note in notes),
@@ -138,7 +143,13 @@ def whole_script(definition: Definition, item: ShellItem) -> str:
     if build:
         lines.append(f"{build} || exit")
     exports = (f"export {each}" for each in _assignments(environment(definition, item, item.run)))
-    attempt = "\n".join(["(", *exports, *item_lines(definition, item), ")"])
+    if not (suite := definition.sweep.suite):
+        commands = item_lines(definition, item)
+    elif source:
+        commands = [one_benchmark(suite, str(item.params[BENCHMARK]), ".", "../built", "python3")]
+    else:
+        raise Refused("a script for a suite's item needs [source]; open a shell instead")
+    attempt = "\n".join(["(", *exports, *commands, ")"])
     return "\n".join([*lines, *_between(setup, attempt, teardown), ")", ""])
 
 
@@ -203,9 +214,17 @@ class ShellFolder:
         self._folders, self._own = RunFolders(definition, root), root / "shell"
         self._lock = self._own / "lock"
 
+    def _item_lines(self) -> list[str]:
+        definition, item = self._definition, self._item
+        if not (suite := definition.sweep.suite):
+            return item_lines(definition, item)
+        variant = variant_of(definition, item).narrowed(definition.sweep.steps.build_for)
+        folder, built = str(self._folders.workdir(variant)), str(self._folders.built(variant))
+        return [one_benchmark(suite, str(item.params[BENCHMARK]), folder, built, local_python())]
+
     def _programs(self) -> dict[str, list[str]]:
         definition, item = self._definition, self._item
-        programs = {"sweepd-item": item_lines(definition, item)}
+        programs = {"sweepd-item": self._item_lines()}
         if definition.sweep.steps.setup and not runs_setup(definition):
             for kind in ("setup", "teardown"):
                 if command := step_command(definition, item, self._run, kind):
@@ -218,7 +237,7 @@ class ShellFolder:
         if self._definition.sweep.needs:
             remove_tree(self._own / "in")
             write_handed(services, _handed_to(services, self._item), self._own / "in")
-        for name in ("bin", "out", "tmp"):
+        for name in ("bin", "out", "tmp", "cache"):
             (self._own / name).mkdir(parents=True, exist_ok=True)
         for name, lines in self._programs().items():
             program = self._own / "bin" / name
@@ -249,6 +268,7 @@ class ShellFolder:
             env["SWEEPD_IN"] = f"{own}/in"
         if definition.sweep.steps.build:
             env["SWEEPD_BUILT"] = str(self._folders.built(variant))
+            env["SWEEPD_CACHE"] = f"{own}/cache"
         notes = differences(definition, item)
         if definition.sweep.steps.build and not definition.builds_in_place:
             notes.append(

@@ -74,6 +74,8 @@ def item_environment(
     env["SWEEPD_BUILD"] = env.pop("build")
     env["SWEEPD_RUN"], env["SWEEPD_INDEX"] = str(run), str(index)
     env["SWEEPD_REPETITION"], env["SWEEPD_ATTEMPT"] = str(repetition), str(attempt)
+    if definition.sweep.suite:  # a harness takes a costly figure only if it is named here
+        env["SWEEPD_METRICS"] = ",".join(sorted(definition.named_metrics))
     return env
 
 
@@ -234,17 +236,10 @@ class TaskFactory:
     def _suite_faults(self, limits: Limits, method: Method, executor: str) -> Iterator[str]:
         if isinstance(method, Duet):
             yield "duet: a suite's builds already take turns in short slices; drop it"
-        if self.remote and not self.sweep.source:
-            yield f"source: a suite needs it on the executor {executor!r}, which gets a checkout"
         if not limits.needs_command or limits.learns_pins:
             yield (
                 f"suite: with these settings, the executor {executor!r} cannot run many benchmarks "
                 "in one job on one machine; drop its manifest or its pinning, or use another"
-            )
-        if self.definition.options.base and not self.pairs_share_jobs:
-            yield (
-                "suite: both builds of a pair run in one job on one machine, whose image, "
-                "resources and settings cannot name one of them; remove ${{ build }} from those"
             )
 
     def _wanted_measures(self, method: Method) -> list[str]:

@@ -15,19 +15,21 @@ from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.item_files import FOLDER_PART
 from sweepd.engine.runs.needs import Needs, Upstream, Upstreams
 from sweepd.engine.runs.reuse import CachedResults, Decision, Order
-from sweepd.engine.runs.rounds import Planner, Reading
+from sweepd.engine.runs.rounds import AwaitsSteps, Pause, Planner, Reading
 from sweepd.engine.runs.steps.builds import kept_name
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
+from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.engine.services.source import Repository
 from sweepd.engine.services.sweep_folder import SweepFolder
 from sweepd.engine.submit.validate import doubts
 from sweepd.model.base.values import Json
-from sweepd.model.run.definition import Definition
+from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.plan import Stage, index_of, plan_stages
 from sweepd.model.run.progress import Progress
 from sweepd.model.run.sample import Conclusion, Planned, Round
 from sweepd.model.sweep import cache_key
+from sweepd.model.sweep.suite import BENCHMARK_AXIS
 from sweepd.store import cache, items, runs
 from sweepd.store.items import ItemStatus
 
@@ -47,8 +49,7 @@ def plan(services: Services, definition: Definition, max_items: int) -> Json:
     with _workdir(services, definition) as folder, items.scratch_table(services.state_dir) as db:
         services = copy.copy(services)
         services.reader = lambda: db  # type: ignore[method-assign]
-        find_kept = functools.partial(kept_name, services, definition)
-        folders = RunFolders(definition, folder, folder, find_kept)
+        folders = _PlannedFolders(services, definition, folder)
         sweep_folder = SweepFolder(services.state_dir, definition, None)
         run = RunContext(services, 0, "", definition, folders, sweep_folder, threading.Event())
         upstreams: Upstreams = {}
@@ -82,6 +83,22 @@ def _workdir(services: Services, definition: Definition) -> Iterator[Path]:
             yield Path(scratch, "at")
     else:
         yield definition.folder
+
+
+class _PlannedFolders(RunFolders):
+    """Leads to the kept builds that a run would take copies of."""
+
+    def __init__(self, services: Services, definition: Definition, folder: Path) -> None:
+        super().__init__(definition, folder, folder)
+        self._state_dir = services.state_dir
+        self._find_kept = functools.cache(functools.partial(kept_name, services, definition))
+
+    def kept_name(self, variant: Variant) -> str:
+        return self._find_kept(variant)
+
+    def built(self, variant: Variant) -> Path:
+        name = self.kept_name(variant)
+        return KeptBuild(self._state_dir, name).built if name else super().built(variant)
 
 
 class _StagePlan:
@@ -148,11 +165,22 @@ class _StagePlan:
                     ids = range(stage.first_id, first_id)
                     self._upstreams[stage.name, build] = Upstream(stage.name, ids, definition)
                 return
-            elif not isinstance(plan, Reading):
+            elif not (isinstance(plan, Reading) or self._has_kept_list(plan)):
                 break
         for axis in definition.late_axes:
             key = ".".join([*definition.file.table, axis.key])
-            self.notes[f"{key} is read after `{axis.after}`, so no item is known yet"] = None
+            note = f"{key} is read after `{axis.after}`, so no item is known yet"
+            if definition.sweep.suite and key == BENCHMARK_AXIS:
+                note = "benchmarks are listed when the build is made; run it once to see them here"
+            self.notes[note] = None
+
+    def _has_kept_list(self, pause: Pause) -> bool:
+        """Whether the planner only waits for a suite's benchmarks, which kept builds can name."""
+        definition = self._definition
+        if not (definition.sweep.suite and isinstance(pause, AwaitsSteps)):
+            return False
+        is_kept = all(map(self._context.run.folders.kept_name, pause.variants))
+        return is_kept and len(definition.late_axes) == 1 and not definition.options.rebuild
 
     def _decide(self, order: Order) -> Decision:
         build, count = self._definition.options.build, len(order.planned)

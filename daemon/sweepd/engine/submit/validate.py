@@ -28,7 +28,7 @@ from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.sample import OTHER_WAYS
 from sweepd.model.sweep.axes import Axis, AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
-from sweepd.model.sweep.keys import TRIGGER_TYPE
+from sweepd.model.sweep.keys import TRIGGER_TYPE, Suite
 from sweepd.plugin import ExecutorContext, Storage
 from sweepd.plugin import Suite as HarnessSuite
 
@@ -60,18 +60,19 @@ def with_suite_build(file: SweepFile, project: Path | None = None) -> SweepFile:
         return file
     harness, steps = installed_plugins().harnesses.get(suite.harness), file.sweep.steps
 
-    def default_build() -> str:
+    def default_build(suite: Suite) -> str:
         return harness.build(HarnessSuite(**suite.model_dump())) or ":"
 
-    is_default = not steps.build or steps.build == default_build()
+    is_default = not steps.build or steps.build == default_build(suite)
     python = os.path.expanduser(suite.python)
-    # Only a build of the user's own can make an interpreter in the checkout.
-    if "/" in python and is_default and os.path.isabs(file.path):
+    # A virtualenv that the user's own build names is in the checkout, and any other is shared.
+    is_built = not is_default and os.path.normpath(python).partition("/")[0] in (steps.build or "")
+    if "/" in python and not is_built and os.path.isabs(file.path):
         python = os.path.abspath(Path(file.path).parent / python)
     paths = suite.paths or (harness.find(project) if project else [])
     suite = suite.model_copy(update={"python": python, "paths": paths})
     if is_default:
-        steps = steps.model_copy(update={"build": default_build()})
+        steps = steps.model_copy(update={"build": default_build(suite)})
     sweep = file.sweep.model_copy(update={"suite": suite, "steps": steps})
     return dataclasses.replace(file, sweep=sweep)
 
@@ -161,6 +162,13 @@ def _check_stage(definition: Definition, backend: Backend, storage: Storage) -> 
     tasks = TaskFactory(
         definition, lambda: backend, RunFolders(definition, definition.folder, definition.folder)
     )
+    if sweep.suite and tasks.remote and not sweep.source:
+        file.refuse([f"source: a suite needs it on the executor {backend.name!r}; add [source]"])
+    if sweep.suite and definition.options.base and not tasks.pairs_share_jobs:
+        fault = "both builds of a pair run in one job on one machine"
+        file.refuse(
+            [f"suite: {fault}; remove ${{{{ build }}}} from its image, resources and settings"]
+        )
     size = definition.grid().size()
     axes = definition.matrix + definition.candidates
     if not size and not sweep.allow_empty and all(axis.size for axis in axes):

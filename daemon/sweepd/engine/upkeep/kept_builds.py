@@ -1,10 +1,16 @@
-"""Evicts kept builds beyond `retention.max_builds_size`, and when the disk is short of room."""
+"""Evicts kept builds beyond `retention.max_builds_size`, and when the disk is short of room.
 
+It also removes each `$SWEEPD_CACHE` that has long gone unused.
+"""
+
+import contextlib
 import math
 import shutil
 import threading
+import time
 
 from sweepd.engine.loop import Engine, Reconciler
+from sweepd.engine.runs.folders import CACHES
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.kept_builds import root
@@ -16,6 +22,7 @@ from sweepd.store.database import Database
 
 KEY = "remove"
 DISK_CHECK_SECONDS = 1
+MAX_UNUSED_CACHE_SECONDS = 30 * 86400
 
 _one_remover = threading.Lock()
 
@@ -96,3 +103,7 @@ def _remove_unknown(services: Services) -> None:
         for folder in folders:
             if folder.name not in known:
                 remove_tree(folder)
+        for cache in (services.state_dir / CACHES).glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - cache.stat().st_mtime > MAX_UNUSED_CACHE_SECONDS:
+                    remove_tree(cache)

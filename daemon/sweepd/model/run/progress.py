@@ -116,6 +116,8 @@ class Progress(BaseModel):
     """Its teardown is to be stopped, or skipped."""
     is_abandoned: bool = False
     """It waits for nothing more from its backend."""
+    missing_outputs: str = ""
+    """Why a teardown was not given all the items' outputs. If set, the run fails at its end."""
     flaky: int = 0
     """Items that succeeded, but not at their first attempt."""
     answer: Json | None = None

@@ -89,7 +89,7 @@ class SweepFile:
             **{
                 name: from_stored(kind, stored[name], name)
                 for name, kind in kinds.items()
-                if name in stored
+                if name in stored or name not in ("stage_settings", "stage")
             }
         )
 

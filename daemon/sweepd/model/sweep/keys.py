@@ -311,10 +311,14 @@ class Sweep(Work):
         return self.ranks or self.repetitions > 1 or self.suite is not None
 
     @property
+    def has_program(self) -> bool:
+        """Whether its own keys say what an item runs, and not an executor's settings."""
+        return self.command is not None or self.script is not None or self.suite is not None
+
+    @property
     def has_main(self) -> bool:
         """A sweep without stages always has one, since a manifest can stand for the command."""
-        has_work = self.command is not None or self.script is not None or self.suite is not None
-        return has_work or not self.stages
+        return self.has_program or not self.stages
 
     @property
     def graph(self) -> dict[str, list[str]]:

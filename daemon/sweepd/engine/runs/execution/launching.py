@@ -1,12 +1,12 @@
 """Turns the items that the scheduler picked into a stored batch."""
 
 import dataclasses
-import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweepd.engine.runs.context import StageContext
+from sweepd.engine.runs.execution.suite_layout import plan_packing
 from sweepd.engine.runs.live_batch import (
     Allocation,
     NewBatch,
@@ -16,13 +16,11 @@ from sweepd.engine.runs.live_batch import (
 )
 from sweepd.engine.runs.needs import Group, Handed, is_shared_folder, stamp_of
 from sweepd.engine.runs.stage import LiveStage
-from sweepd.engine.runs.suites.driver import local_python
-from sweepd.engine.runs.suites.packing import Packing
+from sweepd.engine.runs.steps.tasks import StepTasks
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.engine.services.inputs import InputScan
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params
-from sweepd.model.run.definition import Variant
 from sweepd.model.run.progress import StageProgress
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
@@ -80,6 +78,8 @@ def launch(
             items.set_state(scope.db, state.id, [row["idx"] for row in prepared.rows], "launched")
             items.set_inputs(scope.db, state.id, prepared.input_marks)
             batches.add(new)
+            if isinstance(context.tasks, StepTasks) and context.tasks.missing_outputs:
+                state.progress.missing_outputs = context.tasks.missing_outputs
             if state.phase != "running" and not stage.step:
                 context.services.meter.queue_seconds.observe(scope.clock.time() - state.created)
                 state.announce("running")
@@ -126,7 +126,7 @@ def _prepare(
             points=[point_of(row) for row in prepared.rows] if template.limits.learns_pins else [],
             handed=prepared.handed if context.stage.needs else [],
             in_stamps=_in_stamps(context, batch, in_scan),
-            packing=_packing(context, template, progress, batch, prepared.rows),
+            packing=plan_packing(context, template, progress, batch, prepared.rows),
         )
         is_marked = context.sweep.inputs or context.stage.needs
         for row, handed in zip(prepared.rows, prepared.handed, strict=True) if is_marked else ():
@@ -135,50 +135,6 @@ def _prepare(
             prepared.input_marks.append((row["idx"], mark))
         prepared.new = prepare_batch(context, batch, allocation, template.settings)
     return prepared
-
-
-def _packing(
-    context: StageContext,
-    template: JobTemplate,
-    progress: StageProgress,
-    batch: Batch,
-    rows: list[Row],
-) -> Json | None:
-    sweep, definition, is_remote = context.sweep, context.definition, context.tasks.remote
-    if not sweep.suite:
-        return None
-    pairs = [
-        first.position
-        for job in (batch.jobs if progress.together == 2 else ())
-        for first, second in itertools.pairwise(job)
-        if progress.group_of(rows[first.position]["turn"])
-        == progress.group_of(rows[second.position]["turn"])
-    ]
-    request = {"mode": "measure", "suite": sweep.suite.model_dump(), "timeout": sweep.timeout}
-    if template.profiler:
-        request["profiler"] = template.profiler.wrap([])
-    folders, builds, lenders = context.run.folders, {}, {}
-    for own in {
-        Variant.of(row["build"], task.values, sweep.steps.build_for)
-        for row, task in zip(rows, batch.tasks, strict=True)
-    }:
-        lender = own._replace(build=definition.benchmarks_from)
-        lenders[folders.built(own).name] = folders.built(lender).name
-        for variant in (own, lender):
-            places = {"folder": folders.workdir(variant), "built": folders.built(variant)}
-            # A remote job unpacks its builds where it starts.
-            builds[places["built"].name] = {
-                key: path.name if is_remote else str(path) for key, path in places.items()
-            }
-    return Packing(
-        request=request,
-        python=sweep.suite.python if is_remote else local_python(),
-        method=(progress.method or definition.method).name,
-        builds=builds,
-        lenders=lenders,
-        workdir=str(folders.root) if is_remote else None,
-        pairs=pairs,
-    ).model_dump()
 
 
 def _make_tasks(

@@ -76,9 +76,7 @@ class StepTasks(TaskFactory):
         env = step_environment(context.definition, run, step.variant)
         if self._kind == "build":
             workdir, built = builds.begin(context, step)
-            (cache := context.folders.cache(step.variant)).mkdir(parents=True, exist_ok=True)
-            cache.touch()  # its time tells when it was last used
-            env["SWEEPD_CACHE"] = str(cache)
+            env["SWEEPD_CACHE"] = str(context.folders.make_cache(step.variant))
         else:
             variant = step.variant.narrowed(context.sweep.steps.build_for)
             workdir, built = context.folders.workdir(variant), context.folders.built(variant)

@@ -18,6 +18,18 @@ RESULTS, ITEM_FILES = "results", "items"
 """What the driver leaves in `$SWEEPD_OUT`: a line for each item, and a folder for some."""
 
 
+_SHOW_RESULT = """\
+import json, sys
+result = json.load(sys.stdin)
+lines = [result.get("log", "").rstrip()]
+lines += ["{name}: {value:.6g} {unit}".format(**each) for each in result.get("metrics", ())]
+if result["status"] != "ok":
+    lines.append("{}: {}".format(result["status"].replace("_", " "), result.get("reason", "")))
+print(*filter(None, lines), sep="\\n")
+sys.exit(result["status"] in ("failed", "timed_out"))
+"""
+
+
 def local_python() -> str:
     """The daemon's own interpreter, without the virtualenv or the shim that a sandbox may hide."""
     return os.path.realpath(sys.executable)
@@ -31,6 +43,23 @@ def driver_command(request: Json, python: str) -> list[str]:
 def driver_digest(suite: Suite) -> str:
     """A digest of all that decides how a build's benchmarks are listed and measured."""
     return fingerprint(driver_command({"suite": suite.model_dump()}, ""))
+
+
+def one_benchmark(suite: Suite, name: str, folder: str, built: str, python: str) -> str:
+    """Shell text that measures one benchmark of one build, and prints what came of it."""
+    item = {"position": 0, "benchmark": name, "repetition": 0, "env": {}, "method": "timed"}
+    request = {
+        "mode": "measure",
+        "suite": suite.model_dump(),
+        "builds": {"own": {"folder": folder, "built": built}},
+        "head": "own",
+        "timeout": None,
+        "groups": [[item | {"build": "own", "head": "own"}]],
+    }
+    results = f'"$SWEEPD_OUT/{RESULTS}"'
+    measure = shlex.join(driver_command(request, python))
+    show = shlex.join([python, "-ISc", _SHOW_RESULT])
+    return f"rm -f {results} && {measure} && {show} <{results}"
 
 
 def with_listing(batch: Batch, suite: Suite, env: Mapping[str, str]) -> Batch:
