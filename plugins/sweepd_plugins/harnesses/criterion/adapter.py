@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from sweepd_plugins.harnesses.criterion.edits import only_adds
 SEPARATOR = "::"
 """Stands between a program's label and criterion's own name for a benchmark."""
 
+_ORDER = "criterion-order.json"
 _NANOSECOND = 1e-9
 _REBUILDS_KEPT_SECONDS = 24 * 3600
 
@@ -127,7 +128,15 @@ class Adapter(HarnessAdapter):
             names = dict.fromkeys(walk.benchmarks())
             walk.end()
             found += [Benchmark(label + SEPARATOR + name, _digest(program.files)) for name in names]
+        with contextlib.suppress(OSError):  # The order only saves time.
+            (self.side.built / _ORDER).write_text(json.dumps([each.name for each in found]))
         return found
+
+    def start(self, names: Sequence[str]) -> Sequence[str] | None:
+        """Ask for the programs' own order, in which one process serves many benchmarks."""
+        path, wanted = self.side.built / _ORDER, set(names)
+        listed = json.loads(path.read_text()) if path.exists() else []
+        return [*dict.fromkeys([*(name for name in listed if name in wanted), *names])]
 
     def open(self, name: str) -> None:
         label, _, own_name = name.partition(SEPARATOR)
@@ -151,8 +160,10 @@ class Adapter(HarnessAdapter):
         # A measurement of the project's own may be no time, such as a count of cycles.
         figures = [] if unit == "ns" else [Reading("measurement", value / iterations, unit)]
         timed = value if unit == "ns" else elapsed
+        if timed > elapsed:  # `iter_custom` may report a time that was not spent here
+            elapsed, waited, cpu = timed, 0, timed
         # The hook sees only the whole call, which also holds the benchmark's untimed setup.
-        share = min(1.0, timed / max(elapsed, 1)) * _NANOSECOND
+        share = timed / max(elapsed, 1) * _NANOSECOND
         return Slice(timed * _NANOSECOND, iterations, cpu * share, figures, waited * share)
 
     def stop(self) -> None:
