@@ -46,7 +46,7 @@ py-spy said: $(head -n 2 "$said.errors" | tr '\n' ' ')"
 exit "$(cat "$said.status")"
 """
 
-_PYTHON = re.compile(r"(?<![\w.-])(python[\d.]*|pytest)(?![\w./-])|\.py\b")
+_PYTHON = re.compile(r"(?<![\w.-])(python[\d.]*|pytest|asv)(?![\w./-])|\.py\b")
 _LIBRARIES = re.compile(r".*/(?:(?:site|dist)-packages|lib/python[\d.]+t?)/")
 _SURELY_SAMPLED_SECONDS = 0.2
 _MISSES = (

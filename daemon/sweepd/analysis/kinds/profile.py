@@ -22,6 +22,7 @@ from sweepd.model.base.values import Json, Params, label
 from sweepd.model.metrics.profile import Summary
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import PROFILED, Conclusion, Profiled, Round, Sample, Strategy
+from sweepd.model.sweep.suite import TIME
 
 MIN_PAIRS, MAX_PROFILED_PAIRS, MAX_RUNS_OF_ONE_BUILD = 3, 100, 5
 # `sweepd profile` first times its two builds with no profiler, for this share of its time.
@@ -40,7 +41,7 @@ class Subject(NamedTuple):
 
 def strategy(definition: Definition, tools: Tools) -> "ProfileStrategy":
     sweep, options, points = definition.sweep, definition.options, points_to_measure(definition)
-    if sweep.command is None and sweep.script is None:
+    if sweep.command is None and sweep.script is None and not sweep.suite:
         raise Refused("command: a profiler needs one, or a `script`, to wrap; add it")
     max_time = sweep.compare.profile_time
     first: Strategy | None
@@ -70,6 +71,7 @@ def strategy(definition: Definition, tools: Tools) -> "ProfileStrategy":
         seed=definition.seed,
         max_time=max_time,
         point_count=len(points),
+        is_suite=bool(sweep.suite),
     )
     return ProfileStrategy(
         first=first,
@@ -99,6 +101,7 @@ class Profiling:
     seed: int
     max_time: float
     point_count: int
+    is_suite: bool = False
 
     def plan(
         self, number: int, subject: Subject, profiled: Sequence[Sample], measured: Sequence[Sample]
@@ -132,7 +135,7 @@ class Profiling:
             "functions": [each | {"unit": self.unit} for each in difference.functions()],
             "notes": notes,
         }
-        return profile | _beside_measurements(profile, subject, measured)
+        return profile | _beside_measurements(profile, subject, measured, is_suite=self.is_suite)
 
     def _round(self, number: int, subject: Subject, pairs: range) -> Round:
         sides = list(zip(subject.builds, PROFILED, strict=False))
@@ -162,10 +165,15 @@ class Profiling:
             yield f"Profiled items that failed are left out ({len(failures)}): {failures[-1]}"
 
 
-def _beside_measurements(profile: Json, subject: Subject, samples: Sequence[Sample]) -> Json:
+def _beside_measurements(
+    profile: Json, subject: Subject, samples: Sequence[Sample], *, is_suite: bool
+) -> Json:
     point = point_key(subject.params)
     here = [sample for sample in samples if point_key(sample.params) == point]
-    wall = elapsed_change(here, subject.builds)
+    if is_suite:
+        wall = measured_change(here, subject.builds, TIME)
+    else:
+        wall = elapsed_change(here, subject.builds)
     cpu = measured_change(here, subject.builds, "cpu_time")
     prefers_cpu = subject.metric == "cpu_time" or (is_clear(cpu) and not is_clear(wall))
     if not (time := (cpu or wall) if prefers_cpu else (wall or cpu)):
