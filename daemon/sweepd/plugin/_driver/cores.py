@@ -9,6 +9,8 @@ import random
 import time
 from collections.abc import Iterator
 
+LOCKS = f"/tmp/sweepd-cores-{os.getuid()}"
+"""Each job has a TMPDIR of its own, so the locks cannot be there."""
 MAX_WAIT = 5.0
 """Seconds to wait for another driver. After that, it counts as one more busy neighbour."""
 
@@ -19,9 +21,8 @@ class Cores:
     The locks only lessen noise. Where they cannot be had, the driver measures without them.
     """
 
-    def __init__(self) -> None:
-        # Each job has a TMPDIR of its own, so the locks cannot be there.
-        self._folder = f"/tmp/sweepd-cores-{os.getuid()}"
+    def __init__(self, folder: str = LOCKS) -> None:
+        self._folder = folder
         self._turnstile, self._host = self._open("turnstile"), self._open("host")
         can_pin = hasattr(os, "sched_getaffinity")
         self.all = sorted(os.sched_getaffinity(0) if can_pin else range(os.cpu_count() or 1))
