@@ -176,7 +176,7 @@ static SIZES: &[u64] = &[{listed(sizes)}];
 
 #[inline(never)]
 pub fn work(number: usize) -> u64 {{
-    (0..SIZES[number]).fold(1, |state: u64, _| state.wrapping_mul(6364136223846793005) ^ state >> 33)
+    (0..SIZES[number]).fold(1, |x: u64, _| x.wrapping_mul(6364136223846793005) ^ x >> 33)
 }}
 """,
     }
