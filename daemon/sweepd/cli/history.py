@@ -32,7 +32,8 @@ from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MAX_DATA_BYTES, read_file, read_text
+from sweepd.model.base.files import MAX_DATA_BYTES, parse_toml, read_file, read_text
+from sweepd.model.base.projects import PROJECT_FILE, repository_top
 from sweepd.model.base.values import Json, Machine, as_text, label
 
 _BENCHMARKS, _MACHINE = "benchmarks.json", "machine.json"
@@ -267,6 +268,8 @@ def import_(session: Session, name: str, file: Path, set_: list[str], **options:
     """Load older results from a CSV, asv's results folder or github-action-benchmark's data.js."""
     text = _pack_asv_folder(file) if file.is_dir() else read_text(file, MAX_DATA_BYTES)
     body = {"text": text, "path": file.resolve().name if file.is_dir() else file.name, **options}
+    if _is_own_suite(name):
+        body["as_suite"] = True
     done = session.client.post(_route(name, "import"), body | {"set": dict(pairs("--set", set_))})
     session.show(done, _import_summary)
     for series in [each for each in done["created"] if each["resembles"]][:SERIES_TO_PRINT]:
@@ -275,6 +278,15 @@ def import_(session: Session, name: str, file: Path, set_: list[str], **options:
         note(f"warning: {new} is a new series, apart from {old}")
     if off := done["off_branch"]:
         note(f"warning: {len(off)} builds are off the branch and do not count, such as {off[0]}")
+
+
+def _is_own_suite(name: str) -> bool:
+    """Tell whether this repository's `sweepd.toml` is a suite of that name."""
+    top = repository_top(Path.cwd())
+    if not (top and (path := top / PROJECT_FILE).is_file()):
+        return False
+    keys = parse_toml(read_text(path), str(path))
+    return "suite" in keys and keys.get("name", top.name) == name
 
 
 def _import_summary(done: Json) -> str:
@@ -311,7 +323,7 @@ def _pack_asv_folder(folder: Path) -> str:
                 "MiB; import one machine's folder at a time"
             )
     benchmarks = {
-        name: {key: each[key] for key in ("unit", "param_names") if key in each}
+        name: {key: each[key] for key in ("type", "unit", "param_names") if key in each}
         for name, each in _read_asv_file(root / _BENCHMARKS).items()
         if isinstance(each, dict)
     }

@@ -69,3 +69,18 @@ def test_asvs_first_format_is_read_too():
 def test_one_fault_refuses_the_whole_file(data, message):
     with pytest.raises(Refused, match=f"old.json: .*{message}"):
         read(data)
+
+
+def test_for_a_suite_asvs_results_get_its_names_and_only_environments_that_differ_stay_apart():
+    results = {"m.C.time_a": {"result": [1], "params": [["10"], ["'x'"]]}, "m.peakmem_b": 9}
+
+    def read_files(*envs):
+        files = {env: asv(results, env_name=env, params={"machine": "m"}) for env in envs}
+        rows = read_tool_history(json.dumps({"files": files}), "results", {}, as_suite=True)
+        return [(row.metric.name, row.params, row.unit) for row in rows]
+
+    assert read_files("py311") == [
+        ("time", {"benchmark": "m.C.time_a(10, 'x')"}, "seconds"),
+        ("peak_rss", {"benchmark": "m.peakmem_b"}, "bytes"),
+    ]
+    assert read_files("py311", "py312")[-1][1] == {"env": "py312", "benchmark": "m.peakmem_b"}

@@ -57,6 +57,8 @@ class ImportRequest(Table):
     """Put new builds before those that are already there."""
     announce: bool = True
     """False lists the changes up to the file's last build without telling reporters of them."""
+    as_suite: bool = False
+    """For a sweep that the daemon has yet to meet: it is a `[suite]`, whose series asv's join."""
     decimal: Literal[".", ","] | None = None
     """For a file that leaves its decimal mark in doubt."""
 
@@ -152,7 +154,8 @@ def gather_import(
     values: dict[tuple[str, str], tuple[list[float], Machine | None]] = {}
     agreed: dict[str, Series] = {}
     if is_tool_history(request.text):
-        rows = read_tool_history(request.text, request.path, sweep.metrics)
+        as_suite = sweep.suite is not None if known else request.as_suite
+        rows = read_tool_history(request.text, request.path, sweep.metrics, as_suite=as_suite)
     else:
         rows = read_history(request.text, request.path, sweep.metrics, request.decimal)
     goal = Goal.of(sweep)

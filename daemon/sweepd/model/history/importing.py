@@ -17,6 +17,7 @@ from sweepd.model.base.values import Better, Machine, Params, as_text
 from sweepd.model.history.series import Series
 from sweepd.model.metrics.numbers import DecimalMark, read_quantity
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, MetricRule, Selector
+from sweepd.model.sweep.suite import BENCHMARK, TIME
 
 MAX_ROWS = 200_000
 _MAX_BUILD = 200
@@ -114,6 +115,12 @@ _DIRECTIONS: dict[str, Better] = {
     "customSmallerIsBetter": "lower",
 }
 _ASV_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+_ASV_METRICS = {
+    **dict.fromkeys(("time", "timeraw"), TIME),
+    **dict.fromkeys(("mem", "memory"), "size"),
+    **dict.fromkeys(("peakmem", "peakmemory"), "peak_rss"),
+}
+"""The metric of a suite's benchmark, by the prefix of its name or by its `type`."""
 # A limit makes pydantic read the text, and so refuse one that cannot be encoded.
 _Text = Annotated[str, Field(max_length=10_000)]
 _Name = Annotated[str, Field(min_length=1, max_length=10_000)]
@@ -145,6 +152,7 @@ class _ActionData(_Foreign):
 
 
 class _AsvBenchmark(_Foreign):
+    type: _Text = ""
     unit: _Text = ""
     param_names: list[_Name] = []
 
@@ -175,13 +183,18 @@ def is_tool_history(text: str) -> bool:
     return bool(_START.match(text))
 
 
-def read_tool_history(text: str, file: str, rules: Mapping[str, MetricRule]) -> list[Imported]:
-    """Read the results of asv or github-action-benchmark, oldest first."""
+def read_tool_history(
+    text: str, file: str, rules: Mapping[str, MetricRule], *, as_suite: bool = False
+) -> list[Imported]:
+    """Read the results of asv or github-action-benchmark, oldest first.
+
+    With `as_suite`, asv's results get the names that its harness gives them in a `[suite]`.
+    """
     try:
         # The script's name is blanked, so that a fault's line and column are the file's.
         start = text.index("{")
         data = json.loads(re.sub(r"\S", " ", text[:start]) + text[start:].rstrip().rstrip(";"))
-        rows = list(itertools.islice(_rows(data, file), MAX_ROWS + 1))
+        rows = list(itertools.islice(_rows(data, file, as_suite), MAX_ROWS + 1))
     except ValidationError as error:
         raise Refused(f"{file}: {_fault(error)}; nothing was imported") from None
     except (ValueError, RecursionError) as error:
@@ -205,13 +218,13 @@ def _fault(error: ValidationError) -> str:
     return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
-def _rows(data: dict[str, Any], file: str) -> Iterator[Imported]:
+def _rows(data: dict[str, Any], file: str, as_suite: bool) -> Iterator[Imported]:
     if "entries" in data:
         return _action_rows(_ActionData.model_validate(data))
     if "commit_hash" in data:
-        return _asv_rows(_AsvFolder(files={file: _AsvFile.model_validate(data)}))
+        return _asv_rows(_AsvFolder(files={file: _AsvFile.model_validate(data)}), as_suite)
     if "files" in data:
-        return _asv_rows(_AsvFolder.model_validate(data))
+        return _asv_rows(_AsvFolder.model_validate(data), as_suite)
     raise Refused(
         "is neither github-action-benchmark's data.js nor a result of asv; "
         "for asv, give its results folder"
@@ -246,10 +259,17 @@ def _action_rows(data: _ActionData) -> Iterator[Imported]:
             yield row._replace(better=_DIRECTIONS.get(entry.tool) or usual_direction(row.unit))
 
 
-def _asv_rows(folder: _AsvFolder) -> Iterator[Imported]:
+def _asv_rows(folder: _AsvFolder, as_suite: bool) -> Iterator[Imported]:
+    # A suite's series name no machine or environment, but the results of several must stay apart.
+    varies = {
+        "machine": len({file.params.get("machine") for file in folder.files.values()}) > 1,
+        "env": len({file.env_name for file in folder.files.values()}) > 1,
+    }
     for path, file in sorted(folder.files.items(), key=lambda each: each[1].date or 0):
         about = {"machine": file.params.get("machine"), "env": file.env_name}
-        place: Params = {key: value for key, value in about.items() if value}
+        place: Params = {
+            key: value for key, value in about.items() if value and (varies[key] or not as_suite)
+        }
         machine = _asv_machine(file.params)
         for name, stored in file.results.items():
             where, benchmark = f"{path}, {name}", folder.benchmarks.get(name)
@@ -257,12 +277,25 @@ def _asv_rows(folder: _AsvFolder) -> Iterator[Imported]:
             unit = benchmark.unit if benchmark else _ASV_UNITS.get(kind, "")
             unit = "" if unit == "unit" else unit  # asv's word for none
             for values, cells in _asv_cases(where, stored, file.result_columns):
-                names = benchmark.param_names if benchmark else []
-                if len(names) != len(cells):
-                    names = [f"param{at + 1}" for at in range(len(cells))]
-                params = place | dict(zip(names, cells, strict=True))
-                row = _row(where, file.commit_hash, name, params, values, unit)
+                if as_suite:
+                    metric = _ASV_METRICS.get(
+                        benchmark.type if benchmark else ""
+                    ) or _ASV_METRICS.get(kind, "track")
+                    whole = f"{name}({', '.join(cells)})" if cells else name
+                    params: Params = {BENCHMARK: " ".join(whole.split())}
+                else:
+                    metric, params = name, _asv_parameters(benchmark, cells)
+                row = _row(where, file.commit_hash, metric, place | params, values, unit)
                 yield row._replace(machine=machine)
+
+
+def _asv_parameters(benchmark: _AsvBenchmark | None, cells: list[str]) -> Params:
+    names = benchmark.param_names if benchmark else []
+    if len(names) != len(cells):
+        names = [f"param{at + 1}" for at in range(len(cells))]
+    # asv keeps each parameter as Python would print it.
+    plain = (re.sub(r"""^(['"])(.*)\1$""", r"\2", cell) for cell in cells)
+    return dict(zip(names, plain, strict=True))
 
 
 def _asv_machine(params: Mapping[str, str | None]) -> Machine | None:
@@ -294,8 +327,7 @@ def _asv_cases(
     samples = itertools.chain(found.samples or [], itertools.repeat(None))
     for result, own, cells in zip(results, samples, itertools.product(*axes), strict=False):
         if result is not None and not math.isnan(result):
-            # asv keeps each parameter as Python would print it.
-            yield own or [result], [re.sub(r"""^(['"])(.*)\1$""", r"\2", cell) for cell in cells]
+            yield own or [result], list(cells)
 
 
 _Key = tuple[str, frozenset[tuple[str, str]]]
