@@ -61,6 +61,7 @@ def test_the_found_suite_and_the_written_one_share_their_history_and_builds(daem
     first = project.cli("run")
     assert "found listed benchmarks in suite" in first.stderr
     assert all(name in first.stdout for name in STEADY) and "250 ms" in first.stdout
+    assert "error: main and WORKTREE hold" in project.cli("compare", "main", status=2).stderr
     assert project.json("init")["harness"] == "listed"
     assert "found" not in project.cli("run").stderr
     shown = project.json("history", "found", "--metric", "time", "--only", "benchmark=par*big]")

@@ -10,7 +10,7 @@ import click
 
 from sweepd.cli.common import NoProjectSweep, Session
 from sweepd.model.base.errors import Refused, suggestion
-from sweepd.model.base.projects import PROJECT_FILE, repository_top
+from sweepd.model.base.projects import PROJECT_FILE, project_file, repository_top
 
 Function: TypeAlias = Callable[..., int | None]
 
@@ -44,6 +44,11 @@ def sweep_arguments(**builds: str) -> Callable[[Function], Function]:
                     f"{error}\n{typed[0]!r} was taken for a build, since it is no file and no "
                     f"watched sweep{hint}"
                 ) from None
+            except Refused as error:
+                # The daemon blames a sweep's file, and a suite that was found has none.
+                if sweep or os.path.lexists(path := project_file()):
+                    raise
+                raise Refused(str(error).replace(f"{path}: ", "")) from None
 
         usage = " ".join(["[SWEEP]", *builds.values()])
         return click.argument("arguments", nargs=-1, type=click.Path(), metavar=usage)(run)

@@ -17,7 +17,7 @@ from sweepd.analysis.sheets import printable
 from sweepd.client._submission import submission_body, sweep_file, unwritten_file_body
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import NotFound, Refused, suggestion
-from sweepd.model.base.projects import PROJECT_FILE, repository_top
+from sweepd.model.base.projects import PROJECT_FILE, project_file, repository_top
 from sweepd.model.base.values import PHASES, Json
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -223,8 +223,7 @@ class NoProjectSweep(Refused):
 
 def _project_submission(session: Session, options: Json) -> Json:
     """Submits the repository's `sweepd.toml`, or else the text that `init` would write there."""
-    top = repository_top(Path.cwd())
-    path = (top or Path.cwd()) / PROJECT_FILE
+    top, path = repository_top(Path.cwd()), project_file()
     if os.path.lexists(path):
         return submission_body(path, options, is_remote=bool(session.client.url))
     if not top:
