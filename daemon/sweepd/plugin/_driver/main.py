@@ -19,6 +19,7 @@ from typing import Any
 from sweepd.plugin._driver import estimate
 from sweepd.plugin._driver.adapter import Failed, HarnessAdapter, Reading, Side, Slice, Suite
 from sweepd.plugin._driver.cores import Cores
+from sweepd.plugin._driver.instrumented import instrument
 from sweepd.plugin._driver.pairing import Pairing, Traits
 from sweepd.plugin._driver.runner import STOP_GRACE, Runner
 
@@ -122,7 +123,7 @@ class Job:
         runners = [runner for runner in items if not results[runner]]
         for runner in _shuffled(runners):
             runner.open(name)
-        pairing = Pairing(runners, cores, traits)
+        pairing = Pairing(runners, cores, traits, next(iter(items.values())).get("repetition", 0))
         slices = pairing.measure()
         closings = {runner: runner.close() for runner in runners}
         if pairing.has_overlapped and any(runner.problem for runner in runners):
@@ -133,7 +134,10 @@ class Job:
             results[runner] = result = _result(runner, slices.get(runner, []), closings[runner])
             if isinstance(runner.problem, Failed):
                 self._failures[_key(items[runner])] = result
-        self._record([(results[r] or {}) | {"position": i["position"]} for r, i in items.items()])
+        placed = {r: (results[r] or {}) | {"position": i["position"]} for r, i in items.items()}
+        if tool := self._request.get("tool"):
+            instrument(tool, name, placed, self._out)
+        self._record(list(placed.values()))
         return True
 
     def _record(self, results: Sequence[Json]) -> None:

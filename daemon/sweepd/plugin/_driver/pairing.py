@@ -36,6 +36,9 @@ LONG_ITERATION = 0.025
 SLOW_ITERATION = 0.1
 """From here on, a first call that is known to be like the rest is measured too."""
 
+USUAL_PAIRS, MAX_EFFORT = 6, 8
+"""Only a noisy benchmark needs more pairs than usual, so its pairs grow, up to this many times."""
+
 MAX_ERROR = 0.01
 MIN_SLICES, MAX_SLICES = 4, 100
 MAX_GROWTH = 100
@@ -66,7 +69,10 @@ class _SideLost(Exception):
 class Pairing:
     """The slices of one open benchmark. `runners` has the head last."""
 
-    def __init__(self, runners: Sequence[Runner], cores: Cores, traits: Traits) -> None:
+    def __init__(
+        self, runners: Sequence[Runner], cores: Cores, traits: Traits, repetition: int
+    ) -> None:
+        self._effort = min(MAX_EFFORT, max(1.0, repetition / USUAL_PAIRS))
         self._runners, self._cores, self._traits = list(runners), cores, traits
         self._allowed = cores.all
         self._overheads: dict[Runner, float] = {}
@@ -82,13 +88,6 @@ class Pairing:
                 break
         timed = {runner: [each[runner] for each in rounds] for runner in self._runners}
         return timed | {runner: [observed] for runner, observed in self._untimed.items()}
-
-    def calibrated_count(self, seconds: float) -> int:
-        """Return how many iterations take the slower side about so long, or 0 if none is left."""
-        while self._keep_sound_sides():
-            with contextlib.suppress(_SideLost):
-                return self._calibrate(self._round(1), 1, seconds)[0]
-        return 0
 
     def _keep_sound_sides(self) -> bool:
         self._runners = [r for r in self._runners if not r.problem and r not in self._untimed]
@@ -135,7 +134,9 @@ class Pairing:
             count, latest = self._calibrate(latest, count, target)
             rounds = [latest]
             while not self._is_enough(rounds):
-                rounds.append(self._round(count, self._may_overlap(latest)))
+                # Judging takes time too, so it is done less often as the slices grow many.
+                for _ in range(1 + len(rounds) // 8):
+                    rounds.append(self._round(count, self._may_overlap(latest)))
             return rounds
 
     def _calibrate(self, latest: Round, count: int, target: float) -> tuple[int, Round]:
@@ -167,12 +168,16 @@ class Pairing:
     def _is_enough(self, rounds: Sequence[Round]) -> bool:
         sides = [[each[runner] for each in rounds] for runner in self._runners]
         spent = max(sum(each.cost for each in slices) for slices in sides)
-        if len(rounds) >= MAX_SLICES or spent >= (MAX_SPENT if len(sides) > 1 else SPENT_ALONE):
+        if len(sides) == 1:
+            return len(rounds) >= MAX_SLICES or spent >= SPENT_ALONE
+        if len(rounds) >= self._effort * MAX_SLICES or spent >= self._effort * MAX_SPENT:
             return True
-        if len(sides) == 1 or len(rounds) < MIN_SLICES:
-            return False
         measured = max(sum(each.seconds for each in slices) for slices in sides)
-        return measured >= MIN_MEASURED and estimate.ratio_error(*sides[:2]) <= MAX_ERROR
+        return (
+            len(rounds) >= MIN_SLICES
+            and measured >= self._effort * MIN_MEASURED
+            and estimate.ratio_error(*sides[:2]) <= MAX_ERROR
+        )
 
     def _may_overlap(self, latest: Round) -> bool:
         """Whether iterations are long, and only compute: sides that wait could share a lock."""
