@@ -3,6 +3,7 @@
 A number is the seconds that it reports, so that no result depends on the machine.
 """
 
+import functools
 import os
 import signal
 import time
@@ -12,6 +13,7 @@ from sweepd.plugin import Absent, Benchmark, Failed, HarnessAdapter, Reading, Sk
 
 
 class Adapter(HarnessAdapter):
+    @functools.cached_property
     def _deeds(self):
         lines = (self.side.folder / "suite").read_text().splitlines()
         return dict(line.split("\t") for line in lines)
@@ -20,10 +22,10 @@ class Adapter(HarnessAdapter):
         if marks := self.side.env.get("LISTINGS"):
             with open(marks, "a") as file:
                 print(self.side.env.get("PYTHONPATH"), file=file)
-        return [Benchmark(name) for name in self._deeds()]
+        return [Benchmark(name) for name in self._deeds]
 
     def open(self, name):
-        self._deed = self._deeds().get(name)
+        self._deed = self._deeds.get(name)
         verb, _, rest = (self._deed or "absent").partition(" ")
         if verb == "absent":
             raise Absent(name)
