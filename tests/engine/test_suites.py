@@ -159,6 +159,11 @@ def test_each_build_imports_its_own_code_despite_an_editable_install(daemon, pro
     assert times(daemon, run) == {"a": [0.001, 0.002]}
     assert len({path for path in marks.read_text().split() if path.endswith("/src/src")}) == 2
 
+    # A new package may bring benchmarks to light, so the kept list is no longer trusted.
+    (next(venv.glob("lib/*/site-packages")) / "extra-1.dist-info").mkdir()
+    project.run(f"suite.python = 'venv/bin/python'\nenv.LISTINGS = '{marks}'")
+    assert len(marks.read_text().split()) == 3
+
 
 def test_both_builds_are_confined_alike(daemon, project):
     need_program("bwrap")

@@ -132,6 +132,18 @@ def test_pairs_stay_whole_as_a_round_spreads_over_hosts(tmp_path, executor, host
                 assert {identity(first)[2], identity(second)[2]} == {old, new}
 
 
+@pytest.mark.parametrize(
+    ("keys", "down", "hosts"), [("exclusive = true", "", "ab"), ("", "a", "bb")]
+)
+def test_a_round_is_shared_only_among_the_slots_that_it_can_have(tmp_path, keys, down, hosts):
+    Commits(tmp_path).add(1)
+    with SuiteWorld(tmp_path, "abcdefgh") as world:
+        world.backend.hosts_down = set(down)
+        world.wait(world.suite(SOURCE + keys, executor="lab"))
+        shares = sorted((job.host, len(groups_of(job.task))) for job in world.executions())
+        assert shares == [(host, 4) for host in hosts]
+
+
 def test_the_candidates_of_a_turn_share_a_job(tmp_path):
     with SuiteWorld(tmp_path, slots=4) as world:
         run = world.suite("candidates.cost = [1, 2, 3]\nrace.max_runs = 9\nrepetitions = 3")

@@ -214,6 +214,7 @@ class NewBatch(NamedTuple):
     allocation: Allocation
     state: BatchState
     contents: str
+    packed: PackedBatch | None = None
 
 
 def batch_name(run: int) -> str:
@@ -239,7 +240,7 @@ def prepare_batch(
     packed = PackedBatch(batch, allocation.packing) if allocation.packing else None
     handle = checked_handle(backend.call(lambda it: adapted(it, packed).prepare(batch)))
     state = BatchState(handle=handle, pending=pending_bits(range(len(batch.tasks))))
-    return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings))
+    return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings), packed)
 
 
 class RunBatches:
@@ -280,6 +281,7 @@ class RunBatches:
             self._db, name, self._id, new.allocation.stage, executor, state, new.contents
         )
         self._live[name] = LiveBatch(new.batch, new.allocation, new.state, self._clock.time())
+        self._live[name].packed = new.packed  # so that it is not packed a second time
 
     def released(self, live: LiveBatch) -> None:
         batches.delete(self._db, live.name)

@@ -381,8 +381,7 @@ class Scheduler:
         )
         if sweep.suite:
             # The other hosts take their shares in the passes that follow.
-            has_others = len(template.limits.hosts) > 1 and not (sweep.locks or sweep.pause)
-            spread = int(min(share, self._room_in(stage))) if has_others else width
+            spread = int(min(share, self._room_in(stage), self._free_on_hosts(stage, template)))
             jobs = picker.pick_packed(template, width, max(spread, width))
         else:
             jobs = picker.pick(template, _job_count(stage, template, width, slots is not None))
@@ -395,6 +394,19 @@ class Scheduler:
                 stage, run.batches, template, _merged(template, jobs, allocation.width), allocation
             )
             self._take(run.id, allocation, 0 if stage.step else allocation.width, True)
+
+    def _free_on_hosts(self, stage: LiveStage, template: JobTemplate) -> int:
+        """How many of the stage's jobs could start now on the hosts that it may use, if any."""
+        name, sweep = stage.definition.executor, stage.sweep
+        if sweep.locks or sweep.pause:
+            return 0
+        is_down = self._services.backend(name).executor.is_down
+        free = [
+            slots - self._in_use[_Place(name, host)]
+            for host, slots in template.limits.hosts.items()
+            if not is_down(host) and _Place(name, host) not in self._closed
+        ]
+        return len(free) if _takes_turns(stage, template) else sum(free)
 
     def _memory_for(self, stage: LiveStage, wanted: int) -> tuple[int, float]:
         """What each job takes of its executor's memory, and how many such jobs fit."""

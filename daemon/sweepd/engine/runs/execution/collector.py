@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweepd.engine.runs.context import StageContext
-from sweepd.engine.runs.profiling import MARK
+from sweepd.engine.runs.profiling import MARK, read_profile
 from sweepd.engine.runs.side_files import SideFiles
 from sweepd.engine.runs.steps import builds
 from sweepd.engine.runs.suites.packing import BenchmarkEnd
@@ -53,7 +53,9 @@ class LeftFiles:
         if sum(path.stat().st_size for path in self._files.values()) > MAX_PROFILE_BYTES:
             raise ParseError(f"{profiler} left over 256 MiB; give the command less work")
         try:
-            return pack(installed_plugins().profilers.get(profiler).read(self._files), tidy)
+            return pack(
+                read_profile(installed_plugins().profilers.get(profiler), self._files), tidy
+            )
         except ParseError as error:
             raise ParseError(f"{profiler}: {error}") from None
         except (Exception, SystemExit) as error:

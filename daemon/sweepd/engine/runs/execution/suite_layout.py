@@ -3,6 +3,7 @@
 import itertools
 
 from sweepd.engine.runs.context import StageContext
+from sweepd.engine.runs.profiling import driver_tool
 from sweepd.engine.runs.suites.driver import local_python
 from sweepd.engine.runs.suites.packing import Packing
 from sweepd.engine.runs.tasks import JobTemplate
@@ -25,8 +26,7 @@ def plan_packing(
     if not sweep.suite:
         return None
     request: Json = {"mode": "measure", "suite": sweep.suite.model_dump(), "timeout": sweep.timeout}
-    if template.profiler:
-        request["profiler"] = template.profiler.wrap([])
+    request["tool"] = driver_tool(progress.method or definition.method, template.profiler)
     variants = {
         Variant.of(row["build"], task.values, sweep.steps.build_for)
         for row, task in zip(rows, batch.tasks, strict=True)
@@ -38,7 +38,6 @@ def plan_packing(
     return Packing(
         request=request,
         python=_remote_python(sweep.suite.python) if is_remote else local_python(),
-        method=(progress.method or definition.method).name,
         builds={
             folders.built(v).name: _folders(context, v) for v in {*variants, *lenders.values()}
         },

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import re
+import shutil
 import stat
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -148,7 +149,7 @@ def sources_digest(
     # The state folder is part of every path that is baked into a build.
     parts: list[object] = [services.state_dir, script, step_variables(definition, variant)]
     if sweep.suite:  # the build holds the list of its benchmarks
-        parts.append(driver_digest(sweep.suite))
+        parts += [driver_digest(sweep.suite), _python_packages(definition, sweep.suite.python)]
     if definition.is_sandboxed:
         parts += ["sandbox", definition.file.name, variant.build, definition.sees_host]
     if sweep.source and variant.build:
@@ -169,6 +170,13 @@ def sources_digest(
         if not named:
             return None
     return fingerprint([*parts, definition.folder, named])
+
+
+def _python_packages(definition: Definition, python: str) -> list[str]:
+    """What is installed beside a suite's Python, which can decide which benchmarks there are."""
+    found = shutil.which(python, path=definition.options.env.get("PATH", os.defpath))
+    records = Path(found).parent.parent.glob("lib/python*/*-packages/*-info") if found else ()
+    return sorted(record.name for record in records)
 
 
 def _names_the_build(definition: Definition) -> bool:

@@ -47,7 +47,7 @@ def driver_digest(suite: Suite) -> str:
 
 def one_benchmark(suite: Suite, name: str, folder: str, built: str, python: str) -> str:
     """Shell text that measures one benchmark of one build, and prints what came of it."""
-    item = {"position": 0, "benchmark": name, "repetition": 0, "env": {}, "method": "timed"}
+    item = {"position": 0, "benchmark": name, "repetition": 0, "env": {}}
     request = {
         "mode": "measure",
         "suite": suite.model_dump(),

@@ -70,7 +70,6 @@ class Packing(BaseModel):
     """The keys of the driver's request that all jobs share."""
     python: str
     """The interpreter that runs the driver."""
-    method: str
     builds: dict[str, dict[str, str]]
     """By id: the `folder` and `built` of each build, as the driver finds them."""
     lenders: dict[str, str]
@@ -129,7 +128,6 @@ class PackedBatch:
             "build": _build_id(task),
             "head": self._packing.lenders[_build_id(task)],
             "env": {name: text for name, text in task.env.items() if name not in _OF_ONE_ITEM},
-            "method": self._packing.method,
         }
 
 
@@ -161,7 +159,8 @@ class PackingAdapter:
     ) -> tuple[Sequence[Observation], Handle]:
         jobs = {self._batch.job_of[position] for position in pending}
         told, handle = self._executor.poll(self._batch.packed, handle, jobs)
-        seen = (each for whole in told if whole.position in jobs for each in self._unpack(whole))
+        wholes = {whole.position: whole for whole in told if whole.position in jobs}.values()
+        seen = (each for whole in wholes for each in self._unpack(whole))
         return [each for each in seen if each.position in pending], handle
 
     def _unpack(self, whole: Observation) -> Iterator[Observation]:
