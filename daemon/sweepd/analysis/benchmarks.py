@@ -12,6 +12,9 @@ Absence: TypeAlias = Literal["added", "missing", "edited", "failed", "skipped"]
 
 # One failure may be a flake, and must not let a slower head pass as if it had mended the benchmark.
 _FAILURES_OF_A_BROKEN_BASE = 2
+_FAILURES_OF_A_BROKEN_HEAD = 3
+"""Where the sweep allows failures. Otherwise one is enough."""
+_MAX_REASON_LENGTH = 200
 _UNMEASURED = ("absent", "skipped", "edited")
 
 
@@ -45,18 +48,23 @@ class Endings:
     def absence(self, *, allows_failures: bool) -> tuple[Absence, str] | None:
         """Return why the benchmark is set aside, with the reason in words, or None if it is not."""
         base, head = self.base, self.head
-        if head["failed"] and not (allows_failures and (head["ok"] or head["failed"] < 3)):
+        may_recover = head["ok"] or head["failed"] < _FAILURES_OF_A_BROKEN_HEAD
+        if head["failed"] and not (allows_failures and may_recover):
             where = "both builds" if base["failed"] else "the head"
-            return "failed", f"it failed in {where}: {self.head_failure}"
+            return "failed", f"failed in {where} ({_brief(self.head_failure)})"
         if base["edited"] or head["edited"]:
-            return "edited", "its own code changed, and it cannot run alike in both builds"
+            return "edited", "edited, so that the two builds cannot run the same code"
         if not head["ok"] and (head["absent"] or head["skipped"]):
             if not base["ok"] and (base["skipped"] or (base["absent"] and head["skipped"])):
-                return "skipped", "neither build runs it"
-            return "missing", "the head skips it" if head["skipped"] else "the head lacks it"
+                return "skipped", "skipped, and so left out"
+            return "missing", "skipped by the head" if head["skipped"] else "gone from the head"
         if head["ok"] and not base["ok"]:
             if base["absent"] or base["skipped"]:
-                return "added", "the base lacks it" if base["absent"] else "the base skips it"
+                return "added", "new in the head" if base["absent"] else "skipped by the base"
             if self.base_keeps_failing:
-                return "added", f"it fails only in the base: {self.base_failure}"
+                return "added", f"failed only in the base ({_brief(self.base_failure)})"
         return None
+
+
+def _brief(reason: str) -> str:
+    return reason if len(reason) <= _MAX_REASON_LENGTH else f"{reason[:_MAX_REASON_LENGTH]}…"

@@ -104,9 +104,9 @@ class Contrast:
         return "same" if is_small else "undecided"
 
     def has_moved(self, direction: int, test: PairedTest) -> bool:
-        return test.shows(direction) and self._seems_to_move(direction)
+        return test.shows(direction) and self.seems_to_move(direction)
 
-    def _seems_to_move(self, direction: int) -> bool:
+    def seems_to_move(self, direction: int) -> bool:
         least = self._as_ratio(direction * self.min_effect)
         return direction * (self.test.centre() - least) >= -FINEST
 
@@ -118,7 +118,7 @@ class Contrast:
             limit = self._limit(worse, self.tolerance)
             ways = [test.pairs_to_show(worse, limit), self.lone_test.pairs_to_show(-worse, limit)]
         else:
-            ways = [test.pairs_to_show(way) for way in (1, -1) if self._seems_to_move(way)]
+            ways = [test.pairs_to_show(way) for way in (1, -1) if self.seems_to_move(way)]
             sides = (test.pairs_to_show(-way, self._limit(way, self.min_effect)) for way in (1, -1))
             ways.append(max(sides))
         return min(ways)
@@ -248,7 +248,7 @@ class Evidence:
         judged = [each for each in self._points[point].values() if each.judged]
         absence = endings.absence(allows_failures=allows_failures)
         if not absence and not judged and endings.base["ok"] and endings.head["ok"]:
-            absence = "skipped", f"it gives no {self._goal.objective or TIME} to judge"
+            absence = "skipped", f"left out, with no {self._goal.objective or TIME} to judge"
         if absence:
             unmeasured = Contrast(self.points[point], Metric(TIME, 0, "seconds", "lower"))
             known = next(iter(judged), unmeasured)

@@ -19,8 +19,8 @@ OPEN = ("failed", "missing", "edited", "undecided")
 
 _NEWS = ("worse", "failed", "better", "missing", "edited", "undecided", "added")
 _ROW_ORDER = (*_NEWS, "within", "same", "skipped", "not judged")
-_NAME_WIDTH = 60
-_MAX_REASONS, _MAX_REASON_LENGTH = 3, 300
+NAME_WIDTH = 60
+_MAX_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Digest:
 
     @cached_property
     def _short_names(self) -> dict[str, str]:
-        return told_apart(map(name, self.entries), _NAME_WIDTH)
+        return told_apart(map(name, self.entries), NAME_WIDTH)
 
     def short_names(self, entries: list[Json]) -> str:
         return some([self.short_name(each) for each in entries])
@@ -102,14 +102,14 @@ class Digest:
 
     def remarks(self) -> Iterator[str]:
         """Explain the rows that have no verdict, and say what else moved with a change."""
-        for verdict in ("failed", "missing", "edited", "added", "skipped"):
+        for verdict in UNCOMPARED:
             by_reason: dict[str, list[Json]] = {}
             for each in self.answer.get(verdict, ()):
                 if "reason" in each:
-                    by_reason.setdefault(each["reason"][:_MAX_REASON_LENGTH], []).append(each)
+                    by_reason.setdefault(each["reason"], []).append(each)
             for reason, alike in list(by_reason.items())[:_MAX_REASONS]:
-                word = "Left out" if verdict == "skipped" else verdict.capitalize()
-                yield f"{word}, as {reason.rstrip('.')}: {self.short_names(alike)}."
+                said = f"no pass, as {reason}" if verdict in ("missing", "edited") else reason
+                yield f"{said[0].upper()}{said[1:]}: {self.short_names(alike)}."
         changed = {label(e["params"]) for e in self.news if e["verdict"] in ("worse", "better")}
         beside = [e for e in self.rest if _is_telling(e) and label(e["params"]) in changed]
         if beside and self.is_long:
@@ -119,10 +119,8 @@ class Digest:
     def headline(self) -> str:
         """Say in one line what the verdict rests on. A guess at a change is never in it."""
         verdict = str(self.answer["verdict"])
-        if self.answer.get("failed"):
-            return f"Failed: {self.short_names(self.answer['failed'][:1])}" + _more(
-                self.answer["failed"]
-            )
+        if failed := self.answer.get("failed"):
+            return f"Failed: {self.short_name(failed[0])}{_more(failed)}"
         rows = [each for each in self.judged if each["verdict"] == verdict]
         total = len(self.answer["comparisons"])
         if verdict == "undecided" and (total > 1 or not rows):
@@ -133,7 +131,7 @@ class Digest:
             return ": ".join(filter(None, ["Undecided", ", ".join(said)]))
         if not rows or (verdict in ("same", "within") and len(rows) > 1):
             tally = self.tally() if verdict == "within" and not self.news else ""
-            return ": ".join(filter(None, [verdict.capitalize(), tally.rstrip(".")]))
+            return tally.rstrip(".") or verdict.capitalize()
         first = rows[0]
         ends = f" ({said})" if (said := bounds(first["low"], first["high"])) else ""
         size = f"{percent(first['change'])}{ends}"

@@ -8,11 +8,11 @@ from typing import get_args
 
 from sweepd.analysis.benchmarks import Absence
 from sweepd.analysis.contrast import Contrast, Evidence
-from sweepd.analysis.digest import MAX_QUIET_ROWS
+from sweepd.analysis.digest import MAX_QUIET_ROWS, NAME_WIDTH
 from sweepd.analysis.kinds import Tools, points_to_measure
 from sweepd.analysis.objective import Goal, metric_title
 from sweepd.analysis.paired import ALPHA, fewest_pairs
-from sweepd.analysis.phrases import bounds, percent, rough_time, share, some, subject
+from sweepd.analysis.phrases import bounds, percent, rough_time, share, some, subject, told_apart
 from sweepd.analysis.results import BASE, BASE_IN_TURN, HEAD, HEAD_IN_TURN, point_key
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.stand_ins import MIN_GUARD_BUDGET, Guard
@@ -173,6 +173,9 @@ class CompareStrategy:
         if not (undecided := [each for each in judged if each.verdict == "undecided"]):
             # A gate clears a plain gain a few pairs before it can call it one.
             cleared = (each for each in judged if each.verdict == "within")
+            if self.goal.is_suite:  # which would otherwise count it among the unchanged
+                has_gain = any(each.seems_to_move(-each.worse) for each in cleared)
+                return min(max(fewest, begun + 3), 2 * fewest) if has_gain else begun
             has_gain = any(each.has_moved(-each.worse, each.lone_test) for each in cleared)
             return fewest if has_gain else begun
         if begun < 2 and any(each.exact for each in undecided):
@@ -290,7 +293,7 @@ def _nothing_measured(evidence: Evidence) -> str:
     if not absences:
         return "nothing was measured: no benchmark gave a result in both builds"
     first = min(evidence.set_aside.values(), key=lambda each: each.absence != "failed")
-    return f"nothing was measured; of {_name(first.contrast)}, for one, {first.reason}"
+    return f"nothing was measured; {_name(first.contrast)}, for one: {first.reason}"
 
 
 def is_unbuildable(sample: Sample) -> bool:
@@ -302,6 +305,7 @@ def is_unbuildable(sample: Sample) -> bool:
 
 _TIMES = ("cpu_time", "wall_time")
 _WIDEST_USEFUL_TOLERANCE = 0.5
+_MAX_OPEN_EXPLAINED = 3
 _WHY_IN_TURN: dict[WhyInTurn, str] = {
     "blind": "Time in turn decides{where}: it shows a change that the measure asked for misses.",
     "suspected": (
@@ -356,7 +360,10 @@ def _notes_on(strategy: CompareStrategy, guard: Guard, budget: TimeBudget) -> It
         if any(each.verdict == "worse" for each in judged):
             yield f"Still undecided, and perhaps worse too: {_names(undecided)}."
         else:
-            yield _pairs_lacking(undecided, budget, strategy.max_pairs)
+            if is_suite and strategy.goal.tolerance is not None and not budget.ran_out:
+                yield from _ways_to_settle(undecided, budget)
+            else:
+                yield _pairs_lacking(undecided, budget)
             could_pass = not evidence.lost and all(each.can_move for each in evidence.judged)
             absences = {each.absence for each in evidence.set_aside.values()}
             if could_pass and absences.isdisjoint(_BARS_A_PASS) and not strategy.is_bisection:
@@ -407,26 +414,40 @@ def _names(contrasts: Sequence[Contrast]) -> str:
     return some([_name(each) for each in contrasts])
 
 
-def _pairs_lacking(undecided: Sequence[Contrast], budget: TimeBudget, max_pairs: int) -> str:
+def _pairs_lacking(undecided: Sequence[Contrast], budget: TimeBudget) -> str:
     start = f"Undecided: {'max_time' if budget.ran_out else 'max_pairs'} ran out"
     fewest = fewest_pairs(undecided[0].alpha)
     if any(len(each.pairs) < fewest for each in undecided):
         return f"{start} before the {fewest} pairs that a verdict takes."
     hardest = max(undecided, key=lambda each: each.more_pairs)
-    left = max_pairs - len(hardest.pairs)
-    was_given_up = left > 0 and hardest.is_hopeless(left)
-    if not budget.ran_out and was_given_up:
-        start = f"Undecided: {max_pairs:,} pairs would not be enough"
     start += f", and a pair's {_name(hardest)} varies by {share(hardest.spread)}."
-    if len(hardest.pairs) + hardest.more_pairs > PAIRS_LIMIT:
-        return f"{start} More pairs are unlikely to decide it."
-    more = _rounded_up(hardest.more_pairs)
+    return f"{start} {_forecast(hardest, budget)}"
+
+
+def _ways_to_settle(undecided: Sequence[Contrast], budget: TimeBudget) -> Iterator[str]:
+    """Say of the first few undecided benchmarks why each is open, and what would decide it."""
+    names = told_apart(map(_name, undecided), NAME_WIDTH)
+    for each in undecided[:_MAX_OPEN_EXPLAINED]:
+        if len(each.pairs) < fewest_pairs(ALPHA):
+            yield f"Undecided: {_names(undecided)} had too few pairs; raise --max-pairs."
+            return
+        why = f"is too noisy, as a pair varies by {share(each.spread)}"
+        if each.test.shows(each.worse):
+            why = "got worse, by about as much as the tolerance"
+        yield f"{names[_name(each)]} {why}. {_forecast(each, budget)}"
+    yield "To measure one benchmark alone, add --only 'benchmark=NAME'."
+
+
+def _forecast(contrast: Contrast, budget: TimeBudget) -> str:
+    if len(contrast.pairs) + contrast.more_pairs > PAIRS_LIMIT:
+        return "More pairs are unlikely to decide it."
+    more = _rounded_up(contrast.more_pairs)
     time = f" ({rough_time(2 * more * budget.pace)})" if budget.pace else ""
-    enough = min(_rounded_up(len(hardest.pairs) + 1.5 * more), PAIRS_LIMIT)
+    enough = min(_rounded_up(len(contrast.pairs) + 1.5 * more), PAIRS_LIMIT)
     flags = f"--max-pairs {enough}"
     if budget.ran_out:
         flags += " and a longer --max-time"
-    return f"{start} About {more:,} more pairs{time} may decide it; try {flags}."
+    return f"About {more:,} more pairs{time} may decide it; try {flags}."
 
 
 def _rounded_up(count: float) -> int:
