@@ -142,6 +142,8 @@ class Digest:
         if self.answer.get("rest_passes"):
             return ""
         rows = [each for each in self.judged if each["verdict"] in OPEN]
+        # A benchmark that is missing or edited is accepted along with the slowdown.
+        rows = [each for each in rows if each["verdict"] == "failed" or "reason" not in each]
         return self.short_name(rows[0]) + _more(rows) if rows else "what was not measured"
 
     def change(self, entry: Json) -> float | None:

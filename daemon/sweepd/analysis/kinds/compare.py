@@ -226,23 +226,26 @@ class CompareStrategy:
     def answer(self, guard: Guard, failure: str = "") -> Json:
         evidence = guard.evidence
         verdicts = {contrast.verdict for contrast in evidence.judged}
-        is_whole = bool(verdicts) and not evidence.lost and not failure
+        absences = {each.absence for each in evidence.set_aside.values()}
+        has_gaps = not absences.isdisjoint(("missing", "edited"))
+        is_whole = bool(verdicts or has_gaps) and not evidence.lost and not failure
         is_whole = is_whole and all(each.can_move for each in evidence.judged)
         uncompared = self._uncompared(evidence)
         unpaired = self.unpaired(evidence)
         is_whole = is_whole and not unpaired
-        is_whole = is_whole and not any(
-            e.absence in _BARS_A_PASS for e in evidence.set_aside.values()
-        )
+        is_whole = is_whole and "failed" not in absences
         if not is_whole:
             verdicts.add("undecided")
-        verdict = "undecided" if failure else min(verdicts, key=_MOST_SEVERE_FIRST.index)
+        # The rest is all but what an approver can accept: slowdowns, and gaps in a suite.
         rest_passes = "undecided" not in verdicts or (self.passes_undecided and is_whole)
+        if has_gaps:
+            verdicts.add("undecided")
+        verdict = "undecided" if failure else min(verdicts, key=_MOST_SEVERE_FIRST.index)
         both = [each for each in evidence.contrasts if each.base and each.head]
         fatal = self._fatal_sample(evidence) if failure else None
         return {
             "verdict": verdict,
-            "passes": rest_passes and "worse" not in verdicts,
+            "passes": rest_passes and "worse" not in verdicts and not has_gaps,
             "rest_passes": rest_passes,
             "tolerance": self.goal.tolerance,
             "base": self.base,

@@ -35,12 +35,16 @@ def outcome_of(services: Services, run: int, followed: Followed) -> Outcome:
         report=Comparison(answer).comment(log),
         run=run,
     )
-    if answer["verdict"] == "worse" and not answer["failure"]:
+    gaps = [
+        each for key in ("missing", "edited") for each in answer.get(key, ()) if "reason" in each
+    ]
+    if (answer["verdict"] == "worse" or gaps) and not answer["failure"]:
         judged, accepted = answer["comparisons"], followed.accepted
-        outcome.slowdown = Slowdown.of([*judged, *answer["others"]])
+        outcome.slowdown = Slowdown.of([*judged, *answer["others"]], gaps)
         worse = [each for each in judged if each["verdict"] == "worse"]
         is_covered = accepted and all(map(accepted.covers_entry, worse))
-        outcome.is_accepted = bool(is_covered)
+        is_covered = is_covered and accepted and all(map(accepted.covers_uncompared, gaps))
+        outcome.is_accepted, outcome.has_only_gaps = bool(is_covered), not worse
         outcome.undecided = Digest(answer).still_open()
     return outcome
 
