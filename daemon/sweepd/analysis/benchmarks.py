@@ -11,7 +11,8 @@ Absence: TypeAlias = Literal["added", "missing", "edited", "failed", "skipped"]
 """Why a benchmark has no verdict. Each is also the name of a list in a comparison's answer."""
 
 # One failure may be a flake, and must not let a slower head pass as if it had mended the benchmark.
-_FAILURES_OF_A_BROKEN_BASE = 2
+# Rounds are counted, since the driver repeats a failure for the rest of its job.
+_ROUNDS_OF_A_BROKEN_BASE, _ROUNDS_OF_A_FLAKY_BASE = 2, 4
 _FAILURES_OF_A_BROKEN_HEAD = 3
 """Where the sweep allows failures. Otherwise one is enough."""
 _MAX_REASON_LENGTH = 200
@@ -24,6 +25,8 @@ class Endings:
 
     base: Counter[str] = field(default_factory=Counter)
     head: Counter[str] = field(default_factory=Counter)
+    base_failed_in: frozenset[int] = frozenset()
+    """The rounds in which the base failed."""
     base_failure: str = ""
     head_failure: str = ""
 
@@ -37,13 +40,15 @@ class Endings:
         side["failed"] += 1
         if sample.role == BASE:
             self.base_failure = sample.reason
+            self.base_failed_in |= {sample.round}
         else:
             self.head_failure = sample.reason
 
     @property
     def base_keeps_failing(self) -> bool:
         """Whether the base fails so often that further pairs would be wasted."""
-        return self.base["failed"] >= max(_FAILURES_OF_A_BROKEN_BASE, self.base["ok"])
+        limit = _ROUNDS_OF_A_FLAKY_BASE if self.base["ok"] else _ROUNDS_OF_A_BROKEN_BASE
+        return len(self.base_failed_in) >= limit
 
     def absence(self, *, allows_failures: bool) -> tuple[Absence, str] | None:
         """Return why the benchmark is set aside, with the reason in words, or None if it is not."""

@@ -268,6 +268,9 @@ class Evidence:
         """The judged metrics that only the base gave."""
         return [each for each in self.contrasts if each.judged and not each.head]
 
+    def has_set_aside(self, *absences: Absence) -> bool:
+        return any(each.absence in absences for each in self.set_aside.values())
+
     def share_risk(self) -> None:
         """Gives each contrast its settings, and its share of the chance of a false verdict."""
         goal, alpha = self._goal, ALPHA / max(1, len(self.judged))

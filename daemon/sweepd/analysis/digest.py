@@ -138,7 +138,7 @@ class Digest:
         return f"{verdict.capitalize()}: {self.short_name(first)} {size}{_more(rows)}"
 
     def still_open(self) -> str:
-        """Name what would keep the comparison from passing, if it had no slowdown."""
+        """Name what keeps the comparison from passing, though an approver accepts it."""
         if self.answer.get("rest_passes"):
             return ""
         rows = [each for each in self.judged if each["verdict"] in OPEN]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
@@ -24,9 +24,9 @@ from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Conclusion, Duet, Interim, Method, Round, Sample, Timed
 from sweepd.model.sweep.search import PAIRS_LIMIT
+from sweepd.model.sweep.suite import BENCHMARK
 
 _MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
-_BARS_A_PASS: tuple[Absence, ...] = ("missing", "edited", "failed")
 
 
 def strategy(definition: Definition, tools: Tools) -> "CompareStrategy":
@@ -80,6 +80,8 @@ class CompareStrategy:
     """With a tolerance, a workload ends at its first worse metric, since the gate has failed."""
     is_bisection: bool = False
     method: Method = field(default_factory=Timed)
+    unshared: Collection[str] = frozenset()
+    """The benchmarks of a suite that only one of the builds lists."""
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
@@ -147,8 +149,7 @@ class CompareStrategy:
         if (judged and not movable) or point in evidence.set_aside:
             return range(0)
         if not begun:
-            # One pair shows what is broken, hangs or is new, and how many share the error rate.
-            return range(1)
+            return range(min(self._first_pairs(params), self.max_pairs))
         if (endings := evidence.endings.get(point)) and endings.base["failed"]:
             if endings.base_keeps_failing:
                 return range(0)
@@ -156,6 +157,16 @@ class CompareStrategy:
                 return range(begun, min(begun + 1, self.max_pairs))
         target = max(self.min_pairs, self._target(movable, begun))
         return range(begun, min(target, self.max_pairs))
+
+    def _first_pairs(self, params: Params) -> int:
+        """Return how many pairs a workload has in the first round.
+
+        One pair shows a broken build, and how many metrics share the error rate. In a suite it
+        would only cost a round, as the driver tries a broken benchmark just once in a job.
+        """
+        if self.goal.is_suite and params[BENCHMARK] not in self.unshared:
+            return max(self.min_pairs, fewest_pairs(ALPHA))
+        return 1
 
     def _blocks(self, params: Params, pairs: range, base_role: str, head_role: str) -> list[Block]:
         return [
@@ -226,14 +237,13 @@ class CompareStrategy:
     def answer(self, guard: Guard, failure: str = "") -> Json:
         evidence = guard.evidence
         verdicts = {contrast.verdict for contrast in evidence.judged}
-        absences = {each.absence for each in evidence.set_aside.values()}
-        has_gaps = not absences.isdisjoint(("missing", "edited"))
-        is_whole = bool(verdicts or has_gaps) and not evidence.lost and not failure
-        is_whole = is_whole and all(each.can_move for each in evidence.judged)
-        uncompared = self._uncompared(evidence)
-        unpaired = self.unpaired(evidence)
-        is_whole = is_whole and not unpaired
-        is_whole = is_whole and "failed" not in absences
+        has_gaps = evidence.has_set_aside("missing", "edited")
+        is_whole = (
+            bool(verdicts or has_gaps)
+            and not (failure or evidence.lost or evidence.has_set_aside("failed"))
+            and all(each.can_move for each in evidence.judged)
+            and not self.unpaired(evidence)
+        )
         if not is_whole:
             verdicts.add("undecided")
         # The rest is all but what an approver can accept: slowdowns, and gaps in a suite.
@@ -252,7 +262,7 @@ class CompareStrategy:
             "head": self.head,
             "comparisons": [*Contrast.all_to_json([each for each in both if each.judged])],
             "others": [*Contrast.all_to_json([each for each in both if not each.judged])],
-            **uncompared,
+            **self._uncompared(evidence),
             "host": evidence.host.to_json(),
             "failed_items": len(evidence.failed),
             "failed_build": fatal.role if fatal else None,
@@ -355,8 +365,9 @@ def _notes_on(strategy: CompareStrategy, guard: Guard, budget: TimeBudget) -> It
     yield from _qualifications(guard)
     if unpaired := strategy.unpaired(evidence):
         yield f"No pass: no whole pair was measured for {some(list(map(label, unpaired)))}."
+    endings = evidence.endings if is_suite else {}
     if flaky := [
-        e for e in judged if is_suite and evidence.endings[point_key(e.params)].base["failed"]
+        each for each in judged if endings and endings[point_key(each.params)].base_failure
     ]:
         yield f"Pairs were left out because the base failed in them: {_names(flaky)}."
     if undecided := [each for each in judged if each.verdict == "undecided"]:
@@ -368,8 +379,8 @@ def _notes_on(strategy: CompareStrategy, guard: Guard, budget: TimeBudget) -> It
             else:
                 yield _pairs_lacking(undecided, budget)
             could_pass = not evidence.lost and all(each.can_move for each in evidence.judged)
-            absences = {each.absence for each in evidence.set_aside.values()}
-            if could_pass and absences.isdisjoint(_BARS_A_PASS) and not strategy.is_bisection:
+            could_pass = could_pass and not evidence.has_set_aside("missing", "edited", "failed")
+            if could_pass and not strategy.is_bisection:
                 yield from _tolerance_that_passes(judged)
             if not (is_suite or guard.reasons) and evidence.host.may_only_compute:
                 yield from _other_methods(evidence, undecided, isinstance(strategy.method, Duet))

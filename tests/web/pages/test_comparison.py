@@ -1,0 +1,39 @@
+"""The page of a comparison of many benchmarks."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import listed_harness
+from tests.support.commits import Commits
+from tests.support.listed_harness import commit_suite
+
+LONG = "tests/benchmarks/test_codec.py::TestRoundTrip::test_both[json-" + "with-a-schema-" * 4 + "]"
+
+
+@pytest.fixture
+def compared(new_site, tmp_path_factory):
+    site = new_site()
+    site.env["PYTHONPATH"] = listed_harness.install(tmp_path_factory.mktemp("plugin"))
+    with site.start():
+        commits, steady = Commits(site.folder), {f"test_{number}": 1 for number in range(20)}
+        base = commit_suite(commits, steady | {LONG: 1, "gone": 1})
+        head = commit_suite(commits, steady | {LONG: 1.2, "new": 1})
+        sweep = f'source.git = "{commits.path}"\nsuite.harness = "listed"'
+        yield site, site.run(sweep, mode="compare", base=base, build=head)
+
+
+def test_the_changed_benchmarks_stand_out_with_their_pairs(page, compared):
+    site, run = compared
+    page.set_viewport_size({"width": 375, "height": 800})
+    page.goto(f"{site.url}/runs/{run['id']}")
+    rows = page.locator("#comparison tbody tr:visible")
+    expect(rows.locator(".badge")).to_have_text(["worse", "missing", "added"])
+    expect(rows.first).to_contain_text(LONG)
+    (slower,) = (each for each in run["answer"]["comparisons"] if each["verdict"] == "worse")
+    expect(rows.first.locator(".pair")).to_have_count(slower["pairs"])
+    expect(page.locator(".tally")).to_have_text("20 others within 5%.")
+    page.locator("#other-rows summary").click()
+    expect(rows.filter(has_text="within")).to_have_count(20)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    (listed,) = site.json("list")
+    assert len(listed["answer"]["comparisons"]) == 1 and listed["answer"]["omitted"]
