@@ -8,6 +8,7 @@ import pytest
 
 from sweepd.testing import HarnessContract
 from sweepd_plugins.harnesses.pytest import register_harnesses
+from sweepd_plugins.harnesses.python.building import ready_root
 from tests.support.python_projects import built, measure_all, statuses, write_files
 
 (HARNESS,) = register_harnesses()
@@ -279,3 +280,18 @@ def test_it_finds_benchmarks_and_not_what_resembles_them(tmp_path):
         },
     )
     assert HARNESS.find(tmp_path) == ["speed"]
+
+
+@pytest.mark.parametrize(
+    ("more_settings", "code", "is_ready"),
+    [
+        ("", "", True),
+        ('[tool.hatch.build.hooks.vcs]\nversion-file = "v.py"', "", False),
+        ("", "from importlib.metadata import version", False),
+    ],
+)
+def test_a_plain_project_is_not_installed(tmp_path, more_settings, code, is_ready):
+    settings = '[build-system]\nbuild-backend = "hatchling.build"\n[project]\nname = "My-Pkg"\n'
+    files = {"pyproject.toml": settings + more_settings, "src/my_pkg/__init__.py": code}
+    write_files(tmp_path, files)
+    assert ready_root(tmp_path) == (tmp_path / "src" if is_ready else None)

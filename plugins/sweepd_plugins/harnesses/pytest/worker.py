@@ -47,7 +47,6 @@ _OVERRIDDEN_OPTIONS: dict[str, Any] = {
     "forked": False,
     "randomly_seed": 0,
     "reruns": 0,
-    "timeout": 0,
     "memray": False,
     "doctestmodules": False,
     "lf": False,
@@ -314,6 +313,8 @@ class _Plugin:
 
 def _override(options: Any) -> None:
     vars(options).update({k: v for k, v in _OVERRIDDEN_OPTIONS.items() if hasattr(options, k)})
+    if "pytest_timeout" in sys.modules:  # A project may have an option of this name itself.
+        options.timeout = 0
 
 
 def _skip_reason(report: Any) -> str:

@@ -11,6 +11,7 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 
 _USUAL_ROOTS = ("src", "lib", "python")
+_PACKAGES = re.compile(r"/(site|dist)-packages\b")
 _FIX = "set steps.build to a script that installs the project in $SWEEPD_BUILT/site"
 
 
@@ -58,7 +59,7 @@ class OwnCode:
     def check(self) -> None:
         """Raise `ForeignCode` if a module that was imported since the last check is not ours."""
         for name in sorted(sys.modules.keys() - self._checked):
-            file = _file_of(sys.modules.get(name))
+            file = _file_of(name)
             if file and not name.startswith("sweepd_plugins"):
                 self._check(name, file)
             self._checked.add(name)
@@ -77,19 +78,19 @@ class OwnCode:
 
     def _check(self, name: str, file: str) -> None:
         if self._is_environment(file) and name.partition(".")[0] not in self._top_names:
-            if "." not in name and "-packages" in file:
+            if "." not in name and _PACKAGES.search(file):
                 self._installed[name] = file
             return
         real = os.path.realpath(file) + os.sep
         if real.startswith(self._inside):
             self.is_used |= not real.startswith(self._benchmarks)
-        elif self._is_environment(file) and "-packages" not in file:
+        elif self._is_environment(file) and not _PACKAGES.search(file):
             return  # The standard library was there before the project's folders were.
         elif self._owns(name) or self._twin(Path(real)):
             raise ForeignCode(_message(name, file))
 
     def _is_environment(self, path: str) -> bool:
-        return path.startswith(self._environment) or "/site-packages" in path
+        return path.startswith(self._environment) or bool(_PACKAGES.search(path))
 
     def _owns(self, module: str) -> bool:
         """Say whether the build has this module, or a regular package that holds it."""
@@ -140,11 +141,13 @@ def _editable_finders() -> Iterator[tuple[object, str]]:
             yield finder, module
 
 
-def _file_of(module: object) -> str | None:
-    # An ordinary look-up would make a lazy module load.
+def _file_of(name: str) -> str | None:
+    """Return a loaded module's file, unless the name is only an alias of another module."""
     with contextlib.suppress(AttributeError):
-        file = object.__getattribute__(module, "__dict__").get("__file__")
-        if isinstance(file, str):
+        # An ordinary look-up would make a lazy module load.
+        attributes = object.__getattribute__(sys.modules.get(name), "__dict__")
+        file = attributes.get("__file__")
+        if isinstance(file, str) and attributes.get("__name__") == name:
             return file
     return None
 
@@ -154,5 +157,5 @@ def _names_in(folder: Path) -> set[str]:
 
 
 def _is_module(path: Path) -> bool:
-    files = [path / "__init__.py", *(f"{path}{suffix}" for suffix in all_suffixes())]
+    files = [f"{path}/__init__.py", *(f"{path}{suffix}" for suffix in all_suffixes())]
     return any(map(os.path.isfile, files))
