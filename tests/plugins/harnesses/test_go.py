@@ -5,6 +5,7 @@ import os
 import pytest
 
 from sweepd.plugin import Absent, Edited, Failed, Skipped, Suite
+from sweepd.testing import HarnessContract
 from sweepd_plugins.harnesses.go import HARNESS, sources
 from sweepd_plugins.harnesses.go.adapter import Adapter
 from sweepd_plugins.harnesses.go.compiler import split_args
@@ -53,7 +54,9 @@ func BenchmarkTree(b *testing.B) {
 	}
 }
 
-func BenchmarkCrash(b *testing.B) { panic("boom") }
+func crash(*testing.B) { panic("boom") }
+
+func BenchmarkCrash(b *testing.B) { crash(b) }
 
 func BenchmarkFatal(b *testing.B) {
 	b.Run("late", func(b *testing.B) {
@@ -272,3 +275,40 @@ def test_flags_go_to_the_build_or_the_program():
         ["-tags=a", "-race"],
         ["-test.short", "-size=3"],
     )
+
+
+CONTRACT = """package lib
+
+import ("testing"; "time")
+
+func BenchmarkSleeps(b *testing.B) { for i := 0; i < b.N; i++ { Sleep() } }
+func BenchmarkQuick(b *testing.B) {
+	time.Sleep(50 * time.Millisecond)
+	b.ResetTimer()
+	for i := 0; i < b.N; i++ {}
+}
+func BenchmarkFails(b *testing.B) { b.Fatal("no luck") }
+func BenchmarkHangs(b *testing.B) { time.Sleep(time.Hour) }
+"""
+
+
+class TestContract(HarnessContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def harness(cls):
+        need_program("go")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GOPROXY", "off")
+            patch.setenv("GOTOOLCHAIN", "local")
+            yield HARNESS
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def write_project(cls):
+        def write(folder, milliseconds):
+            sleep = f"func Sleep() {{ time.Sleep({milliseconds} * time.Millisecond) }}"
+            (folder / "go.mod").write_text(BASE["go.mod"])
+            (folder / "lib.go").write_text(f'package lib\nimport "time"\n{sleep}\n')
+            (folder / "lib_test.go").write_text(CONTRACT)
+
+        return write

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sweepd.plugin import Absent, Edited, Failed, Side, Suite
+from sweepd.testing import HarnessContract
 from sweepd_plugins.harnesses.google_benchmark import HARNESS, cmake, sources
 from sweepd_plugins.harnesses.google_benchmark.adapter import Adapter
 from tests.plugins.harnesses.native_suites import build, figures, running
@@ -194,3 +195,39 @@ def test_only_options_that_turn_benchmarks_on_are_set(tmp_path):
     others = ["X_USE_SYSTEM_BENCHMARK", "DISABLE_BENCHMARKS", "BENCHMARK_ENABLE_LTO", "X_TESTS"]
     (tmp_path / "CMakeLists.txt").write_text("".join(f"option({n} OFF)\n" for n in wanted + others))
     assert cmake.benchmark_options(tmp_path) == wanted
+
+
+CONTRACT = """#include <benchmark/benchmark.h>
+#include <unistd.h>
+void Sleep();
+void Sleeps(benchmark::State& state) { for (auto _ : state) Sleep(); }
+void Quick(benchmark::State& state) {
+  usleep(50000);
+  for (auto _ : state) benchmark::DoNotOptimize(&state);
+}
+void Fails(benchmark::State& state) { state.SkipWithError("no luck"); }
+void Hangs(benchmark::State& state) { pause(); }
+BENCHMARK(Sleeps); BENCHMARK(Quick); BENCHMARK(Fails); BENCHMARK(Hangs);
+BENCHMARK_MAIN();
+"""
+
+
+class TestContract(HarnessContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def harness(cls):
+        need_program("cmake")
+        return HARNESS
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def write_project(cls):
+        def write(folder, milliseconds):
+            sleep = f"#include <unistd.h>\nvoid Sleep() {{ usleep({milliseconds}000); }}\n"
+            (folder / "bench").mkdir()
+            (folder / "bench/speed.cc").write_text(CONTRACT)
+            (folder / "lib.cc").write_text(sleep)
+            (folder / "broken.cc").touch()
+            (folder / "CMakeLists.txt").write_text(CMAKE)
+
+        return write

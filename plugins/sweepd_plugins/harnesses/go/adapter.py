@@ -54,14 +54,17 @@ class Build:
     def packages(self) -> dict[str, Package]:
         return read_manifest(self.programs)
 
-    def own_code(self, package: str, function: str) -> sources.OwnCode | None:
-        if package not in self.packages:
-            return None
+    def declarations(self, package: str) -> sources.Declarations:
         if package not in self._declarations:
             files = self.packages[package].files
             self._declarations[package] = sources.Declarations(self.side.folder, package, files)
+        return self._declarations[package]
+
+    def own_code(self, package: str, function: str) -> sources.OwnCode | None:
+        if package not in self.packages:
+            return None
         if (package, function) not in self._own_code:
-            self._own_code[package, function] = self._declarations[package].own_code(function)
+            self._own_code[package, function] = self.declarations(package).own_code(function)
         return self._own_code[package, function]
 
     def compile_with(self, package: str, replace: Mapping[str, Path | None]) -> Path:
@@ -102,7 +105,8 @@ class Adapter(HarnessAdapter):
         folder, seen, is_whole = self.side.folder / package, dict[str, bool](), False
         try:
             while not is_whole:
-                is_whole = self._begin_walk(self._own_program(package), folder).list(seen)
+                walk = self._begin_walk(self._own_program(package), folder)
+                is_whole = walk.list(seen, self._build.declarations(package).is_flat)
         except Failed:
             return sources.benchmark_functions(folder)
         finally:

@@ -96,6 +96,15 @@ class Declarations:
             | {os.path.relpath(file, self._folder) for file in embedded},
         )
 
+    def is_flat(self, function: str) -> bool:
+        """Tell whether a function surely has no sub-benchmarks: its `b` reaches no `Run`."""
+        declarations = self._named.get(function, [])
+        if len(declarations) != 1:
+            return False
+        _, _, _, parameter, *rest = declarations[0].tokens
+        uses = [rest[i + 1 : i + 3] for i, token in enumerate(rest) if token == parameter]
+        return parameter.isidentifier() and all(use[0] == "." and use[1] != "Run" for use in uses)
+
     def _data(self, token: str) -> Iterator[Path]:
         """Yield the file that a string names, or all of a `testdata` folder that it mentions."""
         if token[0] not in '"`' or os.path.isabs(text := token[1:-1]):

@@ -12,7 +12,7 @@ import math
 import os
 import select
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sweepd.plugin import Failed, Reading, Side, Skipped, Slice
@@ -36,9 +36,10 @@ class Walk:
         self._unread = b""
         self._has_begun = False
 
-    def list(self, seen: dict[str, bool]) -> bool:
+    def list(self, seen: dict[str, bool], is_flat: Callable[[str], bool]) -> bool:
         """Add new names to `seen`, each with whether it is to be listed. Return True at the end.
 
+        Only running a benchmark shows its sub-benchmarks, so each is run unless it is flat.
         A benchmark that crashes or hangs ends the process, and the next walk passes it by.
         """
         entered: list[str] = []
@@ -57,10 +58,10 @@ class Walk:
             if kind == "at":
                 if entered:
                     seen[entered[-1]] = False
-                is_done = seen.get(name, False)
+                is_done = seen.get(name, False) or is_flat(name)
+                seen[name] = True
                 self._say(0 if is_done else 1)
                 if not is_done:
-                    seen[name] = True
                     entered.append(name)
             elif kind == "ready":
                 self._say(0)
