@@ -202,12 +202,20 @@ def test_parallel_and_loop_benchmarks_obey_the_count(alone, request):
         ("broken.BenchmarkBroken", Failed, "undefined: testing"),
         ("BenchmarkSkip", Skipped, "not today"),
         ("BenchmarkTree/none", Absent, "none"),
+        ("BenchmarkTree", Absent, "only holds"),
         ("nowhere.BenchmarkTree", Absent, "nowhere"),
     ],
 )
 def test_a_benchmark_without_a_result_says_why(alone, name, error, reason):
     with pytest.raises(error, match=reason):
         figures(alone, name)
+
+
+def test_a_skip_leaves_the_process_ready_for_the_next_benchmark(alone):
+    with pytest.raises(Skipped):
+        figures(alone, "BenchmarkSkip")
+    alone.close()
+    assert figures(alone, "BenchmarkParallel", 5)["done"] == 5
 
 
 def test_the_base_runs_the_heads_benchmarks_on_its_own_code(base):

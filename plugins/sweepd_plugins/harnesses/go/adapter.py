@@ -136,7 +136,9 @@ class Adapter(HarnessAdapter):
                 folder if own.data == heads.data else head.side.folder / package,
                 path,
             )
+            self.run(1)
         except Absent:  # the head has dropped this sub-benchmark
+            self.stop()
             self._find(program, folder, path)
         except (CompileError, Failed) as error:
             self.stop()
@@ -178,8 +180,8 @@ class Adapter(HarnessAdapter):
         return self._walk.run(iterations)
 
     def close(self) -> None:
-        assert self._walk
-        self._walk.leave()
+        if self._walk:
+            self._walk.leave()
 
     def stop(self) -> None:
         walk, self._walk = self._walk, None

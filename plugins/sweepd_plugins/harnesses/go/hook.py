@@ -24,6 +24,8 @@ import (
 	"bufio"
 	"fmt"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"syscall"
 	"unsafe"
 )
@@ -73,16 +75,13 @@ func sweepdVisit(b *B) bool {
 	if sweepd.orders == nil || root.name != "Main" { // testing.Benchmark has a root of its own
 		return b.run1()
 	}
-	if sweepdAsk("at "+b.name) == 0 {
+	switch sweepdAsk("at " + b.name) {
+	case 0:
 		return false
-	}
-	if b.run1() {
-		done := make(chan bool)
-		go func() {
-			defer close(done) // Fatal and Skip end the goroutine
-			sweepdServe(b)
-		}()
-		<-done
+	case 1:
+		sweepdCall(func() { b.runN(1) })
+	default:
+		sweepdCall(func() { sweepdServe(b) })
 		sweepd.slicing = false
 	}
 	outcome := "ended"
@@ -95,7 +94,25 @@ func sweepdVisit(b *B) bool {
 	return false
 }
 
+// sweepdCall gives a function its own goroutine, which Fatal and Skip end.
+func sweepdCall(function func()) {
+	done := make(chan bool)
+	go func() {
+		defer func() {
+			// Left to itself, a panic would let the walk go on, and the next benchmark be blamed.
+			if problem := recover(); problem != nil {
+				fmt.Fprintf(os.Stderr, "panic: %v\n\n%s", problem, debug.Stack())
+				os.Exit(2)
+			}
+			close(done)
+		}()
+		function()
+	}()
+	<-done
+}
+
 func sweepdServe(b *B) {
+	runtime.GC()
 	sweepd.slicing = true
 	for n := sweepdAsk("ready " + b.name); n > 0; {
 		b.output = b.output[:0]

@@ -1,8 +1,8 @@
 """Steps one process of a Go test program through its tree of benchmarks.
 
-The process, changed by `hook`, says `at NAME` before each benchmark and is told whether to enter
-it. One without sub-benchmarks then says `ready`, and answers each number with a `slice` of that
-many iterations until it is told 0. Each that was entered says `ended`, `skipped` or `failed`.
+The process, changed by `hook`, says `at NAME` before each benchmark and is told what to do with it.
+To `SERVE`, it says `ready`, and answers each number with a `slice` of that many iterations until it
+is told 0. Each benchmark that was not passed by finally says `ended`, `skipped` or `failed`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from sweepd.plugin import Failed, Reading, Side, Skipped, Slice
+from sweepd.plugin import Absent, Failed, Reading, Side, Skipped, Slice
+
+PASS_BY, ENTER, SERVE = range(3)
 
 MAX_LIST_SECONDS = 120
 """How long one iteration may take while listing. A slower benchmark is listed as it stands."""
@@ -34,7 +36,7 @@ class Walk:
         os.close(their_orders)
         os.close(their_replies)
         self._unread = b""
-        self._has_begun = False
+        self._has_begun = self._is_serving = False
 
     def list(self, seen: dict[str, bool], is_flat: Callable[[str], bool]) -> bool:
         """Add new names to `seen`, each with whether it is to be listed. Return True at the end.
@@ -60,11 +62,9 @@ class Walk:
                     seen[entered[-1]] = False
                 is_done = seen.get(name, False) or is_flat(name)
                 seen[name] = True
-                self._say(0 if is_done else 1)
+                self._say(PASS_BY if is_done else ENTER)
                 if not is_done:
                     entered.append(name)
-            elif kind == "ready":
-                self._say(0)
             else:
                 entered.pop()
                 # A failure spreads to the parents, which are listed only for one of their own.
@@ -72,25 +72,33 @@ class Walk:
                     seen[name], failed = True, name
 
     def advance_to(self, wanted: str) -> bool:
-        """Go on to a benchmark and run its first iteration. Return False if it is not ahead."""
+        """Go on to a benchmark, without running it. Return False if it is not ahead."""
         while True:
             kind, name, *rest = self._hear()
             is_on_the_way = f"{wanted}/".startswith(f"{name}/")
             if kind == "exit":
                 return False
-            if kind == "ready" and name == wanted:
+            if kind == "ready":
+                self._is_serving = True
                 return True
-            if kind in ("at", "ready"):
-                self._say(1 if kind == "at" and is_on_the_way else 0)
+            if kind == "at":
+                self._say(SERVE if name == wanted else ENTER if is_on_the_way else PASS_BY)
             elif is_on_the_way:
                 _raise_for(kind, *rest)
 
     def run(self, iterations: int) -> Slice:
         self._say(iterations)
         kind, *fields = self._hear()
+        is_parent = kind == "at"
+        while kind == "at":
+            self._say(PASS_BY)
+            kind, *fields = self._hear()
         if kind != "slice":
+            self._is_serving = False
             _raise_for(kind, *fields[1:])
             raise Failed("The benchmark ended its program or its goroutine.")
+        if is_parent:
+            raise Absent("In this build it only holds sub-benchmarks.")
         count, wall, cpu, waited, allocations, allocated = map(int, fields[:6])
         count = max(count, 1)
         figures = [
@@ -103,9 +111,11 @@ class Walk:
         return Slice(wall / 1e9, count, cpu / 1e9, figures, waited / 1e9 if waited >= 0 else None)
 
     def leave(self) -> None:
-        """Leave the benchmark that is ready."""
-        self._say(0)
-        self._hear()
+        """Leave the benchmark that is being served, unless it has ended by itself."""
+        if self._is_serving:
+            self._is_serving = False
+            self._say(0)
+            self._hear()
 
     def end(self) -> None:
         """Let the program pass by what is left, and run the rest of its `TestMain`."""
