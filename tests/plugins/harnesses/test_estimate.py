@@ -23,6 +23,7 @@ def observed(wall, cpu, *threads, elapsed=None, cores=1, waited=None, unseen=0):
         pytest.param([observed(9, 1, (1, 8, 1))], 1, id="a neighbour is left out"),
         pytest.param([observed(5, 1, (1, 0, 0))], 1, id="so is stolen time"),
         pytest.param([observed(9, 1, (1, 5, 1))], 4, id="a sleep counts"),
+        pytest.param([observed(5, 1, (1, 0, 0), (0.01, 0, 1))], 5, id="in any thread"),
         pytest.param([observed(9, 1, (1, 8, 1), elapsed=20, waited=5)], 4, id="as the adapter saw"),
         pytest.param([observed(4, 1, (1, 6, 1), elapsed=10)], 4, id="a late start hides no sleep"),
         pytest.param([observed(4, 1, (1, 0), (0.01, 4))], 4, id="nor does a runtime's monitor"),

@@ -64,8 +64,8 @@ class Observed:
     def bounds(self) -> tuple[float, float]:
         """Return the least and the most that the slice can have taken without other load."""
         wall, floor, busy = self.wall, self.floor, self.busy_threads
-        is_serial = len(busy) == 1 and self.ran - busy[0].ran < MIN_BUSY_SHARE * self.ran
-        if is_serial and busy[0].wakes == 0 and floor:
+        is_serial = len(busy) == 1 and self.ran_unseen < MIN_BUSY_SHARE * self.ran
+        if is_serial and floor and all(each.wakes == 0 for each in self.usage.threads.values()):
             # It never slept, so whatever else it lost was taken from it, if only by a hypervisor.
             return floor, floor
         if self.slice.waited_seconds is not None and (is_serial or not self.usage.threads):
@@ -138,6 +138,14 @@ def ratio_error(first: Sequence[Observed], second: Sequence[Observed]) -> float:
         total = sum(times) or 1.0
         shares.append([time / total for time in times])
     return math.sqrt(sum((one - other) ** 2 for one, other in zip(*shares)))
+
+
+def figures_differ(slices: Sequence[Slice]) -> bool:
+    """Whether a figure that can be judged, such as allocations, is unlike between these slices."""
+    values: dict[str, list[float]] = {}
+    for figure in (figure for each in slices for figure in each.figures if figure.better):
+        values.setdefault(figure.name, []).append(figure.value)
+    return any(not math.isclose(min(each), max(each), rel_tol=0.1) for each in values.values())
 
 
 def may_be_parallel(observed: Observed) -> bool:

@@ -18,16 +18,17 @@ from sweepd.plugin._driver import estimate
 from sweepd.plugin._driver.cores import Cores
 from sweepd.plugin._driver.estimate import Observed
 from sweepd.plugin._driver.runner import DEFAULT_TIMEOUT, Runner, TimedOut, time_limit
+from sweepd.plugin._driver.side import Stage
 from sweepd.plugin._driver.threads import pin
 
 # These are seconds on one side, without other load.
-MIN_SLICE = 0.0007
+MIN_SLICE = 0.001
 MAX_SLICE = 0.015
 """Slices grow to this if each call has a large cost of its own, such as a setup."""
 PARALLEL_SLICE = 0.008
 """This is long enough for a scheduler to give every thread a turn."""
 MIN_MEASURED = 0.010
-MAX_SPENT = 0.035
+MAX_SPENT = 0.025
 """A pair ends after `MIN_MEASURED` if it is precise enough, and otherwise after this."""
 SPENT_ALONE = 0.1
 """A side alone has no partner to cancel the machine's changes of speed, so it takes longer."""
@@ -39,7 +40,7 @@ SLOW_ITERATION = 0.1
 USUAL_PAIRS, MAX_EFFORT = 6, 8
 """Only a noisy benchmark needs more pairs than usual, so its pairs grow, up to this many times."""
 
-MAX_ERROR = 0.01
+MAX_ERROR = 0.015
 MIN_SLICES, MAX_SLICES = 4, 100
 MAX_GROWTH = 100
 MAX_ITERATIONS = 10**9
@@ -103,12 +104,12 @@ class Pairing:
                 return [self._round(1, self._may_overlap(traits.steady_round))]
         # A benchmark may size a pool by the cores that it sees, so it is not pinned at first.
         first = self._round(1, is_first=True)
-        traits.is_known = True
+        was_known, traits.is_known = traits.is_known, True
         random.shuffle(self._runners)
         count, latest = 1, first
-        if not traits.is_parallel and any(map(estimate.may_be_parallel, first.values())):
+        if not was_known and any(map(estimate.may_be_parallel, first.values())):
             if _slowest(first) < SLOW_ITERATION:
-                with self._cores.turn(alone=False):
+                with self._staged("probe"):
                     count, latest = self._calibrate(first, 1, PARALLEL_SLICE)
             traits.is_parallel = self._shows_parallelism([latest])
         rounds = self._rounds(latest, count)
@@ -132,7 +133,12 @@ class Pairing:
         with self._turn():
             target = PARALLEL_SLICE if self._traits.is_parallel else MIN_SLICE
             count, latest = self._calibrate(latest, count, target)
-            rounds = [latest]
+            if estimate.figures_differ([each.slice for each in latest.values()]):
+                # The collection of more garbage may come too seldom for a usual pair to meet it.
+                self._effort = MAX_EFFORT
+            # The first slice on a new core finds cold caches, so it counts only if it is long.
+            is_long = max(each.cost for each in latest.values()) > 4 * MIN_SLICE
+            rounds = [latest if is_long else self._round(count)]
             while not self._is_enough(rounds):
                 # Judging takes time too, so it is done less often as the slices grow many.
                 for _ in range(1 + len(rounds) // 8):
@@ -195,12 +201,23 @@ class Pairing:
     def _turn(self) -> Iterator[None]:
         """Give the sides one core, or the whole host if either is parallel."""
         is_parallel = self._traits.is_parallel
-        with self._cores.turn(alone=is_parallel):
+        stage: Stage = "free" if is_parallel else "pinned"
+        with self._cores.turn(alone=is_parallel), self._staged(stage):
             self._pin(self._cores.all if is_parallel else self._cores.own)
             try:
                 yield
             finally:
                 self._pin(self._cores.all)
+
+    @contextlib.contextmanager
+    def _staged(self, stage: Stage) -> Iterator[None]:
+        for runner in self._runners:
+            runner.side.stage = stage
+        try:
+            yield
+        finally:
+            for runner in self._runners:
+                runner.side.stage = "free"
 
     def _pin(self, cores: list[int]) -> None:
         if cores != self._allowed:

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sweepd.plugin._driver.threads import Usage, pin, processes_in
 
 Wrapper = Callable[[list[str], dict[str, str]], tuple[list[str], dict[str, str]]]
+Stage = Literal["free", "probe", "pinned"]
 MAX_LOG_SHOWN = 16_000
 
 
@@ -49,8 +50,14 @@ class Side:
     """A folder for what is slow to make, which this build's later adapters in the job get too."""
     wrap: Wrapper | None = None
     """Rewrites the arguments and environment of each process, to run it under a tool."""
+    stage: Stage = field(default="free", init=False)
+    """How the next slice is run, for an adapter whose runtime has threads of its own.
+
+    A `probe` is short and is not measured: it shows whether the benchmark is parallel, so a garbage
+    collector should keep still. If it is not, its slices are `pinned` to one core."""
     processes: list[subprocess.Popen[Any]] = field(default_factory=list, init=False)
     _watched: list[int] = field(default_factory=list, init=False)
+    _latest: Usage | None = field(default=None, init=False)
     _ended: Usage = field(default_factory=Usage, init=False)
 
     @property
@@ -105,7 +112,8 @@ class Side:
         for part in (ended.threads, ended.cpu, ended.child_faults):
             part.clear()
         for pid in self._watched:
-            usage.add_process(pid)
+            usage.add_process(pid, self._latest)
+        self._latest = usage
         return usage
 
     def log_size(self) -> int:

@@ -17,7 +17,7 @@ class ThreadUsage(NamedTuple):
     waited: float = 0.0
     """Seconds for which it could have run, but had no CPU."""
     wakes: int | None = None
-    """How often it has woken from a sleep. This is read only for a process's main thread."""
+    """How often it has woken from a sleep, if that is known."""
     is_asleep: bool = False
 
 
@@ -31,7 +31,8 @@ class Usage:
     child_faults: dict[int, int] = field(default_factory=dict)
     """The page faults of each process's ended children. Unlike their time, this always grows."""
 
-    def add_process(self, pid: int) -> None:
+    def add_process(self, pid: int, earlier: Usage | None = None) -> None:
+        """Read a process. An earlier reading saves looking closely at threads that lay idle."""
         with contextlib.suppress(OSError):
             # This is the clock that clock_getcpuclockid(3) returns.
             self.cpu[pid] = time.clock_gettime(~pid << 3 | 2)
@@ -39,8 +40,10 @@ class Usage:
         for tid in _threads_of(pid):
             with contextlib.suppress(OSError, ValueError):
                 ran, waited, _ = map(int, _read(f"/proc/{pid}/task/{tid}/schedstat").split())
-                sleep = _sleep_of(pid) if tid == pid else ()
-                self.threads[tid] = ThreadUsage(ran / 1e9, waited / 1e9, *sleep)
+                known = earlier and earlier.threads.get(tid)
+                if not (known and known.is_asleep and known.ran == ran / 1e9):
+                    known = ThreadUsage(ran / 1e9, waited / 1e9, *_sleep_of(pid, tid))
+                self.threads[tid] = known
 
     def since(self, earlier: Usage) -> Usage:
         """Return what was spent after the earlier reading, without the threads that lay idle.
@@ -81,8 +84,8 @@ def pin(pids: Iterable[int], cores: Collection[int]) -> None:
                 os.sched_setaffinity(tid, cores)
 
 
-def _sleep_of(pid: int) -> tuple[int | None, bool]:
-    status = _read(f"/proc/{pid}/status")
+def _sleep_of(pid: int, tid: int) -> tuple[int | None, bool]:
+    status = _read(f"/proc/{pid}/task/{tid}/status")
     sleeps = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", status)
     is_asleep = b"\nState:\tR" not in status
     return (max(0, int(sleeps[1]) - is_asleep) if sleeps else None), is_asleep
