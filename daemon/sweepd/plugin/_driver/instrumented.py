@@ -132,14 +132,15 @@ class Executions:
             for runner in random.sample(runners, len(runners))
         }
         # The slower build decides, so that no execution takes much longer than it should.
-        seconds_each = max(map(self._seconds_each, turns))
-        start_up = max(self._execute(each, folder / SHORT, FEW) for each, folder in turns.items())
+        seconds_each, step = max(map(self._calibrate, turns))
+        few = FEW * step
+        start_up = max(self._execute(each, folder / SHORT, few) for each, folder in turns.items())
         start_up = min(max(start_up, MIN_START_UP_SECONDS), MAX_START_UP_SECONDS)
-        further = math.ceil(2 * start_up / self._tool.slowdown / seconds_each)
-        many = FEW + min(max(further, FEW), MAX_ITERATIONS)
+        further = math.ceil(2 * start_up / self._tool.slowdown / seconds_each / step)
+        many = few + step * min(max(further, FEW), MAX_ITERATIONS)
         for runner, folder in turns.items():
             self._execute(runner, folder / LONG, many)
-        return turns, (FEW, many)
+        return turns, (few, many)
 
     @contextlib.contextmanager
     def _opened(self, model: Runner, wrap: Wrapper | None = None) -> Iterator[HarnessAdapter]:
@@ -160,21 +161,24 @@ class Executions:
             side.kill()
             self.log = side.log_since(0)
 
-    def _seconds_each(self, runner: Runner) -> float:
-        """Return how long an iteration really takes, with any setup that is done for each."""
+    def _calibrate(self, runner: Runner) -> tuple[float, int]:
+        """Return how long an iteration really takes, with any setup that is done for each.
+
+        Also return the fewest that the harness can run, such as one on each of its threads.
+        """
         with self._opened(runner) as adapter:
 
-            def elapsed(iterations: int) -> float:
+            def elapsed(iterations: int) -> tuple[float, int]:
                 started = time.perf_counter()
-                adapter.run(iterations)
-                return time.perf_counter() - started
+                done = adapter.run(iterations).iterations
+                return time.perf_counter() - started, done
 
-            count = 1
-            first = last = elapsed(count)
+            first, step = elapsed(1)
+            last, done, count = first, step, step
             while last < CALIBRATION_SECONDS + 2 * min(first, 0.5) and count < MAX_ITERATIONS:
                 count *= 4
-                last = elapsed(count)
-            return last / count
+                last, done = elapsed(count)
+            return last / done, step
 
     def _execute(self, runner: Runner, outputs: Path, iterations: int) -> float:
         """Run some iterations under the tool, and return the seconds that this took in all."""
@@ -200,8 +204,8 @@ class Executions:
                 raise Failed(" ".join(complaint.read_text(errors="replace").split()))
         if done != iterations:
             raise Failed(
-                f"the harness ran {done} iterations when asked for {iterations}, so the cost of "
-                "one cannot be told from its start-up; judge `time` instead"
+                f"the harness ran {done} iterations when asked for {iterations}, so only their "
+                "time is known; remove any fixed count, or use a version that takes one"
             )
         return time.monotonic() - started
 
