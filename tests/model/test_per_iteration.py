@@ -18,6 +18,12 @@ def test_counts_cancel_exactly():
     assert per_iteration(short, long, (2, 102)).stacks == expected.stacks
 
 
+def test_counts_cancel_though_their_callers_differ():
+    short = profile({"thread1 setup": 9000, "bench": 14})
+    long = profile({"thread2 setup": 9000, "bench": 714})
+    assert per_iteration(short, long, (2, 102)).stacks == profile({"bench": 7}).stacks
+
+
 def test_a_start_up_cancels_though_its_samples_fall_on_other_stacks():
     short = profile({f"main import a{n}": 1 for n in range(100)}, resolution=1)
     start_up = {f"main import b{n}": 1 for n in range(130)}

@@ -1,6 +1,8 @@
 """The criterion harness, on Debian's crates. Times are planted, so load is harmless."""
 
+import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from sweepd.testing import HarnessContract
 from sweepd_plugins.harnesses.criterion import HARNESS
 from sweepd_plugins.harnesses.criterion.adapter import Adapter
 from sweepd_plugins.harnesses.criterion.edits import only_adds
+from tests.support.commits import Commits
+from tests.support.daemon import Daemon
 from tests.support.needs import need_program, unavailable
 
 REGISTRY = Path("/usr/share/cargo/registry")
@@ -73,6 +77,14 @@ fn main() {
     c.bench_function("quick", |b| { sleep(Duration::from_millis(50)); b.iter(|| 1) });
     c.bench_function("fails", |b| b.iter(|| std::process::abort()));
     c.bench_function("hangs", |b| b.iter(|| sleep(Duration::from_secs(600))));
+}
+"""
+SPINS = """
+fn spin(mut turns: u64) { while turns > 0 { turns -= 1 } }
+fn main() {
+    let mut c = criterion::Criterion::default().configure_from_args();
+    c.bench_function("short", |b| { spin(1_000_000); b.iter(|| spin(1000)) });
+    c.bench_function("long", |b| { spin(1_000_000); b.iter(|| spin(3000)) });
 }
 """
 READS_ITS_FOLDER = """
@@ -248,6 +260,27 @@ def test_an_edit_that_the_base_cannot_compile_is_named(base, build, adapter_of):
     adapter = adapter_of(base, head=build(3, {"benches/speed.rs": source}, ["."]))
     with pytest.raises(Edited):
         adapter.open("speed::batched (a+b)")
+
+
+def test_instructions_are_counted_for_one_iteration_without_setup(harness, tmp_path):
+    need_program("valgrind")
+    with Daemon(tmp_path / "daemon").start() as daemon:
+        project = Commits(daemon.folder)
+        files = {".cargo/config.toml": CONFIG, "Cargo.toml": MANIFEST.format(name="shapes")}
+        write_files(project.path, files | {"src/lib.rs": "", "benches/speed.rs": SPINS})
+        project.git("add", ".")
+        project.add(1)
+        build = f"SWEEPD_CACHE={shlex.quote(str(CACHE))}; {harness.build(SUITE)}"
+        sweep = f"""
+            source.git = "repo"
+            suite.harness = "criterion"
+            steps.build = {json.dumps(build)}
+            objective = "instructions"
+        """
+        items = daemon.items(daemon.run(sweep, build="main")["id"])
+    counts = [m["value"] for item in items for m in item["metrics"] if m["name"] == "instructions"]
+    assert sorted(counts) == [pytest.approx(n * min(counts), rel=0.01) for n in (1, 3)]
+    assert 1000 < min(counts) < 100_000
 
 
 def test_a_path_without_benchmarks_is_refused(build, capfd):

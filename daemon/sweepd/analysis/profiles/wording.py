@@ -98,7 +98,7 @@ def _explanation(profile: Json) -> str:
     subject = subject or f"The {count} functions that changed explain"
     if share is None:
         found = "" if count else "No function was shown to change. "
-        return f"{found}With no profiler, the command's time was not shown to change."
+        return f"{found}With no profiler, the time was not shown to change."
     change = f"the measured {signed(measured['change'], 'seconds')} of {measured['metric']}"
     if share >= _NEARLY_ALL:
         return f"{subject} about all of {change}."

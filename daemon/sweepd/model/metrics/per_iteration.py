@@ -54,9 +54,33 @@ def per_iteration(short: Profile, long: Profile, iterations: tuple[int, int]) ->
     if long.resolution:
         net = _sampled_growth(short, long, min(CLEAR_GROWTH, (many / few) ** 0.5))
     else:
-        net = {stack: cost - short.stacks.get(stack, 0) for stack, cost in long.stacks.items()}
+        net = _counted_growth(short, long)
     stacks = {stack: cost / (many - few) for stack, cost in net.items() if cost > 0}
     return Profile(stacks, [NOTE, *long.notes], long.resolution / (many - few))
+
+
+def _counted_growth(short: Profile, long: Profile) -> Mapping[Stack, float]:
+    """Return each function's exact growth, shared among those of its stacks that grew.
+
+    The same work can have other callers in each execution, as when Go moves a goroutine.
+    """
+    grown = {
+        stack: growth
+        for stack, cost in long.stacks.items()
+        if (growth := cost - short.stacks.get(stack, 0)) > 0
+    }
+    before, after, gross = map(_by_function, (short.stacks, long.stacks, grown))
+    return {
+        stack: growth * (after[stack[-1]] - before[stack[-1]]) / gross[stack[-1]]
+        for stack, growth in grown.items()
+    }
+
+
+def _by_function(stacks: Mapping[Stack, float]) -> dict[Frame, float]:
+    costs: dict[Frame, float] = defaultdict(float)
+    for stack, cost in stacks.items():
+        costs[stack[-1]] += cost
+    return costs
 
 
 def _sampled_growth(short: Profile, long: Profile, least_growth: float) -> Mapping[Stack, float]:
