@@ -30,7 +30,7 @@ def mixed():
 def test_the_terminal_has_only_the_news(mixed):
     text = mixed.table("table")
     assert max(map(len, text.splitlines())) <= 100 and len(text.splitlines()) < 25
-    assert LONG.format("json") in text.replace("\n", "") and "yaml" not in text
+    assert f"\n{LONG.format('json').split('::')[-1]}\n" in text and "yaml" not in text
     assert "\n88 others within 5%.\n" in text and "test_0" not in text
     assert "Failed in the head (timed out): hang." in text
     assert "(allocations) +100.0%" in " ".join(text.split())
@@ -85,6 +85,12 @@ def test_many_workloads_of_a_plain_command_are_counted_too():
 )
 def test_an_end_that_says_nothing_is_not_shown(low, high, said):
     assert bounds(low, high) == said
+
+
+def test_a_test_keeps_as_much_of_its_path_as_tells_it_apart():
+    names = [f"tests/benchmarks/test_codec.py::{end}" for end in ("A::go", "B::go", "B::run[x::y]")]
+    digest = Digest(compare_suite(dict.fromkeys(names, (1, 1)))[0])
+    assert list(map(digest.title, digest.entries)) == ["A::go", "B::go", "run[x::y]"]
 
 
 def test_long_names_keep_what_tells_them_apart():

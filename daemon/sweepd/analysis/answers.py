@@ -168,8 +168,8 @@ class Comparison(Answer):
             caveats.append(f"{answer['failed_items']} items failed, and their pairs are left out.")
         if (tolerance := answer.get("tolerance")) is not None:
             caveats.append(
-                f"The tolerance is {100 * tolerance:g}%. A false within and a false worse each "
-                "have a chance of at most 2.5%."
+                f"The tolerance is {100 * tolerance:g}%. The chance of a wrong pass is at most "
+                "2.5%, as is that of a false alarm."
             )
         if answer["verdict"] == "undecided" and answer.get("passes"):
             caveats.append("It passes only because undecided is set to pass.")
@@ -267,8 +267,9 @@ class Comparison(Answer):
             if style == "markdown" or not is_too_wide(text):
                 return text
         header = ["benchmark" if digest.is_suite else "metric", *header]
-        short = told_apart(map(name, entries), _MAX_CELL_LENGTH)
-        rows = [[short[name(entry)], *own] for entry, own in zip(entries, figures, strict=True)]
+        titles = list(map(digest.title, entries))
+        short = told_apart(titles, _MAX_CELL_LENGTH)
+        rows = [[short[title], *own] for title, own in zip(titles, figures, strict=True)]
         right = range(1, len(header) - 1)
         return (
             page(style, header, rows, right)

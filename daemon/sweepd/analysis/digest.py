@@ -1,5 +1,6 @@
 """Sorts a comparison's rows into the news and the rest, alike for terminals, comments and pages."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ OPEN = ("failed", "missing", "edited", "undecided")
 _NEWS = ("worse", "failed", "better", "missing", "edited", "undecided", "added")
 _ROW_ORDER = (*_NEWS, "within", "same", "skipped", "not judged")
 NAME_WIDTH = 60
+_USUAL_NAME_WIDTH = 30
 _MAX_REASONS = 3
 
 
@@ -72,11 +74,33 @@ class Digest:
 
     def short_name(self, entry: Json) -> str:
         """Name a row briefly, and unlike every other."""
-        return self._short_names[name(entry)]
+        return self._short_names[self.title(entry)]
+
+    def title(self, entry: Json) -> str:
+        """Name a row, without the file or class of a test that can be told apart without them."""
+        if (whole := entry["params"].get("benchmark")) not in self._test_names:
+            return name(entry)
+        return subject(entry["metric"], entry["params"] | {"benchmark": self._test_names[whole]})
+
+    @cached_property
+    def _test_names(self) -> dict[str, str]:
+        """For each long name such as `file::Class::test[case]`, its shortest unique ending."""
+        endings: dict[str, list[str]] = {}
+        for entry in self.entries:
+            if isinstance(whole := entry["params"].get("benchmark"), str):
+                path = whole.partition("[")[0]
+                starts = [found.end() for found in re.finditer("::", path)]
+                endings[whole] = [whole[start:] for start in (*reversed(starts), 0)]
+        uses = Counter(ending for each in endings.values() for ending in each)
+        return {
+            whole: next((ending for ending in each if uses[ending] == 1), whole)
+            for whole, each in endings.items()
+            if len(whole) > _USUAL_NAME_WIDTH
+        }
 
     @cached_property
     def _short_names(self) -> dict[str, str]:
-        return told_apart(map(name, self.entries), NAME_WIDTH)
+        return told_apart(map(self.title, self.entries), NAME_WIDTH)
 
     def short_names(self, entries: list[Json]) -> str:
         return some([self.short_name(each) for each in entries])
@@ -133,7 +157,7 @@ class Digest:
             tally = self.tally() if verdict == "within" and not self.news else ""
             return tally.rstrip(".") or verdict.capitalize()
         first = rows[0]
-        ends = f" ({said})" if (said := bounds(first["low"], first["high"])) else ""
+        ends = f" ({span})" if (span := bounds(first["low"], first["high"])) else ""
         size = f"{percent(first['change'])}{ends}"
         return f"{verdict.capitalize()}: {self.short_name(first)} {size}{_more(rows)}"
 

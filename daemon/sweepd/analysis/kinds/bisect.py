@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from sweepd.analysis.paired import ALPHA, log_ratio
 from sweepd.analysis.phrases import percent
 from sweepd.analysis.results import PROBE
 from sweepd.analysis.rounds import TimeBudget, Wanted, shuffled_blocks, shuffler
+from sweepd.analysis.stand_ins import Guard
 from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
@@ -41,6 +42,25 @@ class Pair(NamedTuple):
     later_level: float
 
 
+@dataclass
+class _Seen:
+    """What the search needs of the samples, which for a large suite are too many to keep."""
+
+    probes: list[Sample] = dataclasses.field(default_factory=list)
+    last_repetition: int = 0
+    has_failures: bool = False
+
+    def of_the_ends(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Note every sample, and yield those that compare the two ends."""
+        for sample in samples:
+            self.last_repetition = max(self.last_repetition, sample.repetition)
+            self.has_failures |= sample.phase == "failed"
+            if sample.role == PROBE:
+                self.probes.append(sample)
+            else:
+                yield sample
+
+
 def strategy(definition: Definition, tools: Tools) -> "BisectStrategy":
     return BisectStrategy(
         ends=compare.strategy(definition, tools),
@@ -59,16 +79,18 @@ class BisectStrategy:
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.ends.max_time)
-        every = list(budget.watch(samples))
-        plan = self._plan(number, every, budget)
-        if isinstance(plan, Conclusion) and any(sample.phase == "failed" for sample in every):
+        seen = _Seen()
+        guard = self.ends.weigh(seen.of_the_ends(budget.watch(samples)))
+        plan = self._plan(number, guard, seen, budget)
+        if isinstance(plan, Conclusion) and seen.has_failures:
             # The engine lists failed items after the reason, where they must not seem its subject.
             return dataclasses.replace(plan, reason=f"{plan.reason}; on the way, some items failed")
         return plan
 
-    def _plan(self, number: int, every: Sequence[Sample], budget: TimeBudget) -> Round | Conclusion:
-        probes = [sample for sample in every if sample.role == PROBE]
-        guard = self.ends.weigh(sample for sample in every if sample.role != PROBE)
+    def _plan(
+        self, number: int, guard: Guard, seen: _Seen, budget: TimeBudget
+    ) -> Round | Conclusion:
+        probes = seen.probes
         changed = [each for each in guard.evidence.judged if each.verdict in ("worse", "better")]
         # The search cannot start until it is known which measure sees the change.
         if not changed or (not probes and any(guard.wanted.values())):
@@ -86,9 +108,8 @@ class BisectStrategy:
             return search.give_up(self.ends.answer(guard), why)
         if not budget.affords(2):
             return search.give_up(self.ends.answer(guard), "before max_time ran out")
-        repetition = 1 + max(sample.repetition for sample in every)
         pair = [
-            Wanted(search.step.params, repetition, self.commits[at], PROBE)
+            Wanted(search.step.params, seen.last_repetition + 1, self.commits[at], PROBE)
             for at in (earlier, later)
         ]
         so_far, likeliest = search.so_far()

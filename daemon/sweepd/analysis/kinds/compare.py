@@ -279,9 +279,9 @@ class CompareStrategy:
             and not any(each.pairs for each in evidence.at(params))
         ]
 
-    def _uncompared(self, evidence: Evidence) -> dict[Absence, list[Json]]:
+    def _uncompared(self, evidence: Evidence) -> dict[str, list[Json]]:
         """List what has no verdict, under the reason why."""
-        lists: dict[Absence, list[Json]] = {absence: [] for absence in get_args(Absence)}
+        lists: dict[str, list[Json]] = {absence: [] for absence in get_args(Absence)}
         contrasts = evidence.contrasts
         if self.goal.is_suite:  # a benchmark that is in these lists is there for what is judged
             contrasts = [each for each in contrasts if each.judged]
@@ -449,7 +449,7 @@ def _ways_to_settle(undecided: Sequence[Contrast], budget: TimeBudget) -> Iterat
         if each.test.shows(each.worse):
             why = "got worse, by about as much as the tolerance"
         yield f"{names[_name(each)]} {why}. {_forecast(each, budget)}"
-    yield "To measure one benchmark alone, add --only 'benchmark=NAME'."
+    yield "To measure one benchmark alone, add --only 'benchmark=*NAME'."
 
 
 def _forecast(contrast: Contrast, budget: TimeBudget) -> str:

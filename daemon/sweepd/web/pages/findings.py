@@ -179,11 +179,16 @@ def _comparison_view(comparison: Comparison) -> ComparisonView:
 def _comparison_table(digest: Digest, entries: list[Json], max_dots: int) -> ComparisonTable:
     titles = phrases.told_apart(map(name, entries), MAX_TITLE_LENGTH)
     tolerance = digest.answer.get("tolerance")
-    rows, ends = [], [0.0]
+    rows: list[Json] = []
+    ends: list[float | None] = [0.0]
     for entry in entries:
         changes = (relative_change(*pair) for pair in entry.get("values", [])[:max_dots])
         dots = [change for change in changes if change is not None]
-        row = entry | {"title": titles[name(entry)], "change": digest.change(entry), "dots": dots}
+        row: Json = entry | {
+            "title": titles[name(entry)],
+            "change": digest.change(entry),
+            "dots": dots,
+        }
         rows.append(row)
         # Metrics that only inform can be wild, and would squash those that decide.
         if "min_effect" in entry:
