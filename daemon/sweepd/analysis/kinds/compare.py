@@ -305,8 +305,10 @@ def _nothing_measured(evidence: Evidence) -> str:
         return ""
     if not absences:
         return "nothing was measured: no benchmark gave a result in both builds"
-    first = min(evidence.set_aside.values(), key=lambda each: each.absence != "failed")
-    return f"nothing was measured; {_name(first.contrast)}, for one: {first.reason}"
+    if absences["failed"]:  # the engine adds the causes
+        return "nothing was measured, since every benchmark that ran failed"
+    reasons = sorted({each.reason for each in evidence.set_aside.values()})
+    return f"nothing was measured, since every benchmark was {' or '.join(reasons)}"
 
 
 def is_unbuildable(sample: Sample) -> bool:
