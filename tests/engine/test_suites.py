@@ -208,4 +208,5 @@ def test_a_remote_job_gets_both_builds(daemon, project, tmp_path):
                 "z": [0.003, 0.003],
             }
             assert b"saw *" in own.item_log(run["id"], 2)
-            wait_for(lambda: not host.leftovers(), "the host to be clean")
+            locks = host.tmp / f"sweepd-cores-{os.getuid()}"  # which a host's drivers share
+            wait_for(lambda: set(host.leftovers()) <= {locks}, "the host to be clean")

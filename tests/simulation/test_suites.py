@@ -152,13 +152,19 @@ def test_the_candidates_of_a_turn_share_a_job(tmp_path):
         assert len(turns) == 4 and {count for each in turns for count in each.values()} == {3}
 
 
+def test_a_gate_on_a_metric_that_no_benchmark_gives_does_not_pass(tmp_path):
+    with SuiteWorld(tmp_path) as world:
+        run = world.wait(world.suite("metrics.tiem.gate = true", **COMPARE))
+    assert run["phase"] == "failed" and "did you mean 'time'?" in run["reason"]
+
+
 def test_no_job_is_larger_than_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("sweepd.engine.runs.scheduler.MAX_TASKS_IN_A_JOB", 5)
+    monkeypatch.setattr("sweepd.engine.runs.scheduler.MAX_TASKS_IN_A_JOB", 4)
     with SuiteWorld(tmp_path, "abcdefghijkl") as world:
         world.wait(run := world.suite("compare.max_pairs = 2", **COMPARE))
         check_each_is_measured_and_recorded_once(world, run)
         assert {len(group) for job in world.executions() for group in groups_of(job.task)} == {2}
-        assert max(len(world.measured_by(job)) for job in world.executions()) <= 5
+        assert max(len(world.measured_by(job)) for job in world.executions()) == 4
 
 
 def test_a_driver_that_dies_costs_only_the_pair_that_it_was_at(tmp_path):

@@ -20,12 +20,12 @@ from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.needs import GroupFiles, Upstream
 from sweepd.engine.runs.strategies import strategy_for
 from sweepd.engine.services.inputs import BUILT, S3, AxisReader
-from sweepd.model.base.errors import Refused
+from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import split_lines
 from sweepd.model.base.values import Params
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.faults import option_faults, stage_faults
-from sweepd.model.run.sample import Conclusion, Planned, Round, Strategy
+from sweepd.model.run.sample import Conclusion, Planned, Round, Sample, Strategy
 from sweepd.model.sweep.axes import MAX_ITEMS, Axis, AxisFiles, read_axis_again
 from sweepd.model.sweep.suite import BENCHMARK, BENCHMARK_AXIS, LIST_FILE
 from sweepd.store import items, readings
@@ -126,6 +126,8 @@ class Planner:
         samples = items.samples(context.services.reader(), context.run.id, ids, with_measures=True)
         if self._definition.options.base and context.tasks.pairs_share_jobs:
             samples = void_split_pairs(samples)
+        if number and context.sweep.suite and self._definition.kind == "compare":
+            samples = _with_gates_checked(self._definition, samples)
         return self._strategy.next_round(number, samples)
 
     def _by_setup(self, planned: Iterable[Planned], number: int) -> list[Planned]:
@@ -235,10 +237,12 @@ class Planner:
         variants = list(dict.fromkeys(Variant.of(b, at, names) for b in builds for at in points))
         yield AwaitsSteps(variants, builds_only=True)
         lists = (_files_of(self._context, each).read(BUILT + LIST_FILE) for each in variants)
-        found = list(dict.fromkeys(name for text in lists for name in split_lines(text)))
+        listings = Counter(name for text in lists for name in split_lines(text))
+        found = list(listings)
         if not (found or part.sweep.allow_empty):
             raise Refused("suite: the harness found no benchmarks; check its `paths` and `args`")
-        return Axis(BENCHMARK_AXIS, [BENCHMARK], len(found), [found])
+        unshared = tuple(name for name in found if listings[name] < len(variants))
+        return Axis(BENCHMARK_AXIS, [BENCHMARK], len(found), [found], unshared=unshared)
 
     def _check(self, part: Definition) -> None:
         """Refuses what could not be checked at submission, for want of the axes' values."""
@@ -251,6 +255,18 @@ class Planner:
                 whole = self._definition.with_axes(read)
                 part.file.refuse(option_faults(whole, [whole]))
         publish.add_prefixes(self._published, publish.prefixes(part, part.sample_points()))
+
+
+def _with_gates_checked(definition: Definition, samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Any benchmark may lack a gated metric. If all do, the gate would pass whatever happened."""
+    given: set[str] = set()
+    for sample in samples:
+        given.update(metric.name for metric in sample.metrics)
+        yield sample
+    for name, rule in definition.sweep.metrics.items():
+        if rule.gate and given and name not in given and not definition.options.metric:
+            fix = suggestion(name, sorted(given))
+            raise Refused(f"metrics.{name}: no benchmark gives it, so it cannot be gated; {fix}")
 
 
 def _read_axis(context: StageContext, axis: Axis, files: AxisFiles) -> Axis:

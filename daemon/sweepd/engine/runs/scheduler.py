@@ -140,13 +140,13 @@ class ItemPicker:
         """
         stage, progress = self._stage, self._stage.progress
         wanted = min(slots * MAX_TASKS_IN_A_JOB, MAX_TASKS_IN_FLIGHT)
-        rows = items.ready(self._db, self._run, stage.name, self._now, wanted, self._lane)
+        rows = items.ready(self._db, self._run, stage.name, self._now, wanted + 1, self._lane)
         is_making_rows = progress.is_expanding and stage.scope.workers.is_busy(stage.job(PLAN))
-        if len(rows) < wanted and is_making_rows:
+        if len(rows) <= wanted and is_making_rows:
             return []
         fitting = self._fitting(template, stage.set_aside_duplicates(rows))
         blocks = [list(block) for _, block in itertools.groupby(fitting, self._block_of)]
-        if len(rows) == wanted and len(blocks) > 1:
+        if len(rows) > wanted and len(blocks) > 1:
             blocks.pop()  # the rest of it may lie beyond the rows that were read
         blocks.sort(key=lambda block: block[0]["repetition"])
         count = min(slots, len(blocks))

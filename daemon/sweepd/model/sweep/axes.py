@@ -95,12 +95,15 @@ class Axis:
     """The step or stage that must end before it can be read. Until then it has no values."""
     odd_rows: Sequence[tuple[int, str]] = ()
     """Of a CSV: the positions of the first few that look like no data, each with a warning."""
+    unshared: Sequence[str] = ()
+    """Of a suite's benchmarks: those that not every build lists."""
 
     @classmethod
     def from_json(cls, stored: Json) -> "Axis":
         check_keys(stored, [field.name for field in fields(cls)], "axis.")
         axis = cls(**stored)
-        return replace(axis, odd_rows=tuple((at, text) for at, text in axis.odd_rows))
+        odd_rows = tuple((at, text) for at, text in axis.odd_rows)
+        return replace(axis, odd_rows=odd_rows, unshared=tuple(axis.unshared))
 
     def picker(self) -> Callable[[int], Params]:
         if self.columns or not self.size:
