@@ -14,6 +14,7 @@ import os
 import random
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -253,6 +254,8 @@ def main():
     parser.add_argument("--options", default="", help="of `sweepd compare`, for `commits`")
     parser.add_argument("--seed", type=int, default=0, help="chooses the slower benchmark")
     arguments = parser.parse_args()
+    # Exiting in the usual way stops the daemons and the neighbours.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     if unknown := set(arguments.rows) - set(rows):
         parser.error(f"there is no row {unknown.pop()!r}")
     with tempfile.TemporaryDirectory() as folder:

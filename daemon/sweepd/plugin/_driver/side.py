@@ -82,7 +82,8 @@ class Side:
         self.processes = [each for each in self.processes if _signal_group(each, 0)]
         with self.log.open("ab") as log:
             usual = {"cwd": self.folder, "stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            process = _Process(words, env=whole_env, start_new_session=True, **usual | options)
+            options = {**usual, **options}
+            process = _Process(words, env=whole_env, start_new_session=True, **options)
         process.final_usage = self._ended
         self.processes.append(process)
         self._watched.append(process.pid)
@@ -90,8 +91,8 @@ class Side:
 
     def run(self, argv: Sequence[str | Path], **options: Any) -> subprocess.CompletedProcess[str]:
         """Run a process to its end, as `start` does, and return its status and what it printed."""
-        captured = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = self.start(argv, encoding="utf-8", errors="replace", **captured | options)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        process = self.start(argv, encoding="utf-8", errors="replace", **options)
         stdout, stderr = process.communicate()
         return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
 
