@@ -177,7 +177,7 @@ class Adapter(HarnessAdapter):
 
     def run(self, iterations: int) -> Slice:
         assert self._walk
-        return self._walk.run(iterations)
+        return self._walk.run(iterations, self.side.stage)
 
     def close(self) -> None:
         if self._walk:

@@ -23,6 +23,7 @@ SOURCE = r"""package testing
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -41,6 +42,8 @@ var sweepd struct {
 	orders        *bufio.Reader
 	replies       *os.File
 	slicing       bool
+	stage         string
+	leaveStage    func()
 	started, used sweepdUsage
 	buffer        [128]byte
 }
@@ -55,14 +58,62 @@ func init() {
 	os.Unsetenv("SWEEPD_GO_PIPES")
 	syscall.CloseOnExec(orders)
 	syscall.CloseOnExec(replies)
-	sweepd.orders = bufio.NewReader(os.NewFile(uintptr(orders), "orders"))
+	sweepd.orders = bufio.NewReader(sweepdOrders{os.NewFile(uintptr(orders), "orders")})
 	sweepd.replies = os.NewFile(uintptr(replies), "replies")
+}
+
+type sweepdOrders struct{ file *os.File }
+
+// Read keeps the runtime's only processor while pinned. A collection then goes on in the next
+// slice, where it is timed, and the runtime's monitor is not woken to poll during each slice.
+func (orders sweepdOrders) Read(into []byte) (int, error) {
+	for sweepd.stage == "pinned" {
+		size, _, errno := syscall.RawSyscall(syscall.SYS_READ, orders.file.Fd(),
+			uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)))
+		if errno == 0 && size > 0 {
+			return int(size), nil
+		} else if errno != syscall.EINTR {
+			return 0, io.EOF
+		}
+	}
+	return orders.file.Read(into)
+}
+
+// sweepdEnter keeps the collector's threads from passing for a benchmark's own in a probe, and
+// from spinning against the benchmark on one core.
+func sweepdEnter(stage string) {
+	if stage == sweepd.stage {
+		return
+	}
+	if sweepd.leaveStage != nil {
+		sweepd.leaveStage()
+	}
+	sweepd.stage, sweepd.leaveStage = stage, nil
+	if stage == "probe" {
+		// One long iteration could otherwise fill the host's memory with garbage.
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		percent, limit := debug.SetGCPercent(-1), debug.SetMemoryLimit(-1)
+		if ceiling := int64(memory.Sys) + 1<<30; ceiling < limit {
+			debug.SetMemoryLimit(ceiling)
+		}
+		sweepd.leaveStage = func() {
+			debug.SetGCPercent(percent)
+			debug.SetMemoryLimit(limit)
+			runtime.GC()
+		}
+	} else if stage == "pinned" {
+		processors := runtime.GOMAXPROCS(1)
+		sweepd.leaveStage = func() { runtime.GOMAXPROCS(processors) }
+	}
 }
 
 // sweepdAsk sends a line and returns the number in the answer, or 0 once sweepd has hung up.
 func sweepdAsk(line string) (n int) {
 	fmt.Fprintln(sweepd.replies, line)
-	fmt.Fscanln(sweepd.orders, &n)
+	stage := "free"
+	fmt.Fscanln(sweepd.orders, &n, &stage)
+	sweepdEnter(stage)
 	return n
 }
 

@@ -86,8 +86,8 @@ class Walk:
             elif is_on_the_way:
                 _raise_for(kind, *rest)
 
-    def run(self, iterations: int) -> Slice:
-        self._say(iterations)
+    def run(self, iterations: int, stage: str) -> Slice:
+        self._say(iterations, stage)
         kind, *fields = self._hear()
         is_parent = kind == "at"
         while kind == "at":
@@ -124,9 +124,9 @@ class Walk:
             replies.read()
         self._process.wait()
 
-    def _say(self, number: int) -> None:
+    def _say(self, number: int, stage: str = "free") -> None:
         with contextlib.suppress(BrokenPipeError):  # `_hear` then reports the exit
-            os.write(self._orders, b"%d\n" % number)
+            os.write(self._orders, f"{number} {stage}\n".encode())
 
     def _hear(self, seconds: float | None = None) -> Sequence[str]:
         while b"\n" not in self._unread:
