@@ -1,6 +1,6 @@
 #!/bin/sh
 # Makes a repository of this project in ./words, slows one function down, and compares that with
-# main. It needs git, and a python3 that has pytest. The exit status is 3: something got slower.
+# main. It needs git, and a python3 that has pytest-benchmark. It exits with 3, for slower.
 set -eu
 cd "$(dirname "$0")"
 rm -rf words

@@ -62,7 +62,10 @@ def _progress_text(run: Json) -> str:
         for stage in run["stages"]
         if has_stages(run)
     ]
-    return "; ".join(filter(None, [tally(run), ", ".join(stages), so_far(run), run["reason"]]))
+    # While it builds, a run may not know its items yet.
+    counted = tally(run) if run["counts"]["total"] or run["kind"] == "shell" else ""
+    parts = [counted, ", ".join(stages), so_far(run), run["reason"]]
+    return "; ".join(filter(None, parts)) or str(run["phase"])
 
 
 def _cancel(client: Transport, run: Json) -> None:
