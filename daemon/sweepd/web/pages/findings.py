@@ -189,6 +189,8 @@ def _comparison_table(digest: Digest, entries: list[Json], max_dots: int) -> Com
             "change": digest.change(entry),
             "dots": dots,
         }
+        if not phrases.bounds(row["low"], row["high"]):
+            row |= {"low": None, "high": None}
         rows.append(row)
         # Metrics that only inform can be wild, and would squash those that decide.
         if "min_effect" in entry:
