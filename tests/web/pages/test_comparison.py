@@ -35,5 +35,6 @@ def test_the_changed_benchmarks_stand_out_with_their_pairs(page, compared):
     page.locator("#other-rows summary").click()
     expect(rows.filter(has_text="within")).to_have_count(20)
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert sum(item["params"]["benchmark"] == "new" for item in site.items(run["id"])) == 2
     (listed,) = site.json("list")
     assert len(listed["answer"]["comparisons"]) == 1 and listed["answer"]["omitted"]

@@ -55,6 +55,7 @@ def strategy(definition: Definition, tools: Tools) -> "CompareStrategy":
         stops_at_worse=options.stop_at_worse,
         is_bisection=kind == "bisect",
         method=definition.method,
+        unshared={name for axis in definition.matrix for name in axis.unshared},
         gates=kind == "compare" and not options.metric,
     )
 
