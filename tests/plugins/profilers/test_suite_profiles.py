@@ -40,6 +40,7 @@ def daemon(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="module")
 def project(daemon):
     """Return a repository whose second commit triples the cost of `changed`, and both commits."""
     repository, commits = Commits(daemon.folder), []
@@ -52,8 +53,8 @@ def project(daemon):
     return repository.path, commits
 
 
-def test_a_profile_names_the_changed_function_and_no_setup(daemon):
-    folder, commits = project(daemon)
+def test_a_profile_names_the_changed_function_and_no_setup(daemon, project):
+    folder, commits = project
     arguments = ("compare", *commits, "--profiler=py-spy", "--json")
     (folder / "sweepd.toml").write_text(
         'source.git = "."\nsuite.harness = "toy"\ncompare.profile_time = "1s"'
@@ -64,3 +65,10 @@ def test_a_profile_names_the_changed_function_and_no_setup(daemon):
     assert profile["functions"][0]["name"] == "changed"
     assert profile["head_total"] < 0.01, "an iteration takes far less than the process does"
     assert functions.get("set_up", {"head": 0})["head"] < functions["changed"]["head"] / 10
+
+
+def test_one_build_is_profiled_once_its_benchmarks_are_known(daemon, project):
+    arguments = ("profile", "HEAD", "--profiler=py-spy", "--max-time=1s", "--json")
+    profile = json.loads(daemon.cli(*arguments, cwd=project[0]).stdout)
+    assert profile["params"] == {"benchmark": "parse"}
+    assert profile["functions"][0]["name"] == "changed"

@@ -56,11 +56,11 @@ def strategy(definition: Definition, tools: Tools) -> "ProfileStrategy":
         timing = compare.strategy(definition, tools)
         first = dataclasses.replace(timing, max_time=whole * _TIMING_SHARE)
         max_time, subject_of = whole * (1 - _TIMING_SHARE), most_changed
-    elif points:
+    elif points or sweep.suite:  # a suite's benchmarks are known only after its build
         first, max_time = None, options.max_time or max_time
 
-        def subject_of(answer: Json) -> Subject:
-            return Subject(points[0], [options.build])
+        def subject_of(answer: Json) -> Subject | None:
+            return Subject(points[0], [options.build]) if points else None
     else:
         raise Refused("matrix: has no points, so there is nothing to profile")
     profiler, unit = tools.find_profiler()
@@ -156,7 +156,9 @@ class Profiling:
         }
 
     def _notes(self, subject: Subject, failures: Sequence[str]) -> Iterator[str]:
-        if self.point_count > 1:
+        if self.point_count > 1 and self.is_suite:
+            yield f"This is {label(subject.params)}; --only 'benchmark=NAME' picks another."
+        elif self.point_count > 1:
             yield (
                 f"Of the sweep's {self.point_count} points, this is {label(subject.params)}; "
                 "--only picks another."
@@ -203,7 +205,8 @@ class ProfileStrategy:
                 return plan
             found = plan
         if found.failure or not (subject := self.subject_of(found.answer)):
-            return Conclusion(failure=found.failure) if self.is_the_answer else found
+            failure = found.failure or "there is nothing to profile"
+            return Conclusion(failure=failure) if self.is_the_answer else found
         profile = self.profiling.plan(number, subject, profiled, measured)
         if isinstance(profile, Round):
             return profile
