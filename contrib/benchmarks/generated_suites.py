@@ -186,8 +186,8 @@ PROJECTS = {
     "pytest": Project(pytest_files, ":", f"{sys.executable} -m pytest -q benchmarks", 100_000),
     "asv": Project(
         asv_files,
-        f"{sys.executable} -m asv machine --yes",
-        f"PYTHONPATH=$PWD {sys.executable} -m asv run --python=same",
+        f"test -e ~/.asv-machine.json || {sys.executable} -m asv machine --yes",
+        f"ASV_PYTHONPATH=$PWD {sys.executable} -m asv run --python=same",
         100_000,
     ),
     "go": Project(go_files, "go test -run - .", "go test -run - -bench .", 2_000_000),
