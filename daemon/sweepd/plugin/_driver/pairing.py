@@ -40,6 +40,9 @@ SLOW_ITERATION = 0.1
 USUAL_PAIRS, MAX_EFFORT = 6, 8
 """Only a noisy benchmark needs more pairs than usual, so its pairs grow, up to this many times."""
 
+SURE_VOTES = 3
+"""Under load, work that moves between threads can pass for parallel, so later pairs probe again."""
+
 MAX_ERROR = 0.015
 MIN_SLICES, MAX_SLICES = 4, 100
 MAX_GROWTH = 100
@@ -57,6 +60,8 @@ class Traits:
 
     is_known: bool = False
     is_parallel: bool = False
+    votes: int = 0
+    """How many more probes have found it parallel than not."""
     can_overlap: bool = True
     """It is false once the sides have failed while running at once."""
     steady_round: Round | None = None
@@ -104,17 +109,18 @@ class Pairing:
                 return [self._round(1, self._may_overlap(traits.steady_round))]
         # A benchmark may size a pool by the cores that it sees, so it is not pinned at first.
         first = self._round(1, is_first=True)
-        was_known, traits.is_known = traits.is_known, True
+        traits.is_known = True
         random.shuffle(self._runners)
         count, latest = 1, first
-        if not was_known and any(map(estimate.may_be_parallel, first.values())):
+        if 0 <= traits.votes < SURE_VOTES and any(map(estimate.may_be_parallel, first.values())):
             if _slowest(first) < SLOW_ITERATION:
                 with self._staged("probe"):
                     count, latest = self._calibrate(first, 1, PARALLEL_SLICE)
             traits.is_parallel = self._shows_parallelism([latest])
+            traits.votes += 1 if traits.is_parallel else -1
         rounds = self._rounds(latest, count)
         if not traits.is_parallel and self._shows_parallelism(rounds):
-            traits.is_parallel = True
+            traits.is_parallel, traits.votes = True, SURE_VOTES
             rounds = self._rounds(rounds[-1], 1)
         if all(
             rounds[0][runner].seconds > max(SLOW_ITERATION, 0.85 * first[runner].seconds)
