@@ -133,14 +133,18 @@ class Suite:
         for module in self._modules:
             self._load(module)
 
+    def _has_chosen_names(self) -> bool:
+        """Whether a benchmark may have a name that hides its module. Importing all can be slow."""
+        return any(b"benchmark_name" in file.read_bytes() for file in self.root.rglob("*.py"))
+
     def find(self, name: str) -> Case:
         likely = [each for each in self._modules if f"{name}.".startswith(f"{each}.")]
         for module in likely[-1:]:
             self._load(module)
             if module in self.broken:
                 raise self.broken[module]
-        if name not in self.cases:
-            self.load_all()  # A benchmark may choose a name that does not show its module.
+        if name not in self.cases and self._has_chosen_names():
+            self.load_all()
         if name not in self.cases:
             raise self.broken.get("", Unmeasured("absent", "this build has no such benchmark"))
         return self.cases[name]

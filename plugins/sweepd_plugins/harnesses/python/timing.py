@@ -49,7 +49,7 @@ class Calls:
         for _ in range(batches):
             with self.prepared():
                 wait_began, cpu_began, thread_began = _waited(), process_time(), thread_time()
-                took = self._repeat(calls)
+                took = self._once() if self.setup_each_call else self._repeat(calls)
                 off_cpu = max(0.0, took - (thread_time() - thread_began))
                 cpu += process_time() - cpu_began
                 # A wait that fell just outside the timed calls must not be taken off them.
@@ -80,6 +80,17 @@ class Calls:
                 function()
         self.result = function(*args, **kwargs)
         return perf_counter() - began
+
+    def _once(self) -> float:
+        """Time one call with no loop around it, whose cost nothing here would spread out."""
+        function, args, kwargs, self.result = self.function, self.args, self.kwargs, None
+        self.count += 1
+        perf_counter()  # The setup has pushed the clock's code out of the caches.
+        began = perf_counter()
+        result = function(*args, **kwargs)
+        ended = perf_counter()
+        self.result = result
+        return ended - began
 
     def call(self) -> None:
         with self.prepared():
