@@ -10,7 +10,7 @@ from pathlib import Path
 from sweepd.model.base.values import Json
 from sweepd.plugin._driver.adapter import Suite
 
-MAX_ARGUMENT = 100_000
+MAX_PIECE_LENGTH = 100_000
 """Linux refuses a single argument of more than 128 KiB."""
 
 # The adapter imports its types from `sweepd.plugin`, as it does where sweepd is installed. Here
@@ -70,7 +70,10 @@ def driver_script(harness: Harness, request: Json) -> str:
 def driver_argv(harness: Harness, request: Json, python: str = "python3") -> list[str]:
     """Return the arguments that run `driver_script`, out of reach of the project's modules."""
     script = driver_script(harness, request)
-    parts = [script[start : start + MAX_ARGUMENT] for start in range(0, len(script), MAX_ARGUMENT)]
+    parts = [
+        script[start : start + MAX_PIECE_LENGTH]
+        for start in range(0, len(script), MAX_PIECE_LENGTH)
+    ]
     return [python, "-ISBc", "import sys; exec(''.join(sys.argv[1:]))", *parts]
 
 
