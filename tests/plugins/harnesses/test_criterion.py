@@ -304,3 +304,21 @@ def test_a_path_without_benchmarks_is_refused(build, capfd):
 )
 def test_tells_additions_from_edits(old, new, is_harmless):
     assert only_adds(SPEED, SPEED.replace(old, new)) == is_harmless
+
+
+@pytest.mark.parametrize(
+    ("dependency", "found"),
+    [
+        ('dev-dependencies.criterion = "0.5"', ["."]),
+        ('dev-dependencies = { rand = "0.8", criterion = "0.5" }', ["."]),
+        ("[dev-dependencies]\ncriterion.workspace = true", ["."]),
+        ('[dev-dependencies]\n"criterion" = "0.5"', ["."]),
+        ("[target.'cfg(unix)'.dev-dependencies.criterion]\nversion = '0.5'", ["."]),
+        ('[dev-dependencies]\ntimer = { package = "criterion", version = "0.5" }', ["."]),
+        ('[dev-dependencies]\n# criterion = "0.5"\ndivan = "0.1"', []),
+    ],
+)
+def test_the_dependency_is_found_however_the_manifest_spells_it(tmp_path, dependency, found):
+    manifest = f'{dependency}\n[[bench]]\nname = "speed"\nharness = false\n'
+    (tmp_path / "Cargo.toml").write_text(manifest)
+    assert HARNESS.find(tmp_path) == found

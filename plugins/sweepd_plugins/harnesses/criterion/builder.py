@@ -33,7 +33,12 @@ _HOOK_CALL = """
     }
 """
 _NOT_SOURCES = {"target", "node_modules", "vendor", "third_party"}
-_CRITERION_DEPENDENCY = re.compile(r"^\s*(\[.*dependencies\.)?[\w-]*criterion[\w-]*\b", re.M)
+# Python 3.9 cannot read TOML. This matches a key in any kind of table, or a renamed package.
+_CRITERION_DEPENDENCY = re.compile(
+    r"""(?: (?:^|[.{,]) [ \t]* ["']? [\w-]*criterion[\w-]* ["']? [ \t]* [=.\]]
+          | \bpackage \s*=\s* ["'][\w-]*criterion )""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class BuildError(Exception):
