@@ -55,6 +55,7 @@ from sweepd_plugins.executors.supervisor.main import claim_journal
 
 # Jobs that have not begun by then go back to the engine, so no run holds a slot for long.
 LEASE_SECONDS = 2.0
+MAX_ERROR_CHARACTERS = 300
 
 
 def write_spec(
@@ -309,9 +310,16 @@ class LocalExecutor(Executor):
         except OSError as error:
             raise TryLater(f"cannot start a supervisor: {error}") from None
         if not self._was_claimed(batch):
-            complaint = (folder / "errors").read_text(errors="replace").strip()[-300:]
-            raise TryLater(f"the supervisor did not start: {complaint}")
+            raise TryLater(f"the supervisor did not start: {self._supervisor_error(batch)}")
         return handle
+
+    def _supervisor_error(self, batch: Batch) -> str:
+        """Return the last line that the supervisor printed, which names what it died of."""
+        try:
+            printed = (self._folder(batch) / "errors").read_text(errors="replace")
+        except OSError:
+            return ""
+        return printed.strip().rpartition("\n")[2][:MAX_ERROR_CHARACTERS]
 
     def _start_supervisor(self, batch: Batch, spec: bytes) -> None:
         root = Path(sweepd_plugins.__file__).parent.parent
@@ -398,6 +406,8 @@ class LocalExecutor(Executor):
         # If nothing began, all are charged, or a supervisor that always dies would loop for ever.
         nothing_began = not (journal.started or journal.ended or handle.get("cancelled"))
         if position in journal.started or nothing_began:
+            if error := self._supervisor_error(batch):
+                return self._crashed(batch, position, f"its supervisor died: {error}")
             return self._crashed(batch, position, "its supervisor died, or the host went down")
         return Observation(position=position, state="skipped")
 

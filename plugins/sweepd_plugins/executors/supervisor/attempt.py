@@ -35,15 +35,6 @@ BRIEF_SECONDS = 0.5
 # Without a limit of its own, a hung `after` would keep a cancelled run for ever.
 CLEAN_UP_SECONDS = 300
 MAX_DEFERRED_BYTES = 16 * 2**20
-# Python ignores some of these, and nohup or a background shell job others.
-INHERITABLY_IGNORED = (
-    signal.SIGTERM,
-    signal.SIGPIPE,
-    signal.SIGXFSZ,
-    signal.SIGINT,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-)
 
 
 def steps_of(spec: dict[str, Any], task: dict[str, Any]) -> list[str]:
@@ -152,24 +143,15 @@ class Attempt:
         if spec["notes_delays"] and self.step in ("command", "solo") and not is_in_duet:
             self.delays = Delays(cpus or self.supervisor.all_cpus)
         reader, writer = os.pipe()
-        output: tuple[Any, ...] = (os.POSIX_SPAWN_DUP2, writer, 1)
-        if spec["discard_output"] and not is_before_or_after:
-            output = (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)
-        actions = [output, (os.POSIX_SPAWN_DUP2, writer, 2)]
+        discards = spec["discard_output"] and not is_before_or_after
+        descriptors = {1: self.supervisor.devnull if discards else writer, 2: writer}
         if self.gate:
-            actions.append((os.POSIX_SPAWN_DUP2, self.gate.reader, sandbox.GATE_DESCRIPTOR))
+            descriptors[sandbox.GATE_DESCRIPTOR] = self.gate.reader
         try:
             if cpus:
                 os.sched_setaffinity(0, cpus)
             self.step_began = self.heard = time.monotonic()
-            self.pid = os.posix_spawn(
-                program,
-                argv,
-                env,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=INHERITABLY_IGNORED,
-            )
+            self.pid = self.supervisor.spawner.spawn(program, argv, env, descriptors)
             if is_forked:
                 self.pid = memory.forked_child(self.pid, env[MARK], self.supervisor.by_pid)
         except OSError:

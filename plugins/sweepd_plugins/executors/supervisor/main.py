@@ -12,7 +12,7 @@ import sys
 import time
 from collections import deque
 
-from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, processes
+from sweepd_plugins.executors.supervisor import JOURNAL_VERSION, libc, processes
 from sweepd_plugins.executors.supervisor import processes as memory
 from sweepd_plugins.executors.supervisor.attempt import Attempt
 from sweepd_plugins.executors.supervisor.files import Folders
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 CANCEL_CHECK_SECONDS = 0.1
-PR_SET_CHILD_SUBREAPER = 36
 MAX_IDS_TO_ASK_AFTER = 500
 
 
@@ -85,7 +84,9 @@ class Slot:
 class Supervisor:
     def __init__(self, spec: dict[str, Any], journal: int) -> None:
         self.spec, self.journal = spec, journal
-        self.adopts_orphans = _adopt_orphans()
+        self.adopts_orphans = libc.adopt_orphans()
+        self.spawner = libc.Spawner()
+        self.devnull = os.open(os.devnull, os.O_WRONLY)
         self.loadavg = os.open("/proc/loadavg", os.O_RDONLY)
         self.secrets = [bytes.fromhex(each) for each in spec["masked"]]
         self.waiting = deque(enumerate(spec["jobs"]))
@@ -277,14 +278,6 @@ def claim_journal(folder: str) -> int | None:
         return journal
     os.close(journal)
     return None
-
-
-def _adopt_orphans() -> bool:
-    try:
-        import ctypes
-    except ImportError:  # some builds of Python lack it; the mark still finds most orphans
-        return False
-    return not ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def main() -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from sweepd_plugins.executors.supervisor import libc
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -77,7 +79,7 @@ def wrap(
     options += [] if leaves_servers or sandbox["sees_host"] else ["--as-pid-1"]
     import fcntl  # here, so that a supervisor with no sandbox starts no slower
 
-    made = os.memfd_create("sandbox")
+    made = libc.memory_file("sandbox")
     file = fcntl.fcntl(made, fcntl.F_DUPFD, GATE_DESCRIPTOR + 1)
     os.close(made)
     with open(file, "wb", closefd=False) as writer:
