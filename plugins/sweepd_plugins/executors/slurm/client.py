@@ -27,6 +27,7 @@ _PASSING = re.compile(
     r"|nodes are busy|configuration source|unexpected message|communication",
     re.I,
 )
+_QUEUE_LINE = re.compile(r"^(\d+(?:_\d+)?)\|(\w+)[^|\n]*\|([^|\n]*)\|([^|\n]*)\|(.*)$", re.M)
 _IDS_IN_A_COMMAND = 1000
 
 
@@ -45,6 +46,8 @@ class Entry(NamedTuple):
     """`ARRAY_INDEX`, or a plain job's number."""
     state: str
     name: str
+    partitions: str
+    """Those that a pending job may run in, with commas between them."""
     reason: str
 
     @property
@@ -72,10 +75,9 @@ class Slurm:
     def queue(self) -> list[Entry]:
         """Return all of this user's jobs that the controller remembers, in whichever partition."""
         flags = ["--me", "--all", "--states=all", "--array", "--noheader"]
-        listing = self._run(["squeue", *flags, "--format=%i|%T|%j|%r"])
+        listing = self._run(["squeue", *flags, "--format=%i|%T|%j|%P|%r"])
         # A site's wrapper may print a banner.
-        rows = re.findall(r"^(\d+(?:_\d+)?)\|(\w+)[^|\n]*\|([^|\n]*)\|(.*)$", listing, re.M)
-        return [Entry(*row) for row in rows]
+        return [Entry(*row) for row in _QUEUE_LINE.findall(listing)]
 
     def cancel(self, ids: Sequence[str], *flags: str) -> None:
         for at in range(0, len(ids), _IDS_IN_A_COMMAND):
@@ -223,6 +225,8 @@ def refusal_of(entry: Entry) -> JobEnd | None:
     """Return a rejection for a job that Slurm took, but would keep waiting for ever."""
     if entry.state != "PENDING" or entry.reason not in _TOO_LONG:
         return None
+    if "," in entry.partitions:  # the reason speaks of one of them, and another may fit
+        return None
     fix = "lower `timeout` or `items_per_job`, or set slurm.time"
     return JobEnd("rejected", f"its job asks for too much time ({entry.reason}); {fix}")
 
@@ -270,6 +274,7 @@ def job_flags(config: SlurmConfig, shape: Shape, tasks: int) -> list[str]:
 def _time_needed(shape: Shape, tasks: int) -> float | None:
     if shape.timeout is None:
         return None
-    steps = 1 + shape.warmup + (shape.before is not None) + (shape.after is not None)
+    around = shape.warmup + (shape.before is not None) + (shape.after is not None)
+    steps = sum(stretch + around for stretch in shape.executions().values())
     each = steps * (shape.timeout + shape.grace) + _SPARE_SECONDS_PER_TASK
     return tasks * each + _SPARE_SECONDS
