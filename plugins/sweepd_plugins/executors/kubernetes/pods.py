@@ -432,7 +432,7 @@ class PodWatch:
             while not stop.is_set():
                 try:
                     version = self._follow(version, stop)
-                except TryLater:
+                except (TryLater, ApiRefusal):  # polls list the pods meanwhile, and report errors
                     version = None
                 stop.wait(0.1 if version else 1)
         finally:
