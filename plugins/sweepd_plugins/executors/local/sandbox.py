@@ -106,5 +106,6 @@ def _try_it(program: str, arguments: tuple[str, ...]) -> None:
         raise Refused(
             f"it cannot start ({done.stderr.strip()}); the paths that it grants must exist, the "
             "daemon's user must be allowed to make user namespaces, and its systemd unit must "
-            "not set ProtectKernelTunables or RestrictNamespaces"
+            "not set ProtectKernelTunables, RestrictNamespaces or RestrictSUIDSGID. On Ubuntu "
+            "24.04, AppArmor must also have a profile for bwrap; see sandbox.md in the manual"
         )

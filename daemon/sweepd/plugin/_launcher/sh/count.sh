@@ -31,13 +31,15 @@ if [ "$sw_counter" = hardware ]; then
         sh -c '(exec "$@"); echo $? >"$0"' "$sw_folder/status" "$@" || exit
     read -r sw_status <"$sw_folder/status" || sw_give_up "perf did not run the command to its end"
     [ "$sw_status" = 0 ] || exit "$sw_status"
-    # A CPU with two kinds of core gives a line for each, with its share of the time in percent.
+    # Each kind of core has a line, with its share of the time in percent, to two decimals. They
+    # are added up in hundredths. The leading 1 keeps 08 from being read as octal.
     sw_covered=0
     while IFS=';' read -r sw_count sw_rest sw_rest sw_rest sw_share sw_rest; do
         case $sw_count in '' | *[!0-9]*) continue ;; esac
-        sw_total=$((sw_total + sw_count)) sw_covered=$((sw_covered + ${sw_share%%[.,]*}))
+        sw_total=$((sw_total + sw_count))
+        sw_covered=$((sw_covered + ${sw_share%%[.,]*} * 100 + 1${sw_share##*[.,]} - 100))
     done <"$sw_folder/stat"
-    [ "$sw_covered" -ge 99 ] || sw_give_up "another program had the counters part of the time"
+    [ "$sw_covered" -ge 9900 ] || sw_give_up "another program had the counters part of the time"
 else
     # A forked child repeats its parent's count, and an exec loses it, unless it is written out
     # first. Callgrind can do that, and the faster cachegrind cannot.
