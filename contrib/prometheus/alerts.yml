@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "Calls to executor {{ $labels.executor }} are failing"
 
+      - alert: SweepdHostDown
+        expr: sweepd_host_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Host {{ $labels.host }} of executor {{ $labels.executor }} is down"
+
       - alert: SweepdConfigBroken
         expr: sweepd_config_broken == 1
         for: 5m
@@ -48,7 +55,21 @@ groups:
         expr: sweepd_sweep_last_run_failed == 1
         labels: {severity: warning}
         annotations:
-          summary: "The last run of {{ $labels.sweep }} failed"
+          summary: "{{ $labels.sweep }} failed, and no later run has made up for it"
+
+      # A run may take three times its sweep's usual time, and at least an hour. It may take a day
+      # if no such time is known, as for a new sweep, a comparison or a bisection.
+      - alert: SweepdRunStalled
+        expr: >
+          sweepd_run_age_seconds > (
+            0 * sweepd_run_age_seconds{kind=~"grid|race|tune"}
+              + ignoring (kind) group_left clamp_min(3 * sweepd_sweep_usual_seconds, 3600)
+            or 0 * sweepd_run_age_seconds + 24 * 3600
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A run of {{ $labels.sweep }} is taking far too long; run sweepd status"
 
       # For schedules that come due at least daily. Leave others out with sweep!~"...".
       - alert: SweepdNightMissed

@@ -356,6 +356,10 @@ class Executor(ABC):
         """Tell, without waiting, whether to pass over this one of `Limits.hosts`."""
         return False
 
+    def host_faults(self) -> Mapping[str, str]:
+        """Map each host, without waiting, to "" or to a message that names it and its fault."""
+        return {}
+
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
         """Return the shape's secrets, where the daemon can know them, to be masked in outputs."""
         return ()

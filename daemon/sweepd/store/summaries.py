@@ -16,6 +16,15 @@ class Latest(NamedTuple):
     watched: bool
 
 
+class Record(NamedTuple):
+    """What a sweep's earlier runs have left for its next one to build on."""
+
+    failing: Sequence[str] = ()
+    """The parameters, as JSON, of each point that still fails."""
+    durations: Sequence[float] = ()
+    """The seconds that its latest successful runs took, oldest first."""
+
+
 class Due(NamedTuple):
     sequence: int
     run: int
@@ -50,7 +59,41 @@ def latest_end(db: Database, sweep: str) -> float | None:
 
 def save_latest(db: Database, latest: Latest, gauges: Sequence[Gauge]) -> None:
     text = to_json([(gauge.name, gauge.labels, gauge.value) for gauge in gauges])
-    db.execute("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?)", (*latest, text))
+    db.execute(
+        f"INSERT INTO latest ({', '.join(Latest._fields)}, gauges) VALUES (?1, ?2, ?3, ?4, ?5) "
+        "ON CONFLICT DO UPDATE SET ended = ?2, succeeded = ?3, watched = ?4, gauges = ?5",
+        (*latest, text),
+    )
+
+
+def record(db: Database, sweep: str) -> Record:
+    row = db.one("SELECT failing, durations FROM latest WHERE sweep = ?", (sweep,))
+    return Record(*map(json.loads, row)) if row else Record()
+
+
+def save_record(db: Database, sweep: str, new: Record) -> None:
+    sql = "UPDATE latest SET failing = ?, durations = ? WHERE sweep = ?"
+    db.execute(sql, (*map(to_json, new), sweep))
+
+
+def usual_seconds(db: Database) -> dict[str, float]:
+    """Return the longest of each sweep's durations, so that a slow night raises no alert."""
+    rows = db.all("SELECT sweep, max(value) FROM latest, json_each(durations) GROUP BY sweep")
+    return {row[0]: row[1] for row in rows}
+
+
+def points(db: Database, run: int, ids: range, limit: int, *, passed: bool) -> list[str]:
+    """Return the parameters, as JSON, for which all of a stage's items succeeded, or not all."""
+    rows = db.all(
+        "SELECT params FROM items WHERE run = ? AND idx >= ? AND idx < ? "
+        "GROUP BY params HAVING min(state = 'succeeded') = ? LIMIT ?",
+        (run, ids.start, ids.stop, passed, limit),
+    )
+    return [row["params"] for row in rows]
+
+
+def gauges_of(db: Database, sweep: str) -> list[tuple[str, dict[str, str], float]]:
+    return list(json.loads(db.value("SELECT gauges FROM latest WHERE sweep = ?", (sweep,)) or "[]"))
 
 
 def latest_gauges(db: Database) -> Iterator[tuple[str, dict[str, str], float]]:

@@ -3,11 +3,13 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 
 from prometheus_client import Metric, generate_latest
 from starlette.responses import Response
 
+from sweepd import api
 from sweepd.engine.history.tracker import wait_until_current
 from sweepd.engine.loop import Engine
 from sweepd.engine.pulls.reconciler import PullRequests
@@ -17,12 +19,14 @@ from sweepd.engine.reports.summaries import wait_for_summaries
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.engine.watch.triggers import Triggers
 from sweepd.model.base.values import PHASES, Json
+from sweepd.model.run.kinds import TRAITS
 from sweepd.store import history, outbox, runs, summaries
 from sweepd.web.endpoints import Call, Endpoint
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 PATIENCE_SECONDS = 2
 MAX_STAGE_LABELS = 100
+MAX_AGE_LABELS = 100
 
 
 def _family(name: str, description: str, samples: Iterable[tuple[dict[str, str], float]]) -> Metric:
@@ -48,7 +52,9 @@ class _Scrape:
     def collect(self) -> Iterator[Metric]:
         yield from self._engine.services.meter.registry.collect()
         yield from self._work()
-        yield self._stages()
+        under_way = [runs.view(row) for row in runs.under_way(self._db)]
+        yield self._stages(under_way)
+        yield from self._ages(under_way)
         yield from self._health()
         yield from self._deliveries()
         yield from self._results()
@@ -60,10 +66,10 @@ class _Scrape:
         by_phase: dict[str, int] = {phase: items[phase] for phase in PHASES if phase in items}
         yield _by("sweepd_items", "Items of all stored runs.", "phase", by_phase)
 
-    def _stages(self) -> Metric:
+    def _stages(self, under_way: list[api.Run]) -> Metric:
         """The items of the runs under way. Stages past the limit share one pair of empty labels."""
         totals: dict[tuple[str, str], Counter[str]] = {}
-        for run in map(runs.view, runs.under_way(self._db)):
+        for run in under_way:
             for stage in run["stages"]:
                 key = (run["sweep"], stage["name"])
                 if key not in totals and len(totals) >= MAX_STAGE_LABELS:
@@ -77,10 +83,44 @@ class _Scrape:
         )
         return _family("sweepd_stage_items", "Items of the runs under way.", samples)
 
+    def _ages(self, under_way: list[api.Run]) -> Iterator[Metric]:
+        """The age of each sweep's oldest run of each kind, and the time that it usually takes."""
+        now = self._engine.services.clock.time()
+        work = [run for run in under_way if TRAITS[run["kind"]].is_reported]
+        begun = {run["sweep"] for run in work if run["began_at"]}
+        ages: dict[tuple[str, str], float] = {}
+        for run in work:
+            # The runs of a backfill wait their turn, which is no stall while one of them works.
+            if run["began_at"] or run["sweep"] not in begun:
+                since = datetime.fromisoformat(run["began_at"] or run["created_at"]).timestamp()
+                key = (run["sweep"], run["kind"])
+                ages[key] = max(ages.get(key, 0), now - since)
+        oldest = sorted(ages.items(), key=lambda entry: -entry[1])[:MAX_AGE_LABELS]
+        yield _family(
+            "sweepd_run_age_seconds",
+            "The age of the sweep's oldest run under way.",
+            (({"sweep": sweep, "kind": kind}, age) for (sweep, kind), age in oldest),
+        )
+        yield _by(
+            "sweepd_sweep_usual_seconds",
+            "The longest of the sweep's latest successful runs.",
+            "sweep",
+            summaries.usual_seconds(self._db),
+        )
+
     def _health(self) -> Iterator[Metric]:
         engine, folder = self._engine, self._engine.reconciler(SweepsDir)
         is_up = {name: not backend.error for name, backend in engine.services.backends.items()}
         yield _by("sweepd_backend_up", "0 if the latest call failed.", "executor", is_up)
+        yield _family(
+            "sweepd_host_up",
+            "0 if the latest try to reach the host failed.",
+            (
+                ({"executor": name, "host": host}, not fault)
+                for name, backend in engine.services.backends.items()
+                for host, fault in backend.host_faults().items()
+            ),
+        )
         is_broken = bool(engine.config_error or folder.error)
         yield _single(
             "sweepd_config_broken",

@@ -39,7 +39,7 @@ def describe_daemon(call: Call) -> api.Daemon:
         "config_file_error": _config_file_error(file),
         "paused": engine.paused,
         "executors": [
-            {"name": name, "type": backend.type.name, "error": backend.error}
+            {"name": name, "type": backend.type.name, "error": backend.describe_faults()}
             for name, backend in engine.services.backends.items()
         ],
     }

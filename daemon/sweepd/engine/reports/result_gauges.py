@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from sweepd.model.base.values import Json, Params, as_text
 from sweepd.plugin import Gauge
@@ -16,8 +16,8 @@ HELP = {
     "sweepd_best": "The objective's median for the best candidate of each workload.",
     "sweepd_result": "Each metric's median in the sweep's latest run, in base units.",
     "sweepd_results_truncated": "1 if the sweep has more results than are shown.",
-    "sweepd_sweep_last_run_failed": "1 if the sweep's latest run failed.",
-    "sweepd_sweep_last_success_timestamp_seconds": "When a run of the sweep last succeeded.",
+    "sweepd_sweep_last_run_failed": "1 if a run failed, and no later one has made up for it.",
+    "sweepd_sweep_last_success_timestamp_seconds": "When the whole sweep last succeeded.",
 }
 
 
@@ -41,6 +41,27 @@ def result_gauges(
         else:
             unique[identity] = gauge(name, labels, summary["median"])
     return [*unique.values(), gauge("sweepd_results_truncated", {"sweep": sweep}, truncated)]
+
+
+def with_part(old: Sequence[Gauge], new: Sequence[Gauge], sweep: str, results: Json) -> list[Gauge]:
+    """Lay the gauges of a part of a sweep over the sweep's own, replacing only what it ran."""
+    no_metric = {"name": "", "unit": "", "labels": {}}
+    ran = [
+        _labels(workload["params"] | candidate["params"], no_metric).items()
+        for workload in results["workloads"]
+        for candidate in workload["candidates"]
+    ]
+    kept = [each for each in old if not any(point <= each.labels.items() for point in ran)]
+    unique = {
+        (each.name, frozenset(each.labels.items())): each
+        for each in (*kept, *new)
+        if each.name in ("sweepd_best", "sweepd_result")
+    }
+    truncated = len(unique) > MAX_SERIES or any(
+        each.value for each in (*old, *new) if each.name == "sweepd_results_truncated"
+    )
+    shown = sorted(unique.values(), key=lambda each: each.name != "sweepd_best")[:MAX_SERIES]
+    return [*shown, gauge("sweepd_results_truncated", {"sweep": sweep}, truncated)]
 
 
 def _by_importance(results: Json) -> Iterator[tuple[str, Params, Json]]:

@@ -58,6 +58,16 @@ class Backend:
                     raise Refused(f"executor {self.name!r}: {describe(error)}") from None
             return self._executor
 
+    def host_faults(self) -> Mapping[str, str]:
+        """Returns why each host is down, or "". An executor that was never used has none."""
+        return self._executor.host_faults() if self._executor else {}
+
+    def describe_faults(self) -> str:
+        """Says why the latest call failed and which hosts are down, or returns ""."""
+        error = self.error
+        hosts = (fault for fault in self.host_faults().values() if fault not in error)
+        return "; ".join(filter(None, [error, *hosts]))
+
     def call(self, action: Callable[[Executor], T]) -> T:
         try:
             result = action(self.executor)

@@ -82,6 +82,11 @@ class SshExecutor(JobExecutor):
         self._host(host).probe()
         return bool(self._host(host).fault)
 
+    def host_faults(self) -> Mapping[str, str]:
+        # `is_down` tries a host again, so its return is seen even if there is no work for it.
+        hosts = self._config.hosts
+        return {name: self._host(name).fault if self.is_down(name) else "" for name in hosts}
+
     def _sent_mark(self, batch: Batch) -> Path:
         # Until this file exists nothing has been started, whether or not the host can say so.
         return self.context.scratch / batch.name / "sent"

@@ -45,9 +45,20 @@ def test_a_sweep_on_two_hosts_goes_on_when_one_is_cut_off(one, two, tmp_path):
             *[[("two", "succeeded")]] * 3,
         ]
 
+        def state():
+            return next(
+                e["error"] for e in daemon.get("/status")["executors"] if e["name"] == "lab"
+            )
+
+        assert "host one" in state() and "host two" not in state()
+        scrape = daemon.http.get("http://localhost/metrics").text
+        assert 'sweepd_host_up{executor="lab",host="one"} 0' in scrape
+        assert 'sweepd_host_up{executor="lab",host="two"} 1' in scrape
+
         assert one.leftovers()
         one.connect()
         wait_for(lambda: not one.leftovers(), "the job that was given up to be stopped")
+        wait_for(lambda: not state(), "the host to be shown as up")
 
         copies = [path for host in (one, two) for path in (host.work / "inputs").iterdir()]
         inodes = [path.stat().st_ino for path in copies]
