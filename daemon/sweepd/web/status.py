@@ -65,6 +65,13 @@ def show_status(call: Call) -> api.Status:
         folder.error,
         upload_error and f"storage: {upload_error}",
         *(f"{key}: {failure.message}" for key, failure in unsent.items()),
+        # A failed call takes the place of the hosts' faults in its executor's `error`.
+        *(
+            f"executor {name}: {fault}"
+            for name, backend in engine.services.backends.items()
+            for fault in backend.host_faults().values()
+            if backend.error and fault not in backend.error
+        ),
     ]
     return {
         "daemon": daemon,

@@ -63,10 +63,8 @@ class Backend:
         return self._executor.host_faults() if self._executor else {}
 
     def describe_faults(self) -> str:
-        """Says why the latest call failed and which hosts are down, or returns ""."""
-        error = self.error
-        hosts = (fault for fault in self.host_faults().values() if fault not in error)
-        return "; ".join(filter(None, [error, *hosts]))
+        """Says why the latest call failed, or else which hosts are down, or returns ""."""
+        return self.error or "; ".join(filter(None, self.host_faults().values()))
 
     def call(self, action: Callable[[Executor], T]) -> T:
         try:
