@@ -11,12 +11,17 @@ LOGIN = "bench:s3cret-word"
 
 
 @contextlib.contextmanager
-def serving(folder):
-    """Yields `host:port`."""
+def serving(folder, moved=None):
+    """Yields `host:port`. `moved` maps the start of a path to where it is redirected."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            for old, new in (moved or {}).items():
+                if self.path.startswith(old):
+                    place = new + self.path.removeprefix(old)
+                    self.wfile.write(f"HTTP/1.0 301 Moved\r\nLocation: {place}\r\n\r\n".encode())
+                    return
             if (
                 self.headers["Authorization"]
                 != f"Basic {base64.b64encode(LOGIN.encode()).decode()}"

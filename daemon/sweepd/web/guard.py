@@ -8,7 +8,6 @@ import hmac
 import os
 import pwd
 import socket
-import stat
 import struct
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from sweepd.engine.runs.confinement import has_confined_runs
 from sweepd.engine.services.settings import Settings
+from sweepd.engine.services.socket_users import may_connect
 from sweepd.model.base.errors import Refused
 from sweepd.model.config.keys import is_loopback, split_address
 from sweepd.model.config.places import SOCKET_NAME
@@ -209,7 +209,7 @@ def may_use_socket(client: Address, server: Address, state_dir: Path) -> bool:
     """Whether a TCP client could use the Unix socket instead. False if that cannot be told."""
     try:
         peer = _peer(client, server)
-        if not (peer and _is_allowed(peer.user, (state_dir / SOCKET_NAME).stat())):
+        if not (peer and may_connect(peer.user, (state_dir / SOCKET_NAME).stat())):
             return False
     except (OSError, KeyError):
         return False
@@ -235,15 +235,6 @@ def _peer(client: Address, server: Address) -> _Peer | None:
     # An end that was closed has no inode and seems to be root's. For one that is gone, the kernel
     # answers with whatever listens on its port.
     return _Peer(user, inode) if inode and state != _TCP_LISTEN else None
-
-
-def _is_allowed(user: int, socket_file: os.stat_result) -> bool:
-    if user in (0, socket_file.st_uid):
-        return True
-    if not socket_file.st_mode & stat.S_IWGRP:
-        return False
-    account = pwd.getpwuid(user)
-    return socket_file.st_gid in os.getgrouplist(account.pw_name, account.pw_gid)
 
 
 def _is_held_outside_sandboxes(inode: int) -> bool:

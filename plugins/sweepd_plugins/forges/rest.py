@@ -5,6 +5,7 @@ import contextlib
 import email.utils
 import math
 import re
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -118,6 +119,7 @@ class Rest:
                 headers=self._headers,
                 timeout=TIMEOUT_SECONDS,
                 trust_env=not is_loopback(self._host),
+                verify=ssl.create_default_context(),  # the host's CAs, which httpx leaves out
             )
             try:
                 reply = self._client.request(method, url, headers=headers, json=body)

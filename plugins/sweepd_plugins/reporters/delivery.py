@@ -12,6 +12,8 @@ _UNACCEPTABLE = {400, 409, 410, 413, 415, 422}
 
 def deliver(method: str, url: str, body: bytes, headers: Mapping[str, str]) -> None:
     """Make one request. Its errors name only the host, since a webhook's path is often secret."""
+    import ssl
+
     import httpx
 
     host = httpx.URL(url).host
@@ -23,6 +25,7 @@ def deliver(method: str, url: str, body: bytes, headers: Mapping[str, str]) -> N
             headers=headers,
             timeout=TIMEOUT,
             trust_env=not is_loopback(host),
+            verify=ssl.create_default_context(),  # the host's CAs, which httpx leaves out
         ) as reply:
             if reply.is_success:
                 return

@@ -13,8 +13,10 @@ from sweepd.engine.services.clock import Clock
 from sweepd.engine.services.extraction import Extractor
 from sweepd.engine.services.secrets import configured_secrets
 from sweepd.engine.services.settings import ForgeChoice, Settings
+from sweepd.engine.services.source import trust_users_of
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.masking import MIN_DISTINCT_BYTES
+from sweepd.model.config.places import SOCKET_NAME
 from sweepd.plugin import ExecutorContext, Forge, ProgressChannel
 from sweepd.store.database import Database
 
@@ -63,6 +65,7 @@ class Services:
         self.meter = Meter()
         self.extractor = Extractor()
         self.backends: dict[str, Backend] = {}
+        trust_users_of(settings.state_dir / SOCKET_NAME)
         self._forges: dict[str, tuple[ForgeChoice, Forge]] = {}
         self._making_forge = threading.Lock()
         self._signing_key, self._wake_batch = signing_key, wake_batch

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import threading
 import time
@@ -31,7 +32,11 @@ class Connections:
         with self._lock:
             if local not in self._clients:
                 # A proxy from the environment would capture loopback requests, tokens and all.
-                self._clients[local] = httpx.Client(trust_env=not local, timeout=TIMEOUT_SECONDS)
+                self._clients[local] = httpx.Client(
+                    trust_env=not local,
+                    timeout=TIMEOUT_SECONDS,
+                    verify=ssl.create_default_context(),  # the host's CAs, which httpx leaves out
+                )
         headers = {"Accept": "application/json", **headers}
         return self._clients[local].post(url, json=body, headers=headers)
 

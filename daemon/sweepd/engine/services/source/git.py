@@ -1,8 +1,10 @@
 """Runs git so that it asks nothing and cannot hang, here and against a remote repository."""
 
+import base64
 import contextlib
 import os
 import re
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -14,6 +16,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
 
+from sweepd.engine.services.source.owners import safe_directories
 from sweepd.model.base.errors import Refused, TryLater
 from sweepd.model.base.masking import HIDDEN, hide_logins, login_of
 
@@ -35,6 +38,12 @@ _UNATTENDED = {
 }
 # Checkouts borrow a mirror's objects, so none may ever be collected.
 _ALWAYS = {"gc.auto": "0", "maintenance.auto": "false", "core.fsmonitor": "false"}
+# Unlike a fixed header, a helper is asked for each host, so redirects are safe to follow, and Git
+# LFS does not send its answer beside a download's own `Authorization`.
+_CREDENTIAL_HELPER = (
+    r"!f() { printf 'username=%s\npassword=%s\n' "
+    '"$SWEEPD_GIT_USER" "$SWEEPD_GIT_PASSWORD"; }; f'
+)
 _PROGRESS = re.compile(r".*: +\d+% \(\d+/\d+\).*|remote: (Enumerating objects:|Total) \d+.*")
 
 
@@ -106,8 +115,10 @@ class Git:
         env = {name: value for name, value in os.environ.items() if not _OF_A_HOOK.fullmatch(name)}
         # In a repository that is half made, git must not find another further up.
         env |= {**_UNATTENDED, "GIT_CEILING_DIRECTORIES": str(self.folder.parent), **self.env}
-        config, first = {**_ALWAYS, **self.config}, int(env.get("GIT_CONFIG_COUNT") or 0)
-        for number, (key, value) in enumerate(config.items(), first):
+        config = [*{**_ALWAYS, **self.config}.items()]
+        config += [("safe.directory", str(each)) for each in safe_directories(self.folder)]
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(config, first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return env | {"GIT_CONFIG_COUNT": str(first + len(config))}
 
@@ -169,13 +180,35 @@ class Remote:
     def reach(self, git: Git) -> Git:
         """Returns that git, set up to log in to this remote."""
         if self.login:
-            site = "/".join(self.url.split("/")[:3])
+            site = self._site
             git = git.with_config({f"url.{site.replace(HIDDEN, self.login, 1)}.insteadOf": site})
         elif self.is_trusted and _lenders and (header := _lenders[0](self.url)):
-            # After a redirect, git would send the header to the new host.
-            keys = {"extraHeader": f"Authorization: {header}", "followRedirects": "false"}
-            git = git.with_config({f"http.{self.url}.{key}": each for key, each in keys.items()})
+            git = self.authorize(git, header)
         return git if self.is_trusted else git.with_env(GIT_PROTOCOL_FROM_USER="0")
+
+    def authorize(self, git: Git, header: str) -> Git:
+        """Returns that git, set up to give an `Authorization` header to this server alone."""
+        scheme, _, encoded = header.partition(" ")
+        if scheme.lower() != "basic":
+            # A helper can give only a password. After a redirect, git would send this header on.
+            keys = {"extraHeader": f"Authorization: {header}", "followRedirects": "false"}
+            return git.with_config({f"http.{self.url}.{key}": each for key, each in keys.items()})
+        user, _, password = base64.b64decode(encoded).decode().partition(":")
+        # The empty value turns the host's own helpers off, since they would store the token.
+        helpers = {"credential.helper": "", f"credential.{self._site}.helper": _CREDENTIAL_HELPER}
+        return git.with_config(helpers).with_env(SWEEPD_GIT_USER=user, SWEEPD_GIT_PASSWORD=password)
+
+    @property
+    def _site(self) -> str:
+        return "/".join(self.url.split("/")[:3])
+
+    @property
+    def fetch_options(self) -> list[str]:
+        """The options that let git read a member's repository. Its far end inherits no config."""
+        if not (self.local and (safe := safe_directories(self.local.folder))):
+            return []
+        config = [word for each in safe for word in ("-c", f"safe.directory={each}")]
+        return ["--upload-pack=" + shlex.join(["git", *config, "upload-pack"])]
 
     @property
     def path(self) -> Path | None:

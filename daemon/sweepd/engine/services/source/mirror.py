@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sweepd.engine.services.source.git import Git, Remote
+from sweepd.engine.services.source.owners import ownership_fault
 from sweepd.model.base.builds import is_full_id
 from sweepd.model.base.errors import Refused
 
@@ -74,11 +75,13 @@ class Mirror:
     def list_remote(self, remote: Remote) -> Refs:
         """Lists a remote's refs. A server, which may have one per review, is asked for fewer."""
         self.path.mkdir(parents=True, exist_ok=True)
-        kinds = () if remote.path else ("--heads", "--tags")
+        flags = remote.fetch_options if remote.path else ["--heads", "--tags"]
         git = remote.reach(self.git)
         try:
-            return _refs(git("ls-remote", *kinds, "--", remote.url, patience=GIT_ANSWER_SECONDS))
+            return _refs(git("ls-remote", *flags, "--", remote.url, patience=GIT_ANSWER_SECONDS))
         except Refused:
+            if remote.local and (fault := ownership_fault(remote.local.folder)):
+                raise Refused(f"source: {fault}") from None
             if top := remote.enclosing:
                 fault = f"{remote.url} is only a folder of the repository {top}"
                 raise Refused(f'source: {fault}; set source.git to its top, as ".." does') from None
@@ -117,6 +120,7 @@ class Mirror:
             # A shallow source may have been deepened since the last time.
             depth = ["--unshallow"] if self.cut_commits() else []
             options = ["--progress", "--update-shallow", "--no-recurse-submodules", "--no-prune"]
+            options += remote.fetch_options
             wanted = "".join(f"{each}\n" for each in refspecs)
             git = remote.reach(self.git)
             git("fetch", *options, *flags, *depth, "--stdin", "--", remote.url, stdin=wanted)
