@@ -80,7 +80,9 @@ def test_every_json_route_declares_its_reply():
 
 
 def test_replies_fit_the_document(tmp_path):
-    with Daemon(tmp_path, "sweeps_dir = 'watched'") as daemon:
+    forge = f"type = 'gitea', url = 'http://127.0.0.1:1', token.file = '{tmp_path}/token'"
+    (tmp_path / "token").write_text("not a token")  # which is refused before any call is made
+    with Daemon(tmp_path, f"sweeps_dir = 'watched'\nforges.work = {{ {forge} }}") as daemon:
         daemon.write(
             "watched/nightly.toml",
             "command = ['true']\ntriggers = [{ type = 'cron', schedule = '0 0 1 1 *' }]",
@@ -100,6 +102,7 @@ def test_replies_fit_the_document(tmp_path):
         for route in ("/sweeps", "/status", "/daemon", "/plugins", "/openapi.json"):
             daemon.get(route)
         daemon.get("http://localhost/healthz")
+        daemon.post("/forges/check", {"forge": "work", "repository": "team/engine"})
         daemon.post("/gc", {"max_age": "1d", "max_size": 1})
         daemon.post("/sweeps/race/forget")
         daemon.post("/daemon/stop")

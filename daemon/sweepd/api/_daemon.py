@@ -1,5 +1,7 @@
 """The daemon itself, and its upkeep."""
 
+from typing import Literal
+
 from typing_extensions import TypedDict
 
 from sweepd.api._runs import Run
@@ -82,6 +84,12 @@ class Status(TypedDict):
     runs: list[Run]
     """Those under way, oldest first. Each one's `reason` says what it waits for."""
     omitted_runs: int
+
+
+class ForgeCheck(TypedDict):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
 
 
 class Forgotten(TypedDict):

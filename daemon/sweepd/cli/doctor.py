@@ -289,11 +289,22 @@ _BORROWED = ("image", "resources", "secrets", "vars")
 @click.option(
     "--sweep",
     type=click.Path(path_type=Path),
-    help="Use this file's executor, image, resources, secrets and settings.",
+    help="Use this file's executor, image, resources, secrets and settings, and try its forge.",
+)
+@click.option(
+    "--request",
+    type=click.IntRange(min=1),
+    metavar="NUMBER",
+    help="With --sweep: write a status and a comment to this pull request.",
 )
 @click.option("--timeout", metavar="DURATION", default="5m", help="For each job; 5m by default.")
 def doctor(
-    session: Session, executor: str | None, image: str | None, sweep: Path | None, timeout: str
+    session: Session,
+    executor: str | None,
+    image: str | None,
+    sweep: Path | None,
+    request: int | None,
+    timeout: str,
 ) -> Status:
     """Try an executor with one small job: what would stop a run, or disturb a measurement?
 
@@ -305,7 +316,11 @@ def doctor(
     status = session.client.get("/status")
     kind = executor_in(status, name)["type"]
     keys = _borrowed(own, kind) | ({"image": image} if image else {})
-    checks = [*_daemon_checks(status), *_executor_checks(session.client, name, keys, seconds)]
+    checks = [
+        *_daemon_checks(status),
+        *_forge_checks(session.client, own, sweep.parent if sweep else Path(), request),
+        *_executor_checks(session.client, name, keys, seconds),
+    ]
     session.show({"executor": name, "checks": [check._asdict() for check in checks]}, _text)
     return Status.FAILED if any(check.status == "failed" for check in checks) else Status.DONE
 
@@ -338,6 +353,26 @@ def _daemon_checks(status: Json) -> Iterator[Check]:
     yield from (Check("daemon", "warning", problem) for problem in status["problems"])
     if not status["problems"]:
         yield Check("daemon", "ok", f"sweepd {status['daemon']['version']}")
+
+
+def _forge_checks(
+    client: Transport, sweep: Json, folder: Path, request: int | None
+) -> Iterator[Check]:
+    """Has the daemon try the forge of the sweep's pull-requests trigger, if there is one."""
+    triggers, source = sweep.get("triggers"), sweep.get("source")
+    tables = (
+        [each for each in triggers if isinstance(each, dict)] if isinstance(triggers, list) else []
+    )
+    trigger = next((each for each in tables if each.get("type") == "pull-requests"), None)
+    if trigger is None:
+        if request:
+            raise Refused("--request: needs --sweep, with a file that has a pull-requests trigger")
+        return
+    git = source.get("git") if isinstance(source, dict) else None
+    place = {key: trigger[key] for key in ("forge", "repository") if key in trigger}
+    asked = place | {"git": git, "folder": str(folder.absolute()), "request": request}
+    for check in client.post("/forges/check", asked):
+        yield Check(f"forge {check['name']}", check["status"], check["detail"])
 
 
 def _executor_checks(client: Transport, name: str, keys: Json, seconds: float) -> Iterator[Check]:

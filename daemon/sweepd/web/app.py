@@ -18,6 +18,7 @@ from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.base.values import Json
 from sweepd.web import (
+    forges,
     history,
     inbound,
     maintenance,
@@ -52,6 +53,7 @@ API_ENDPOINTS: list[Endpoint] = [
     *pages.API_ENDPOINTS,
     *history.ENDPOINTS,
     *maintenance.ENDPOINTS,
+    *forges.ENDPOINTS,
     *inbound.ENDPOINTS,
     *status.ENDPOINTS,
     *metrics.ENDPOINTS,

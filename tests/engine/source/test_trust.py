@@ -10,6 +10,7 @@ import pytest
 from sweepd.engine.services.source import git, owners
 from sweepd.model.base.errors import Refused
 from tests.support.git_server import LOGIN, serving
+from tests.support.needs import need_program
 
 
 @pytest.fixture
@@ -58,6 +59,17 @@ def test_a_members_repository_is_fetched_with_its_edits(socket_file, fetched, tm
     for commit, cost in ((source.resolve(), "1"), (source.snapshot(), "2")):
         source.check_out(commit, tmp_path / "at")
         assert (tmp_path / "at/cost").read_text() == cost
+
+
+def test_a_members_files_in_lfs_are_checked_out(socket_file, repo, checked_out):
+    need_program("git-lfs")
+    subprocess.run(["chown", "-R", "root", repo.path], check=True)
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "cost")
+    repo.git("add", ".gitattributes")
+    repo.add(3)
+    subprocess.run(["chown", "-R", "nobody", repo.path], check=True)
+    assert (checked_out() / "cost").read_text() == "3"
 
 
 def test_a_socket_that_is_closed_to_the_group_trusts_no_member(socket_file, fetched):

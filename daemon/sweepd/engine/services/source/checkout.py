@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sweepd.engine.services.source.git import Git, Remote
 from sweepd.engine.services.source.mirror import Mirror, Refs, object_format, refs_in
+from sweepd.engine.services.source.owners import safe_directories
 from sweepd.model.base.errors import Refused
 
 _GITLINK = "160000"
@@ -126,7 +127,13 @@ def _fill_large_files(mirror: Mirror, remotes: Sequence[Remote], git: Git) -> No
 
     def pull(remote: Remote) -> None:
         url = remote.path.as_uri() if remote.path else remote.url
-        remote.reach(git).with_config({"remote.lfs.url": url})("lfs", "pull", "lfs")
+        puller = remote.reach(git).with_config({"remote.lfs.url": url})
+        if (own := remote.local) and safe_directories(own.folder):
+            # Git LFS cannot be told that another user's repository is safe to pull from, but it
+            # does copy the files that lie beside borrowed objects.
+            objects = own.folder / own("rev-parse", "--git-path", "objects")
+            puller = puller.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=str(objects))
+        puller("lfs", "pull", "lfs")
 
     _with_any(_and_upstreams(remotes), pull, "the files in Git LFS")
 

@@ -163,6 +163,11 @@ def is_address(url: str) -> bool:
     return bool(re.match(r"[^/]+:", url))
 
 
+def locate(git: str, folder: Path) -> str:
+    """Returns the address or the absolute path that `source.git` means in a sweep's folder."""
+    return git if is_address(git) else str(folder / Path(git).expanduser())
+
+
 @dataclass(frozen=True)
 class Remote:
     """A repository to fetch from, on this host or elsewhere."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.source import checkout
-from sweepd.engine.services.source.git import Remote, is_address
+from sweepd.engine.services.source.git import Remote, locate
 from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name
 from sweepd.model.base.builds import WORKTREE, BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
@@ -31,7 +31,7 @@ def _split(revision: str) -> tuple[str, str]:
 
 class Repository:
     def __init__(self, source: Source, folder: Path, state_dir: Path) -> None:
-        url = source.git if is_address(source.git) else str(folder / Path(source.git).expanduser())
+        url = locate(source.git, folder)
         self._remote = Remote.at(url)
         self._state_dir = state_dir
         self.branch = source.branch or "HEAD"
