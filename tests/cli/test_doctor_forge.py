@@ -1,6 +1,5 @@
 """`sweepd doctor` against a real Gitea."""
 
-
 from tests.support.daemon import Daemon
 from tests.support.forges.fixtures import gitea  # noqa: F401
 from tests.support.forges.gitea import GiteaProject

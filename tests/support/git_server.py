@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import os
 import subprocess
 import threading
@@ -28,6 +29,12 @@ def serving(folder, moved=None):
             ):
                 self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
                 return
+            if len(self.headers.get_all("Authorization")) > 1:  # as nginx does
+                self.wfile.write(b"HTTP/1.0 400 No\r\n\r\n")
+                return
+            if "/info/lfs/objects/" in self.path:
+                self.wfile.write(b"HTTP/1.0 200 OK\r\n" + self.large_files(body))
+                return
             path, _, query = self.path.partition("?")
             env = os.environ | {
                 "GIT_PROJECT_ROOT": str(folder),
@@ -43,6 +50,19 @@ def serving(folder, moved=None):
             self.wfile.write(b"HTTP/1.0 " + status + b"\r\n" + done.stdout)
 
         do_POST = do_GET
+
+        def large_files(self, body):
+            """Answers Git LFS. As on a forge, each download names its own `Authorization`."""
+            start, _, name = self.path.rpartition("/")
+            if name != "batch":
+                return b"\r\n" + next(folder.glob(f"*/.git/lfs/objects/*/*/{name}")).read_bytes()
+            objects = json.loads(body)["objects"]
+            for each in objects:
+                href = f"http://{self.headers['Host']}{start}/{each['oid']}"
+                header = {"Authorization": self.headers["Authorization"]}
+                each["actions"] = {"download": {"href": href, "header": header}}
+            reply = json.dumps({"objects": objects}).encode()
+            return b"Content-Type: application/vnd.git-lfs+json\r\n\r\n" + reply
 
         def log_message(self, *arguments):
             pass

@@ -38,6 +38,20 @@ def test_a_token_does_not_follow_a_redirect_to_another_server(lent, repo, fetche
         fetched(f"http://{host}/repo")
 
 
+def add_large_file(repo):
+    need_program("git-lfs")
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "cost")
+    repo.git("add", ".gitattributes")
+    repo.add(3)
+
+
+def test_git_lfs_sends_the_token_once(lent, repo, checked_out, tmp_path):
+    add_large_file(repo)
+    with serving(tmp_path) as host:
+        assert (checked_out(f"http://{host}/repo/.git") / "cost").read_text() == "3"
+
+
 @pytest.fixture
 def socket_file(repo, tmp_path, monkeypatch):
     """Stands for the daemon's socket. The owner of `repo` is another user, who is in its group."""
@@ -62,12 +76,8 @@ def test_a_members_repository_is_fetched_with_its_edits(socket_file, fetched, tm
 
 
 def test_a_members_files_in_lfs_are_checked_out(socket_file, repo, checked_out):
-    need_program("git-lfs")
     subprocess.run(["chown", "-R", "root", repo.path], check=True)
-    repo.git("lfs", "install", "--local")
-    repo.git("lfs", "track", "cost")
-    repo.git("add", ".gitattributes")
-    repo.add(3)
+    add_large_file(repo)
     subprocess.run(["chown", "-R", "nobody", repo.path], check=True)
     assert (checked_out() / "cost").read_text() == "3"
 
