@@ -133,9 +133,12 @@ def of_command(old, new, at):
         if was["default"] not in ("None", "object", now["default"]):
             yield f"{at}: the default was {was['default']}, is {now['default']}"
 
+    arguments = new["arguments"]
+    if arguments and arguments[-1]["many"]:  # It takes all the places from its own on.
+        arguments = arguments + arguments[-1:] * (len(old["arguments"]) - len(arguments))
     was, now = (
-        x["flags"] | {f"argument {n}": each for n, each in enumerate(x["arguments"], 1)}
-        for x in (old, new)
+        flags | {f"argument {n}": each for n, each in enumerate(places, 1)}
+        for flags, places in ((old["flags"], old["arguments"]), (new["flags"], arguments))
     )
     yield from of_each(of_parameter, was, now, at)
     yield from _demanded(*([n for n, p in x.items() if p["required"]] for x in (was, now)), at)

@@ -163,9 +163,10 @@ class Digest:
 
     def still_open(self) -> str:
         """Name what keeps the comparison from passing, though an approver accepts it."""
-        if self.answer.get("rest_passes"):
-            return ""
         rows = [each for each in self.judged if each["verdict"] in OPEN]
+        # An answer that an earlier release stored has only its rows to go by.
+        if self.answer.get("rest_passes", not rows and not self.answer["missing"]):
+            return ""
         # A benchmark that is missing or edited is accepted along with the slowdown.
         rows = [each for each in rows if each["verdict"] == "failed" or "reason" not in each]
         return self.short_name(rows[0]) + _more(rows) if rows else "what was not measured"

@@ -118,6 +118,7 @@ STYLES = {
 def styles(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SWEEPD_METRICS", "time,peak_memory")
+        patch.setenv("PYTEST_XDIST_WORKER", "gw0")
         results = measure_all(built(HARNESS, tmp_path_factory.mktemp("styles"), STYLES))
     return {name.partition("::")[2]: result for name, (result,) in results.items()}
 

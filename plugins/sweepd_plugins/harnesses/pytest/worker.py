@@ -344,7 +344,9 @@ def serve(channel: Channel) -> None:
             else:
                 channel.reply_error(Unmeasured("absent", "this build has no such file"))
         return
-    os.environ.pop("CODSPEED_ENV", None)
+    # These describe whatever started sweepd, and would make the plugins stop timing.
+    for name in ("CODSPEED_ENV", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT"):
+        os.environ.pop(name, None)
     temporary = Path(settings["scratch"], f"pytest-{os.getpid()}")
     options = ["-qq", "--assert=plain", "--tb=short", f"--basetemp={temporary}"]
     options += ["-o", f"cache_dir={temporary}-cache", "-o", "faulthandler_timeout=0"]
