@@ -37,7 +37,14 @@ from sweepd.plugin._executor import (
     Shape,
     Task,
 )
-from sweepd.plugin._forge import CommitStatus, Forge, ForgeComment, ForgeType, PullRequest
+from sweepd.plugin._forge import (
+    CommitStatus,
+    Forge,
+    ForgeComment,
+    ForgeType,
+    MergeCheck,
+    PullRequest,
+)
 from sweepd.plugin._harness import Harness
 from sweepd.plugin._hooks import ExecutorType, StorageType, hookimpl
 from sweepd.plugin._jobs import JobExecutor, JobFiles, JobState
@@ -85,6 +92,7 @@ __all__ = [
     "Log",
     "LogPart",
     "Machine",
+    "MergeCheck",
     "Metric",
     "NotFound",
     "ObjectInfo",

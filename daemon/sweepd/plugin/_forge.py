@@ -61,6 +61,20 @@ class CommitStatus:
     url: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class MergeCheck:
+    """A pipeline or a merge queue's entry, which the forge looks at before it merges.
+
+    It begins without the statuses that were set before it, so the engine sets them again.
+    """
+
+    id: str
+    requests: tuple[int, ...]
+    """The numbers of all the requests that may be merged if it passes."""
+    commit: str | None = None
+    """The commit that needs a status of its own. Without one, each head's status is repeated."""
+
+
 class Forge(ABC):
     """One account on one server. `repository` is a path such as `team/engine`.
 
@@ -112,6 +126,16 @@ class Forge(ABC):
     @abstractmethod
     def may_write(self, repository: str, comment: ForgeComment) -> bool:
         """Tell whether the comment's author may push to the repository now."""
+
+    def merge_checks(
+        self, repository: str, requests: Sequence[PullRequest]
+    ) -> Sequence[MergeCheck]:
+        """Return the latest checks of these open requests.
+
+        One with a `commit` must hold no other heads than those given. `set_status` is then called
+        with that commit as the request's `head`.
+        """
+        return ()
 
     def git_authorization(self, repository: str, url: str) -> str | None:
         """Return an `Authorization` header for git, if `url` is that repository on this server."""

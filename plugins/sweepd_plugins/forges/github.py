@@ -1,5 +1,7 @@
 """GitHub, GitHub Enterprise, and Gitea and Forgejo, which copy most of its API."""
 
+import itertools
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -11,6 +13,7 @@ from sweepd.plugin import (
     Forge,
     ForgeComment,
     Json,
+    MergeCheck,
     NotFound,
     PullRequest,
     Refused,
@@ -62,7 +65,10 @@ class GitHubStyleForge(Forge):
         if since is None:
             return [], now
         start = f"{since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return self._comments(repository, "issues/comments", since=start, **self.page_size), now
+        return self._recent_comments(repository, start), now
+
+    def _recent_comments(self, repository: str, start: str) -> list[ForgeComment]:
+        return self._comments(repository, "issues/comments", since=start, **self.page_size)
 
     def _comments(self, repository: str, path: str, **query: str | int) -> list[ForgeComment]:
         headers, own_id = self._account.headers(repository), self._account.user_id(repository)
@@ -217,6 +223,20 @@ class AppAccount(TokenAccount):
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 # GitHub asks for this, to stay under its secondary limits.
 WRITE_GAP_SECONDS = 1.0
+_QUEUE_BRANCHES = "heads/gh-readonly-queue/"
+_QUEUE_REF = re.compile(rf"refs/{_QUEUE_BRANCHES}.+/pr-(\d+)-([0-9a-f]{{40,64}})")
+
+
+class _QueueEntry(NamedTuple):
+    commit: str
+    number: int
+    parent: str
+    """The commit of the entry ahead of it, or else of the base branch."""
+
+
+def _queue_entry(found: Json) -> _QueueEntry | None:
+    match = _QUEUE_REF.fullmatch(found["ref"])
+    return _QueueEntry(found["object"]["sha"], int(match[1]), match[2]) if match else None
 
 
 def api_root(site: str) -> str:
@@ -251,6 +271,34 @@ class GitHub(GitHubStyleForge):
     def comments(self, repository: str, number: int) -> Sequence[ForgeComment]:
         return self._comments(repository, f"issues/{number}/comments", **self.page_size)
 
+    def merge_checks(
+        self, repository: str, requests: Sequence[PullRequest]
+    ) -> Sequence[MergeCheck]:
+        if not requests:
+            return ()
+        path = f"/repos/{repository}/git/matching-refs/{quote(_QUEUE_BRANCHES, '')}"
+        try:
+            listed = self._rest.each(path, self._account.headers(repository), _queue_entry)
+            entries = {each.commit: each for each in listed}
+        except (Forbidden, NotFound):  # git may have a login of its own, and the token no access
+            return ()
+        # An entry does not name its head, so a push since the requests were listed is ruled out.
+        queued = {each.number for each in entries.values()}
+        unchanged = {
+            each.number
+            for each in requests
+            if each.number in queued and self.request(repository, each.number).head == each.head
+        }
+        checks = []
+        for commit in entries:
+            numbers, ahead, remaining = [], commit, dict(entries)
+            while entry := remaining.pop(ahead, None):
+                numbers.append(entry.number)
+                ahead = entry.parent
+            if unchanged.issuperset(numbers):
+                checks.append(MergeCheck(id=commit, requests=tuple(numbers), commit=commit))
+        return checks
+
 
 class Gitea(GitHubStyleForge):
     def __init__(self, config: GiteaConfig) -> None:
@@ -266,6 +314,18 @@ class Gitea(GitHubStyleForge):
 
     def comments(self, repository: str, number: int) -> Sequence[ForgeComment]:
         return self._comments(repository, f"issues/{number}/comments")
+
+    def _recent_comments(self, repository: str, start: str) -> list[ForgeComment]:
+        # This route has no `Link`, and a server may cap the page size, so read to an empty page.
+        path, headers = f"/repos/{repository}/issues/comments", self._account.headers(repository)
+        own_id = self._account.user_id(repository)
+        found: dict[int, Json] = {}
+        for page in itertools.count(1):
+            listed = self._rest.get(path, headers, since=start, page=page, **self.page_size)
+            if not (new := {each["id"]: each for each in listed or () if each["id"] not in found}):
+                break
+            found |= new
+        return [comment for each in found.values() if (comment := _comment(each, own_id))]
 
     def may_write(self, repository: str, comment: ForgeComment) -> bool:
         try:

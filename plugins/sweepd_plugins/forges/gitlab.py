@@ -1,17 +1,34 @@
 """GitLab, whose merge requests are pull requests by another name."""
 
 import contextlib
+import dataclasses
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from sweepd.plugin import CommitStatus, Forge, ForgeComment, Json, NotFound, PullRequest, Refused
+from sweepd.plugin import (
+    CommitStatus,
+    Forge,
+    ForgeComment,
+    Json,
+    MergeCheck,
+    NotFound,
+    PullRequest,
+    Refused,
+)
 from sweepd_plugins.forges import GitLabConfig
 from sweepd_plugins.forges.rest import Forbidden, Rest, TokenAccount, basic, is_clone_url
 
 PAGE_SIZE = 100
 DEVELOPER = 30
+MAX_PIPELINES_IN_A_POLL = 1000
+MAX_PIPELINES_OF_A_REQUEST = 20
+_UNFINISHED = ("pending", "running")
+_FINISHED = ("success", "failed", "canceled", "canceling", "skipped")
+_REQUEST_REF = re.compile(r"(refs/merge-requests/\d+)/(head|merge|train)")
+_EDITOR_QUERY = "query($id: NoteID!) { note(id: $id) { lastEditedBy { id } } }"
 _STATES = {"failure": "failed", "error": "failed", "cancelled": "canceled"}
 # A note moves its request's `updated_at`, unless that has moved within the last minute.
 _UPDATE_LAG = timedelta(seconds=90)
@@ -25,12 +42,24 @@ class _Activity(NamedTuple):
     notes: int
 
 
+class _Pipeline(NamedTuple):
+    id: int
+    project: str
+    commit: str
+    ref: str
+    source: str
+    is_finished: bool
+
+
 class GitLab(Forge):
     def __init__(self, config: GitLabConfig) -> None:
         self._site = config.url
         self._rest = Rest(f"{config.url}/api/v4", {"Accept": "application/json"})
         self._account = TokenAccount(self._rest, config.token)
         self._notes: dict[str, dict[_Activity, Sequence[ForgeComment]]] = {}
+        self._newest_pipeline: dict[str, int] = {}
+        self._pipelines: dict[str, dict[str, int]] = {}
+        """By repository, the id of the newest pipeline of each branch and request."""
 
     def _get(self, repository: str, path: str) -> Any:
         return self._rest.get(_under(repository, path), self._account.headers(repository))
@@ -74,7 +103,21 @@ class GitLab(Forge):
             for each in list(stirred)
             if each.notes
         }
-        return [note for each in notes.values() for note in each if note.created >= since], now
+        new = [note for each in notes.values() for note in each if note.created >= since]
+        return [self._with_edit_confirmed(repository, note) for note in new], now
+
+    def _with_edit_confirmed(self, repository: str, note: ForgeComment) -> ForgeComment:
+        """Tell an edit from a reaction. Both move `updated_at`, and only GraphQL names editors."""
+        if note.is_own or not note.is_edited:
+            return note
+        query: Json = {"query": _EDITOR_QUERY, "variables": {"id": f"gid://gitlab/Note/{note.id}"}}
+        with contextlib.suppress(Refused, NotFound):
+            answer = self._rest.write(
+                "POST", "/../graphql", self._account.headers(repository), query
+            )
+            if not answer.get("errors") and (found := answer["data"]["note"]):
+                return dataclasses.replace(note, is_edited=found["lastEditedBy"] is not None)
+        return note
 
     def comments(self, repository: str, number: int) -> Sequence[ForgeComment]:
         own_id = self._account.user_id(repository)
@@ -94,7 +137,95 @@ class GitLab(Forge):
     def edit_comment(self, repository: str, number: int, comment: int, body: str) -> None:
         self._write("PUT", repository, f"merge_requests/{number}/notes/{comment}", {"body": body})
 
+    def merge_checks(
+        self, repository: str, requests: Sequence[PullRequest]
+    ) -> Sequence[MergeCheck]:
+        newest = self._newest_pipelines(repository) if requests else {}
+        checks = []
+        for request in requests:
+            of_branch = 0 if request.is_fork else newest.get(request.head_branch, 0)
+            if pipeline := max(of_branch, newest.get(request.ref.removesuffix("/head"), 0)):
+                checks.append(MergeCheck(id=str(pipeline), requests=(request.number,)))
+        return checks
+
+    def _newest_pipelines(self, repository: str) -> dict[str, int]:
+        """Read the project's pipelines, newest first, back to those of the last poll."""
+        seen, newest = self._newest_pipeline.get(repository, 0), dict[str, int]()
+        path, headers = _under(repository, "pipelines"), self._account.headers(repository)
+        with contextlib.suppress(Forbidden):  # the project has CI turned off
+            listed = self._rest.each(path, headers, _pipeline, per_page=PAGE_SIZE)
+            for count, pipeline in enumerate(listed, 1):
+                if pipeline.source != "external":  # a status made it
+                    match = _REQUEST_REF.fullmatch(pipeline.ref)
+                    newest.setdefault(match[1] if match else pipeline.ref, pipeline.id)
+                if count == MAX_PIPELINES_IN_A_POLL or (count >= PAGE_SIZE and pipeline.id <= seen):
+                    break
+        self._pipelines[repository] = self._pipelines.get(repository, {}) | newest
+        self._newest_pipeline[repository] = max([seen, *newest.values()])
+        return self._pipelines[repository]
+
     def set_status(self, repository: str, request: PullRequest, status: CommitStatus) -> None:
+        # Requests that share a head share its status, but each has pipelines of its own.
+        numbers = {request.number}
+        with contextlib.suppress(NotFound):
+            found = self._get(repository, f"repository/commits/{request.head}/merge_requests")
+            numbers |= {
+                r["iid"] for r in found if (r["sha"], r["state"]) == (request.head, "opened")
+            }
+        posted = [
+            self._post_to_pipelines(repository, number, request.head, status)
+            for number in sorted(numbers)
+        ]
+        # A status on the branch would make the branch's pipeline the one that decides the merge.
+        if not any(posted):
+            self._post_to_branch(repository, request, status)
+
+    def _post_to_pipelines(
+        self, repository: str, number: int, head: str, status: CommitStatus
+    ) -> bool:
+        """Post to a request's own pipelines for this head, and tell whether there was one."""
+        is_posted = False
+        for pipeline in self._pipelines_of(repository, number, head):
+            try:
+                self._post_status(
+                    pipeline.project, pipeline.commit, pipeline.ref, status, pipeline.id
+                )
+                is_posted = True
+            except (Forbidden, NotFound):
+                # The account is seldom a member of a fork, where the pipeline may have run.
+                if not self.request(repository, number).is_fork:
+                    raise
+        return is_posted
+
+    def _pipelines_of(self, repository: str, number: int, head: str) -> list[_Pipeline]:
+        """Return a head's newest merge request pipeline, and that of its merge train, if any."""
+        path = _under(repository, f"merge_requests/{number}/pipelines")
+        headers = self._account.headers(repository)
+        try:
+            listed = self._rest.get(path, headers, per_page=MAX_PIPELINES_OF_A_REQUEST)
+        except (Forbidden, NotFound):
+            return []
+        own = [each for each in map(_pipeline, listed) if _REQUEST_REF.fullmatch(each.ref)]
+        trains: list[_Pipeline] = []
+        for pipeline in sorted(own, reverse=True):
+            if pipeline.ref.endswith("/train"):
+                if not pipeline.is_finished:
+                    trains.append(pipeline)
+            elif self._is_of_head(pipeline, head):
+                # A train may squash or rebase, so its commit does not show its head. It is this
+                # head's if it began after the head's own pipeline, and nothing was pushed since.
+                is_current = trains and self.request(repository, number).head == head
+                return [pipeline, trains[0]] if is_current else [pipeline]
+        return []
+
+    def _is_of_head(self, pipeline: _Pipeline, head: str) -> bool:
+        if pipeline.ref.endswith("/merge"):  # it runs on a trial merge with the target branch
+            with contextlib.suppress(Forbidden, NotFound):
+                commit = self._get(pipeline.project, f"repository/commits/{pipeline.commit}")
+                return head in commit["parent_ids"][1:]
+        return pipeline.commit == head
+
+    def _post_to_branch(self, repository: str, request: PullRequest, status: CommitStatus) -> None:
         # A request shows the statuses of its source project, where the account is seldom a member.
         if request.is_fork:
             with contextlib.suppress(Forbidden, NotFound):
@@ -105,19 +236,30 @@ class GitLab(Forge):
         ref = request.ref if request.is_fork else request.head_branch
         return self._post_status(repository, request.head, ref, status)
 
-    def _post_status(self, project: str, commit: str, ref: str, status: CommitStatus) -> None:
-        body = {
-            "state": _STATES.get(status.state, status.state),
-            "name": status.context,
-            "description": status.description,
-            "ref": ref,
-        }
-        link = {"target_url": status.url} if status.url else {}
+    def _post_status(
+        self, project: str, commit: str, ref: str, status: CommitStatus, pipeline: int | None = None
+    ) -> None:
+        path, state = f"statuses/{commit}", _STATES.get(status.state, status.state)
+        which: dict[str, str | int] = {"name": status.context, "ref": ref}
+        if pipeline:
+            which["pipeline_id"] = pipeline
+        body: dict[str, Any] = {**which, "state": state, "description": status.description}
+        if status.url:
+            body["target_url"] = status.url
         try:
-            self._write("POST", project, f"statuses/{commit}", body | link)
+            self._write("POST", project, path, body)
         except Refused as error:
-            if "Cannot transition status" not in str(error):  # or it is in that state already
+            if isinstance(error, Forbidden | NotFound) or state not in _UNFINISHED:
                 raise
+            # An unfinished status can only move forward, so it is ended and a new one begun.
+            listing = _under(project, f"repository/commits/{commit}/statuses")
+            found = self._rest.get(listing, self._account.headers(project), **which)
+            shown = [(s["status"], s["description"]) for s in found if s["status"] in _UNFINISHED]
+            if not shown:
+                raise
+            if shown[-1] != (state, status.description):
+                self._write("POST", project, path, body | {"state": "canceled"})
+                self._write("POST", project, path, body)
 
     def may_write(self, repository: str, comment: ForgeComment) -> bool:
         try:
@@ -137,6 +279,17 @@ class GitLab(Forge):
 
 def _under(project: str, path: str) -> str:
     return f"/projects/{quote(project, '')}/{path}"
+
+
+def _pipeline(found: Json) -> _Pipeline:
+    return _Pipeline(
+        id=found["id"],
+        project=str(found["project_id"]),
+        commit=found["sha"],
+        ref=found["ref"],
+        source=found["source"],
+        is_finished=found["status"] in _FINISHED,
+    )
 
 
 def _request(found: Json) -> PullRequest | None:

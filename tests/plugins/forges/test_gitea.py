@@ -38,3 +38,11 @@ def test_a_request_that_a_reader_pushed_with_agit_is_a_fork(create, site):
     [request] = wait_for(lambda: forge.open_requests(site.repository))
     assert (request.head, request.is_fork) == (head, True)
     assert forge.request(site.repository, request.number).is_fork
+
+
+def test_new_comments_are_read_past_a_page_that_has_no_link(create, site):
+    forge, (number, _) = create(), site.open_request()
+    forge.page_size = {"limit": 2}
+    since = forge.comments_since(site.repository, None)[1].replace(microsecond=0)
+    written = [site.comment(number, "maintainer", text) for text in "abc"]
+    assert [each.id for each in forge.comments_since(site.repository, since)[0]] == written

@@ -129,3 +129,13 @@ def test_a_bad_table_is_refused(keys, message):
     table = {"type": "github", "url": "http://127.0.0.1:1", **keys}
     with pytest.raises(Refused, match=message):
         load_settings(ConfigFile(None, "", {"forges": {"work": table}}))
+
+
+def test_a_queue_entry_holds_those_ahead_of_it_and_no_newer_head(create, site):
+    forge, numbers = create(), [site.open_request()[0] for _ in range(2)]
+    first, second = map(site.enqueue, numbers)
+    requests = forge.open_requests(site.repository)
+    checks = forge.merge_checks(site.repository, requests)
+    assert {each.commit: each.requests for each in checks} == {first: (1,), second: (2, 1)}
+    site.push(numbers[1], 200)
+    assert [each.commit for each in forge.merge_checks(site.repository, requests)] == [first]

@@ -30,11 +30,14 @@ class GitHubStandIn(StandIn):
         ("PATCH", f"{REPO}/issues/comments/{{comment_id}}", "patch", "body"),
         ("POST", f"{REPO}/statuses/{{sha}}", "set_status", "state context description target_url"),
         ("GET", f"{REPO}/collaborators/{{username}}/permission", "permission", ""),
+        ("GET", f"{REPO}/git/matching-refs/{{ref}}", "matching_refs", ""),
     )
 
     def __init__(self, folder, as_app=False):
         self.key = rsa.generate_private_key(65537, 2048) if as_app else None
         super().__init__(folder)
+        self.queue = {}
+        """The commits of the merge queue, by ref."""
         self.tokens = {} if as_app else {TOKEN: float("inf")}
         """Each with the time at which it expires."""
         if as_app:
@@ -116,6 +119,16 @@ class GitHubStandIn(StandIn):
             raise Answer(422, "description doesn't accept 4-byte Unicode")
         self.statuses.append({"sha": sha, **call.body})
         return call.body
+
+    def enqueue(self, number):
+        parent = [self.base, *self.queue.values()][-1]
+        commit = f"{len(self.queue) + 1:040x}"
+        self.queue[f"refs/heads/gh-readonly-queue/main/pr-{number}-{parent}"] = commit
+        return commit
+
+    def matching_refs(self, call, _owner, _repo, start):
+        refs = [ref for ref in self.queue if ref.startswith(f"refs/{unquote(start)}")]
+        return [{"ref": ref, "object": {"sha": self.queue[ref]}} for ref in refs]
 
     def permission(self, call, _owner, _repo, name):
         return {"permission": {"maintainer": "admin", "bot": "write"}.get(name, "read")}

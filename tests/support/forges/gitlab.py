@@ -26,16 +26,83 @@ class GitLabStandIn(StandIn):
             "POST",
             f"{PROJECT}/statuses/{{sha}}",
             "set_status",
-            "state name description ref target_url",
+            "state name description ref target_url pipeline_id",
         ),
         ("GET", f"{PROJECT}/members/all/{{user_id}}", "member", ""),
+        ("GET", f"{PROJECT}/pipelines", "all_pipelines", "per_page page"),
+        (
+            "GET",
+            f"{PROJECT}/merge_requests/{{merge_request_iid}}/pipelines",
+            "pipelines_of",
+            "per_page",
+        ),
+        ("GET", f"{PROJECT}/repository/commits/{{sha}}", "trial_merge", ""),
+        (
+            "GET",
+            f"{PROJECT}/repository/commits/{{sha}}/statuses",
+            "list_statuses",
+            "name ref pipeline_id",
+        ),
+        ("POST", "/../graphql", "editor", "query variables"),
     )
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.pipelines, self._parents = [], {}
+
+    def start_pipeline(self, number, kind):
+        """Start a request's pipeline on its `head`, on a trial `merge`, or on a `train`."""
+        head = self.requests[number].head
+        sha = head if kind == "head" else f"{next(self._ids):040x}"
+        self._parents[sha] = [self.base, head] if kind == "merge" else [self.base]
+        ref = f"refs/merge-requests/{number}/{kind}"
+        return self._add_pipeline(OWN, sha, ref, "merge_request_event")
+
+    def _add_pipeline(self, project_id, sha, ref, source):
+        pipeline = {"id": next(self._ids), "project_id": project_id, "sha": sha, "ref": ref}
+        self.pipelines.insert(0, pipeline | {"source": source, "status": "running"})
+        return pipeline["id"]
+
+    def _matching_pipeline(self, project, sha, keys):
+        wanted = {"project_id": _project_id(project), "sha": sha, "ref": keys["ref"]}
+        if "pipeline_id" in keys:
+            wanted["id"] = int(keys["pipeline_id"])
+        return next((p["id"] for p in self.pipelines if wanted.items() <= p.items()), None)
+
+    def job(self, pipeline, context):
+        """Return the status that a pipeline shows under this name, if any."""
+        fitting = [s for s in self.statuses if (s["pipeline"], s["context"]) == (pipeline, context)]
+        return fitting[-1] if fitting else {}
+
+    def react(self, note):
+        self.skew += 2
+        self.notes[note].updated = self.now()
+
+    def all_pipelines(self, call, project):
+        self.page(call, [p for p in self.pipelines if p["project_id"] == _project_id(project)])
+
+    def pipelines_of(self, call, _, number):
+        branch, own = self.found(self.requests, number).branch, f"refs/merge-requests/{number}/"
+        self.page(call, [p for p in self.pipelines if p["ref"] == branch or own in p["ref"]])
+
+    def trial_merge(self, call, _, sha):
+        return {"parent_ids": self._parents[sha]}
+
+    def list_statuses(self, call, project, sha):
+        job = self.job(self._matching_pipeline(project, sha, call.query), call.query["name"])
+        return [{"status": job["state"], "description": job["description"]}] if job else []
+
+    def editor(self, call):
+        assert "note(id: $id) { lastEditedBy { id } }" in call.body["query"]
+        note = self.notes[int(call.body["variables"]["id"].removeprefix("gid://gitlab/Note/"))]
+        editor = {"id": "gid://gitlab/User/1"} if note.is_edited else None
+        return {"data": {"note": {"lastEditedBy": editor}}}
 
     def admit(self, call):
         if call.headers["Authorization"] != f"Bearer {TOKEN}":
             raise Answer(401, "401 Unauthorized")
-        known = (self.repository.replace("/", "%2F"), str(FORK))
-        if call.template != "/user" and call.path.split("/")[4] not in known:
+        known = (self.repository.replace("/", "%2F"), str(OWN), str(FORK))
+        if call.template.startswith(PROJECT) and call.path.split("/")[4] not in known:
             raise Answer(404, "404 Project Not Found")
 
     def own_user(self, call):
@@ -73,10 +140,17 @@ class GitLabStandIn(StandIn):
         assert len(call.body["description"]) <= 255 and call.body["ref"]
         if project == str(FORK) and not self.may_write_to_fork:
             raise Answer(403, "403 Forbidden")
-        was = (self.status(sha, context) or {}).get("state")
+        pipeline = self._matching_pipeline(project, sha, call.body)
+        assert pipeline or "pipeline_id" not in call.body, "a pipeline of another commit or ref"
+        pipeline = pipeline or self._add_pipeline(
+            _project_id(project), sha, call.body["ref"], "external"
+        )
+        was = self.job(pipeline, context).get("state")
         if was in ("pending", "running") and state in ("pending", was):
             raise Answer(400, f"Cannot transition status via :enqueue from :{was}")
-        self.statuses.append({"sha": sha, "context": context, "project": project, **call.body})
+        self.statuses.append(
+            {"sha": sha, "context": context, "project": project, "pipeline": pipeline, **call.body}
+        )
         return {"sha": sha, "status": state, "name": context}
 
     def member(self, call, _, user):
@@ -99,6 +173,10 @@ class GitLabStandIn(StandIn):
             "updated_at": stamp(request.updated, "milliseconds"),
             "user_notes_count": sum(n.number == request.number for n in self.notes.values()),
         }
+
+
+def _project_id(project):
+    return FORK if project == str(FORK) else OWN
 
 
 def _text(call):

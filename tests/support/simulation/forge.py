@@ -21,6 +21,7 @@ class MemorySite(Hosted):
         self.clone_url = f"https://forge.invalid/{self.repository}.git"
         self.intercept = lambda name, call: call()
         """Stands between the engine and each call, as that of the scripted backend does."""
+        self.checks = []
         self.locked = set()
         """The numbers of the requests that take no comments."""
 
@@ -128,6 +129,9 @@ class MemoryForge(Forge):
         assert len(status.description) <= 140
         posted = {"sha": request.head, **vars(status)}
         self._call("set_status", repository, lambda: self._site.statuses.append(posted))
+
+    def merge_checks(self, repository, requests):
+        return list(self._site.checks)
 
     def may_write(self, repository, comment):
         return self._call("may_write", repository, lambda: comment.author != "stranger")

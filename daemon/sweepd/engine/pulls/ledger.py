@@ -1,8 +1,9 @@
 """Inside a pass: one sweep's requests. Each change is stored with what the forge must be told."""
 
+import dataclasses
 import fnmatch
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 from sweepd.analysis.sheets import markdown_text
 from sweepd.engine.loop import Engine
@@ -13,7 +14,7 @@ from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.model.base.builds import is_full_id
 from sweepd.model.sweep.keys import RequestKeys
-from sweepd.plugin import PullRequest
+from sweepd.plugin import MergeCheck, PullRequest
 from sweepd.store import pull_requests, runs
 from sweepd.store.outbox import CommentPost, StatusPost
 from sweepd.store.pull_requests import Place
@@ -64,6 +65,39 @@ class Ledger:
         for number, closed in snapshot.closed.items():
             if number in self.requests:
                 self.close(self.requests[number], closed, "The request was closed")
+        self._take_checks(snapshot.checks)
+
+    def _take_checks(self, checks: Sequence[MergeCheck]) -> None:
+        """Note each request's pipelines and queue entries, and give the new ones a status."""
+        by_request = defaultdict(list)
+        for check in checks:
+            for number in check.requests:
+                by_request[number].append(check)
+        new: list[MergeCheck] = []
+        for number, followed in self.requests.items():
+            if (current := tuple(by_request[number])) != followed.checks:
+                new += [each for each in current if each not in followed.checks]
+                followed.checks = current
+                self._save(followed)
+        for check in dict.fromkeys(new):
+            if check.commit:
+                self._post_group_status(check)
+                continue
+            for followed in self._held_by(check):
+                if followed.stage != "ignored":
+                    self._post_status(followed.request, "Not measured")
+
+    def _held_by(self, check: MergeCheck) -> list[Followed]:
+        known = filter(None, map(self.requests.get, check.requests))
+        return [each for each in known if check in each.checks]
+
+    def _post_group_status(self, check: MergeCheck) -> None:
+        """Queue the status of a merge queue's commit, unless one of its requests has moved on."""
+        group = self._held_by(check)
+        is_whole = len(group) == len(check.requests)
+        if check.commit and is_whole and any(each.stage != "ignored" for each in group):
+            request = dataclasses.replace(group[0].request, head=check.commit)
+            self._send_status(request, *standing.state_of_group(group))
 
     def _follow(self, request: PullRequest) -> None:
         if not (followed := self.requests.get(request.number)):
@@ -73,7 +107,7 @@ class Ledger:
         followed.request = request
         if work_of(old) != work_of(request):
             self._stop(followed)
-            followed.note = ""
+            followed.note, followed.checks = "", ()
             if was_pending and old.head != request.head:
                 self._post_status(old, f"Replaced by {request.head[:12]}")
             self._decide(followed)
@@ -208,6 +242,8 @@ class Ledger:
             self.post_comment(followed.request.number, marker, body)
         if with_status:
             self._post_status(followed.request, "Not measured")
+            for check in followed.checks:
+                self._post_group_status(check)
 
     def _post_status(self, request: PullRequest, otherwise: str) -> None:
         """Queue the status of a request's head. If requests share it, the most severe counts."""
@@ -223,6 +259,9 @@ class Ledger:
             key=lambda each: _BY_SEVERITY.index(each[0]),
             default=("cancelled", otherwise, None),
         )
+        self._send_status(request, state, text, run)
+
+    def _send_status(self, request: PullRequest, state: State, text: str, run: int | None) -> None:
         status = standing.status(
             self.place.sweep, state, text, self._url(run), is_advisory=self.keys.advisory
         )

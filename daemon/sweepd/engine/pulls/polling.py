@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from sweepd.engine.services.clock import Clock
 from sweepd.model.base.errors import NotFound, Refused
-from sweepd.plugin import Forge, ForgeComment, PullRequest
+from sweepd.plugin import Forge, ForgeComment, MergeCheck, PullRequest
 from sweepd.store.pull_requests import Place
 
 MAX_COMMANDS_IN_A_COMMENT = 5
@@ -86,6 +86,7 @@ class Snapshot:
     open: dict[int, PullRequest]
     closed: dict[int, PullRequest | None]
     """A request that was deleted maps to None."""
+    checks: Sequence[MergeCheck] = ()
 
 
 def poll(
@@ -122,6 +123,7 @@ def poll(
             found.open[number] = request
         else:
             found.closed[number] = request
+    found.checks = forge.merge_checks(repository, list(found.open.values()))
     return found
 
 

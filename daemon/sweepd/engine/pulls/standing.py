@@ -1,14 +1,14 @@
 """How a request stands, and the status and comment that follow from that."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from pydantic import BaseModel
 
 from sweepd.analysis.sheets import markdown_text, printable
 from sweepd.model.history.series import Slowdown
-from sweepd.plugin import CommitStatus, PullRequest
+from sweepd.plugin import CommitStatus, MergeCheck, PullRequest
 
 MAX_DESCRIPTION_CHARACTERS = 140
 
@@ -62,6 +62,8 @@ class Followed(BaseModel):
     note: str = ""
     """The answer to a command that had no effect."""
     has_comment: bool = False
+    checks: tuple[MergeCheck, ...] = ()
+    """The pipelines and merge queue entries that held its head at the last poll."""
 
     @property
     def is_pending(self) -> bool:
@@ -106,6 +108,14 @@ def state_of(followed: Followed) -> tuple[State, str, int | None]:
         case "ended", outcome if outcome:
             return outcome.state, outcome.summary, outcome.run
     return "cancelled", "Not measured", None
+
+
+def state_of_group(group: Sequence[Followed]) -> tuple[State, str, int | None]:
+    """Return the state of requests that are merged together. It passes only if each one does."""
+    order = ("failure", "error", "cancelled", "running", "pending", "success")
+    worst = min(group, key=lambda each: order.index(state_of(each)[0]))
+    state, text, run = state_of(worst)
+    return state, f"Request {worst.request.number}: {text}", run
 
 
 def comment(sweep: str, followed: Followed, url: str | None, *, is_advisory: bool) -> str:
