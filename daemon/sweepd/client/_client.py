@@ -48,6 +48,7 @@ class RunOptions(TypedDict, total=False):
     min_effect: float | str | None
     duet: bool | None
     stop_at_worse: bool
+    benchmarks_from: str | None
 
 
 class Run:
