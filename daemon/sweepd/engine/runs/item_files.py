@@ -193,14 +193,16 @@ class NamedFiles:
         self._words = [(word, use, {*placeholders(word)}) for word, use in files.words.items()]
         self._bare: dict[Path, tuple[list[str], frozenset[str] | None]] = {}
         self._fixed: dict[Path, list[tuple[str, Use, set[str]]]] = {}
+        self.usual_inputs: dict[object, tuple[str, ...]] = {}
+        """What usual items read, such as the command's script, by all else that is in their key."""
 
-    def rules_out(self, params: Mapping[str, Value], folder: Path) -> bool:
-        """A quick answer for the usual item, whose words are bare parameters and name no file."""
+    def is_usual(self, params: Mapping[str, Value], folder: Path) -> bool:
+        """Whether the words that vary are bare parameters, and name no file for this item."""
         if folder not in self._bare:
-            words = self._possible(folder)
+            words = [(word, use, used) for word, use, used in self._possible(folder) if used]
             names = [name for word, _, used in words for name in used if word == _whole(name)]
-            is_usual = len(names) == len(words) and all(name in params for name in names)
-            self._bare[folder] = (names, self._entries(folder) if is_usual else None)
+            are_bare = len(names) == len(words) and all(name in params for name in names)
+            self._bare[folder] = (names, self._entries(folder) if are_bare else None)
         names, entries = self._bare[folder]
         if entries is None:
             return False

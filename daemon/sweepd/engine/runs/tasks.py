@@ -367,13 +367,18 @@ class TaskFactory:
         self, params: Mapping[str, Value], build: str | None, named: NamedFiles
     ) -> KeyVariation:
         """Items that agree in this have the same key parts."""
-        texts = [as_text(params[name]) for name in (*self._key_names, *self.files.glob_names)]
+        texts = tuple(as_text(params[name]) for name in (*self._key_names, *self.files.glob_names))
+        if self.remote:
+            return KeyVariation(build, texts, ())
         folder = self._workdir(params, build)
-        if self.remote or named.rules_out(params, folder):
-            return KeyVariation(build, tuple(texts), ())
-        values = self.values(dict(params), build)
-        read = named.inputs(values, folder, lambda: self.listed_files(values, folder))
-        return KeyVariation(build, tuple(texts), tuple(read))
+        is_usual = named.is_usual(params, folder)
+        read = named.usual_inputs.get((build, texts)) if is_usual else None
+        if read is None:
+            values = self.values(dict(params), build)
+            read = tuple(named.inputs(values, folder, lambda: self.listed_files(values, folder)))
+            if is_usual:
+                named.usual_inputs[build, texts] = read
+        return KeyVariation(build, texts, read)
 
     def _workdir(self, params: Mapping[str, Value], build: str | None) -> Path:
         if names := self.sweep.steps.build_for:
@@ -411,10 +416,13 @@ class TaskFactory:
         return cache_key.without_ignored(parts, self.sweep.cache.ignore)
 
     def _read_by(self, values: Mapping[str, str], folder: Path) -> Iterator[tuple[str, str]]:
-        yield from (("inputs", pattern) for pattern in render(self.sweep.inputs, values))
+        if self.sweep.inputs:
+            yield from (("inputs", pattern) for pattern in render(self.sweep.inputs, values))
         yield from (("files", values[name]) for name in self.files.glob_names)
-        program = "".join(render([self._program], values)[:1]) if self._program else ""
-        if "/" in program and os.path.isfile(folder / program):
+        program = self._program
+        if "${{" in program:
+            program = "".join(render([program], values)[:1])
+        if "/" in program and os.path.isfile(os.path.join(folder, program)):
             yield "command", program
 
     def listed_files(self, values: Mapping[str, str], folder: Path) -> list[str]:
