@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -18,22 +18,65 @@ from sweepd.model.base.errors import (
 )
 from sweepd.version import VERSION
 
-_MODULES = {
-    "running": ("run", "plan", "wait", "cancel", "retry"),
-    "reading": ("list", "show", "items", "events", "results", "report", "status"),
-    "logs": ("logs", "stacks"),
-    "outputs": ("outputs",),
-    "project": ("init",),
-    "one_line": ("time", "each"),
-    "shell": ("shell",),
-    "parse": ("parse", "reparse"),
-    "answers": ("compare", "bisect", "profile", "noise"),
-    "history": ("history", "changes", "accept", "import"),
-    "service": ("check", "serve", "stop", "plugins", "schema", "completion"),
-    "doctor": ("doctor",),
-    "maintenance": ("gc", "forget", "backup"),
+
+class _Entry(NamedTuple):
+    module: str
+    summary: str
+
+
+# The summaries stand here so that `--help` imports no command.
+_GROUPS = {
+    "Get an answer": {
+        "compare": _Entry("answers", "Say whether one build is slower than another."),
+        "bisect": _Entry("answers", "Find the commit that changed a figure."),
+        "profile": _Entry("answers", "Show which functions take the time, or have changed."),
+        "time": _Entry("one_line", "Find the fastest of some commands."),
+        "noise": _Entry("answers", "Show how small a change this machine can detect."),
+    },
+    "Run work": {
+        "init": _Entry("project", "Write the project's benchmark suite to sweepd.toml."),
+        "run": _Entry("running", "Run a sweep, and print its results."),
+        "each": _Entry("one_line", "Run a command for each line of standard input."),
+        "plan": _Entry("running", "List what a run would do, and why."),
+        "wait": _Entry("running", "Wait for a run, and print its results."),
+        "cancel": _Entry("running", "Stop a run."),
+        "retry": _Entry("running", "Run again what did not succeed."),
+        "shell": _Entry("shell", "Open a shell where an item ran, with its environment."),
+    },
+    "Read runs": {
+        "list": _Entry("reading", "List runs, newest first."),
+        "show": _Entry("reading", "Show a run's record."),
+        "results": _Entry("reading", "Show a run's statistics and its answer."),
+        "items": _Entry("reading", "List a run's items."),
+        "events": _Entry("reading", "List what happened to a run."),
+        "logs": _Entry("logs", "Print what items printed."),
+        "outputs": _Entry("outputs", "Copy the files that items made."),
+        "stacks": _Entry("logs", "Print a profile's stacks for other viewers."),
+        "report": _Entry("reading", "Write a run's page as one file."),
+        "parse": _Entry("parse", "Try a parser on a log."),
+        "reparse": _Entry("parse", "Read a run's stored logs with new rules."),
+    },
+    "Track results over time": {
+        "history": _Entry("history", "Show a sweep's results by build."),
+        "changes": _Entry("history", "List the changes found in a sweep's history."),
+        "accept": _Entry("history", "Acknowledge the changes at a build."),
+        "import": _Entry("history", "Load older results into the history."),
+    },
+    "Set up and operate": {
+        "check": _Entry("service", "Validate the config and sweep files."),
+        "doctor": _Entry("doctor", "Try an executor or a forge, and say what is wrong."),
+        "status": _Entry("reading", "Show the daemon, and what is waiting and why."),
+        "serve": _Entry("service", "Run the daemon in the foreground."),
+        "stop": _Entry("service", "End the daemon, and leave its jobs running."),
+        "gc": _Entry("maintenance", "Delete old logs, outputs, builds and runs."),
+        "forget": _Entry("maintenance", "Delete all that is stored of a sweep."),
+        "backup": _Entry("maintenance", "Write a checked copy of the database."),
+        "plugins": _Entry("service", "List the installed plugins."),
+        "schema": _Entry("service", "Print the JSON Schema of sweep files."),
+        "completion": _Entry("service", "Print a shell's completion script."),
+    },
 }
-_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+_MODULE_OF = {name: each.module for group in _GROUPS.values() for name, each in group.items()}
 _STATUS = (
     (Unreachable | TryLater, Status.UNREACHABLE),
     (Refused | OSError, Status.BAD_INPUT),
@@ -44,6 +87,14 @@ _STATUS = (
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULE_OF)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULE_OF))
+        for title, group in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    (name.ljust(width), each.summary) for name, each in group.items()
+                )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULE_OF:
