@@ -36,6 +36,8 @@ class Caller(NamedTuple):
     name: str | None = None
     """A token's, or the socket's Unix user. None if it showed no token."""
     is_admin: bool = False
+    user: int | None = None
+    """The id of the socket's Unix user."""
 
 
 class Denied(SweepdError):

@@ -20,7 +20,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from sweepd.engine.runs.confinement import has_confined_runs
 from sweepd.engine.services.settings import Settings
-from sweepd.engine.services.socket_users import may_connect
+from sweepd.engine.services.socket_users import may_write
 from sweepd.model.base.errors import Refused
 from sweepd.model.config.keys import is_loopback, split_address
 from sweepd.model.config.places import SOCKET_NAME
@@ -108,7 +108,8 @@ class Guard:
 
     def admit(self, request: Request, access: Access) -> Caller:
         if request.scope.get(FROM_SOCKET):
-            return Caller(request.client and request.client.host, is_admin=True)
+            name, user = request.client or (None, None)
+            return Caller(name, is_admin=True, user=user)
         if access == "own":
             return Caller()
         if request.method not in ("GET", "HEAD"):
@@ -171,14 +172,14 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class SocketProtocol(H11Protocol):
-    """HTTP on the Unix socket, with the user's name as the host of the request's client."""
+    """HTTP on the Unix socket, with the user's name and id as the client's host and port."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         peer = transport.get_extra_info("socket")
         packed = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, user, _ = _CREDENTIALS.unpack(packed)
-        self.client = _name_of(user), 0
+        self.client = _name_of(user), user
 
 
 # A directory service can be slow, and this is asked on the server's one thread.
@@ -209,9 +210,9 @@ def may_use_socket(client: Address, server: Address, state_dir: Path) -> bool:
     """Whether a TCP client could use the Unix socket instead. False if that cannot be told."""
     try:
         peer = _peer(client, server)
-        if not (peer and may_connect(peer.user, (state_dir / SOCKET_NAME).stat())):
+        if not (peer and may_write(peer.user, (state_dir / SOCKET_NAME).stat())):
             return False
-    except (OSError, KeyError):
+    except OSError:
         return False
     # Code in a sandbox runs as the daemon's user too, and may share the host's network.
     may_be_confined = peer.user == os.geteuid() and has_confined_runs(state_dir)

@@ -1,6 +1,7 @@
 """Reads the sweep that a submission names or carries, and queues it for several builds."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from sweepd.model.base.files import toml_text
 from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.options import Backfill, Submission, SweepChoice
+from sweepd.web import submitters
 from sweepd.web.endpoints import API, Call, Endpoint, too_large
 
 BODY_BYTES = 32 * 2**20
@@ -25,8 +27,13 @@ BODY_BYTES = 32 * 2**20
 def definition(call: Call, *, claims: bool = True) -> Definition:
     asked = call.body(Submission)
     text, path = text_and_path(call, asked)
+    asked = asked.model_copy(update={"env": submitters.environment(call, asked.env, path)})
     with sent_folder(call, asked, path) as folder:
         prepared = admit.prepare(call.services, text, path, asked, folder)
+    if prepared.traits.is_one_off and not call.services.backend(prepared.executor).executor.remote:
+        submitters.check_folder(call, prepared.folder, prepared.kind)
+    notices = [*prepared.notices, *submitters.hidden_programs(asked.env)]
+    prepared = dataclasses.replace(prepared, notices=notices)
     return named(call, prepared, claims=claims, after_folder=asked.named_after_folder)
 
 
@@ -85,6 +92,7 @@ def start_backfill(call: Call) -> Json:
     """Queue a run for each build that the history lacks. A repeat queues none twice."""
     asked, engine = call.body(Backfill), call.engine
     text, path = text_and_path(call, asked)
+    asked = asked.model_copy(update={"env": submitters.environment(call, asked.env, path)})
     with sent_folder(call, asked, path) as folder:
         wanted = backfill.prepare(call.services, text, path, asked, folder)
     wait_until_current(engine)

@@ -1,15 +1,18 @@
-"""Who may use the daemon's Unix socket, and so may run code as its user."""
+"""What other users of this host may do. Whoever may write to the socket may use the daemon."""
 
 import os
 import pwd
 import stat
 
 
-def may_connect(user: int, socket_file: os.stat_result) -> bool:
-    """Raises `KeyError` for a user who has no account."""
-    if user in (0, socket_file.st_uid):
+def may_write(user: int, file: os.stat_result) -> bool:
+    """Whether a user owns a file or is in a group that may write to it."""
+    if user in (0, file.st_uid):
         return True
-    if not socket_file.st_mode & stat.S_IWGRP:
+    if not file.st_mode & stat.S_IWGRP:
         return False
-    account = pwd.getpwuid(user)
-    return socket_file.st_gid in os.getgrouplist(account.pw_name, account.pw_gid)
+    try:
+        account = pwd.getpwuid(user)
+    except KeyError:
+        return False
+    return file.st_gid in os.getgrouplist(account.pw_name, account.pw_gid)

@@ -129,7 +129,12 @@ def _folder(services: Services, file: SweepFile) -> Path:
         return scratch
     folder = Path(file.path).parent
     if not os.access(folder, os.R_OK | os.X_OK):
-        file.refuse([f"the daemon cannot enter {folder}; give its user access, or move the sweep"])
+        way = [*reversed(folder.parents), folder]
+        closed = next((each for each in way if not os.access(each, os.X_OK)), folder)
+        fix = (
+            "open it to the daemon's user, or add `--config /dev/null` to use a daemon of your own"
+        )
+        file.refuse([f"the daemon cannot enter {closed}; {fix}"])
     return folder
 
 

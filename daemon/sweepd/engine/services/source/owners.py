@@ -7,7 +7,7 @@ the daemon's socket can already run code as its user, so their repositories are 
 import os
 from pathlib import Path
 
-from sweepd.engine.services.socket_users import may_connect
+from sweepd.engine.services.socket_users import may_write
 
 _sockets: list[Path] = []
 
@@ -36,8 +36,8 @@ def ownership_fault(folder: Path) -> str | None:
 
 def _is_trusted(user: int) -> bool:
     try:
-        return user == 0 or any(may_connect(user, each.stat()) for each in _sockets)
-    except (OSError, KeyError):
+        return user == 0 or any(may_write(user, each.stat()) for each in _sockets)
+    except OSError:
         return False
 
 
