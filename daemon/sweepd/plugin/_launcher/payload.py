@@ -41,6 +41,10 @@ class Transport:
     """Variable name to the text of a file that the variable is to name."""
     masked: Sequence[str] = ()
     """Variables to hide in logs, besides the shape's secrets."""
+    home: str = ""
+    """A folder that outlives jobs, for checkouts and builds. Without it, each job unpacks its own.
+
+    A relative path starts where the job did."""
 
 
 def copy_from(path: str) -> Command:
