@@ -204,6 +204,10 @@ class Comparison(TypedDict):
     notes: NotRequired[list[str]]
     """For people: what needs explaining, and how to get a verdict where there is none."""
     profile: NotRequired[Profile]
+    other_profiles: NotRequired[list[Profile]]
+    """Those of a suite's other benchmarks that changed."""
+    is_partial: NotRequired[bool]
+    """The run has not concluded, and this is how its items stand so far."""
     out_of_time: NotRequired[bool]
     """`max_time` ended it, with pairs still wanted."""
 
@@ -226,6 +230,8 @@ class Bisection(TypedDict):
     skipped: list[str]
     probes: list[Probe]
     ends: Comparison
+    is_partial: NotRequired[bool]
+    """The run has not concluded, and this is how its items stand so far."""
     profile: NotRequired[Profile]
 
 
