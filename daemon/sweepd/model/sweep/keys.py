@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 
@@ -144,19 +144,21 @@ class AttemptSteps(Table):
 
 class Steps(AttemptSteps):
     build: str | None = None
-    """Makes files on the daemon's host. They are kept, and later runs reuse them."""
+    """Makes files. They are kept, and later runs reuse them."""
     build_for: list[str] = Field(default_factory=list)
     """`build` runs once for each value of these parameters."""
     build_while_measuring: bool = False
-    """Let `build` run beside local measurements, which it may disturb."""
+    """Let `build` run beside measurements, which it may disturb."""
     setup: str | None = None
-    """Runs on the daemon's host in every run, once for each build, before its items."""
+    """Runs in every run, once for each build, before its items."""
     setup_for: list[str] = Field(default_factory=list)
     """`setup` and `teardown` run around the items of each value of these parameters."""
     teardown: str | None = None
-    """Runs on the daemon's host after each `setup`, however the run ends."""
+    """Runs after each `setup`, however the run ends."""
     timeout: Limit | None = None
     """The limit on `build`, on `setup` and on `teardown`."""
+    on: Literal["daemon", "executor"] = "daemon"
+    """Where `build`, `setup` and `teardown` run: on the daemon's host, or where the items do."""
 
 
 class Source(Table):
