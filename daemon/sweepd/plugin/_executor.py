@@ -57,6 +57,10 @@ class Shape:
     exclusive: bool = False
     is_step: bool = False
     """The tasks are builds, setups or teardowns, which take no slot and no core of their own."""
+    is_service: bool = False
+    """The one task is a server, which runs until it is cancelled and is never started twice. The
+    engine learns from its `log` that it is ready. `is_step` is set too. Export `SWEEPD_ADDRESS` to
+    it if `uname -n` is not how other jobs reach it."""
     items_per_job: int = 1
     host_env: Mapping[str, str] = field(default_factory=dict)
     """The submitter's PATH, HOME and so on. Only for tasks on the daemon's host."""
@@ -156,7 +160,9 @@ class Batch:
     pins: Json = field(default_factory=dict)
     """What `Executor.pin` returned for this shape."""
     host: str = ""
-    """Which of `Limits.hosts` it is to run on."""
+    """Which of `Limits.hosts` it is to run on, or else the `Observation.host` of its service."""
+    avoid_hosts: Sequence[str] = ()
+    """Hosts that it should not run on, as `Observation.host` names them."""
 
     @cached_property
     def tasks(self) -> Sequence[Task]:
@@ -192,7 +198,10 @@ class Limits:
     needs_command: bool = True
     """False if the settings say what to run, so the sweep may have no command or script."""
     offers: Collection[str] = ()
-    """Which of `duet`, `instructions` and `discard_output` it can give. It is asked no other."""
+    """Which of `duet`, `instructions` and `discard_output` it can give. It is asked no other.
+
+    For services, `service_beside` says that items can run on a service's host and reach it on
+    loopback, and `service_apart` that they can reach it from elsewhere."""
     hosts: Mapping[str, int] = field(default_factory=dict)
     """Hosts that may run it, each with its slots. If set, a batch goes whole to one of them, as
     `Batch.host`, and `exclusive` holds for that host alone. With `throttles`, quick jobs that would

@@ -203,7 +203,8 @@ class JobExecutor(Executor):
 
     def check(self, shape: Shape) -> Limits:
         check_secret_names(shape.secrets, self._secrets, self.context.name)
-        return replace(self.limits(shape), offers=OFFERS)
+        limits = self.limits(shape)
+        return replace(limits, offers=(*OFFERS, *limits.offers))
 
     def secret_values(self, shape: Shape) -> Sequence[bytes]:
         return [self._secrets[x].read() for x in shape.secrets.values() if x in self._secrets]
