@@ -42,20 +42,23 @@ class Goal:
     is_suite: bool = False
     default_min_effect: float = MetricRule().min_effect
     """The `min_effect` of a metric that has no settings of its own."""
+    others: Sequence[str] = ()
+    """The further objectives, if the sweep lists several."""
 
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
-        return cls(
-            sweep.objective, list(sweep.metrics), sweep.metrics, is_suite=sweep.suite is not None
-        )
+        goal = cls(None, list(sweep.metrics), sweep.metrics, is_suite=sweep.suite is not None)
+        return goal.aimed_at(sweep.objectives)
+
+    def aimed_at(self, objectives: Sequence[str]) -> Self:
+        return replace(self, objective=next(iter(objectives), None), others=objectives[1:])
 
     @classmethod
     def of_run(cls, definition: Definition) -> Self:
         """Return the sweep's goal as the run's options and its way of measuring change it."""
         sweep, options = definition.sweep, definition.options
         return replace(
-            cls.of(sweep),
-            objective=options.metric or sweep.objective,
+            cls.of(sweep).aimed_at(definition.objectives),
             every_min_effect=options.min_effect,
             default="cpu_time" if definition.is_duet else "wall_time",
         )
@@ -86,7 +89,7 @@ class Goal:
     @property
     def judges_benchmarks(self) -> bool:
         """Whether each benchmark of a suite is judged by what it was written to measure."""
-        return self.is_suite and self.objective in (None, TIME)
+        return self.is_suite and self.objective in (None, TIME) and not self.others
 
     def matches(self, metrics: Collection[Metric]) -> list[Metric]:
         """Return those of `metrics` that the objective, or its default, can mean."""
@@ -126,8 +129,13 @@ class Goal:
             figures = [m for m in metrics if m.better and m.name not in BUILT_IN_METRICS]
             return figures or [metric for metric in metrics if metric.name == "max_rss"]
         if self.objective is not None:
-            selector = Selector.parse(self.objective)
-            return [m for m in metrics if selector.matches(m) or (gates and m.name in names)]
+            selectors = [Selector.parse(text) for text in (self.objective, *self.others)]
+            return [
+                metric
+                for metric in metrics
+                if any(each.matches(metric) for each in selectors)
+                or (gates and metric.name in names)
+            ]
         primary = {metric.name for metric in metrics if metric.primary}
         ungated = [name for name in own if name not in names]
         optional = {*self._singled_out, *(ungated if len(ungated) == 1 else ())}

@@ -263,6 +263,20 @@ def outlines(db: Database, run: int, ids: Sequence[int]) -> Iterator[Row]:
         yield from db.all(sql, (run, *some))
 
 
+def success_at(db: Database, run: int, ids: range, params: Json, repetition: int) -> int | None:
+    """The id of the item that succeeded with these parameters and this repetition."""
+    sql = """SELECT idx FROM items WHERE run = ? AND idx >= ? AND idx < ? AND params = ?
+        AND repetition = ? AND state = 'succeeded' ORDER BY idx DESC LIMIT 1"""
+    found: int | None = db.value(sql, (run, ids.start, ids.stop, to_json(params), repetition))
+    return found
+
+
+def unfinished(db: Database, run: int, ids: range) -> list[int]:
+    sql = """SELECT idx FROM items WHERE run = ? AND idx >= ? AND idx < ?
+        AND state NOT IN ('succeeded', 'failed', 'cancelled')"""
+    return [row[0] for row in db.all(sql, (run, ids.start, ids.stop))]
+
+
 def parameter_names(db: Database, run: int, ids: range) -> frozenset[str]:
     sql = """SELECT DISTINCT each.key FROM items, json_each(params) AS each
         WHERE run = ? AND idx >= ? AND idx < ?"""

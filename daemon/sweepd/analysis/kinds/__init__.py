@@ -15,7 +15,7 @@ from sweepd.model.base.values import Params
 from sweepd.model.metrics.profile import Summary
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Sample
-from sweepd.model.sweep.search import Study
+from sweepd.model.sweep.study import Study
 
 # Every round reads all the samples so far, which a grid of millions could not afford.
 MAX_POINTS = 10_000
@@ -46,5 +46,5 @@ def points_to_measure(definition: Definition) -> list[Params]:
     if sweep.tune:
         if not (baseline := sweep.tune.baseline_point()):
             raise Refused(f"tune.baseline: {kind} needs settings to run; add them")
-        points = [point | baseline for point in points]
+        points = [point | baseline | sweep.tune.ladder[-1] for point in points]
     return points

@@ -24,7 +24,8 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params, label
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
-from sweepd.model.sweep.search import Interval, Study, Trial, Tune
+from sweepd.model.sweep.search import Interval, Tune
+from sweepd.model.sweep.study import Study, Trial
 
 _MAX_BATCHES_OF_LEADERS = 3
 _LEADERS_SHARE_OF_TIME = 1 / 3

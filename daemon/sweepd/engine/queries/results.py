@@ -77,7 +77,7 @@ def _results(db: Database, run: int, max_points: int | None, name: str | None) -
     return Results(
         samples,
         workload_names=definition.space.all_workloads.names,
-        objective=sweep.objective,
+        objective=next(iter(sweep.objectives), None),
         declared=list(sweep.metrics),
         rules=sweep.metrics,
         needs_objective=sweep.ranks,

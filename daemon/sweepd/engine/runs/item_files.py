@@ -101,7 +101,7 @@ class ItemFiles:
             return {}
         axes = definition.matrix + definition.candidates
         names = {"build", *definition.variables, *(name for axis in axes for name in axis.names)}
-        names |= set(definition.sweep.tune.space) if definition.sweep.tune else set()
+        names |= set(definition.sweep.tune.names) if definition.sweep.tune else set()
         return mentions(definition.sweep, names, definition.caller_env | definition.options.env)
 
     @functools.cached_property
@@ -207,7 +207,7 @@ class NamedFiles:
         if entries is None:
             return False
         for name in names:
-            text = as_text(params[name])
+            text = as_text(params.get(name, ""))
             if text in entries or "/" in text:
                 return False
         return True

@@ -2,7 +2,8 @@
 
 An item needs those items of an earlier stage that agree with it on the parameters that the two
 stages share. Their outputs are handed on by content: the item's cache key holds their digests,
-and it finds them in the folder `$SWEEPD_IN`. Everything here runs on a worker.
+and it finds them in the folder `$SWEEPD_IN`. A promoted trial gets the outputs of its last rung in
+the same way. Everything here runs on a worker.
 """
 
 import bisect
@@ -12,7 +13,7 @@ import json
 import secrets
 import threading
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -232,29 +233,50 @@ class _Share(NamedTuple):
     paths: tuple[str, ...]
     """The values of its `glob` axes. If it has none, it gets every file."""
 
+    @property
+    def stage(self) -> str:
+        return self.group.upstream.name
+
     def files(self, db: Database) -> Iterator[tuple[str, File]]:
         if not self.paths:
             return self.group.files(db)
         return iter({k: v for at in self.paths for k, v in self.group.files_at(db, at)}.items())
 
     def summary(self, db: Database) -> tuple[str, int]:
-        """The digest of the files' names and content, and their number."""
         if self.group.summary and not self.paths:
             return self.group.summary
-        hasher, count = hashlib.sha256(), 0
-        for path, file in self.files(db):
-            hasher.update(f"{path}\0{file.sha256}{file.executable:d}\0".encode())
-            count += 1
-        summary = hasher.hexdigest()[:32], count
+        summary = _summary(self.files(db))
         if not self.paths:
             self.group.summary = summary
         return summary
 
 
+class _LastRung(NamedTuple):
+    """What a trial gets from its own item at the rung before. Any other item gets no files."""
+
+    stage: str
+    run: int
+    item_id: int | None
+
+    def files(self, db: Database) -> Iterator[tuple[str, File]]:
+        ids = [] if self.item_id is None else [self.item_id]
+        for _, file in files.outputs_of_items(db, self.run, ids):
+            yield file.name.removeprefix(files.OUTPUTS), file
+
+
+def _summary(named: Iterable[tuple[str, File]]) -> tuple[str, int]:
+    """The digest of the files' names and content, and their number."""
+    hasher, count = hashlib.sha256(), 0
+    for path, file in named:
+        hasher.update(f"{path}\0{file.sha256}{file.executable:d}\0".encode())
+        count += 1
+    return hasher.hexdigest()[:32], count
+
+
 class Handed(NamedTuple):
     """The files that an item gets from all the stages that it needs."""
 
-    shares: list[_Share]
+    shares: list[_Share | _LastRung]
     digests: dict[str, str]
     """By stage: a digest of the names and the content of its files."""
     is_shared: bool
@@ -263,7 +285,7 @@ class Handed(NamedTuple):
     def files(self, db: Database) -> Iterator[tuple[str, File]]:
         for share in self.shares:
             for path, file in share.files(db):
-                yield f"{share.group.upstream.name}/{path}", file
+                yield f"{share.stage}/{path}", file
 
 
 class Needs:
@@ -311,13 +333,14 @@ class Needs:
                 del memory[next(iter(memory))]
 
     def resolve(
-        self, params: Params, build: str | None, seen: dict[object, Group]
+        self, params: Params, build: str | None, seen: dict[object, Group], repetition: int = 0
     ) -> Handed | ItemStatus:
         """What the item is handed, or else why it has to wait or can never run."""
         groups = [self.group(stage, build, params, seen) for stage in self._stage.needs]
         if obstacles := [obstacle for group in groups if (obstacle := group.obstacle())]:
             return min(obstacles, key=lambda obstacle: obstacle.state == "waiting")
-        db, shares, digests, count, deciding = self._services.reader(), [], {}, 0, set()
+        db, digests, count, deciding = self._services.reader(), {}, 0, set()
+        shares: list[_Share | _LastRung] = []
         for stage, group in zip(self._stage.needs, groups, strict=True):
             share = _Share(group, tuple([as_text(params[name]) for name in self._globs[stage]]))
             digests[stage], its_count = share.summary(db)
@@ -331,6 +354,13 @@ class Needs:
         is_shared = not count or definition.measures or not deciding >= params.keys()
         if any(pattern.startswith(S3) for pattern in definition.sweep.inputs):
             is_shared = False  # the executor fetches the item's objects into the same folder
+        if (tune := definition.sweep.tune) and tune.rungs:
+            (point, rung), earlier = tune.split_rung(params), None
+            if rung:
+                before = point | tune.ladder[rung - 1]
+                earlier = items.success_at(db, self._run, self._stage.ids, before, repetition)
+            shares.append(own := _LastRung(self._stage.name, self._run, earlier))
+            digests[own.stage] = _summary(own.files(db))[0]
         return Handed(shares, digests, is_shared)
 
     def lay_out(self, handed: Handed, parent: Path, scan: InputScan) -> Path:

@@ -40,11 +40,10 @@ def profiler_for(definition: Definition) -> Profiler:
         except Refused as refusal:
             raise Refused(f"profiler: {refusal}") from None
     # What is counted is best explained in the same unit.
-    objective = definition.options.metric or sweep.objective
     command = " ".join([*(sweep.command or ()), *sweep.shell, sweep.script or ""])
     if sweep.suite:
         command = sweep.suite.harness
-    fitting = [each for each in catalog.items.values() if each.unit == objective]
+    fitting = [each for each in catalog.items.values() if each.unit in definition.objectives]
     fitting += [each for each in catalog.items.values() if each.suits(command)]
     return fitting[0] if fitting else catalog.get(DEFAULT_PROFILER)
 

@@ -63,7 +63,7 @@ def differences(definition: Definition, item: ShellItem) -> list[str]:
         notes.append(f"secrets are left unset: {', '.join(sweep.secrets)}")
     if any("://" in name for name in render(sweep.inputs, values)):
         notes.append("SWEEPD_IN is left unset, since inputs in storage are not fetched")
-    if sweep.needs and not definition.shell:
+    if sweep.is_handed_files and not definition.shell:
         notes.append("SWEEPD_IN is left unset; `sweepd outputs` gives the earlier stages' files")
     if sweep.previous:
         notes.append("SWEEPD_PREVIOUS is left unset")
@@ -200,7 +200,7 @@ def _handed_to(services: Services, item: ShellItem) -> Handed:
         for each in runs.progress(db, item.run).stages
     }
     needs = Needs(services, item.run, stages[item.stage], upstreams)
-    handed = needs.resolve(item.params, item.build, {})
+    handed = needs.resolve(item.params, item.build, {}, item.repetition)
     if not isinstance(handed, Handed):
         raise Refused(handed.reason or "the items that it needs have not ended")
     return handed
@@ -234,7 +234,7 @@ class ShellFolder:
     def make(self, services: Services) -> None:
         if self._lock.exists():
             return
-        if self._definition.sweep.needs:
+        if self._definition.sweep.is_handed_files:
             remove_tree(self._own / "in")
             write_handed(services, _handed_to(services, self._item), self._own / "in")
         for name in ("bin", "out", "tmp", "cache"):
@@ -264,7 +264,7 @@ class ShellFolder:
         env |= {"SWEEPD_OUT": f"{own}/out", "TMPDIR": f"{own}/tmp"}
         env |= shell_changes(definition, state_dir, self._folders.workdir(variant), env)
         env["PATH"] += f":{own}/bin"
-        if definition.sweep.needs:
+        if definition.sweep.is_handed_files:
             env["SWEEPD_IN"] = f"{own}/in"
         if definition.sweep.steps.build:
             env["SWEEPD_BUILT"] = str(self._folders.built(variant))

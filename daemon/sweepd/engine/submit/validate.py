@@ -28,7 +28,7 @@ from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.sample import OTHER_WAYS
 from sweepd.model.sweep.axes import Axis, AxisFiles, resolve_axes
 from sweepd.model.sweep.file import SweepFile, load_sweep
-from sweepd.model.sweep.keys import TRIGGER_TYPE, Suite
+from sweepd.model.sweep.keys import TRIGGER_TYPE, Suite, Sweep
 from sweepd.plugin import ExecutorContext, Storage
 from sweepd.plugin import Suite as HarnessSuite
 
@@ -95,20 +95,27 @@ def _check_plugins(file: SweepFile) -> None:
                 catalog.get(wanted)
         except Refused as error:
             file.refuse([f"{key}: {error}"])
-    file.refuse(_metric_faults(file))
+    file.refuse([*_metric_faults(file), *_tuner_faults(file.sweep)])
+
+
+def _tuner_faults(sweep: Sweep) -> Iterator[str]:
+    if tune := sweep.tune:
+        tuner, fix = installed_plugins().tuners.get(tune.tuner), "remove `tuner` to use the default"
+        if tune.conditions and not tuner.takes_conditions:
+            yield f"tune.tuner: {tuner.name!r} cannot search a space that has `when`; {fix}"
+        if len(sweep.objectives) > 1 and not tuner.takes_several_objectives:
+            yield f"tune.tuner: {tuner.name!r} cannot trade off several objectives; {fix}"
 
 
 def _metric_faults(file: SweepFile) -> Iterator[str]:
     sweep = file.sweep
-    ranking = (
-        Selector.parse(sweep.objective).name if sweep.objective else next(iter(sweep.metrics), "")
-    )
+    ranking = [Selector.parse(text).name for text in sweep.objectives] or list(sweep.metrics)[:1]
     for name, rule in sweep.metrics.items():
         is_reported = sweep.parser or sweep.suite or name in (*BUILT_IN_METRICS, INSTRUCTIONS)
         if not (rule.extracts or is_reported):
             yield f"metrics.{name}: says nothing of where to find it; add `regex` or `json`"
         has_direction = rule.better or (rule.unit and usual_direction(parse_unit(rule.unit).base))
-        if sweep.ranks and name == ranking and rule.extracts and not has_direction:
+        if sweep.ranks and name in ranking and rule.extracts and not has_direction:
             yield f'metrics.{name}.better: is needed to rank; set it to "higher" or "lower"'
 
 

@@ -47,13 +47,14 @@ def from_stored(annotation: Any, stored: object, key: str) -> Any:
     match stored:
         case [None, str(name), str(text)] if name in _FROM_TEXT:
             stored = _FROM_TEXT[name](text)
+    tables = []
     for kind, arguments in _alternatives(annotation):
         if isinstance(stored, dict):
             if kind in (dict, Any):
                 inner = arguments[1] if arguments else Any
                 return {name: from_stored(inner, v, f"{key}.{name}") for name, v in stored.items()}
             if isinstance(kind, type) and issubclass(kind, BaseModel):
-                return _table(kind, stored, key)
+                tables.append(kind)
         elif isinstance(stored, list):
             if kind in (list, Any):
                 return [from_stored(arguments[0] if arguments else Any, v, key) for v in stored]
@@ -62,6 +63,9 @@ def from_stored(annotation: Any, stored: object, key: str) -> Any:
                 return stored
         elif kind is Any or isinstance(stored, int | float if kind is float else kind):
             return stored
+    if tables and isinstance(stored, dict):
+        likest = max(tables, key=lambda table: len(stored.keys() & table.model_fields))
+        return _table(likest, stored, key)
     raise ValueError(f"{key} has a value of an unknown kind")
 
 

@@ -142,12 +142,16 @@ class Definition:
         wanted = self.sweep.compare.profile or bool(options.profiler)
         return wanted if options.profile is None else options.profile
 
+    @property
+    def objectives(self) -> list[str]:
+        return [self.options.metric] if self.options.metric else self.sweep.objectives
+
     @cached_property
     def named_metrics(self) -> Set[str]:
         """Those that the run judges, bounds or has settings for."""
         sweep = self.sweep
         bounded = sweep.tune.constraints if sweep.tune else ()
-        selectors = filter(None, [self.options.metric or sweep.objective, *bounded])
+        selectors = [*self.objectives, *bounded]
         return {*sweep.metrics, *(Selector.parse(text).name for text in selectors)}
 
     @cached_property
@@ -162,7 +166,7 @@ class Definition:
     def has_several_builds(self) -> bool:
         if self.options.base:
             return True
-        names, tuned = self.sweep.steps.build_for, self.sweep.tune.space if self.sweep.tune else {}
+        names, tuned = self.sweep.steps.build_for, self.sweep.tune.names if self.sweep.tune else []
         if not names or self.sweep.stages or any(name in tuned for name in names):
             return bool(names)
         variants = (Variant.of(None, point, names) for point in self.sample_points())
@@ -214,8 +218,12 @@ class Definition:
         """Every point, with a value for each tuned parameter. Unread axes are left out."""
         axes = (Points([a for a in axes if not a.after]) for axes in (self.matrix, self.candidates))
         known = Space(next(axes), next(axes), self.sweep.exclude, self._wanted)
-        space = self.sweep.tune.space.items() if self.sweep.tune else ()
-        first = {name: each.min if isinstance(each, Interval) else each[0] for name, each in space}
+        first: Params = {}
+        if tune := self.sweep.tune:
+            first = {
+                n: d.min if isinstance(d, Interval) else d[0] for n, d in tune.dimensions.items()
+            }
+            first |= tune.ladder[0]
         return (point | first for point in known.points())
 
     def doubtful_rows(self, axes: list[Axis]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from sweepd.model.run.grid import Patterns
 from sweepd.model.run.plan import plan_stages
 from sweepd.model.sweep.axes import MAX_ITEMS, Axis
 from sweepd.model.sweep.file import name_faults
+from sweepd.model.sweep.search import Tune
 
 # A round is sorted in memory, to bring together the items of each setup.
 MAX_ITEMS_WITH_SETUP_FOR = 250_000
@@ -42,7 +43,14 @@ def _clashes(definition: Definition, stages: dict[str, Definition]) -> Iterator[
 def stage_faults(definition: Definition) -> Iterator[str]:
     sweep, axes = definition.sweep, definition.matrix + definition.candidates
     parameters = [(axis.key, name) for axis in axes for name in axis.names]
-    parameters += [(f"tune.space.{n}", n) for n in (sweep.tune.space if sweep.tune else ())]
+    if tune := sweep.tune:
+        parameters += [
+            (f"tune.{'rungs' if n in tune.rungs else 'space'}.{n}", n) for n in tune.names
+        ]
+        yield from _unset_placeholder_faults(definition, tune)
+        for number, rule in enumerate(sweep.exclude):
+            for name in rule.keys() & tune.rungs:
+                yield f"exclude[{number}].{name}: a rung cannot be skipped; change tune.rungs"
     names = [name for _, name in parameters]
     yield from _late_axis_faults(definition)
     if definition.is_duet:
@@ -59,6 +67,21 @@ def stage_faults(definition: Definition) -> Iterator[str]:
         yield f"matrix: makes {size:,} items, more than the limit of {most:,}{why}; split the sweep"
 
 
+def _unset_placeholder_faults(definition: Definition, tune: Tune) -> Iterator[str]:
+    """An empty word would make the command fail, and the tuner would blame the settings."""
+    sweep = definition.sweep
+    templates = {
+        k: getattr(sweep, k) for k in ("command", "env", "image", "inputs", "locks", "publish")
+    }
+    templates |= {"resources": dict(sweep.resources), **definition.file.settings}
+    for key, template in templates.items():
+        for name in sorted(tune.conditions.keys() & placeholders(template)):
+            yield (
+                f"{key}: {name} has a `when`, so some trials have no ${{{{ {name} }}}}; read the "
+                f"variable instead, as in script = './train ${{{name}:+--{name}=\"${name}\"}}'"
+            )
+
+
 def _duet_faults(definition: Definition) -> Iterator[str]:
     sweep, options = definition.sweep, definition.options
     if not definition.traits.has_answer:
@@ -67,9 +90,8 @@ def _duet_faults(definition: Definition) -> Iterator[str]:
         yield "duet: needs two commands; give another"
     if sweep.locks:
         yield "locks: keep items apart, and a duet runs two at once; drop the locks or the duet"
-    objective = options.metric or sweep.objective
     rule = sweep.metrics.get("wall_time")
-    if objective == "wall_time" or (rule and rule.gate and not options.metric):
+    if "wall_time" in definition.objectives or (rule and rule.gate and not options.metric):
         yield "duet: cannot judge wall_time, since its sides share a core; use --metric cpu_time"
 
 
@@ -83,7 +105,7 @@ def option_faults(definition: Definition, stages: list[Definition]) -> Iterator[
         for name in axis.names:
             axes_of.setdefault(name, []).append(axis)
     variables = [name for stage in (definition, *stages) for name in stage.sweep.vars]
-    tuned = definition.sweep.tune.space if definition.sweep.tune else ()
+    tuned = definition.sweep.tune.names if definition.sweep.tune else ()
     for name in definition.options.set.keys() - variables:
         is_parameter = name in axes_of or name in tuned
         fix = f"use --only {name}=..." if is_parameter else suggestion(name, variables)

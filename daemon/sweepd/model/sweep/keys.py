@@ -181,6 +181,20 @@ class Suite(Table):
     """For pytest and asv: the interpreter. Default: the `python3` on the caller's PATH."""
 
 
+MAX_OBJECTIVES = 4
+
+
+def _objective(raw: object) -> object:
+    names = raw if isinstance(raw, list) else [raw]
+    if raw is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError('must name a metric, or list some, as in ["accuracy", "size"]')
+    if len(set(names)) < len(names):
+        raise ValueError("lists a metric twice; remove one")
+    if len(names) > MAX_OBJECTIVES:
+        raise ValueError(f"takes at most {MAX_OBJECTIVES} metrics; few candidates lose on more")
+    return raw
+
+
 class Work(Table):
     """The keys that say what one stage runs, over what, where and how."""
 
@@ -264,8 +278,8 @@ class Work(Table):
     """The file in $SWEEPD_OUT that the parser reads, instead of the log."""
     metrics: MetricRules = Field(default_factory=dict)
     """Metrics of your own, or settings for the parser's."""
-    objective: str | None = None
-    """The metric that ranks, as `name` or `name{label=value}`."""
+    objective: Annotated[str | list[str] | None, BeforeValidator(_objective)] = None
+    """The metric that ranks, as `name` or `name{label=value}`, or a list of those to trade off."""
     needs: list[str] = Field(default_factory=list)
     """Stages that come first. An item finds their outputs in $SWEEPD_IN."""
 
@@ -298,6 +312,15 @@ class Sweep(Work):
     @property
     def parsing(self) -> ParsingRules:
         return ParsingRules(self.parser, self.metrics, self.parser_file)
+
+    @property
+    def objectives(self) -> list[str]:
+        return [self.objective] if isinstance(self.objective, str) else self.objective or []
+
+    @property
+    def is_handed_files(self) -> bool:
+        """Whether its items find the outputs of other items in $SWEEPD_IN."""
+        return bool(self.needs or (self.tune and self.tune.rungs))
 
     @property
     def ranks(self) -> bool:

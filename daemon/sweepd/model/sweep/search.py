@@ -1,13 +1,11 @@
 """The sweep's tables for adaptive work: `[race]`, `[tune]`, `[compare]` and `[history]`."""
 
+import graphlib
 import itertools
 import math
-import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
@@ -18,6 +16,7 @@ from sweepd.model.metrics.rules import Selector
 
 DEFAULT_TUNER = "gaussian-process"
 PAIRS_LIMIT = 10_000
+MAX_LEADERS = 100
 _DIGITS = 5
 
 
@@ -44,6 +43,36 @@ def default_turns(repetitions: int) -> int:
     return max(10, 2 * repetitions)
 
 
+Conditions: TypeAlias = Mapping[str, Mapping[str, Sequence[Value]]]
+"""For each conditional parameter, the values that each of its parents may have."""
+
+
+def parents_first(names: Iterable[str], conditions: Conditions) -> list[str]:
+    graph = {name: conditions.get(name, {}) for name in names}
+    return list(graphlib.TopologicalSorter(graph).static_order())
+
+
+def active_part(params: Params, conditions: Conditions) -> Params:
+    """Drop each parameter that has a parent which is inactive, or which has another value."""
+
+    def is_active(name: str) -> bool:
+        return name in params and all(
+            is_active(parent) and as_text(params[parent]) in map(as_text, values)
+            for parent, values in conditions.get(name, {}).items()
+        )
+
+    return {name: value for name, value in params.items() if is_active(name)}
+
+
+def _listed(raw: object) -> object:
+    return raw if isinstance(raw, list) else [raw]
+
+
+_Wanted = Annotated[
+    list[Scalar], Field(min_length=1), BeforeValidator(_listed, Scalar | list[Scalar])
+]
+
+
 class Interval(Table):
     """A numeric parameter of `[tune.space]`, ends included."""
 
@@ -55,6 +84,11 @@ class Interval(Table):
     """Only `min` plus multiples of this are tried."""
     log: bool = False
     """Search by ratios, not differences."""
+    when: dict[str, _Wanted] = Field(default_factory=dict)
+    """It is tried only where each of these parameters has the given value, or one of a list."""
+
+    def __hash__(self) -> int:
+        return hash((self.min, self.max, self.step, self.log))
 
     @model_validator(mode="after")
     def _is_searchable(self) -> Self:
@@ -120,10 +154,7 @@ class Interval(Table):
         return abs(value - self.nearest(value)) <= slack
 
 
-def _dimension(raw: object) -> object:
-    # Choosing the branch here keeps the other one's complaints out of the error message.
-    if isinstance(raw, dict | Interval):
-        return Interval.model_validate(raw)
+def _choices(raw: object) -> list[Value]:
     if not isinstance(raw, list) or not raw:
         raise ValueError("must be a list of values, or a table such as { min = 1, max = 9 }")
     values = [as_value(value) for value in raw]
@@ -132,7 +163,23 @@ def _dimension(raw: object) -> object:
     return values
 
 
-Dimension = Annotated[Interval | list[Scalar], BeforeValidator(_dimension)]
+class Choices(Table):
+    """A list of `[tune.space]`, written as a table so that it can have a condition."""
+
+    values: Annotated[list[Scalar], BeforeValidator(_choices)]
+    """The values to try."""
+    when: dict[str, _Wanted] = Field(default_factory=dict)
+    """It is tried only where each of these parameters has the given value, or one of a list."""
+
+
+def _dimension(raw: object) -> object:
+    # Choosing the branch here keeps the others' complaints out of the error message.
+    if isinstance(raw, dict) and "values" in raw:
+        return Choices.model_validate(raw)
+    return Interval.model_validate(raw) if isinstance(raw, dict | Interval) else _choices(raw)
+
+
+Dimension = Annotated[Interval | Choices | list[Scalar], BeforeValidator(_dimension)]
 
 
 class Bounds(Table):
@@ -166,12 +213,14 @@ class Tune(Table):
     tuner: str = DEFAULT_TUNER
     """The tuner plugin that proposes points."""
     space: dict[str, Dimension] = Field(min_length=1)
-    """For each parameter, a list of values or `{ min, max, step, log }`."""
+    """For each parameter, a list, `{ values, when }` or `{ min, max, step, log, when }`."""
+    rungs: dict[str, list[Number]] = Field(default_factory=dict)
+    """One parameter that buys precision. Only promising trials go on to its later values."""
     constraints: dict[str, Bounds] = Field(default_factory=dict)
     """For each metric, the bounds that the winner must keep."""
     baseline: dict[str, Scalar] | None = None
     """Today's settings: tried first, and measured afresh beside the leaders."""
-    leaders: int = Field(default=3, ge=1, le=100)
+    leaders: int = Field(default=3, ge=1, le=MAX_LEADERS)
     """How many of the best trials are measured afresh."""
     leader_runs: int = Field(default=5, ge=1, le=1000)
     """Fresh items for each leader."""
@@ -187,32 +236,107 @@ class Tune(Table):
         return constraints
 
     @model_validator(mode="after")
+    def _conditions_can_hold(self) -> Self:
+        try:
+            parents_first(self.space, self.conditions)
+        except graphlib.CycleError as error:
+            circle = error.args[1]
+            fault = f"goes round in a circle ({', '.join(circle)}); remove one condition"
+            raise ValueError(f"space.{circle[0]}.when {fault}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _rungs_rise(self) -> Self:
+        if len(self.rungs) > 1:
+            raise ValueError("rungs takes one parameter; work the others out from it")
+        for name, values in self.rungs.items():
+            if name in self.space:
+                raise ValueError(f"rungs.{name} is in the space too; remove it from there")
+            if len(values) < 2 or any(a >= b for a, b in itertools.pairwise([0, *values])):
+                fix = "give two or more in rising order, such as [1, 3, 9]"
+                raise ValueError(f"rungs.{name} must rise, from above 0; {fix}")
+        return self
+
+    @model_validator(mode="after")
     def _baseline_is_in_the_space(self) -> Self:
         if self.baseline is None:
             return self
         for name in self.baseline.keys() - self.space.keys():
             raise ValueError(f"baseline.{name} is not in the space; {suggestion(name, self.space)}")
-        for name in self.space:
-            self._baseline_value(name, self.baseline)
+        self.baseline_point()
         return self
 
-    def baseline_point(self) -> dict[str, Value] | None:
-        """The baseline, with each value spelt as the space spells it."""
+    @property
+    def dimensions(self) -> dict[str, Interval | list[Value]]:
+        return {n: d.values if isinstance(d, Choices) else d for n, d in self.space.items()}
+
+    @property
+    def conditions(self) -> Conditions:
+        """Every `when`, with each value spelt as the space spells it."""
+        return {
+            name: {p: self._wanted(f"space.{name}.when", p, v) for p, v in dimension.when.items()}
+            for name, dimension in self.space.items()
+            if not isinstance(dimension, list) and dimension.when
+        }
+
+    def _wanted(self, key: str, parent: str, values: list[Value]) -> list[Value]:
+        if (dimension := self.dimensions.get(parent)) is None:
+            raise ValueError(
+                f"{key}.{parent} is not in the space; {suggestion(parent, self.space)}"
+            )
+        if isinstance(dimension, Interval) and dimension.size is None:
+            raise ValueError(
+                f"{key}.{parent} is continuous, so no trial would match; give it a step"
+            )
+        found = []
+        for value in values:
+            if (spelt := self.spelt(parent, value)) is None:
+                text = as_text(value)
+                fix = f"widen space.{parent}"
+                if isinstance(dimension, list):
+                    fix = suggestion(text, list(map(as_text, dimension)))
+                raise ValueError(f"{key}.{parent} can never be {text!r}; {fix}")
+            found.append(spelt)
+        return found
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters that the tuning sets."""
+        return [*self.space, *self.rungs]
+
+    @property
+    def ladder(self) -> list[Params]:
+        """What each rung adds to a trial's parameters. Without `rungs`, one rung adds nothing."""
+        return [{name: value} for name, values in self.rungs.items() for value in values] or [{}]
+
+    def split_rung(self, params: Params) -> tuple[Params, int]:
+        """Return an item's parameters without that of its rung, and the rung's number."""
+        rung = self.ladder.index({name: params[name] for name in self.rungs})
+        return {name: value for name, value in params.items() if name not in self.rungs}, rung
+
+    def baseline_point(self) -> Params | None:
+        """The baseline's active parameters, with each value spelt as the space spells it."""
         if self.baseline is None:
             return None
-        return {name: self._baseline_value(name, self.baseline) for name in self.space}
+        point: Params = dict.fromkeys(self.space, "")
+        for name in parents_first(self.space, self.conditions):
+            if name not in active_part(point, self.conditions):
+                continue
+            if name not in self.baseline:
+                raise ValueError(f"baseline has no value for {name!r}; add one")
+            if (value := self.spelt(name, self.baseline[name])) is None:
+                raise ValueError(f"baseline.{name} is outside the space; widen space.{name}")
+            point[name] = value
+        return active_part(point, self.conditions)
 
-    def _baseline_value(self, name: str, baseline: dict[str, Value]) -> Value:
-        if name not in baseline:
-            raise ValueError(f"baseline has no value for {name!r}; add one")
-        dimension, text = self.space[name], as_text(baseline[name])
+    def spelt(self, name: str, value: Value) -> Value | None:
+        """Return a parameter's value as the space spells it, or None if it is outside."""
+        dimension, text = self.dimensions[name], as_text(value)
         if isinstance(dimension, list):
-            for choice in dimension:
-                if as_text(choice) == text:
-                    return choice
-        elif (number := _parsed(text)) in dimension:
-            return number if dimension.size is None else dimension.nearest(number)
-        raise ValueError(f"baseline.{name} is outside the space; widen space.{name}")
+            return next((choice for choice in dimension if as_text(choice) == text), None)
+        if (number := _parsed(text)) not in dimension:
+            return None
+        return number if dimension.size is None else dimension.nearest(number)
 
 
 def _parsed(text: str) -> float:
@@ -262,82 +386,3 @@ class History(Table):
     def checks(self, *, has_source: bool) -> bool:
         """Whether changes are measured again before they are reported."""
         return self.bisect or (has_source if self.confirm is None else self.confirm)
-
-
-_RANDOM_TRIES = 200
-
-
-@dataclass(frozen=True)
-class Trial:
-    params: Params
-    state: Literal["succeeded", "failed", "pending"]
-    cost: float | None = None
-    """The objective, negated if higher is better. Set if the trial succeeded."""
-    excess: Mapping[str, float] = field(default_factory=dict)
-    """For each constraint of a trial that succeeded, how far out of bounds; 0 or less is in."""
-
-    @property
-    def is_feasible(self) -> bool:
-        return self.state == "succeeded" and all(each <= 0 for each in self.excess.values())
-
-
-@dataclass(frozen=True)
-class Study:
-    space: Mapping[str, Interval | Sequence[Value]]
-    trials: Sequence[Trial]
-    """The trials so far, oldest first."""
-    seed: int
-    """The same for every trial. Mix in `len(trials)`, or each call draws the same numbers."""
-
-    @property
-    def size(self) -> float:
-        """How many points the space has; infinite if a parameter is continuous."""
-        sizes = [d.size if isinstance(d, Interval) else len(d) for d in self.space.values()]
-        return math.inf if None in sizes else math.prod(size or 0 for size in sizes)
-
-    def point_at(self, shares: Sequence[float]) -> Params:
-        """The point that lies these shares, from 0 to 1, along the parameters."""
-        return {
-            name: dimension.at(share)
-            if isinstance(dimension, Interval)
-            else dimension[min(int(share * len(dimension)), len(dimension) - 1)]
-            for (name, dimension), share in zip(self.space.items(), shares, strict=True)
-        }
-
-    def is_new(self, params: Params) -> bool:
-        return self._key(params) not in self._tried
-
-    def holds(self, params: Params) -> bool:
-        return params.keys() == self.space.keys() and all(
-            params[name] in dimension
-            if isinstance(dimension, Interval)
-            else as_text(params[name]) in map(as_text, dimension)
-            for name, dimension in self.space.items()
-        )
-
-    def random_new_point(self) -> Params | None:
-        """Return a point that has not been tried, or None if there is none left."""
-        rng = random.Random(f"{self.seed}/{len(self.trials)}")
-        draws = (self.point_at([rng.random() for _ in self.space]) for _ in range(_RANDOM_TRIES))
-        return next(filter(self.is_new, itertools.chain(draws, self._first_points())), None)
-
-    def _first_points(self) -> Iterator[Params]:
-        """Yield enough points of a finite space that one must be new, if any is."""
-        if self.size == math.inf:
-            return
-        enough = len(self.trials) + 1
-        values = [
-            [each.nth(n) for n in range(min(each.size or 0, enough))]
-            if isinstance(each, Interval)
-            else each
-            for each in self.space.values()
-        ]
-        for point in itertools.product(*values):
-            yield dict(zip(self.space, point, strict=True))
-
-    @cached_property
-    def _tried(self) -> set[tuple[str, ...]]:
-        return {self._key(trial.params) for trial in self.trials}
-
-    def _key(self, params: Params) -> tuple[str, ...]:
-        return tuple(as_text(params[name]) for name in self.space)
