@@ -195,6 +195,30 @@ def _objective(raw: object) -> object:
     return raw
 
 
+class Service(Table):
+    """A server that lives as long as the items that use it, on their executor."""
+
+    command: list[Text] | None = Field(default=None, min_length=1)
+    """An argument list, run with no shell. It must stay in the foreground."""
+    script: str | None = None
+    """Text for `bash -euo pipefail`. It must stay in the foreground."""
+    image: str | None = None
+    """Default: that of its items."""
+    env: dict[str, Text] = Field(default_factory=dict)
+    """Environment variables, besides those of its items."""
+    resources: Resources = Field(default_factory=Resources)
+    for_: list[str] = Field(default_factory=list, alias="for")
+    """Each value of these parameters has a server of its own, as each build has."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Default: a free one, which it finds in $SWEEPD_PORT."""
+    ready: str | None = None
+    """A script that succeeds once items may start. Default: they wait until the port accepts."""
+    ready_timeout: Limit = 120
+    """The limit on becoming ready."""
+    apart: bool = False
+    """Run it on another host than its items."""
+
+
 class Work(Table):
     """The keys that say what one stage runs, over what, where and how."""
 
@@ -299,6 +323,8 @@ class Sweep(Work):
     steps: Steps = Field(default_factory=Steps)
     stages: dict[str, Stage] = Field(default_factory=dict)
     """Further commands, by name, each with its own parameters and executor."""
+    services: dict[str, Service] = Field(default_factory=dict)
+    """Servers, by name. An item finds one at $SWEEPD_NAME_HOST and $SWEEPD_NAME_PORT."""
     profiler: str | None = None
     """For `sweepd profile` and `compare.profile`. Default: the one that suits the command."""
     source: Source | None = None
