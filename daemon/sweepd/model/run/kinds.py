@@ -37,6 +37,8 @@ class Traits(NamedTuple):
     stops_at_failure: bool = False
     tolerates_failures: bool = False
     """Its strategy judges failed items. Only an explicit minimum of successes then applies."""
+    overlaps_rounds: bool = False
+    """Its strategy is asked for more whenever a slot falls idle, while other items still run."""
 
     @property
     def uses_cache(self) -> bool:
@@ -52,7 +54,7 @@ class Traits(NamedTuple):
 TRAITS: dict[str, Traits] = {
     "grid": Traits(is_adaptive=False, enters_history=True),
     "race": Traits(enters_history=True),
-    "tune": Traits(tolerates_failures=True),
+    "tune": Traits(tolerates_failures=True, overlaps_rounds=True),
     "compare": Traits(has_answer=True, tolerates_failures=True, has_two_builds=True),
     "bisect": Traits(
         has_answer=True, tolerates_failures=True, has_two_builds=True, searches_commits=True
