@@ -103,4 +103,6 @@ class Imported(TypedDict):
     """How many series the sweep had before."""
     created: list[CreatedSeries]
     builds: int
+    left_out: list[str]
+    """The parts of a tool's history that could not be used, each with the reason."""
     off_branch: list[str]

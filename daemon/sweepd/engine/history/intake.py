@@ -5,6 +5,9 @@ The `gather_` functions block, so they are not for a pass. `store_intake` is.
 
 import bisect
 import dataclasses
+import graphlib
+import heapq
+import itertools
 import json
 import logging
 from collections import Counter, defaultdict
@@ -17,6 +20,7 @@ from typing import Literal
 from pydantic import Field
 
 from sweepd.analysis.objective import Goal, MetricKey
+from sweepd.analysis.phrases import printable
 from sweepd.analysis.results import Tally, point_key
 from sweepd.engine.runs.history_limit import max_series
 from sweepd.engine.services.context import Services
@@ -25,13 +29,9 @@ from sweepd.model.base.builds import BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.tables import Table, Text
 from sweepd.model.base.units import usual_direction
-from sweepd.model.base.values import Machine
-from sweepd.model.history.importing import (
-    Imported,
-    is_tool_history,
-    read_history,
-    read_tool_history,
-)
+from sweepd.model.base.values import Machine, as_text
+from sweepd.model.history.importing import is_tool_history, read_history, read_tool_history
+from sweepd.model.history.rows import Imported
 from sweepd.model.history.series import Measured, Series
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
@@ -79,6 +79,10 @@ class Intake:
     labels: list[BuildLabel] = field(default_factory=list)
     positions: dict[str, int | None] | None = None
     """With a `[source]`: the builds whose place on the branch is new, or has changed."""
+    left_out: list[str] = field(default_factory=list)
+    """The parts of an imported file that could not be used, each with the reason."""
+    withdrawn: list[tuple[str, str]] = field(default_factory=list)
+    """The identity of a series and a build, for each imported result that no longer counts."""
 
 
 def gather_run(services: Services, run: int) -> Intake | None:
@@ -150,20 +154,28 @@ def gather_import(
 ) -> Intake:
     """Read an imported file. `known` is the sweep and its folder, if the daemon has met it."""
     db, sweep = services.reader(), known[0] if known else _blank_sweep(name)
-    existing = {each.identity: each for each in history.all_series(db, name).values()}
-    values: dict[tuple[str, str], tuple[list[float], Machine | None]] = {}
-    agreed: dict[str, Series] = {}
-    if is_tool_history(request.text):
+    intake = Intake(name, [], before=request.before, is_news=request.announce)
+    if is_tools := is_tool_history(request.text):
         as_suite = sweep.suite is not None if known else request.as_suite
-        rows = read_tool_history(request.text, request.path, sweep.metrics, as_suite=as_suite)
+        rows = read_tool_history(
+            request.text, request.path, sweep.metrics, as_suite=as_suite, left_out=intake.left_out
+        )
     else:
         rows = read_history(request.text, request.path, sweep.metrics, request.decimal)
+    if (request.executor or request.set) and any(row.origin != rows[0].origin for row in rows):
+        raise Refused(f"{request.path}: names several executors or sets; drop --executor and --set")
+    stored = list(history.all_series(db, name).values())
+    by_unit = {(each.identity, each.unit): each for each in stored}
+    existing = {_as_in_csv(each): each for each in stored} | {s.identity: s for s in stored}
+    values: dict[tuple[tuple[str, str], str], tuple[list[float], Machine | None]] = {}
+    agreed: dict[tuple[str, str], Series] = {}
     goal = Goal.of(sweep)
     for row in rows:
+        executor, settings = row.origin or (sweep.executor, {})
         series = Series(
             sweep=name,
-            executor=request.executor or sweep.executor,
-            settings=request.set,
+            executor=request.executor or executor,
+            settings=request.set or settings,
             params=row.params,
             name=row.metric.name,
             labels=dict(row.metric.labels),
@@ -172,20 +184,38 @@ def gather_import(
             watched=True,
             min_effect=goal.min_effect(row.metric.name),
         )
-        key = series.identity
-        agreed[key] = _agreed(agreed.get(key) or existing.get(key, series), row, request.path)
+        old = existing.get(series.identity, series)
+        if not row.values:
+            intake.withdrawn.append((old.identity, row.build))
+            continue
+        # Another unit starts another series, except in a CSV, where it is more likely a slip.
+        key = (old.identity, row.unit)
+        if key in by_unit:
+            old = by_unit[key]
+        elif not is_tools:
+            key = (old.identity, old.unit)
+        elif old.unit and row.unit:
+            old = series
+        agreed[key] = _agreed(agreed.get(key, old), row, request.path)
         values.setdefault((key, row.build), ([], row.machine))[0].extend(row.values)
-    settled = {
-        key: dataclasses.replace(each, better=each.better or usual_direction(each.unit) or "lower")
-        for key, each in agreed.items()
-    }
-    measured = [Measured(settled[key], build, *each) for (key, build), each in values.items()]
-    intake = Intake(name, measured, before=request.before, is_news=request.announce)
+    for key, each in agreed.items():
+        if each.watched and not each.better:
+            agreed[key] = dataclasses.replace(each, better=usual_direction(each.unit) or "lower")
+    intake.measured = measured = [Measured(agreed[k], b, *each) for (k, b), each in values.items()]
     if known and sweep.source:
         repository = Repository(sweep.source, known[1], services.state_dir)
         repository.fetch(*{each.build for each in measured})
         _place_on_branch(db, intake, repository)
     return intake
+
+
+def _as_in_csv(series: Series) -> str:
+    """Return the identity that a series has after a trip through CSV, which has no empty values."""
+    texts = {name: as_text(value).split("\n") for name, value in series.params.items()}
+    cells = {name: "\n".join(map(printable, lines)).strip() for name, lines in texts.items()}
+    return dataclasses.replace(
+        series, params={n: cell for n, cell in cells.items() if cell}
+    ).identity
 
 
 def _blank_sweep(name: str) -> Sweep:
@@ -262,17 +292,17 @@ def store_intake(db: Database, intake: Intake) -> None:
     build_labels.save(db, intake.labels)
     history.rename_builds(db, sweep, intake.commits)
     _complete_labels(db, intake)
-    ids: dict[str, int] = {}
+    ids: dict[tuple[str, str], int] = {}
     values: dict[tuple[int, str], tuple[list[float], Machine | None]] = {}
     for series, build, measured, machine in intake.measured:
-        if series.identity not in ids:
-            ids[series.identity] = history.save_series(db, series)
-        key = (ids[series.identity], intake.commits.get(build, build))
+        if (series.identity, series.unit) not in ids:
+            ids[series.identity, series.unit] = history.save_series(db, series)
+        key = (ids[series.identity, series.unit], intake.commits.get(build, build))
         values.setdefault(key, ([], machine))[0].extend(measured)
     history.save_values(db, intake.run, [(*key, *each) for key, each in values.items()])
     positions = intake.positions
     if positions is None:
-        positions = _in_order_of_arrival(db, sweep, [build for _, build in values], intake.before)
+        positions = _in_order_of_arrival(db, sweep, _merged_order(values), intake.before)
     history.save_positions(db, sweep, positions)
     if not intake.is_news:
         history.inherit(db, sweep, values)
@@ -295,6 +325,33 @@ def _complete_labels(db: Database, intake: Intake) -> None:
     for old in unmeasured:
         if len(successors[old]) == 1:
             history.rename_series(db, intake.sweep, old, successors[old].pop())
+
+
+def _merged_order(points: Collection[tuple[int, str]]) -> list[str]:
+    """List the builds as they arrived, but with none after one that follows it in some series.
+
+    A file may go series by series, and its first series may lack the oldest builds.
+    """
+    arrival = {build: at for at, build in enumerate(dict.fromkeys(build for _, build in points))}
+    by_series: defaultdict[int, list[int]] = defaultdict(list)
+    for series, build in points:
+        by_series[series].append(arrival[build])
+    sorter = graphlib.TopologicalSorter[int](dict.fromkeys(arrival.values(), ()))
+    for earlier, later in {two for own in by_series.values() for two in itertools.pairwise(own)}:
+        sorter.add(later, earlier)
+    builds = list(arrival)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError:
+        return builds
+    order: list[str] = []
+    ready: list[int] = []
+    while sorter.is_active():
+        for each in sorter.get_ready():
+            heapq.heappush(ready, each)
+        sorter.done(first := heapq.heappop(ready))
+        order.append(builds[first])
+    return order
 
 
 def _in_order_of_arrival(

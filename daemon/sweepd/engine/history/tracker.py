@@ -238,7 +238,7 @@ def import_history(engine: Engine, sweep: str, request: ImportRequest) -> Json:
     return {
         "sweep": sweep,
         "values": sum(len(each.values) for each in intake.measured),
-        "series": len(named),
+        "series": len({(each.series.identity, each.series.unit) for each in intake.measured}),
         "existing": len(old),
         "created": [
             series_title(series)
@@ -246,6 +246,7 @@ def import_history(engine: Engine, sweep: str, request: ImportRequest) -> Json:
             for series in new
         ],
         "builds": len(builds),
+        "left_out": intake.left_out,
         "off_branch": [b for b in builds if placed.get(intake.commits.get(b, b)) is None],
     }
 

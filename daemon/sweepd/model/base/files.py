@@ -25,6 +25,7 @@ MAX_DATA_BYTES = 64 * 2**20
 MAX_NESTING = 32
 MAX_TABLE_NAMES = 100_000
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_GUARD = re.compile(r"'\s*[=+\-@＝＋－＠]")
 _PASTED = {
     "[“”‘’]": "replace curly quotes with straight ones",
     "[\u00a0\u200b\u202f]": "replace no-break and zero-width spaces with plain ones",
@@ -221,13 +222,22 @@ def _rows(
 ) -> Iterator[tuple[int, list[str]]]:
     lines = io.StringIO(text, newline=None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    has_guards = _GUARD.search(text)
     try:
         for row in reader:
             if any(cell.strip() for cell in row):
-                yield reader.line_num + skipped, row
+                yield reader.line_num + skipped, list(map(_unguarded, row)) if has_guards else row
     except csv.Error as error:
         line = reader.line_num + skipped
         raise Refused(f"{file}: line {line} is not valid CSV ({error}); check its quotes") from None
+
+
+def _unguarded(cell: str) -> str:
+    """Take off the apostrophe that keeps a spreadsheet from running a cell as a formula.
+
+    One that has a partner, as in `'-a b'`, is a shell's quote.
+    """
+    return cell[1:] if _GUARD.match(cell) and cell.count("'") % 2 else cell
 
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")

@@ -5,45 +5,29 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
 from sweepd.model.base.errors import ParseError, Refused
 from sweepd.model.base.files import parse_csv
-from sweepd.model.base.units import parse_unit, usual_direction
-from sweepd.model.base.values import Better, Machine, Params, as_text
+from sweepd.model.base.units import parse_unit
+from sweepd.model.base.values import Better, Params, as_text
+from sweepd.model.history.action import action_rows
+from sweepd.model.history.asv import asv_rows
+from sweepd.model.history.rows import Imported, check_names, fault_of
 from sweepd.model.history.series import Series
 from sweepd.model.metrics.numbers import DecimalMark, read_quantity
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, MetricRule, Selector
-from sweepd.model.sweep.suite import BENCHMARK, TIME
 
 MAX_ROWS = 200_000
-_MAX_BUILD = 200
-
-
-class Imported(NamedTuple):
-    where: str
-    """The row's place in the file, for messages."""
-    build: str
-    metric: Selector
-    params: Params
-    values: Sequence[float]
-    unit: str
-    """A base unit, or empty if neither the file nor the sweep names one."""
-    better: Better | None
-    machine: Machine | None = None
-
-
-def check_names(build: str, metric: str) -> None:
-    if len(build) > _MAX_BUILD or not build.isprintable():
-        raise Refused(f"build must be one line of at most {_MAX_BUILD} characters")
-    if not metric.isprintable():
-        raise Refused("metric must be one line, with no control characters")
-
 
 _REQUIRED, _OPTIONAL = ("build", "metric", "value"), ("unit", "better")
+_OWN = _REQUIRED + _OPTIONAL
+_ORIGIN = ("executor", "set")
+# `history` writes these for parameters whose names its own columns have.
+_RENAMED = {f"params.{name}": name for name in _OWN + _ORIGIN}
 # A mark that cannot be a thousands separator, since three digits do not follow it.
 _DECIMAL_MARK = re.compile(r"([.,])(?:\d{1,2}|\d{4,})(?![\d.,])|(?<![\d.,])0([.,])\d")
 
@@ -52,7 +36,9 @@ def read_history(
     text: str, file: str, rules: Mapping[str, MetricRule], decimal: DecimalMark | None = None
 ) -> list[Imported]:
     header, rows = parse_csv(text, file)
-    names = [name.lower() if name.lower() in _REQUIRED + _OPTIONAL else name for name in header]
+    names = [
+        low if (low := name.lower()) in _OWN and low not in header else name for name in header
+    ]
     if wrong := [name for name in _REQUIRED if names.count(name) != 1]:
         raise Refused(
             f"{file}: needs one column called {wrong[0]!r}; the first row must name "
@@ -100,83 +86,21 @@ def _read_row(
         raise Refused(f"{cells['value']!r} is not a number" + (f" of {stated}" if stated else ""))
     if not math.isfinite(value := unit.to_base(value)):
         raise Refused(f"{cells['value']!r} is not a finite number")
+    columns, origin = _OWN, None
+    if cells.get("executor") and "set" in cells:
+        pairs = (pair.partition("=") for pair in re.split(r" (?=\w+=)", cells["set"]) if pair)
+        columns, origin = _OWN + _ORIGIN, (cells["executor"], {n: text for n, _, text in pairs})
     params: Params = {
-        name: text for name, text in cells.items() if text and name not in _REQUIRED + _OPTIONAL
+        _RENAMED.get(name, name): text
+        for name, text in cells.items()
+        if text and name not in columns
     }
     base = unit.base if printed or stated else ""
     way = cast(Better, better) or rule.better
-    return Imported(f"line {line}", build, metric, params, [value], base, way)
+    return Imported(f"line {line}", build, metric, params, [value], base, way, origin=origin)
 
 
 _START = re.compile(r"\s*(?:window\.BENCHMARK_DATA\s*=\s*)?(?=\{)")
-_DEFAULT_SUITE = "Benchmark"
-_DIRECTIONS: dict[str, Better] = {
-    "customBiggerIsBetter": "higher",
-    "customSmallerIsBetter": "lower",
-}
-_ASV_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
-_ASV_METRICS = {
-    **dict.fromkeys(("time", "timeraw"), TIME),
-    **dict.fromkeys(("mem", "memory"), "size"),
-    **dict.fromkeys(("peakmem", "peakmemory"), "peak_rss"),
-}
-"""The metric of a suite's benchmark, by the prefix of its name or by its `type`."""
-# A limit makes pydantic read the text, and so refuse one that cannot be encoded.
-_Text = Annotated[str, Field(max_length=10_000)]
-_Name = Annotated[str, Field(min_length=1, max_length=10_000)]
-
-
-class _Foreign(BaseModel):
-    model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True)
-
-
-class _Commit(_Foreign):
-    id: _Name
-
-
-class _Bench(_Foreign):
-    name: _Name
-    value: float = Field(allow_inf_nan=False)
-    unit: _Text = ""
-
-
-class _Entry(_Foreign):
-    commit: _Commit
-    date: float = 0
-    tool: str = ""
-    benches: list[_Bench]
-
-
-class _ActionData(_Foreign):
-    entries: dict[_Text, list[_Entry]]
-
-
-class _AsvBenchmark(_Foreign):
-    type: _Text = ""
-    unit: _Text = ""
-    param_names: list[_Name] = []
-
-
-class _AsvResult(_Foreign):
-    result: list[float | None] | float | None = None
-    params: list[list[_Text]] | None = None
-    samples: list[list[float] | None] | None = None
-
-
-class _AsvFile(_Foreign):
-    commit_hash: _Name
-    date: float | None = None
-    env_name: _Text = ""
-    params: dict[str, _Text | None] = {}
-    result_columns: list[str] | None = None
-    results: dict[_Name, Any]
-
-
-class _AsvFolder(_Foreign):
-    """What `sweepd import` makes of a folder."""
-
-    benchmarks: dict[str, _AsvBenchmark] = {}
-    files: dict[str, _AsvFile]
 
 
 def is_tool_history(text: str) -> bool:
@@ -184,27 +108,35 @@ def is_tool_history(text: str) -> bool:
 
 
 def read_tool_history(
-    text: str, file: str, rules: Mapping[str, MetricRule], *, as_suite: bool = False
+    text: str,
+    file: str,
+    rules: Mapping[str, MetricRule],
+    *,
+    as_suite: bool = False,
+    left_out: list[str] | None = None,
 ) -> list[Imported]:
     """Read the results of asv or github-action-benchmark, oldest first.
 
-    With `as_suite`, asv's results get the names that its harness gives them in a `[suite]`.
+    Nobody can mend years of a tool's own files, so a part that cannot be used is only noted in
+    `left_out`. With `as_suite`, asv's results get the names that they have in a `[suite]`.
     """
+    left_out = [] if left_out is None else left_out
     try:
         # The script's name is blanked, so that a fault's line and column are the file's.
         start = text.index("{")
         data = json.loads(re.sub(r"\S", " ", text[:start]) + text[start:].rstrip().rstrip(";"))
-        rows = list(itertools.islice(_rows(data, file, as_suite), MAX_ROWS + 1))
+        rows = list(itertools.islice(_rows(data, file, as_suite, left_out), MAX_ROWS + 1))
     except ValidationError as error:
-        raise Refused(f"{file}: {_fault(error)}; nothing was imported") from None
+        raise Refused(f"{file}: {fault_of(error)}; nothing was imported") from None
     except (ValueError, RecursionError) as error:
         raise Refused(f"{file}: is not valid JSON: {error}") from None
     except Refused as fault:
         raise Refused(f"{file}: {fault}; nothing was imported") from None
     if len(rows) > MAX_ROWS:
         raise Refused(f"{file}: has more than the limit of {MAX_ROWS:,} results; split it")
-    if not rows:
-        raise Refused(f"{file}: holds no results")
+    if not any(row.values for row in rows):
+        why = f" that can be used; {left_out[0]}" if left_out else ""
+        raise Refused(f"{file}: holds no results{why}")
     return [
         row._replace(better=rule.better)
         if (rule := rules.get(row.metric.name)) and rule.better
@@ -213,121 +145,19 @@ def read_tool_history(
     ]
 
 
-def _fault(error: ValidationError) -> str:
-    first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-
-
-def _rows(data: dict[str, Any], file: str, as_suite: bool) -> Iterator[Imported]:
+def _rows(
+    data: dict[str, Any], file: str, as_suite: bool, left_out: list[str]
+) -> Iterator[Imported]:
     if "entries" in data:
-        return _action_rows(_ActionData.model_validate(data))
+        return action_rows(data, left_out)
     if "commit_hash" in data:
-        return _asv_rows(_AsvFolder(files={file: _AsvFile.model_validate(data)}), as_suite)
+        return asv_rows({"files": {file: data}}, as_suite, left_out)
     if "files" in data:
-        return _asv_rows(_AsvFolder.model_validate(data), as_suite)
+        return asv_rows(data, as_suite, left_out)
     raise Refused(
         "is neither github-action-benchmark's data.js nor a result of asv; "
         "for asv, give its results folder"
     )
-
-
-def _row(
-    where: str, build: str, name: str, params: Params, values: list[float], unit: str
-) -> Imported:
-    # Braces would read as labels wherever the metric is named.
-    name = " ".join(name.split()).replace("{", "(").replace("}", ")")
-    scale = parse_unit(unit)
-    values = [scale.to_base(value) for value in values]
-    try:
-        check_names(build, name)
-        if not name or not all(map(math.isfinite, values)):
-            raise Refused("needs a name and a finite value")
-    except Refused as fault:
-        raise Refused(f"{where}: {fault}") from None
-    return Imported(where, build, Selector(name), params, values, scale.base if unit else "", None)
-
-
-def _action_rows(data: _ActionData) -> Iterator[Imported]:
-    entries = [(suite, *each) for suite, every in data.entries.items() for each in enumerate(every)]
-    for suite, number, entry in sorted(entries, key=lambda each: each[2].date):
-        params: Params = {} if suite == _DEFAULT_SUITE else {"suite": suite}
-        for bench in entry.benches:
-            where = f"entries.{suite}.{number}, {bench.name}"
-            # For Go, the rest of the benchmark's line follows the unit.
-            unit = bench.unit.partition("\t")[0].strip()
-            row = _row(where, entry.commit.id, bench.name, params, [bench.value], unit)
-            yield row._replace(better=_DIRECTIONS.get(entry.tool) or usual_direction(row.unit))
-
-
-def _asv_rows(folder: _AsvFolder, as_suite: bool) -> Iterator[Imported]:
-    # A suite's series name no machine or environment, but the results of several must stay apart.
-    varies = {
-        "machine": len({file.params.get("machine") for file in folder.files.values()}) > 1,
-        "env": len({file.env_name for file in folder.files.values()}) > 1,
-    }
-    for path, file in sorted(folder.files.items(), key=lambda each: each[1].date or 0):
-        about = {"machine": file.params.get("machine"), "env": file.env_name}
-        place: Params = {
-            key: value for key, value in about.items() if value and (varies[key] or not as_suite)
-        }
-        machine = _asv_machine(file.params)
-        for name, stored in file.results.items():
-            where, benchmark = f"{path}, {name}", folder.benchmarks.get(name)
-            kind = name.rpartition(".")[2].partition("_")[0]
-            unit = benchmark.unit if benchmark else _ASV_UNITS.get(kind, "")
-            unit = "" if unit == "unit" else unit  # asv's word for none
-            for values, cells in _asv_cases(where, stored, file.result_columns):
-                if as_suite:
-                    metric = _ASV_METRICS.get(
-                        benchmark.type if benchmark else ""
-                    ) or _ASV_METRICS.get(kind, "track")
-                    whole = f"{name}({', '.join(cells)})" if cells else name
-                    params: Params = {BENCHMARK: " ".join(whole.split())}
-                else:
-                    metric, params = name, _asv_parameters(benchmark, cells)
-                row = _row(where, file.commit_hash, metric, place | params, values, unit)
-                yield row._replace(machine=machine)
-
-
-def _asv_parameters(benchmark: _AsvBenchmark | None, cells: list[str]) -> Params:
-    names = benchmark.param_names if benchmark else []
-    if len(names) != len(cells):
-        names = [f"param{at + 1}" for at in range(len(cells))]
-    # asv keeps each parameter as Python would print it.
-    plain = (re.sub(r"""^(['"])(.*)\1$""", r"\2", cell) for cell in cells)
-    return dict(zip(names, plain, strict=True))
-
-
-def _asv_machine(params: Mapping[str, str | None]) -> Machine | None:
-    cpu, cores, kernel = (params.get(key) or "" for key in ("cpu", "num_cpu", "os"))
-    count = int(cores) if re.fullmatch(r"[0-9]{1,6}", cores) else None
-    return Machine(cpu, count, kernel) if cpu else None
-
-
-def _asv_cases(
-    where: str, stored: object, columns: list[str] | None
-) -> Iterator[tuple[list[float], list[str]]]:
-    """Yield the values of each combination of parameters that did not fail and was not skipped."""
-    if columns and isinstance(stored, list):
-        stored = dict(zip(columns, stored, strict=False))
-    try:
-        found = _AsvResult.model_validate(
-            stored if isinstance(stored, dict) else {"result": stored}
-        )
-    except ValidationError as error:
-        raise Refused(f"{where}: {_fault(error)}") from None
-    if found.result is None:
-        return
-    results, axes = (
-        found.result if isinstance(found.result, list) else [found.result],
-        found.params or [],
-    )
-    if len(results) != math.prod(map(len, axes)):
-        raise Refused(f"{where}: its {len(results)} results do not match its parameters")
-    samples = itertools.chain(found.samples or [], itertools.repeat(None))
-    for result, own, cells in zip(results, samples, itertools.product(*axes), strict=False):
-        if result is not None and not math.isnan(result):
-            yield own or [result], list(cells)
 
 
 _Key = tuple[str, frozenset[tuple[str, str]]]
