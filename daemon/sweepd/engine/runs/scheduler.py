@@ -336,7 +336,7 @@ class Scheduler:
 
     def _takes_host_turn(self, run: LiveRun, stage: LiveStage) -> bool:
         """Builds and measurements take turns on the daemon's host."""
-        if stage.step == "build":
+        if stage.step == "build" and not stage.context.tasks.remote:
             slots = self._services.backend(stage.definition.executor).executor.slots or 1
             is_quiet = not run.sweep.steps.build_while_measuring
             stage.held_back = self._turns.take_build_turn(slots, is_quiet=is_quiet)
