@@ -112,14 +112,14 @@ class CachedResults:
         Returns the others by their places in the order, with the digests of what they are handed.
         """
         context, runnable = self._context, {}
-        if not (order.step_failures or context.stage.needs):
+        if not (order.step_failures or context.sweep.is_handed_files):
             return dict.fromkeys(range(len(order.planned)), {})  # noqa: RUF024 - never changed
         groups: dict[object, Group] = {}
         for at, item in enumerate(order.planned):
             if reason := order.step_failures.get(context.tasks.variant(item.params, item.build)):
                 decision.statuses[at] = ItemStatus("failed", reason, failure="step")
                 continue
-            found = context.needs.resolve(item.params, item.build, groups)
+            found = context.needs.resolve(item.params, item.build, groups, item.repetition)
             if not isinstance(found, ItemStatus):
                 runnable[at] = found.digests
             elif found.state == "cancelled" and self._definition.traits.is_adaptive:
@@ -300,7 +300,8 @@ class _EarlierRun:
     def _successes(self, planned: Sequence[Planned], first_id: int) -> list[Row | None]:
         """For each item, the row in which it succeeded. An edit or a new axis may have moved it."""
         context, identities = self._context, [_identity(*item[1:]) for item in planned]
-        if context.definition.is_edited or context.run.sweep.stages:
+        may_have_moved = context.definition.is_edited or context.definition.traits.overlaps_rounds
+        if may_have_moved or context.run.sweep.stages:
             ids = [self._earlier_ids().get(identity, -1) for identity in identities]
         else:
             ids = [first_id + item.offset for item in planned]
