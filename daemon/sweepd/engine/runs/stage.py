@@ -23,7 +23,9 @@ from sweepd.store.upkeep import retention
 
 LOOK = "look"
 ITEMS_TO_LOOK_AT = 2000
-CANCELS_AT_ONCE = 5000
+CANCELS_AT_ONCE = 10_000
+# This is more than the scheduler has in flight and picks at once, so it cuts no batch short.
+MAX_ROWS_AHEAD = 50_000
 
 Statuses = list[tuple[int, ItemStatus]]
 """Pairs of an item's id and its new status."""
@@ -120,6 +122,20 @@ class LiveStage:
         sweep = self.sweep
         has_figures = sweep.parser or sweep.metrics or sweep.source or sweep.steps.build
         return not self.context.tasks.remote and bool(has_figures or self.definition.measures)
+
+    @property
+    def wants_rows(self) -> bool:
+        """Whether more items should get rows now. Few are made ahead, to keep a cancel quick.
+
+        A cancelled stage gives rows to the rest of its items unless they are very many. A later
+        stage needs all the rows before it starts, and with lanes any item may be the next to run.
+        """
+        progress, stages = self.progress, self.scope.state.progress.stages
+        if self.is_stopping:
+            return progress.unmade <= MAX_ROWS_AHEAD
+        if progress.counts.unfinished - progress.unmade < MAX_ROWS_AHEAD:
+            return True
+        return self.context.tasks.has_lanes or any(self.name in each.needs for each in stages)
 
     def slow_wait(self) -> str:
         """What the stage is waiting for, in words, if that is known."""
