@@ -1,6 +1,5 @@
 """Commands for a sweep's results over builds."""
 
-import json
 from pathlib import Path
 
 import click
@@ -27,17 +26,16 @@ from sweepd.analysis.sheets import (
     param_names,
     printable,
 )
+from sweepd.cli.asv_folder import pack_asv_results
 from sweepd.cli.common import Session, command, note, pairs
 from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MAX_DATA_BYTES, parse_toml, read_file, read_text
+from sweepd.model.base.files import MAX_DATA_BYTES, parse_toml, read_text
 from sweepd.model.base.projects import PROJECT_FILE, repository_top
 from sweepd.model.base.values import Json, Machine, as_text, label
 
-_BENCHMARKS, _MACHINE = "benchmarks.json", "machine.json"
-_ASV_COLUMNS = ["result", "params", "samples"]
 BUILDS_TO_PRINT = 20
 SERIES_TO_PRINT = 30
 _CSV_COLUMNS = ["build", "metric", "value", "unit", "better"]
@@ -186,17 +184,15 @@ def _state(change: Json) -> str:
 
 
 def _as_csv(found: Json) -> str:
-    """A history as CSV. With one executor and no `--set`, this is what `import` reads."""
+    """Format a history as the CSV that `import` reads."""
     every = found["series"]
-    origins = {(series["executor"], label(series["set"])) for series in every}
+    origins = [{"executor": series["executor"], "set": label(series["set"])} for series in every]
+    is_plain = all(origin == {"executor": "local", "set": ""} for origin in origins)
+    taken = [*_CSV_COLUMNS, "executor", "set"]
     points = [
-        series["params"]
-        | (
-            {"executor": series["executor"], "set": label(series["set"])}
-            if len(origins) > 1
-            else {}
-        )
-        for series in every
+        dict(zip(param_headings(series["params"], taken), series["params"].values(), strict=True))
+        | ({} if is_plain else origin)
+        for series, origin in zip(every, origins, strict=True)
     ]
     names = param_names(points)
     rows = (
@@ -205,7 +201,7 @@ def _as_csv(found: Json) -> str:
         for series, params in zip(every, points, strict=True)
         for point in series["points"]
     )
-    return csv_table([*_CSV_COLUMNS, *param_headings(names, _CSV_COLUMNS)], rows)
+    return csv_table([*_CSV_COLUMNS, *names], rows)
 
 
 @command("changes")
@@ -266,7 +262,7 @@ def accept(session: Session, name: str, build: str) -> None:
 @click.option("--decimal", type=click.Choice([".", ","]), help="If the file leaves it in doubt.")
 def import_(session: Session, name: str, file: Path, set_: list[str], **options: object) -> None:
     """Load older results from a CSV, asv's results folder or github-action-benchmark's data.js."""
-    text = _pack_asv_folder(file) if file.is_dir() else read_text(file, MAX_DATA_BYTES)
+    text = pack_asv_results(file) or read_text(file, MAX_DATA_BYTES)
     body = {"text": text, "path": file.resolve().name if file.is_dir() else file.name, **options}
     if _is_own_suite(name):
         body["as_suite"] = True
@@ -276,6 +272,11 @@ def import_(session: Session, name: str, file: Path, set_: list[str], **options:
         # In quotes, a no-break space shows as its escape.
         new, old = (repr(subject(each)) for each in (series, series["resembles"]))
         note(f"warning: {new} is a new series, apart from {old}")
+    if left_out := done["left_out"]:
+        for part in left_out[:5]:
+            note(f"left out: {printable(part)}")
+        if left_out[5:]:
+            note(f"left out: {len(left_out[5:])} more; see --json")
     if off := done["off_branch"]:
         note(f"warning: {len(off)} builds are off the branch and do not count, such as {off[0]}")
 
@@ -298,55 +299,3 @@ def _import_summary(done: Json) -> str:
         if more := len(created[SERIES_TO_PRINT:]):
             lines.append(f"  and {more} more; see --json")
     return "\n".join(lines)
-
-
-def _pack_asv_folder(folder: Path) -> str:
-    """Pack asv's results into one document, since the daemon may not see the folder.
-
-    The folder may be a project, its results folder, or one machine's folder in that.
-    """
-    places = [folder, folder / "results", folder / ".asv/results", folder.resolve().parent]
-    root = next((place for place in places if (place / _BENCHMARKS).is_file()), None)
-    if root is None:
-        raise Refused(f"{folder}: has no {_BENCHMARKS}; give asv's results folder, or a file")
-    paths = folder.resolve().glob("*.json") if root is places[-1] else root.glob("*/*.json")
-    files, size = [], 0
-    for path in sorted(paths):
-        if path.name != _MACHINE:
-            name = json.dumps(str(path.relative_to(root)))
-            results = _trimmed_asv_file(_read_asv_file(path))
-            files.append(f"{name}:{json.dumps(results, separators=(',', ':'))}")
-            size += len(files[-1])
-        if size > MAX_DATA_BYTES:
-            raise Refused(
-                f"{folder}: its results are larger than the limit of {MAX_DATA_BYTES // 2**20} "
-                "MiB; import one machine's folder at a time"
-            )
-    benchmarks = {
-        name: {key: each[key] for key in ("type", "unit", "param_names") if key in each}
-        for name, each in _read_asv_file(root / _BENCHMARKS).items()
-        if isinstance(each, dict)
-    }
-    return f'{{"benchmarks":{json.dumps(benchmarks)},"files":{{{",".join(files)}}}}}'
-
-
-def _read_asv_file(path: Path) -> Json:
-    try:
-        data = json.loads(read_text(path, MAX_DATA_BYTES, read_file))
-    except (ValueError, RecursionError) as error:
-        raise Refused(f"{path}: is not valid JSON: {error}; nothing was imported") from None
-    if not isinstance(data, dict):
-        raise Refused(f"{path}: is not a file of asv's; nothing was imported")
-    return data
-
-
-def _trimmed_asv_file(file: Json) -> Json:
-    """A results file without its profiles and statistics, which are most of its bulk."""
-    columns, results = file.get("result_columns"), file.get("results")
-    if not isinstance(columns, list) or not isinstance(results, dict):
-        return file
-    for name, row in results.items():
-        if isinstance(row, list):
-            cells = zip(columns, row, strict=False)
-            results[name] = {column: cell for column, cell in cells if column in _ASV_COLUMNS}
-    return file
