@@ -146,6 +146,17 @@ def save_values(
     )
 
 
+def withdraw_imported(db: Database, sweep: str, points: Sequence[tuple[str, str]]) -> None:
+    """Delete what was imported for each of these, which is a series' identity and a build."""
+    sql = (
+        "DELETE FROM history_values WHERE run = ? AND build = ? AND series IN "
+        "(SELECT id FROM history_series WHERE sweep = ? AND identity = ?) RETURNING series"
+    )
+    for identity, build in points:
+        for row in db.all(sql, (IMPORT, build, sweep, identity)):
+            mark_stale(db, row["series"])
+
+
 def forget_values(db: Database, run: int) -> None:
     for row in db.all("DELETE FROM history_values WHERE run = ? RETURNING series", (run,)):
         mark_stale(db, row["series"])
