@@ -1,6 +1,14 @@
+import contextlib
 import csv
 import json
+import os
+import sqlite3
+from unittest import mock
 from xml.etree import ElementTree
+
+import pytest
+
+from sweepd.client import Client, NotFound
 
 CONVERT = """
 script = 'echo "$n"; echo $n > "$SWEEPD_OUT/$name"; echo 1 > $SWEEPD_OUT/output.json; test $n != 2'
@@ -140,3 +148,26 @@ def test_a_csv_row_that_is_no_data_is_warned_of_unless_excluded(daemon):
     assert daemon.run(text + "exclude = [{ part = 'Total' }]")["warnings"] == [units]
     late = text + "matrix.row.after = 'setup'\nsteps.setup = 'true'"
     assert daemon.run(late)["warnings"] == [units, total]
+
+
+def test_many_files_come_in_pages_and_each_is_still_checked(daemon):
+    sweep = """
+        script = '''cd "$SWEEPD_OUT"; mkdir in; seq 1200 | split -l 1 -a 3 - in/; chmod +x in/aaa
+        for n in $(seq 30); do head -c 200000 /dev/zero > medium$n; done; seq 99999 > large'''
+        outputs = ["in/*", "medium*", "large"]
+        matrix.n = [1, 2]
+    """
+    with mock.patch.dict(os.environ, daemon.env):
+        run = Client().run(daemon.write("many.toml", sweep)).wait()
+        written = run.outputs(whole := daemon.folder / "whole")
+        assert len(written) == len(set(written)) == len(files(whole)) == 2 * 1231
+        numbers = [int(path.read_text()) for path in sorted((whole / "1/in").iterdir())]
+        assert numbers == list(range(1, 1201)) and os.access(whole / "1/in/aaa", os.X_OK)
+        assert (whole / "1/large").read_text().endswith("\n99999\n")
+
+        daemon.stored_files("medium7")[0].write_text("spoilt")
+        with contextlib.closing(sqlite3.connect(daemon.state / "sweepd.db")) as db, db:
+            db.execute("UPDATE files SET data = x'00' WHERE idx = 0 AND name = 'outputs/in/aab'")
+        with pytest.raises(NotFound, match=r"in/aab .* is damaged .*files not written: 2"):
+            run.outputs(damaged := daemon.folder / "damaged")
+    assert len(files(damaged)) == 2 * 1231 - 2 and not (damaged / "0/in/aab").exists()

@@ -114,6 +114,8 @@ class Run(TypedDict):
     """Its `--only`, with which items are numbered afresh."""
     warnings: list[str]
     answer: Comparison | Bisection | Profile | Noise | Timing | Tuning | None
+    commands: NotRequired[dict[str, str]]
+    """With `details=1`: each stage's command or script, as the sweep has it."""
     created_at: str
     updated_at: str
     began_at: str | None
@@ -210,6 +212,8 @@ class Cause(TypedDict):
     """That of the first."""
     said: str
     """The first's last words, if the group is told by them."""
+    unread: NotRequired[int]
+    """How many of their logs could not be read, so that they may have other causes."""
     indexes: str
     """The first few ranges, for people."""
     items: list[FailedItem]
@@ -230,6 +234,8 @@ class OutputFile(StoredFile):
     index: int
     phase: Phase
     """Its item's. Unless that succeeded, the file may be cut off."""
+    base64: NotRequired[str | None]
+    """With `content=1`. Null for a file that is large or cannot be read: its own route has it."""
 
 
 class ItemLog(TypedDict):

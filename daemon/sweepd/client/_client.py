@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack, cast
 from sweepd import api
 from sweepd.client._submission import submission_body
 from sweepd.client._transport import Transport
+from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES, Phase, Value
 
 MAX_POLL_SECONDS = 30
@@ -96,6 +97,29 @@ class Run:
         with self._transport.another() as transport:
             found = transport.get(f"{self._route}/results", stage=stage, limit=limit)
             return cast(api.Results, found)
+
+    def outputs(
+        self,
+        folder: str | os.PathLike[str],
+        phase: Phase | None = None,
+        *,
+        stage: str | None = None,
+        flat: bool = False,
+    ) -> list[Path]:
+        """Write the run's output files as `sweepd outputs` does, and return their paths.
+
+        If some are deleted or damaged, this writes the others and then raises `NotFound`.
+        """
+        from sweepd.client._outputs import Download  # Every command imports this module.
+
+        with self._transport.another() as transport:
+            found = Download(transport, self.id, Path(folder), stage=stage, phase=phase, flat=flat)
+            found.write()
+        for warning in found.warnings:
+            warnings.warn(warning, stacklevel=2)
+        if found.errors:
+            raise NotFound(f"{found.errors[0]}; files not written: {len(found.errors)}")
+        return [Path(file["path"]) for file in found.written]
 
     def cancel(self, *, force: bool = False, abandon: bool = False) -> Self:
         """Ask the run to stop; `wait` waits until it has. The options are the command's flags."""

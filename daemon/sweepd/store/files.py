@@ -62,14 +62,24 @@ _PAGE = 200
 
 
 def outputs_of_run(
-    db: Database, run: int, after_id: int = -1, phase: str | None = None, ids: range = MAIN_IDS
+    db: Database,
+    run: int,
+    after_id: int = -1,
+    phase: str | None = None,
+    ids: range = MAIN_IDS,
+    after_name: str | None = None,
 ) -> Iterator[tuple[int, Phase, File]]:
-    """Each ended item's output files, with its id and phase. A hit's belong to another run."""
+    """Each ended item's output files, with its id and phase. A hit's belong to another run.
+
+    They start after the item `after_id`, or after its file `after_name`.
+    """
     sql = (
-        f"{_OUTPUTS} AND (items.idx, name) > (?, ?) AND items.idx >= ?2 AND items.idx < ? "
+        f"{_OUTPUTS} AND items.idx >= ? AND name > iif(items.idx = ?2, ?, '') AND items.idx < ? "
         f"AND state = coalesce(?, state) ORDER BY items.idx, name LIMIT {_PAGE}"
     )
     after = (max(after_id + 1, ids.start), "")
+    if after_name is not None and after_id >= ids.start:
+        after = (after_id, OUTPUTS + after_name)
     while rows := db.all(sql, (run, *after, ids.stop, phase)):
         yield from ((row[0], row[1], File(*row[2:])) for row in rows)
         after = rows[-1][0], rows[-1]["name"]

@@ -1,6 +1,8 @@
 """The API's routes for runs and their items."""
 
 import asyncio
+import base64
+import contextlib
 
 from pydantic import Field
 from starlette.responses import Response, StreamingResponse
@@ -22,12 +24,15 @@ from sweepd.model.run.options import Submission, SweepChoice
 from sweepd.model.run.plan import ALL_IDS, index_of
 from sweepd.store import files, items, runs
 from sweepd.store.database import Row
-from sweepd.web import submissions
+from sweepd.web import submissions, submitters
 from sweepd.web.endpoints import API, Call, Endpoint, byte_response, json_response
 
 PAGE = 1000
 MAX_PAGE = 10_000
 MAX_TAIL_BYTES = 2**20
+# With `content=1`: the largest file that a list of outputs carries, and where its page ends.
+MAX_LISTED_FILE_BYTES = 2**18
+MAX_CONTENT_BYTES = 2**22
 
 
 class SweepText(Table):
@@ -97,7 +102,7 @@ def retry(call: Call) -> Response:
             edited = retries.with_file(call.services, run, text, path, folder)
         definition = submissions.named(call, edited)
     else:
-        definition = retries.as_it_was(call.services, run, asked.env)
+        definition = retries.as_it_was(call.services, run, submitters.environment(call, asked.env))
     return admit_run(call, definition, f"retry of run {run}")
 
 
@@ -242,17 +247,31 @@ def log_response(call: Call, part: logs.LogPart) -> Response:
 
 
 def list_outputs(call: Call) -> Response:
-    """The items' output files, in index order. A page ends with an item's last file."""
-    limit = call.number("limit", PAGE, 1, MAX_PAGE)
-    listed: list[api.OutputFile] = []
+    """The items' output files, in index order. Without `content`, a page has whole items."""
+    limit, with_content = call.number("limit", PAGE, 1, MAX_PAGE), call.number("content", 0, 0, 1)
     run, ids, after = call.run(), stage_ids(call, or_all=True), call.number("after", -1, -1)
-    progress = runs.progress(call.db, run)
-    for at, phase, file in files.outputs_of_run(call.db, run, ids.start + after, call.phase(), ids):
-        if len(listed) >= limit and at != ids.start + after:
+    progress, name = runs.progress(call.db, run), call.text("after_name") or None
+    listed: list[api.OutputFile] = []
+    size = 0
+    found = files.outputs_of_run(call.db, run, ids.start + after, call.phase(), ids, name)
+    for at, phase, file in found:
+        is_full = len(listed) >= limit or size >= MAX_CONTENT_BYTES
+        if is_full and (with_content or at != ids.start + after):
+            limit = len(listed)
             break
         after, stage = at - ids.start, progress.holding(at).name
         listed.append({"stage": stage, "index": index_of(at), "phase": phase, **files.view(file)})
-    return call.page(listed, limit, after=after)
+        if with_content:
+            listed[-1]["base64"] = encoded = _small_content(call, file)
+            size += len(encoded or "")
+    return call.page(listed, limit, after=after, after_name=listed[-1]["name"] if listed else "")
+
+
+def _small_content(call: Call, file: files.File) -> str | None:
+    if file.size <= MAX_LISTED_FILE_BYTES:
+        with contextlib.suppress(NotFound):
+            return base64.b64encode(b"".join(call.services.blobs.read(file))).decode()
+    return None
 
 
 def output_file(call: Call) -> Response:
@@ -280,6 +299,10 @@ _RESULTS = {
     "limit": "Most points to describe.",
     "whole": "1 lifts the default limit.",
     "lines": "1 gives JSON lines: the outline, then each workload followed by its candidates.",
+}
+_OUTPUTS = {
+    "content": "1 adds each small file's content, as `base64`.",
+    "after_name": "The file of the item `after` with which the last page ended.",
 }
 _RUN_FILTERS = {
     "limit": "The page's size.",
@@ -347,7 +370,7 @@ ENDPOINTS = [
         "GET",
         f"{_RUN}/outputs",
         list_outputs,
-        query=PAGING | _PHASE | _STAGES,
+        query=PAGING | _PHASE | _STAGES | _OUTPUTS,
         reply=list[api.OutputFile],
     ),
     Endpoint(
