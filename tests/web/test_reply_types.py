@@ -98,6 +98,8 @@ def test_replies_fit_the_document(tmp_path):
         for run in runs:
             for part in ("events", "items", "items/0", "results", "outputs", "steps", "logs"):
                 daemon.http.get(f"/runs/{run['id']}/{part}")
+            daemon.get(f"/runs/{run['id']}/outputs", content=1)
+            daemon.get(f"/runs/{run['id']}/export")
         use_the_history(daemon)
         for route in ("/sweeps", "/status", "/daemon", "/plugins", "/openapi.json"):
             daemon.get(route)
@@ -151,5 +153,7 @@ def use_the_history(daemon):
     daemon.post("/sweeps/old/import", {"text": f"build,metric,value\n{rows}"})
     [change] = daemon.get("/sweeps/old/changes")
     daemon.post("/sweeps/old/accept", {"build": change["build"]})
+    daemon.get("/export")
+    daemon.get("/sweeps/old/export")
     for name in ("old", "race"):
         daemon.http.get(f"/sweeps/{name}/history")

@@ -40,6 +40,14 @@ from sweepd.api._daemon import (
     Trigger,
     WatchedSweep,
 )
+from sweepd.api._export import (
+    ExportContents,
+    ExportedBuild,
+    ExportedItem,
+    ExportedRun,
+    ExportPage,
+    ExportPart,
+)
 from sweepd.api._history import Change, History, HistoryPoint, Imported, Reference, Series
 from sweepd.api._profiles import MeasuredTime, Profile, ProfiledFunction
 from sweepd.api._runs import (
@@ -90,6 +98,12 @@ __all__ = [
     "Error",
     "ExecutorHealth",
     "ExecutorStatus",
+    "ExportContents",
+    "ExportPage",
+    "ExportPart",
+    "ExportedBuild",
+    "ExportedItem",
+    "ExportedRun",
     "FailedItem",
     "ForgeCheck",
     "Forgotten",

@@ -66,6 +66,10 @@ def save_progress(db: Database, run: int, counts: str, progress: str) -> None:
     db.execute("UPDATE runs SET counts = ?, progress = ? WHERE id = ?", (counts, progress, run))
 
 
+def count_reparse(db: Database, run: int) -> None:
+    db.execute("UPDATE runs SET reparses = reparses + 1 WHERE id = ?", (run,))
+
+
 def repair_progress(db: Database, run: int) -> None:
     """Replace progress that cannot be read, so that the run can be ended and shown."""
     row = get(db, run)

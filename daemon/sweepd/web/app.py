@@ -18,6 +18,7 @@ from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Conflict, NotFound, SweepdError, TryLater
 from sweepd.model.base.values import Json
 from sweepd.web import (
+    export,
     forges,
     history,
     inbound,
@@ -52,6 +53,7 @@ API_ENDPOINTS: list[Endpoint] = [
     *shells.ENDPOINTS,
     *pages.API_ENDPOINTS,
     *history.ENDPOINTS,
+    *export.ENDPOINTS,
     *maintenance.ENDPOINTS,
     *forges.ENDPOINTS,
     *inbound.ENDPOINTS,

@@ -51,6 +51,7 @@ def reparse_run(engine: Engine, run: int, text: str, path: str) -> Json:
             engine.db, run, to_json(vars(progress.counts)), progress.model_dump_json()
         )
         runs.save_definition(engine.db, run, definition)
+        runs.count_reparse(engine.db, run)
         for reconciler in engine.reconcilers:
             reconciler.results_changed(run)
 
