@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, S
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Machine, Outcome
@@ -84,6 +84,10 @@ class Shape:
     `hidden`. Only asked of `local`, which then needs bubblewrap."""
     writable: Sequence[str] = ()
     """Further folders that a confined task may write, even inside a hidden one."""
+    has_remote_steps: bool = False
+    """The run's steps run on this executor, so `pin` should tell what kind its machines are."""
+    hosts: Sequence[str] = ()
+    """If given, `Limits.hosts` may name no others."""
 
     def executions(self, task: "Task | None" = None) -> dict[str, int]:
         """Return the task's executions in order, each with the factor that stretches its limits.
@@ -110,6 +114,23 @@ class Input:
     uri: str | None = None
     """Set for an object. A file is at `task.workdir / name` on the daemon's host."""
     executable: bool = False
+
+
+class Checkout(NamedTuple):
+    """A build's checkout and `$SWEEPD_BUILT`, which the launcher unpacks from archives."""
+
+    name: str
+    run: str
+    """The label of the run. Its tasks share one copy wherever the executor keeps files."""
+    making: str = ""
+    """Set if it is built on the executor, and so belongs at one path. It names that attempt."""
+    cache: str = ""
+    """Set if this task is the one that builds it. It names the task's `$SWEEPD_CACHE`."""
+
+    @property
+    def folder(self) -> str:
+        """Return the folder of the task's inputs in which the archives are."""
+        return f".sweepd-checkouts/{self.name}/"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -139,6 +160,8 @@ class Task:
     """The content of the file that `$SWEEPD_PREVIOUS` names."""
     pins: Json = field(default_factory=dict)
     """`Observation.pins` of the first result for the same parameters, or the previous run's."""
+    checkouts: Sequence[Checkout] = ()
+    """For an executor that offers `checkouts`. The task starts in the first, not a fresh folder."""
 
     @property
     def item_index(self) -> int:
@@ -253,7 +276,8 @@ class Observation:
     log_incomplete: bool = False
     """Part of the log is missing, and a line in it says so. No metric is read from such a log."""
     measured: tuple[int, int] | None = None
-    """The log's byte range that the measured execution printed. None means all of it."""
+    """The log's byte range that the measured execution printed or, if another step failed, that
+    step. None means all of it."""
     outputs: Path | None = None
     """A folder on the daemon's host with the content of `$SWEEPD_OUT`."""
     pins: Json | None = None
@@ -356,6 +380,9 @@ class Executor(ABC):
         `name` is formed like a batch's, and is the same when the call is repeated.
         """
         return Pins({})
+
+    def end_run(self, run: str, max_builds_size: int) -> None:  # noqa: B027
+        """Remove the run's copies of its checkouts, and the kept builds beyond that many bytes."""
 
     def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
         """Tell whether what an ended batch with `Shape.linger` left running has been killed."""

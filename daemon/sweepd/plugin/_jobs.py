@@ -66,11 +66,12 @@ class JobFiles:
         else:
             raise Refused(f'inputs: {file.uri} needs [storage] with type = "s3" in the config')
 
-    def script(self, inputs: str, *, in_image: bool = False) -> bytes:
+    def script(self, inputs: str, *, in_image: bool = False, home: str = "") -> bytes:
         """Return the script. A job runs `sh SCRIPT NUMBER`, and what that prints is its stream.
 
         It finds each input, by name, in the folder `inputs`. `in_image` says that it has the
-        shape's image to itself, so that the container's count of OOM kills is its own.
+        shape's image to itself, so that the container's count of OOM kills is its own. `home` is
+        a folder in which checkouts and builds may outlive the job.
         """
         batch = self._batch
         if not in_image:
@@ -78,6 +79,7 @@ class JobFiles:
         transport = launcher.Transport(
             fetch=lambda _, file: launcher.copy_from(f"{inputs}/{_name(file)}"),
             inline_limit=_NO_LIMIT,
+            home=home,
         )
         return launcher.script(batch, transport)
 

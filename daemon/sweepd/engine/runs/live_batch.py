@@ -22,6 +22,7 @@ from sweepd.model.base.values import Json, Outcome
 from sweepd.model.run.plan import STEP_STAGES
 from sweepd.model.sweep.keys import MAIN
 from sweepd.plugin import Batch, ExecutorType, Input, Shape, Task
+from sweepd.plugin._executor import Checkout
 from sweepd.store import attempts, batches
 from sweepd.store.database import Database, Row, to_json
 
@@ -158,11 +159,11 @@ class _InputTable:
 def _packed(task: Task, inputs: _InputTable) -> list[object]:
     identity = [task.position, task.index, task.attempt]
     rest = [task.argv, task.env, str(task.workdir), task.values, task.previous, task.pins]
-    return [*identity, *rest, inputs.spans(task.inputs)]
+    return [*identity, *rest, inputs.spans(task.inputs), *task.checkouts]
 
 
 def _unpacked(packed: list[Any], table: list[Input] | None) -> Task:
-    position, index, attempt, argv, env, workdir, values, previous, pins, inputs = packed
+    position, index, attempt, argv, env, workdir, values, previous, pins, inputs, *rest = packed
     return Task(
         position=position,
         index=index,
@@ -173,6 +174,7 @@ def _unpacked(packed: list[Any], table: list[Input] | None) -> Task:
         values=values,
         previous=previous,
         pins=pins,
+        checkouts=[Checkout(*each) for each in rest],
         inputs=[Input(**item) for item in inputs]  # format 3 has no table
         if table is None
         else [item for start, end in inputs for item in table[start:end]],
@@ -232,7 +234,7 @@ def prepare_batch(
         definition = run.definition if step else context.definition
         batch = with_own_code(definition, state_dir, batch, is_build=step == "build")
     if step == "build" and run.sweep.suite:
-        env = listing_changes(run.definition, state_dir, batch)
+        env = {} if backend.executor.remote else listing_changes(run.definition, state_dir, batch)
         batch = with_listing(batch, run.sweep.suite, env)
     if run.definition.works_in_copies and step in (None, "teardown"):
         for workdir in {task.workdir for task in batch.tasks}:

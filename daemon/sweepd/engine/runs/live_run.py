@@ -101,7 +101,7 @@ class LiveRun:
         )
 
     def _step_stages(self) -> Iterator[Stage]:
-        """Steps run on the daemon's host, and in the run's sandbox if it has one."""
+        """Steps run on the daemon's host, in the run's sandbox if it has one, or by `steps.on`."""
         definition = self.definition
         if not (
             definition.has_own_folders or any(getattr(self.sweep.steps, k) for k in STEP_KINDS)
@@ -109,8 +109,10 @@ class LiveRun:
             return
         own = self.context.services.backends.get(definition.executor)
         is_here = own and (own.type.name == "local" or own.executor.is_sandboxed)
+        is_remote = bool(own and self.sweep.steps.on == "executor" and own.executor.remote)
+        executor = definition.executor if is_here or is_remote else "local"
         for kind in STEP_KINDS:
-            yield step_stage(definition, kind, definition.executor if is_here else "local")
+            yield step_stage(definition, kind, executor, is_remote=is_remote)
 
     def _load_stage(self, stage: Stage) -> LiveStage:
         scope, run = self._scope, self.context

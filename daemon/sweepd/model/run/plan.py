@@ -136,13 +136,14 @@ def _stage_definition(definition: Definition, name: str) -> Definition:
     )
 
 
-def step_stage(definition: Definition, kind: StepKind, executor: str) -> Stage:
-    """The stage that runs a step's script, on an executor of the daemon's host."""
+def step_stage(definition: Definition, kind: StepKind, executor: str, *, is_remote: bool) -> Stage:
+    """The stage that runs a step's script. A remote build has its host to itself."""
     sweep, name = definition.sweep, f"steps.{kind}"
     script = Sweep.model_construct(
         script=getattr(sweep.steps, kind),
         executor=executor,
         parallelism=1,
+        exclusive=is_remote and kind == "build" and not sweep.steps.build_while_measuring,
         timeout=sweep.steps.timeout,
         # A step that fails would fail again, so only one that was cut short is retried.
         retry=Retry(infra_failed=sweep.retry.infra_failed, lost=sweep.retry.lost),
