@@ -188,7 +188,7 @@ class TaskFactory:
             **amounts,
             secrets=backend.known_among(sweep.secrets) if is_sandboxed else sweep.secrets,
             outputs=[*sweep.outputs, *sweep.optional_outputs, *self.parsing.files],
-            has_inputs=bool(sweep.inputs or sweep.steps.build or sweep.needs),
+            has_inputs=bool(sweep.inputs or sweep.steps.build or sweep.is_handed_files),
             timeout=sweep.timeout,
             queue_timeout=sweep.queue_timeout,
             idle_timeout=sweep.idle_timeout,
@@ -367,7 +367,8 @@ class TaskFactory:
         self, params: Mapping[str, Value], build: str | None, named: NamedFiles
     ) -> KeyVariation:
         """Items that agree in this have the same key parts."""
-        texts = tuple(as_text(params[name]) for name in (*self._key_names, *self.files.glob_names))
+        names = (*self._key_names, *self.files.glob_names)  # a tuned one may be inactive
+        texts = tuple(as_text(params.get(name, "")) for name in names)
         if self.remote:
             return KeyVariation(build, texts, ())
         folder = self._workdir(params, build)

@@ -124,11 +124,11 @@ def _prepare(
             keys=[row["key"] for row in prepared.rows],
             stamps=context.tasks.stamps(batch.tasks, scan) if is_stamped else [],
             points=[point_of(row) for row in prepared.rows] if template.limits.learns_pins else [],
-            handed=prepared.handed if context.stage.needs else [],
+            handed=prepared.handed if context.sweep.is_handed_files else [],
             in_stamps=_in_stamps(context, batch, in_scan),
             packing=plan_packing(context, template, progress, batch, prepared.rows),
         )
-        is_marked = context.sweep.inputs or context.stage.needs
+        is_marked = context.sweep.inputs or context.sweep.is_handed_files
         for row, handed in zip(prepared.rows, prepared.handed, strict=True) if is_marked else ():
             params, build = json.loads(row["params"]), row["build"]
             mark = context.tasks.inputs_mark(context.definition, params, build, scan, handed)
@@ -183,9 +183,9 @@ def _hand_over(
     context: StageContext, row: Row, params: Params, groups: dict[object, Group], scan: InputScan
 ) -> tuple[Parts, Path | None]:
     """The digests of what the item is handed by earlier stages, and the folder that holds it."""
-    if not context.stage.needs:
+    if not context.sweep.is_handed_files:
         return {}, None
-    handed = context.needs.resolve(params, row["build"], groups)
+    handed = context.needs.resolve(params, row["build"], groups, row["repetition"])
     if not isinstance(handed, Handed):
         raise Refused(handed.reason or "what it needs is no longer there")
     return handed.digests, context.needs.lay_out(handed, context.run.folders.handed, scan)
@@ -193,7 +193,7 @@ def _hand_over(
 
 def _in_stamps(context: StageContext, batch: Batch, scan: InputScan) -> dict[str, int]:
     """A remote task gets copies, so only local ones can disturb each other."""
-    if context.tasks.remote or not context.stage.needs:
+    if context.tasks.remote or not context.sweep.is_handed_files:
         return {}
     folders = map(Path, {task.env["SWEEPD_IN"] for task in batch.tasks})
     return {str(folder): stamp_of(folder, scan) for folder in folders if is_shared_folder(folder)}

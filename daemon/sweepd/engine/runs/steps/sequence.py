@@ -132,6 +132,9 @@ class Steps:
             self._awaited_run = 0 if holder == self._context.id else holder
             if self._awaited_run:
                 return False
+        # Going through thousands of variants in every pass would cost more than making them.
+        if self._unready_builds and variants[-1].narrowed(keys.build_for) in self._builds:
+            return False
         built = [self._require_build(variant.narrowed(keys.build_for)) for variant in variants]
         if self._unready_builds:
             return False
