@@ -61,6 +61,7 @@ _GROUPS = {
         "changes": _Entry("history", "List the changes found in a sweep's history."),
         "accept": _Entry("history", "Acknowledge the changes at a build."),
         "import": _Entry("history", "Load older results into the history."),
+        "export": _Entry("export", "Write runs and their figures to a SQLite file."),
     },
     "Set up and operate": {
         "check": _Entry("service", "Validate the config and sweep files."),
