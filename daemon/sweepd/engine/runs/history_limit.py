@@ -9,12 +9,12 @@ from sweepd.model.run.definition import Definition
 from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.progress import Counts
 from sweepd.model.sweep.keys import MAIN
-from sweepd.store import items
+from sweepd.store import history, items
 from sweepd.store.database import Database
 
 MAX_SERIES = 100_000
 MAX_SERIES_OF_A_BATCH = 5000
-"""A batch job has only the figures that every item has, and nobody asked for their history."""
+"""The limit for a one-time batch job, which has only the figures that every item has."""
 
 
 def max_series(definition: Definition) -> int:
@@ -27,7 +27,9 @@ def _wants_history(definition: Definition) -> bool:
     settings = definition.sweep.history
     if settings.max_series is not None:
         return settings.max_series > 0
-    return not definition.is_batch or bool(settings.confirm or settings.bisect)
+    sweep = definition.sweep
+    is_tracked = definition.options.build or sweep.triggers or settings.confirm or settings.bisect
+    return not definition.is_batch or bool(is_tracked)
 
 
 def enters_history(definition: Definition) -> bool:
@@ -50,10 +52,12 @@ def history_warnings(
     db: Database, run: int, definition: Definition, counts: Counts
 ) -> Iterator[str]:
     """This reads the run's items, so it is not for a pass."""
-    is_wanted = _wants_history(definition) and not definition.is_worktree
-    if not (is_wanted and has_new_figures(definition, counts)):
-        return
     limit = max_series(definition)
+    if not limit or definition.is_worktree or not has_new_figures(definition, counts):
+        return
+    # A batch job that never had a history is told why by `sweepd history`, and not after each run.
+    if not (_wants_history(definition) or history.definition(db, definition.file.name)):
+        return
     if is_plainly_too_wide(definition, counts) or _has_more_series(db, run, limit):
         yield (
             f"this run is left out of the history, so no change in it will be found: it has more "
