@@ -116,6 +116,7 @@ class Collected(TypedDict):
     spared_runs: int
     dropped_runs: int
     dropped_builds: int
+    dropped_caches: int
     compacted_mirrors: int
     dropped_mirrors: int
     limits: RetentionLimits

@@ -48,6 +48,7 @@ def _gc_text(deleted: Json) -> str:
     for key, what in (
         ("dropped_runs", f"{dropped} runs, with their results"),
         ("dropped_builds", f"{dropped} kept builds"),
+        ("dropped_caches", f"{dropped} sweeps' caches"),
         ("dropped_mirrors", f"{dropped} unused mirrors"),
         ("compacted_mirrors", "compacted mirrors"),
     ):

@@ -31,6 +31,7 @@ MAX_FOLDER_BYTES = 2**30
 MAX_LISTED_FILES = 200_000
 """This also counts outputs and the files of axes, which are listed but never read."""
 MANIFESTS_TO_KEEP = 8
+LEDGERS = "folders"
 # Merely using a folder writes to these.
 _NEVER_INPUTS = frozenset({".git", "__pycache__"})
 
@@ -48,7 +49,7 @@ def ledger_folder(state_dir: Path, definition: Definition) -> Path:
     """Each sweep has its own, since one sweep's output may be another's input."""
     # All one-off runs share a name, so only their commands tell them apart.
     command = definition.sweep.command if definition.traits.is_one_off else None
-    return state_dir / "folders" / fingerprint([definition.folder, definition.file.name, command])
+    return state_dir / LEDGERS / fingerprint([definition.folder, definition.file.name, command])
 
 
 def is_tracked(path: Path) -> bool:

@@ -4,6 +4,7 @@ from sweepd import api
 from sweepd.engine.loop import Engine
 from sweepd.engine.reports.outbox import Outbox
 from sweepd.engine.reports.summaries import wait_for_summaries
+from sweepd.engine.upkeep import sweep_caches
 from sweepd.engine.upkeep.retention import drop_runs
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.errors import Conflict, NotFound, TryLater
@@ -25,6 +26,7 @@ def forget(engine: Engine, sweep: str, *, dry_run: bool) -> api.Forgotten:
     series, own = old_runs.series_count(db, sweep), old_runs.of_sweep(db, sweep)
     if not dry_run:
         engine.call(lambda: _forget_all_but_runs(engine, sweep))
+        sweep_caches.remove(engine, sweep_caches.folders_of(engine.services.state_dir, db, own))
     dropped = drop_runs(engine, own, dry_run=dry_run)
     kept = [run for run in own if run not in dropped]
     return {"dry_run": dry_run, "runs": len(dropped), "series": series, "kept_runs": kept}

@@ -1,28 +1,29 @@
 """Evicts kept builds beyond `retention.max_builds_size`, and when the disk is short of room.
 
-It also removes each `$SWEEPD_CACHE` that has long gone unused.
+It also has the sweeps' caches pruned, at the same moments and once an hour.
 """
 
-import contextlib
 import math
 import shutil
 import threading
-import time
 
 from sweepd.engine.loop import Engine, Reconciler
-from sweepd.engine.runs.folders import CACHES
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.kept_builds import root
+from sweepd.engine.upkeep import sweep_caches
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.progress import Counts
 from sweepd.store import kept_builds
 from sweepd.store import kept_builds as workspaces
 from sweepd.store.database import Database
 
-KEY = "remove"
+KEY, PRUNING = "remove", "prune caches"
 DISK_CHECK_SECONDS = 1
-MAX_UNUSED_CACHE_SECONDS = 30 * 86400
+PRUNING_INTERVAL_SECONDS = 3600
+# Measuring large caches takes seconds, so it may take only this share of the daemon's time.
+PRUNING_SHARE = 0.02
+MIN_PRUNING_GAP_SECONDS = 1
 
 _one_remover = threading.Lock()
 
@@ -30,7 +31,7 @@ _one_remover = threading.Lock()
 class BuildEviction(Reconciler):
     def load(self) -> None:
         self._is_due = self._has_folders_to_remove = True
-        self._next_disk_check = -math.inf
+        self._next_disk_check = self._pruning_due = self._pruning_allowed = -math.inf
 
     def run_ended(self, run: int, definition: Definition, counts: Counts) -> None:
         if definition.sweep.steps.build:
@@ -47,10 +48,33 @@ class BuildEviction(Reconciler):
         if self._is_due:
             workspaces.retire_beyond(self.db, services.settings.config.retention.max_builds_size)
             self._has_folders_to_remove |= bool(workspaces.forget_unwanted(self.db))
-            self._is_due = False
+            self._is_due, self._pruning_due = False, -math.inf
         if self._has_folders_to_remove:
             started = self.workers.start(KEY, lambda: _remove_unknown(services), lambda _: None)
             self._has_folders_to_remove = not started
+        if not self.is_busy():  # The builds that are being removed may free enough room.
+            self._prune_caches()
+
+    def _prune_caches(self) -> None:
+        engine, clock = self.engine, self.services.clock
+        is_due = clock.monotonic() >= self._pruning_due
+        if (wait := self._pruning_allowed - clock.monotonic()) > 0:
+            if is_due:
+                engine.wake_in(wait)
+            return
+
+        def prune() -> float:
+            began = clock.monotonic()
+            sweep_caches.prune(engine, engine.services.settings.config.retention.max_run_age)
+            return clock.monotonic() - began
+
+        def done(seconds: float) -> None:
+            self._pruning_allowed = clock.monotonic() + max(
+                seconds / PRUNING_SHARE, MIN_PRUNING_GAP_SECONDS
+            )
+
+        if (is_due or engine.paused) and self.workers.start(PRUNING, prune, done):
+            self._pruning_due = clock.monotonic() + PRUNING_INTERVAL_SECONDS
 
     def _is_time_to_check_disk(self) -> bool:
         """While folders are being removed, the disk does not yet show the room that they free."""
@@ -62,7 +86,7 @@ class BuildEviction(Reconciler):
         return True
 
     def is_busy(self) -> bool:
-        return self.workers.is_busy(KEY)
+        return self.workers.is_busy(KEY) or self.workers.is_busy(PRUNING)
 
 
 def builds_in_the_way(services: Services, db: Database) -> list[str]:
@@ -103,7 +127,3 @@ def _remove_unknown(services: Services) -> None:
         for folder in folders:
             if folder.name not in known:
                 remove_tree(folder)
-        for cache in (services.state_dir / CACHES).glob("*"):
-            with contextlib.suppress(FileNotFoundError):
-                if time.time() - cache.stat().st_mtime > MAX_UNUSED_CACHE_SECONDS:
-                    remove_tree(cache)

@@ -16,6 +16,7 @@ from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.source import Repository
 from sweepd.engine.services.source.mirror import mirrors
+from sweepd.engine.upkeep import sweep_caches
 from sweepd.engine.upkeep.kept_builds import builds_in_the_way, make_room, remove_retired
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Json
@@ -80,6 +81,7 @@ def collect_garbage(engine: Engine, policy: Retention, *, dry_run: bool = False)
             "kept_bytes": size,
             "dropped_runs": len(dropped),
             "dropped_builds": len(builds),
+            "dropped_caches": sweep_caches.prune(engine, policy.max_run_age, dry_run=dry_run),
             "compacted_mirrors": compacted_mirrors,
             "dropped_mirrors": dropped_mirrors,
             "dry_run": dry_run,

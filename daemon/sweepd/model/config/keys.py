@@ -28,7 +28,7 @@ class Retention(RetentionLimits):
     min_free: Size = 256 * 2**20
     """No new job starts while the state folder's disk has less room than this."""
     max_builds_size: Size = 20 * 2**30
-    """Kept builds beyond this size go, starting with the one that has been unused for longest."""
+    """Kept builds beyond this size go, the longest unused first. So do the sweeps' caches."""
 
     @property
     def has_limits(self) -> bool:
