@@ -46,7 +46,10 @@ class Levels:
 
     def order(self) -> list[int]:
         """Return the positions, best first. Rounding errors do not part equal candidates."""
-        return sorted(range(len(self._levels)), key=lambda at: round(self._levels[at], _DIGITS))
+        return sorted(range(len(self._levels)), key=self.rounded().__getitem__)
+
+    def rounded(self) -> list[float]:
+        return [round(level, _DIGITS) for level in self._levels]
 
     def gap(self, ahead: int, behind: int) -> float:
         return self._levels[behind] - self._levels[ahead]
@@ -132,6 +135,8 @@ class Ranking:
         self._levels = levels = Levels(self._candidates)
         self.order = levels.order()
         """The candidates' positions, best first."""
+        self.levels = levels.rounded()
+        """Each candidate's cost without the drift between turns, on a scale of its own."""
         self._turn_noise = levels.noise_by_turn()
         self._pooled = _pooled_noise([list(runs.values()) for runs in self._candidates])
 
@@ -143,8 +148,11 @@ class Ranking:
     def tied(self, strictness: float = 1) -> list[int]:
         """Return the candidates that are not shown to be behind the leader, best first."""
         leader, *rivals = self.order
-        level = _LEVEL / strictness / max(1, len(rivals))
-        return [at for at in rivals if not self._is_behind(leader, at, level)]
+        return [at for at in rivals if not self.is_ahead(leader, at, strictness)]
+
+    def is_ahead(self, one: int, other: int, strictness: float = 1) -> bool:
+        """Whether the data show that `one` is better, allowing for the number of candidates."""
+        return self._is_behind(one, other, _LEVEL / strictness / max(1, len(self.order) - 1))
 
     def lags(self) -> dict[int, float]:
         """Estimate how many standard errors each rival lags the leader by, if noise is known.

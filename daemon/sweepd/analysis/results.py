@@ -1,11 +1,13 @@
 """A run's results: statistics for every candidate, and the best of each workload with its ties."""
 
+import dataclasses
 import marshal
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweepd.analysis.front import Front, beaters
 from sweepd.analysis.objective import (
     Goal,
     MetricKey,
@@ -14,7 +16,7 @@ from sweepd.analysis.objective import (
     not_measured,
     with_direction,
 )
-from sweepd.analysis.ranking import Ranking
+from sweepd.analysis.ranking import Ranking, Runs
 from sweepd.analysis.summary import median, summarise
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Json, Params
@@ -73,6 +75,8 @@ class Tally:
     """The repetition of each item that succeeded."""
     objective: Metric | None = None
     """The metric that ranks it, once `Tallies.find_objective` has been called."""
+    others: Sequence[Metric | None] = ()
+    """Likewise, the metric of each further objective."""
 
     def add(self, sample: Sample, seen: dict[MetricKey, Metric]) -> None:
         """Count the sample, and leave an example of each of its metrics in `seen`."""
@@ -118,8 +122,22 @@ class Tally:
         return dict(zip(self.turns, costs, strict=False) if has_turns else enumerate(costs))
 
     @property
+    def by_objective(self) -> list["Tally"]:
+        """The tally as each objective alone would rank it."""
+        return [self, *(dataclasses.replace(self, objective=m, others=()) for m in self.others)]
+
+    @property
+    def median_costs(self) -> tuple[float, ...]:
+        return tuple(median(each.costs) for each in self.by_objective)
+
+    @property
     def can_win(self) -> bool:
-        return not self.failed and 0 < self.succeeded <= len(self.scores)
+        measured = min(len(each.scores) for each in self.by_objective)
+        return not self.failed and 0 < self.succeeded <= measured
+
+
+def runs_by_objective(tallies: Iterable[Tally]) -> list[Sequence[Runs]]:
+    return list(zip(*([each.runs for each in t.by_objective] for t in tallies), strict=True))
 
 
 @dataclass(slots=True)
@@ -131,6 +149,13 @@ class Workload:
 
     def with_role(self, role: str) -> list[Tally]:
         return [tally for tally in self.tallies.values() if tally.role == role]
+
+    def trials(self, tune: Tune) -> list[list[Tally]]:
+        """Return each trial's tallies, one for each rung that it has reached."""
+        found: dict[str, list[Tally]] = {}
+        for tally in self.with_role(TRIAL):
+            found.setdefault(point_key(tune.split_rung(tally.params)[0]), []).append(tally)
+        return list(found.values())
 
     def metrics(self, seen: Mapping[MetricKey, Metric]) -> list[Metric]:
         keys = dict.fromkeys(key for tally in self.tallies.values() for key in tally.values)
@@ -154,8 +179,8 @@ class Tallies:
         self._max_points = max_points
         self._points = 0
         self._workloads: dict[str, Workload] = {}
-        self._goal = goal
-        self._picks: dict[tuple[tuple[MetricKey, ...], ...], list[Metric | None]] = {}
+        self._goals = [goal, *(goal.aimed_at([other]) for other in goal.others)]
+        self._picks: dict[tuple[tuple[MetricKey, ...], ...], list[list[Metric | None]]] = {}
         self._layouts: dict[tuple[MetricKey, ...], tuple[MetricKey, ...]] = {}
         for sample in samples:
             self._add(sample)
@@ -196,17 +221,20 @@ class Tallies:
         measured = [tally for tally in workload.tallies.values() if tally.succeeded]
         keys = tuple(map(self._layout, measured))
         if measured and keys not in self._picks:
+            metrics = [[self.seen[key] for key in each] for each in keys]
             try:
-                self._picks[keys] = self._goal.pick([[self.seen[k] for k in each] for each in keys])
+                self._picks[keys] = [goal.pick(metrics) for goal in self._goals]
             except Refused:
                 if needed:
                     raise
-                self._picks[keys] = [None] * len(keys)
-        picks = self._picks.get(keys, [])
-        for tally, metric in zip(measured, picks, strict=True):
-            tally.objective = metric
-        example = next(filter(None, picks), None)
-        return with_direction(example) if example and needed else example
+                self._picks[keys] = [[None] * len(keys)]
+        picks = self._picks.get(keys, [[]])
+        for tally, metric, *others in zip(measured, *picks, strict=True):
+            tally.objective, tally.others = metric, others or ()
+        examples = [next(filter(None, each), None) for each in picks]
+        for example in filter(None, examples if needed else ()):
+            with_direction(example)
+        return examples[0]
 
     def _add(self, sample: Sample) -> Tally | None:
         shared: Params = {}
@@ -281,20 +309,22 @@ class Results:
         objective: str | None,
         declared: Sequence[str],
         needs_objective: bool,
+        other_objectives: Sequence[str] = (),
         rules: Mapping[str, MetricRule] | None = None,
         tune: Tune | None = None,
         max_points: int | None = MAX_POINTS,
         in_order: bool = False,
         count_from: Callable[[int], int] | None = None,
     ) -> None:
-        goal = Goal(objective, declared, rules or {})
+        goal = Goal(objective, declared, rules or {}, others=other_objectives)
         self._tallies = Tallies(() if in_order else samples, workload_names, goal, max_points)
         self._workloads = (
             self._tallies.one_by_one(samples, count_from) if in_order else iter(self._tallies)
         )
         self._objective, self._needs_objective, self._tune = objective, needs_objective, tune
         constrained = (Selector.parse(name).name for name in (tune.constraints if tune else ()))
-        self._named = {*constrained, *declared}
+        self._others = other_objectives
+        self._named = {*constrained, *declared, *(Selector.parse(o).name for o in other_objectives)}
         self._kinds: dict[tuple[str, str], Metric] = {}
 
     def workloads(self) -> Iterator[Json]:
@@ -323,11 +353,11 @@ class Results:
     def _describe(self, workload: Workload, objective: Metric | None) -> Json:
         tune, seen = self._tune, self._tallies.seen
         constraints = tune.constraints if tune else {}
-        baseline = tune.baseline_point() if tune else None
+        baseline = tune and (point := tune.baseline_point()) and point | tune.ladder[-1]
         metrics = workload.metrics(seen) if tune else []
         # A trial was picked for looking good, so its own figure flatters it. It ranks only as a
         # last resort.
-        stand_in = _stand_in(workload, constraints, metrics) if tune and objective else []
+        stand_in = _stand_in(workload, tune, metrics) if tune and objective else []
         tallies = stand_in or [tally for tally in workload.tallies.values() if tally.role != TRIAL]
         violations = [broken_constraints(tally, constraints, metrics) for tally in tallies]
         contenders = [
@@ -335,13 +365,21 @@ class Results:
             for at, tally in enumerate(tallies if objective and workload.is_whole else ())
             if tally.can_win and tally.role not in _BUILD_ROLES and not violations[at]
         ]
-        order, tied = _rank([tallies[at] for at in contenders])
-        ranks = {contenders[position]: rank for rank, position in enumerate(order, 1)}
+        front: list[int] = []
+        if self._others:
+            order, (front, tied) = [], _front([tallies[at] for at in contenders])
+            ranks = dict.fromkeys(contenders, 2) | {contenders[position]: 1 for position in front}
+        else:
+            order, tied = _rank([tallies[at] for at in contenders])
+            ranks = {contenders[position]: rank for rank, position in enumerate(order, 1)}
 
         def candidate(at: int) -> Json:
             entry = _candidate(tallies[at], seen, ranks.get(at))
             if len(order) > 1 and at in ranks:
                 entry |= _ratio(tallies[at], tallies[contenders[order[0]]])
+            if self._others:
+                entry["on_front"] = ranks.get(at) == 1
+                entry["objectives"] = [m and metric_title(m) for m in _objectives(tallies[at])]
             if self._named:
                 # A table has room for few metrics, and those that the sweep names matter most.
                 entry["metrics"].sort(key=lambda each: each["name"] not in self._named)
@@ -357,6 +395,12 @@ class Results:
             "tied": [tallies[contenders[position]].params for position in tied],
             "candidates": _Candidates(len(tallies), candidate),
         }
+        if self._others:
+            described["front"] = [tallies[contenders[position]].params for position in front]
+            examples = zip(
+                *(_objectives(t) for t in workload.tallies.values() if t.others), strict=True
+            )
+            described["objectives"] = [_title(next(filter(None, each))) for each in examples]
         if not workload.is_whole:
             described["too_many_candidates"] = True
         if constraints:
@@ -370,10 +414,10 @@ class Results:
         is_open = not tune or any(tallies[at].params == baseline for at in contenders)
         if tied and len(tied) + 1 == len(order) and is_open:
             described["all_tied"] = True
-        if trials := workload.with_role(TRIAL):
+        if tune and (trials := workload.trials(tune)):
             described["trials"] = len(trials)
             described["remeasured"] = not stand_in
-            described["progress"] = _progress(trials, objective, constraints, metrics)
+            described["progress"] = _progress(trials, objective, tune, metrics)
         return described
 
 
@@ -394,6 +438,20 @@ class _Candidates:
         return map(self.describe, range(self.count))
 
 
+def _objectives(tally: Tally) -> list[Metric | None]:
+    return [tally.objective, *tally.others]
+
+
+def _title(metric: Metric) -> Json:
+    return {
+        "metric": metric_title(metric),
+        "name": metric.name,
+        "labels": dict(metric.labels),
+        "unit": metric.unit,
+        "better": metric.better,
+    }
+
+
 def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric], rank: int | None) -> Json:
     entry: Json = {
         "params": tally.params,
@@ -404,15 +462,7 @@ def _candidate(tally: Tally, seen: Mapping[MetricKey, Metric], rank: int | None)
         "cached": tally.cached,
         "rank": rank,
         "metrics": [
-            {
-                "metric": metric_title(metric := seen[key]),
-                "name": metric.name,
-                "labels": dict(metric.labels),
-                "unit": metric.unit,
-                "better": metric.better,
-                **summarise(values),
-            }
-            for key, values in tally.all_values().items()
+            _title(seen[key]) | summarise(values) for key, values in tally.all_values().items()
         ],
     }
     if not tally.objective:
@@ -439,7 +489,8 @@ def _gain(best: Tally, baseline: Tally) -> Json:
         return {}
     if baseline.scores[0] < 0:  # a larger ratio is then a fall
         change, low, high = (None if end is None else -end for end in (change, high, low))
-    return {"over_baseline": {"change": change, "low": low, "high": high}}
+    is_better = best.objective is not None and (change > 0) == (best.objective.better == "higher")
+    return {"over_baseline": {"change": change, "low": low, "high": high, "is_better": is_better}}
 
 
 def _limits(constraints: Mapping[str, Bounds], metrics: Collection[Metric]) -> list[Json]:
@@ -461,38 +512,59 @@ def _rank(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
     return ranking.order, ranking.tied()
 
 
-def _stand_in(
-    workload: Workload, constraints: Mapping[str, Bounds], metrics: Collection[Metric]
-) -> list[Tally]:
-    """Return the best trial, if the tuning does not yet have a result of every leader."""
+def _front(contenders: Sequence[Tally]) -> tuple[list[int], list[int]]:
+    """Return the positions of the front's members, and of those whose place may be luck."""
+    if len(contenders) < 2:
+        return list(range(len(contenders))), []
+    front = Front(runs_by_objective(contenders))
+    # Single runs can show nothing, and a front of every candidate would be no answer.
+    if all(tally.succeeded == 1 for tally in contenders):
+        return front.apparent(), front.apparent()
+    members = front.members()
+    return members, front.tied(members)
+
+
+def _stand_in(workload: Workload, tune: Tune, metrics: Collection[Metric]) -> list[Tally]:
+    """Return the best trials, if the tuning does not yet have a result of every leader."""
     leaders = workload.with_role(LEADER)
     if leaders and all(tally.succeeded or tally.failed for tally in leaders):
         return []
 
     def holds_up(tally: Tally) -> bool:
-        return not tally.failed and not broken_constraints(tally, constraints, metrics)
+        return not tally.failed and not broken_constraints(tally, tune.constraints, metrics)
 
-    fallen = {point_key(tally.params) for tally in leaders if not holds_up(tally)}
-    trials = [
-        tally
-        for tally in workload.with_role(TRIAL)
-        if tally.can_win and holds_up(tally) and point_key(tally.params) not in fallen
-    ]
-    return sorted(trials, key=lambda tally: median(tally.costs))[:1]
+    def point(tally: Tally) -> str:
+        return point_key(tune.split_rung(tally.params)[0])
+
+    fallen = {point(tally) for tally in leaders if not holds_up(tally)}
+    latest = (
+        next((t for t in reversed(own) if t.succeeded or t.failed), own[0])
+        for own in workload.trials(tune)
+    )
+    trials = [t for t in latest if t.can_win and holds_up(t) and point(t) not in fallen]
+    # Figures from different rungs cannot be compared.
+    highest = max((tune.split_rung(tally.params)[1] for tally in trials), default=0)
+    trials = [tally for tally in trials if tune.split_rung(tally.params)[1] == highest]
+    if not any(tally.others for tally in trials):
+        return sorted(trials, key=lambda tally: tally.median_costs)[:1]
+    beaten = beaters([tally.median_costs for tally in trials])
+    return [tally for tally, others in zip(trials, beaten, strict=True) if not others]
 
 
 def _progress(
-    trials: Sequence[Tally],
+    trials: Sequence[Sequence[Tally]],
     objective: Metric | None,
-    constraints: Mapping[str, Bounds],
+    tune: Tune,
     metrics: Collection[Metric],
 ) -> list[Json]:
+    """Describe each trial at the highest rung that it has reached."""
     progress, best = [], None
-    for number, trial in enumerate(trials):
+    for number, (*earlier, trial) in enumerate(trials):
         values = trial.scores
         value = median(values) if values else None
-        violates = broken_constraints(trial, constraints, metrics)
-        if objective and value is not None and trial.can_win and not violates:
+        violates = broken_constraints(trial, tune.constraints, metrics)
+        rungs_left = len(tune.ladder) - 1 - len(earlier)
+        if objective and value is not None and trial.can_win and not (violates or rungs_left):
             better = max if objective.better == "higher" else min
             best = value if best is None else better(best, value)
         progress.append(
@@ -504,6 +576,7 @@ def _progress(
                 "failed": trial.failed,
                 "violates": violates,
                 "best_so_far": best,
+                "rungs_left": rungs_left,
             }
         )
     return progress

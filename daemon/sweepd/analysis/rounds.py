@@ -89,16 +89,19 @@ class TimeBudget:
         self.ran_out |= not fits
         return fits
 
-    def fit(self, queues: Iterable[Sequence[Block]]) -> list[Block]:
-        """Take as many blocks as there is time for, from the front of each queue in turn."""
+    def fit(self, queues: Iterable[Sequence[Block]], weight: float = 1) -> list[Block]:
+        """Take as many blocks as there is time for, from the front of each queue in turn.
+
+        Each of their items is expected to take `weight` times as long as those so far.
+        """
         if self._max_time is None:
             return list(itertools.chain.from_iterable(queues))
         turns: Iterator[tuple[Block, ...]] = itertools.zip_longest(*queues, fillvalue=())
         if self.capacity == math.inf:
             turns = itertools.islice(turns, 1)  # to learn the pace
-        blocks, items = [], 0
+        blocks, items = [], 0.0
         for block in filter(None, itertools.chain.from_iterable(turns)):
-            if not self.affords(items := items + len(block)):
+            if not self.affords(items := items + weight * len(block)):
                 break
             blocks.append(block)
         return blocks

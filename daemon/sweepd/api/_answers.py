@@ -61,6 +61,9 @@ class Candidate(Statistics):
     """Its objective over the best's, taken within turns. Only for one that is ranked."""
     ratio_low: NotRequired[float | None]
     ratio_high: NotRequired[float | None]
+    on_front: NotRequired[bool]
+    objectives: NotRequired[list[str | None]]
+    """With several objectives: the title of each among its `metrics`."""
     violates: NotRequired[list[str]]
     baseline: NotRequired[bool]
     remeasured: NotRequired[bool]
@@ -75,6 +78,8 @@ class Trial(TypedDict):
     failed: int
     violates: list[str]
     best_so_far: float | None
+    rungs_left: int
+    """How many rungs it stopped short of the last. Its figures are from the highest it reached."""
 
 
 class Constraint(TypedDict):
@@ -90,6 +95,7 @@ class Gain(TypedDict):
     change: float
     low: float | None
     high: float | None
+    is_better: bool
 
 
 class Workload(TypedDict):
@@ -97,7 +103,10 @@ class Workload(TypedDict):
     objective: str | None
     best: Params | None
     tied: list[Params]
-    """The candidates that the data cannot tell from the best."""
+    """Those that the data cannot tell from the best, or whose place on the front is open."""
+    front: NotRequired[list[Params]]
+    """With several objectives, in place of `best`: those that no other beats on all of them."""
+    objectives: NotRequired[list[MetricTitle]]
     candidates: list[Candidate]
     all_tied: NotRequired[bool]
     """Nothing is shown to be behind `best`, which is then merely the one that came first."""

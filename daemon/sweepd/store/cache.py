@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sweepd.model.base.values import Json
+from sweepd.model.base.values import Json, Params
 from sweepd.model.sweep.cache_key import HALF, Parts
 from sweepd.store.database import Database, marks, to_json
 
@@ -42,6 +42,18 @@ def drop_run(db: Database, run: int) -> int:
 def find(db: Database, keys: Sequence[bytes]) -> dict[bytes, Entry]:
     rows = db.all(f"SELECT {_COLUMNS} FROM cache WHERE key IN ({marks(keys)})", keys)
     return {row[0]: Entry._make(row) for row in rows}
+
+
+def tuned_points(db: Database, sweep: str, before: int, limit: int) -> list[Params]:
+    """The parameters of the newest cached items of a sweep's earlier tunings, oldest first."""
+    rows = db.all(
+        "SELECT params FROM runs CROSS JOIN cache ON cache.run = runs.id "
+        "CROSS JOIN items ON items.run = cache.run AND items.idx = cache.idx "
+        "WHERE sweep = ? AND id < ? AND kind = 'tune' AND stage = 'main' AND repetition = 0 "
+        "ORDER BY id DESC, items.idx DESC LIMIT ?",
+        (sweep, before, limit),
+    )
+    return [json.loads(row[0]) for row in reversed(rows)]
 
 
 def remember_parts(db: Database, parts: Mapping[bytes, Parts]) -> None:

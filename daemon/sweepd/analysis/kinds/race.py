@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sweepd.analysis.front import Front
 from sweepd.analysis.kinds import Tools, limited_points
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.ranking import Ranking
-from sweepd.analysis.results import RACE, Tallies, Tally
+from sweepd.analysis.results import RACE, Tallies, Tally, runs_by_objective
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Params
@@ -30,6 +31,10 @@ def strategy(definition: Definition, tools: Tools) -> Strategy:
     assert sweep.race
     race = definition.options.applied_to(sweep.race)
     if race.until == "order":
+        if len(sweep.objectives) > 1:
+            raise Refused(
+                'race.until: "order" needs one objective; remove it to race for the front'
+            )
         from sweepd.analysis.kinds import time  # It imports numpy, which other races do without.
 
         return time.strategy(definition, tools)
@@ -100,9 +105,13 @@ class RaceStrategy:
             tallies.find_objective(workload)
             spent = sum(map(_runs, field))
             running = [tally for tally in field if tally.can_win]
-            candidates = _contenders(running, spent / min(max_runs, capacity), max_runs - spent)
+            share_spent, left = spent / min(max_runs, capacity), max_runs - spent
+            if self.goal.others:
+                candidates = _unbeaten(running, left)
+            else:
+                candidates = _contenders(running, share_spent, left)
             if candidates:
-                size = min(max_runs - spent, int(min(max_runs, capacity)) // _ROUNDS)
+                size = min(left, int(min(max_runs, capacity)) // _ROUNDS)
                 turns = range(begun, begun + max(1, size // len(candidates)))
         for turn in turns:
             yield [Wanted(params | each, turn, self.build, RACE) for each in candidates]
@@ -110,6 +119,21 @@ class RaceStrategy:
 
 def _runs(tally: Tally) -> int:
     return tally.succeeded + tally.failed + tally.unfinished
+
+
+def _unbeaten(running: Sequence[Tally], left: int) -> list[Params]:
+    """Return those that may be on the front, or none once it is clear which are."""
+    if not running:
+        return []
+    front = Front(runs_by_objective(running), _STRICTNESS)
+    members = front.members()
+    is_clear = front.is_exact or not front.tied(members)
+    if is_clear and min(running[at].succeeded for at in members) >= _MIN_FOR_A_WINNER:
+        return []
+    # Those that seem beaten are the first to go without, when too few runs are left for all.
+    apparent = set(front.apparent())
+    members.sort(key=lambda at: at not in apparent)
+    return [running[at].params for at in members[:left]] if left >= min(2, len(members)) else []
 
 
 def _contenders(running: Sequence[Tally], share_spent: float, left: int) -> list[Params]:

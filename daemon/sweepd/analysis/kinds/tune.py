@@ -1,11 +1,14 @@
 """`[tune]`: a tuner proposes trials, and then the leaders are measured afresh."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
+from sweepd.analysis.front import depths
 from sweepd.analysis.kinds import Tools, limited_points
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.phrases import quantity
@@ -21,10 +24,10 @@ from sweepd.analysis.results import (
 from sweepd.analysis.rounds import Block, TimeBudget, Wanted, shuffled_blocks, shuffler
 from sweepd.analysis.summary import median
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.values import Params, label
+from sweepd.model.base.values import Params, as_text, label
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.sample import Conclusion, Interim, Round, Sample
-from sweepd.model.sweep.search import Interval, Tune
+from sweepd.model.run.sample import Conclusion, Interim, Planned, Round, Sample
+from sweepd.model.sweep.search import MAX_LEADERS, Interval, Tune
 from sweepd.model.sweep.study import Study, Trial
 
 _MAX_BATCHES_OF_LEADERS = 3
@@ -39,11 +42,8 @@ def strategy(definition: Definition, tools: Tools) -> "TuneStrategy":
         suggest = tools.find_tuner(tune.tuner)
     except Refused as refusal:
         raise Refused(f"tune.tuner: {refusal}") from None
-    workloads = limited_points(space.workloads(), "tune")
-    # Trials proposed together know less of each other, so workloads fill the slots first.
-    width = math.ceil((sweep.parallelism or 1) / max(1, len(workloads) * sweep.repetitions))
     return TuneStrategy(
-        workloads=workloads,
+        workloads=limited_points(space.workloads(), "tune"),
         workload_names=space.all_workloads.names,
         build=definition.options.build,
         goal=Goal.of(sweep),
@@ -51,7 +51,7 @@ def strategy(definition: Definition, tools: Tools) -> "TuneStrategy":
         max_time=tune.max_time,
         suggest=suggest,
         repetitions=sweep.repetitions,
-        width=width,
+        slots=sweep.parallelism or 1,
         allows=space.allows,
     )
 
@@ -66,21 +66,24 @@ class TuneStrategy:
     suggest: Callable[[Study], Params]
     max_time: float | None = None
     repetitions: int = 1
-    width: int = 1
-    """How many trials are proposed at once for each workload."""
+    slots: int = 1
+    """How many items run at once."""
     allows: Callable[[Params], bool] = lambda params: True
     """Returns False for a point that the sweep excludes."""
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
-        tallies = Tallies(budget.watch(samples), self.workload_names, self.goal)
+        tallies = Tallies(map(_judged, budget.watch(samples)), self.workload_names, self.goal)
         searches = [_Search(self, workload, tallies) for workload in self.workloads]
-        if blocks := self._blocks(searches, budget):
+        blocks = self._blocks(searches, budget)
+        if blocks or any(search.running for search in searches):
             interim = self._interim(searches, blocks, budget)
             return shuffled_blocks(blocks, shuffler(self.tune.seed, number), interim=interim)
         trials = sum(len(search.trials) for search in searches)
         failure = "; ".join(filter(None, (search.failure() for search in searches)))
-        failed = sum(trial.state == "failed" for search in searches for trial in search.trials)
+        failed = sum(
+            trial.latest.state == "failed" for search in searches for trial in search.trials
+        )
         reason = f"{trials} trials"
         if failed:
             reason += f", of which {failed} failed"
@@ -88,31 +91,97 @@ class TuneStrategy:
             reason += "; max_time ran out"
         return Conclusion({"trials": trials}, failure, reason)
 
+    def study(self, trials: Iterable[Trial] = ()) -> Study:
+        return Study(self.tune.dimensions, tuple(trials), self.tune.seed, self.tune.conditions)
+
+    def as_trial(self, params: Params) -> Planned | None:
+        tune = self.tune
+        shared = {name: value for name, value in params.items() if name not in tune.names}
+        workload = self._workloads_by_text.get(_text_key(shared))
+        point = {name: tune.spelt(name, params[name]) for name in tune.space if name in params}
+        rung = {name: params.get(name, "") for name in tune.rungs}
+        if workload is None or None in point.values() or label(rung) != label(tune.ladder[0]):
+            return None
+        whole = workload | cast(Params, point) | tune.ladder[0]
+        is_possible = self.study().holds(cast(Params, point)) and self.allows(whole)
+        return Planned(0, whole, 0, self.build, TRIAL) if is_possible else None
+
+    @cached_property
+    def _workloads_by_text(self) -> dict[str, Params]:
+        return {_text_key(workload): workload for workload in self.workloads}
+
+    def warm_round(self, earlier: Sequence[Sample]) -> Round:
+        tallies = Tallies(earlier, self.workload_names, self.goal)
+        searches = (_Search(self, workload, tallies) for workload in self.workloads)
+        blocks = [block for search in searches for block in search.warm_blocks()]
+        return shuffled_blocks(blocks, shuffler(self.tune.seed, 0))
+
     def _interim(
         self, searches: Sequence["_Search"], blocks: Sequence[Block], budget: TimeBudget
     ) -> Interim:
-        is_trying = blocks[0][0].role == TRIAL
+        is_trying = any(search.is_trying for search in searches)
         said = [searches[0].best_so_far(), "" if is_trying else "measuring the leaders afresh"]
-        each = min(self.tune.trials, Study(self.tune.space, (), self.tune.seed).size)
         return Interim(
-            spent=sum(len(search.trials) for search in searches),
-            budget=int(each) * len(searches),
+            spent=sum(t.state != "pending" for search in searches for t in search.trials),
+            budget=int(min(self.tune.trials, self.study().size)) * len(searches),
             noun="trials",
-            items_each=self.repetitions if is_trying else 0,
+            items_each=self.repetitions if is_trying and not self.tune.rungs else 0,
             time_share=budget.share_spent,
             so_far="; ".join(filter(None, said)),
         )
 
     def _blocks(self, searches: Sequence["_Search"], budget: TimeBudget) -> list[Block]:
         """Return what runs next. Trials stop while there is still time to measure the leaders."""
-        leaders = self.tune.leaders + (self.tune.baseline is not None)
-        reserve = len(searches) * leaders * max(self.tune.leader_runs, self.repetitions)
+        running = sum(search.running for search in searches)
+        idle = [search for search in searches if not search.running and search.may_try]
+        weight = self._leaders_weight(searches)
+        runs = max(self.tune.leader_runs, self.repetitions) * weight
+        reserve = sum(search.leader_count for search in searches) * runs if self.max_time else 0
         kept_back = min(reserve, budget.capacity * _LEADERS_SHARE_OF_TIME)
-        wanted = sum(search.trials_wanted for search in searches) * self.repetitions
-        has_time = not wanted or budget.affords(wanted + kept_back)
-        trials = [search.trial_blocks() if has_time else [] for search in searches]
-        finished = (search for search, own in zip(searches, trials, strict=True) if not own)
-        return [*itertools.chain(*trials), *budget.fit(each.leader_blocks() for each in finished)]
+        wanted = max(self.slots, running + len(idle) * self.repetitions)
+        if not any(each.may_try for each in searches) or budget.affords(wanted + kept_back):
+            # Trials that run together know less of each other, so workloads fill the slots first.
+            running += self.repetitions * sum(search.add_item() for search in idle)
+            while running < self.slots and (added := sum(each.add_item() for each in searches)):
+                running += added * self.repetitions
+        trials = (search.trial_blocks() for search in searches)
+        finished = (search for search in searches if not (search.running or search.added))
+        leaders = budget.fit((search.leader_blocks() for search in finished), weight)
+        return [*itertools.chain(*trials), *leaders]
+
+    def _leaders_weight(self, searches: Sequence["_Search"]) -> float:
+        """Estimate how many times longer a leader's item takes than the average item so far."""
+        for name, values in self.tune.rungs.items():
+            tallies = (tally for search in searches for own in search.tried for tally in own)
+            if sizes := [cast(float, tally.params[name]) for tally in tallies]:
+                return values[-1] * len(sizes) / sum(sizes)
+        return 1
+
+
+def _judged(sample: Sample) -> Sample:
+    """A cancelled item will never have a result, so its trial must not be waited for."""
+    is_cancelled = sample.phase == "cancelled"
+    return dataclasses.replace(sample, phase="failed") if is_cancelled else sample
+
+
+def _text_key(params: Params) -> str:
+    return point_key({name: as_text(value) for name, value in params.items()})
+
+
+def _best_first(trials: Sequence[Trial]) -> list[tuple[int, Trial]]:
+    """Order results of one rung, with each one's depth: 0 if no other beats it.
+
+    Those that break a constraint follow, the nearest miss first, and then those with no result.
+    """
+    good = sorted((trial for trial in trials if trial.is_feasible), key=lambda t: t.costs)
+    has_several = any(trial.other_costs for trial in good)
+    found = depths([trial.costs for trial in good]) if has_several else range(len(good))
+    rest = sorted(
+        (trial for trial in trials if not trial.is_feasible),
+        key=lambda trial: max(trial.excess.values(), default=math.inf),
+    )
+    ranked = sorted(zip(found, good, strict=True), key=lambda pair: pair[0])
+    return ranked + [(len(trials), trial) for trial in rest]
 
 
 class _Search:
@@ -121,41 +190,109 @@ class _Search:
     def __init__(self, strategy: TuneStrategy, params: Params, tallies: Tallies) -> None:
         self.strategy, self.tune, self.params = strategy, strategy.tune, params
         workload = tallies.get(params)
-        self.tried, self.leaders = workload.with_role(TRIAL), workload.with_role(LEADER)
+        self.tried, self.leaders = workload.trials(self.tune), workload.with_role(LEADER)
+        self.running = sum(tally.unfinished for tally in workload.tallies.values())
         self.metrics = workload.metrics(tallies.seen)
         tallies.find_objective(workload)
-        self.trials = [self._as_trial(tally) for tally in self.tried]
+        self.trials = [
+            dataclasses.replace(self._as_trial(first), later=tuple(map(self._as_trial, later)))
+            for first, *later in self.tried
+        ]
+        self.added: list[Params] = []
+        """The points, each with its rung, that this round is to run."""
+        self._excluded: list[Trial] = []
 
     def _as_trial(self, tally: Tally) -> Trial:
+        point = self.tune.split_rung(tally.params)[0]
+        if tally.unfinished:
+            return Trial(point, "pending")
         if tally.can_win:
             excess = constraint_excess(tally, self.tune.constraints, self.metrics)
             if len(excess) == len(self.tune.constraints):
-                return Trial(tally.params, "succeeded", median(tally.costs), excess)
-        return Trial(tally.params, "failed")
+                cost, *others = tally.median_costs
+                return Trial(point, "succeeded", cost, excess, tuple(others))
+        return Trial(point, "failed")
 
-    def best_so_far(self) -> str:
-        tried = zip(self.tried, self.trials, strict=True)
-        feasible = [tally for tally, trial in tried if trial.is_feasible]
-        best = min(feasible, key=lambda tally: median(tally.costs), default=None)
-        if not best or not best.objective:
-            return ""
-        where = f" for {label(self.params)}" if self.params else ""
-        score = f"{best.objective.name} {quantity(median(best.scores), best.objective.unit)}"
-        return f"best trial so far{where}: {label(best.params)} ({score})"
+    def _at_rung(self, rung: int) -> list[Trial]:
+        return [(trial, *trial.later)[rung] for trial in self.trials if len(trial.later) >= rung]
+
+    @cached_property
+    def _standings(self) -> list[tuple[int, Trial]]:
+        """The trials that kept the constraints, by the rung that they reached and then by merit."""
+        standings: list[tuple[int, Trial]] = []
+        for rung in reversed(range(len(self.tune.ladder))):
+            own = [t.latest for t in self.trials if len(t.later) == rung and t.latest.is_feasible]
+            standings += [(len(standings) + depth, trial) for depth, trial in _best_first(own)]
+        return standings
 
     @property
-    def trials_wanted(self) -> int:
-        return min(self.strategy.width, self.tune.trials - len(self.trials))
+    def _front_size(self) -> int:
+        return sum(depth == 0 for depth, _ in self._standings)
+
+    def best_so_far(self) -> str:
+        where = f" for {label(self.params)}" if self.params else ""
+        if self.strategy.goal.others and self._standings:
+            return f"trials on the front so far{where}: {self._front_size}"
+        for trial, (*_, best) in zip(self.trials, self.tried, strict=False):
+            if self._standings and trial.latest is self._standings[0][1] and best.objective:
+                score = quantity(median(best.scores), best.objective.unit)
+                figure = f"{best.objective.name} {score}"
+                return f"best trial so far{where}: {label(best.params)} ({figure})"
+        return ""
+
+    # Trials.
+
+    @property
+    def may_try(self) -> bool:
+        """Whether a trial may yet be begun or promoted."""
+        return len(self.trials) < self.tune.trials or bool(self.tune.rungs and not self.leaders)
+
+    @property
+    def is_trying(self) -> bool:
+        return any(trial.latest.state == "pending" for trial in self.trials)
+
+    def add_item(self) -> bool:
+        """Promote a trial or begin one, and return whether there was either to do."""
+        if self.leaders:
+            return False
+        if self._promote(math.floor):
+            return True
+        if len(self.trials) < self.tune.trials and (point := self._next_point()):
+            self.trials.append(Trial(point, "pending"))
+            self.added.append(point | self.tune.ladder[0])
+            return True
+        # No more trials are coming, so a rung's share is rounded up, and one reaches the last.
+        return self._promote(math.ceil)
+
+    def _promote(self, rounded: Callable[[float], int]) -> bool:
+        """Send on a trial that is among the best of its rung so far, without awaiting the rest.
+
+        If the next rung's value is three times as high, a third go on, and never more than half.
+        """
+        places = {point_key(trial.params): at for at, trial in enumerate(self.trials)}
+        steps = [step for values in self.tune.rungs.values() for step in itertools.pairwise(values)]
+        for rung, (value, next_value) in reversed(list(enumerate(steps))):
+            ended = [trial for trial in self._at_rung(rung) if trial.state != "pending"]
+            quota = rounded(min(len(ended) / 2, len(ended) * value / next_value))
+            for _, result in _best_first(ended)[:quota]:
+                trial = self.trials[at := places[point_key(result.params)]]
+                if result.state == "succeeded" and len(trial.later) == rung:
+                    later = (*trial.later, Trial(trial.params, "pending"))
+                    self.trials[at] = dataclasses.replace(trial, later=later)
+                    self.added.append(trial.params | self.tune.ladder[rung + 1])
+                    return True
+        return False
 
     def trial_blocks(self) -> list[Block]:
-        points = [] if self.leaders else self._new_points()
-        return self._blocks(points, TRIAL, range(self.strategy.repetitions))
+        return self._blocks(self.added, TRIAL, range(self.strategy.repetitions))
 
-    def leader_blocks(self) -> list[Block]:
-        # Repetition numbers of their own keep these runs from being the trial's cache hits.
-        first = self.strategy.repetitions
-        runs = max(self.tune.leader_runs, first)
-        return self._blocks(self._new_leaders(), LEADER, range(first, first + runs))
+    def warm_blocks(self) -> list[Block]:
+        """Return the earlier trials: the best, if there are too many, and room for the baseline."""
+        baseline, room = self.tune.baseline_point(), self.tune.trials
+        others = [t for t in self.trials if not baseline or label(t.params) != label(baseline)]
+        dropped = {id(trial) for _, trial in _best_first(others)[room - bool(baseline) :]}
+        points = [t.params | self.tune.ladder[0] for t in self.trials if id(t) not in dropped]
+        return self._blocks(points, TRIAL, range(self.strategy.repetitions))
 
     def _blocks(self, points: Sequence[Params], role: str, repetitions: range) -> list[Block]:
         return [
@@ -163,33 +300,24 @@ class _Search:
             for repetition in (repetitions if points else ())
         ]
 
-    def _new_points(self) -> list[Params]:
-        points: list[Params] = []
-        trials = list(self.trials)
-        while len(points) < self.trials_wanted and (point := self._next_point(trials)):
-            points.append(point)
-            trials.append(Trial(point, "pending"))
-        return points
-
-    def _next_point(self, trials: list[Trial]) -> Params | None:
-        """Propose a point. Excluded ones join `trials` as failures, to steer the tuner away."""
-        point = None if trials else self.tune.baseline_point()
+    def _next_point(self) -> Params | None:
+        """Propose a point. Excluded ones are shown to the tuner as failures, to steer it away."""
+        baseline = self.tune.baseline_point()
         for attempt in range(1000):
-            study = Study(self.tune.space, tuple(trials), self.tune.seed)
-            if point is None and attempt < 5 and len(trials) < study.size:
-                point = self._suggestion(study)
-            if point is None or not study.is_new(point):
-                point = study.random_new_point()
+            study = self.strategy.study([*self.trials, *self._excluded])
+            point = baseline if baseline and study.is_new(baseline) else None
+            if not point and (point := study.random_new_point()) and attempt < 5:
+                suggested = self._suggestion(study)
+                point = suggested if study.is_new(suggested) else point
             if point is None or self.strategy.allows(self.params | point):
                 return point
-            trials.append(Trial(point, "failed"))
-            point = None
+            self._excluded.append(Trial(point, "failed"))
         return None
 
     def _suggestion(self, study: Study) -> Params:
         tuner = f"tune.tuner: {self.tune.tuner!r}"
         try:
-            point = dict(self.strategy.suggest(study))
+            point = study.active(dict(self.strategy.suggest(study)))
             inside = study.holds(point)
         except Exception as error:
             raise Refused(f"{tuner} failed with {type(error).__name__}: {error}") from error
@@ -200,16 +328,39 @@ class _Search:
             if isinstance(dimension, Interval)
             else point[name]
             for name, dimension in study.space.items()
+            if name in point
         }
+
+    # Leaders.
+
+    @property
+    def leader_count(self) -> int:
+        """With several objectives, every trial of the front is a leader."""
+        return min(max(self.tune.leaders, self._front_size), MAX_LEADERS) + bool(self.tune.baseline)
+
+    def leader_blocks(self) -> list[Block]:
+        # Repetition numbers of their own keep these runs from being the trial's cache hits.
+        first = self.strategy.repetitions
+        runs = max(self.tune.leader_runs, first)
+        # `max_time` allows only one turn until it is known how long an item takes.
+        if short := [
+            tally for tally in self.leaders if not tally.failed and tally.succeeded < runs
+        ]:
+            turns = range(first + max(tally.succeeded for tally in short), first + runs)
+            return self._blocks([tally.params for tally in short], LEADER, turns)
+        points = [point | self.tune.ladder[-1] for point in self._new_leaders()]
+        return self._blocks(points, LEADER, range(first, first + runs))
 
     def _new_leaders(self) -> list[Params]:
         """Return the best trials, or the next best if none of those held up when run afresh."""
-        if self._has_winner() or len(self.leaders) >= _MAX_BATCHES_OF_LEADERS * self.tune.leaders:
+        count = self.leader_count - bool(self.tune.baseline)
+        if self._has_winner() or len(self.leaders) >= _MAX_BATCHES_OF_LEADERS * count:
             return []
-        measured = {point_key(tally.params) for tally in self.leaders}
-        feasible = [t for t in self.trials if t.is_feasible and point_key(t.params) not in measured]
-        feasible.sort(key=lambda trial: math.inf if trial.cost is None else trial.cost)
-        points = [trial.params for trial in feasible[: self.tune.leaders]]
+        measured = {point_key(self.tune.split_rung(tally.params)[0]) for tally in self.leaders}
+        points = [t.params for _, t in self._standings if point_key(t.params) not in measured]
+        if not measured and (size := self._front_size) > count:
+            points = [points[round(n * (size - 1) / (count - 1))] for n in range(count)]
+        points = points[:count]
         baseline = self.tune.baseline_point()
         was_tried = {point_key(trial.params) for trial in self.trials}
         if points and baseline and point_key(baseline) in was_tried - measured:
@@ -224,12 +375,12 @@ class _Search:
         )
 
     def failure(self) -> str:
-        if self._has_winner() or (not self.leaders and any(t.is_feasible for t in self.trials)):
+        if self._has_winner() or (not self.leaders and self._standings):
             return ""
         where = f" for {label(self.params)}" if self.params else ""
         if self.leaders:
             return f"no leader{where} succeeded and kept the constraints when measured afresh"
-        if any(trial.state == "succeeded" for trial in self.trials):
+        if any(trial.latest.state == "succeeded" for trial in self.trials):
             return f"none of {len(self.trials)} trials{where} kept the constraints"
-        reason = next((f": {tally.reason}" for tally in self.tried if tally.reason), "")
+        reason = next((f": {tally.reason}" for *_, tally in self.tried if tally.reason), "")
         return f"none of {len(self.trials)} trials{where} succeeded{reason}"

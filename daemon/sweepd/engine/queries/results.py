@@ -78,6 +78,7 @@ def _results(db: Database, run: int, max_points: int | None, name: str | None) -
         samples,
         workload_names=definition.space.all_workloads.names,
         objective=next(iter(sweep.objectives), None),
+        other_objectives=sweep.objectives[1:],
         declared=list(sweep.metrics),
         rules=sweep.metrics,
         needs_objective=sweep.ranks,

@@ -8,22 +8,23 @@ from typing import Protocol
 
 from sweepd.engine.runs import rounds
 from sweepd.engine.runs.context import StageContext
-from sweepd.engine.runs.reuse import Decision, Order
-from sweepd.engine.runs.rounds import (
+from sweepd.engine.runs.pauses import (
     AwaitsItem,
     AwaitsSteps,
     AwaitsVerdict,
     Pause,
-    Planner,
+    Prerequisites,
     Reading,
+    prerequisites_of,
 )
+from sweepd.engine.runs.reuse import Decision, Order
+from sweepd.engine.runs.rounds import Planner
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES
-from sweepd.model.run.definition import Variant
 from sweepd.model.run.progress import Ending, minimum_successes
 from sweepd.model.run.sample import Conclusion, Interim, Planned, Round, Sample
 from sweepd.model.sweep.cache_key import fingerprint
@@ -51,8 +52,7 @@ class _Chunk:
 
     planned: list[Planned]
     rest: Iterator[list[Planned]]
-    variants: list[Variant]
-    to_pin: dict[str, JobTemplate]
+    needs: Prerequisites
 
 
 class Expansion:
@@ -69,11 +69,15 @@ class Expansion:
         self._stage, self._steps, self._earlier, self._reload = stage, steps, earlier, reload
         self._scope, self._progress = stage.scope, stage.progress
         self._planner = Planner(stage.context, stage.progress.build, stage.progress.first_id)
-        self._pause: AwaitsSteps | AwaitsItem | AwaitsVerdict | None = None
+        self._pause: Pause | None = None
         """What the planner is waiting for."""
         self._chunks: Iterator[list[Planned]] | None = None
         """The round's chunks that are still to come."""
         self._chunk: _Chunk | None = None
+        if stage.definition.traits.overlaps_rounds and not self._progress.expanded:
+            # The cache may have changed since a warm start was planned, and with it the size.
+            self._progress.drop_unmade_items()
+            self._progress.round_size = None
 
     def advance(self, *, is_paused: bool) -> None:
         stage, progress = self._stage, self._progress
@@ -96,8 +100,17 @@ class Expansion:
         progress = self._progress
         if progress.round_size is None or progress.is_expanding:
             return
-        if self._stage.definition.traits.is_adaptive and progress.counts.unfinished:
-            return
+        unfinished = progress.counts.unfinished
+        if self._stage.definition.traits.is_adaptive and unfinished:
+            has_news = unfinished < len(progress.left_running) + progress.round_size
+            has_room = unfinished < (self._stage.sweep.parallelism or 1)
+            if not (self._stage.definition.traits.overlaps_rounds and has_news and has_room):
+                return
+            progress.left_running = items.unfinished(
+                self._scope.db, self._scope.state.id, progress.ids
+            )
+        else:
+            progress.left_running = []
         progress.round += 1
         progress.round_start = progress.first_id + progress.counts.total
         progress.round_size, progress.expanded = None, 0
@@ -108,7 +121,7 @@ class Expansion:
         if not self._scope.workers.is_free(stage.job(PLAN)):
             return
         if self._chunk:
-            if stage.is_stopping or self._is_prepared_for(self._chunk):
+            if stage.is_stopping or self._is_prepared_for(self._chunk.needs):
                 self._make_items(self._chunk)
         elif self._chunks:
             self._take_chunk(self._chunks)
@@ -131,10 +144,13 @@ class Expansion:
         )
         if reads_outputs and not self._earlier.require(stage, self._progress.build):
             return False
+        if isinstance(pause, Prerequisites):
+            return self._is_prepared_for(pause)
         if isinstance(pause, AwaitsSteps):
             if not self._steps.require(stage, pause.variants, builds_only=pause.builds_only):
                 return False
-            if failure := next(filter(None, map(self._steps.failure_of, pause.variants)), ""):
+            failure = next(filter(None, map(self._steps.failure_of, pause.variants)), "")
+            if failure and not pause.may_fail:
                 self._give_up(failure)
                 return False
         elif isinstance(pause, AwaitsVerdict):
@@ -145,7 +161,8 @@ class Expansion:
 
     def _plan(self) -> None:
         planner, progress = self._planner, self._progress
-        number, round_start = progress.round, progress.round_start
+        place = progress.round, progress.round_start, progress.left_running
+        planner.pins.update(self._scope.state.progress.pins)
 
         def done(plan: Round | Conclusion | Pause) -> None:
             self._pause = None
@@ -163,7 +180,7 @@ class Expansion:
                 self._conclude(plan)
 
         self._scope.workers.start(
-            self._stage.job(PLAN), lambda: planner.plan(number, round_start), done, self._give_up
+            self._stage.job(PLAN), lambda: planner.plan(*place), done, self._give_up
         )
 
     def _store_reading(self, reading: Reading) -> None:
@@ -192,9 +209,9 @@ class Expansion:
             progress.method = plan.method
             if self._stage.definition.traits.is_adaptive:
                 run.interim = plan.interim and self._with_labels(plan.interim)
-                run.interim_start = progress.counts.total
+                run.interim_start = progress.counts.total - len(progress.left_running)
             progress.counts.total += plan.size
-        unmade = itertools.islice(plan.items, progress.expanded, plan.size)
+        unmade = itertools.islice(plan.items, progress.expanded, progress.round_size or 0)
         self._chunks = self._planner.chunks(unmade)
         self._scope.waker.wake()
 
@@ -224,16 +241,16 @@ class Expansion:
             self._stage.job(PLAN), lambda: _next_chunk(context, source), done, self._give_up
         )
 
-    def _is_prepared_for(self, chunk: _Chunk) -> bool:
+    def _is_prepared_for(self, needs: Prerequisites) -> bool:
         """Setup comes first, because it may make the inputs, or the image that is to be pinned."""
         stage, steps = self._stage, self._stage.sweep.steps
         builds_only = not (steps.setup or steps.teardown)
-        if not self._steps.require(stage, chunk.variants, builds_only=builds_only):
+        if not self._steps.require(stage, needs.variants, builds_only=builds_only):
             return False
-        built = {each.build: None for each in chunk.variants if not self._steps.failure_of(each)}
+        built = {each.build: None for each in needs.variants if not self._steps.failure_of(each)}
         if not all(self._earlier.require(stage, build) for build in built):
             return False
-        for key, template in chunk.to_pin.items():
+        for key, template in needs.to_pin.items():
             if key not in self._scope.state.progress.pins:
                 self._pin(key, template)
                 return False
@@ -264,7 +281,9 @@ class Expansion:
             planned=chunk.planned,
             first_id=progress.round_start,
             pins=dict(self._scope.state.progress.pins),
-            step_failures={v: why for v in chunk.variants if (why := self._steps.failure_of(v))},
+            step_failures={
+                v: why for v in chunk.needs.variants if (why := self._steps.failure_of(v))
+            },
             is_cancelled=stage.is_stopping,
         )
         first_turn = progress.round_start + progress.expanded
@@ -273,7 +292,7 @@ class Expansion:
         def work() -> tuple[list[NewItem], Decision]:
             decision = stage.reuse.decide(order)
             if is_first and not (order.is_cancelled or order.step_failures):
-                decision.warnings += rounds.stale_axes(stage.context, chunk.variants)
+                decision.warnings += rounds.stale_axes(stage.context, chunk.needs.variants)
             return new_rows(stage.context, order, decision, first_turn), decision
 
         def done(made: tuple[list[NewItem], Decision]) -> None:
@@ -356,16 +375,9 @@ class Expansion:
 
 
 def _next_chunk(context: StageContext, source: Iterator[list[Planned]]) -> _Chunk:
-    tasks, planned = context.tasks, next(source, None)
-    if not planned:
+    if not (planned := next(source, None)):
         raise Refused("the strategy gave fewer items than it promised")
-    distinct = planned if tasks.varies_in_shape else planned[:1]
-    if context.run.stopping.is_set():
-        distinct = []
-    templates = [tasks.template(item.params, item.build) for item in distinct]
-    to_pin = {key: each for each in templates if (key := each.limits.pin_key) is not None}
-    variants = dict.fromkeys(tasks.variant(item.params, item.build) for item in planned)
-    return _Chunk(planned, source, list(variants), to_pin)
+    return _Chunk(planned, source, prerequisites_of(context, planned))
 
 
 def new_rows(

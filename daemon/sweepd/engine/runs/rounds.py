@@ -9,63 +9,29 @@ import dataclasses
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Collection, Generator, Iterable, Iterator
 
 from sweepd.analysis.rounds import void_split_pairs
 from sweepd.engine.queries.profiles import summary_of
 from sweepd.engine.runs import publish
 from sweepd.engine.runs.context import StageContext
-from sweepd.engine.runs.needs import GroupFiles, Upstream
+from sweepd.engine.runs.needs import GroupFiles
+from sweepd.engine.runs.pauses import AwaitsItem, AwaitsSteps, AwaitsVerdict, Pause, Reading
 from sweepd.engine.runs.strategies import strategy_for
+from sweepd.engine.runs.warm_start import earlier_trials
 from sweepd.engine.services.inputs import BUILT, S3, AxisReader
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import split_lines
-from sweepd.model.base.values import Params
+from sweepd.model.base.values import Json, Params
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.faults import option_faults, stage_faults
-from sweepd.model.run.sample import Conclusion, Planned, Round, Sample, Strategy
+from sweepd.model.run.plan import index_of
+from sweepd.model.run.sample import Conclusion, Planned, Round, Sample, Strategy, WarmStarter
 from sweepd.model.sweep.axes import MAX_ITEMS, Axis, AxisFiles, read_axis_again
 from sweepd.model.sweep.suite import BENCHMARK, BENCHMARK_AXIS, LIST_FILE
 from sweepd.store import items, readings
 
 CHUNK_ITEMS = 2000
-
-
-@dataclass(frozen=True)
-class AwaitsSteps:
-    """Planning can go on once these variants are built, and set up unless `builds_only`."""
-
-    variants: list[Variant]
-    builds_only: bool
-
-
-@dataclass(frozen=True)
-class AwaitsItem:
-    """Planning can go on once this item has ended."""
-
-    item_id: int
-
-
-@dataclass(frozen=True)
-class AwaitsVerdict:
-    """Planning can go on once it is known whether this stage may have the failures that it has."""
-
-    upstream: Upstream
-
-
-@dataclass(frozen=True)
-class Reading:
-    """An axis has been read. Planning can go on once this is stored."""
-
-    axis: Axis
-    after: str
-    number: int
-    warnings: list[str]
-
-
-Pause: TypeAlias = AwaitsSteps | AwaitsItem | AwaitsVerdict | Reading
 
 
 class Planner:
@@ -79,6 +45,8 @@ class Planner:
         options = context.definition.options.model_copy(update={"build": build})
         self._definition = dataclasses.replace(context.definition, options=options)
         self._context, self._build, self._first_id = context, build, first_id
+        self.pins: dict[str, Json] = {}
+        """The run's pins. The loop brings them up to date while no worker is planning."""
         self._start_again()
 
     def _start_again(self) -> None:
@@ -88,9 +56,15 @@ class Planner:
         self._parts = self._cut(self._definition, self._late_axes())
         self._part, self._part_number = self._definition, -1
         self._strategy: Strategy | None = None
+        self._warm_start: Iterator[Pause] | None = None
 
-    def plan(self, number: int, round_start: int) -> Round | Conclusion | Pause:
-        """Plans the round with this number, whose first item will have the id `round_start`."""
+    def plan(
+        self, number: int, round_start: int, unfinished: Collection[int] = ()
+    ) -> Round | Conclusion | Pause:
+        """Plans the round with this number, whose first item will have the id `round_start`.
+
+        The strategy sees the `unfinished` items as such, even if they have ended since.
+        """
         is_adaptive = self._is_adaptive
         try:
             while self._part_number < (0 if is_adaptive else number):
@@ -101,7 +75,9 @@ class Planner:
         except Exception:
             self._start_again()  # an exception has ended the generator
             raise
-        plan = self._adapt(number, round_start) if is_adaptive else self._grid(round_start)
+        plan = (
+            self._adapt(number, round_start, unfinished) if is_adaptive else self._grid(round_start)
+        )
         if isinstance(plan, Round) and self._context.sweep.steps.setup_for:
             return dataclasses.replace(plan, items=self._by_setup(plan.items, number))
         return plan
@@ -118,17 +94,38 @@ class Planner:
             raise Refused(f"its axes make more than the limit of {MAX_ITEMS:,} items; narrow them")
         return plan
 
-    def _adapt(self, number: int, round_start: int) -> Round | Conclusion:
+    def _adapt(
+        self, number: int, round_start: int, unfinished: Collection[int]
+    ) -> Round | Conclusion | Pause:
         context = self._context
         read_profile = functools.partial(summary_of, context.services, context.run.id)
         self._strategy = self._strategy or strategy_for(self._part, read_profile)
+        if not number and (opening := self._open(self._strategy)):
+            return opening
         ids = range(self._first_id, round_start)
         samples = items.samples(context.services.reader(), context.run.id, ids, with_measures=True)
+        if hidden := set(map(index_of, unfinished)):
+            samples = (_unfinished(each) if each.index in hidden else each for each in samples)
         if self._definition.options.base and context.tasks.pairs_share_jobs:
             samples = void_split_pairs(samples)
         if number and context.sweep.suite and self._definition.kind == "compare":
             samples = _with_gates_checked(self._definition, samples)
         return self._strategy.next_round(number, samples)
+
+    def _open(self, strategy: Strategy) -> Round | Pause | None:
+        """Plans a warm start, if earlier runs have left any trials."""
+        if not isinstance(strategy, WarmStarter):
+            return None
+        # An exception ends the generator, so it is kept only if it has paused.
+        search = self._warm_start or earlier_trials(self._context, strategy, self.pins)
+        self._warm_start = None
+        try:
+            pause = next(search)
+        except StopIteration as end:
+            plan = strategy.warm_round(end.value)
+            return plan if plan.size else None
+        self._warm_start = search
+        return pause
 
     def _by_setup(self, planned: Iterable[Planned], number: int) -> list[Planned]:
         """Every other round goes backwards, so that it starts with the setup that is in place."""
@@ -255,6 +252,10 @@ class Planner:
                 whole = self._definition.with_axes(read)
                 part.file.refuse(option_faults(whole, [whole]))
         publish.add_prefixes(self._published, publish.prefixes(part, part.sample_points()))
+
+
+def _unfinished(sample: Sample) -> Sample:
+    return dataclasses.replace(sample, phase="running", metrics=(), span=None)
 
 
 def _with_gates_checked(definition: Definition, samples: Iterable[Sample]) -> Iterator[Sample]:

@@ -14,8 +14,9 @@ from sweepd.engine.runs.expansion import new_rows
 from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.item_files import FOLDER_PART
 from sweepd.engine.runs.needs import Needs, Upstream, Upstreams
+from sweepd.engine.runs.pauses import AwaitsSteps, Pause, Reading
 from sweepd.engine.runs.reuse import CachedResults, Decision, Order
-from sweepd.engine.runs.rounds import AwaitsSteps, Pause, Planner, Reading
+from sweepd.engine.runs.rounds import Planner
 from sweepd.engine.runs.steps.builds import kept_name
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services

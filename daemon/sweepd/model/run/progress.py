@@ -57,6 +57,8 @@ class StageProgress(BaseModel):
     """The id of the round's first item."""
     round_size: int | None = None
     """None until the round has been planned."""
+    left_running: list[int] = Field(default_factory=list)
+    """The items that had not ended when the round was planned. A restart plans it alike."""
     together: int = 1
     method: Method | None = None
     """The round's, if it is not the run's own."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from sweepd.model.base.values import Json, Params, Phase
 from sweepd.model.metrics.measures import Measures
@@ -124,7 +124,10 @@ class Interim:
 
 @dataclass(frozen=True)
 class Round:
-    """The items that a strategy wants next. All of them end before it is asked again."""
+    """The items that a strategy wants next. All end before it is asked again.
+
+    Where the kind of run overlaps its rounds, it is asked sooner, and an empty round means: wait.
+    """
 
     size: int
     items: Iterable[Planned]
@@ -156,5 +159,18 @@ class Strategy(Protocol):
     """Decides what to run. It keeps no state: the same samples must give the same answer."""
 
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
-        """Plan round `number` (from 0), given every item of the rounds before it, all ended."""
+        """Plan round `number` (from 0), given every item of the rounds before it."""
+        ...
+
+
+@runtime_checkable
+class WarmStarter(Protocol):
+    """A strategy that can begin with the trials of earlier runs."""
+
+    def as_trial(self, params: Params) -> Planned | None:
+        """Return the first item of a trial with these parameters, if this run could have one."""
+        ...
+
+    def warm_round(self, earlier: Sequence[Sample]) -> Round:
+        """Plan round 0, given the earlier results of such items."""
         ...
