@@ -326,9 +326,13 @@ def has_outputs(db: Database, run: int, ids: range) -> bool:
 def outputs_json(db: Database, run: int, ids: range) -> Iterator[bytes]:
     """A JSON array of each item's `output`, in index order. One that did not succeed is null."""
     yield b"["
-    for number, row in enumerate(each(db, run, ids=ids)):
+    comma, next_id = "", ids.start
+    for row in each(db, run, ids=ids):
+        # A large run that was cancelled has no rows for some of its items.
+        gap = row["idx"] - next_id
         text = (row["state"] == "succeeded" and row["output"]) or "null"
-        yield f",{text}".encode() if number else text.encode()
+        yield f"{comma}{'null,' * gap}{text}".encode()
+        comma, next_id = ",", row["idx"] + 1
     yield b"]"
 
 

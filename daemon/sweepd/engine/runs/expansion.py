@@ -90,7 +90,7 @@ class Expansion:
             if not (progress.counts.unfinished or stage.is_stopping):
                 self._give_verdict(Conclusion())
         elif stage.is_stopping:
-            # The items that were planned are still given rows, so that each shows as cancelled.
+            # The items that were planned are still given rows, so that each is listed.
             if progress.is_expanding:
                 self._expand()
         elif not is_paused and (progress.is_expanding or progress.round_size is None):
@@ -120,7 +120,10 @@ class Expansion:
         stage = self._stage
         if not self._scope.workers.is_free(stage.job(PLAN)):
             return
-        if self._chunk:
+        if not stage.wants_rows:
+            if stage.is_stopping:
+                self._progress.cancel_unmade_items()
+        elif self._chunk:
             if stage.is_stopping or self._is_prepared_for(self._chunk.needs):
                 self._make_items(self._chunk)
         elif self._chunks:

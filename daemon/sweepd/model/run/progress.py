@@ -73,14 +73,18 @@ class StageProgress(BaseModel):
         return range(self.first_id, self.first_id + self.counts.total)
 
     @property
+    def unmade(self) -> int:
+        """How many items of the round have no row yet."""
+        return max((self.round_size or 0) - self.expanded, 0)
+
+    @property
     def is_expanding(self) -> bool:
-        """Some items of the round have no row yet."""
-        return self.expanded < (self.round_size or 0)
+        return self.unmade > 0
 
     @property
     def has_open_items(self) -> bool:
         """Some items that have a row have not ended."""
-        return self.counts.unfinished > max((self.round_size or 0) - self.expanded, 0)
+        return self.counts.unfinished > self.unmade
 
     def group_of(self, turn: int) -> int:
         """The number of the group, such as a pair, that the round's item with this turn is in."""
@@ -88,8 +92,12 @@ class StageProgress(BaseModel):
 
     def drop_unmade_items(self) -> None:
         """Items that cannot even be named are not part of the run."""
-        if self.is_expanding:
-            self.counts.total -= (self.round_size or 0) - self.expanded
+        self.counts.total -= self.unmade
+        self.round_size = self.expanded
+
+    def cancel_unmade_items(self) -> None:
+        """The items that have no row are counted as cancelled, and never get one."""
+        self.counts.cancelled += self.unmade
         self.round_size = self.expanded
 
     def for_build(self, build: str | None) -> "StageProgress":
