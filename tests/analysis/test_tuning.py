@@ -50,7 +50,7 @@ def test_trials_proposed_together_are_shown_as_pending():
         pending.append(sum(trial.state == "pending" for trial in study.trials))
         return study.random_new_point()
 
-    tune(by_x, suggest, {"width": 3}, trials=7)
+    tune(by_x, suggest, {"slots": 3}, trials=7)
     assert pending == [0, 1, 2, 0, 1, 2, 0]
 
 
