@@ -115,6 +115,8 @@ class Progress(BaseModel):
     """When it left the queue, which is before any step."""
     stages: list[StageProgress] = Field(default_factory=list)
     """Each comes after those that it needs. Those for further builds are added at the end."""
+    services: list[str] = Field(default_factory=list)
+    """The names of its services, whose items are not counted with those of its stages."""
     interim: Interim | None = None
     interim_start: int = 0
     """How many items `main` had when it was taken."""
