@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from sweepd.cli.one_line import needs_shell, with_variables
+from sweepd.cli.shell_text import needs_shell, with_variables
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.live_folder import files_holding
 from tests.support.ssh_host import SshHost, config_for
@@ -153,6 +153,81 @@ def test_each_reads_nuls_and_marks_and_prints_large_output_whole(shared):
     assert "add -0" in each(shared, b"a\0b", "echo", status=2).stderr
     assert "line 2 is not UTF-8" in each(shared, b"a\n\xff", "echo", status=2).stderr
     assert "as code" in each(shared, ["a"], "sh", "-c", status=2).stderr
+
+
+def test_marks_take_a_path_apart_as_gnu_parallel_does(shared):
+    printed_by_parallel = {
+        ".rc": "|.rc|.|",
+        "a/.rc": "a/|.rc|a|",
+        "a.b/c": "a.b/c|c|a.b|c",
+        "a/b/": "a/b/||a|",
+        "/": "/||/|",
+        "/a.": "/a|a.|/|a",
+    }
+    done = each(shared, printed_by_parallel, "echo", "{.}|{/}|{//}|{/.}")
+    assert done.stdout.splitlines() == [*printed_by_parallel.values()]
+
+
+@pytest.mark.parametrize(
+    "words", ["{1}", "{2/.}", "{-1}", "{%}", "{=s/a/b/=}", "::: a", "{} | wc", "{} >{.}.gz"]
+)
+def test_words_that_gnu_parallel_would_act_on_are_refused(shared, words):
+    assert not each(shared, ["a"], "echo", *words.split(), status=2).stdout
+
+
+def test_each_reads_lines_as_an_axis_does(shared):
+    for data in (b"a\rb \r\n  \n\t\nc\r", "a\nb \nc".encode("utf-16")):
+        done = each(shared, data, "sh", "-c", 'echo "<${1}>"', "sh")
+        assert done.stdout == "<a>\n<b >\n<c>\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "[[ {} -eq 1 ]]",
+        "echo $(( (1+(2)) + {} ))",
+        "a=(1); echo ${a[{}]}",
+        "x=abc; echo ${x:{}}",
+        "let x={}",
+        "x={}; (( x ))",
+        "test -v {} && :",
+    ],
+)
+def test_a_line_never_reaches_arithmetic_as_code(shared, script):
+    assert "arithmetic" in each(shared, ["a[$(touch ran)]"], script, status=2).stderr
+
+
+def test_whole_numbers_may_stand_in_arithmetic(shared):
+    assert each(shared, [2, -3], "echo $(( {} * {#} ))").stdout == "2\n-6\n"
+    assert each(shared, ["a"], "[[ {} == a && 1 -eq 1 ]] && echo $(( {#} ))").stdout == "1\n"
+
+
+def test_an_exported_function_runs_and_is_known_to_the_cache(shared, tmp_path):
+    def exporting(word):
+        inner = f'() {{ echo "{word} $1 {{}}" | tee -a {tmp_path}/calls\n}}'
+        outer = '() { inner "$@"\n}'
+        return {"env": shared.env | {"BASH_FUNC_inner%%": inner, "BASH_FUNC_cat%%": outer}}
+
+    for argv in (["cat"], ["cat", "{}"], ["cat {} | tail"], ["bash", "-c", "cat {}"]):
+        for word in ("old", "new"):
+            done = each(shared, ["a b"], "--cache", *argv, **exporting(word))
+            assert done.stdout == f"{word} a b {{}}\n"
+    (tmp_path / "calls").unlink()
+    shared.cli("time", "-r", 1, "-w", 1, "-p", "inner p", "cat c", **exporting("t"))
+    assert (tmp_path / "calls").read_text().split()[1::3] == [*"pcpc"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        (["-L", "n", "1,2", "-p", ": {n}", "true"], ["true (n = 1)", "true (n = 2)"]),
+        (["-p", ": a", "-p", ": b", "true", "true"], ["true (after : a)", "true (after : b)"]),
+        (["true", "true"], ["true (1)", "true (2)"]),
+        (["-L", "n", r"a\,b,c\\,", ": '{n}'"], [": 'a,b'", ": 'c\\'", ": ''"]),
+    ],
+)
+def test_each_row_of_time_has_a_name_of_its_own(shared, arguments, names):
+    assert [row["command"] for row in shared.json("time", "-r", 1, *arguments)["commands"]] == names
 
 
 def test_the_cache_knows_the_lines_file_the_script_and_the_folder(shared):

@@ -9,7 +9,7 @@ import shlex
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,91 +27,21 @@ from sweepd.cli.common import (
     warn,
 )
 from sweepd.cli.following import follow, leave, start
+from sweepd.cli.shell_text import (
+    CODE_FLAG,
+    FLAG_WITH_VALUE,
+    SHELLS,
+    check_arithmetic,
+    definitions,
+    is_function,
+    needs_shell,
+    with_variables,
+    words,
+)
 from sweepd.model.base.errors import Refused
-from sweepd.model.base.files import MAX_TOML_BYTES, toml_text
+from sweepd.model.base.files import MAX_TOML_BYTES, decode_text, split_lines, toml_text
 from sweepd.model.base.values import Json
 from sweepd.model.run.kinds import MAX_COMMANDS
-
-_QUOTED = re.compile(r"""\\.|'[^']*'|"((?:\\.|[^"\\])*)\"""", re.S)
-_SYNTAX = re.compile(r"[|&;<>()$`*?\[\n]|(?<!\S)[~#!]|\{\S*(,|\.\.)\S*\}|^\s*\w+=")
-_BUILT_IN = (
-    *(".", ":", "alias", "cd", "command", "eval", "exec", "exit", "export", "read", "set"),
-    *("source", "time", "trap", "type", "ulimit", "umask", "unset", "wait"),
-)
-SHELLS = ("sh", "bash", "dash", "ash", "ksh", "mksh", "zsh")
-FLAG_WITH_VALUE = r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file"
-CODE_FLAG = r"-[a-zA-Z]*c[a-zA-Z]*"
-_FLAGS = rf"(?:\s+(?:(?:{FLAG_WITH_VALUE})\s+\S+|[-+][\w-]*))*"
-_INNER_SHELL = re.compile(
-    rf"(?<![\w.-])(?:{'|'.join(SHELLS)}){_FLAGS}\s+{CODE_FLAG}{_FLAGS}\s+"
-    r"""((?:'[^']*'|"(?:\\.|[^"\\])*"|[^\s'";&|])+)"""
-)
-
-
-def needs_shell(text: str) -> bool:
-    def what_stays_live(quoted: re.Match[str]) -> str:
-        inside = re.sub(r"\\[^$`\n]", "", quoted[1] or "")
-        return "$" if re.search("[$`]", inside) or quoted[0] == "\\\n" else "-"
-
-    if _SYNTAX.search(_QUOTED.sub(what_stays_live, text)):
-        return True
-    first = words(text)[0]
-    return first in _BUILT_IN and not shutil.which(first)
-
-
-def words(text: str) -> list[str]:
-    try:
-        found = shlex.split(text)
-    except ValueError as error:
-        raise Refused(f"{text}: {str(error).lower()}; fix its quotes") from None
-    if not found or not found[0]:
-        raise Refused("a command is empty; name a program")
-    return found
-
-
-def with_variables(script: str, names: Mapping[str, str]) -> str:
-    """Each mark becomes the variable that `names` gives it, quoted to suit where it stands."""
-    marks = "|".join(map(re.escape, names))
-    if any(re.search(marks, code) for code in _INNER_SHELL.findall(script)):
-        raise Refused(
-            "the inner shell would run each line as code; pass it as an argument, "
-            """as in sh -c 'cat "$1"' sh {}"""
-        )
-    inside = [""]
-    """The quotes, brackets and comments that are open."""
-    has_document = is_in_document = False
-
-    def step(found: re.Match[str]) -> str:
-        nonlocal has_document, is_in_document
-        token, quote = found[0], inside[-1]
-        if token == "\n":
-            is_in_document = has_document
-        if token in names and is_in_document:
-            raise Refused(
-                f"{token} cannot stand in or after a here-document; "
-                f"begin with a line such as x={token}, and write $x there"
-            )
-        if quote == "#":
-            if token == "\n":
-                inside.pop()
-            return token
-        if token in names:
-            variable = f"${{{names[token]}}}"
-            return {'"': variable, "'": f"'\"{variable}\"'"}.get(quote, f'"{variable}"')
-        if quote == "'":
-            if token in ("'", "\\'"):
-                inside.pop()
-        elif token == {"(": ")"}.get(quote, quote):
-            inside.pop()
-        elif token in ("$(", "`") or (token in ("'", '"', "(", "#") and quote != '"'):
-            inside.append(token[-1])
-        elif token == "<<" and quote != '"':
-            has_document = True
-        return token
-
-    comment, document = r"(?<![^\s;&|])#", r"""(?<!<)<<(?=-?\s*['"\\]?[A-Za-z_])"""
-    return re.sub(rf"""{marks}|\\['"`$()\\]|\$\(|['"`()\n]|{comment}|{document}""", step, script)
-
 
 _WORD = r"""'[^']*'|"[^"]*"|[^\s'"<>|;&=()]+"""
 TOO_LARGE = (
@@ -176,13 +106,24 @@ _NAMES = {
     "{/.}": "line_stem",
     "{#}": "line_number",
 }
+_EXTENSION = re.compile(r"\.[^/.]*\Z")
 _PARTS: dict[str, Callable[[str], str]] = {
-    "line_root": lambda line: os.path.splitext(line)[0],
+    "line_root": lambda line: _EXTENSION.sub("", line),
     "line_name": os.path.basename,
-    "line_folder": lambda line: os.path.dirname(line) or ".",
-    "line_stem": lambda line: os.path.splitext(os.path.basename(line))[0],
+    "line_folder": lambda line: os.path.dirname(line.rstrip("/") or "/") or ".",
+    "line_stem": lambda line: _EXTENSION.sub("", os.path.basename(line)),
 }
 _MARK = re.compile("|".join(map(re.escape, _NAMES)))
+# What GNU parallel would act on and `each` would pass along as text, each with the way out.
+_OTHER_MARKS = {
+    r"(?<!\$)\{-?\d+\s*(?:\.|/|//|/\.|[#%])?\}": (
+        "a line has no columns here; write {} or {.} for all of it, or {N,N} in a regex"
+    ),
+    r"\{%\}": "items have no slot numbers here; {#} is the line's number",
+    r"(?s)\{=.*=\}": "Perl is not run here; change the lines before you pipe them in",
+    r"\A::::?\+?\Z": r"the lines come from standard input here, as in printf '%s\n' a b | ...",
+}
+_OPERATOR = re.compile(r"\|[|&]?|&&?|;|<|[\d&]?>>?(?:&\d|/dev/null|\S*\{[./#]*\}[^\s<]*)?")
 
 
 @command("each")
@@ -212,10 +153,14 @@ def each(
     """
     from sweepd.cli.running import wait_and_report  # `time` starts faster without it
 
+    _check_words(argv)
     keys = _command(argv, "sh" if executor or not shutil.which("bash") else "bash")
     if not (lines := _read_lines(null)):
         note("standard input has no lines, so nothing ran")
         return Status.DONE
+    if any(os.path.basename(word) in SHELLS for word in keys["command"]):
+        script = "\n".join([*argv, definitions(*argv)])
+        check_arithmetic(script, _NAMES.keys() - {"{#}"}, lines)
     has_inputs = bool(cache or executor) and not session.client.url
     used = {_NAMES[mark] for word in argv for mark in _MARK.findall(word)} - {"line"}
     rows = _rows(lines, used, has_inputs=has_inputs, is_far=executor is not None and not cache)
@@ -227,7 +172,7 @@ def each(
         "inputs": ["${{ line_file.words }}", *own] if has_inputs else None,
         "optional_outputs": ["**"],
         # The same line means another thing in another folder.
-        "cache": {"version": os.getcwd()} if cache else None,
+        "cache": {"version": os.getcwd() + definitions(*argv)} if cache else None,
         "matrix": {"line": rows if len(rows[0]) > 1 else lines},
     }
     started = submit(session, "each", keys, save)
@@ -238,15 +183,34 @@ def each(
 each.allow_interspersed_args = False
 
 
+def _check_words(argv: Sequence[str]) -> None:
+    """Refuse the words that would quietly mean one thing to GNU parallel and another here."""
+    for word in argv:
+        for pattern, advice in _OTHER_MARKS.items():
+            if found := re.search(pattern, word):
+                raise Refused(f"{found[0]} has a meaning to GNU parallel, but {advice}")
+    if operator := next(filter(_OPERATOR.fullmatch, argv[1:]), None):
+        raise Refused(
+            f"{operator} would be passed to {argv[0]} as an argument, since several words run with "
+            f"no shell; give the command as one word, with {operator} in quotes if it is only text"
+        )
+
+
 def _command(argv: Sequence[str], shell: str) -> Json:
-    """The sweep's command. A shell is handed a variable's name, and never the line."""
+    """Return the sweep's command. A shell is handed a variable's name, and never the line."""
     if len(argv) == 1 and not shutil.which(argv[0]):
         if needs_shell(_MARK.sub("x", argv[0])):
             is_placed = _MARK.search(argv[0]) or re.search(r"\$\{?line\b", argv[0])
-            argv = [shell, "-c", argv[0] if is_placed else _with_last_word(argv[0])]
-            return _argument_list(argv, appends=False)
+            script = argv[0] if is_placed else _with_last_word(argv[0])
+            functions = definitions(script)
+            keys = _argument_list(["bash" if functions else shell, "-c", script], appends=False)
+            keys["command"][-1] = functions + keys["command"][-1]
+            return keys
         argv = words(argv[0])
-    return _argument_list(argv, appends=not any(map(_MARK.search, argv)))
+    keys = _argument_list(argv, appends=not any(map(_MARK.search, argv)))
+    if is_function(argv[0]):
+        keys["command"][:0] = ["bash", "-c", f'{definitions(argv[0])}"$@"', "bash"]
+    return keys
 
 
 def _with_last_word(script: str) -> str:
@@ -283,10 +247,12 @@ def _read_lines(null: bool) -> list[str]:
     data = sys.stdin.buffer.read(MAX_TOML_BYTES + 1)
     if len(data) > MAX_TOML_BYTES:
         raise Refused(TOO_LARGE)
-    if not null and b"\0" in data:
-        raise Refused("standard input holds NULs; add -0 if they end its lines")
-    lines, data = [], data.removeprefix(codecs.BOM_UTF8)
-    for number, line in enumerate(re.split(b"\0" if null else b"\r?\n", data), start=1):
+    if not null:
+        if b"\0" in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise Refused("standard input holds NULs; add -0 if they end its lines")
+        return split_lines(decode_text(data, "standard input"))
+    lines = []
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).split(b"\0"), start=1):
         try:
             lines.append(line.decode())
         except UnicodeDecodeError:
@@ -367,15 +333,22 @@ def time(
       sweepd time -L level 1,6,9 'gzip -{level} -c big'
     """
     rows = _candidates(commands, prepare, lists)
-    texts = [row["command"] for row in rows]
-    if shelled := [text for text in texts if needs_shell(text)]:
-        note(f"`{shelled[0]}` needs a shell, so each command is timed with `sh -c` around it")
+    key = "text" if "text" in rows[0] else "command"
+    texts = [row[key] for row in rows]
+    shelled = [text for text in texts if needs_shell(text)]
+    functions = definitions(*texts) if shelled else ""
+    shell = "bash" if functions else "sh"
+    if shelled:
+        note(f"`{shelled[0]}` needs a shell, so each command is timed with `{shell} -c` around it")
     if duet and save:
         warn(f"a file cannot ask for duets, so {save} runs the commands in turn")
     sends_files = executor and not session.client.url
-    before = _preparing(warmup or 0, has_shell=bool(shelled), is_remote=bool(executor))
+    run = _in_shell(f"${key}", functions) if shelled else f'sh -c "exec ${key}"'
+    preparation = _in_shell("$prepare", definitions(*(row.get("prepare", "") for row in rows)))
+    before = _preparing(preparation, run, warmup or 0, is_remote=bool(executor))
+    script, arguments = f"{functions}${{{{ {key} }}}}", f"${{{{ {key}.words }}}}"
     keys = {
-        "command": ["sh", "-c", "${{ command }}"] if shelled else ["${{ command.words }}"],
+        "command": [shell, "-c", script] if shelled else [arguments],
         "executor": executor,
         "image": image,
         "inputs": files_named_in(texts, is_far=True) or None if sends_files else None,
@@ -402,16 +375,18 @@ def _race(runs: int | None, commands: int, max_time: str | None) -> Json:
     return race
 
 
-def _preparing(warmups: int, *, has_shell: bool, is_remote: bool) -> str:
+def _in_shell(variable: str, functions: str) -> str:
+    return f'bash -c {shlex.quote(functions)}"{variable}"' if functions else f'sh -c "{variable}"'
+
+
+def _preparing(prepare: str, run: str, warmups: int, *, is_remote: bool) -> str:
     """Return the script that prepares a timed run.
 
     A sweep's own warm-ups share one `before` with the timed run, and would use up what it made
     ready. So this script runs them itself, each after a preparation of its own.
     """
-    prepare = 'sh -c "$prepare"'
     if not warmups:
         return prepare
-    run = 'sh -c "$command"' if has_shell else 'sh -c "exec $command"'
     # A remote run may land on a host that no earlier one has warmed.
     is_due = "" if is_remote else '[ "$SWEEPD_REPETITION" = 0 ] && '
     return (
@@ -441,21 +416,40 @@ def _candidates(
         own = {mark: each for mark, each in values.items() if mark in text or mark in before}
         if len(rows) + math.prod(map(len, own.values())) > MAX_COMMANDS:
             raise Refused(f"time takes at most {MAX_COMMANDS} commands; use a sweep with [race]")
-        rows += _filled({"command": text} | ({"prepare": before} if prepare else {}), own)
-    if len({row["command"] for row in rows}) < len(rows):  # an axis cannot hold a value twice
-        rows = [row | {"number": number} for number, row in enumerate(rows, start=1)]
+        for chosen in itertools.product(*own.values()):
+            row = _filled(text, before, dict(zip(own, chosen, strict=True)))
+            rows.append(row if prepare else {"command": row["command"], "text": row["text"]})
+    _name_apart(rows)
+    if all(row["command"] == row["text"] for row in rows):
+        rows = [{key: text for key, text in row.items() if key != "text"} for row in rows]
     return rows
 
 
 def _values(text: str) -> list[str]:
-    return [value.replace("\\,", ",") for value in re.split(r"(?<!\\),", text)]
+    """Split a list at its commas. As in hyperfine, a backslash escapes a comma or a backslash."""
+    found = re.findall(r"((?:\\[\\,]|[^,])*)(,|\Z)", text)
+    last = next(at for at, (_, end) in enumerate(found) if not end)
+    return [re.sub(r"\\([\\,])", r"\1", value) for value, _ in found[: last + 1]]
 
 
-def _filled(row: dict[str, str], values: dict[str, list[str]]) -> Iterator[Json]:
+def _filled(text: str, before: str, values: dict[str, str]) -> Json:
+    """Return a row whose `text` is run, and whose `command` also names the values it lacks."""
     marks = re.compile("|".join(map(re.escape, values)) or "(?!)")
+    filled, prepare = (marks.sub(lambda mark: values[mark[0]], each) for each in (text, before))
+    unseen = ", ".join(
+        f"{mark[1:-1]} = {each}" for mark, each in values.items() if mark not in text
+    )
+    name = f"{filled} ({unseen})" if unseen else filled
+    return {"command": name, "text": filled, "prepare": prepare}
 
-    def fill(text: str, value_of: dict[str, str]) -> str:
-        return marks.sub(lambda mark: value_of[mark[0]], text)
 
-    for chosen in itertools.product(*values.values()):
-        yield {key: fill(text, dict(zip(values, chosen, strict=True))) for key, text in row.items()}
+def _name_apart(rows: Sequence[Json]) -> None:
+    """Add to the names of rows that share one: their preparations, or else their numbers."""
+    preparations = Counter(name for name, _ in {(r["command"], r.get("prepare")) for r in rows})
+    for row in rows:
+        if preparations[row["command"]] > 1:
+            row["command"] += f" (after {row['prepare']})"
+    names = Counter(row["command"] for row in rows)
+    for number, row in enumerate(rows, start=1):
+        if names[row["command"]] > 1:
+            row["command"] += f" ({number})"
