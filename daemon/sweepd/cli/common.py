@@ -1,6 +1,7 @@
 """What commands share: options, exit statuses, and how to print."""
 
 import functools
+import itertools
 import json
 import os
 import signal
@@ -39,8 +40,14 @@ class Session:
     wants_json: bool
 
     def show(self, value: Any, as_text: Callable[[Any], str]) -> None:
-        """Print a result, as JSON or for people."""
-        if text := json.dumps(value, indent=2) if self.wants_json else as_text(value):
+        """Print a result, as JSON or for people. In JSON, any iterable stands for a list."""
+        if self.wants_json:
+            # Holding all the pieces of a large result would take ten times the size of its text.
+            pieces = json.JSONEncoder(indent=2, default=list).iterencode(value)
+            while text := "".join(itertools.islice(pieces, 10_000)):
+                sys.stdout.write(text)
+            click.echo()
+        elif text := as_text(value):
             click.echo(text)
 
     def show_each(
