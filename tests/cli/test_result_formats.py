@@ -121,7 +121,7 @@ def test_a_tuning_states_its_gain_its_limits_and_its_trials():
     samples = [run(x, 111 * x, "trial") for x in (1, 2, 3)]
     samples += [run(x, v + n, "leader", n + 2) for x, v in ((1, 300), (2, 500)) for n in (-1, 0, 1)]
     table = format_results(results(samples, tune=tune, objective="tps"), "table")
-    assert "tps: +67% over the baseline (95% interval: +66.1% to +67.2%)." in table
+    assert "tps: +67%, better than the baseline (95% interval: +66.1% to +67.2%)." in table
     assert "Constraints: p99 at most 20.0 ms." in table
     assert "2 x=3 333/s 30.0 ms violates p99" in " ".join(table.split())
 

@@ -1,6 +1,7 @@
 """Puts results into words, the same in a terminal and on a page."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -114,17 +115,53 @@ def no_best(workload: Json) -> str:
     return "no candidate has a full set of acceptable results"
 
 
+def front_line(workload: Json, *, is_repeated: bool) -> str:
+    """Say what a workload's front is, in words that follow a colon."""
+    goals = " and ".join(f"{each['better']} {each['metric']}" for each in workload["objectives"])
+    count = len(workload["front"])
+    line = f"{count:,} candidate{'' if count == 1 else 's'} that no other beats on {goals} together"
+    if not workload.get("remeasured", True):
+        return f"{line}; it was not measured again, so its figures may be partly luck"
+    if workload["tied"] and not is_repeated:
+        return f"{line}; one sample each cannot show noise, so set `repetitions`"
+    if tied := len(workload["tied"]):
+        return f"{line}; {tied:,} tied, whose place the data cannot settle"
+    return line
+
+
+def objective_figures(candidate: Json) -> list[Json]:
+    """Return the statistics of each of a candidate's several objectives, or none if any lacks."""
+    by_title = {each["metric"]: each for each in candidate["metrics"]}
+    titles = candidate["objectives"]
+    return [by_title[title] for title in titles] if all(titles) else []
+
+
+def trade_off(candidate: Json) -> str:
+    figures = objective_figures(candidate)
+    return ", ".join(f"{e['metric']} {quantity(e['median'], e['unit'])}" for e in figures)
+
+
+def place(candidate: Json) -> tuple[float, float]:
+    """Return a key that sorts candidates by rank, and those of a front by the first objective."""
+    figures = objective_figures(candidate) if "on_front" in candidate else []
+    sign = -1 if figures and figures[0]["better"] == "higher" else 1
+    return candidate["rank"] or math.inf, sign * figures[0]["median"] if figures else 0
+
+
 def tuning_lines(workload: Json) -> list[str]:
     """Say what the best settings gain over the baseline, and under which constraints."""
     lines = []
     if gain := workload.get("over_baseline"):
         change = gain["change"]
         size = f"{change:+.0%}" if abs(change) >= 0.1 else percent(change)
-        line = f"{workload['objective']}: {size} {'over' if change > 0 else 'against'} the baseline"
+        verdict = "better than" if gain["is_better"] else "worse than" if change else "level with"
+        line = f"{workload['objective']}: {size}, {verdict} the baseline"
         if gain["low"] is not None:
             line += f" (95% interval: {change_interval(gain)})"
             if change and gain["low"] <= 0 <= gain["high"]:
                 line += ", which may be luck"
+        if broken := gain["baseline_violates"]:
+            line += f"; the baseline cannot win, as it violates {some(broken)}"
         lines.append(f"{line}.")
     limits = [
         f"{each['name']} {words} {quantity(each[end], each['unit'])}"
@@ -145,12 +182,15 @@ def trial_sheet(workload: Json, results: Json, most: int) -> Sheet:
         key=lambda t: (
             t["value"] is None,
             bool(t["failed"] or t["violates"]),
+            t["rungs_left"],
             sign * (t["value"] or 0),
         ),
     )
     trials = every[:most]
     figures = telling_figures((trial["value"] for trial in trials), unit)
-    limited = [(m, c["unit"]) for c in workload.get("constraints", ()) for m in c["metrics"]][:3]
+    others = [(each["metric"], each["unit"]) for each in workload.get("objectives", [])[1:]]
+    others += [(m, c["unit"]) for c in workload.get("constraints", ()) for m in c["metrics"]][:3]
+    limited = dict.fromkeys(others)
     rows = [
         [
             *(str(trial["trial"]), label(trial["params"]), quantity(trial["value"], unit, figures)),
@@ -243,11 +283,15 @@ def tied_labels(workload: Json) -> set[str]:
 def standing(candidate: Json, tied: set[str]) -> str:
     if candidate["rank"] and label(candidate["params"]) in tied:
         return "tied"
-    return "best" if candidate["rank"] == 1 else ""
+    if candidate["rank"] != 1:
+        return ""
+    return "front" if "on_front" in candidate else "best"
 
 
 def remarks(candidate: Json, tied: set[str]) -> list[str]:
     said = [standing(candidate, tied) if candidate["params"] else ""]
+    if candidate.get("on_front") and said == ["tied"]:
+        said = ["front", "tied"]
     said += ["baseline" if candidate.get("baseline") else ""]
     said += ["" if candidate.get("remeasured", True) else "not measured again"]
     said += [f"violates {name}" for name in candidate.get("violates", ())]

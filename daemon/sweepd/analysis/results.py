@@ -409,7 +409,7 @@ class Results:
         for tally in tallies if baseline and order and not stand_in else ():
             best = tallies[contenders[order[0]]]
             if tally.params == baseline and tally is not best and tally.can_win:
-                described |= _gain(best, tally)
+                described |= _gain(best, tally, broken_constraints(tally, constraints, metrics))
         # A tuning's leaders beat the other trials, so only the baseline can spoil their win.
         is_open = not tune or any(tallies[at].params == baseline for at in contenders)
         if tied and len(tied) + 1 == len(order) and is_open:
@@ -483,14 +483,15 @@ def _ratio(tally: Tally, other: Tally) -> Json:
     return {"ratio": found["median"], "ratio_low": low, "ratio_high": high}
 
 
-def _gain(best: Tally, baseline: Tally) -> Json:
+def _gain(best: Tally, baseline: Tally, violates: list[str]) -> Json:
     change, low, high = (None if r is None else r - 1 for r in _ratio(best, baseline).values())
     if change is None:
         return {}
     if baseline.scores[0] < 0:  # a larger ratio is then a fall
         change, low, high = (None if end is None else -end for end in (change, high, low))
     is_better = best.objective is not None and (change > 0) == (best.objective.better == "higher")
-    return {"over_baseline": {"change": change, "low": low, "high": high, "is_better": is_better}}
+    gain = {"change": change, "low": low, "high": high}
+    return {"over_baseline": gain | {"is_better": is_better, "baseline_violates": violates}}
 
 
 def _limits(constraints: Mapping[str, Bounds], metrics: Collection[Metric]) -> list[Json]:

@@ -96,6 +96,7 @@ class Gain(TypedDict):
     low: float | None
     high: float | None
     is_better: bool
+    baseline_violates: list[str]
 
 
 class Workload(TypedDict):

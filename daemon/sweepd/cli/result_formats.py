@@ -76,6 +76,7 @@ class _Point(NamedTuple):
     has_build: bool
     metric_cells: Sequence[Sequence[str]]
     """Only for a table that gives each metric a row."""
+    place: tuple[float, float]
     ratio: str
     suite: Sequence[Json]
     """The objective under every label, if it has several."""
@@ -109,11 +110,12 @@ def _points(
                 [[each["metric"], *statistic_cells(each, each["unit"])] for each in metrics]
                 if with_metric_cells
                 else (),
+                phrases.place(candidate),
                 phrases.ratio_to_best(candidate),
                 suite if len(suite) > 1 else (),
             )
         )
-    return sorted(points, key=lambda point: point.summary["rank"] or float("inf"))
+    return sorted(points, key=lambda point: point.place)
 
 
 def _as_table(results: Json, style: Style) -> str:
@@ -122,7 +124,9 @@ def _as_table(results: Json, style: Style) -> str:
     points: list[_Point] = []
     notes: list[str] = []
     trials: list[str] = []
+    traded: dict[str, None] = {}
     for workload in workloads:
+        traded |= {each["metric"]: None for each in workload.get("objectives", [])[1:]}
         own = _points(workload, with_metric_cells=not has_objective, with_suite=has_objective)
         points += [_with_build_named(point, results) for point in own[:_MAX_ROWS]]
         if "trials" in workload or any(point.has_params for point in own):
@@ -146,7 +150,7 @@ def _as_table(results: Json, style: Style) -> str:
         notes.append(f"{hidden:,} more workloads are not shown; --format csv or json has them.")
     if results["omitted_items"]:
         notes.append(_omission(results))
-    table = _ranked_table(results, points) if has_objective else _metric_table(points)
+    table = _ranked_table(results, points, list(traded)) if has_objective else _metric_table(points)
     return "\n\n".join([*trials, page(style, *table, notes=notes)])
 
 
@@ -160,16 +164,19 @@ def _with_build_named(point: _Point, results: Json) -> _Point:
 _Table: TypeAlias = tuple[list[str], list[list[str]], range]
 
 
-def _ranked_table(results: Json, points: Sequence[_Point]) -> _Table:
-    names, others = param_names(point.params for point in points), _other_metrics(results, points)
+def _ranked_table(results: Json, points: Sequence[_Point], traded: list[str]) -> _Table:
+    """`traded` names the further objectives, which come before the other metrics."""
+    names = param_names(point.params for point in points)
+    others = list(dict.fromkeys(traded + _other_metrics(results, points)))[:_MAX_OTHER_METRICS]
     unit, has_suite = results["unit"], any(point.suite for point in points)
     has_ratios = any(point.ratio for point in points)
     shown = (each for point in points for each in point.suite or [point.summary])
     figures = phrases.telling_figures((each["median"] for each in shown), unit)
+    digits = {title: _telling_figures(points, title) for title in traded}
     rows = []
     for point in points:
         medians = {
-            title: quantity(median, own_unit)
+            title: quantity(median, own_unit, digits.get(title, 3))
             for (title, _, own_unit), median in zip(point.metrics, point.medians, strict=True)
             if title in others
         }
@@ -190,6 +197,12 @@ def _ranked_table(results: Json, points: Sequence[_Point]) -> _Table:
     title = results["objective"].partition("{")[0] if has_suite else results["objective"]
     numbers = [title, "95% interval", "samples", *(["ratio"] if has_ratios else []), *others]
     return [*names, *numbers, ""], rows, range(len(names), len(names) + len(numbers))
+
+
+def _telling_figures(points: Sequence[_Point], title: str) -> int:
+    every = (pair for point in points for pair in zip(point.metrics, point.medians, strict=True))
+    units = {median: unit for (own, _, unit), median in every if own == title}
+    return phrases.telling_figures(units, next(iter(units.values()), ""))
 
 
 def _metric_table(points: Sequence[_Point]) -> _Table:
@@ -225,6 +238,10 @@ def _other_metrics(results: Json, points: Iterable[_Point]) -> list[str]:
 def _winner(results: Json, workload: Json, points: Sequence[_Point]) -> Iterator[str]:
     where = f" for {label(workload['params'])}" if workload["params"] else ""
     after = f" after {workload['trials']} trials" if "trials" in workload else ""
+    if workload.get("front"):
+        is_repeated = any(point.summary["samples"] > 1 for point in points)
+        yield f"Front{where}{after}: {phrases.front_line(workload, is_repeated=is_repeated)}."
+        return
     if workload["best"] is None:
         if not any(point.has_build for point in points):
             yield f"No best{where}{after}: {phrases.no_best(workload)}."

@@ -153,7 +153,7 @@ def _report_results(session: Session, run: Json) -> Status:
 
     def noting_best(workload: Json) -> Json:
         nonlocal has_best
-        has_best |= workload["best"] is not None
+        has_best |= workload["best"] is not None or bool(workload.get("front"))
         return workload
 
     table = format_results(results | {"workloads": map(noting_best, results["workloads"])}, "table")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sweepd.analysis.answers import Comparison, answer_of
-from sweepd.analysis.phrases import tuning_lines
+from sweepd.analysis.phrases import place, trade_off, tuning_lines
 from sweepd.analysis.profiles.wording import profile_lines
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
@@ -42,9 +42,17 @@ def _headline(run: Json) -> str:
 
 def _leaders(results: Json) -> Iterator[str]:
     for workload in results["workloads"]:
-        for candidate in workload["candidates"]:
+        describe = _member if "front" in workload else _leader
+        for candidate in sorted(workload["candidates"], key=place):
             if candidate["rank"] == 1 and candidate["params"]:
-                yield _leader(workload, candidate)
+                yield describe(workload, candidate)
+
+
+def _member(workload: Json, candidate: Json) -> str:
+    where = f" for {label(workload['params'])}" if workload["params"] else ""
+    doubt = "; tied" if candidate["params"] in workload["tied"] else ""
+    doubt = doubt if workload.get("remeasured", True) else "; not measured again"
+    return f"on the front{where}: {label(candidate['params'])} ({trade_off(candidate)}){doubt}"
 
 
 def _leader(workload: Json, candidate: Json) -> str:
