@@ -260,6 +260,8 @@ class Observation:
     external_id: str = ""
     host: str = ""
     links: Sequence[Link] = ()
+    is_crowded_out: bool = False
+    """It is `queued` for `Batch.host`, and cannot start there until a service has ended."""
 
     outcome: Outcome | None = None
     """This and the rest are for `ended`. Exit 0 is `succeeded`: the engine judges validity."""

@@ -113,9 +113,10 @@ _KILLED, _TERMINATED = 128 + 9, 128 + 15
 class JobState:
     """What a backend says of one job."""
 
-    state: Literal["waiting", "queued", "running", "skipped", "missing"] | JobEnd
+    state: Literal["waiting", "queued", "crowded_out", "running", "skipped", "missing"] | JobEnd
     """`waiting` is for its turn in the batch, and `queued` for the backend. `skipped`: it never
-    began and never will. `missing`: the backend does not know it."""
+    began and never will. `missing`: the backend does not know it. `crowded_out` is
+    `queued`, with `Observation.is_crowded_out`."""
     reason: str = ""
     """Why it is queued."""
     external_id: str = ""
@@ -199,6 +200,10 @@ class JobExecutor(Executor):
     @abstractmethod
     def remove(self, batch: Batch) -> None:
         """Delete whatever the backend has of the batch, which may be nothing."""
+
+    def batches(self) -> list[Batch]:
+        """Return the batches that this process follows, on all hosts."""
+        return [followed.batch for followed in self._followed.copy().values()]
 
     def files(self, batch: Batch) -> JobFiles:
         return JobFiles(batch, self.context.storage, self._secrets)
@@ -332,9 +337,9 @@ def _observe(
         return []
     if told.state == "skipped":
         return [Observation(position=at, state="skipped") for at in positions]
-    if told.state == "queued":
+    if told.state in ("queued", "crowded_out"):
         first = Observation(position=positions[0], state="queued", reason=told.reason)
-        first.external_id = told.external_id
+        first.external_id, first.is_crowded_out = told.external_id, told.state == "crowded_out"
         return [first]
     reader, end = followed.reader(job), _end(followed, job, told, was_stopped)
     seen = reader.observe(pending, end, external_id=told.external_id, host=told.host)

@@ -1,5 +1,6 @@
 """A scripted backend. It outlives engines, as a real one does, and notes all that it is asked."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -28,6 +29,9 @@ class Execution:
     shape: Shape
     host: str = ""
     job_size: int = 1
+    ready_at: float = math.inf
+    """For a server."""
+    port: int = 0
 
     @property
     def name(self):
@@ -43,7 +47,10 @@ class Submitted:
 
 class Backend:
     def __init__(self, clock, script):
-        """`script` gives a task's `seconds`, and any fields of the observation of its end."""
+        """`script` gives a task's `seconds`, and any fields of the observation of its end.
+
+        By default a server runs until it is stopped, and its `ready_after` is two seconds.
+        """
         self.clock, self.script = clock, script
         self.batches, self.released = {}, set()
         self.executions = []
@@ -63,7 +70,8 @@ class Backend:
         for job in batch.jobs:
             slot = free_at.index(min(free_at))
             for task in job:
-                fields = {"outcome": "succeeded", "seconds": 1} | self.script(batch.run, task)
+                seconds = math.inf if batch.shape.is_service else 1
+                fields = {"outcome": "succeeded", "seconds": seconds} | self.script(batch.run, task)
                 start, free_at[slot] = free_at[slot], free_at[slot] + fields.pop("seconds")
                 execution = Execution(
                     task,
@@ -76,6 +84,9 @@ class Backend:
                     batch.host,
                 )
                 execution.job_size = len(job)
+                if batch.shape.is_service:
+                    execution.ready_at = start + fields.pop("ready_after", 2)
+                    execution.port = 20_000 + len(self.executions)
                 submitted.executions[task.position] = execution
                 self.executions.append(execution)
 
@@ -115,7 +126,7 @@ class ScriptedExecutor(Executor):
     def check(self, shape):
         if self.remote and (shape.memory or 0) > 100e9:
             raise Refused("resources.memory: at most 100GB")
-        return Limits(max_jobs=4, throttles=True)
+        return Limits(max_jobs=4, throttles=True, offers=() if self.remote else ["service_beside"])
 
     def prepare(self, batch):
         return self._backend.intercept("prepare", lambda: {"version": 1})
@@ -131,7 +142,10 @@ class ScriptedExecutor(Executor):
         return self._backend.intercept("poll", call), handle
 
     def log(self, batch, handle, position, offset):
-        return iter(())
+        server = self._backend.batches[batch.name].executions.get(position)
+        if server and server.ready_at <= self._backend.clock.time():
+            line = f"[sweepd: service ready on {server.host}.lab port {server.port}]\n"
+            yield line.encode()[offset:]
 
     def cancel(self, batch, handle, jobs):
         stopped = {task.position for job in jobs for task in batch.jobs[job]}
@@ -157,7 +171,8 @@ class ScriptedHosts(ScriptedExecutor):
         super().__init__(backend, remote=True, slots=4)
 
     def check(self, shape):
-        return Limits(max_jobs=4, throttles=True, hosts=dict.fromkeys(shape.settings.hosts, 2))
+        hosts, offers = dict.fromkeys(shape.settings.hosts, 2), ["service_beside", "service_apart"]
+        return Limits(max_jobs=4, throttles=True, hosts=hosts, offers=offers)
 
     def is_down(self, host):
         return host in self._backend.hosts_down

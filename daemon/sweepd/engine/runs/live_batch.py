@@ -4,15 +4,16 @@ import json
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from pydantic import BaseModel, Field
 
 from sweepd.engine.runs.confinement import confined
 from sweepd.engine.runs.context import RunContext, Scope, StageContext
 from sweepd.engine.runs.own_code import listing_changes, with_own_code
+from sweepd.engine.runs.server_tasks import wrapped
 from sweepd.engine.runs.suites.driver import with_listing
 from sweepd.engine.runs.suites.packing import PackedBatch, adapted
 from sweepd.engine.services.backends import checked_handle
@@ -27,6 +28,24 @@ from sweepd.store import attempts, batches
 from sweepd.store.database import Database, Row, to_json
 
 
+class Endpoint(BaseModel):
+    """Where a server listens."""
+
+    address: str
+    """By which other hosts reach it."""
+    port: int
+    host: str
+    """As its executor names it."""
+
+
+class ServerUse(TypedDict):
+    """A server, the items of a batch that use it, and the variables by which they find it."""
+
+    server: int
+    items: list[int]
+    env: dict[str, str]
+
+
 class BatchState(BaseModel):
     """What changes in a batch's life, and is stored each time."""
 
@@ -37,6 +56,8 @@ class BatchState(BaseModel):
     stops: dict[int, Outcome] = Field(default_factory=dict)
     """Jobs that are to be stopped, with the outcome that their tasks then get."""
     stops_sent: int = 0
+    endpoint: Endpoint | None = None
+    """For a server, once it has been ready."""
 
 
 @dataclass
@@ -63,11 +84,14 @@ class Allocation:
     """How each `$SWEEPD_IN` that local tasks share stood at the launch."""
     packing: Json | None = None
     """For a suite: the `Packing` by which each job becomes one task."""
+    is_server: bool = False
+    servers: list[ServerUse] = field(default_factory=list)
+    avoid_hosts: list[str] = field(default_factory=list)
 
     @property
     def takes_slots(self) -> bool:
-        """A step does not wait for a slot, and does not fill one."""
-        return self.stage not in STEP_STAGES
+        """A step or a server does not wait for a slot, and does not fill one."""
+        return not (self.is_server or self.stage in STEP_STAGES)
 
 
 @dataclass
@@ -105,6 +129,16 @@ class LiveBatch:
         self.open_jobs[job] -= 1
         if not self.open_jobs[job]:
             del self.open_jobs[job]
+
+    def stop_jobs(self, scope: Scope, jobs: Iterable[int], outcome: Outcome) -> None:
+        """Stores that these jobs are to be stopped. A job keeps the first cause that it got."""
+        stops, before = self.state.stops, len(self.state.stops)
+        for job in jobs:
+            stops.setdefault(job, outcome)
+        if len(stops) > before:
+            self.save(scope.db)
+            if not before:  # a stop should not sit out the back-off of the call that it replaces
+                scope.workers.forget_failure(self.name)
 
     def save(self, db: Database) -> None:
         self.state.pending = pending_bits(self.pending)
@@ -207,6 +241,7 @@ def stored_batch(
         width=allocation.width,
         pins=stored["pins"],
         host=allocation.host,
+        avoid_hosts=allocation.avoid_hosts,
     )
     return LiveBatch(batch, allocation, BatchState.model_validate_json(row["state"]), now)
 
@@ -239,10 +274,23 @@ def prepare_batch(
     if run.definition.works_in_copies and step in (None, "teardown"):
         for workdir in {task.workdir for task in batch.tasks}:
             FolderCopy(run.definition.folder, workdir, state_dir).note_ready()
+    if context.sweep.services:
+        batch = _with_servers(context, batch, allocation)
     packed = PackedBatch(batch, allocation.packing) if allocation.packing else None
     handle = checked_handle(backend.call(lambda it: adapted(it, packed).prepare(batch)))
     state = BatchState(handle=handle, pending=pending_bits(range(len(batch.tasks))))
     return NewBatch(batch, allocation, state, contents_json(batch, allocation, settings), packed)
+
+
+def _with_servers(context: StageContext, batch: Batch, allocation: Allocation) -> Batch:
+    batch = replace(batch, avoid_hosts=allocation.avoid_hosts)
+    if allocation.is_server:
+        return wrapped(batch, context.sweep.services[allocation.stage])
+    for task in batch.tasks:
+        for use in allocation.servers:
+            if task.index in use["items"]:
+                task.env = {**task.env, **use["env"]}
+    return batch
 
 
 class RunBatches:

@@ -18,6 +18,9 @@ from sweepd.engine.runs.live_batch import LiveBatch, RunBatches
 from sweepd.engine.runs.needs import Needs, Upstream, Upstreams
 from sweepd.engine.runs.publish import PUBLISH, publish_due
 from sweepd.engine.runs.reuse import CachedResults, Reuse
+from sweepd.engine.runs.server_tasks import ServerTasks
+from sweepd.engine.runs.servers.drivers import ClientDriver, ServerDriver
+from sweepd.engine.runs.servers.pool import Servers
 from sweepd.engine.runs.shell import ShellHold
 from sweepd.engine.runs.stage import LOOK, KeysInFlight, LiveStage, Statuses
 from sweepd.engine.runs.steps import builds
@@ -33,12 +36,13 @@ from sweepd.model.run.plan import (
     Stage,
     ancestors,
     ids_around,
+    plan_services,
     plan_stages,
     step_stage,
 )
 from sweepd.model.run.progress import WHOLE_RUN, Ending, Progress, StageProgress
 from sweepd.model.sweep.keys import MAIN
-from sweepd.store import cache, files, items, readings, steps
+from sweepd.store import cache, files, items, readings, servers, steps
 
 END, CHECK_FILES = "end", "files"
 # Every change of status is an event, and a short wait is not news.
@@ -72,19 +76,25 @@ class LiveRun:
         self._upstreams: Upstreams = {}
 
         planned = plan_stages(self.definition)
+        served = plan_services(self.definition, planned)
+        self.state.progress.services = list(self.sweep.services)
         graph = {name: list(stage.needs) for name, stage in planned.items()}
         self._ancestors = {name: ancestors(graph, name) for name in planned}
         self.stages: dict[str, LiveStage] = {}
-        """Its steps' stages come first, and each other one after those that it needs."""
+        """Steps and services come first, and each other stage after those that it needs."""
         try:
-            for stage in (*self._step_stages(), *planned.values()):
+            for stage in (*self._step_stages(), *served.values(), *planned.values()):
                 self.stages[stage.name] = self._load_stage(stage)
         except Exception:
             self._release_keys()
             raise
         self._work = [self.stages[name] for name in planned]
-        """The stages that are no steps."""
-        self.steps = Steps(scope, context, self.batches, self.stages, daemon.turns)
+        """The stages that are neither steps nor services."""
+        finite = {name: stage for name, stage in self.stages.items() if name not in served}
+        self.steps = Steps(scope, context, self.batches, finite, daemon.turns)
+        self.servers = Servers(
+            scope, {name: self.stages[name] for name in served}, self._work, self.steps
+        )
         self._shell = None
         self._expansions: dict[str, Expansion] = {}
         if self.definition.shell:
@@ -117,13 +127,19 @@ class LiveRun:
     def _load_stage(self, stage: Stage) -> LiveStage:
         scope, run = self._scope, self.context
         services, executor = run.services, stage.definition.executor
-        if self.state.progress.ending and not stage.step and executor not in services.backends:
+        is_done = self.state.progress.ending and stage.step in (None, "service")
+        if is_done and executor not in services.backends:
             executor = "local"  # it launches nothing more, so it can end without its own
         reuse: Reuse
-        if stage.step:
+        tasks: TaskFactory
+        if stage.step == "service":
+            counts = servers.counts(scope.db, run.id, stage.ids)
+            progress = StageProgress(name=stage.name, counts=counts)
+            tasks = ServerTasks(stage.definition, lambda: services.backend(executor), run.folders)
+        elif stage.step:
             counts = steps.counts(scope.db, run.id, stage.name)
             progress = StageProgress(name=stage.name, counts=counts)
-            tasks: TaskFactory = StepTasks(run, stage, lambda: services.backend(executor))
+            tasks = StepTasks(run, stage, lambda: services.backend(executor))
         else:
             stage = readings.with_axis_names(scope.db, run.id, stage)
             progress = self.state.progress.current(stage.name)
@@ -171,7 +187,7 @@ class LiveRun:
                 self._finish(is_storage_down=is_storage_down)
         if self.batches or self._drivers:
             self._drivers = {live.name: self._driver(live) for live in self.batches}
-            for driver in self._drivers.values():
+            for driver in reversed(self._drivers.values()):  # items ask things of their servers
                 driver.advance()
         if (position := (state.counts.unfinished, len(self.batches))) != self._position:
             self._position, self._moved_at = position, self._scope.clock.monotonic()
@@ -188,14 +204,19 @@ class LiveRun:
                 self._end_if_judged()
         for stage in self.stages.values():
             stage.look_at_waiting(verdicts)
-        self.steps.advance()
+        if not self.sweep.services or self.servers.advance():
+            self.steps.advance()
         if state.phase == "initializing" and state.counts.succeeded:
             state.announce("running")
 
     def _driver(self, live: LiveBatch) -> BatchDriver:
-        return self._drivers.get(live.name) or BatchDriver(
-            self.stages[live.allocation.stage], live, self.batches, self.steps
-        )
+        if live.name in self._drivers:
+            return self._drivers[live.name]
+        stage = self.stages[live.allocation.stage]
+        if not stage.sweep.services:
+            return BatchDriver(stage, live, self.batches, self.steps)
+        kind = ServerDriver if live.allocation.is_server else ClientDriver
+        return kind(stage, live, self.batches, self.steps, self.servers)
 
     def wake(self, woken: set[tuple[str, str | None]]) -> None:
         """Executors have news of these batches. None stands for all of an executor's."""
@@ -209,7 +230,7 @@ class LiveRun:
     # The graph of stages.
 
     def _statuses_stored(self, stage: LiveStage, statuses: Statuses) -> None:
-        if stage.step:
+        if stage.step in STEP_KINDS:
             self.steps.steps_changed(stage, statuses)
         for later in self._work:
             if stage.name in later.context.stage.needs:
@@ -381,7 +402,7 @@ class LiveRun:
             return f"cancelling: {trouble}" if trouble else "cancelling"
         if trouble:
             return f"trying again: {trouble}"
-        if step := self.steps.status():
+        if step := self.steps.status() or (not ending and self.servers.status()):
             return step
         if self.state.counts.running or (paused and not ending):
             return paused
@@ -390,7 +411,7 @@ class LiveRun:
             for seen in live.statuses.values():
                 if seen.reason and seen.since < long_ago:
                     return f"queued: {seen.reason}"
-        if any(live.pending for live in self.batches):
+        if any(live.pending and not live.allocation.is_server for live in self.batches):
             return ""
         held_back = "" if ending else next(filter(None, (s.held_back for s in self._work)), "")
         return held_back or self._slow_wait()

@@ -7,6 +7,7 @@ top-level command is the stage `main`, each table of `[stages]` is another, and 
 
 import dataclasses
 import graphlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -14,6 +15,7 @@ from sweepd.model.base.templates import placeholders
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.options import Options
 from sweepd.model.sweep.keys import MAIN, Retry, Steps, Sweep
+from sweepd.model.sweep.services import server_parameters
 
 StepKind: TypeAlias = Literal["build", "setup", "teardown"]
 STEP_KINDS: tuple[StepKind, ...] = get_args(StepKind)
@@ -25,8 +27,9 @@ IDS_PER_STAGE = 10**8
 is 0 for `main`. Steps are numbered from 1 as the run asks for them, and have that number's
 negative as their id."""
 MAIN_IDS = range(IDS_PER_STAGE)
-ALL_IDS = range(2**62)
-"""The ids of every item but the steps."""
+ALL_IDS = range(1000 * IDS_PER_STAGE)
+"""The ids of every item but the steps and the servers."""
+SERVICE_IDS = range(ALL_IDS.stop, 2**62)
 
 # The options that say how `main` is measured. A stage that it needs only has to run.
 _SHARED_OPTIONS = {"executor", "fresh", "rebuild", "seed", "env", "limit", "set", "only", "build"}
@@ -51,8 +54,8 @@ class Stage:
     first_id: int = 0
     needs: tuple[str, ...] = ()
     """The stages whose outputs its items get."""
-    step: StepKind | None = None
-    """Set for a step. Its items are made when another stage asks for them."""
+    step: StepKind | Literal["service"] | None = None
+    """Set for a step or a service. Its items are made when another stage asks for them."""
     is_partial: bool = False
     """`--only` or `--limit` may leave its items with just a part of what they would be handed.
 
@@ -159,3 +162,50 @@ def step_stage(definition: Definition, kind: StepKind, executor: str, *, is_remo
         shell=None,
     )
     return Stage(name, own, step=kind)
+
+
+def service_ids(names: Iterable[str]) -> dict[str, range]:
+    """The ids that the servers of each service can have, given all their names in order."""
+    return {
+        name: ids_around(SERVICE_IDS.start + at * IDS_PER_STAGE) for at, name in enumerate(names)
+    }
+
+
+def plan_services(definition: Definition, planned: Mapping[str, Stage]) -> dict[str, Stage]:
+    """A stage for each service that one of the planned stages uses. Its items are its servers."""
+    stages = {}
+    for name, ids in service_ids(() if definition.shell else definition.sweep.services).items():
+        if users := [s.definition for s in planned.values() if name in s.definition.sweep.services]:
+            user = definition if MAIN in planned else users[0]
+            stages[name] = Stage(name, _service_definition(user, name), ids.start, step="service")
+    return stages
+
+
+def _service_definition(user: Definition, name: str) -> Definition:
+    """A service has what its items have, as far as its own parameters can fill that."""
+    sweep, service = user.sweep, user.sweep.services[name]
+    known = {*server_parameters(sweep, name), *sweep.vars, "build"}
+    inherited = ("executor", "vars", "secrets", "source", "grace", "queue_timeout", "priority")
+    own = Sweep.model_construct(
+        command=service.command,
+        script=service.script,
+        image=service.image or sweep.image,
+        resources=service.resources,
+        env={n: text for n, text in sweep.env.items() if known >= {*placeholders(text)}}
+        | service.env,
+        inputs=[pattern for pattern in sweep.inputs if known >= {*placeholders(pattern)}],
+        steps=sweep.steps.model_copy(update={"before": None, "after": None}),
+        # A server that is started again is a new item, so that each start keeps its own log.
+        retry=Retry(infra_failed=0, lost=0),
+        services={name: service},
+        **{key: getattr(sweep, key) for key in inherited},
+    )
+    options = user.options.model_dump(include={"executor", "env", "set", "build"})
+    return dataclasses.replace(
+        user,
+        file=dataclasses.replace(user.file, sweep=own, stage=f"services.{name}"),
+        options=Options.model_construct(**options),
+        matrix=[],
+        candidates=[],
+        retry_of=None,
+    )

@@ -41,6 +41,7 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
     """Templates stand in for what they render to, since the parameters are in the identity."""
     assert sweep.cache
     names_the_build = "build" in placeholders([sweep.command, sweep.env, dict(sweep.resources)])
+    names_the_build |= bool(sweep.services)  # `inputs` say nothing of what a server is made from
     parts: Json = {
         "command": [sweep.command, sweep.script, sweep.shell],
         "warmup": sweep.warmup,
@@ -57,6 +58,10 @@ def sweep_parts(sweep: Sweep, variables: Mapping[str, str], build: str | None) -
         parts["suite"] = sweep.suite.model_dump()
     if sweep.discard_output:
         parts["discard_output"] = True
+    for name, service in sweep.services.items():
+        parts[f"services.{name}"] = service.model_dump(
+            exclude={"ready_timeout"}, exclude_defaults=True
+        )
     # With no `inputs`, nothing but the commit says what a checkout holds.
     if names_the_build or (sweep.source and not sweep.inputs) or not sweep.cache.across_builds:
         parts["build"] = build

@@ -17,6 +17,7 @@ from sweepd.model.metrics.measures import INSTRUCTIONS
 from sweepd.model.metrics.rules import BUILT_IN_METRICS, Selector
 from sweepd.model.sweep.cache_key import IGNORABLE_PARTS
 from sweepd.model.sweep.keys import MAIN, Sweep, memory_slips
+from sweepd.model.sweep.services import service_faults
 from sweepd.model.sweep.stages import as_sweep, graph_faults, spell_out
 from sweepd.model.sweep.suite import spell_out_suite, suite_faults
 
@@ -42,7 +43,7 @@ class SweepFile:
     stage_settings: dict[str, dict[str, Json]] = field(default_factory=dict)
     """The same for each stage."""
     stage: str = MAIN
-    """The stage that `sweep` stands for."""
+    """The stage that `sweep` stands for, or `services.NAME`."""
 
     def for_stage(self, name: str) -> "SweepFile":
         """The file as it would be if that stage were its only one."""
@@ -53,7 +54,9 @@ class SweepFile:
     @property
     def table(self) -> list[str]:
         """The keys that lead to the stage's table."""
-        return [] if self.stage == MAIN else ["stages", self.stage]
+        if self.stage == MAIN:
+            return []
+        return self.stage.split(".") if "." in self.stage else ["stages", self.stage]
 
     @property
     def own_name(self) -> str:
@@ -103,6 +106,7 @@ class SweepFile:
 def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFile:
     file = _read_keys(text, path, executor_types)
     file.refuse([*_whole_faults(file), *graph_faults(file.sweep), *suite_faults(file.sweep)])
+    file.refuse(service_faults(file.sweep))
     for each in (file, *map(file.for_stage, file.sweep.stages)):
         each.refuse(_faults(each))
     return file
@@ -180,18 +184,17 @@ def _memory_faults(sweep: Sweep) -> Iterator[str]:
 
 
 def _objective_faults(sweep: Sweep) -> Iterator[str]:
-    if sweep.objective is None:
-        if sweep.ranks and len(sweep.metrics) > 1:
-            yield f"objective: say which metric ranks; use one of: {', '.join(sweep.metrics)}"
-        return
-    try:
-        name = Selector.parse(sweep.objective).name
-    except Refused as error:
-        yield f"objective: {error}"
-        return
+    if not sweep.objectives and sweep.ranks and len(sweep.metrics) > 1:
+        yield f"objective: say which metric ranks; use one of: {', '.join(sweep.metrics)}"
     known = [*sweep.metrics, *BUILT_IN_METRICS, INSTRUCTIONS]
-    if not (sweep.parser or sweep.suite) and name not in known:
-        yield f"objective: there is no metric {name!r}; {suggestion(name, known)}"
+    for text in sweep.objectives:
+        try:
+            name = Selector.parse(text).name
+        except Refused as error:
+            yield f"objective: {error}"
+            continue
+        if not (sweep.parser or sweep.suite) and name not in known:
+            yield f"objective: there is no metric {name!r}; {suggestion(name, known)}"
 
 
 def _script_faults(sweep: Sweep) -> Iterator[str]:

@@ -29,8 +29,10 @@ class Use(IntEnum):
 
 
 def command_texts(sweep: Sweep) -> list[str]:
-    """All that says what an item runs."""
+    """All that says what an item and its servers run."""
     scripts = [sweep.script, sweep.steps.before, sweep.steps.after]
+    for service in sweep.services.values():
+        scripts += [service.script, *(service.command or ()), *service.env.values()]
     return [*(sweep.command or ()), *sweep.script_shell, *filter(None, scripts)]
 
 

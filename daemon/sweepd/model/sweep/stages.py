@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from sweepd.model.base.errors import suggestion
 from sweepd.model.base.values import Json
 from sweepd.model.sweep.keys import MAIN, Stage, Sweep, Work
+from sweepd.model.sweep.services import services_of
 
 MAX_STAGES = 100
 _REPLACED = ("cache", "executor", "image", "priority")
@@ -56,7 +57,8 @@ def as_sweep(sweep: Sweep, stage: Stage) -> Sweep:
     """The stage as a sweep of its own, with the source and the steps of the whole."""
     own = {key: getattr(stage, key) for key in Work.model_fields}
     steps = sweep.steps.model_copy(update=dict(stage.steps))
-    return Sweep.model_construct(**own, steps=steps, source=sweep.source)
+    services = services_of(sweep, stage)
+    return Sweep.model_construct(**own, steps=steps, source=sweep.source, services=services)
 
 
 def graph_faults(sweep: Sweep) -> Iterator[str]:

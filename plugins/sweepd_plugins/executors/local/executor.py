@@ -288,11 +288,14 @@ class LocalExecutor(Executor):
             )
         counter = instruction_counter(shape) if "instructions" in shape.measures else ""
         switches = [name for name in ("core_per_slot", "sandbox") if getattr(self._config, name)]
+        # Each sandbox has a loopback of its own, unless it is granted the network.
+        is_cut_off = self.is_sandboxed and not self._config.grant.network
+        services = () if is_cut_off else ("service_beside",)
         return Limits(
             max_jobs=2000,
             throttles=True,
             fingerprint="".join(switches) + counter,
-            offers=("duet", "instructions", "discard_output"),
+            offers=("duet", "instructions", "discard_output", *services),
         )
 
     def prepare(self, batch: Batch) -> Handle:

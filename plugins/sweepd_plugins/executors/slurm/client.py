@@ -7,13 +7,13 @@ import re
 import subprocess
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from sweepd.plugin import JobEnd, Outcome, Refused, Shape, TryLater
+from sweepd.plugin import Batch, JobEnd, Outcome, Refused, Shape, TryLater
 from sweepd_plugins.executors.slurm import SlurmConfig, SlurmSettings
 
 TIMEOUT_SECONDS = 60
@@ -79,6 +79,19 @@ class Slurm:
         # A site's wrapper may print a banner.
         return [Entry(*row) for row in _QUEUE_LINE.findall(listing)]
 
+    def is_crowded_out(self, job: str, node: str, servers: Sequence[str]) -> bool:
+        """Tell whether a pending job cannot fit on a node while jobs of these names run there."""
+        query = ["squeue", "--me", "--all", "--noheader", "--Format=tres-alloc:500"]
+        running = [f"--nodelist={node}", "--states=RUNNING", f"--name={','.join(servers)}"]
+        if not (held := _amounts(self._run([*query, *running]))):
+            return False
+        wanted = _amounts(self._run([*query, "--states=PENDING", f"--jobs={job}"]))
+        found = re.search(r"CfgTRES=\S*", self._run(["scontrol", "show", "node", node]))
+        return bool(wanted and found) and any(
+            wanted[kind] and held[kind] + wanted[kind] > total
+            for kind, total in _amounts(found[0] if found else "").items()
+        )
+
     def cancel(self, ids: Sequence[str], *flags: str) -> None:
         for at in range(0, len(ids), _IDS_IN_A_COMMAND):
             try:
@@ -109,6 +122,14 @@ class Slurm:
             said = done.stderr.strip() or f"{command[0]} exited with {done.returncode}"
             raise _Failed(said, was_killed=done.returncode < 0)
         return done.stdout
+
+
+def _amounts(text: str) -> Counter[str]:
+    """Add up the CPUs, memory and GPUs in lists like `cpu=2,mem=1.5G,node=1`."""
+    sums: Counter[str] = Counter()
+    for kind, number, unit in re.findall(r"\b(cpu|mem|gres/gpu)=([\d.]+)([KMGTP]?)", text):
+        sums[kind] += round(float(number) * 1024 ** " KMGTP".index(unit or " "))
+    return sums
 
 
 class _Failed(TryLater):
@@ -266,9 +287,20 @@ def job_flags(config: SlurmConfig, shape: Shape, tasks: int) -> list[str]:
         flags.append(f"--gres=gpu:{kind}{shape.gpu}")
     if shape.exclusive:
         flags.append("--exclusive")
-    if seconds := settings.time or _time_needed(shape, tasks):
+    # `time` is meant for an item, and a server has to outlive many.
+    if not shape.is_service and (seconds := settings.time or _time_needed(shape, tasks)):
         flags.append(f"--time={math.ceil(seconds / 60)}")
     return [*flags, *config.options, *settings.options]
+
+
+def with_nodes(flags: list[str], batch: Batch) -> list[str]:
+    """Add the flags that put a job on a server's node, or off it. The last of a kind counts."""
+    if batch.host:
+        return [*flags, f"--nodelist={batch.host}"]
+    if not batch.avoid_hosts:
+        return flags
+    earlier = [flag.partition("=")[2] for flag in flags if flag.startswith("--exclude=")]
+    return [*flags, f"--exclude={','.join([*earlier[-1:], *batch.avoid_hosts])}"]
 
 
 def _time_needed(shape: Shape, tasks: int) -> float | None:

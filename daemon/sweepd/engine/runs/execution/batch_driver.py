@@ -65,6 +65,8 @@ class BatchDriver:
             self._cancel()
         elif not state.submitted and not state.stops:
             self._submit()
+        elif not self._may_poll():
+            return
         elif (left := self._poll_at - self._scope.clock.monotonic()) <= 0:
             self._poll()
         else:
@@ -72,19 +74,13 @@ class BatchDriver:
 
     def _decide_stops(self) -> None:
         live = self._live
-        stops, before = live.state.stops, len(live.state.stops)
         if self._stage.is_stopping:
-            for job in live.open_jobs:
-                stops.setdefault(job, "cancelled")
+            live.stop_jobs(self._scope, live.open_jobs, "cancelled")
         elif limit := live.batch.shape.queue_timeout:
             self._expire_queued_jobs(limit)
-        if len(stops) > before:
-            live.save(self._scope.db)
-            if not before:  # a stop should not sit out the back-off of the call that it replaces
-                self._scope.workers.forget_failure(live.name)
 
     def _expire_queued_jobs(self, limit: float) -> None:
-        live = self._live
+        live, expired = self._live, []
         waits = {live.job_of[p]: s.since for p, s in live.statuses.items() if not s.running}
         if not live.state.submitted and live.name in self._scope.workers.failures:
             waits = dict.fromkeys(live.open_jobs, live.created)
@@ -92,11 +88,24 @@ class BatchDriver:
             if (left := since + limit - self._scope.clock.time()) > 0:
                 self._scope.waker.wake_in(left)
             elif not live.state.submitted or live.polled_from >= since + limit:
-                live.state.stops.setdefault(job, "expired")
+                expired.append(job)
             elif not self._scope.workers.is_busy(
                 live.name
             ):  # it may have begun since it was last seen
                 self.poll_soon()
+        live.stop_jobs(self._scope, expired, "expired")
+
+    # The drivers of servers and of their items change these four.
+
+    def _may_poll(self) -> bool:
+        return True
+
+    def _ask(self, asked: Poll) -> PollResult:
+        """On a worker."""
+        return poll(self._context, asked)
+
+    def _take(self, result: PollResult) -> None:
+        self._record(result.updates)
 
     def _record(self, updates: list[TaskUpdate]) -> None:
         Recorder(self._stage, self._live, self._steps).record(updates)
@@ -153,7 +162,7 @@ class BatchDriver:
         self._scope.workers.start(live.name, work, done, pool=backend.pool)
 
     def _poll(self) -> None:
-        live, backend, context, clock = self._live, self._backend, self._context, self._scope.clock
+        live, backend, clock = self._live, self._backend, self._scope.clock
         began, waited = clock.time(), clock.monotonic() - self._unstored_since
         asked = Poll(
             batch=live.batch,
@@ -173,11 +182,11 @@ class BatchDriver:
             live.state.handle, self._secrets = result.handle, result.secrets
             live.polled_from = began
             self._schedule_poll(result)
-            self._record(result.updates)
+            self._take(result)
             if result.handle != asked.handle or len(live.pending) < len(asked.pending):
                 live.save(self._scope.db)
 
-        self._scope.workers.start(live.name, lambda: poll(context, asked), done, pool=backend.pool)
+        self._scope.workers.start(live.name, lambda: self._ask(asked), done, pool=backend.pool)
 
     def _schedule_poll(self, result: PollResult) -> None:
         now, self.unstored = self._scope.clock.monotonic(), result.unstored

@@ -1,0 +1,101 @@
+"""A server as a task, and what its log says of it. Calls here block.
+
+The task is the service's command inside `server_wrapper.sh`, which prints a line when the server is
+ready and another when it has ended. So an executor needs nothing but `log` to report either.
+"""
+
+import dataclasses
+import random
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.resources import files
+
+from sweepd.engine.runs.tasks import JobTemplate, TaskFactory
+from sweepd.model.base.errors import Refused
+from sweepd.model.run.sample import Method
+from sweepd.model.sweep.keys import Service
+from sweepd.plugin import Batch, Limits
+
+BESIDE, APART = "service_beside", "service_apart"
+"""What an executor may offer, in `Limits.offers`."""
+
+# The kernel gives the ports above these to clients, at any moment.
+_FREE_PORTS = range(20_000, 32_768)
+_PORTS_TO_TRY = 20
+_READY = re.compile(rb"\[sweepd: service ready on (\S{1,255}) port (\d{1,5})\]")
+_ENDED = b"[sweepd: service ended]"
+_TAIL_BYTES = 512
+
+
+class ServerTasks(TaskFactory):
+    """A server gets an item's variables and folders, but takes no slot and is never measured."""
+
+    @property
+    def service(self) -> Service:
+        (service,) = self.sweep.services.values()
+        return service
+
+    def _make_template(
+        self, variation: tuple[str, ...], method: Method, growth: float
+    ) -> JobTemplate:
+        template, backend = super()._make_template(variation, method, growth), self._backend()
+        shape = dataclasses.replace(template.shape, is_service=True, is_step=True, measures=())
+        try:
+            limits = backend.executor.check(shape)
+        except Refused as error:
+            self.definition.file.refuse(str(error).splitlines())
+            raise
+        self.definition.file.refuse(filter(None, [lack_in(limits, self.service, backend.name)]))
+        # Two runs that started at once would both find the port free, and then share one server.
+        port = self.service.port if BESIDE in limits.offers else None
+        locks = [f"port {port} on {backend.name}"] if port else []
+        limits = dataclasses.replace(limits, max_jobs=1, locks=locks)
+        return dataclasses.replace(template, shape=shape, limits=limits)
+
+
+def lack_in(limits: Limits, service: Service, executor: str) -> str:
+    """What an executor with these limits lacks for the service, if anything."""
+    if BESIDE not in limits.offers and APART not in limits.offers:
+        return (
+            f"executor: {executor!r} cannot run services with these settings; use a local one that "
+            "has the network, SSH, Slurm or Kubernetes, or start the server in steps.before"
+        )
+    if service.apart and (APART not in limits.offers or len(limits.hosts) == 1):
+        return (
+            f"apart: the executor {executor!r} has only one host for it; remove `apart`, or add one"
+        )
+    return ""
+
+
+def wrapped(batch: Batch, service: Service) -> Batch:
+    """A server's batch, with its command or script inside the wrapper."""
+    ports = [service.port] if service.port else random.sample(_FREE_PORTS, _PORTS_TO_TRY)
+    script = files(__package__).joinpath("server_wrapper.sh").read_text()
+    start = ["sh", "-c", script, "sweepd-service", " ".join(map(str, ports)), service.ready or ""]
+    if batch.shape.script is not None:
+        shape = dataclasses.replace(batch.shape, shell=[*start, "script"])
+        return dataclasses.replace(batch, shape=shape)
+    task = dataclasses.replace(batch.tasks[0], argv=[*start, "command", *batch.tasks[0].argv])
+    return dataclasses.replace(batch, jobs=[[task]])
+
+
+@dataclass(frozen=True)
+class LogReading:
+    """What the wrapper has said in a server's log, up to an offset."""
+
+    offset: int = 0
+    tail: bytes = b""
+    """The last bytes before the offset, in which a line may have begun."""
+    listens_at: tuple[str, int] | None = None
+    has_ended: bool = False
+
+    def continued(self, chunks: Iterable[bytes]) -> "LogReading":
+        offset, tail, listens_at, has_ended = dataclasses.astuple(self)
+        for chunk in chunks:
+            text = tail + chunk
+            if not listens_at and (found := _READY.search(text)):
+                listens_at = found[1].decode(errors="replace"), int(found[2])
+            has_ended = has_ended or _ENDED in text
+            offset, tail = offset + len(chunk), text[-_TAIL_BYTES:]
+        return LogReading(offset, tail, listens_at, has_ended)

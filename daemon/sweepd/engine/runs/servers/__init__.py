@@ -1,0 +1,1 @@
+"""The servers of `[services]`. A server is one start of a service."""

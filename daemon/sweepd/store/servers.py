@@ -1,0 +1,29 @@
+"""The items that are servers. Each is one start of a service."""
+
+from sweepd.model.run.plan import SERVICE_IDS
+from sweepd.model.run.progress import Counts
+from sweepd.store.database import Database, Row
+
+READY, USED = "ready", "used"
+"""The roles of a server that became ready, and of one on which an item has ended."""
+
+
+def counts(db: Database, run: int, ids: range) -> Counts:
+    sql = """SELECT count(*), 0, total(state = 'succeeded'), total(state = 'failed'),
+        total(state = 'cancelled') FROM items WHERE run = ? AND idx >= ? AND idx < ?"""
+    return Counts(*map(int, db.all(sql, (run, ids.start, ids.stop))[0]))
+
+
+def latest(
+    db: Database, run: int, ids: range, build: str | None, params: str, limit: int
+) -> list[Row]:
+    """The last starts of a service for this build and these parameters, newest first."""
+    sql = """SELECT * FROM items WHERE run = ? AND idx >= ? AND idx < ? AND build IS ?
+        AND params = ? ORDER BY idx DESC LIMIT ?"""
+    return db.all(sql, (run, ids.start, ids.stop, build, params, limit))
+
+
+def cancel_all(db: Database, run: int, reason: str) -> None:
+    sql = """UPDATE items SET state = 'cancelled', reason = ? WHERE run = ? AND idx >= ?
+        AND state IN ('ready', 'launched', 'running')"""
+    db.execute(sql, (reason, run, SERVICE_IDS.start))
