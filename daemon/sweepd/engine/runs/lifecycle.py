@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sweepd.engine.loop import FAULTS_THAT_REPEAT, Engine, FaultBoundary, Reconciler
 from sweepd.engine.runs import caller_env
@@ -56,7 +56,7 @@ def end_at_once(db: Database, state: RunState) -> None:
     if state.has_ended:
         return
     for stage in reversed(state.progress.stages):
-        stage.drop_unmade_items()
+        stage.cancel_unmade_items()
         stage.counts.cancelled += items.cancel_unlaunched(db, state.id, stage.name, limit=-1)
     for name in STEP_STAGES:
         items.cancel_unlaunched(db, state.id, name, limit=-1)
@@ -220,21 +220,8 @@ class RunSlot:
 IN_LINE = "waiting for other runs of this sweep"
 
 
-def _backfills_in_line(live: Iterator[LiveRun]) -> set[int]:
-    """Those that may not start yet, since builds that are measured at once disturb each other."""
-    busy, line = set(), []
-    for run in live:
-        state, definition = run.state, run.definition
-        if definition.options.backfill and state.phase == "queued" and not state.progress.ending:
-            line.append((run.id, definition.file.name))
-        elif not (state.has_ended or definition.shell):
-            busy.add(definition.file.name)
-    waiting = set()
-    for number, name in sorted(line):
-        if name in busy:
-            waiting.add(number)
-        busy.add(name)
-    return waiting
+def _loaded(slots: Iterable[RunSlot]) -> Iterator[LiveRun]:
+    return (run for slot in slots if (run := slot.run))
 
 
 class Runs(Reconciler):
@@ -243,12 +230,16 @@ class Runs(Reconciler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._slots: dict[int, RunSlot] = {}
+        self._active: dict[int, RunSlot] = {}
+        """The slots that each pass looks at. The others are backfills that wait in line."""
+        self._lines: dict[str, set[int]] = {}
+        """For each sweep, the ids of its backfills that wait in line."""
         self._keys, self._turns = KeysInFlight(), HostTurns()
         self._newest = 0
 
     def live(self) -> Iterator[LiveRun]:
         """From any thread, but only a pass may change them."""
-        return (run for slot in list(self._slots.values()) if (run := slot.run))
+        return _loaded(list(self._slots.values()))
 
     def live_log(self, attempt: Row, offset: int) -> Iterator[bytes]:
         """From any thread."""
@@ -277,12 +268,16 @@ class Runs(Reconciler):
         self._slots = {
             run: old.get(run) or RunSlot(self.engine, run, self._keys, self._turns) for run in ids
         }
+        self._active, self._lines = dict(self._slots), {}
         self._newest = max(ids, default=0)
 
-    def _slot(self, run: int) -> RunSlot:
+    def _activate(self, run: int) -> RunSlot:
+        """Returns the run's slot, which the passes look at from now on."""
         if run not in self._slots:
             self._slots[run] = RunSlot(self.engine, run, self._keys, self._turns)
-        return self._slots[run]
+        for line in self._lines.values():
+            line.discard(run)
+        return self._active.setdefault(run, self._slots[run])
 
     def check_settings(self, new: Settings) -> None:
         for run in self.live():
@@ -299,38 +294,58 @@ class Runs(Reconciler):
         if row["kind"] == "external":
             raise Conflict(f"run {run} runs elsewhere, so sweepd cannot cancel it")
         if row["live"]:
-            slot = self._slot(run)
+            slot = self._activate(run)
             if not slot.attempt(lambda: slot.cancel(force=force, abandons=abandon, by=by)):
                 raise TryLater(f"run {run} cannot be cancelled: {slot.boundary.fault}")
 
     def advance(self) -> None:
         engine = self.engine
         for run_id in runs.live_ids(self.db, after=self._newest):
-            self._newest = self._slot(run_id).id
+            self._newest = self._activate(run_id).id
         # All are loaded before any moves, so that no run takes what another already holds.
-        slots = self._load_all()
+        self._line_up_backfills(self._load_all())
+        slots = list(self._active.values())
         if woken := {engine.woken_batches.popleft() for _ in range(len(engine.woken_batches))}:
-            for run in self.live():
+            for run in _loaded(slots):
                 run.wake(woken)
         is_storage_down = engine.reconciler(Uploads).is_failing
-        self._turns.begin_pass(host_use(self.live()), self.services.clock.monotonic())
-        in_line = _backfills_in_line(self.live())
+        self._turns.begin_pass(host_use(_loaded(slots)), self.services.clock.monotonic())
         for slot in slots:
-            if slot.id not in in_line:
-                slot.advance(is_storage_down)
+            slot.advance(is_storage_down)
         slots = self._load_all()
         Scheduler(self.services, slots, self._turns).dispatch(is_paused=bool(engine.paused))
         for slot in slots:
-            slot.show_status(IN_LINE if slot.id in in_line else engine.paused)
-        watched = {live.allocation.executor for run in self.live() for live in run.batches}
+            slot.show_status(engine.paused)
+        watched = {live.allocation.executor for run in _loaded(slots) for live in run.batches}
         for name, backend in self.services.backends.items():
             backend.keep_watching(name in watched)
 
+    def _line_up_backfills(self, slots: list[RunSlot]) -> None:
+        """Has a sweep's backfills go in turn, since builds measured at once disturb each other."""
+        busy, newcomers = set(), []
+        for run in _loaded(slots):
+            state, definition = run.state, run.definition
+            has_begun = state.phase != "queued" or state.progress.ending
+            if definition.options.backfill and not has_begun:
+                self._lines.setdefault(definition.file.name, set()).add(run.id)
+                newcomers.append(self._active.pop(run.id))
+            elif not (state.has_ended or definition.shell):
+                busy.add(definition.file.name)
+        self._lines = {name: line for name, line in self._lines.items() if line}
+        for name, line in self._lines.items():
+            if name not in busy:
+                self._activate(min(line))
+        for slot in newcomers:
+            if slot.id not in self._active:
+                slot.show_status(IN_LINE)
+                if not slot.run:  # after a fault it has to be loaded again
+                    self._activate(slot.id)
+
     def _load_all(self) -> list[RunSlot]:
-        for slot in list(self._slots.values()):
+        for slot in list(self._active.values()):
             if not slot.is_settled:
                 slot.load()
             if slot.is_settled:
                 slot.boundary.reset()
-                del self._slots[slot.id]
-        return list(self._slots.values())
+                del self._slots[slot.id], self._active[slot.id]
+        return list(self._active.values())

@@ -1,0 +1,58 @@
+"""Only so many items get rows ahead of those that run, so a cancel does not grow with the run."""
+
+import json
+
+import pytest
+
+from sweepd.engine.runs import rounds, stage
+from sweepd.model.run.plan import MAIN_IDS
+from sweepd.store import items
+
+AHEAD, CHUNK = 20, 5
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(stage, "MAX_ROWS_AHEAD", AHEAD)
+    monkeypatch.setattr(rounds, "CHUNK_ITEMS", CHUNK)
+
+
+@pytest.mark.parametrize("how", [{}, {"force": True, "abandon": True}])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_cancel_counts_the_items_that_have_no_rows(world, how, restarts):
+    run = world.submit("matrix.n.range = [1, 9000000]")
+    world.run_for(5)
+    if restarts:
+        world.restart()
+    world.cancel(run, **how)
+    counts = world.wait(run)["counts"]
+    assert counts["succeeded"] + counts["cancelled"] == counts["total"] == 9_000_000
+    listed = world.items(run)
+    assert AHEAD <= len(listed) <= counts["succeeded"] + AHEAD + CHUNK
+    assert {item["phase"] for item in listed} == {"succeeded", "cancelled"}
+
+
+def test_a_cancel_lists_the_rest_if_they_are_few(world):
+    run = world.submit(f"matrix.n.range = [1, {2 * AHEAD}]")
+    world.run_for(0.5)
+    assert len(world.items(run)) < 2 * AHEAD
+    world.cancel(run)
+    world.wait(run)
+    assert [item["phase"] for item in world.items(run)] == ["cancelled"] * 2 * AHEAD
+
+
+def test_outputs_keep_their_places_among_items_that_have_no_rows(world):
+    run = world.submit("candidates.n.range = [1, 200]")
+    world.run_for(5)
+    world.cancel(run)
+    world.wait(run)
+    world.write("UPDATE items SET output = idx WHERE state = 'succeeded'")
+    outputs = json.loads(b"".join(items.outputs_json(world.db, run, MAIN_IDS)))
+    given = {index: value for index, value in enumerate(outputs) if value is not None}
+    assert given and list(given) == list(given.values())
+
+
+def test_every_item_runs_once_also_in_a_later_stage(world):
+    axis = "matrix.n.range = [1, 60]"
+    record = world.wait(world.submit(f"needs = ['a']\n{axis}\n[stages.a]\nscript = 'a'\n{axis}"))
+    assert record["counts"]["succeeded"] == len(world.executions()) == 120
