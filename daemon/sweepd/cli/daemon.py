@@ -222,7 +222,9 @@ def serve(config: Path | None, autostarted: bool) -> None:
     except OSError as error:
         raise Refused(f"cannot use {settings.state_dir}: {error.strerror}") from None
     remember_state_dir(settings.file)
-    for name, error_text in installed_plugins().broken.items():
+    # A service's first answer can wait, and its log should name every plugin that is broken.
+    plugins = installed_plugins() if autostarted else installed_plugins().load_all()
+    for name, error_text in plugins.broken.items():
         log.warning("the plugin %s did not load: %s", name, error_text)
     # A chunk of items is thousands of short-lived objects with no cycles, and each collection
     # that they set off would walk all the imported code again.

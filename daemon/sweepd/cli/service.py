@@ -65,7 +65,7 @@ def check(session: Session, files: tuple[Path, ...]) -> Status:
     from sweepd.engine.watch.sweep_scan import scan
 
     settings = load_settings(session.client.config)
-    for name, error in installed_plugins().broken.items():
+    for name, error in installed_plugins().load_all().broken.items():
         note(f"warning: the plugin {name} did not load: {error}")
     verdicts: list[Json] = []
     if settings.file.path:
