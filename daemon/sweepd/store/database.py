@@ -38,6 +38,11 @@ _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sHB9xI28xI")
 _WAL_FORMAT = 2
 
+# Without an adapter, sqlite3 searches for one at each such value, which is a third of an insert.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
+
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 

@@ -36,6 +36,8 @@ class SideFiles:
     def __init__(self, tasks: TaskFactory) -> None:
         self._tasks, self._definition = tasks, tasks.definition
         self._entries = functools.cache(entries_of)
+        self._usual: dict[object, str | None] = {}
+        """What was left by items whose parameters name no file, by all else that they read."""
 
     @functools.cached_property
     def _named(self) -> NamedFiles:
@@ -45,6 +47,15 @@ class SideFiles:
         """The version of each file by its path, as JSON. None if it left none."""
         if self._tasks.remote or not self._definition.sweep.cache:
             return None
+        if not self._named.is_usual(task.values, task.workdir):
+            return self._find(task)
+        build = task.values["build"] or None
+        key = task.workdir, self._tasks.key_variation(task.values, build, self._named)
+        if key not in self._usual:
+            self._usual[key] = self._find(task)
+        return self._usual[key]
+
+    def _find(self, task: Task) -> str | None:
         folder, since = task.workdir, self._named.began_ns
         found = sorted(self._named.existing(task.values, folder), key=lambda each: each[1])
         if not found:

@@ -3,6 +3,9 @@
 import os
 import re
 
+# This is more than the tick of any file system's clock.
+BACKDATE_NS = 10 * 10**9
+
 
 class Masker:
     """A masker for one stream. It holds back only what may start a secret, so logs stay live."""
@@ -73,13 +76,33 @@ class Folders:
         self.out, self.tmp = f"{prefix}.out", f"{prefix}.tmp"
         os.mkdir(self.out, 0o700)
         os.mkdir(self.tmp, 0o700)
+        self._empty_as: dict[str, tuple[int, ...]] = {}
+        """How each folder stood when it was last found empty."""
+
+    def _is_fresh(self, path: str) -> bool:
+        """Tell whether a folder is as it was made. Its date is quicker to read than its list."""
+        try:
+            facts = os.lstat(path)
+            if _version(facts) == self._empty_as.get(path):
+                return True
+            if facts.st_mode & 0o170777 != 0o040700:
+                return False
+            # Dated back, it shows the next write even if that comes within one tick of the clock.
+            os.utime(path, ns=(facts.st_atime_ns, facts.st_ctime_ns - BACKDATE_NS))
+            version = _version(os.lstat(path))
+            if os.listdir(path):
+                return False
+        except OSError:
+            return False
+        self._empty_as[path] = version
+        return True
 
     def has_outputs(self) -> bool:
-        return os.path.isdir(self.out) and not _is_fresh(self.out)
+        return os.path.isdir(self.out) and not self._is_fresh(self.out)
 
     def hand_over_outputs(self, target: str) -> bool:
         """Move the outputs, if there are any, and leave a fresh folder."""
-        if _is_fresh(self.out):
+        if self._is_fresh(self.out):
             return False
         found = os.path.isdir(self.out) and not os.path.islink(self.out)
         if found:
@@ -98,15 +121,12 @@ class Folders:
         _renew(self.out)
 
     def clear_tmp(self) -> None:
-        if not _is_fresh(self.tmp):
+        if not self._is_fresh(self.tmp):
             _renew(self.tmp)
 
 
-def _is_fresh(path: str) -> bool:
-    try:
-        return os.lstat(path).st_mode & 0o170777 == 0o040700 and not os.listdir(path)
-    except OSError:
-        return False
+def _version(facts: os.stat_result) -> tuple[int, ...]:
+    return facts.st_ino, facts.st_mode, facts.st_mtime_ns, facts.st_ctime_ns
 
 
 def _renew(path: str) -> None:
