@@ -23,7 +23,7 @@ from sweepd.model.base.errors import Conflict, Refused, SweepdError, TryLater
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.plan import STEP_STAGES
 from sweepd.model.sweep.keys import MAIN
-from sweepd.store import attempts, batches, items, publications, runs
+from sweepd.store import attempts, batches, items, publications, runs, servers
 from sweepd.store.database import Database, Row
 
 MAX_NAMES = 20
@@ -49,6 +49,7 @@ def abandon_jobs(db: Database, state: RunState, now: float, *, with_steps: bool)
         stage.counts.running = 0
     for name in STEP_STAGES if with_steps else ():
         items.cancel_launched(db, state.id, name, REASON)
+    servers.cancel_all(db, state.id, REASON)
     state.progress.is_abandoned = True
 
 

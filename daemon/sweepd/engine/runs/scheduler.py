@@ -212,9 +212,16 @@ class Slot(Protocol):
 
 
 def _allocations(run: LiveRun) -> Iterator[tuple[Allocation, int, bool]]:
-    """Each with the slots that it fills, and whether anything of it may be running."""
+    """Each with the slots that it fills, and whether it may be keeping its host busy.
+
+    A server does not, or an exclusive item or a build would wait for it for ever.
+    """
     for live in run.batches:
-        yield live.allocation, live.slots_in_use, bool(live.pending)
+        yield (
+            live.allocation,
+            live.slots_in_use,
+            bool(live.pending) and not live.allocation.is_server,
+        )
     for stage in run.stages.values():
         if reserved := stage.reserved:
             yield reserved, reserved.width if reserved.takes_slots else 0, True
@@ -309,6 +316,7 @@ class Scheduler:
             return run.steps.may_start(stage)  # another step may have started in this very pass
         return not any(
             other is not stage
+            and other.step != "service"
             and other.definition.executor == stage.definition.executor
             and (stage.definition.measures or other.definition.measures)
             and other.has_items_in_flight
@@ -353,7 +361,7 @@ class Scheduler:
 
         @functools.cache
         def vacancy_for(template: JobTemplate) -> tuple[str, float] | None:
-            vacancy = self._vacancy(stage, template)
+            vacancy = self._vacancy(run, stage, template)
             stage.awaited_executor = "" if vacancy else name
             return vacancy
 
@@ -385,11 +393,15 @@ class Scheduler:
             jobs = picker.pick_packed(template, width, max(spread, width))
         else:
             jobs = picker.pick(template, _job_count(stage, template, width, slots is not None))
+        if sweep.services:
+            jobs = run.servers.admit(stage, jobs)
         if jobs:
             locks = [lock for job in jobs for row in job for lock in picker.locks_of(row)]
             locks = [*template.limits.locks, *locks]
             allocation = Allocation(name, min(width, len(jobs)), locks, exclusive, host=host)
             allocation.memory, allocation.stage = memory, stage.name
+            if sweep.services:
+                run.servers.note_in(allocation, stage, template, jobs)
             launch(
                 stage, run.batches, template, _merged(template, jobs, allocation.width), allocation
             )
@@ -421,7 +433,9 @@ class Scheduler:
         each, free = min(wanted, total), max(total - self._memory_in_use[name], 0)
         return each, 0 if name in self._memory_awaited else free // each
 
-    def _vacancy(self, stage: LiveStage, template: JobTemplate) -> tuple[str, float] | None:
+    def _vacancy(
+        self, run: LiveRun, stage: LiveStage, template: JobTemplate
+    ) -> tuple[str, float] | None:
         """The emptiest host that can take a batch, or "" if there are none, and its free slots."""
         name, limits = stage.definition.executor, template.limits
         if (
@@ -431,7 +445,8 @@ class Scheduler:
             return None
         is_down = self._services.backend(name).executor.is_down
         # If all are down, one gets the batch, whose calls then back off and say why.
-        hosts = [host for host in limits.hosts if not is_down(host)] or list(limits.hosts) or [""]
+        allowed = run.servers.hosts_for(stage, template) if stage.sweep.services else limits.hosts
+        hosts = [host for host in allowed if not is_down(host)] or list(allowed) or [""]
         places = (_Place(name, host) for host in hosts)
         room = {
             place: limits.hosts.get(place.host, math.inf) - self._in_use[place]
@@ -453,6 +468,8 @@ def _takes_turns(stage: LiveStage, template: JobTemplate) -> bool:
 
 def _job_count(stage: LiveStage, template: JobTemplate, width: int, is_shared: bool) -> int:
     if not template.limits.throttles or stage.sweep.locks or stage.sweep.pause or stage.step:
+        return width
+    if stage.sweep.services:  # a job that waits in a batch could begin after its server has died
         return width
     if not is_shared:
         return template.limits.max_jobs
