@@ -93,7 +93,7 @@ def run_page(db: Database, run: int, after: int) -> api.ExportPage:
     """Return a run's items whose id is above `after`. The first page has -1."""
     rows, is_full = _rows(db, _ITEMS, (run, after), ("params", "metrics", "output", "reason"))
     # Retention deletes a run before its items, so if it is still here, none of them was missing.
-    row = runs.get(db, run)
+    row = runs.get(db, run, with_answer=False)
     view = runs.view(row)
     sql = "SELECT json_extract(json, '$.options.set') FROM definitions WHERE run = ?"
     settings = _json_text(json.loads(db.value(sql, (run,)) or "{}"))
@@ -105,14 +105,15 @@ def run_page(db: Database, run: int, after: int) -> api.ExportPage:
         "next": str(rows[-1]["idx"]) if is_full else None,
     }
     if after < 0:
+        sql = "SELECT json_extract(coalesce(brief, json), '$.verdict') FROM answers WHERE run = ?"
+        verdict = db.value(sql, (run,))
         labels: Json = view["build_labels"]
-        page["runs"] = [_run(view, settings, row["ended"] is not None)]
+        page["runs"] = [_run(view, settings, verdict, row["ended"] is not None)]
         page["builds"] = [_build(view["sweep"], build, None, labels) for build in labels]
     return page
 
 
-def _run(view: api.Run, settings: str, has_ended: bool) -> api.ExportedRun:
-    answer: Json = dict(view["answer"] or {})
+def _run(view: api.Run, settings: str, verdict: str | None, has_ended: bool) -> api.ExportedRun:
     return {
         "id": view["id"],
         "sweep": view["sweep"],
@@ -122,7 +123,7 @@ def _run(view: api.Run, settings: str, has_ended: bool) -> api.ExportedRun:
         "settings": settings,
         "phase": view["phase"],
         "reason": view["reason"],
-        "verdict": answer.get("verdict"),
+        "verdict": verdict,
         "origin": view["origin"],
         "parent": view["parent"],
         "created_at": _time(datetime.fromisoformat(view["created_at"])),

@@ -5,7 +5,10 @@ import secrets
 from dataclasses import asdict
 from typing import cast
 
+import pydantic_core
+
 from sweepd import api
+from sweepd.analysis.answers import ANSWER_TYPES
 from sweepd.model.base.errors import NotFound, suggestion
 from sweepd.model.base.values import FINAL_PHASES, Json, Phase
 from sweepd.model.run.definition import Definition
@@ -42,7 +45,7 @@ def insert(db: Database, first_event: Event, now: float, **columns: object) -> i
 
 def apply_event(db: Database, run: int, event: Event, now: float) -> Json:
     """Fold the event into the run's record, and return that. May raise `Conflict`."""
-    record = fold(json.loads(get(db, run)["record"]), event)
+    record = fold(json.loads(get(db, run, with_answer=False)["record"]), event)
     db.execute(
         "UPDATE runs SET record = ?, phase = ?, ended = ? WHERE id = ?",
         (to_json(record), event.phase, now if event.phase in FINAL_PHASES else None, run),
@@ -81,7 +84,7 @@ def repair_progress(db: Database, run: int) -> None:
 
 
 def progress(db: Database, run: int) -> Progress:
-    return Progress.model_validate_json(get(db, run)["progress"])
+    return Progress.model_validate_json(get(db, run, with_answer=False)["progress"])
 
 
 def stage(db: Database, run: int, name: str | None) -> StageProgress:
@@ -116,14 +119,28 @@ def definition(db: Database, run: int) -> Definition:
     return Definition.from_json(json.loads(text))
 
 
-_SELECT = (
-    "SELECT *, EXISTS (SELECT 1 FROM runs AS child WHERE child.parent = runs.id) AS is_parent "
-    "FROM runs"
+def save_answer(db: Database, run: int, answer: Json) -> None:
+    answer_type = ANSWER_TYPES.get(db.value("SELECT kind FROM runs WHERE id = ?", (run,)))
+    brief = answer_type.abridged(answer) if answer_type else answer
+    values = (run, None if brief is answer else _strict_json(brief), _strict_json(answer))
+    db.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", values)
+
+
+def _strict_json(value: Json) -> str:
+    return pydantic_core.to_json(value, inf_nan_mode="null").decode()
+
+
+_WITH_ANSWER = (
+    "SELECT *, EXISTS (SELECT 1 FROM runs AS child WHERE child.parent = runs.id) AS is_parent, "
+    "(SELECT {} FROM answers WHERE run = runs.id) AS answer FROM runs"
 )
+# Lists of runs have the abridged form of a long answer.
+_SELECT = _WITH_ANSWER.format("coalesce(brief, json)")
 
 
-def get(db: Database, run: int) -> Row:
-    if not 0 < run <= MAX_ID or not (row := db.one(f"{_SELECT} WHERE id = ?", (run,))):
+def get(db: Database, run: int, *, with_answer: bool = True) -> Row:
+    select = _WITH_ANSWER.format("json" if with_answer else "NULL")
+    if not 0 < run <= MAX_ID or not (row := db.one(f"{select} WHERE id = ?", (run,))):
         if 0 < run <= (db.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0):
             raise NotFound(f"run {run} was deleted by retention (max_run_age), or forgotten")
         raise NotFound(f"there is no run {run}; `sweepd list` shows them")
@@ -215,10 +232,9 @@ def view(row: Row) -> api.Run:
         "began_at": progress.began_at or record["started_at"],
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
-        **progress.model_dump(
-            include={"ranks", "is_batch", "flaky", "only", "warnings", "answer", "build_labels"}
-        ),
-        **progress.model_dump(include={"submitted_by", "cancelled_by"}),
+        **progress.model_dump(include={"ranks", "is_batch", "flaky", "only", "warnings"}),
+        "answer": json.loads(row["answer"] or "null"),
+        **progress.model_dump(include={"build_labels", "submitted_by", "cancelled_by"}),
         **record,
     }
     if row["kind"] == "external":

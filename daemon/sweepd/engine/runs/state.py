@@ -103,6 +103,9 @@ class RunState:
         self.announce(phase, reason=reason, **fields)
 
     def save(self) -> None:
+        if self.progress.answer:  # It is stored apart, and is too large to hold on to.
+            runs.save_answer(self._db, self.id, self.progress.answer)
+            self.progress.answer = None
         if (progress := self.progress.model_dump_json()) != self._saved:
             runs.save_progress(self._db, self.id, to_json(vars(self.counts)), progress)
             self._saved = progress

@@ -19,6 +19,7 @@ REMAINS = {
     "items": "idx",
     "readings": "rowid",
     "pins": "point",
+    "answers": "run",
     "definitions": "run",
     "events": "sequence",
 }
