@@ -81,6 +81,8 @@ class Run(TypedDict):
     counts: Counts
     stages: list[Stage]
     """Each after those that it needs. A sweep without `[stages]` has just `main`."""
+    services: list[str]
+    """Each is a stage too, for the routes of items and logs. Its items are its starts."""
     budget: Budget | None
     """Only while it is under way."""
     kind: Literal[

@@ -137,6 +137,7 @@ def find_stage(run: Json, name: str | None) -> Json:
     stages: dict[str, Json] = {stage["name"]: stage for stage in run["stages"]}
     if name is None:
         name = "main" if "main" in stages else run["stages"][-1]["name"]
+    stages |= {service: {"name": service, "phase": run["phase"]} for service in run["services"]}
     if name not in stages:
         raise NotFound(f"run {run['id']} has no stage {name!r}; {suggestion(name, stages)}")
     return stages[name]
@@ -149,6 +150,8 @@ def stage_place(stage: Json) -> str:
 
 
 def item_name(run: Json, stage: str, index: int) -> str:
+    if stage in run["services"]:
+        return f"start {index} of {stage}"
     return f"item {index} of {stage}" if has_stages(run) else f"item {index}"
 
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from sweepd import api
 from sweepd.model.base.errors import NotFound, Refused, suggestion
 from sweepd.model.base.values import Json, Value, as_text
-from sweepd.model.run.plan import index_of
+from sweepd.model.run.plan import ALL_IDS, index_of
 from sweepd.model.sweep.keys import MAIN
 from sweepd.store import build_labels, items, runs
 from sweepd.store.database import Database, Row
@@ -42,7 +42,7 @@ SELECT i.*, host, exit_code, started, ended,
     (SELECT count(*) FROM attempts WHERE run = i.run AND idx = i.idx) AS own_attempts
 FROM items AS i LEFT JOIN attempts AS a
 ON (a.run, a.idx, a.number) = (result_run, result_idx, result_attempt)
-WHERE i.run = ? AND i.idx > ? ORDER BY i.idx"""
+WHERE i.run = ? AND i.idx > ? AND i.idx < ? ORDER BY i.idx"""
 
 
 def contents(db: Database, sweep: str | None) -> api.ExportContents:
@@ -91,7 +91,8 @@ def _build(
 
 def run_page(db: Database, run: int, after: int) -> api.ExportPage:
     """Return a run's items whose id is above `after`. The first page has -1."""
-    rows, is_full = _rows(db, _ITEMS, (run, after), ("params", "metrics", "output", "reason"))
+    texts = ("params", "metrics", "output", "reason")
+    rows, is_full = _rows(db, _ITEMS, (run, after, ALL_IDS.stop), texts)
     # Retention deletes a run before its items, so if it is still here, none of them was missing.
     row = runs.get(db, run, with_answer=False)
     view = runs.view(row)

@@ -12,7 +12,7 @@ from sweepd.analysis.answers import ANSWER_TYPES
 from sweepd.model.base.errors import NotFound, suggestion
 from sweepd.model.base.values import FINAL_PHASES, Json, Phase
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.plan import ids_around
+from sweepd.model.run.plan import ids_around, service_ids
 from sweepd.model.run.progress import Counts, Progress, StageProgress
 from sweepd.model.run.record import Event, fold
 from sweepd.model.sweep.keys import ORIGIN
@@ -99,7 +99,12 @@ def stage(db: Database, run: int, name: str | None) -> StageProgress:
 
 
 def stage_ids(db: Database, run: int, name: str | None) -> range:
-    """The ids that a stage's items can have. An item's is the first of them plus its index."""
+    """The ids that a stage's items can have. An item's is the first of them plus its index.
+
+    A service is a stage too, whose items are its starts.
+    """
+    if name and (ids := service_ids(progress(db, run).services).get(name)):
+        return ids
     return ids_around(stage(db, run, name).first_id)
 
 
@@ -229,6 +234,7 @@ def view(row: Row) -> api.Run:
         "counts": counts.to_json(),
         "budget": progress.budget(),
         "stages": _stage_views(progress, row["phase"]),
+        "services": progress.services,
         "began_at": progress.began_at or record["started_at"],
         **{name: row[name] for name in ("kind", "executor", "origin", "parent")},
         "is_parent": bool(row["is_parent"]),
