@@ -34,13 +34,13 @@ def earlier_trials(
     # A key can be made only once the item's build, its setup and its pins are in place. The
     # newest trial shows whether the others' builds are worth asking for.
     newest = planned[-1:]
-    yield prerequisites_of(context, newest)
+    yield (ready := prerequisites_of(context, newest))
     [status] = yield from _look_up(context, newest, pins)
     if status.cached:
         names = context.sweep.steps.build_for
         builds = dict.fromkeys(Variant.of(each.build, each.params, names) for each in planned)
         yield AwaitsSteps(list(builds), builds_only=True, may_fail=True)
-        yield prerequisites_of(context, planned)._replace(variants=[])
+        yield prerequisites_of(context, planned)._replace(variants=ready.variants)
     statuses = yield from _look_up(context, planned, pins)
     return [_sample(*pair) for pair in zip(planned, statuses, strict=True) if pair[1].cached]
 
