@@ -107,6 +107,8 @@ class SlurmCluster:
         return {"work_dir": str(work_dir), "slurm_conf": str(self.conf), **keys}
 
     def leftovers(self, work_dir):
-        """Copies of inputs are meant to stay."""
-        files = [path for path in work_dir.glob("*") if not path.name.startswith("inputs-")]
+        """Copies of inputs, and kept builds, are meant to stay."""
+        kept = ("inputs-", "builds-")
+        files = [path for path in work_dir.glob("*") if not path.name.startswith(kept)]
+        files += work_dir.glob("builds-*/runs/*")
         return files + self.jobs("%i %j %T", "PD,R,S,CG")

@@ -112,8 +112,8 @@ class SshHost:
         return [(pid, _command_line(pid)) for pid in _descendants(self._process.pid)]
 
     def leftovers(self):
-        """Files and processes of jobs. Copies of inputs are meant to stay."""
-        files = [*self.work.glob("*-*"), *self.tmp.glob("sweepd-*")]
+        """Files and processes of jobs. Copies of inputs, and kept builds, are meant to stay."""
+        files = [*self.work.glob("*-*"), *self.work.glob("runs/*-*"), *self.tmp.glob("sweepd-*")]
         own = ("sh -ec", "sshd", "sh -s")
         return files + [x for _, x in self._processes() if x and not x.startswith(own)]
 

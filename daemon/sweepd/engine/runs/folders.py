@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.sweep.cache_key import fingerprint
 
@@ -13,6 +14,8 @@ BUILT_AS_INPUT = ".sweepd-built"
 """The name under which `$SWEEPD_BUILT` travels to a remote backend, among the inputs."""
 IN_AS_INPUT = ".sweepd-in"
 """The same for the folders that are `$SWEEPD_IN` to some item."""
+CHECKOUTS_AS_INPUT = ".sweepd-checkouts"
+"""The same for the archives of checkouts, as `Checkout.folder` has it."""
 CACHES = "caches"
 
 
@@ -72,8 +75,23 @@ class RunFolders:
 
     def kept_name(self, variant: Variant) -> str:
         """The name of the kept build that the run has a copy of, or "" if it has none."""
+        return self._note(variant, ".kept")
+
+    def kept_build(self, variant: Variant) -> KeptBuild | None:
+        name = self.kept_name(variant)
+        return KeptBuild(self.root.parents[2], name) if name else None  # see `run_folder`
+
+    def note_setup(self, variant: Variant, attempt: str) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._own(variant).with_suffix(".set-up").write_text(attempt)
+
+    def latest_setup(self, variant: Variant) -> str:
+        """Names the last setup that began in this build's folder, if any did."""
+        return self._note(variant, ".set-up")
+
+    def _note(self, variant: Variant, suffix: str) -> str:
         try:
-            return self._own(variant).with_suffix(".kept").read_text()
+            return self._own(variant).with_suffix(suffix).read_text()
         except FileNotFoundError:
             return ""
 
@@ -85,9 +103,9 @@ class RunFolders:
         folder, workdir = self._own(variant).with_suffix(".staged"), self.workdir(variant)
         folder.mkdir(parents=True, exist_ok=True)
         targets = {top: workdir / top for top in {name.partition("/")[0] for name in names}}
-        for name, target in (
-            targets | {BUILT_AS_INPUT: self.built(variant), IN_AS_INPUT: self.handed}
-        ).items():
+        targets |= {BUILT_AS_INPUT: self.built(variant), IN_AS_INPUT: self.handed}
+        targets[CHECKOUTS_AS_INPUT] = self.root / CHECKOUTS_AS_INPUT
+        for name, target in targets.items():
             with contextlib.suppress(FileExistsError):
                 os.symlink(target, folder / name)
         return folder

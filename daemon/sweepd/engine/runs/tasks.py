@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from sweepd.engine.runs.checkouts import Checkouts
 from sweepd.engine.runs.folders import BUILT_AS_INPUT, IN_AS_INPUT, RunFolders
 from sweepd.engine.runs.item_files import FOLDER_PART, ItemFiles, NamedFiles
+from sweepd.engine.runs.machines import Machines, built_for
 from sweepd.engine.runs.profiling import MARK, profiled_shape, profiler_for
-from sweepd.engine.runs.suites import archives
 from sweepd.engine.runs.suites.driver import ITEM_FILES, RESULTS
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
@@ -29,6 +30,7 @@ from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts, fingerprint
 from sweepd.model.sweep.keys import MAIN
 from sweepd.plugin import Input, Limits, Profiler, Shape, Task
+from sweepd.plugin._executor import Checkout
 from sweepd.store.database import Row
 
 BY_CONTENT = "="
@@ -46,6 +48,8 @@ class JobTemplate:
     settings: Json
     profiler: Profiler | None = None
     """What each item runs under, if the method is `Profiled`."""
+    machines: Machines | None = None
+    """Set if the run's steps run on this executor, once its machines have been pinned."""
 
 
 class KeyVariation(NamedTuple):
@@ -118,7 +122,10 @@ class TaskFactory:
         self._setting_names = sorted(set(placeholders(self._settings)))
         self.has_lanes = bool(self._setting_names) or any(placeholders(sweep.locks))
         self.pairs_share_jobs = "build" not in self._shape_names
-        self._listings = ListingMemory()
+        self.has_remote_steps = self.remote and sweep.steps.on == "executor"
+        self._listings, self._checkouts = ListingMemory(), Checkouts(definition, folders)
+        self.pins: Mapping[str, Json] = {}
+        """The run's own, which it goes on adding to. Remote steps keep items to pinned machines."""
         self._template = functools.lru_cache(maxsize=1024)(self._make_template)
         self._workdir_of_build = functools.cache(
             lambda build: folders.workdir(Variant.of(build, {}, []))
@@ -157,10 +164,15 @@ class TaskFactory:
         Its memory is multiplied by `growth`.
         """
         method = method or self.definition.method
-        if not self._shape_names:
-            return self._template((), method, growth)
-        values = self.values(params, build)
-        return self._template(tuple(values[name] for name in self._shape_names), method, growth)
+        variation: tuple[str, ...] = ()
+        if self._shape_names:
+            values = self.values(params, build)
+            variation = tuple(values[name] for name in self._shape_names)
+        found = self._template(variation, method, growth)
+        if self.has_remote_steps and not found.machines and found.limits.pin_key in self.pins:
+            self._template.cache_clear()  # it was made before its machines were known
+            return self._make_template(variation, method, growth)
+        return found
 
     def _make_template(
         self, variation: tuple[str, ...], method: Method, growth: float
@@ -202,6 +214,7 @@ class TaskFactory:
             duet=isinstance(method, Duet),
             measures=self._wanted_measures(method),
             discard_output=sweep.discard_output,
+            has_remote_steps=self.has_remote_steps,
         )
         profiler = profiler_for(self.definition) if isinstance(method, Profiled) else None
         if sweep.suite:
@@ -209,7 +222,7 @@ class TaskFactory:
         elif profiler:
             shape = profiled_shape(shape, profiler)
         try:
-            limits = backend.executor.check(shape)
+            shape, limits, machines = self._checked(shape, values, settings)
         except Refused as error:
             file.refuse(str(error).splitlines())
             raise
@@ -218,15 +231,56 @@ class TaskFactory:
         elif limits.needs_command and sweep.command is None and sweep.script is None:
             file.refuse(['command: is required; add `command = ["..."]` or `script = "..."`'])
         file.refuse(self._method_faults(shape, limits, backend.name))
-        if limits.pin_key is not None and file.stage != MAIN:  # another may use another executor
+        if self.has_remote_steps:  # its stages all run where its steps do, and so share their pins
+            file.refuse(self._remote_step_faults(limits, backend.name))
+        elif limits.pin_key is not None and file.stage != MAIN:  # another may use another executor
             limits = dataclasses.replace(limits, pin_key=f"{file.stage} {limits.pin_key}")
-        return JobTemplate((*variation, growth), shape, limits, settings, profiler)
+        return JobTemplate((*variation, growth), shape, limits, settings, profiler, machines)
+
+    def _checked(
+        self, shape: Shape, values: Mapping[str, str], settings: Json
+    ) -> tuple[Shape, Limits, Machines | None]:
+        """Asks the executor about a shape, and again if its answer changes that shape."""
+        check = self._backend().executor.check
+        limits, final = check(shape), shape
+        if self._gives_checkouts(limits):
+            final = dataclasses.replace(final, has_inputs=True)
+        machines = self._machines(shape, limits, settings) if self.has_remote_steps else None
+        if machines and limits.hosts:
+            final = dataclasses.replace(final, hosts=self._hosts_among(machines, values))
+        return final, limits if final is shape else check(final), machines
+
+    def _gives_checkouts(self, limits: Limits) -> bool:
+        return bool(self.remote and self.sweep.source and "checkouts" in limits.offers)
+
+    def _machines(self, shape: Shape, limits: Limits, settings: Json) -> Machines | None:
+        pinned = {"values": {}} if limits.pin_key is None else self.pins.get(limits.pin_key)
+        if pinned is None:
+            return None
+        if described := pinned["values"].get("machines"):
+            return dict(described)
+        # If the image could not be pinned, there is no telling whether another run had the same.
+        doubt = self.folders.root.name if pinned.get("unpinned") else ""
+        where = [self._backend().name, limits.fingerprint, shape.image, settings, pinned["values"]]
+        return {"": fingerprint([*where, doubt])}
+
+    def _hosts_among(self, machines: Machines, values: Mapping[str, str]) -> list[str]:
+        return sorted(machines)
+
+    def _remote_step_faults(self, limits: Limits, executor: str) -> Iterator[str]:
+        steps = self.sweep.steps
+        if "checkouts" not in limits.offers or limits.learns_pins:
+            yield f"steps.on: with these settings, {executor!r} cannot run steps; remove steps.on"
+        elif (steps.setup or steps.teardown) and "setups" not in limits.offers:
+            yield (
+                f"steps.on: each job of {executor!r} starts afresh, so nothing that a setup did "
+                "would reach the items; use `steps.before` and `steps.after`, or [services]"
+            )
 
     def _driver_shape(self, shape: Shape) -> Shape:
         """A suite's driver times and limits each benchmark. Nothing measures the driver itself."""
         return dataclasses.replace(
             shape,
-            before=archives.UNPACK if self.remote else None,
             outputs=[RESULTS, ITEM_FILES],
             timeout=None,
             duet=False,
@@ -236,7 +290,7 @@ class TaskFactory:
     def _suite_faults(self, limits: Limits, method: Method, executor: str) -> Iterator[str]:
         if isinstance(method, Duet):
             yield "duet: a suite's builds already take turns in short slices; drop it"
-        if not limits.needs_command or limits.learns_pins:
+        if limits.learns_pins or (self.remote and "checkouts" not in limits.offers):
             yield (
                 f"suite: with these settings, the executor {executor!r} cannot run many benchmarks "
                 "in one job on one machine; drop its manifest or its pinning, or use another"
@@ -310,7 +364,8 @@ class TaskFactory:
         params: Params,
         scan: InputScan,
         handed: Path | None,
-        profiler: Profiler | None,
+        template: JobTemplate,
+        host: str,
     ) -> Task:
         """`item` is its row, and `handed` its `$SWEEPD_IN`. A missing input is `Refused`."""
         sweep, build = self.sweep, item["build"]
@@ -327,23 +382,29 @@ class TaskFactory:
             made["SWEEPD_IN"] = handed
         if sweep.suite and not self.remote:
             made["SWEEPD_CACHE"] = self.folders.cache(variant)
-        if sweep.suite and self.remote:
+        checkouts: list[Checkout] = []
+        if self._gives_checkouts(template.limits):
             inputs = [each for each in inputs if each.uri]  # the others are in the checkout
-            for needed in dict.fromkeys([build, self.definition.benchmarks_from]):
-                set_up = self.variant(params, needed)
-                built = set_up.narrowed(sweep.steps.build_for)
-                inputs.append(archives.archive_of(self.folders, built, set_up, scan))
-        if made and self.remote and not sweep.suite:
-            workdir = self.folders.staging(variant, (i.name for i in inputs if i.uri is None))
+            builds = [build, self.definition.benchmarks_from] if sweep.suite else [build]
+            for needed in dict.fromkeys(builds):
+                checkout, archives = self._checkout(variant._replace(build=needed), template, host)
+                checkouts.append(checkout)
+                # A copy that was made afresh would lack what setup did in it.
+                if not (self.has_remote_steps and sweep.steps.setup and needed == build):
+                    inputs = inputs + archives if inputs else archives
+        if (made or checkouts) and self.remote and not sweep.suite:
+            own = (each.name for each in inputs if each.uri is None and not checkouts)
+            workdir = self.folders.staging(variant, own)
             for name, folder in made.items():
                 env[name] = f"{IN_AS_INPUT}/{folder.name}" if folder == handed else BUILT_AS_INPUT
-                inputs = inputs + scan.find(workdir, env[name]).found
+                if folder == handed or not checkouts:
+                    inputs = inputs + scan.find(workdir, env[name]).found
         elif made:
             env |= {name: str(folder) for name, folder in made.items()}
         argv = render(self._argv, values) if self._argv_varies else self._argv
         if self._argv and not argv:
             raise Refused("command: its placeholders leave no words; name a program")
-        if profiler:
+        if profiler := template.profiler:
             argv, env[MARK] = argv and profiler.wrap(argv), profiler.name
         return Task(
             position=position,
@@ -354,7 +415,18 @@ class TaskFactory:
             workdir=workdir,
             values=values,
             inputs=inputs,
+            checkouts=checkouts,
         )
+
+    def _checkout(
+        self, variant: Variant, template: JobTemplate, host: str
+    ) -> tuple[Checkout, list[Input]]:
+        if template.machines and self._has_build():
+            variant = built_for(variant, template.machines, host if template.limits.hosts else "")
+        return self._checkouts.of(variant)
+
+    def _has_build(self) -> bool:
+        return bool(self.sweep.steps.build)
 
     def _make_common_parts(self, build: str | None) -> Parts:
         parts = cache_key.sweep_parts(self.sweep, self.definition.variables, build)

@@ -8,19 +8,22 @@ run takes its copy.
 import json
 import os
 import secrets
+import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepd.engine.services.archives import write_index
 from sweepd.engine.services.folder_copies import Listing, listing, put, version_at, written_since
 from sweepd.engine.services.folders import copy_folders, remove_tree
 from sweepd.engine.services.write_ledger import read_json, write_json
-from sweepd.model.base.errors import TryLater
+from sweepd.model.base.errors import Refused, TryLater
 
 # Merely using a build writes to these.
 _UNWATCHED = (".git", "__pycache__")
 _NO_FILES: Listing = {}
+_GZIP = b"\x1f\x8b"
 
 
 def root(state_dir: Path) -> Path:
@@ -36,6 +39,8 @@ class KeptBuild:
     def __init__(self, state_dir: Path, name: str) -> None:
         self._folder = root(state_dir) / name
         self.checkout, self.built = self._folder / "src", self._folder / "built"
+        self.archives = self._folder / "archives"
+        """For a build that was made on an executor: all of it, as it is sent to other machines."""
         self._manifest = self._folder / "manifest.json"
         self._spoilt = self._folder / "spoilt.json"
         self._before, self._written = self._folder / "before.json", self._folder / "written.json"
@@ -45,6 +50,32 @@ class KeptBuild:
         remove_tree(self._folder)
         self._folder.parent.mkdir(mode=0o700, exist_ok=True)
         self.built.mkdir(parents=True)
+
+    def take_archive(self, archive: Path, making: str) -> None:
+        """Stores what an executor has built, and unpacks it for the daemon to read."""
+        self.clear()
+        self.archives.mkdir()
+        with archive.open("rb") as file:
+            stored = self.archives / ("build.tar.gz" if file.read(2) == _GZIP else "build.tar")
+        try:
+            stored.hardlink_to(archive)
+        except OSError:
+            shutil.copyfile(archive, stored)
+        write_index(self.archives)
+        (self.archives / "making").write_text(making)
+        # GNU tar writes nothing outside the folder, whatever names and links the archive holds.
+        flags = ["--no-same-owner", "--no-same-permissions", "--warning=no-timestamp"]
+        _run("tar", "-C", self._folder, *flags, "-xf", stored, "src", "built")
+        if self.checkout.is_symlink() or self.built.is_symlink():
+            raise Refused("the build replaced its checkout or $SWEEPD_BUILT by a link")
+
+    @property
+    def making(self) -> str:
+        """Names the attempt that made it on an executor. It is empty for any other build."""
+        try:
+            return (self.archives / "making").read_text()
+        except FileNotFoundError:
+            return ""
 
     def note_start(self, folder: Path) -> None:
         """For a build with no `[source]`: note how the files stand where it is about to run."""

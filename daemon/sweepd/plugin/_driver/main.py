@@ -153,7 +153,7 @@ class Job:
 
     def _side_of(self, item: Json, hash_seed: int) -> Side:
         places = self._request["builds"][item["build"]]
-        folder, built = (Path(places[key]).absolute() for key in ("folder", "built"))
+        folder, built = (Path(os.path.abspath(places[key])) for key in ("folder", "built"))
         shared = self._scratch / f"build-{list(self._request['builds']).index(item['build'])}"
         for each in (shared, self._scratch / "pass"):
             each.mkdir(exist_ok=True)

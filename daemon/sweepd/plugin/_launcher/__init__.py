@@ -1,6 +1,7 @@
 """The POSIX sh launcher that runs items on every remote backend, and both its Python ends."""
 
 from sweepd.plugin._launcher.payload import (
+    BUILD_ARCHIVE,
     OFFERS,
     Command,
     Transport,
@@ -12,11 +13,14 @@ from sweepd.plugin._launcher.payload import (
     http_get,
     http_put,
     inline_command,
+    keeping_functions,
+    own_inputs,
     script,
 )
 from sweepd.plugin._launcher.reader import Absences, JobEnd, JobReader, job_deadline, stop_time
 
 __all__ = [
+    "BUILD_ARCHIVE",
     "OFFERS",
     "Absences",
     "Command",
@@ -32,6 +36,8 @@ __all__ = [
     "http_put",
     "inline_command",
     "job_deadline",
+    "keeping_functions",
+    "own_inputs",
     "script",
     "stop_time",
 ]

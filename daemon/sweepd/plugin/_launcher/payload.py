@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
 from sweepd.model.base.errors import Refused
-from sweepd.plugin._executor import Batch, Input, Shape, Task
+from sweepd.plugin._executor import Batch, Checkout, Input, Shape, Task
 from sweepd.plugin._launcher.stream import stream_tag
 
 Command: TypeAlias = Sequence[str]
@@ -82,8 +82,18 @@ def copy_input(task: Task, file: Input, target: Path) -> None:
         raise Refused(f"inputs: {source} changed after the run began; run the sweep again")
 
 
-OFFERS = ("duet", "instructions", "discard_output")
+OFFERS = ("duet", "instructions", "discard_output", "checkouts")
 """For `Limits.offers`. A job whose host lacks the means is `rejected` before any task begins."""
+BUILD_ARCHIVE = ".sweepd-build"
+"""The output in which a task that builds a checkout hands all of it back."""
+# The variables that name a path among a task's inputs. All but the last are folders.
+_INPUT_VARIABLES = (
+    "SWEEPD_BUILT",
+    "SWEEPD_IN",
+    "SWEEPD_OUTPUTS",
+    "SWEEPD_SUCCEEDED",
+    "SWEEPD_RESULTS",
+)
 # Linux refuses an argument of 128 KiB.
 ARGUMENT_SIZE = 100_000
 _OOM_FILES = "/sys/fs/cgroup/memory/memory.oom_control /sys/fs/cgroup/memory.events"
@@ -94,7 +104,9 @@ _CAPTURE_SLACK = 2**20
 def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None) -> bytes:
     """Return a file to run as `sh FILE JOB [OUTBOX]`, for these jobs or else for all."""
     chosen = {job: batch.jobs[job] for job in (range(len(batch.jobs)) if jobs is None else jobs)}
-    shared_env = _shared_env([task for tasks in chosen.values() for task in tasks])
+    all_tasks = [task for tasks in chosen.values() for task in tasks]
+    shared_env = _shared_env(all_tasks)
+    checkouts = {checkout: task for task in all_tasks for checkout in task.checkouts}
     shape = batch.shape
     counts = "instructions" in shape.measures
     parts = ["job", "step", "frames", "files"]
@@ -102,6 +114,10 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
         parts.append("duet")
     if counts:
         parts.append("counting")
+    if checkouts:
+        parts += ["keeping", "checkouts"]
+    if shape.linger:
+        parts.append("setup")
     lines = [
         _sh(*parts),
         'sw_job="$1" sw_outbox="${2-}"',
@@ -112,16 +128,28 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
     ]
     if counts:
         lines.append("sw_choose_counter")
+    unpackers = {checkout: f"sw_unpack_{number}" for number, checkout in enumerate(checkouts)}
+    if checkouts:
+        lines.append("sw_require cp du find gzip id ln ls rmdir sort tar touch tr uname")
+        has_image = "1" if shape.image else ""
+        lines.append(f"sw_home={shlex.quote(transport.home)} sw_has_image={has_image}")
+        lines.append(shlex.join(["sw_find_home", next(iter(checkouts)).run]))
+    for checkout, task in checkouts.items():
+        if extractions := list(_extractions(task, checkout, transport)):
+            lines.append(_function(unpackers[checkout], extractions))
+        else:
+            unpackers[checkout] = "sw_lack_archives"
     lines.append("case $sw_job in")
     for job, tasks in chosen.items():
-        readers = Counter(_content_key(file) for task in tasks for file in task.inputs)
+        readers = Counter(_content_key(file) for task in tasks for file in own_inputs(task))
         lines.append(f"{job})")
         for task in tasks:
-            lines += _task(shape, task, transport, shared_env, readers)
+            lines += _task(shape, task, transport, shared_env, readers, unpackers)
         if shape.duet:
             lines.append(shlex.join(["sw_duet", *(str(task.position) for task in tasks)]))
         lines.append(";;")
-    lines += ['*) sw_fatal "this script has no job $sw_job" ;;', "esac", "sw_end_job", ""]
+    lines += ['*) sw_fatal "this script has no job $sw_job" ;;', "esac"]
+    lines += ["sw_leave_home", "sw_end_job", ""] if checkouts else ["sw_end_job", ""]
     return "\n".join(lines).encode(errors="surrogateescape")
 
 
@@ -137,6 +165,17 @@ def compact(sh: str) -> str:
     """Strip comments and indents, because backends limit the size of what they carry."""
     lines = map(str.strip, sh.splitlines())
     return "\n".join(line for line in lines if line and not line.startswith("#"))
+
+
+def keeping_functions() -> str:
+    """Return the sh functions with which an executor looks after its `Transport.home`."""
+    return _sh("keeping") + "\n"
+
+
+def own_inputs(task: Task) -> Sequence[Input]:
+    """Return a task's inputs, less the archives of its checkouts."""
+    folders = tuple(checkout.folder for checkout in task.checkouts)
+    return [x for x in task.inputs if not x.name.startswith(folders)] if folders else task.inputs
 
 
 def counting_command(counter: str) -> list[str]:
@@ -215,16 +254,28 @@ def _task(
     transport: Transport,
     shared_env: Mapping[str, str],
     readers: Mapping[str, int],
+    unpackers: Mapping[Checkout, str],
 ) -> Iterator[str]:
     _refuse_clashing_inputs(task)
-    stage = [line for file in task.inputs for line in _fetch(task, file, transport, readers)]
+    stage = [line for file in own_inputs(task) for line in _fetch(task, file, transport, readers)]
     env = _assignments({name: x for name, x in task.env.items() if name not in shared_env})
     if "SWEEPD_IN" not in task.env and any(file.uri for file in task.inputs):
         env += ' SWEEPD_IN="$sw_dir/in"'
-    for variable in ("SWEEPD_BUILT", "SWEEPD_IN"):
-        if folder := task.env.get(variable):  # it came among the inputs, if it holds any file
-            stage.append(f"mkdir -p {shlex.quote(folder)}")
-            env += f' {variable}="$sw_dir/work/"{shlex.quote(folder)}'
+    start, enter = next(iter(task.checkouts), None), ""
+    for variable in _INPUT_VARIABLES:
+        if not (path := task.env.get(variable)) or path.startswith("/"):
+            continue
+        if variable == "SWEEPD_BUILT" and start:
+            env += f" {variable}={_place_of(start)}/built"
+            continue
+        if variable != "SWEEPD_RESULTS":  # a folder came among the inputs only if it holds a file
+            stage.append(f"mkdir -p {shlex.quote(path)}")
+        env += f' {variable}="$sw_dir/work/"{shlex.quote(path)}'
+    if start:
+        stage += [line for each in task.checkouts for line in _check_out(each, unpackers[each])]
+        stage.append(f"cd {_place_of(start)}/src")
+        enter = f"{stage[-1]} && "  # a duet's sides take turns in one process
+        env += ' SWEEPD_CACHE="$sw_cache"' if start.cache else ""
     files = dict(transport.files(task)) if transport.files else {}
     if task.previous is not None:
         files["SWEEPD_PREVIOUS"] = json.dumps(task.previous)
@@ -240,11 +291,39 @@ def _task(
     if extras or shape.duet:
         yield f"sw_extras={shlex.quote(' '.join(extras))}"
     yield _function("sw_stage", stage)
-    yield f'sw_exec() {{ sw_env {env} "$@"; }}'
+    yield f'sw_exec() {{ {enter}sw_env {env} "$@"; }}'
     if transport.send and shape.outputs:
         yield f'sw_send() {{ {shlex.join(transport.send(task))} "$1"; }}'
     command = _command(shape, task)
-    yield f'"$@" {command}\n}}' if shape.duet else f"sw_task {task.position} {command}"
+    runner = "sw_setup_task" if shape.linger else "sw_task"
+    if start and start.cache:
+        runner = shlex.join(["sw_build_task", start.making, BUILD_ARCHIVE])
+    yield f'"$@" {command}\n}}' if shape.duet else f"{runner} {task.position} {command}"
+
+
+def _place_of(checkout: Checkout) -> str:
+    """Return, as a shell word, the folder that holds its `src` and `built`."""
+    parent = '"$sw_home"/builds' if checkout.cache else '"$sw_run_folder"'
+    return f"{parent}/{shlex.quote(checkout.name)}"
+
+
+def _check_out(checkout: Checkout, unpacker: str) -> Iterator[str]:
+    if checkout.cache:
+        yield shlex.join(["sw_begin_build", checkout.name, checkout.cache, unpacker])
+        return
+    yield shlex.join(["sw_check_out", checkout.name, checkout.making, unpacker])
+    if checkout.making:
+        yield shlex.join(["sw_check_machine", checkout.name])
+
+
+def _extractions(task: Task, checkout: Checkout, transport: Transport) -> Iterator[str]:
+    for file in task.inputs:
+        if file.name.startswith(checkout.folder):
+            assert transport.fetch, "a transport for tasks with inputs must say how to fetch them"
+            # Sources are dated now, or a compiler's cache could take them for those of another.
+            flags = ("z" if file.name.endswith(".gz") else "") + ("m" if checkout.cache else "")
+            source = [str(file.size), file.digest, *transport.fetch(task, file)]
+            yield shlex.join(["sw_extract", flags, *source])
 
 
 def _command(shape: Shape, task: Task) -> str:

@@ -5,11 +5,14 @@ left no result ended.
 """
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import os
 import shlex
 import shutil
+import subprocess
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -24,10 +27,13 @@ from sweepd.plugin import (
     JobFiles,
     JobState,
     Limits,
+    Pins,
     Refused,
     Shape,
+    Task,
     TryLater,
 )
+from sweepd_plugins.executors import homes
 from sweepd_plugins.executors.slurm import SlurmConfig
 from sweepd_plugins.executors.slurm.client import (
     ArrayTooLarge,
@@ -41,6 +47,7 @@ from sweepd_plugins.executors.slurm.client import (
     placement,
     refusal_of,
     why_queued,
+    with_nodes,
 )
 
 KEEP_INPUTS_SECONDS = 3 * 86400
@@ -77,25 +84,29 @@ class BatchFolder:
     def __init__(self, work_dir: str, name: str) -> None:
         self.path = Path(work_dir, name)
         self._kept = Path(work_dir, f"inputs-{os.getuid()}")
+        self._home = _home(work_dir)
 
     def batch_script(self, first: int, prefix: Sequence[str]) -> str:
         """Return the sbatch script for an array whose index 0 is the job `first`."""
         folder, shell = shlex.quote(str(self.path)), shlex.join([*prefix, "sh"])
         return _BATCH_SCRIPT.format(folder=folder, first=first, shell=shell)
 
-    def fill(self, files: JobFiles) -> None:
+    def fill(self, batch: Batch, files: JobFiles) -> None:
         # The script comes last, so once it is there jobs may be reading all of it.
         if (self.path / "job.sh").exists():
             return
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if sizes := files.input_sizes:
+        if homes.runs_with_checkouts(batch):
+            self._home.mkdir(mode=0o700, exist_ok=True)
+        if sizes := homes.inputs_to_send(batch, files, partial(_run_in, self._home)):
             self._kept.mkdir(mode=0o700, exist_ok=True)
             (self.path / "inputs").mkdir(exist_ok=True)
         for name, size in sizes.items():
             self._add_input(files, name, size)
         (self.path / "secrets").touch(0o600)
         (self.path / "secrets").write_bytes(files.secret_exports())
-        (self.path / "job.new").write_bytes(files.script(str(self.path / "inputs")))
+        script = files.script(str(self.path / "inputs"), home=str(self._home))
+        (self.path / "job.new").write_bytes(script)
         (self.path / "job.new").rename(self.path / "job.sh")
 
     def _add_input(self, files: JobFiles, name: str, size: int) -> None:
@@ -145,6 +156,15 @@ class BatchFolder:
             shutil.rmtree(discarded)
 
 
+def _home(work_dir: str) -> Path:
+    return Path(work_dir, f"builds-{os.getuid()}")
+
+
+def _run_in(home: Path, command: str) -> str:
+    script = homes.script_in(str(home), command)
+    return subprocess.run(["sh"], input=script, capture_output=True, text=True, check=False).stdout
+
+
 @lru_cache(maxsize=2**15)
 def _claim(folder: Path, job: str) -> Claim:
     # A claim never changes, and each look at one may be a call to the file server.
@@ -167,20 +187,47 @@ class SlurmExecutor(JobExecutor):
         self._queue = Queue(self._slurm, config.squeue_interval)
         self._submitted: dict[str, float] = {}
         """When, so that an older listing is not taken to lack its jobs."""
+        self._checked_for_room: dict[str, float] = {}
+        """For a batch that must run on one node: the listing at which it was last found to fit."""
         self._array_size = _JOBS_IN_A_BATCH
         """Halved when the cluster has no room for an array, and doubled when it has."""
         self._largest_array = _JOBS_IN_A_BATCH
         self._pruned = -math.inf
 
     def limits(self, shape: Shape) -> Limits:
-        config = self._config
+        config, settings = self._config, shape.settings
+        where = [*placement(config, settings), *config.options]
+        nodes = [*where, *settings.options, *settings.prefix, settings.gpu_type or ""]
         return Limits(
             max_jobs=_JOBS_IN_A_BATCH,
             # Or a full queue would be topped up with one call of sbatch for each job.
             min_jobs=math.ceil(config.max_jobs / 10),
             isolates=True,
-            fingerprint=" ".join([*placement(config, shape.settings), *config.options]),
+            fingerprint=" ".join(where),
+            pin_key=shlex.join(["nodes", *nodes]) if shape.has_remote_steps else None,
+            offers=homes.OFFERS,
         )
+
+    def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
+        """Ask a node what kind it is, by a job that is placed as the run's others will be."""
+        script = homes.script_in(str(_home(self._config.work_dir)), "set +e; sw_describe_kind")
+        probe = dataclasses.replace(shape, script=script, exclusive=False, outputs=(), secrets={})
+        task = Task(position=0, index=0, attempt=0, argv=(), env={}, workdir=shape.folder)
+        batch = Batch(name=name, run=0, shape=probe, jobs=[[task]], width=1)
+        handle = self.submit(batch, self.prepare(batch))
+        while not stop.wait(self.first_poll):
+            seen, handle = self.poll(batch, handle, {0})
+            if end := next((each for each in seen if each.state in ("ended", "skipped")), None):
+                kind = end.log.read_text().strip() if isinstance(end.log, Path) else ""
+                self.release(batch, handle)
+                if end.outcome == "succeeded" and kind:
+                    return Pins({"machines": {"": f"{kind} {self.limits(shape).pin_key}"}})
+                raise Refused(f"steps.on: a job could not tell its node's kind: {end.reason}")
+        self.release(batch, self.cancel(batch, handle, [0]))
+        raise TryLater("it was stopped")
+
+    def end_run(self, run: str, max_builds_size: int) -> None:
+        _run_in(_home(self._config.work_dir), homes.end_run_command(run, max_builds_size))
 
     def _folder(self, batch: Batch) -> BatchFolder:
         return BatchFolder(self._config.work_dir, batch.name)
@@ -205,7 +252,7 @@ class SlurmExecutor(JobExecutor):
     def start(self, batch: Batch, jobs: Sequence[int], files: JobFiles) -> None:
         folder, left = self._folder(batch), list(jobs)
         with self._using_files():
-            folder.fill(files)
+            folder.fill(batch, files)
             try:
                 while left:
                     del left[: self._submit_array(batch, left)]
@@ -223,6 +270,7 @@ class SlurmExecutor(JobExecutor):
         first = jobs[0]
         size = len(list(itertools.takewhile(lambda x: x[1] == first + x[0], enumerate(jobs))))
         flags = job_flags(self._config, batch.shape, max(map(len, batch.jobs)))
+        flags = with_nodes(flags, batch)
         flags.append(f"--job-name={array_name(batch.name, first)}")
         script = self._folder(batch).batch_script(first, batch.shape.settings.prefix)
         while True:
@@ -250,7 +298,21 @@ class SlurmExecutor(JobExecutor):
                 is_current = not error and listing.taken > self._submitted.get(batch.name, 0)
                 entries = listing.entries.get(batch.name, {})
                 found[batch.name] = self._states(batch, entries, is_current, error)
+                if batch.host and is_current:
+                    self._note_crowding(batch, found[batch.name], listing.taken)
         return found
+
+    def _note_crowding(self, batch: Batch, states: dict[int, JobState], taken: float) -> None:
+        """Mark a job that would wait for ever, since servers fill the node that it must run on."""
+        job = next((job for job, each in states.items() if each.state == "queued"), None)
+        if job is None or self._checked_for_room.get(batch.name) == taken:
+            return
+        names = [array_name(each.name, 0) for each in self.batches() if each.shape.is_service]
+        with contextlib.suppress(TryLater):
+            if self._slurm.is_crowded_out(states[job].external_id, batch.host, names):
+                states[job] = JobState("crowded_out", external_id=states[job].external_id)
+            else:
+                self._checked_for_room[batch.name] = taken
 
     def _states(
         self, batch: Batch, entries: Mapping[int, list[Entry]], is_current: bool, error: str
@@ -320,6 +382,7 @@ class SlurmExecutor(JobExecutor):
                 self._pruned = time.monotonic()
                 folder.prune_inputs()
         self._submitted.pop(batch.name, None)
+        self._checked_for_room.pop(batch.name, None)
 
 
 def _begun(claim: Claim, entries: list[Entry], is_current: bool) -> JobState:

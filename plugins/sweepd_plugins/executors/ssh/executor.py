@@ -1,29 +1,35 @@
 """Each batch goes to one host, which runs its jobs by itself, `width` at a time."""
 
+import contextlib
 import math
 import os
 import shlex
+import shutil
 import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from sweepd.plugin import (
     Batch,
     ExecutorContext,
+    Handle,
     JobEnd,
     JobExecutor,
     JobFiles,
     JobState,
     Limits,
+    Pins,
     Refused,
     Shape,
     TryLater,
 )
 from sweepd.plugin._internal import create_durably
+from sweepd_plugins.executors import homes
 from sweepd_plugins.executors.ssh import SshConfig, SshSettings
 from sweepd_plugins.executors.ssh.host import Host, Session, library
 
@@ -33,6 +39,7 @@ _JOBS_IN_A_BATCH = 256
 _BUNDLE_BYTES = 64 * 2**20
 _NAMES_IN_A_COMMAND = 500
 _PRUNE_SECONDS = 3600
+_HOSTS_ASKED_AT_ONCE = 8
 _KILLED = (
     "its processes on {} were killed; if that happens at logout, see `KillUserProcesses` in "
     "logind.conf"
@@ -62,7 +69,7 @@ class SshExecutor(JobExecutor):
 
     def _allowed(self, shape: Shape) -> list[str]:
         settings: SshSettings = shape.settings
-        return settings.hosts or self._config.hosts
+        return list(shape.hosts) or settings.hosts or self._config.hosts
 
     def limits(self, shape: Shape) -> Limits:
         for name in self._allowed(shape):
@@ -76,7 +83,37 @@ class SshExecutor(JobExecutor):
             max_bytes=2**20,
             throttles=True,
             hosts=dict.fromkeys(self._allowed(shape), self._config.slots_per_host),
+            pin_key=f"hosts {shape.settings.hosts}" if shape.has_remote_steps else None,
+            offers=homes.OFFERS,
         )
+
+    def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
+        """Tell each host's kind. One that is down is left out, and so gets none of the run."""
+        hosts = [self._host(each) for each in self._allowed(shape)]
+        with ThreadPoolExecutor(_HOSTS_ASKED_AT_ONCE) as pool:
+            kinds = list(pool.map(_kind_of, hosts))
+        if machines := {host.name: kind for host, kind in zip(hosts, kinds, strict=True) if kind}:
+            return Pins({"machines": machines})
+        faults = "; ".join(host.fault for host in hosts[:3])
+        raise Refused(faults) if all(host.refusal for host in hosts) else TryLater(faults)
+
+    def _hosts_of_run(self, run: str) -> Path:
+        """Return a folder with a file for each host that may have the run's checkouts."""
+        return self.context.scratch / "runs" / run
+
+    def end_run(self, run: str, max_builds_size: int) -> None:
+        for mark in self._hosts_of_run(run).glob("*"):
+            self._host(mark.name).clean_up(f"~{run}", homes.end_run_command(run, max_builds_size))
+        shutil.rmtree(self._hosts_of_run(run), ignore_errors=True)
+
+    def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
+        # Items cannot run on a host that is out of reach, and fail on one that has lost the setup.
+        with contextlib.suppress(TryLater), self._host(batch.host).session() as session:
+            report = session.run(f"swh_report {batch.name}")
+            state = _job_states(batch, report).get(0)
+            is_sound = state is not None and state.state in ("running", JobEnd("succeeded"))
+            return report.startswith("rebooted") or not is_sound
+        return False
 
     def is_down(self, host: str) -> bool:
         self._host(host).probe()
@@ -104,6 +141,9 @@ class SshExecutor(JobExecutor):
 
     def start(self, batch: Batch, jobs: Sequence[int], files: JobFiles) -> None:
         host = self._host(batch.host)
+        for run in homes.runs_with_checkouts(batch):
+            self._hosts_of_run(run).mkdir(parents=True, exist_ok=True)
+            (self._hosts_of_run(run) / host.name).touch()
         try:
             self._send_inputs(host, batch, files)
             self._launch(host, batch, files)
@@ -124,9 +164,11 @@ class SshExecutor(JobExecutor):
         scripts = {
             "lane.sh": f'{library()}"$@"\n'.encode(),
             "job.sh": f'{library()}swh_announce "$@"\nset -- "$1"\n'.encode()
-            + files.script("../inputs"),
+            + files.script("../inputs", home=".."),
         }
         exports, folder = os.fsdecode(files.secret_exports()), batch.name
+        if batch.shape.is_service:  # other hosts are taken to reach it where this one did
+            exports += 'set -- $SSH_CONNECTION; export SWEEPD_ADDRESS="${3-}"; '
         with host.session() as session:
             self._make_folders(session, batch)
             for name, text in scripts.items():
@@ -144,10 +186,11 @@ class SshExecutor(JobExecutor):
         session.run(f"swh_make {batch.name}")
 
     def _send_inputs(self, host: Host, batch: Batch, files: JobFiles) -> None:
-        if not (sizes := dict(files.input_sizes)):
+        if not files.input_sizes:
             return
         with self._sending[host.name]:
             with host.session() as session:
+                sizes = homes.inputs_to_send(batch, files, session.run)
                 names = list(sizes)
                 for at in range(0, len(names), _NAMES_IN_A_COMMAND):
                     answer = session.run(f"swh_sizes {' '.join(names[at:][:_NAMES_IN_A_COMMAND])}")
@@ -212,7 +255,14 @@ class SshExecutor(JobExecutor):
 
     def remove(self, batch: Batch) -> None:
         if (self.context.scratch / batch.name).exists():
-            self._host(batch.host).remove(batch.name, self.files(batch).work_folders)
+            command = shlex.join(["swh_remove", batch.name, self.files(batch).work_folders])
+            self._host(batch.host).clean_up(batch.name, command)
+
+
+def _kind_of(host: Host) -> str:
+    with contextlib.suppress(TryLater), host.session() as session:
+        return session.run("sw_describe_kind")
+    return ""
 
 
 def _all(batch: Batch, state: JobState) -> dict[int, JobState]:

@@ -184,7 +184,7 @@ class Host:
     ) -> None:
         self.name, self._config, self._on_return = name, config, on_return
         self._leftovers = leftovers
-        """Has a file for each batch that could not be removed, with the command that does it."""
+        """Has a file for each thing that could not be removed, with the command that does it."""
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(_SESSIONS)
         self._connecting = threading.Lock()
@@ -227,15 +227,14 @@ class Host:
         finally:
             self._is_probing = False
 
-    def remove(self, batch: str, work_folders: str) -> None:
-        """Remove a batch's files now, or else when the host is next reached."""
-        command = shlex.join(["swh_remove", batch, work_folders])
+    def clean_up(self, name: str, command: str) -> None:
+        """Run a command that removes something now, or else when the host is next reached."""
         if not self.fault:
             with contextlib.suppress(TryLater), self.session() as session:
                 session.run(command)
                 return
         self._leftovers.mkdir(parents=True, exist_ok=True)
-        (self._leftovers / batch).write_text(command)
+        (self._leftovers / name).write_text(command)
         self.probe()
 
     @contextlib.contextmanager
@@ -288,8 +287,9 @@ class Host:
         folder = self._config.work_dir
         word = f'"$HOME"/{shlex.quote(folder[2:])}' if folder[:2] == "~/" else shlex.quote(folder)
         session.run(":")
-        session.run(f"{library()}swh_enter {word}")
-        for note in self._leftovers.glob("*"):
+        session.run(f"{launcher.keeping_functions()}{library()}swh_enter {word}")
+        # A batch's name sorts before a run's, so its jobs are gone before their checkouts go.
+        for note in sorted(self._leftovers.glob("*")):
             session.run(note.read_text() or ":")
             note.unlink()
 

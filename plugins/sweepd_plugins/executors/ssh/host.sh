@@ -2,7 +2,8 @@
 #
 # Names start with swh_, apart from those of the launcher and of the environment.
 #
-# The work folder holds `inputs`, and a folder for each batch:
+# The work folder holds `inputs`, what the launcher's keeping.sh describes, and a folder for each
+# batch:
 #   lane.sh      these functions, as a program
 #   job.sh       these functions and the launcher's script
 #   boot         made by whoever starts the batch, with the id of the boot
@@ -19,11 +20,15 @@ swh_enter() {
     (umask 077 && mkdir -p -- "$1/inputs") && CDPATH='' cd -- "$1" || return
     [ -w . ] || { echo "$1 is not writable; set work_dir" && return 1; }
     swh_read_boot
+    sw_home=$(pwd -P)
 }
 
 swh_read_boot() {
     read -r swh_boot 2>/dev/null </proc/sys/kernel/random/boot_id ||
         swh_boot=$(sysctl -n kern.bootsessionuuid 2>/dev/null) || swh_boot=unknown
+    # A run's checkouts are never synced, so a power cut may leave their files empty. Each boot has
+    # its own, and so has each of several hosts that share a home folder.
+    sw_boot=.${swh_boot%%-*}
 }
 
 # swh_identify PID: sets swh_birth to when it began, since ids are reused. False if it has ended.
@@ -108,6 +113,8 @@ swh_run_lane() {
 # the two the other way round, so one of them sees the other.
 swh_announce() {
     swh_sign "launcher$2" "$1"
+    swh_read_boot
+    sw_may_linger=1
     [ ! -e "$1.stop" ] && [ ! -e stop ] || exit 143
 }
 

@@ -25,6 +25,7 @@ from sweepd.model.metrics.reading import apply_settings, settle_parsed
 from sweepd.model.metrics.rules import BUILT_IN_METRICS
 from sweepd.model.run.sample import Failure
 from sweepd.plugin import Batch, Observation
+from sweepd.plugin._launcher import BUILD_ARCHIVE
 from sweepd.plugin._profiler import ERROR_FILE, FOLDER
 from sweepd.store.files import LOG, OUTPUTS, File
 from sweepd.store.items import pack_metrics
@@ -147,12 +148,12 @@ class Collector:
     ) -> None:
         """All that a step leaves is kept, and none of it is parsed."""
         try:
-            self._keep_outputs(attempt, seen, result, wants=lambda name: True)
+            self._keep_outputs(attempt, seen, result, wants=lambda name: name != BUILD_ARCHIVE)
         except ParseError as error:
             result.warnings.append(self.tidy(f"{self._step}: {error}"))
         if self._step == "build" and result.outcome == "succeeded":
             try:
-                result.build_size, doubt = builds.seal(self._context.run, attempt[1])
+                result.build_size, doubt = builds.seal(self._context.run, attempt[1], seen.outputs)
             except Refused as error:
                 result.outcome, result.reason = "failed", str(error)
                 return

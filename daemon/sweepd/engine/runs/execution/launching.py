@@ -26,6 +26,7 @@ from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.model.sweep.keys import MAIN
 from sweepd.plugin import Batch, Task
+from sweepd.plugin._launcher import own_inputs
 from sweepd.store import cache, items
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus
@@ -107,7 +108,7 @@ def _prepare(
 ) -> _Prepared:
     prepared, scan = _Prepared(), context.tasks.scan_inputs(context.services)
     in_scan = InputScan(context.services.blobs.storage, hashes=False)
-    if tasks := _make_tasks(context, template, jobs, scan, in_scan, prepared):
+    if tasks := _make_tasks(context, template, jobs, reserved.host, scan, in_scan, prepared):
         batch = Batch(
             name=batch_name(context.run.id),
             run=context.run.id,
@@ -141,6 +142,7 @@ def _make_tasks(
     context: StageContext,
     template: JobTemplate,
     jobs: list[list[Row]],
+    host: str,
     scan: InputScan,
     in_scan: InputScan,
     prepared: _Prepared,
@@ -157,7 +159,7 @@ def _make_tasks(
             try:
                 handed, folder = _hand_over(context, row, params, groups, in_scan)
                 task = context.tasks.task(
-                    context.run.id, position, row, params, scan, folder, template.profiler
+                    context.run.id, position, row, params, scan, folder, template, host
                 )
             except Refused as error:
                 prepared.failures.append(
@@ -202,7 +204,7 @@ def _in_stamps(context: StageContext, batch: Batch, scan: InputScan) -> dict[str
 def _size(task: Task, *, remote: bool) -> int:
     size = sum(map(len, task.argv)) + sum(map(len, task.env)) + sum(map(len, task.env.values()))
     # A local task's inputs are sent nowhere, and cost it only a reference each.
-    size += sum(len(item.name) + 100 for item in task.inputs) if remote else 8 * len(task.inputs)
+    size += sum(len(x.name) + 100 for x in own_inputs(task)) if remote else 8 * len(task.inputs)
     return size + (len(to_json(task.previous)) if task.previous else 0)
 
 

@@ -1,1 +1,1 @@
-"""Builds, setups and teardowns: all that runs on the daemon's host around the items."""
+"""Builds, setups and teardowns: all that runs around the items."""

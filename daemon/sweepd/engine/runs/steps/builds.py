@@ -11,16 +11,19 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
 from sweepd.analysis.phrases import some
+from sweepd.engine.runs.checkouts import pack_sources
 from sweepd.engine.runs.context import RunContext
+from sweepd.engine.runs.machines import HOST, has_remote_steps, with_executor_keys, without_host
 from sweepd.engine.runs.own_code import is_project_file, working_tree
 from sweepd.engine.runs.reuse import Decision, Order
 from sweepd.engine.runs.suites.driver import driver_digest
+from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.folder_copies import FolderCopy, copy_folder
 from sweepd.engine.services.folders import remove_tree
@@ -32,8 +35,11 @@ from sweepd.engine.services.sweep_folder import FolderTooLarge, SweepFolder
 from sweepd.engine.services.write_ledger import read_json, write_json
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.templates import placeholders, render
+from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition, Variant
+from sweepd.model.run.plan import step_stage
 from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.plugin._launcher import BUILD_ARCHIVE
 from sweepd.store import kept_builds, steps
 from sweepd.store.database import Database, Row
 from sweepd.store.items import ItemStatus
@@ -55,7 +61,7 @@ def step_variables(definition: Definition, variant: Variant) -> dict[str, str]:
     values, env = step_values(definition, variant), definition.sweep.env
     return {
         **definition.variables,
-        **dict(variant.values),
+        **dict(without_host(variant).values),
         **{n: render(v, values) for n, v in env.items() if {*placeholders(v)} <= {*values}},
     }
 
@@ -63,7 +69,7 @@ def step_variables(definition: Definition, variant: Variant) -> dict[str, str]:
 def has_script(definition: Definition, variant: Variant) -> bool:
     """A stage that lacks the parameters of `build_for` gets a checkout with nothing built in it."""
     keys = definition.sweep.steps
-    return bool(keys.build) and len(variant.values) == len(set(keys.build_for))
+    return bool(keys.build) and len(without_host(variant).values) == len(set(keys.build_for))
 
 
 def programs(definition: Definition, variables: dict[str, str]) -> Programs:
@@ -134,6 +140,8 @@ def has_sources(key: str, sources: str) -> bool:
 def kept_name(services: Services, definition: Definition, variant: Variant) -> str:
     """The kept build that a run would take if it started now, or "" if it would make one."""
     folder = SweepFolder(services.state_dir, definition, None)
+    if has_remote_steps(services, definition):
+        return ""  # only a run asks what kind of machine it would be for
     if not (sources := sources_digest(services, definition, variant, folder)):
         return ""
     key = build_key(sources, programs(definition, step_variables(definition, variant)))
@@ -232,7 +240,7 @@ class KeptBuilds:
             if not has_script(self._definition, variant):
                 status = ItemStatus("succeeded")  # the migration leaves a bare checkout waiting
             elif not self._definition.builds_in_place:
-                key = self._key(variant)
+                key = self._key(variant, order.pins)
                 status = ItemStatus("ready", artifact=new_name(key))
                 if kept := self._usable(self._context.services.reader(), key, item.role):
                     maker = kept["maker_run"], kept["maker_idx"], kept["maker_attempt"]
@@ -242,12 +250,25 @@ class KeptBuilds:
             decision.statuses.append(status)
         return decision
 
-    def _key(self, variant: Variant) -> str:
+    def _key(self, variant: Variant, pins: Mapping[str, Json]) -> str:
         """If the build's sources cannot be told, its key is one that no other run has."""
         context = self._context
         sources = sources_digest(context.services, self._definition, variant, context.sweep_folder)
         sources = sources or fingerprint([context.label, variant])
+        if has_remote_steps(context.services, self._definition):
+            return build_key(sources, {"/": self._kind_of_machine(variant, pins)})
         return build_key(sources, _toolchain(context, variant))
+
+    def _kind_of_machine(self, variant: Variant, pins: Mapping[str, Json]) -> str:
+        context, executor = self._context, self._definition.executor
+        own = step_stage(self._definition, "build", executor, is_remote=True).definition
+        own = with_executor_keys(own, self._definition)
+        tasks = TaskFactory(own, lambda: context.services.backend(executor), context.folders)
+        tasks.pins = pins
+        values = dict(variant.values)
+        machines = tasks.template(dict(values), variant.build).machines
+        assert machines, "they are pinned before any step is asked for"
+        return machines[values.get(HOST) or min(machines)]
 
     def _usable(self, db: Database, key: str, role: str) -> Row | None:
         if role == steps.PRIVATE or not (kept := kept_builds.find(db, key)):
@@ -304,7 +325,20 @@ def begin(context: RunContext, build: Step) -> tuple[Path, Path]:
     return workdir, kept.built
 
 
-def seal(context: RunContext, step_id: int) -> tuple[int, str]:
+def send_sources(context: RunContext, variant: Variant, target: Path) -> None:
+    """Makes the archives in which a build on the executor starts, unless an earlier attempt has."""
+    if not target.exists():
+        remove_tree(fresh := target.with_suffix(".fresh"))
+        _check_out(context, variant, fresh / "src")
+        pack_sources(fresh, target)
+
+
+def making(context: RunContext, build: Step) -> str:
+    """Names a build's latest attempt. One that was given up may have left its files on a host."""
+    return f"{context.label}.{build.number}.{build.attempts}"
+
+
+def seal(context: RunContext, step_id: int, outputs: Path | None) -> tuple[int, str]:
     """Notes how a finished build's files stand. Returns their size, and why it cannot be kept.
 
     Refuses if the build's toolchain was not that of the run's other builds.
@@ -313,8 +347,13 @@ def seal(context: RunContext, step_id: int) -> tuple[int, str]:
     build = steps.get(services.reader(), context.id, step_id)
     if not build.artifact:
         return 0, ""
-    _toolchain(context, build.variant)
     kept = KeptBuild(services.state_dir, build.artifact)
+    if not has_remote_steps(services, definition):
+        _toolchain(context, build.variant)
+    elif outputs and (outputs / BUILD_ARCHIVE).is_file():
+        kept.take_archive(outputs / BUILD_ARCHIVE, making(context, build))
+    else:
+        raise Refused("the executor did not hand the build's files back")
     if not definition.sweep.source:
         kept.note_end(kept.checkout if definition.works_in_copies else definition.folder)
     size, folder = kept.seal(), SweepFolder(services.state_dir, definition, None)
@@ -349,7 +388,7 @@ def put_in_place(context: RunContext, build: Step) -> Placing:
         make_workdir(context, variant)
         kept.repeat_writes(workdir)
     # Git would obey whatever hooks and settings a sandboxed build had left for it.
-    if source and variant.build and not definition.is_sandboxed:
+    if source and variant.build and not definition.is_sandboxed and not kept.making:
         Repository(source, definition.folder, services.state_dir).move_head(variant.build, workdir)
     folders.note_build(variant, workspace)
     return "placed"

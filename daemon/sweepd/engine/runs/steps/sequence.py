@@ -7,6 +7,7 @@ scheduled, retried and recorded like any other. What is particular to steps is h
 - The run *holds* what a step made: its own copy of a build, or the servers of a setup. If that is
   lost, the step is done again before any further item starts.
 - A teardown follows each setup that began, however the run ends.
+- On a remote executor there is a build for each kind of machine, and a setup on each host.
 """
 
 from collections import Counter
@@ -15,20 +16,24 @@ from typing import NamedTuple
 
 from sweepd.engine.runs.context import RunContext, Scope
 from sweepd.engine.runs.live_batch import LiveBatch, RunBatches
+from sweepd.engine.runs.machines import built_for, on_host
 from sweepd.engine.runs.stage import LiveStage, Statuses
 from sweepd.engine.runs.steps import builds
 from sweepd.engine.runs.steps.host_turns import HostTurns, HostUse
+from sweepd.engine.runs.steps.tasks import StepTasks
+from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.values import FINAL_PHASES, label
 from sweepd.model.run.definition import Variant
 from sweepd.model.run.plan import BUILD, SETUP, TEARDOWN
 from sweepd.model.run.progress import Counts
-from sweepd.plugin import Batch, Handle
+from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.plugin import Batch, Handle, Pins
 from sweepd.store import items, kept_builds, steps
 from sweepd.store.database import to_json
 from sweepd.store.items import ItemStatus, NewItem
 from sweepd.store.steps import LOST, PRIVATE, SWITCH, Step
 
-FOLDERS, CHECK = "folders", "check"
+FOLDERS, CHECK, PIN = "folders", "check", "pin"
 _UNDECIDED = ItemStatus("waiting")
 """A build's first status. It waits for nothing, so `LiveStage.look_at_waiting` takes it up at once,
 and has a worker look for a kept build."""
@@ -76,6 +81,16 @@ class Steps:
             self._shared_folder = (definition.folder, definition.file.name)
         self._awaited_run, self._is_required = 0, False
         self._has_files_to_return = definition.works_in_copies and not definition.shell
+        self._remote_tasks: StepTasks | None = None
+        """Set if the steps run on a remote executor."""
+        tasks = stages[BUILD].context.tasks if BUILD in stages else None
+        if isinstance(tasks, StepTasks) and tasks.remote:
+            self._remote_tasks = tasks
+        for stage in stages.values():
+            stage.context.tasks.pins = scope.state.progress.pins
+        remote = (stage for stage in stages.values() if stage.context.tasks.remote)
+        self._holders = {stage.definition.executor for stage in remote if sweep.source}
+        """The executors that may still have copies of the run's checkouts."""
 
     # The steps as they are stored.
 
@@ -135,16 +150,61 @@ class Steps:
         # Going through thousands of variants in every pass would cost more than making them.
         if self._unready_builds and variants[-1].narrowed(keys.build_for) in self._builds:
             return False
-        built = [self._require_build(variant.narrowed(keys.build_for)) for variant in variants]
+        if not all(map(self._is_pinned, variants)):
+            return False
+        built = [list(map(self._require_build, self._builds_of(variant))) for variant in variants]
         if self._unready_builds:
             return False
         if not builds_only:
             if not self._switch_to(variants[0], stage):
                 return False
-            for variant, build in zip(variants, built, strict=True):
-                if build.state == "succeeded":
-                    self._require_setup(variant)
+            for variant, its_builds in zip(variants, built, strict=True):
+                if all(build.state == "succeeded" for build in its_builds):
+                    for setup in self._setups_of(variant):
+                        self._require_setup(setup)
         return self.allow_items
+
+    def _template_of(self, variant: Variant) -> JobTemplate | None:
+        return self._remote_tasks.template_of(variant) if self._remote_tasks else None
+
+    def _builds_of(self, variant: Variant) -> list[Variant]:
+        built = variant.narrowed(self._context.sweep.steps.build_for)
+        template = self._template_of(variant)
+        machines = template and template.machines
+        if not (machines and builds.has_script(self._context.definition, built)):
+            return [built]
+        return list(dict.fromkeys(built_for(built, machines, host) for host in sorted(machines)))
+
+    def _setups_of(self, variant: Variant) -> list[Variant]:
+        template = self._template_of(variant)
+        hosts = sorted(template.machines or ()) if template else []
+        return [on_host(variant, host) for host in hosts] if len(hosts) > 1 else [variant]
+
+    def _is_pinned(self, variant: Variant) -> bool:
+        """Has the executor asked about this variant's machines. Returns True once it has told."""
+        if not (template := self._template_of(variant)) or template.machines:
+            return True
+        state, run, key = self._scope.state, self._context, template.limits.pin_key
+        backend = run.services.backend(run.definition.executor)
+        name = f"sweepd-{run.label}-p{fingerprint(key)[:8]}"
+
+        def work() -> Pins:
+            return backend.call(lambda it: it.pin(template.shape, name, run.stopping))
+
+        def done(pins: Pins) -> None:
+            assert key is not None
+            state.progress.pins[key] = {"values": pins.values, "unpinned": pins.unpinned}
+            if pins.unpinned:
+                state.warn(f"neither kept builds nor the cache are used: {pins.unpinned}")
+
+        def refused(reason: str) -> None:
+            if not state.progress.ending:
+                state.fail(reason)
+
+        if not state.progress.ending:
+            job = self._stages[BUILD].job(PIN)
+            self._scope.workers.start(job, work, done, refused, f"pins {backend.name}")
+        return False
 
     def _require_build(self, variant: Variant) -> Step:
         if variant in self._builds:
@@ -174,8 +234,11 @@ class Steps:
 
     def failure_of(self, variant: Variant) -> str:
         """Why items of this variant cannot run, if a step has failed."""
-        build = self._builds.get(variant.narrowed(self._context.sweep.steps.build_for))
-        failed = (s for s in (build, self._setups.get(variant)) if s and s.has_failed)
+        found = [
+            *map(self._builds.get, self._builds_of(variant)),
+            *map(self._setups.get, self._setups_of(variant)),
+        ]
+        failed = (step for step in found if step and step.has_failed)
         return next(map(self._describe_failure, failed), "")
 
     def _describe_failure(self, step: Step) -> str:
@@ -194,6 +257,11 @@ class Steps:
         if self._checked != self._suspicions or self._unready_builds:
             return False
         return not (self._count(SETUP).unfinished or self._next_to_close())
+
+    @property
+    def is_undoing(self) -> bool:
+        """Whether a setup is about to be torn down, or a lost build to be made again."""
+        return bool(self._next_to_close() or any(b.spent for b in self._unready_builds.values()))
 
     def may_start(self, stage: LiveStage) -> bool:
         """Whether the scheduler may start an item of this stage. Steps go one at a time."""
@@ -225,7 +293,7 @@ class Steps:
         is_open_shell = self._context.definition.shell and state.phase == "running"
         if self._shared_folder and self._by_id and not (state.has_ended or is_open_shell):
             use.folders[self._shared_folder] = state.id
-        if self._by_id and self._stages[BUILD].has_items_in_flight:
+        if self._by_id and not self._remote_tasks and self._stages[BUILD].has_items_in_flight:
             use.builds += 1
             use.quiet_builds += not self._context.sweep.steps.build_while_measuring
 
@@ -237,6 +305,8 @@ class Steps:
     def slow_wait(self) -> str:
         if self._awaited_run:
             return f"waiting for run {self._awaited_run}, whose steps work in the same folder"
+        if self._remote_tasks and self._scope.workers.is_busy(self._stages[BUILD].job(PIN)):
+            return "asking what kind its machines are"
         for stage in (stage for stage in self._stages.values() if stage.step):
             if stage.progress.counts.unfinished and (wait := stage.held_back or stage.slow_wait()):
                 return wait
@@ -362,7 +432,25 @@ class Steps:
             self._close(setup)
         elif self._has_files_to_return:
             self._return_files()
-        return not (self._setups or self._has_files_to_return)
+        elif self._holders:
+            self._remove_copies()
+        return not (self._setups or self._has_files_to_return or self._holders)
+
+    def _remove_copies(self) -> None:
+        """Has remote executors remove the run's checkouts, once its jobs have left them."""
+        workers, context, holders = self._scope.workers, self._context, self._holders
+        if any(live.name not in workers.failures for live in self._batches):
+            return
+        max_size = context.services.settings.config.retention.max_builds_size
+
+        def work() -> None:
+            for name in holders & context.services.backends.keys():
+                context.services.backend(name).executor.end_run(context.label, max_size)
+
+        def done(_: object) -> None:
+            self._holders = set()
+
+        workers.start(FOLDERS, work, done, done)
 
     def _return_files(self) -> None:
         scope, context, variants = self._scope, self._context, list(self._builds)

@@ -35,6 +35,11 @@ def local_python() -> str:
     return os.path.realpath(sys.executable)
 
 
+def remote_python(python: str) -> str:
+    """The project's interpreter is known to be there and new enough, unless it is in a build."""
+    return "python3" if "/" in python and not python.startswith("/") else python
+
+
 def driver_command(request: Json, python: str) -> list[str]:
     harness = installed_plugins().harnesses.get(request["suite"]["harness"])
     return driver_argv(harness, request, python)
@@ -68,10 +73,13 @@ def with_listing(batch: Batch, suite: Suite, env: Mapping[str, str]) -> Batch:
     `env` has the variables that the listing needs besides the build's.
     """
     task = batch.tasks[0]
+    python, own = local_python(), {"folder": str(task.workdir), "built": task.env["SWEEPD_BUILT"]}
+    if task.checkouts:
+        python, own = remote_python(suite.python), {"folder": ".", "built": "../built"}
     request = {
         "mode": "list",
         "suite": suite.model_dump(),
-        "builds": {"own": {"folder": str(task.workdir), "built": task.env["SWEEPD_BUILT"]}},
+        "builds": {"own": own},
         "head": None,
         "timeout": None,
     }
@@ -79,7 +87,7 @@ def with_listing(batch: Batch, suite: Suite, env: Mapping[str, str]) -> Batch:
     lines = [
         # The subshell keeps the script's `cd`, `exit` and `export` from reaching the listing.
         f"(:; {batch.shape.script}\n)",
-        shlex.join(["env", *assignments, *driver_command(request, local_python())]),
+        shlex.join(["env", *assignments, *driver_command(request, python)]),
         f'mv "$SWEEPD_OUT/benchmarks" "$SWEEPD_BUILT/{LIST_FILE}"',
     ]
     shape = dataclasses.replace(batch.shape, script="\n".join([*lines, ""]))

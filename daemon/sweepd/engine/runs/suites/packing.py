@@ -118,6 +118,7 @@ class PackedBatch:
             workdir=Path(packing.workdir or first.workdir),
             values=first.values,
             inputs=list(inputs.values()),
+            checkouts=list(dict.fromkeys(each for task in tasks for each in task.checkouts)),
         )
 
     def _item(self, task: Task) -> Json:

@@ -18,6 +18,8 @@ from sweepd.model.base.errors import Refused
 
 _GITLINK = "160000"
 _ALTERNATES = ".git/objects/info/alternates"
+_CHECKED_OUT = ".git/sweepd-checked-out"
+_COMMITS_IN_A_PACK = 1024
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _REVIEW_FIRST = "a sandboxed run cannot follow that, so merge that change into the branch first"
 _LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.required": "false"}
@@ -49,6 +51,50 @@ def check_out(
     if links := _gitlinks(git):
         known = {path: _entry(mirror, reviewed, path) for path in links} if reviewed else None
         _fill_submodules(mirror, remotes, git, links, known)
+    (target / _CHECKED_OUT).touch()
+
+
+def checked_out_at(target: Path) -> int:
+    """Returns the time, in nanoseconds, after which no file of a checkout is the commit's own."""
+    try:
+        return (target / _CHECKED_OUT).lstat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def make_portable(target: Path) -> None:
+    """Replaces a fresh checkout's repository by a small one that needs no mirror.
+
+    It has the commits and tags that lead to HEAD, and HEAD's trees, which is what `git describe`
+    and `git status` need. The packs are cut where a later commit's would be, so most are the same.
+    """
+    git = Git(target)
+    for path in _gitlinks(git):
+        if (target / path / ".git").is_dir():
+            make_portable(target / path)
+    head, refs = git("rev-parse", "HEAD"), refs_in(git, "--merged=HEAD")
+    packs: list[list[str]] = [[]]
+    for commit in git("rev-list", "--reverse", head).split():
+        if int(commit, 16) % _COMMITS_IN_A_PACK == 0:
+            packs.append([])
+        packs[-1].append(commit)
+    trees = [entry.split()[2] for entry in git.entries("ls-tree", "-r", "-d", head)]
+    gitlinks = set(_gitlinks(git).values())
+    packs[-1] += [git("rev-parse", "HEAD^{tree}"), *(x for x in trees if x not in gitlinks)]
+    packs.append(sorted(set(refs.values()) - {each for pack in packs for each in pack}))
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        Git(Path(scratch))("init", "--quiet", "--template=", object_format(head))
+        new = Path(scratch, ".git")
+        for pack in filter(None, packs):
+            flags = ["--quiet", "--window=0", "--no-reuse-delta", str(new / "objects/pack/pack")]
+            git("pack-objects", *flags, stdin="".join(f"{each}\n" for each in pack))
+        (new / "HEAD").write_text(f"{head}\n")
+        lines = "".join(f"{to} {name}\n" for name, to in refs.items())
+        (new / "packed-refs").write_bytes(os.fsencode(lines))
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy(target / ".git/shallow", new)
+        shutil.rmtree(target / ".git")
+        new.rename(target / ".git")
 
 
 def move_head(mirror: Mirror, remote: Remote, commit: str, target: Path) -> None:

@@ -1,0 +1,226 @@
+"""Checkouts, builds and setups on real SSH hosts."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.support.commits import Commits
+from tests.support.daemon import Daemon, executor_toml, wait_for
+from tests.support.ssh_host import SshHost, config_for
+
+ON_EXECUTOR = """
+executor = "lab"
+source.git = "repo"
+metrics.cost = { regex = 'cost=(\\S+)', better = "lower" }
+steps.on = "executor"
+"""
+BUILD = """
+steps.build = '''
+echo "$(cat cost) on $(uname -n)" >>~/builds
+git describe --tags --dirty >version
+printf '#!/bin/sh\\necho "cost=$(cat %s/cost) $(cat version) on $(uname -n)"\\n' "$PWD" >bench
+install bench "$SWEEPD_BUILT"
+'''
+"""
+BENCH = "script = '\"$SWEEPD_BUILT/bench\"'\n"
+ON_ONE = 'ssh.hosts = ["one"]\n'
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hosts")
+    with SshHost(folder / "one", "one") as one, SshHost(folder / "two", "two") as two:
+        yield one, two
+
+
+@pytest.fixture
+def daemon(hosts, tmp_path):
+    for host in hosts:
+        (host.home / "builds").write_text("")
+        (host.home / ".bashrc").write_text("")
+    config = executor_toml("lab", "ssh", **config_for(tmp_path, *hosts), slots_per_host=2)
+    with Daemon(tmp_path / "daemon", config).start() as daemon:
+        yield daemon
+        wait_for(lambda: not hosts[0].leftovers() + hosts[1].leftovers(), "the hosts to be clean")
+
+
+@pytest.fixture
+def repo(daemon):
+    repo = Commits(daemon.folder)
+    repo.add(10)
+    repo.git("tag", "-am", "One", "v1")
+    return repo
+
+
+def builds_on(*hosts):
+    return sorted(
+        line for host in hosts for line in (host.home / "builds").read_text().splitlines()
+    )
+
+
+def logs(daemon, record):
+    assert record["phase"] == "succeeded", record["reason"]
+    items = daemon.items(record["id"])
+    return [daemon.item_log(record["id"], item["index"]).decode() for item in items]
+
+
+def inputs_of(host):
+    return {path.name: path.stat().st_size for path in (host.work / "inputs").iterdir()}
+
+
+def test_an_item_starts_in_the_checkout_and_a_next_commit_sends_little(daemon, repo, hosts):
+    noise = random.Random(0)
+    for number in range(200):
+        (repo.path / f"file{number}").write_bytes(noise.randbytes(20_000))
+    (repo.path / "data").symlink_to(daemon.write("elsewhere/data", "far\n"))
+    repo.git("add", ".")
+    repo.add(11)
+    sweep = """
+    executor = "lab"
+    source.git = "repo"
+    inputs = ["data"]
+    steps.build = 'cp cost made; ln -s "$PWD/made" "$SWEEPD_BUILT/link"'
+    script = 'cat made "$SWEEPD_BUILT/link" data; ls file* | wc -l'
+    """
+    assert logs(daemon, daemon.run(sweep + ON_ONE)) == ["1111far\n200\n"]
+    before = inputs_of(hosts[0])
+    repo.add(12)
+    assert logs(daemon, daemon.run(sweep + ON_ONE)) == ["1212far\n200\n"]
+    sent = sum(size for name, size in inputs_of(hosts[0]).items() if name not in before)
+    assert 0 < sent < sum(before.values()) / 8
+
+
+def test_a_build_is_made_once_for_hosts_of_one_kind(daemon, repo, hosts):
+    commit = repo.add(11)[0]
+    sweep = ON_EXECUTOR + BUILD + BENCH
+    for host in ("one", "two", "one"):
+        seen = logs(daemon, daemon.run(f'{sweep}ssh.hosts = ["{host}"]'))
+        assert seen == [f"cost=11 v1-1-g{commit[:7]} on {host}\n"]
+    assert builds_on(*hosts) == ["11 on one"]
+
+
+def test_each_kind_of_machine_gets_its_own_build(daemon, repo, hosts):
+    (hosts[1].home / "bin").mkdir(exist_ok=True)
+    (hosts[1].home / "bin/cc").write_text("another compiler")
+    (hosts[1].home / ".bashrc").write_text("PATH=$HOME/bin:$PATH")
+    sweep = ON_EXECUTOR + "steps.build = 'uname -n | tee -a ~/builds >maker'\n"
+    sweep += "script = 'sleep 0.3; echo cost=1 $(cat maker) $(uname -n)'\nmatrix.n = [1, 2, 3, 4]"
+    for _ in range(2):
+        assert set(logs(daemon, daemon.run(sweep))) == {"cost=1 one one\n", "cost=1 two two\n"}
+    assert builds_on(*hosts) == ["one", "two"]
+
+
+def test_a_bisect_builds_each_commit_once_and_then_none(daemon, repo, hosts):
+    commits = repo.add(10.001, 10.002, 20, 20.001)
+    daemon.write("sweep.toml", ON_EXECUTOR + BUILD + BENCH + ON_ONE)
+    made = []
+    for _ in range(2):
+        answer = daemon.cli("bisect", "sweep.toml", "v1", "main", "--json", status=None).stdout
+        assert commits[2] in json.dumps(json.loads(answer))
+        made.append(builds_on(*hosts))
+    assert made[0] == made[1] == sorted(set(made[0]))
+
+
+def test_a_kept_build_that_was_written_to_is_restored(daemon, repo, hosts):
+    sweep = ON_EXECUTOR + ON_ONE + "steps.build = 'echo made >>~/builds; pwd >original'\n"
+    sweep += "script = 'echo cost=$(cat $(cat original)/cost); printf 99 >$(cat original)/cost'"
+    assert [logs(daemon, daemon.run(sweep)) for _ in range(2)] == [["cost=10\n"]] * 2
+    assert builds_on(*hosts) == ["made"]
+
+
+def test_builds_beyond_the_limit_are_evicted_and_failed_ones_removed(daemon, repo, hosts):
+    kept = hosts[0].work / "builds"
+    daemon.kill()
+    daemon.configure(
+        executor_toml("lab", "ssh", **config_for(daemon.folder, hosts[0]))
+        + '[retention]\nmax_builds_size = "3MiB"\n'
+    )
+    daemon.start()
+    sweep = ON_EXECUTOR + "script = 'echo cost=1'\n"
+    sweep += "steps.build = 'head -c 2000000 /dev/zero >large; grep -qv broken cost'"
+    for cost in (11, 12, "broken"):
+        repo.add(cost)
+        record = daemon.run(sweep)
+    assert "build failed: exit code 1" in record["reason"]
+    assert [path.with_name("cost").read_text() for path in kept.glob("*/src/large")] == ["12"]
+
+
+def test_a_build_outlives_the_daemon(daemon, repo, hosts):
+    gate = hosts[0].home / "gate"
+    sweep = ON_EXECUTOR + ON_ONE + "script = 'echo cost=$(cat cost)'\n"
+    sweep += "steps.build = 'echo x >>~/builds; until [ -e ~/gate ]; do sleep .1; done'"
+    run = daemon.submit(sweep)
+    wait_for(lambda: builds_on(*hosts), "the build to begin")
+    daemon.kill()
+    gate.touch()
+    daemon.start()
+    assert logs(daemon, daemon.wait(run)) == ["cost=10\n"]
+    assert builds_on(*hosts) == ["x"]
+    gate.unlink()
+
+
+def test_a_build_waits_for_a_measurement_on_its_host(daemon, repo, hosts):
+    busy = hosts[0].home / "busy"
+    measuring = daemon.submit(
+        f"executor = 'lab'\n{ON_ONE}script = 'touch ~/busy; sleep 3; rm ~/busy'", "other"
+    )
+    wait_for(busy.exists, "the measurement to begin")
+    sweep = (
+        ON_EXECUTOR + ON_ONE + "script = 'echo cost=1'\nsteps.build = '! test -e ~/busy || exit 1'"
+    )
+    assert logs(daemon, daemon.run(sweep)) == ["cost=1\n"]
+    daemon.wait(measuring)
+
+
+SETUP = """
+steps.setup = 'uname -n >prepared; sleep 1000 & echo $! >server'
+steps.teardown = '''
+kill $(cat server) && grep -q succeeded "$SWEEPD_RESULTS"
+cat "$SWEEPD_OUTPUTS"/*/out >"$SWEEPD_OUT/all"
+echo "down $(cat prepared)" >>~/builds
+'''
+outputs = ["out"]
+"""
+
+
+def test_each_host_is_set_up_and_torn_down(daemon, repo, hosts, tmp_path):
+    sweep = ON_EXECUTOR + SETUP + "steps.build = 'true'\nmatrix.n = [1, 2, 3, 4]\n"
+    sweep += """script = '''
+    kill -0 $(cat server); sleep 0.3; echo cost=1 $(cat prepared) $(uname -n)
+    echo $n >"$SWEEPD_OUT/out"
+    '''"""
+    record = daemon.run(sweep)
+    assert set(logs(daemon, record)) == {"cost=1 one one\n", "cost=1 two two\n"}
+    assert builds_on(*hosts) == ["down one", "down two"]
+    daemon.cli("outputs", record["id"], tmp_path / "out")
+    assert {x.read_text() for x in Path(tmp_path / "out").glob("teardown/*/all")} == {
+        "1\n2\n3\n4\n"
+    }
+
+
+def test_a_rebooted_host_is_set_up_again(daemon, repo, hosts):
+    sweep = ON_EXECUTOR + ON_ONE + "steps.setup = 'echo up >>~/builds; touch prepared'\n"
+    sweep += "script = 'cat prepared; ! mkdir ~/in 2>&- || sleep 99; echo cost=1'"
+    run = daemon.submit(sweep)
+    wait_for((hosts[0].home / "in").exists, "the item to begin")
+    hosts[0].power_off()
+    hosts[0].boot()
+    assert logs(daemon, daemon.wait(run)) == ["cost=1\n"]
+    assert builds_on(*hosts) == ["up", "up"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ("steps.build = 'make'", "add [source]"),
+        ("steps.setup = 'cat $SWEEPD_SWEEP_DIR/x'", "is on the daemon's host"),
+        ("steps.setup = 'x'\nmatrix.h = ['one']\nssh.hosts = ['${{ h }}']", "steps.setup_for"),
+        ("steps.setup = 'x'\nmatrix.f = { glob = '*', after = 'setup' }", "after a setup"),
+        ("steps.setup = 'x'\n[stages.a]\nscript = 'x'\nssh.hosts = ['one']", "the same executor"),
+    ],
+)
+def test_what_cannot_work_is_refused(daemon, keys, complaint):
+    daemon.write("sweep.toml", f"executor = 'lab'\nscript = 'x'\nsteps.on = 'executor'\n{keys}")
+    assert complaint in daemon.cli("run", "sweep.toml", status=2).stderr
