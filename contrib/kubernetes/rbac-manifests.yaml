@@ -5,6 +5,16 @@ kind: Role
 metadata:
   name: sweepd-manifests
 rules:
+  # The companions of a job. They are patched to give them the job as their owner.
+  - apiGroups: [""]
+    resources: [services, pods, persistentvolumeclaims]
+    verbs: [create, get, list, patch, delete, deletecollection]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [create, get, list, patch, delete, deletecollection]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [create, get, list, delete, deletecollection]

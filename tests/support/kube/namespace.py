@@ -118,10 +118,12 @@ class Namespace:
         return f"[executors.{name}]\n{''.join(lines)}"
 
     def leftovers(self):
-        """The names of the jobs, pods and ConfigMaps that a daemon has made and not removed."""
+        """The names of the resources that a daemon has made and not removed."""
         made = [
             *self.list("jobs", "batch/v1"),
             *self.list("pods"),
+            *self.list("services"),
+            *self.list("deployments", "apps/v1"),
             *self.list("configmaps", labelSelector="sweepd/batch"),
         ]
         return [resource["metadata"]["name"] for resource in made]

@@ -41,6 +41,8 @@ class KubernetesConfig(Table):
 class Adaptor(Table):
     """How to read a kind of resource. Each expression is JMESPath, applied to the resource."""
 
+    kind: str | None = None
+    """The kind that it reads. Required if the manifest holds several kinds."""
     succeeded: str
     """True once it has succeeded."""
     failed: str
@@ -92,7 +94,7 @@ class KubernetesSettings(Table):
     pod: dict[str, Any] = Field(default_factory=dict)
     """Merged over the pod spec. The item's container is called `main`."""
     manifest: str | None = None
-    """A YAML file with the resource to create for each item, in place of a command."""
+    """A YAML file with the resources to create for each item, in place of a command."""
     adaptor: Adaptor | None = None
     """How to read the manifest's resource. Default: the built-in adaptor for its kind."""
     tuning: Tuning | None = None

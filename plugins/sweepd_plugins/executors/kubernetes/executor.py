@@ -34,10 +34,9 @@ from sweepd_plugins.executors.kubernetes import (
     pilot,
     podspec,
 )
-from sweepd_plugins.executors.kubernetes import manifests as bodies
+from sweepd_plugins.executors.kubernetes.adaptors import adaptors_for
 from sweepd_plugins.executors.kubernetes.api import Api, connect, read_secrets
 from sweepd_plugins.executors.kubernetes.indexed_job import IndexedJob
-from sweepd_plugins.executors.kubernetes.manifests import adaptor_for
 from sweepd_plugins.executors.kubernetes.pods import PodWatch, Warnings, is_full_quota
 from sweepd_plugins.executors.kubernetes.resources import Resources
 from sweepd_plugins.executors.kubernetes.site import Driver, Site, UnconfirmedCreate
@@ -150,17 +149,17 @@ def _check_labels(key: str, labels: Mapping[str, str]) -> None:
 
 
 def _check_manifest(shape: Shape) -> tuple[str, bool]:
-    """Check a manifest. Return its hash, and whether it has pod templates to put settings in."""
+    """Check a manifest. Return its hash, and whether its jobs have pod templates for settings."""
     settings: KubernetesSettings = shape.settings
     text = manifests.read_text(shape)
-    template = manifests.parse(text, str(settings.manifest))
-    adaptor_for(template, settings.adaptor)
-    bodies.refuse_launcher_features(shape, "with `kubernetes.manifest`; do it in the manifest")
-    pods = manifests.pod_templates(template)
+    templates = manifests.parse(text, str(settings.manifest))
+    jobs = adaptors_for(templates, settings.adaptor)
+    manifests.refuse_launcher_features(shape, "with `kubernetes.manifest`; do it in the manifest")
+    pods = manifests.pod_templates(templates)
     for pod in pods:
         layout = {"metadata": {}, "spec": podspec.EXTENDED_PARTS}
         _check_layout(pod, layout, f"kubernetes.manifest: {settings.manifest}: template")
-    steerable = bool(pods)
+    bare = [x["kind"] for x in templates if x["kind"] in jobs and not manifests.pod_templates(x)]
     for_pods = {
         "secrets": shape.secrets,
         "resources": shape.cpu or shape.memory or shape.gpu,
@@ -169,12 +168,12 @@ def _check_manifest(shape: Shape) -> tuple[str, bool]:
         "kubernetes.volumes": settings.volumes,
     }
     for key, is_used in for_pods.items():
-        if is_used and not steerable:
+        if is_used and bare:
             raise Refused(
                 f"{key}: {settings.manifest} holds no pod template to put it in; "
-                f"set it in the {template['kind']}'s own fields"
+                f"set it in the {bare[0]}'s own fields"
             )
-    return hashlib.sha256(text.encode()).hexdigest(), steerable
+    return hashlib.sha256(text.encode()).hexdigest(), not bare
 
 
 HANDLE_VERSION = 1

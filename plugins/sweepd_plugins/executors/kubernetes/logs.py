@@ -272,7 +272,7 @@ def _time(stamp: bytes) -> float:
     return seconds(stamp.decode().strip()) or 0.0
 
 
-_SECRET_ROOM = 2**20
+SECRET_ROOM = 2**20
 """Spooled beyond the limit, so that the cut never leaves half a secret unmasked."""
 _LATE_SECONDS = 10
 """How often the kubelet looks for logs to rotate."""
@@ -430,7 +430,7 @@ class PodLogs:
 
     def _add(self, pod: Pod) -> _Source:
         site = self._site
-        raw = RawLog(self._folder / f"{_key(pod)}.raw", site.batch.shape.log_limit + _SECRET_ROOM)
+        raw = RawLog(self._folder / f"{_key(pod)}.raw", site.batch.shape.log_limit + SECRET_ROOM)
         source = _Source(pod, raw, Follower(site.api, raw, site.wake))
         self._sources[_key(pod)] = source
         return source

@@ -1,26 +1,26 @@
-"""Builds the resource for one task from a user's manifest, and reads its status by an adaptor."""
+"""Builds the resources for one task, from a user's manifest or for an image that has no shell."""
 
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jmespath
 import yaml
-from jmespath.exceptions import JMESPathError
 
 from sweepd.plugin import Batch, Json, Refused, Shape, Task, read_file
 from sweepd.plugin._internal import render
 from sweepd_plugins.executors.kubernetes import Adaptor, names, podspec
+from sweepd_plugins.executors.kubernetes.adaptors import JOB_ADAPTOR
 from sweepd_plugins.executors.kubernetes.podspec import literal
 from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, Site
 
-_ONLY_A_PLACEHOLDER = re.compile(r"\$\{\{[^{}]*\}\}")
+_PLACEHOLDER = re.compile(r"\$\{\{[^{}]*\}\}")
 _NUMBER_OR_BOOLEAN = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
-_ALWAYS_TEXT = ("labels", "annotations", "nodeSelector", "matchLabels")
+_ALWAYS_TEXT = ("labels", "annotations", "nodeSelector", "matchLabels", "selector")
+_DATA_KINDS = ("ConfigMap", "Secret")
+"""All their values are text, and none is an image."""
 _EXPANDED_LISTS = ("command", "args", "env")
 
 
@@ -30,7 +30,7 @@ class _Unquoted(str):
 
 class _Loader(yaml.SafeLoader):
     def construct_text(self, node: yaml.ScalarNode) -> str:
-        lone = node.style is None and _ONLY_A_PLACEHOLDER.fullmatch(node.value)
+        lone = node.style is None and _PLACEHOLDER.fullmatch(node.value)
         return _Unquoted(node.value) if lone else str(node.value)
 
 
@@ -47,7 +47,7 @@ def read_text(shape: Shape) -> str:
         raise Refused(f"kubernetes.manifest: cannot read {path}: {cause}") from None
 
 
-def parse(text: str, file: str) -> Json:
+def parse(text: str, file: str) -> list[Json]:
     def refusal(fault: str) -> Refused:
         return Refused(f"kubernetes.manifest: {file}: {fault}")
 
@@ -60,15 +60,20 @@ def parse(text: str, file: str) -> Json:
         raise refusal(f"line {line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise refusal(f"is not YAML that Kubernetes takes: {error}") from None
-    if len(documents) != 1 or not isinstance(documents[0], dict):
-        raise refusal("must hold exactly one resource")
-    resource: Json = documents[0]
-    for key in ("apiVersion", "kind"):
-        if not isinstance(resource.get(key), str) or "${{" in resource[key]:
-            raise refusal(f"needs `{key}`, without a placeholder")
-    if not isinstance(resource.setdefault("metadata", {}), dict):
-        raise refusal("`metadata` must be a mapping")
-    return resource
+    if not documents or not all(isinstance(each, dict) for each in documents):
+        raise refusal("must hold a resource, or several with a line `---` between them")
+    named = set()
+    for number, resource in enumerate(documents, 1):
+        for key in ("apiVersion", "kind"):
+            if not isinstance(resource.get(key), str) or "${{" in resource[key]:
+                raise refusal(f"resource {number} needs `{key}`, without a placeholder")
+        if not isinstance(resource.setdefault("metadata", {}), dict):
+            raise refusal(f"resource {number}: `metadata` must be a mapping")
+        if name := resource["metadata"].get("name"):
+            if (what := f"{resource['kind']} {name}") in named:
+                raise refusal(f"holds {what} twice; rename one")
+            named.add(what)
+    return documents
 
 
 def fill(template: Json, values: Mapping[str, str]) -> Json:
@@ -93,7 +98,7 @@ def fill(template: Json, values: Mapping[str, str]) -> Json:
             return filled(part, escaped, typed=False)
         return filled(part, values, typed and key not in _ALWAYS_TEXT)
 
-    result: Json = filled(template, values, typed=True)
+    result: Json = filled(template, values, typed=template["kind"] not in _DATA_KINDS)
     return result
 
 
@@ -106,125 +111,19 @@ def _tables(part: Any) -> Iterator[Json]:
             yield from _tables(each)
 
 
-def image_holders(resource: Json) -> list[Json]:
+def image_holders(resources: Sequence[Json]) -> list[Json]:
     """Return containers, and whatever else names an image."""
-    return [table for table in _tables(resource) if isinstance(table.get("image"), str)]
+    tables = _tables([each for each in resources if each["kind"] not in _DATA_KINDS])
+    return [table for table in tables if isinstance(table.get("image"), str)]
 
 
-def pod_templates(resource: Json) -> list[Json]:
+def pod_templates(resource: Json | list[Json]) -> list[Json]:
     def is_template(table: Json) -> bool:
         spec = table.get("spec")
         containers = spec.get("containers") if isinstance(spec, dict) else None
         return isinstance(containers, list) and bool(containers) and isinstance(containers[0], dict)
 
     return list(filter(is_template, _tables(resource)))
-
-
-def _by_conditions(success: str, pods: dict[str, str]) -> Adaptor:
-    # Types are tested, never reasons: those differ from one operator's release to the next.
-    holds = "status.conditions[?type=='{}' && status=='True']".format
-    return Adaptor(
-        succeeded=holds(success),
-        failed=holds("Failed"),
-        reason=f"{holds('Failed')} | [0].[reason, message] | [?@] | join(': ', @ || `[]`)",
-        pods=pods,
-    )
-
-
-_NAME = "metadata.name"
-_TRAINING = {"training.kubeflow.org/job-name": _NAME}
-_JOBSET = {"jobset.sigs.k8s.io/jobset-name": _NAME}
-
-JOB_ADAPTOR = _by_conditions("Complete", {"batch.kubernetes.io/controller-uid": "metadata.uid"})
-BUILT_IN_ADAPTORS = {
-    ("batch", "Job"): JOB_ADAPTOR,
-    ("jobset.x-k8s.io", "JobSet"): _by_conditions("Completed", _JOBSET),
-    ("kubeflow.org", "MPIJob"): _by_conditions(
-        "Succeeded", _TRAINING | {"training.kubeflow.org/job-role": "'launcher'"}
-    ),
-    ("kubeflow.org", "PyTorchJob"): _by_conditions("Succeeded", _TRAINING),
-    ("kubeflow.org", "TFJob"): _by_conditions("Succeeded", _TRAINING),
-    ("trainer.kubeflow.org", "TrainJob"): _by_conditions(
-        "Complete", _JOBSET | {"jobset.sigs.k8s.io/replicatedjob-name": "['node', 'launcher']"}
-    ),
-    ("ripsaw.cloudbulldozer.io", "Benchmark"): Adaptor(
-        succeeded="status.state == 'Complete'",
-        failed="status.state == 'Failed'",
-        reason="status.message",
-        pod_names=["spec.workload.name", "status.suuid"],
-    ),
-}
-
-
-def adaptor_for(resource: Json, declared: Adaptor | None) -> Adaptor:
-    if declared:
-        for key, expression in _expressions(declared).items():
-            try:
-                jmespath.compile(expression)
-            except JMESPathError as error:
-                raise Refused(f"kubernetes.adaptor.{key}: is not JMESPath: {error}") from None
-        return declared
-    group = resource["apiVersion"].rpartition("/")[0]
-    if adaptor := BUILT_IN_ADAPTORS.get((group, resource["kind"])):
-        return adaptor
-    raise Refused(
-        f"kubernetes.manifest: no adaptor is built in for {resource['kind']} of "
-        f"{resource['apiVersion']}; declare one in [kubernetes.adaptor], or use one of: "
-        + ", ".join(kind for _, kind in BUILT_IN_ADAPTORS)
-    )
-
-
-def _expressions(adaptor: Adaptor) -> dict[str, str]:
-    return (
-        adaptor.model_dump(include={"succeeded", "failed", "reason"}, exclude_none=True)
-        | {f"pods.{label}": expression for label, expression in adaptor.pods.items()}
-        | {f"pod_names[{at}]": expression for at, expression in enumerate(adaptor.pod_names)}
-    )
-
-
-@dataclass(frozen=True)
-class PodChoice:
-    selector: str
-    name_parts: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class ResourceStatus:
-    succeeded: bool
-    failure: str
-    """Empty unless it has failed."""
-    pods: PodChoice | None
-    """None until the resource says enough to tell its pods from others."""
-
-
-def read_status(adaptor: Adaptor, resource: Json) -> ResourceStatus:
-    def value(expression: str) -> Any:
-        try:
-            return jmespath.search(expression, resource)
-        # A function or comparison met a field that the controller has yet to fill.
-        except (jmespath.exceptions.JMESPathTypeError, TypeError):
-            return None
-        except JMESPathError as error:
-            raise Refused(f"kubernetes.adaptor: {expression!r} fails: {error}") from None
-
-    failure = ""
-    if value(adaptor.failed):
-        reason = adaptor.reason and value(adaptor.reason)
-        failure = f"{resource['kind']} failed" + (f": {_text(reason)}" if reason else "")
-    labels = {label: value(expression) for label, expression in adaptor.pods.items()}
-    parts = [value(expression) for expression in adaptor.pod_names]
-    pods = None
-    if all(each not in (None, "", []) for each in (*labels.values(), *parts)):
-        wanted = {
-            label: [_text(one) for one in each] if isinstance(each, list) else _text(each)
-            for label, each in labels.items()
-        }
-        pods = PodChoice(names.selector(wanted), tuple(map(_text, parts)))
-    return ResourceStatus(not failure and bool(value(adaptor.succeeded)), failure, pods)
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 _MAX_ARGUMENT = 128 * 1024 - 1
@@ -235,7 +134,6 @@ def refuse_launcher_features(shape: Shape, why: str) -> None:
         "steps.before": shape.before is not None,
         "steps.after": shape.after is not None,
         "warmup": shape.warmup,
-        "inputs": shape.has_inputs,
         "outputs": shape.outputs,
     }
     for key, is_used in used.items():
@@ -243,60 +141,99 @@ def refuse_launcher_features(shape: Shape, why: str) -> None:
             raise Refused(f"{key}: cannot be used {why}")
 
 
-def template_of(batch: Batch) -> Json:
-    """Return the manifest as it was when the run began."""
+def templates_of(batch: Batch) -> list[Json]:
+    """Return the manifest's resources as they were when the run began."""
     shape = batch.shape
     if not shape.settings.manifest:
-        return {"apiVersion": JOB_API, "kind": "Job", "metadata": {}}
+        return [{"apiVersion": JOB_API, "kind": "Job", "metadata": {}}]
     text = batch.pins.get("manifest") or read_text(shape)
     return parse(text, shape.settings.manifest)
 
 
-def body_for(site: Site, template: Json, adaptor: Adaptor, task: Task) -> Json:
+def bodies_for(
+    site: Site, templates: Sequence[Json], adaptors: Mapping[str, Adaptor], task: Task
+) -> list[Json]:
+    """Return a task's resources, in the order in which they are to be created."""
     batch = site.batch
     if task.previous is not None:
         raise Refused("previous: needs an image with `sh`, and no `kubernetes.manifest`")
-    if "SWEEPD_IN" in task.env:
-        raise Refused(
-            "needs: an earlier stage's outputs can only be handed to an image with `sh`, "
-            "and no `kubernetes.manifest`"
-        )
     if batch.shape.settings.manifest:
-        body = _from_manifest(batch, template, task)
+        bodies = _from_manifest(batch, templates, task)
     else:
-        body = template | {"spec": {"template": _direct_pod(batch, task)}}
-    name = names.resource_name(batch.name, task.position)
-    for pod in pod_templates(body):
-        # A manifest's own variables win, and come last, where they can refer to the others.
-        main = pod["spec"]["containers"][0]
-        main["env"] = podspec.merged(podspec.variables(task.env), main.get("env") or [])
-        pod.update(podspec.customised(pod, site, name))
-    if adaptor is JOB_ADAPTOR and isinstance(spec := body.get("spec"), dict):
+        bodies = [templates[0] | {"spec": {"template": _direct_pod(batch, task)}}]
+    item = names.resource_name(batch.name, task.position)
+    jobs = [at for at, body in enumerate(bodies) if body["kind"] in adaptors]
+    for at, body in enumerate(bodies):
+        # Several resources keep their names, because they refer to one another by them.
+        name = item if len(bodies) == 1 else body["metadata"].get("name") or f"{item}-{at}"
+        own: Json = {"name": str(name), "namespace": site.namespace}
+        own["labels"] = {names.RESOURCE: item}
+        if len(jobs) > 1 and at in jobs:
+            own["annotations"] = {names.ROLE: _role([templates[x] for x in jobs], jobs.index(at))}
+        body["metadata"] = podspec.merged(body["metadata"], podspec.metadata(batch))
+        body["metadata"] = podspec.merged(body["metadata"], own)
+        body["metadata"].pop("generateName", None)
+        for pod in pod_templates(body):
+            # A manifest's own variables win, and come last, where they can refer to the others.
+            main = pod["spec"]["containers"][0]
+            main["env"] = podspec.merged(podspec.variables(task.env), main.get("env") or [])
+            pod.update(podspec.customised(pod, site, item))
+            if body["kind"] not in adaptors:
+                pod["metadata"]["labels"][names.COMPANION] = "true"
+                pod["spec"].setdefault("terminationGracePeriodSeconds", 1)
+    for body in bodies:
+        if isinstance(body.get("spec"), dict):
+            _complete_spec(body, adaptors.get(body["kind"]), pod_templates(bodies))
+
+    def order(body: Json) -> tuple[bool, bool, str, str]:
+        # What pods use comes before them. As every manifest takes its names in the same order,
+        # two items can never each hold a name that the other waits for.
+        kind = body["kind"]
+        return kind in adaptors, bool(pod_templates(body)), kind, body["metadata"]["name"]
+
+    return sorted(bodies, key=order)
+
+
+def _role(jobs: Sequence[Json], at: int) -> str:
+    """Return a job's name less its placeholders or, if that is not unique, its number."""
+    written = (str(each["metadata"].get("name", "")) for each in jobs)
+    roles = [_PLACEHOLDER.sub("", name).strip("-") for name in written]
+    return roles[at] if roles[at] and roles.count(roles[at]) == 1 else str(at)
+
+
+def _complete_spec(body: Json, adaptor: Adaptor | None, pods: Sequence[Json]) -> None:
+    spec = body["spec"]
+    if adaptor is JOB_ADAPTOR:
         if "backoffLimitPerIndex" not in spec:
             spec.setdefault("backoffLimit", 0)
         # A shorter life would take the logs away before they are read.
         spec["ttlSecondsAfterFinished"] = JOB_TTL_SECONDS
-    own = {"name": name, "namespace": site.namespace}
-    body["metadata"] = podspec.merged(body["metadata"], podspec.metadata(batch)) | own
-    body["metadata"].pop("generateName", None)
-    return body
+    elif body["kind"] == "StatefulSet":
+        spec.setdefault("persistentVolumeClaimRetentionPolicy", {"whenDeleted": "Delete"})
+    elif body["kind"] == "Service" and isinstance(selector := spec.get("selector"), dict):
+        # Other items' servers have the same labels, and must not answer this item's clients.
+        served = (x for x in pods if selector.items() <= x["metadata"]["labels"].items())
+        if pod := next(served, None):
+            selector[names.RESOURCE] = pod["metadata"]["labels"][names.RESOURCE]
 
 
-def _from_manifest(batch: Batch, template: Json, task: Task) -> Json:
+def _from_manifest(batch: Batch, templates: Sequence[Json], task: Task) -> list[Json]:
     image = {"image": batch.shape.image} if batch.shape.image else {}
     try:
-        body = fill(template, {**task.env, **task.values, **image})
+        bodies = [fill(each, {**task.env, **task.values, **image}) for each in templates]
     except Refused as refusal:
         raise Refused(f"kubernetes.manifest: {batch.shape.settings.manifest}: {refusal}") from None
-    for holder in image_holders(body):
+    for holder in image_holders(bodies):
         holder["image"] = batch.pins.get("images", {}).get(holder["image"], holder["image"])
-    return body
+    return bodies
 
 
 def _direct_pod(batch: Batch, task: Task) -> Json:
     shape = batch.shape
     why = f"with {shape.image}, which has no `sh`; remove it, or choose an image with a shell"
     refuse_launcher_features(shape, why)
+    if task.inputs:
+        raise Refused(f"inputs: no file, such as {task.inputs[0].name}, can be sent {why}")
     if shape.script is not None:
         raise Refused(f"script: {shape.image} has no `sh`; write a `command`, or change the image")
     if any(len(text.encode()) > _MAX_ARGUMENT for text in (*task.argv, *task.env.values())):

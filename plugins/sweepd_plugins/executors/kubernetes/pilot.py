@@ -52,9 +52,9 @@ def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
     images = {shape.image: main.get("imagePullPolicy", settings.image_pull_policy)}
     if settings.manifest:
         values["manifest"] = manifests.read_text(shape)
-        template = manifests.parse(values["manifest"], settings.manifest)
+        templates = manifests.parse(values["manifest"], settings.manifest)
         images = {}
-        for holder in manifests.image_holders(template):
+        for holder in manifests.image_holders(templates):
             image = holder["image"]
             if shape.image and "".join(image.split()) == "${{image}}":
                 image = shape.image

@@ -53,8 +53,16 @@ class Pod:
     index: int | None
     role: str = ""
     """Its place in its resource, such as `worker-1`. Unlike its name, every item has the same."""
+    resource: str = ""
+    """Its `names.RESOURCE` label."""
+    job: str = ""
+    """The role of the job that it belongs to, if its item has several."""
+    is_companion: bool = False
     node: str
     phase: str
+    is_ready: bool = False
+    containers: dict[str, Json] = field(default_factory=dict)
+    """Those that have started, each with its `restarts`, `running` and latest `exit_code`."""
     trouble: str
     """The pod's own reason and message, as for an eviction by the kubelet."""
     disruption: str
@@ -114,7 +122,11 @@ class Pod:
             created=metadata["creationTimestamp"],
             index=int(annotations[_INDEX]) if _INDEX in annotations else None,
             role="-".join(filter(None, role)),
+            resource=labels.get(names.RESOURCE, ""),
+            is_companion=names.COMPANION in labels,
             node=spec.get("nodeName", ""),
+            is_ready=condition(pod, "Ready").get("status") == "True",
+            containers=dict(_started_containers([*inits, *statuses])),
             phase=status.get("phase", "Pending"),
             trouble=explain(status),
             disruption=explain(disruption) if disruption.get("status") == "True" else "",
@@ -169,6 +181,15 @@ class Pod:
         if self.kill_at and not self.gone and now > self.kill_at + _UNCONFIRMED_SECONDS:
             return replace(self, gone=True, stranded=True)
         return self
+
+
+def _started_containers(statuses: Iterable[Json]) -> Iterator[tuple[str, Json]]:
+    for each in statuses:
+        running = "running" in each["state"]
+        ended = each["state"].get("terminated") or each.get("lastState", {}).get("terminated", {})
+        if running or ended:
+            state = {"restarts": each["restartCount"], "running": running}
+            yield each["name"], state | {"exit_code": ended.get("exitCode")}
 
 
 def load_json(file: Path) -> Json | None:
@@ -358,6 +379,11 @@ class Warnings:
             if warning and not warning.startswith("FailedScheduling"):
                 return warning
         return why_waiting(pod)
+
+    def why_unready(self, pod: Pod) -> str:
+        if not pod.started_at:
+            return self.why_waiting(pod)
+        return self.about(pod.uid) or "its readiness probe has yet to succeed"
 
 
 WATCH_SECONDS = 60

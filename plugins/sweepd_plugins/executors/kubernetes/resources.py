@@ -1,247 +1,332 @@
-"""Runs a batch as one resource for each task: from a manifest, or where the image has no shell."""
+"""Runs each task as resources of its own: from a manifest, or for an image with no shell.
+
+A task's *jobs* are the resources that have an adaptor, and it ends when they do. The others, such
+as a Service and its server, are its *companions*.
+"""
 
 import contextlib
 import threading
-from collections import Counter
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 from sweepd.plugin import JobEnd, Json, Observation, Refused, Task, launcher
-from sweepd_plugins.executors.kubernetes import Adaptor, manifests, names
-from sweepd_plugins.executors.kubernetes.api import ApiRefusal, path_of, read_secrets
+from sweepd_plugins.executors.kubernetes import Adaptor, manifests, names, verdicts
+from sweepd_plugins.executors.kubernetes.adaptors import (
+    JOB_ADAPTOR,
+    ResourceStatus,
+    adaptors_for,
+    read_status,
+)
+from sweepd_plugins.executors.kubernetes.api import ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.fetcher import Fetcher, with_absolute_folders
 from sweepd_plugins.executors.kubernetes.logs import PodLogs
-from sweepd_plugins.executors.kubernetes.manifests import ResourceStatus, adaptor_for, read_status
 from sweepd_plugins.executors.kubernetes.pods import (
     Pod,
     StartWatch,
     clear_stranded,
+    condition,
     ending,
+    explain,
     is_full_quota,
     is_refused_pod,
     load_json,
     save_json,
     stop,
 )
-from sweepd_plugins.executors.kubernetes.site import Site
+from sweepd_plugins.executors.kubernetes.side_logs import SideLogs
+from sweepd_plugins.executors.kubernetes.site import NameTaken, Site
 from sweepd_plugins.executors.kubernetes.tuning import held_nodes
 
 
-def with_job_shortcut(status: ResourceStatus, job: Json, pods: Sequence[Pod]) -> ResourceStatus:
-    """Judge a Job by its main containers, without waiting for sidecars or its controller."""
-    spec = job["spec"]
-    if status.succeeded or status.failure or not pods or "podFailurePolicy" in spec:
-        return status
-    ends = [ending(pod) for pod in pods if pod.over]
-    successes = sum(end.outcome == "succeeded" for end in ends)
-    if len(ends) - successes > spec["backoffLimit"]:
-        return ResourceStatus(False, "Job failed", status.pods)
-    done = len(ends) == len(pods) and successes >= spec.get("completions", 1)
-    return ResourceStatus(done, "", status.pods)
+class Kinds:
+    """The kinds of resource that a batch's tasks have, and where the cluster keeps each."""
 
-
-def successes_needed(job: Json) -> int:
-    """Return how many of a Job's pods must succeed, at the least, for it to complete."""
-    completions: int = job["spec"].get("completions", 1)
-    return min(completions, 1) if "successPolicy" in job["spec"] else completions
-
-
-def verdict(status: ResourceStatus, pods: Sequence[Pod], needed: int = 0) -> JobEnd | None:
-    """Judge a resource. `needed` pods must be seen to succeed: 0 if its operator deletes them."""
-    if status.succeeded:
-        return _false_success(pods, needed) or JobEnd("succeeded", exit_code=0)
-    if not status.failure:
-        return None
-    if "DeadlineExceeded" in status.failure:
-        return JobEnd("timed_out", status.failure)
-
-    def remoteness(failed: tuple[Pod, JobEnd]) -> int:
-        # When one pod is lost its peers exit with errors, and then the controller deletes more.
-        pod, end = failed
-        if end.outcome == "out_of_memory" or pod.disruption:
-            return 0
-        return 2 if pod.deleted_early or end.outcome == "lost" else 1
-
-    # A controller can count a pod as failed as soon as its deletion begins.
-    ends = [(pod, ending(pod)) for pod in pods if pod.over or pod.deleted_early]
-    failures = [(pod, end) for pod, end in reversed(ends) if end.outcome != "succeeded"]
-    if not failures:
-        return JobEnd("failed", status.failure)
-    _, cause = min(failures, key=remoteness)
-    return JobEnd(cause.outcome, f"{status.failure}: {cause.reason}", cause.exit_code)
-
-
-def _false_success(pods: Sequence[Pod], needed: int) -> JobEnd | None:
-    """Find a failure that the controller took for success, such as exit 0 on a deletion's TERM."""
-    ends = [ending(pod) for pod in pods if pod.over]
-    for end in ends:
-        # The kernel killed a child, and the parent carried on: the result is not to be trusted.
-        if end.outcome == "out_of_memory" and end.exit_code == 0:
-            return end
-    outcomes = Counter(end.outcome for end in ends)
-    cut_short = next((end for end in reversed(ends) if end.outcome == "infra_failed"), None)
-    if outcomes["succeeded"] < needed:
-        return cut_short or JobEnd("lost", "a pod vanished, and how it ended is not known")
-    one_may_have_finished = outcomes["succeeded"] or outcomes["lost"] or len(ends) < len(pods)
-    return None if one_may_have_finished else cut_short
-
-
-def counted_pods(pods: Sequence[Pod], end: JobEnd) -> list[Pod]:
-    """Return the pods whose work is the result. A success leaves out those that were replaced."""
-    started = [pod for pod in pods if pod.started_at]
-    if end.outcome != "succeeded":
-        return started
-    return [pod for pod in started if pod.exit_code == 0 and not was_cut_short(pod)] or [
-        pod for pod in started if not pod.exit_code
-    ]
-
-
-def was_cut_short(pod: Pod) -> bool:
-    return ending(pod).outcome == "infra_failed"
-
-
-def run_time(pods: Sequence[Pod], now: float | None = None) -> float | None:
-    """Return the pods' run time in whole seconds. Without `now`, it is None until they end."""
-    starts = [pod.started_at for pod in pods if pod.started_at]
-    finishes = [pod.finished_at or (None if pod.over else now) for pod in pods if pod.started_at]
-    known = [finish for finish in finishes if finish]
-    if not known or (now is None and len(known) < len(finishes)):
-        return None
-    return max(known) - min(starts)
-
-
-class Resource:
-    """One task's resource. Its end is saved before it is deleted, to be reported again."""
-
-    def __init__(self, site: Site, collection: str, adaptor: Adaptor, task: Task) -> None:
+    def __init__(self, site: Site) -> None:
         self._site = site
-        self._adaptor = adaptor
-        self._position = task.position
+        self._collections: dict[tuple[str, str], str] = {}
+
+    @cached_property
+    def templates(self) -> list[Json]:
+        return manifests.templates_of(self._site.batch)
+
+    @cached_property
+    def adaptors(self) -> dict[str, Adaptor]:
+        return adaptors_for(self.templates, self._site.batch.shape.settings.adaptor)
+
+    @property
+    def each(self) -> list[Json]:
+        """Return each kind once, as its `apiVersion` and `kind`."""
+        pairs = dict.fromkeys((each["apiVersion"], each["kind"]) for each in self.templates)
+        return [{"apiVersion": version, "kind": kind} for version, kind in pairs]
+
+    def jobs_among(self, resources: Sequence[Json]) -> list[Json]:
+        return [each for each in resources if each["kind"] in self.adaptors]
+
+    def collection(self, resource: Json) -> str:
+        key = version, kind = resource["apiVersion"], resource["kind"]
+        if key not in self._collections:
+            served = self._site.api.get(path_of("", None, version).rstrip("/")) or {}
+            for each in served.get("resources", ()):
+                if each["namespaced"] and "/" not in each["name"]:
+                    path = self._site.path(each["name"], version)
+                    self._collections[version, each["kind"]] = path
+        if key not in self._collections:
+            raise _UnknownKind(
+                f"kubernetes.manifest: the cluster has no namespaced kind {kind} in {version}; "
+                "install its operator, fix `apiVersion` and `kind`, or create it beforehand"
+            )
+        return self._collections[key]
+
+    def path(self, resource: Json) -> str:
+        return f"{self.collection(resource)}/{resource['metadata']['name']}"
+
+    def listed(self, kind: Json) -> list[Json]:
+        """Return the batch's resources of a kind, less those that a controller has made."""
+        try:
+            found = list(
+                self._site.api.items(self.collection(kind), labelSelector=self._site.selector)
+            )
+        except ApiRefusal as refusal:
+            if refusal.status != 404:
+                raise
+            return []  # its CRD has been removed, and all resources with it
+        # Lists of built-in kinds leave out each one's kind.
+        return [each | kind for each in found if not _is_controlled(each)]
+
+
+class _UnknownKind(Refused):
+    pass
+
+
+def _is_controlled(resource: Json) -> bool:
+    return any(owner.get("controller") for owner in resource["metadata"].get("ownerReferences", ()))
+
+
+def _title(resource: Json) -> str:
+    return f"{resource['kind']} {resource['metadata']['name']}"
+
+
+def _role(job: Json) -> str:
+    return str(job["metadata"].get("annotations", {}).get(names.ROLE, ""))
+
+
+@dataclass
+class Present:
+    """What the cluster has of one task, as one poll found it."""
+
+    resources: list[Json] = field(default_factory=list)
+    pods: list[Pod] = field(default_factory=list)
+    """Those that come from a pod template. An operator may make others."""
+
+    @property
+    def companions(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.is_companion]
+
+
+class TaskResources:
+    """One task's resources. Its end is saved before they are deleted, to be reported again."""
+
+    def __init__(self, site: Site, kinds: Kinds, fetcher: Fetcher, task: Task) -> None:
+        self._site, self._kinds, self._fetcher, self._task = site, kinds, fetcher, task
         self.name = names.resource_name(site.batch.name, task.position)
-        self._path = f"{collection}/{self.name}"
         self._folder = site.folder / str(task.position)
         self.logs = PodLogs(site, self._folder)
+        self._side_logs = SideLogs(site, self._folder / "side")
         self._starts = StartWatch()
         self._absences = launcher.Absences(grace_seconds=1, polls=2)
+        self.created = load_json(self._folder / "created")
+        """None until all of them have been created. It then holds the uids of `companions`."""
         saved = load_json(self._folder / "end")
         self.end = JobEnd(**saved) if saved else None
 
-    @property
-    def was_created(self) -> bool:
-        return (self._folder / "created").exists()
+    @cached_property
+    def bodies(self) -> list[Json]:
+        kinds, task = self._kinds, with_absolute_folders(self._task)
+        bodies = manifests.bodies_for(self._site, kinds.templates, kinds.adaptors, task)
+        if task.inputs:
+            self._fetcher.add_to(manifests.pod_templates(bodies), task)
+        return bodies
 
-    def note_created(self) -> None:
-        save_json(self._folder / "created", {})
+    def create(self, present: Present) -> None:
+        """Create what is missing: the companions at once, and the jobs when those are ready."""
+        kinds, resources = self._kinds, present.resources
+        for body in self.bodies:
+            is_first_job = body["kind"] in kinds.adaptors and not kinds.jobs_among(resources)
+            if is_first_job and not verdicts.are_ready(resources, present.companions):
+                return
+            if _title(body) not in map(_title, resources):
+                resources.append(self._site.create(kinds.collection(body), body))
+        # Owned by a job, the companions go with it if the daemon never comes back.
+        job = kinds.jobs_among(resources)[0]
+        owner = {key: job[key] for key in ("apiVersion", "kind")}
+        owner |= {key: job["metadata"][key] for key in ("name", "uid")}
+        for each in resources:
+            if each["kind"] not in kinds.adaptors:
+                self._site.api.patch(kinds.path(each), {"metadata": {"ownerReferences": [owner]}})
+        self.created = {"companions": [pod.uid for pod in present.companions]}
+        save_json(self._folder / "created", self.created)
 
     def conclude(self, end: JobEnd) -> None:
         save_json(self._folder / "end", asdict(end))
         self.end = end
 
     def observe(
-        self, resource: Json | None, cancelled: bool, nodes: Sequence[str], secrets: Sequence[bytes]
+        self, present: Present, cancelled: bool, nodes: Sequence[str], obstacle: str
     ) -> Observation | None:
-        """Report on the resource. `nodes` are the tuned ones, if any, where its pods must run."""
+        """Report on the task.
+
+        `nodes` are the tuned ones, if any, where its pods must run. `obstacle` is what keeps one of
+        its resources from being created.
+        """
         try:
-            status = manifests.read_status(self._adaptor, resource) if resource else None
+            jobs = [
+                (job, read_status(self._kinds.adaptors[job["kind"]], job))
+                for job in self._kinds.jobs_among(present.resources)
+            ]
         except Refused as refusal:
-            status = None
+            jobs = []
             self.conclude(self.end or JobEnd("rejected", str(refusal)))
-        self.logs.update(self._list_pods(status.pods) if status and status.pods else ())
+        chosen = [pod for job, status in jobs for pod in self._pods_of(job, status)]
+        self.logs.update(chosen)
         pods = self.logs.pods
+        if all(status.pods for _, status in jobs):
+            self._side_logs.follow([*present.pods, *chosen], read_elsewhere=pods)
         all_read = self.logs.advance()
         if self.end is None:
-            end = _off_tuned_nodes(pods, nodes) or self._judge(resource, status, pods, cancelled)
+            end = _off_tuned_nodes(pods, nodes) or self._judge(present, jobs, pods, cancelled)
             if end:
                 self.conclude(end)
-        if self.end and all_read:
-            return self._result(self.end, pods, secrets)
-        if self.end and not all(pod.over for pod in pods) and self.logs.attached():
-            self.delete(resource)
+        if self.end and self._side_logs.finish():
+            if all_read:
+                return self._result(self.end, pods, present)
+            if not all(pod.over for pod in pods) and self.logs.attached():
+                self.delete(present)
+        seen = Observation(position=self._task.position, state="running", external_id=self.name)
         if started := [pod for pod in pods if pod.started_at]:
-            return Observation(
-                position=self._position,
-                state="running",
-                external_id=self.name,
-                host=started[0].node,
-            )
-        if self.end or resource is None:
+            return replace(seen, host=started[0].node)
+        if self.end or not (obstacle or present.resources):
             return None
-        return self.queued(self._why_waiting(resource, pods))
+        return replace(seen, state="queued", reason=obstacle or self._why_waiting(present, pods))
 
-    def queued(self, reason: str) -> Observation:
-        return Observation(
-            position=self._position, state="queued", reason=reason, external_id=self.name
-        )
+    def delete(self, present: Present) -> None:
+        """Delete in the foreground, so that each resource stays visible as long as its pods."""
+        for resource in present.resources:
+            if not resource["metadata"].get("deletionTimestamp"):
+                self._site.api.delete(self._kinds.path(resource), propagation="Foreground")
 
-    def delete(self, resource: Json | None) -> None:
-        """Delete in the foreground, so that the resource stays visible as long as its pods."""
-        if resource and not resource["metadata"].get("deletionTimestamp"):
-            self._site.api.delete(self._path, propagation="Foreground")
+    def close(self) -> None:
+        self.logs.close()
+        self._side_logs.close()
 
-    def _list_pods(self, choice: manifests.PodChoice) -> list[Pod]:
-        return list_pods(self._site, choice.selector, choice.name_parts, self._adaptor.container)
+    def _pods_of(self, job: Json, status: ResourceStatus) -> list[Pod]:
+        if not (choice := status.pods):
+            return []
+        container, role = self._kinds.adaptors[job["kind"]].container, _role(job)
+        return [
+            replace(pod, job=role, role="-".join(filter(None, [role, pod.role])))
+            for pod in list_pods(self._site, choice.selector, choice.name_parts, container)
+            # The pods of an earlier item's job of the same name may not have gone yet.
+            if pod.resource in ("", self.name) and not pod.is_companion
+        ]
 
     def _judge(
         self,
-        resource: Json | None,
-        status: manifests.ResourceStatus | None,
+        present: Present,
+        jobs: Sequence[tuple[Json, ResourceStatus]],
         pods: Sequence[Pod],
         cancelled: bool,
     ) -> JobEnd | None:
         deleted = JobEnd("lost", f"{self.name} was deleted by someone else")
-        if resource is None or status is None:
-            if cancelled:
-                return JobEnd("cancelled")
-            return deleted if self._absences.missing(self.name) else None
-        needed = 0
-        if self._adaptor is manifests.JOB_ADAPTOR:
-            needed = successes_needed(resource)
-            status = with_job_shortcut(status, resource, pods)
-            for pod in pods:
-                if pod.over and ending(pod).outcome != "succeeded":
-                    stop(self._site.api, pod)  # or a sidecar would hold up the Job's next try
-        end = verdict(status, pods, needed)
+        is_whole = len(jobs) == len(self._kinds.jobs_among(self._kinds.templates))
+        ends = [self._verdict(job, status, pods) for job, status in jobs]
+        end = next((each for each in ends if each and each.outcome != "succeeded"), None)
+        if is_whole and all(ends):
+            end = end or ends[0]
         if end is None and cancelled:
             return JobEnd("cancelled")
-        if end is None and resource["metadata"].get("deletionTimestamp"):
+        if self.created is not None and not is_whole:
+            return deleted if self._absences.missing(self.name) else None
+        if end is None and any(job["metadata"].get("deletionTimestamp") for job, _ in jobs):
             return deleted
-        return self._overdue(pods) or end or self._start_failure(resource, pods)
+        expected = (self.created or {}).get("companions", ())
+        return (
+            self._overdue(pods)
+            or verdicts.companion_failure(present.companions, expected)
+            or end
+            or self._start_failure(present, pods)
+        )
+
+    def _verdict(self, job: Json, status: ResourceStatus, pods: Sequence[Pod]) -> JobEnd | None:
+        pods = [pod for pod in pods if pod.job == _role(job)]
+        if self._kinds.adaptors[job["kind"]] is not JOB_ADAPTOR:
+            return verdicts.verdict(status, pods)
+        for pod in pods:
+            if pod.over and ending(pod).outcome != "succeeded":
+                stop(self._site.api, pod)  # or a sidecar would hold up the Job's next try
+        status = verdicts.with_job_shortcut(status, job, pods)
+        return verdicts.verdict(status, pods, verdicts.successes_needed(job))
 
     def _overdue(self, pods: Sequence[Pod]) -> JobEnd | None:
-        shape = self._site.batch.shape
+        shape, run_time = self._site.batch.shape, verdicts.run_time(pods, self._site.api.now())
         # A second is added, since both times are rounded to one.
-        if shape.timeout and (run_time(pods, self._site.api.now()) or 0) > shape.timeout + 1:
+        if shape.timeout and (run_time or 0) > shape.timeout + 1:
             return JobEnd("timed_out", f"it ran past the timeout of {shape.timeout:g}s")
         if shape.idle_timeout and self.logs.silence > shape.idle_timeout:
             return JobEnd("timed_out", f"it printed nothing for {shape.idle_timeout:g}s")
         return None
 
-    def _start_failure(self, resource: Json, pods: Sequence[Pod]) -> JobEnd | None:
-        if not pods:
-            warning = self._site.warnings.about(resource["metadata"]["uid"])
-            return JobEnd("rejected", warning) if is_refused_pod(warning) else None
-        waiting = (pod for pod in pods if not pod.started_at and not pod.over)
+    def _start_failure(self, present: Present, pods: Sequence[Pod]) -> JobEnd | None:
+        if is_refused_pod(warning := self._warning(present, pods)):
+            return JobEnd("rejected", warning)
+        waiting = (x for x in (*pods, *present.companions) if not x.started_at and not x.over)
         return next(filter(None, map(self._starts.start_failure, waiting)), None)
 
-    def _why_waiting(self, resource: Json, pods: Sequence[Pod]) -> str:
+    def _warning(self, present: Present, pods: Sequence[Pod]) -> str:
+        """Return a controller's complaint about a resource that still lacks its pods."""
+        lacking = present.resources
+        if jobs := self._kinds.jobs_among(lacking):
+            lacking = [job for job in jobs if all(pod.job != _role(job) for pod in pods)]
+        complaints = (
+            explain(condition(each, "ReplicaFailure"))
+            or self._site.warnings.about(each["metadata"]["uid"])
+            for each in lacking
+        )
+        return next(filter(None, complaints), "")
+
+    def _why_waiting(self, present: Present, pods: Sequence[Pod]) -> str:
         if pods:
             return self._site.warnings.why_waiting(pods[-1])
-        warning = self._site.warnings.about(resource["metadata"]["uid"])
-        return warning or f"waiting for the {resource['kind']} controller to create its pods"
+        if warning := self._warning(present, pods):
+            return warning
+        if jobs := self._kinds.jobs_among(present.resources):
+            return f"waiting for the {jobs[0]['kind']} controller to create its pods"
+        for pod in present.companions:
+            if not pod.is_ready and not pod.over:
+                why = self._site.warnings.why_unready(pod)
+                return f"its companion {pod.name} is not ready: {why}"
+        return "waiting for the pods of its companions to be created"
 
-    def _result(self, end: JobEnd, pods: Sequence[Pod], secrets: Sequence[bytes]) -> Observation:
-        counted = counted_pods(pods, end)
+    def _result(self, end: JobEnd, pods: Sequence[Pod], present: Present) -> Observation:
+        position = self._task.position
+        for pod in (*pods, *present.companions):
+            if end.outcome == "failed" and pod.containers.get(names.FETCHER, {}).get("exit_code"):
+                printed = self._side_logs.text_of(pod, names.FETCHER)
+                self.conclude(end := self._fetcher.failure(position, printed))
+        counted = verdicts.counted_pods(pods, end)
         result = Observation(
-            position=self._position,
+            position=position,
             state="ended",
             outcome=end.outcome,
             reason=end.reason,
             exit_code=end.exit_code,
             external_id=self.name,
             host=counted[0].node if counted else "",
-            wall_time=run_time(counted),
+            wall_time=verdicts.run_time(counted),
         )
-        self.logs.attach_to(result, counted, secrets)
+        self.logs.attach_to(result, counted, self._site.secret_values)
+        self._side_logs.append_to(result)
         return result
 
 
@@ -268,127 +353,123 @@ def _off_tuned_nodes(pods: Sequence[Pod], nodes: Sequence[str]) -> JobEnd | None
 
 
 class Resources:
-    """The driver for a batch whose tasks are each a resource of their own."""
+    """The driver for a batch whose tasks each have resources of their own."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
         self._batch = site.batch
+        self._kinds = Kinds(site)
+        self._fetcher = Fetcher(site)
+        self._has_files = any(task.inputs for task in site.batch.tasks)
         self._lock = threading.Lock()
-        self._resources: dict[int, Resource] = {}
+        self._opened: dict[int, TaskResources] = {}
         self._tuned_nodes: set[str] = set()
 
     def launch(self, cancelled: Set[int]) -> None:
-        # What is wrong with the whole batch shows here, before anything is created.
-        _ = self._secrets, self._collection
+        # What is wrong with the whole batch shows here, and in the poll's listing, before anything
+        # is created.
+        _ = self._site.secret_values
         self.poll({task.position for task in self._batch.tasks}, cancelled)
 
     def poll(self, pending: Set[int], cancelled: Set[int]) -> Sequence[Observation]:
-        site = self._site
-        listed = self._list()
+        site, listed = self._site, self._list()
         if self._batch.shape.settings.tuning:
             self._tuned_nodes.update(held_nodes(site.api, self._batch))
-        if any("deletionTimestamp" in each["metadata"] for each in listed.values()):
-            list_pods(site, site.selector)  # also those whose logs the adaptor does not read_status
         found: list[Observation | None] = []
         busy = 0
         for number, job in enumerate(self._batch.jobs):
             for task in job:
-                present = listed.get(names.resource_name(self._batch.name, task.position))
+                present = listed[names.resource_name(self._batch.name, task.position)]
                 if task.position not in pending:
-                    if present:
-                        self._open(task.position).delete(present)
-                    with self._lock:
-                        self._resources.pop(task.position, None)
+                    self._retire(task.position, present)
                     continue
-                if not present and busy >= self._batch.width and number not in cancelled:
+                is_cancelled, opened = number in cancelled, self._open(task.position)
+                is_at_rest = not present.resources and not is_cancelled
+                if is_at_rest and (busy >= self._batch.width or _awaits_turn(opened, listed)):
                     continue
-                observation = self._advance(task.position, present, number in cancelled)
+                observation = self._advance(opened, present, is_cancelled)
                 busy += observation is None or observation.state != "ended"
                 found.append(observation)
+        if self._has_files:
+            self._fetcher.payload.renew_links()
         return list(filter(None, found))
 
     def log(self, position: int, offset: int) -> Iterator[bytes]:
-        return self._open(position).logs.so_far(offset, self._secrets)
+        return self._open(position).logs.so_far(offset, self._site.secret_values)
 
     def remove(self) -> str:
-        for resource in list(self._resources.values()):
-            resource.logs.close()
-        site = self._site
-        try:
-            collection = self._collection
-        except _UnknownKind:
-            return ""
-        site.api.delete(collection, propagation="Foreground", labelSelector=site.selector)
+        for opened in list(self._opened.values()):
+            opened.close()
+        site, kinds = self._site, self._kinds
+        left: list[Json] = []
+        for kind in kinds.each:
+            with contextlib.suppress(_UnknownKind):
+                collection = kinds.collection(kind)
+                site.api.delete(collection, propagation="Foreground", labelSelector=site.selector)
+                left += kinds.listed(kind)
         site.api.delete(site.path("pods"), labelSelector=site.selector, gracePeriodSeconds=1)
-        listed = self._list()
-        for each in listed.values():  # an operator's pods may lack the batch's label
+        for job in kinds.jobs_among(left):  # an operator's pods may lack the batch's label
             with contextlib.suppress(Refused):
-                if choice := read_status(self._adaptor, each).pods:
+                if choice := read_status(kinds.adaptors[job["kind"]], job).pods:
                     list_pods(site, choice.selector, choice.name_parts)
-        left = [*listed, *(pod.name for pod in list_pods(site, site.selector))]
-        return f"waiting for {left[0]} to be deleted" if left else ""
+        titles = [*map(_title, left), *(f"Pod {x.name}" for x in list_pods(site, site.selector))]
+        if titles:
+            return f"waiting for {titles[0]} to be deleted"
+        if self._has_files:
+            self._fetcher.payload.remove()
+        return ""
 
-    def _advance(self, position: int, present: Json | None, cancelled: bool) -> Observation | None:
-        resource = self._open(position)
-        if not present and not resource.was_created and not resource.end:
+    def _advance(
+        self, opened: TaskResources, present: Present, cancelled: bool
+    ) -> Observation | None:
+        obstacle = ""
+        if opened.created is None and not opened.end:
             if cancelled and self._site.unconfirmed.may_take_effect:
                 return None
             if not cancelled:
                 try:
-                    task = self._batch.tasks[position]
-                    body = manifests.body_for(self._site, self._template, self._adaptor, task)
-                    present = self._site.create(self._collection, body)
+                    opened.create(present)
                 except Refused as refusal:
-                    if is_full_quota(str(refusal)):
-                        return resource.queued(str(refusal))
-                    resource.conclude(JobEnd("rejected", str(refusal)))
-        if present and not resource.was_created:
-            resource.note_created()
-        return resource.observe(present, cancelled, sorted(self._tuned_nodes), self._secrets)
+                    if isinstance(refusal, NameTaken) or is_full_quota(str(refusal)):
+                        obstacle = str(refusal)
+                    else:
+                        opened.conclude(JobEnd("rejected", str(refusal)))
+        return opened.observe(present, cancelled, sorted(self._tuned_nodes), obstacle)
 
-    def _open(self, position: int) -> Resource:
-        collection, task = self._collection, self._batch.tasks[position]
+    def _retire(self, position: int, present: Present) -> None:
+        """Delete the resources of a task whose result is recorded."""
+        if present.resources:
+            self._open(position).delete(present)
         with self._lock:
-            if position not in self._resources:
-                self._resources[position] = Resource(self._site, collection, self._adaptor, task)
-            return self._resources[position]
+            if opened := self._opened.pop(position, None):
+                opened.close()
 
-    def _list(self) -> dict[str, Json]:
-        listed = self._site.api.items(self._collection, labelSelector=self._site.selector)
-        kind = {"kind": self._template["kind"]}  # which lists of built-in kinds leave out
-        try:
-            return {resource["metadata"]["name"]: resource | kind for resource in listed}
-        except ApiRefusal as refusal:
-            if refusal.status != 404:
-                raise
-            return {}  # its CRD has been removed, and all resources with it
+    def _open(self, position: int) -> TaskResources:
+        with self._lock:
+            if position not in self._opened:
+                task = self._batch.tasks[position]
+                self._opened[position] = TaskResources(self._site, self._kinds, self._fetcher, task)
+            return self._opened[position]
 
-    @cached_property
-    def _template(self) -> Json:
-        return manifests.template_of(self._batch)
-
-    @cached_property
-    def _adaptor(self) -> Adaptor:
-        return adaptor_for(self._template, self._batch.shape.settings.adaptor)
-
-    @cached_property
-    def _secrets(self) -> list[bytes]:
-        site = self._site
-        keys = [site.secrets[name] for name in self._batch.shape.secrets.values()]
-        return read_secrets(site.api, site.namespace, keys)
-
-    @cached_property
-    def _collection(self) -> str:
-        version, kind = self._template["apiVersion"], self._template["kind"]
-        served = self._site.api.get(path_of("", None, version).rstrip("/")) or {}
-        for each in served.get("resources", ()):
-            if each["kind"] == kind and each["namespaced"] and "/" not in each["name"]:
-                return self._site.path(each["name"], version)
-        raise _UnknownKind(
-            f"kubernetes.manifest: the cluster has no namespaced kind {kind} in {version}; "
-            "install its operator, or fix `apiVersion` and `kind`"
-        )
+    def _list(self) -> defaultdict[str, Present]:
+        """Return what the cluster has of each task, by the task's `resource_name`."""
+        found: defaultdict[str, Present] = defaultdict(Present)
+        for kind in self._kinds.each:
+            for resource in self._kinds.listed(kind):
+                metadata = resource["metadata"]
+                task = metadata["labels"].get(names.RESOURCE, metadata["name"])
+                found[task].resources.append(resource)
+        for pod in list_pods(self._site, self._site.selector):
+            found[pod.resource].pods.append(pod)
+        return found
 
 
-class _UnknownKind(Refused):
-    pass
+def _awaits_turn(opened: TaskResources, listed: Mapping[str, Present]) -> bool:
+    """Tell whether another task of the batch has a name that this one needs."""
+    if opened.created is not None or opened.end:
+        return False
+    taken = {_title(each) for present in listed.values() for each in present.resources}
+    try:
+        return not taken.isdisjoint(map(_title, opened.bodies))
+    except Refused:
+        return False  # it is reported when they are to be created

@@ -11,7 +11,7 @@ from typing import Protocol
 from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused, TryLater
 from sweepd_plugins.executors.kubernetes import SecretKey, names
 from sweepd_plugins.executors.kubernetes import api as calls
-from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of
+from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of, read_secrets
 from sweepd_plugins.executors.kubernetes.pods import PodWatch, Warnings
 
 JOB_API = "batch/v1"
@@ -30,6 +30,10 @@ class Driver(Protocol):
 
     def remove(self) -> str:
         """Delete what was created, and return what is still to go, if anything."""
+
+
+class NameTaken(Refused):
+    """Another item has a resource of this name, and will delete it when it has ended."""
 
 
 class UnconfirmedCreate:
@@ -83,6 +87,12 @@ class Site:
         """Tell whether the cluster has the Node Tuning Operator, which anyone may ask."""
         return self.api.get(f"/apis/{names.TUNED_API}") is not None
 
+    @cached_property
+    def secret_values(self) -> list[bytes]:
+        """Return the sweep's secrets, to mask them in logs that do not pass the launcher."""
+        keys = [self.secrets[name] for name in self.batch.shape.secrets.values()]
+        return read_secrets(self.api, self.namespace, keys)
+
     def path(self, plural: str, api_version: str = "v1") -> str:
         return path_of(plural, self.namespace, api_version)
 
@@ -104,6 +114,9 @@ class Site:
                 # With no such object, the conflict was over the count in a quota.
                 if (found := self.api.get(f"{path}/{name}")) is None:
                     raise TryLater(str(refusal)) from None
-        if found["metadata"].get("labels", {}).get(names.BATCH) != self.batch.name:
-            raise Refused(f"{body['kind']} {name} exists, and is not this batch's")
+        labels, what = found["metadata"].get("labels", {}), f"{body['kind']} {name}"
+        if labels.get(names.RESOURCE) not in (None, body["metadata"]["labels"].get(names.RESOURCE)):
+            raise NameTaken(f"waiting for {what}, which an item of run {labels.get(names.RUN)} has")
+        if labels.get(names.BATCH) != self.batch.name:
+            raise Refused(f"{what} exists, and is not this batch's; delete it, or rename one")
         return found

@@ -16,6 +16,7 @@ ADAPTOR = {"succeeded": "status.done", "failed": "status.[", "pods": {"job": "me
 def check(tmp_path):
     (tmp_path / "train.yaml").write_text(TRAIN_JOB)
     (tmp_path / "other.yaml").write_text("apiVersion: example.com/v1\nkind: Trial\n")
+    (tmp_path / "two.yaml").write_text(f"{TRAIN_JOB}---\napiVersion: v1\nkind: Service\n")
     context = ExecutorContext(name="cluster", scratch=Path(), storage=MemoryStorage())
     executor = KubernetesExecutor(KubernetesConfig(kubeconfig=str(tmp_path / "absent")), context)
 
@@ -51,6 +52,11 @@ def tuned(settings):
         ({"manifest": "absent.yaml"}, {}, "cannot read .*absent.yaml"),
         ({"manifest": "other.yaml"}, {}, r"declare one in \[kubernetes.adaptor\]"),
         ({"manifest": "other.yaml", "adaptor": ADAPTOR}, {}, "adaptor.failed: is not JMESPath"),
+        (
+            {"manifest": "two.yaml", "adaptor": ADAPTOR | {"failed": "status.bad"}},
+            {},
+            "adaptor.kind: .* one of: TrainJob, Service",
+        ),
         ({"manifest": "train.yaml"}, {"warmup": 1}, "warmup: cannot be used"),
         ({"manifest": "train.yaml"}, {"memory": 2**30}, "resources: .* no pod template"),
         ({"tuning": {"profile": "latency"}}, {}, "add `kubernetes.node_selector`"),

@@ -60,7 +60,9 @@ def test_each_adaptor_tells_success_from_failure_and_reads_the_right_pods(kube, 
             assert (kind, good.outcome, good.log_incomplete) == (kind, "succeeded", False)
             assert (kind, bad.outcome, bad.exit_code) == (kind, "failed", 3)
             assert bad.reason.startswith(f"{kind} failed: ") and "it broke" in bad.reason
-            assert log_of(good) == log_of(bad) == f"[{AWKWARD}]".encode()
+            for result in (good, bad):
+                measured = log_of(result)[slice(*result.measured or [None])]
+                assert measured == f"[{AWKWARD}]".encode()
         for launch in launches:
             launch.poll()
         for launch in launches:

@@ -82,6 +82,34 @@ def test_a_sidecar_holds_up_neither_the_result_nor_the_next_job(kube, rig):
     ]
 
 
+def test_the_logs_of_sidecars_and_init_containers_follow_the_pods_last_item(kube, make_rig):
+    def container(name, text):
+        mount = {"name": "sweepd-work", "mountPath": "/shared"}
+        command = ["sh", "-c", text]
+        return {"name": name, "image": kube.image, "command": command, "volumeMounts": [mount]}
+
+    kube.add_secret("db", "hunter2")
+    kube.allow("", "secrets", "get")
+    rig = make_rig()
+    talkative = "echo heard hunter2; >/shared/up; while sleep 0.1; do echo more; done"
+    pod = {
+        "initContainers": [container("load", "echo loaded")],
+        "containers": [container("server", talkative)],
+    }
+    tasks = [sh("until [ -e /sweepd/work/up ]; do sleep 0.1; done; echo 0"), sh("sleep 2; echo 1")]
+    launch = rig.start(tasks, kubernetes={"pod": pod}, secrets={"KEY": "db"})
+    broken = {"pod": {"initContainers": [container("load", "echo no data; exit 3")]}}
+    (first, last), [failed] = finish_all(launch, rig.start([sh("true")], kubernetes=broken))
+    log, header = log_of(last), f"\n[sweepd: pod {last.external_id}, container %s]\n"
+    assert (log_of(first), log[slice(*last.measured)]) == (b"0\n", b"1\n")
+    assert log.decode().startswith(f"1\n{header % 'load'}loaded\n{header % 'server'}heard ***\n")
+    assert failed.outcome == "failed" and log_of(failed).endswith(b"container load]\nno data\n")
+
+    rig.restart()
+    launch.forget_results()
+    assert log_of(launch.finish()[1]) == log
+
+
 def test_an_exclusive_item_has_its_node_to_itself(own_cluster, kube, rig):
     holder = rig.start([sh("exec sleep 600")], exclusive=True)
     holder.poll_until(lambda: says(holder, "running"))

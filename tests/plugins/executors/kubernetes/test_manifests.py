@@ -9,7 +9,8 @@ HEAD = "apiVersion: batch/v1\nkind: Job\n"
 
 
 def fill(spec, **values):
-    return manifests.fill(manifests.parse(f"{HEAD}spec:\n{spec}", "job.yaml"), values)["spec"]
+    [template] = manifests.parse(f"{HEAD}spec:\n{spec}", "job.yaml")
+    return manifests.fill(template, values)["spec"]
 
 
 @given(st.text())
@@ -61,8 +62,10 @@ def test_arguments_variables_and_labels_are_always_text_and_escaped_where_expand
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
-        ("", "exactly one resource"),
-        (f"{HEAD}---\n{HEAD}", "exactly one resource"),
+        ("", "must hold a resource"),
+        (f"{HEAD}---\n- a list", "must hold a resource"),
+        (f"{HEAD}---\nkind: Service", "resource 2 needs `apiVersion`"),
+        (f"{HEAD}metadata: {{name: a}}\n---\n" * 2, "holds Job a twice"),
         ("kind: Job", "needs `apiVersion`"),
         ("apiVersion: v1\nkind: ${{ kind }}", "needs `kind`"),
         (f"{HEAD}metadata: 3", "`metadata` must be a mapping"),
@@ -79,3 +82,10 @@ def test_a_bad_manifest_is_refused_with_its_name(text, fault):
 def test_an_unknown_placeholder_suggests_the_nearest():
     with pytest.raises(Refused, match="did you mean 'threads'"):
         fill("  a: ${{ thread }}\n", threads="1")
+
+
+def test_a_config_map_holds_only_text_and_no_image():
+    text = "apiVersion: v1\nkind: ConfigMap\ndata:\n  image: cat.png\n  threads: ${{ n }}"
+    templates = manifests.parse(text, "job.yaml")
+    assert manifests.fill(templates[0], {"n": "4"})["data"]["threads"] == "4"
+    assert not manifests.image_holders(templates)
