@@ -53,10 +53,15 @@ def sweep(kube: Namespace, daemon: Daemon, items: int, items_per_job: int) -> fl
     return time_noop_run(daemon, text, items)
 
 
+def report(what: str, ratios: list[float], target: str) -> None:
+    median, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"{what:28}{median:7.2f}x the bare Job's  ({spread}; target: {target})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=100)
-    parser.add_argument("--items", type=int, default=2000, help="for the run with items_per_job")
+    parser.add_argument("--items", type=int, default=2000, help="with items_per_job; 0 skips it")
     parser.add_argument("--items-per-job", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--settle", type=float, default=10, help="seconds for the node to tidy up")
@@ -73,6 +78,8 @@ def main() -> None:
             "a pod for each item": lambda: sweep(kube, daemon, options.pods, 1),
             "items_per_job": lambda: sweep(kube, daemon, options.items, options.items_per_job),
         }
+        if not options.items:
+            del contenders["items_per_job"]
         times: dict[str, list[float]] = {name: [] for name in contenders}
         for number in range(options.rounds):
             for name in reversed(contenders) if number % 2 else contenders:
@@ -81,15 +88,13 @@ def main() -> None:
                 wait_for(lambda: not kube.leftovers(), "pods to be deleted")
                 time.sleep(options.settle)
 
-    bare, single, packed = times.values()
-    slowdown = [ours / theirs for ours, theirs in zip(single, bare, strict=True)]
-    speedup = [
-        options.items / ours / (options.pods / theirs)
-        for ours, theirs in zip(packed, bare, strict=True)
-    ]
-    for what, ratios in (("a pod for each item, time", slowdown), ("items_per_job, rate", speedup)):
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"{what:28}{statistics.median(ratios):7.2f}x the bare Job's  ({spread})")
+    def ratios(name: str) -> list[float]:
+        return [ours / theirs for ours, theirs in zip(times[name], times["bare Job"], strict=True)]
+
+    report("a pod for each item, time", ratios("a pod for each item"), "at most 1.1x")
+    if options.items:
+        rates = [options.items / options.pods / ratio for ratio in ratios("items_per_job")]
+        report("items_per_job, rate", rates, "at least 20x")
 
 
 if __name__ == "__main__":

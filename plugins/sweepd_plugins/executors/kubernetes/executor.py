@@ -7,6 +7,7 @@ import shutil
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 from sweepd.plugin import (
@@ -52,6 +53,14 @@ _JOBS_WITH_INLINE_INPUTS = 100
 """Every pod mounts the inputs of its whole batch."""
 
 
+def _as_run(shape: Shape) -> Shape:
+    """Return the shape less the settings that are for items alone, if it is a step or a service."""
+    if not shape.is_step:
+        return shape
+    for_items = {"manifest": None, "adaptor": None, "tuning": None}
+    return replace(shape, settings=shape.settings.model_copy(update=for_items))
+
+
 def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
     settings: KubernetesSettings = shape.settings
     _check_settings(settings)
@@ -77,6 +86,7 @@ def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
             fingerprint=f"{fingerprint} by pod",
             pin_key=pin_key,
             needs_command=False,
+            offers=["service_apart"],
         )
     if not shape.image:
         raise Refused(f'image: executor {executor!r} needs one; add `image = "NAME:TAG"`')
@@ -90,7 +100,7 @@ def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
         isolates=True,
         locks=locks,
         pin_key=pin_key,
-        offers=launcher.OFFERS,
+        offers=[*launcher.OFFERS, "service_apart"],
     )
 
 
@@ -193,10 +203,10 @@ class KubernetesExecutor(Executor):
 
     def check(self, shape: Shape) -> Limits:
         check_secret_names(shape.secrets, self._config.secrets, self._context.name)
-        return limits_for(shape, self._context.name, self._context.storage)
+        return limits_for(_as_run(shape), self._context.name, self._context.storage)
 
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
-        return pilot.pin(self._api, shape, name, stop)
+        return pilot.pin(self._api, _as_run(shape), name, stop)
 
     def prepare(self, batch: Batch) -> Handle:
         return {
@@ -252,7 +262,7 @@ class KubernetesExecutor(Executor):
         site, driver = self._open(batch, handle)
         deadline = time.monotonic() + _RELEASE_WAIT_SECONDS
         steps = [driver.remove]
-        if batch.shape.settings.tuning:
+        if site.batch.shape.settings.tuning:
             steps.append(NodeTuning(self._api, batch, site.namespace).restore)
         for step in steps:
             try:
@@ -283,7 +293,7 @@ class KubernetesExecutor(Executor):
     def _launch(self, batch: Batch, handle: Handle) -> str:
         """Launch the batch, or return what it has to wait for first."""
         site, driver = self._open(batch, handle)
-        tunes = batch.shape.settings.tuning
+        tunes = site.batch.shape.settings.tuning
         if tunes and (waiting := NodeTuning(self._api, batch, site.namespace).apply()):
             return waiting
         try:
@@ -303,6 +313,7 @@ class KubernetesExecutor(Executor):
             )
         with self._lock:
             if batch.name not in self._live:
+                batch = replace(batch, shape=_as_run(batch.shape))
                 folder = self._context.scratch / batch.name
                 site = Site(
                     batch=batch,

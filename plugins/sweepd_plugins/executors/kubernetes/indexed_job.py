@@ -30,8 +30,9 @@ from sweepd_plugins.executors.kubernetes.site import JOB_API, JOB_TTL_SECONDS, S
 class _Frames:
     """A sink for a launcher's log. Each connection starts at the top; the reader skips repeats."""
 
-    def __init__(self, reader: launcher.JobReader) -> None:
+    def __init__(self, reader: launcher.JobReader, site: Site) -> None:
         self._reader = reader
+        self._site = site
 
     def resume(self) -> Json:
         self._reader.resume()
@@ -39,6 +40,10 @@ class _Frames:
 
     def feed(self, chunk: bytes) -> None:
         self._reader.feed(chunk)
+        # A job's last frame comes a second or two before its pod is seen to end, and a service says
+        # in its log that it is ready.
+        if self._reader.complete or self._site.batch.shape.is_service:
+            self._site.wake()
 
 
 class LaunchedJob:
@@ -50,7 +55,7 @@ class LaunchedJob:
         self._site = site
         self._pod_file = site.folder / f"{number}.pod"
         self.reader = launcher.JobReader(site.batch, number, site.folder / str(number), retrieve)
-        self.follower = Follower(site.api, _Frames(self.reader), site.wake)
+        self.follower = Follower(site.api, _Frames(self.reader, site), site.wake)
         self._side_logs = SideLogs(site, site.folder / f"{number}.side")
         self._positions = {task.position for task in site.batch.jobs[number]}
         self.pod = Pod.load(self._pod_file)
@@ -209,11 +214,11 @@ class IndexedJob:
         command, volume = self._payload.create()
         command.append("$(JOB_COMPLETION_INDEX)")
         template = podspec.own_template(batch, command, launcher.stop_time(shape))
-        container = {
-            "name": names.MAIN,
-            "env": podspec.variables({"TMPDIR": podspec.WORK}),
-            "volumeMounts": [VOLUME_MOUNT],
-        }
+        env = podspec.variables({"TMPDIR": podspec.WORK})
+        if shape.is_service:  # a pod's name leads nowhere without a Service
+            address = {"fieldRef": {"fieldPath": "status.podIP"}}
+            env.append({"name": "SWEEPD_ADDRESS", "valueFrom": address})
+        container = {"name": names.MAIN, "env": env, "volumeMounts": [VOLUME_MOUNT]}
         spec: Json = {"containers": [container], "volumes": [volume]}
         if deadline := launcher.job_deadline(shape, max(map(len, batch.jobs))):
             spec["activeDeadlineSeconds"] = min(math.ceil(deadline) + _PULL_SECONDS, 2**31 - 1)
@@ -302,6 +307,7 @@ class IndexedJob:
                 counted = self._counted_uid(number)
                 is_twin = counted not in (None, pod.uid)
                 is_ending = counted is not None and not pod.over and number not in cancelled
+                is_ending |= pod.is_winding_up
                 if is_twin or (number not in waiting and not is_ending):
                     discard(self._site.api, pod)
         with self._lock:

@@ -6,7 +6,7 @@ Only the cluster knows its registries, mirrors and pull secrets, so only a pod c
 import contextlib
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sweepd.plugin import Json, Pins, Refused, Shape, TryLater
 from sweepd_plugins.executors.kubernetes import manifests, names, podspec
@@ -26,6 +26,8 @@ _PATIENCE_SECONDS = 900
 """For a large image, or for a node that an autoscaler has promised."""
 _SCALE_UP_EVENTS = ("TriggeredScaleUp", "Nominated")
 _FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff")
+_PULLER = "pull"
+"""The container that asks the registry. `main` takes the node's copy, in case that fails."""
 _RESOURCES = {
     "requests": {"cpu": "100m", "memory": "64Mi"},
     "limits": {"cpu": "500m", "memory": "64Mi"},
@@ -38,7 +40,6 @@ class _ImageInfo:
     pinned: str = ""
     has_shell: bool = True
     obstacle: str = ""
-    could_not_pull: bool = False
     why_stale: str = ""
     """Why the pin may be older than the tag."""
 
@@ -82,6 +83,16 @@ def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
     return Pins(values, "; ".join(obstacles))
 
 
+def _seen_in(pod: Pod, failed_pull: str) -> _ImageInfo:
+    pinned, why_stale = pod.image.rpartition("://")[2], ""
+    # A bare id names an image that was loaded onto the nodes, and that no registry has.
+    if failed_pull and "@sha256:" in pinned:
+        fix = 'set `kubernetes.image_pull_policy = "IfNotPresent"` to trust it'
+        why_stale = f"a node's copy may be out of date ({failed_pull}); {fix}"
+    obstacle = pod.trouble or "the node did not report its digest"
+    return _ImageInfo(pinned, not lacks_program(pod), obstacle, why_stale)
+
+
 class _Pilot:
     """A Job that runs an image once. A Job cleans itself up even if the daemon never returns."""
 
@@ -93,63 +104,43 @@ class _Pilot:
 
     def inspect(self, image: str, policy: str | None, stop: threading.Event) -> _ImageInfo:
         """Pull an image and inspect it. Kubernetes itself expects only `latest` to move."""
-        if policy or "@sha256:" in image:
-            return self._run_job(self._name, image, policy, stop)
-        pulled = self._run_job(f"{self._name}-pull", image, "Always", stop, is_patient=False)
-        if not pulled.could_not_pull:
-            return pulled
-        found = self._run_job(self._name, image, "IfNotPresent", stop)
-        # A bare id is of an image that was loaded onto the node, and that no registry has.
-        if "@sha256:" not in found.pinned:
-            return found
-        fix = 'set `kubernetes.image_pull_policy = "IfNotPresent"` to trust it'
-        return replace(
-            found, why_stale=f"a node's copy may be out of date ({pulled.obstacle}); {fix}"
-        )
-
-    def _run_job(
-        self,
-        name: str,
-        image: str,
-        policy: str | None,
-        stop: threading.Event,
-        *,
-        is_patient: bool = True,
-    ) -> _ImageInfo:
-        """Run the pilot.
-
-        Unless `is_patient`, do not wait for the kubelet to retry a failed pull.
-        """
+        policies = {names.MAIN: policy}
+        if not policy and "@sha256:" not in image:
+            policies = {_PULLER: "Always", names.MAIN: "IfNotPresent"}
         jobs = path_of("jobs", self._namespace, JOB_API)
         try:
-            job = self._api.get(f"{jobs}/{name}") or self._api.create(
-                jobs, self._body(name, image, policy)
+            job = self._api.get(f"{jobs}/{self._name}") or self._api.create(
+                jobs, self._body(image, policies)
             )
         except ApiRefusal as refusal:
             if refusal.status == 409:
                 raise TryLater(str(refusal)) from None
             return _ImageInfo(obstacle=str(refusal))
         try:
-            return self._await(job["metadata"]["uid"], stop, is_patient)
+            return self._await(job["metadata"]["uid"], stop)
         finally:
             with contextlib.suppress(Refused):
-                self._api.delete(f"{jobs}/{name}")
+                self._api.delete(f"{jobs}/{self._name}")
 
-    def _await(self, uid: str, stop: threading.Event, is_patient: bool) -> _ImageInfo:
+    def _await(self, uid: str, stop: threading.Event) -> _ImageInfo:
         api, began = self._api, time.monotonic()
         starts, warnings = StartWatch(), Warnings(api, self._namespace)
         pods = path_of("pods", self._namespace)
         selector = f"batch.kubernetes.io/controller-uid={uid}"
         while not stop.is_set():
             waited = time.monotonic() - began
-            pod = next(map(Pod.read, api.items(pods, labelSelector=selector)), None)
+            listed = next(api.items(pods, labelSelector=selector), None)
+            pod = Pod.read(listed, _PULLER) if listed else None
+            failed_pull = ""
+            if (
+                listed
+                and pod
+                and pod.container == _PULLER
+                and pod.waiting.startswith(_FAILED_PULLS)
+            ):
+                failed_pull, pod = pod.waiting, Pod.read(listed)
             if pod and (pod.over or pod.started_at or lacks_program(pod)):
-                # A bare id names an image that was loaded onto the nodes, and works as it is.
-                pinned = pod.image.rpartition("://")[2]
-                obstacle = pod.trouble or "the node did not report its digest"
-                return _ImageInfo(pinned, not lacks_program(pod), obstacle)
-            if pod and not is_patient and pod.waiting.startswith(_FAILED_PULLS):
-                return _ImageInfo(obstacle=pod.waiting, could_not_pull=True)
+                return _seen_in(pod, failed_pull)
             if pod and (end := starts.start_failure(pod)):
                 return _ImageInfo(obstacle=end.reason)
             if pod is None:
@@ -179,20 +170,21 @@ class _Pilot:
         devices = sorted({name for name in asked if "/" in name})
         return [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
 
-    def _body(self, name: str, image: str, policy: str | None) -> Json:
-        settings = self._shape.settings
+    def _body(self, image: str, policies: dict[str, str | None]) -> Json:
+        name, settings = self._name, self._shape.settings
         spec = podspec.placement(settings) | settings.pod
         mains = [each for each in spec.get("containers", ()) if each.get("name") == names.MAIN]
         container = {
-            "name": names.MAIN,
             "image": image,
-            "imagePullPolicy": policy,
             "command": ["sh", "-c", ":"],
             "resources": _RESOURCES,
             "securityContext": mains[0].get("securityContext") if mains else None,
         }
         spec = {key: value for key, value in spec.items() if key not in _NOT_FOR_A_PILOT} | {
-            "containers": [container],
+            "containers": [
+                container | {"name": each, "imagePullPolicy": policy}
+                for each, policy in policies.items()
+            ],
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
             "tolerations": [*spec.get("tolerations", ()), *self._device_tolerations(mains)],

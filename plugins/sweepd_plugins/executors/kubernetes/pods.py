@@ -170,6 +170,11 @@ class Pod:
         """Tell whether the main container has finished, whatever its sidecars do."""
         return self.exit_code is not None or not self.alive
 
+    @property
+    def is_winding_up(self) -> bool:
+        """Tell whether all its containers have ended, so that its node is about to end it."""
+        return self.phase == "Running" and not any(x["running"] for x in self.containers.values())
+
     def after(self, earlier: "Pod | None") -> Self:
         # Having seen the end or the deletion come first is surer than their times.
         if earlier and self.kill_at and (earlier.kill_at or earlier.exit_code is not None):
@@ -333,8 +338,8 @@ class StartWatch:
 
 _FRESH_SECONDS = 3.0
 _MAX_FRESH_SECONDS = 30.0
-_EVENTS_PER_SECOND = 20
-"""The server has no cache or index for events, so a long list is asked for less often."""
+_EVENTS_LISTING_SHARE = 1 / 200
+"""The server has no cache or index for events, so listing them gets this share of the time."""
 _USUAL_START_SECONDS = 5.0
 _FULL_QUOTA = re.compile(r"exceeded quota|status unknown for quota")
 _REFUSED_POD = re.compile(r"^FailedCreate.*(is forbidden|is invalid|denied the request)", re.DOTALL)
@@ -361,13 +366,13 @@ class Warnings:
         self._stale_at = 0.0
 
     def about(self, uid: str) -> str:
-        if time.monotonic() >= self._stale_at:
+        if (began := time.monotonic()) >= self._stale_at:
             events = list(self._api.items(self._path, fieldSelector="type=Warning"))
             self._latest = {
                 event["involvedObject"].get("uid"): explain(event)
                 for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
             }
-            pause = min(len(events) / _EVENTS_PER_SECOND, _MAX_FRESH_SECONDS)
+            pause = min((time.monotonic() - began) / _EVENTS_LISTING_SHARE, _MAX_FRESH_SECONDS)
             self._stale_at = time.monotonic() + max(pause, _FRESH_SECONDS)
         return self._latest.get(uid, "")
 
@@ -388,7 +393,7 @@ class Warnings:
 
 WATCH_SECONDS = 60
 """The server ends a watch after this long, so a longer silence means a dead connection."""
-_WAITING = (False, False, True)
+_WAITING = (False, False)
 _LISTING_SHARE = 1 / 30
 """Of the time, at most, goes to listing a batch while the watch is up."""
 
@@ -514,8 +519,8 @@ class PodWatch:
             return _progress(pod) != (_progress(earlier) if earlier else _WAITING)
 
 
-def _progress(pod: Pod) -> tuple[bool, bool, bool]:
-    return bool(pod.started_at), pod.over, pod.alive
+def _progress(pod: Pod) -> tuple[bool, bool]:
+    return bool(pod.started_at), pod.over
 
 
 def _events(stream: Stream) -> Iterator[Json]:

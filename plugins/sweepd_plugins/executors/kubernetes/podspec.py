@@ -12,11 +12,15 @@ from sweepd_plugins.executors.kubernetes.site import Site
 WORK = "/sweepd/work"
 GPU = "nvidia.com/gpu"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 EXTENDED_PARTS = {
     "nodeSelector": {},
     "affinity": {
-        "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": []}]}},
-        "podAntiAffinity": {_REQUIRED: []},
+        "nodeAffinity": {
+            _REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": []}]},
+            _PREFERRED: [],
+        },
+        "podAntiAffinity": {_REQUIRED: [], _PREFERRED: []},
     },
 }
 """The layout of the parts of a user's pod spec that sweepd adds to."""
@@ -135,7 +139,8 @@ def customised(template: Json, site: Site, resource: str | None = None) -> Json:
     result: Json = merged(template, {"metadata": metadata(batch), "spec": spec})
     result["metadata"]["annotations"] = _NOT_TO_BE_MOVED | result["metadata"]["annotations"]
     labels = result["metadata"]["labels"]
-    labels[names.ITEM] = "exclusive" if shape.exclusive else "shared"
+    if not shape.is_service:
+        labels[names.ITEM] = "exclusive" if shape.exclusive else "shared"
     if resource:
         labels[names.RESOURCE] = resource
     result["spec"] = _kept_apart(merged(result["spec"], _pinned_pod(batch)), site, resource)
@@ -179,7 +184,19 @@ def _kept_apart(spec: Json, site: Site, resource: str | None) -> Json:
         for term in nodes.setdefault("nodeSelectorTerms", [{}]):
             untuned = {"key": names.TUNED_BY, "operator": "DoesNotExist"}
             term.setdefault("matchExpressions", []).append(untuned)
+    if batch.avoid_hosts:
+        away = [
+            {"key": "metadata.name", "operator": "NotIn", "values": [x]} for x in batch.avoid_hosts
+        ]
+        wish = {"weight": 100, "preference": {"matchFields": away}}
+        affinity.setdefault("nodeAffinity", {}).setdefault(_PREFERRED, []).append(wish)
     apart: Json = {"topologyKey": "kubernetes.io/hostname"}
+    if batch.shape.is_service:
+        # A rule binds both ways, and would keep exclusive items waiting for their own service.
+        apart["labelSelector"] = {"matchLabels": {names.ITEM: "exclusive"}}
+        wish = {"weight": 100, "podAffinityTerm": apart}
+        affinity.setdefault("podAntiAffinity", {}).setdefault(_PREFERRED, []).append(wish)
+        return spec
     if batch.shape.exclusive:
         others: list[Json] = [{"key": names.ITEM, "operator": "Exists"}]
         if resource:

@@ -41,8 +41,7 @@ def test_a_daemon_killed_at_every_step_runs_and_records_each_item_once(kube, pro
     assert daemon.wait(run)["phase"] == "succeeded"
     assert outcomes(daemon, run) == [["succeeded"]] * 2
     assert [daemon.item_log(run, at) for at in (0, 1)] == [b"n=1 ***\n", b"n=2 ***\n"]
-    # The pilot that finds no registry, the one that finds the node's copy, and the batch.
-    assert proxy.count(r"POST \S+/jobs", status=201) == 3
+    assert proxy.count(r"POST \S+/jobs", status=201) == 2  # the pilot and the batch
 
 
 def test_a_rebuilt_image_is_a_cache_miss(registry, daemon):
