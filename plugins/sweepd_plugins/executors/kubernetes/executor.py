@@ -75,6 +75,8 @@ def limits_for(shape: Shape, executor: str, storage: Storage) -> Limits:
         locks.append(f"tuning {selector} on {executor}")
     beside = [holder["image"] for holder in podspec.side_containers(settings.pod)]
     pin_key = json.dumps([shape.image, settings.image_pull_policy, settings.manifest, *beside])
+    if shape.has_remote_steps:  # each choice of nodes then has an architecture of its own
+        pin_key += json.dumps([podspec.placement(settings), settings.pod])
     if settings.manifest:
         fingerprint, steerable = _check_manifest(shape)
         return Limits(

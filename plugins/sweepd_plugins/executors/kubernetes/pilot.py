@@ -28,6 +28,15 @@ _SCALE_UP_EVENTS = ("TriggeredScaleUp", "Nominated")
 _FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff")
 _PULLER = "pull"
 """The container that asks the registry. `main` takes the node's copy, in case that fails."""
+_ARCHITECTURES = {
+    "x86_64": "amd64",
+    "aarch64": "arm64",
+    "armv7l": "arm",
+    "ppc64le": "ppc64le",
+    "riscv64": "riscv64",
+    "s390x": "s390x",
+}
+"""From what `uname -m` prints."""
 _RESOURCES = {
     "requests": {"cpu": "100m", "memory": "64Mi"},
     "limits": {"cpu": "500m", "memory": "64Mi"},
@@ -42,6 +51,8 @@ class _ImageInfo:
     obstacle: str = ""
     why_stale: str = ""
     """Why the pin may be older than the tag."""
+    architecture: str = ""
+    """Of the pilot's node, as the label `kubernetes.io/arch` has it."""
 
 
 def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
@@ -80,6 +91,9 @@ def pin(api: Api, shape: Shape, name: str, stop: threading.Event) -> Pins:
                 obstacles.append(f"{image}: {info.obstacle}")
             if needs_shell:
                 values["shell"] = info.has_shell
+            # One digest can stand for the images of several architectures, and a build for one.
+            if shape.has_remote_steps and info.architecture:
+                values["architecture"] = info.architecture
     return Pins(values, "; ".join(obstacles))
 
 
@@ -90,7 +104,8 @@ def _seen_in(pod: Pod, failed_pull: str) -> _ImageInfo:
         fix = 'set `kubernetes.image_pull_policy = "IfNotPresent"` to trust it'
         why_stale = f"a node's copy may be out of date ({failed_pull}); {fix}"
     obstacle = pod.trouble or "the node did not report its digest"
-    return _ImageInfo(pinned, not lacks_program(pod), obstacle, why_stale)
+    architecture = _ARCHITECTURES.get(pod.exit_reason.rpartition(" ")[2], "")
+    return _ImageInfo(pinned, not lacks_program(pod), obstacle, why_stale, architecture)
 
 
 class _Pilot:
@@ -139,7 +154,7 @@ class _Pilot:
                 and pod.waiting.startswith(_FAILED_PULLS)
             ):
                 failed_pull, pod = pod.waiting, Pod.read(listed)
-            if pod and (pod.over or pod.started_at or lacks_program(pod)):
+            if pod and (pod.over or lacks_program(pod)):
                 return _seen_in(pod, failed_pull)
             if pod and (end := starts.start_failure(pod)):
                 return _ImageInfo(obstacle=end.reason)
@@ -176,7 +191,7 @@ class _Pilot:
         mains = [each for each in spec.get("containers", ()) if each.get("name") == names.MAIN]
         container = {
             "image": image,
-            "command": ["sh", "-c", ":"],
+            "command": ["sh", "-c", "uname -m >/dev/termination-log; exit 0"],
             "resources": _RESOURCES,
             "securityContext": mains[0].get("securityContext") if mains else None,
         }

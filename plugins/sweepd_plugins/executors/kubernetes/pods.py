@@ -193,7 +193,7 @@ def _started_containers(statuses: Iterable[Json]) -> Iterator[tuple[str, Json]]:
         running = "running" in each["state"]
         ended = each["state"].get("terminated") or each.get("lastState", {}).get("terminated", {})
         if running or ended:
-            state = {"restarts": each["restartCount"], "running": running}
+            state = {"restarts": each.get("restartCount", 0), "running": running}
             yield each["name"], state | {"exit_code": ended.get("exitCode")}
 
 

@@ -130,6 +130,8 @@ def customised(template: Json, site: Site, resource: str | None = None) -> Json:
         ],
     }
     spec = placement(settings)
+    if architecture := batch.pins.get("architecture"):
+        spec["nodeSelector"] = {"kubernetes.io/arch": architecture} | settings.node_selector
     spec["containers"] = [{key: value for key, value in container.items() if value}]
     if settings.volumes:
         spec["volumes"] = [

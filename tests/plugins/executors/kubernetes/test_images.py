@@ -86,3 +86,12 @@ def test_an_image_without_a_shell_runs_the_command_directly(kube, make_rig, regi
     assert (slow.outcome, slow.reason) == ("timed_out", "it ran past the timeout of 1s")
     assert (silent.outcome, silent.reason) == ("timed_out", "it printed nothing for 1s")
     assert script.outcome == "rejected" and "has no `sh`" in script.reason
+
+
+def test_a_run_that_builds_in_a_pod_keeps_to_one_architecture(kube, rig):
+    pins = rig.pin(has_remote_steps=True)
+    rig.executor.pin = lambda *_: pins
+    [result] = rig.run([sh("true")], has_remote_steps=True)
+    [pod] = kube.list("pods", labelSelector="sweepd/batch")
+    assert result.outcome == "succeeded"
+    assert pod["spec"]["nodeSelector"] == {"kubernetes.io/arch": pins.values["architecture"]}
