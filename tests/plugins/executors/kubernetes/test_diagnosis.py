@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sweepd_plugins.executors.kubernetes import manifests, resources
+from sweepd_plugins.executors.kubernetes import adaptors, verdicts
 from sweepd_plugins.executors.kubernetes import pods as diagnosis
 from sweepd_plugins.executors.kubernetes.pods import Pod, seconds
 
@@ -113,7 +113,7 @@ def test_one_nodes_trouble_rejects_nothing_and_is_not_waited_on_for_ever(waiting
 )
 def test_a_resources_failure_is_put_down_to_its_first_cause(pods, outcome):
     assert (
-        resources.verdict(manifests.ResourceStatus(False, "MPIJob failed", None), pods).outcome
+        verdicts.verdict(adaptors.ResourceStatus(False, "MPIJob failed", None), pods).outcome
         == outcome
     )
 
@@ -141,7 +141,7 @@ CUT_SHORT, VANISHED = pod(0, deleted=START), replace(pod(), gone=True)
     ],
 )
 def test_a_resources_success_must_be_borne_out_by_its_pods(pods, job, outcome):
-    needed = 0 if job is None else resources.successes_needed({"spec": job})
+    needed = 0 if job is None else verdicts.successes_needed({"spec": job})
     assert (
-        resources.verdict(manifests.ResourceStatus(True, "", None), pods, needed).outcome == outcome
+        verdicts.verdict(adaptors.ResourceStatus(True, "", None), pods, needed).outcome == outcome
     )
