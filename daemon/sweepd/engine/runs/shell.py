@@ -59,6 +59,8 @@ def differences(definition: Definition, item: ShellItem) -> list[str]:
         notes.append("with no [source], this is the sweep's own folder as it is now, not a copy")
     if sweep.suite:
         notes.append("the benchmark runs alone, as this build's own files define it")
+    if sweep.services:
+        notes.append(f"services are not started: {', '.join(sweep.services)}")
     if sweep.secrets:
         notes.append(f"secrets are left unset: {', '.join(sweep.secrets)}")
     if any("://" in name for name in render(sweep.inputs, values)):

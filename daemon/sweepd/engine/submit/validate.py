@@ -14,6 +14,7 @@ from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.inputs import S3, AxisReader, InputScan, object_store
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.services.settings import Settings, choose
+from sweepd.engine.submit.services import NO_DUET, check_services
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.tables import validate
 from sweepd.model.base.templates import placeholders
@@ -162,6 +163,7 @@ def check_stages(
             fault = "a sandbox is for the whole run, since its stages share a folder"
             own.file.refuse([f"executor: {fault}; name it at the top level, and in no stage"])
         _check_stage(own, backend, storage)
+    check_services(definition, backend_named)
 
 
 def _check_stage(definition: Definition, backend: Backend, storage: Storage) -> None:
@@ -206,6 +208,8 @@ def with_ways_ruled_out(definition: Definition, backend: Backend) -> Definition:
     sweep, found = definition.sweep, {}
     if sweep.locks:
         found["duet"] = "the sweep has locks, which keep its items apart"
+    if sweep.services:
+        found["duet"] = NO_DUET
     if gives_own_instructions(sweep.parsing):
         found[INSTRUCTIONS] = "with a parser or a rule of that name, nothing is counted"
     tasks = TaskFactory(
