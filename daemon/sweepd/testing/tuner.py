@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, cast
 
+import pytest
+
 from sweepd.plugin import Interval, Params, Study, Trial, TunerType
 
 Space: TypeAlias = Mapping[str, Interval | Sequence[str | int | float | bool]]
@@ -74,6 +76,32 @@ class TunerContract:
             point = tuner.suggest(study)
             assert study.is_new(point)
             trials.append(Trial(point, "pending"))
+
+    def test_it_searches_a_conditional_space(self, tuner: TunerType) -> None:
+        if not tuner.takes_conditions:
+            pytest.skip("the tuner does not take conditions")
+        space: Space = {"shape": ["flat", "bowl"], **_PLANE, "z": Interval(min=0.0, max=1.0)}
+        when = {"x": {"shape": ["bowl"]}, "y": {"shape": ["bowl"]}, "z": {"shape": ["flat"]}}
+        trials: list[Trial] = []
+        for _ in range(40):
+            study = Study(space, tuple(trials), 1, when)
+            point = study.active(tuner.suggest(study))
+            assert study.holds(point)
+            trials.append(_bowl(point) if "x" in point else Trial(point, "succeeded", 0.6))
+        assert min(trial.costs for trial in trials) < (0.1,)
+
+    def test_it_spreads_along_the_front_of_two_objectives(self, tuner: TunerType) -> None:
+        if not tuner.takes_several_objectives:
+            pytest.skip("the tuner does not take several objectives")
+
+        def run(params: Params) -> Trial:
+            x, miss = cast(float, params["x"]), abs(cast(float, params["y"]) - 0.2)
+            return Trial(params, "succeeded", 1 + x + miss, other_costs=[2 - x + miss])
+
+        late = _study(tuner, _PLANE, 40, run).trials[20:]
+        close = [trial.costs[0] for trial in late if sum(trial.costs) < 3.3]
+        assert len(close) >= 10
+        assert max(close) - min(close) > 0.5
 
     def test_it_finds_good_points_that_keep_a_constraint(self, tuner: TunerType) -> None:
         def run(params: Params) -> Trial:

@@ -11,4 +11,11 @@ def _suggest(study: Study) -> Params:
 
 @hookimpl
 def register_tuners() -> list[TunerType]:
-    return [TunerType(name="gaussian-process", suggest=_suggest)]
+    return [
+        TunerType(
+            name="gaussian-process",
+            suggest=_suggest,
+            takes_conditions=True,
+            takes_several_objectives=True,
+        )
+    ]
