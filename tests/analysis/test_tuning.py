@@ -141,3 +141,45 @@ def test_trials_stop_in_time_to_measure_the_leaders():
     assert (conclusion.failure, conclusion.reason) == ("", "45 trials; max_time ran out")
     conclusion, trials, leaders, _ = tune(by_x, options={"max_time": 1})
     assert (len(trials), leaders, conclusion.failure) == (1, [], "")
+
+
+KERNELS = {
+    "degree": {"min": 2, "max": 3, "when": {"kernel": "poly"}},
+    "kernel": ["linear", "poly", "rbf"],
+    "scaled": {"values": [True, False], "when": {"kernel": ["poly", "rbf"]}},
+    "factor": {"values": [1, 2], "when": {"scaled": True}},
+}
+
+
+def test_no_trial_is_spent_on_an_inactive_parameter_even_if_the_tuner_sets_it():
+    everything = {"degree": 2, "kernel": "linear", "scaled": True, "factor": 1}
+    _, trials, _, _ = tune(lambda item: len(item.params), lambda study: everything, space=KERNELS)
+    assert trials[0] == {"kernel": "linear"}
+    assert len(trials) == len(set(map(repr, trials))) == 1 + 2 * 3 + 3
+    for point in trials:
+        assert ("degree" in point) == (point["kernel"] == "poly")
+        assert ("factor" in point) == (point.get("scaled") is True)
+
+
+def test_a_baseline_needs_only_its_active_parameters_and_keeps_no_others():
+    baseline = {"kernel": "rbf", "scaled": False, "degree": 3}
+    _, trials, _, _ = tune(lambda item: 1, space=KERNELS, baseline=baseline)
+    assert trials[0] == {"kernel": "rbf", "scaled": False}
+
+
+def test_a_trial_that_fails_at_a_later_rung_does_not_lead():
+    def measure(item):
+        return "exit 1" if item.params == {"x": 1, "epochs": 3} else item.params["x"]
+
+    conclusion, _, leaders, _ = tune(measure, rungs={"epochs": [1, 3, 9]}, leaders=1)
+    assert leaders == [{"x": 2, "epochs": 9}] * 5
+    assert conclusion.reason == "10 trials, of which 1 failed"
+
+
+def test_trials_are_promoted_though_none_keeps_a_constraint_at_the_first_rung():
+    def measure(item):
+        x, epochs = item.params.values()
+        return [seconds(x), seconds(100 / x / epochs, "loss")]
+
+    _, _, leaders, _ = tune(measure, rungs={"epochs": [1, 3]}, constraints={"loss": {"max": 4}})
+    assert xs(leaders) == [9, 10]

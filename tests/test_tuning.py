@@ -1,0 +1,110 @@
+"""Conditions, fronts, rungs and warm starts, through a real daemon and its commands."""
+
+import pytest
+
+from tests.support.daemon import Daemon
+
+pytestmark = pytest.mark.xdist_group("tuning")
+
+METRICS = """
+metrics.error = { regex = 'error=(\\S+)', better = "lower" }
+metrics.size = { regex = 'size=(\\S+)', better = "lower" }
+"""
+MODEL = f"""
+script = '''
+echo "$kind ${{depth-unset}} $epochs $(cat "$SWEEPD_IN/main/saved" 2>/dev/null || echo new)" >> log
+echo "$epochs" > "$SWEEPD_OUT/saved"
+echo "error=$((100 / ${{depth:-1}} + 9 / epochs)) size=${{depth:-1}}"
+'''
+outputs = ["saved"]
+objective = ["error", "size"]
+cache = true
+inputs = ["data"]
+parallelism = 2
+{METRICS}
+[tune]
+trials = 9
+leader_runs = 2
+rungs.epochs = [1, 3]
+space.kind = ["line", "tree"]
+space.depth = {{ min = 2, max = %d, when = {{ kind = "tree" }} }}
+"""
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("tuning")).start() as started:
+        yield started
+
+
+def test_all_of_them_work_together(daemon):
+    daemon.write("data", "")
+    daemon.write("model.toml", MODEL % 4)
+    assert "Front after 4 trials" in daemon.cli("run", "model.toml").stdout
+    lines = (daemon.folder / "log").read_text().splitlines()
+    assert {line for line in lines if " 1 " in line} == {
+        "line unset 1 new",
+        *(f"tree {depth} 1 new" for depth in (2, 3, 4)),
+    }
+    assert {line.split(maxsplit=2)[2] for line in lines} == {"1 new", "3 1", "3 new"}
+    (daemon.folder / "log").unlink()
+    run = daemon.run(MODEL % 5, "model")["id"]
+    lines = (daemon.folder / "log").read_text().splitlines()
+    assert [line for line in lines if line.endswith(" 1 new")] == ["tree 5 1 new"]
+    [workload] = daemon.get(f"/runs/{run}/results")["workloads"]
+    assert workload["front"]
+    assert all(("depth" in each) == (each["kind"] == "tree") for each in workload["front"])
+
+
+def test_a_retry_runs_only_the_trials_that_failed(daemon):
+    text = """
+    script = '[ -e fixed ] || ! mkdir once'
+    parallelism = 2
+    tune = { trials = 4, leaders = 1, leader_runs = 1, space.x = { min = 1, max = 999 } }
+    min_successes = 5
+    """
+    first = daemon.run(text, "flaky")
+    assert first["phase"] == "failed"
+    daemon.write("fixed", "")
+    retry = daemon.wait(daemon.post(f"/runs/{first['id']}/retry")["id"])
+    before, after = (daemon.items(run["id"])[:4] for run in (first, retry))
+    assert {item["params"]["x"]: item["cached"] for item in after} == {
+        item["params"]["x"]: item["phase"] == "succeeded" for item in before
+    }
+
+
+KINDS = "tune.space.kind = ['line', 'tree']\n"
+DEPTH = KINDS + "tune.space.depth = { min = 1, max = 9, when = { %s } }\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (DEPTH % "knd = 'tree'", "space.depth.when.knd is not in the space; did you mean 'kind'"),
+        (DEPTH % "kind = 'tre'", "space.depth.when.kind can never be 'tre'; did you mean 'tree'"),
+        (DEPTH % "kind = []", "tune.space.depth.when.kind: "),
+        (DEPTH % "depth = 2", "space.depth.when goes round in a circle"),
+        (DEPTH % "x = 1" + "tune.space.x = { min = 0.0, max = 2.0 }", "when.x is continuous"),
+        (DEPTH % "kind = 'tree'" + "env.D = '${{ depth }}'", "env: depth has a `when`"),
+        (DEPTH % "kind = 'tree'" + "tune.baseline.kind = 'tree'", "no value for 'depth'"),
+        (KINDS + "tune.space.a = { values = [1], wen = 1 }", "wen: unknown key; did you mean"),
+        (KINDS + "tune.rungs.epochs = [1, 9, 3]", "rungs.epochs must rise"),
+        (KINDS + "tune.rungs.epochs = [3]", "give two or more"),
+        (KINDS + "tune.rungs = { a = [1, 2], b = [1, 2] }", "rungs takes one parameter"),
+        (KINDS + "tune.rungs.kind = [1, 2]", "rungs.kind is in the space too"),
+        (KINDS + "tune.rungs.n = [1, 2]\nmatrix.n = [1]", "the name n is taken by matrix.n"),
+        (KINDS + "objective = []", "objective: must name a metric"),
+        (KINDS + "objective = ['wall_time', 'wall_time']", "objective: lists a metric twice"),
+        (KINDS + "objective = ['wall_time', 'cpu_tme']", "there is no metric 'cpu_tme'"),
+        (KINDS + "objective = ['wall_time', 'n']\nmetrics.n.regex = '(.)'", "metrics.n.better"),
+        (
+            "candidates.c = [1, 2]\nobjective = ['wall_time', 'cpu_time']\nrace.until = 'order'",
+            'race.until: "order" needs one objective',
+        ),
+    ],
+)
+def test_a_fault_is_refused_before_anything_runs(daemon, text, said):
+    daemon.write("bad.toml", f"command = ['true']\n{text}")
+    refusal = daemon.cli("run", "bad.toml", status=2).stderr
+    assert said in refusal and "bad.toml" in refusal
+    assert not daemon.get("/runs", sweep="bad")
