@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sweepd.engine.runs import publish
 from sweepd.engine.runs.folders import RunFolders
+from sweepd.engine.runs.machines import check_remote_steps
 from sweepd.engine.runs.tasks import TaskFactory
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.inputs import S3, AxisReader, InputScan, object_store
@@ -164,6 +165,7 @@ def check_stages(
             own.file.refuse([f"executor: {fault}; name it at the top level, and in no stage"])
         _check_stage(own, backend, storage)
     check_services(definition, backend_named)
+    check_remote_steps(definition, backend_named)
 
 
 def _check_stage(definition: Definition, backend: Backend, storage: Storage) -> None:
