@@ -1,8 +1,9 @@
 """Time and memory of parsing a long log, beside a plain read of its lines.
 
-    python -m contrib.benchmarks.parsing [--megabytes 200] [--all]
+    python -m contrib.benchmarks.parsing [--megabytes 200] [--all] [--chatter text]
 
-Each figure comes from a process of its own, which does what a parsing worker does.
+Each figure comes from a process of its own, which does what a parsing worker does. The other lines
+of `--chatter clues` hold a word that the parser looks for, so that none of them is skipped.
 """
 
 import argparse
@@ -29,20 +30,26 @@ CHATTER = {
     "text": b"[INFO] worker {7} took 12.5 ms over \x1b[32mbatch 4711\x1b[0m; 3 \xc2\xb5 left\n",
     "json": b'{"level": "info", "message": "a batch is done", "context": {"worker": "w7"}}\n',
     "one-line": b"." * 80,
+    "clues": b"worker 7 took 12.5 ms over batch 4711, and has 3 left, as the word CLUE shows\n",
 }
+TARGET = 10
+
+
+def values_of(case, log):
+    rules = ParsingRules(case.partition("/")[0], {})
+    if case in RULES:
+        rules = ParsingRules(None, {"score": MetricRule.model_validate(RULES[case][0])})
+    return [metric.value for metric in read_metrics(Request(rules, log, None, {}))]
 
 
 def measure(case, log):
-    installed_plugins()
+    installed_plugins().parsers.get("json")
     start = time.process_time()
     if case == "baseline":
         with log.open(errors="replace") as lines:
             values = [sum("score=" in line for line in lines)]
     else:
-        rules = ParsingRules(case.partition("/")[0], {})
-        if case in RULES:
-            rules = ParsingRules(None, {"score": MetricRule.model_validate(RULES[case][0])})
-        values = [metric.value for metric in read_metrics(Request(rules, log, None, {}))]
+        values = values_of(case, log)
     seconds = time.process_time() - start
     print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, values]))
 
@@ -82,27 +89,28 @@ def main():
     arguments = options.parse_args()
     if arguments.measure:
         return measure(arguments.measure[0], Path(arguments.measure[1]))
-    large, small = arguments.megabytes, max(1, arguments.megabytes // 10)
-    print(f"{'case':40} result  CPU s at {large} MB  x {small} MB  x plain read  peak MB")
+    size, worst = arguments.megabytes, 0
+    print(f"{'case':40} result  CPU s at {size} MB  x plain read  target  peak MB")
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "log"
+        log, plain = Path(folder) / "log", None
         for case in [*RULES, *every_parser()] if arguments.all else USUAL:
             result = RULES[case][1] if case in RULES else (LOGS / f"{case}.log").read_bytes()
-            log.write_bytes(result)
-            _, _, expected = measured(case, log)
-            for where in ("first", "last"):
-                times = []
-                for size in (small, large):
-                    write_log(log, result, CHATTER[arguments.chatter], size, where)
-                    seconds, memory, values = measured(case, log)
-                    assert values == expected, f"{case} gives other figures in a long log"
-                    times.append(seconds)
-                plain, _, _ = measured("baseline", log)
+            parser = installed_plugins().parsers.items.get(case.partition("/")[0])
+            clue = parser.clues[0].encode() if parser else b"score"
+            chatter = CHATTER[arguments.chatter].replace(b"CLUE", clue)
+            expected = values_of(case, result)
+            for where in ("last",) if arguments.all else ("first", "last"):
+                write_log(log, result, chatter, size, where)
+                plain = plain or min(measured("baseline", log)[0] for _ in range(3))
+                seconds, memory, values = measured(case, log)
+                assert values == expected, f"{case} gives other figures in a long log"
+                worst = max(worst, seconds / plain)
                 print(
-                    f"{case:40} {where:6} {seconds:16.2f} {seconds / times[0]:8.1f} "
-                    f"{seconds / plain:13.1f} {memory:8.0f}",
+                    f"{case:40} {where:6} {seconds:15.2f} {seconds / plain:13.1f} "
+                    f"{TARGET:7} {memory:8.0f}",
                     flush=True,
                 )
+    print(f"slowest: {worst:.1f}x the plain read; the target is {TARGET}x")
     return None
 
 

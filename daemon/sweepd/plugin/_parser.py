@@ -63,3 +63,6 @@ class Parser:
     description: str = ""
     """Which output it reads, its labels and its primary metric."""
     figures: Sequence[Figure] = ()
+    clues: Sequence[str] = ()
+    """A few plain texts, such that each result and each failure comes with one of them. `parse`
+    is then spared most of what lies over 64 KiB from any, which makes a long log quick to read."""

@@ -92,6 +92,21 @@ class Namesakes:
         return labels | {"nth": str(self._counts[key])} if self._counts[key] > 1 else labels
 
 
+class Programs:
+    """A counter that numbers namesakes by the program that holds them, in the order of its turn.
+
+    A program that runs twice measures the same benchmark again.
+    """
+
+    def __init__(self) -> None:
+        self._programs: dict[frozenset[tuple[str, str]], dict[object, int]] = {}
+
+    def numbered(self, labels: dict[str, str], program: object) -> dict[str, str]:
+        known = self._programs.setdefault(frozenset(labels.items()), {})
+        number = known.setdefault(program, len(known) + 1)
+        return labels | {"nth": str(number)} if number > 1 else labels
+
+
 class Owners:
     """A check that no two scopes share a name, for scopes that make poor labels, such as paths."""
 

@@ -16,6 +16,10 @@ UNREAD = "unread"
 """Names the last of a scan's patterns: what looks like a result, but none of the others reads."""
 _NEVER = "(?!)"
 _MAX_ROW = 2000
+# Endings that no longer number or unit begins with. `5m` may be the start of `5ms`.
+_WHOLE_ENDING = re.compile(
+    r'(?:\d ?[numµ]?s|/[num]?s|/op|/min|\d[kKMGT]?B|\d"| (?:sys|user|elapsed|sender|receiver))$'
+)
 
 
 def quoted(line: str) -> str:
@@ -101,7 +105,9 @@ class Scan:
 
 
 def _is_whole(kind: str, match: re.Match[str]) -> bool:
-    """Tell whether a last line with no newline is whole: other text must follow what is read."""
+    """Tell whether a last line with no newline is whole: a unit or other text ends what is read."""
+    if kind not in ("start", "end") and _WHOLE_ENDING.search(match.string):
+        return True
     read = match.regs[1:] or (() if kind in ("start", "end") else match.regs)
     return all(stop < len(match.string) for _, stop in read)
 

@@ -12,6 +12,7 @@ from sweepd_plugins.profilers.symbols import native_frame
 # Stacks are unwound from DWARF, since optimised builds have no frame pointers. They are resolved
 # and counted on the spot: only there are the binaries, and the recording is too large to keep.
 # No shell stands before the command: perf can confuse its C library with the command's own.
+# Only with --verbose does perf print parameters, which tell the overloads of a function apart.
 _SCRIPT = r"""
 need perf "install it (Debian: linux-perf), or use --profiler callgrind"
 need awk "install it"
@@ -29,8 +30,8 @@ and, in a container, CAP_PERFMON; --profiler callgrind needs neither. perf said:
 fi
 [ "$status" = 0 ] || exit "$status"
 {
-    perf script --input "$data.data" --fields period,ip,sym,dso --no-inline --show-lost-events \
-        --kallsyms /dev/null && : >"$data.read"
+    perf script --verbose --input "$data.data" --fields period,ip,sym,dso --no-inline \
+        --show-lost-events --kallsyms /dev/null 2>"$data.said" && : >"$data.read"
 } | awk '
     /PERF_RECORD_LOST/ { lost += $NF; next }
     /^\tffff/ { if (!stack) stack = "\tany ([kernel])"; next }
@@ -42,7 +43,8 @@ fi
         for (stack in spent) printf "%.0f%s\n", spent[stack], stack
     }' >"$SWEEPD_PROFILE/stacks" || exit
 rm -f "$data.data"
-[ -e "$data.read" ] || fail "perf script could not read the recording; is \$TMPDIR full?"
+[ -e "$data.read" ] || fail "perf script could not read the recording; is \$TMPDIR full? \
+perf said: $(tail -n 1 "$data.said")"
 """
 
 _FRAME = re.compile(r"(.*?) \(([/\[].*)\)")

@@ -140,3 +140,17 @@ def test_a_last_null_is_not_replaced_by_an_earlier_value():
     assert read('{"loss": 2}\n{"step": null}\n', json="loss") == (2, "count")
     with pytest.raises(ParseError, match="it is null"):
         read('{"loss": 2}\n{"loss": null}\n', json="loss")
+
+
+def test_a_json_rule_gives_a_figure_for_each_name():
+    def named(path, **keys):
+        rule = MetricRule.model_validate({"json": path, **keys})
+        log = Log(b'{"b": [{"n": "x", "v": [1, 3]}, {"n": 7, "v": [9]}, {"n": "x", "v": [5]}]}')
+        return {each.labels["name"]: each.value for each in reading.read_rule("m", rule, log)}
+
+    assert named("b[].{name: n, value: avg(v)}") == {"x": 2, "7": 9, "x (2)": 5}
+    assert named("b[].{name: n, value: v}", pick="sum") == {"x": 9, "7": 9}
+    with pytest.raises(ParseError, match="neither a number nor a named one"):
+        named("b[]")
+    with pytest.raises(ParseError, match="it is null"):
+        named("b[].{name: n, value: gone}")

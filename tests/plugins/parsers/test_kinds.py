@@ -152,20 +152,13 @@ STRESS = "stressor  bogo ops\ncpu  9 1.00 1.00 0.00 9.00 9.00\n"
         ),
         ("google-benchmark", GOOGLE.format("x", 5) + GOOGLE.format("y", 7), "called 'BM_a'"),
         ("google-benchmark", GOOGLE.format("x", 5) + "BM_b   7 ns   7 ns\n", "cannot be read"),
-        ("go-bench", GO.format("p", 5) + "BenchmarkB-2 100 5 ns/op\n", "cannot be read"),
+        ("go-bench", GO.format("p", 5) + "BenchmarkB-2 5 ns/op\n", "cannot be read"),
         ("jmh", JMH + "A.a  1  avgt  3  ≈ 10⁻⁴  ms/op\n", "too small for its unit"),
         ("jmh", JMH + "A.a  1  2  avgt  3  4.0 ± 1.0  ms/op\n", "cannot be read"),
         ("jmh", JMH + JMH_ROW + "A.b  1  avgt  3        ms/op\n", "cannot be read"),
         ("jmh", JMH + JMH_ROW + "A.b  1  avgt  3  ± 1.0  ms/op\n", "cannot be read"),
         ("jmh", JMH + JMH_ROW + "A.b  1  avgt           ms/op\n", "cannot be read"),
         ("go-bench", GO.format("p", 5) + "BenchmarkB\t5\t7 hits/op 3\n", "cannot be read"),
-        *(
-            (parser, CRATE.format("a") + row + CRATE.format("b") + row, "two benchmarks")
-            for parser, row in {
-                "cargo-bench": "test new ... bench: 5 ns/iter (+/- 1)\n",
-                "criterion": "new time: [1 ms 2 ms 3 ms]\n",
-            }.items()
-        ),
         ("google-benchmark", GOOGLE.format("x", 5)[:-1] + " a-b=1 a_b=2\n", "two figures"),
         ("json", '{"a": {"Hit": {"value": 1}, "hit": {"value": 2}}}\n', "two figures"),
         ("k6", K6 + "  lost...: 5 2/s\n  lost_rate...: 10% 1 out of 10\n", "two figures"),
@@ -314,3 +307,71 @@ def test_jmh_runs_that_differ_only_in_threads_do_not_replace_each_other():
         assert parse("jmh", (report(2) + report(2)).encode())
         with pytest.raises(ParseError, match="differ only in their threads"):
             parse("jmh", (report(1) + report(2)).encode())
+
+
+def test_namesakes_in_a_workspace_stay_apart():
+    def log(source, row):
+        running = "     Running {} (target/release/deps/{}-{})\n"
+        programs = [("one", "0" * 16, 1), ("two" if "lib" in source else "one", "1" * 16, 9)]
+        return "".join(
+            running.format(source, *at[:2]) + row.format(at[2]) for at in programs
+        ).encode()
+
+    row = "test f ... bench: {} s/iter (+/- 0)\n"
+    found = figures("cargo-bench", log("unittests src/lib.rs", row))
+    assert found["time{benchmark=f,target=src/lib.rs,crate=one}"] == 1
+    assert found["time{benchmark=f,target=src/lib.rs,crate=two}"] == 9
+    found = figures("cargo-bench", log("benches/one.rs", row))
+    assert found["time{benchmark=f,target=benches/one.rs,nth=2}"] == 9
+    found = figures("criterion", log("benches/one.rs", "f time: [0 s {} s 9 s]\n"))
+    assert (found["time{benchmark=f}"], found["time{benchmark=f,nth=2}"]) == (1, 9)
+
+
+@pytest.mark.parametrize(
+    "speeds",
+    [
+        "throughput per GPU (TFLOP/s/GPU): 3.0/2.5 | tokens per GPU (tokens/s/GPU): 40.0/35.0 |",
+        "compute per GPU (TFLOP/s/GPU): 3.0 (avg 2.5) | tokens/s/GPU inst/harmonic mean: 40.0/35.0",
+        "TFLOP/s/GPU: 3.0 | tokens per GPU (tokens/s/GPU): 40.0",
+    ],
+)
+def test_megatrons_forks_give_their_speeds_and_not_their_running_averages(speeds):
+    log = f" iteration 1/ 1 | elapsed time per iteration (ms): 2000.0/2100.0 | {speeds}\n"
+    expected = {"tokens_per_second_per_gpu": 40, "flops_per_gpu": 3e12, "iteration_time": 2}
+    assert figures("megatron", log.encode()) == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "old", "new", "name", "value"),
+    [
+        (
+            "tpcc/written-run",
+            b"1260           21.0",
+            b"   2            0.0",
+            "transaction_rate{transaction=payment}",
+            2 / 60,
+        ),
+        ("gromacs/water", b"1.517", b"0.000", "time_per_ns", 86400 / 15.818),
+    ],
+)
+def test_a_figure_that_is_rounded_to_zero_is_worked_out(case, old, new, name, value):
+    found = figures(case.partition("/")[0], log_of(case).replace(old, new))
+    assert found[name] == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    "case", ["jmh/written-table", "wrk/latency", "time/bash-builtin", "redis-benchmark/csv"]
+)
+def test_a_last_row_that_ends_with_its_unit_needs_no_newline(case):
+    parser, log = case.partition("/")[0], log_of(case)
+    assert parse(parser, log.rstrip()) == parse(parser, log)
+
+
+def test_go_rows_whose_tabs_became_spaces():
+    log = log_of("go-bench/benchmem")
+    assert parse("go-bench", log.expandtabs()) == parse("go-bench", log)
+
+
+@pytest.mark.parametrize("row", ["1.500000 task-clock (msec)", "1,500,000      task-clock"])
+def test_perfs_clock_is_a_time_in_versions_that_print_no_unit(row):
+    assert figures("perf-stat", PERF.format(f"   {row}\n").encode())["task_clock"] == 0.0015

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -54,6 +55,18 @@ class TestPerf(ProfilerContract):
         _, files = _run(profiler, [compiled(tmp_path, "-s"), "200000000"], tmp_path)
         profile = profiler.read(files)
         assert own_cost(profile, Frame("", "program")) > sum(profile.stacks.values()) / 2
+
+    def test_overloads_stay_apart(self, profiler, tmp_path):
+        (tmp_path / "over.cpp").write_text(
+            "#define SPIN for (volatile long i = 0; i < 50000000; i = i + 1) {}\n"
+            "void load(int) { SPIN }\nvoid load(void (*)(int)) { SPIN }\n"
+            "int main() { load(1); load(nullptr); }\n"
+        )
+        need_program("g++")
+        subprocess.run(["g++", "over.cpp", "-o", "over"], cwd=tmp_path, check=True)
+        profile = profiler.read(_run(profiler, [str(tmp_path / "over")], tmp_path)[1])
+        assert own_cost(profile, Frame("load(int)", "over"))
+        assert own_cost(profile, Frame("load(void (*)(int))", "over"))
 
 
 class TestCallgrind(ProfilerContract):

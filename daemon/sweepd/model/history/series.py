@@ -19,7 +19,7 @@ MIN_IN_SUITE = 5
 """With fewer series than this, what they do together says little about the machine."""
 
 _SCOPE_LABELS = {
-    *("package", "target", "file", "suite", "group", "mode", "parameters"),
+    *("package", "target", "crate", "file", "suite", "group", "mode", "parameters"),
     *("unit", "counter", "measure"),
 }
 

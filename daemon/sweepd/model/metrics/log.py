@@ -4,12 +4,13 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from sweepd.model.base.errors import ParseError
 from sweepd.model.metrics.numbers import excerpt
+from sweepd.model.metrics.sieve import Span, spans_near
 
 _BLOCK = 1 << 18
 _MAX_LINE = 1 << 16
@@ -17,6 +18,7 @@ _MAX_LINE = 1 << 16
 _ESCAPE = re.compile(
     r"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|[()][0-~]|[=>78M])"
 )
+_COMMON_ESCAPES = 4
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _DATED = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?"
@@ -37,9 +39,20 @@ class Log:
 
     def __init__(self, source: bytes | Path, span: tuple[int, int] | None = None) -> None:
         self._source = source
-        self._span = span
+        self._spans = [span] if span else []
         self.unfinished_line = ""
         """Once `lines` has ended: what followed the last newline."""
+
+    def near(self, clues: Sequence[str]) -> "Log":
+        """Return the log without its long stretches that hold none of these texts."""
+        with self._open() as stream:
+            [whole] = self._spans_of(stream)
+            spans = spans_near(stream, whole, [clue.encode() for clue in clues])
+        if spans == [whole]:
+            return self
+        shorter = Log(self._source)
+        shorter._spans = spans
+        return shorter
 
     def lines(self) -> Iterator[str]:
         """Yield the whole lines, without trailing space.
@@ -64,11 +77,10 @@ class Log:
         """All of the text, in pieces that end with a line unless the line is very long."""
         starts_line = True
         for text in self._decoded():
-            if "\x1b" in text:
-                text = _ESCAPE.sub("", text)
-            if not text.isascii():
+            text = _without_escapes(text).replace("\ufeff", "")
+            if not _is_all_decoded(text):
                 # Tools in a Latin-1 locale print these two as single bytes.
-                text = text.replace("\udcb5", "µ").replace("\udcb1", "±").replace("\ufeff", "")
+                text = text.replace("\udcb5", "µ").replace("\udcb1", "±")
                 text = _UNDECODED.sub("\ufffd", text)
             if not timestamps:
                 lead = "\n" if starts_line else ""
@@ -97,12 +109,36 @@ class Log:
             yield held
 
     def _blocks(self) -> Iterator[bytes]:
+        with self._open() as stream:
+            for start, end in self._spans_of(stream):
+                stream.seek(start)
+                while block := stream.read(max(0, min(_BLOCK, end - stream.tell()))):
+                    yield block
+
+    def _open(self) -> BinaryIO:
         source = self._source
-        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
-            start, end = self._span or (0, stream.seek(0, io.SEEK_END))
-            stream.seek(start)
-            while block := stream.read(max(0, min(_BLOCK, end - stream.tell()))):
-                yield block
+        return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+    def _spans_of(self, stream: BinaryIO) -> list[Span]:
+        return self._spans or [(0, stream.seek(0, io.SEEK_END))]
+
+
+def _without_escapes(text: str) -> str:
+    # A log repeats a few codes, and replacing each in turn is far quicker than the pattern.
+    for _ in range(_COMMON_ESCAPES):
+        if (at := text.find("\x1b")) < 0:
+            return text
+        if not (code := _ESCAPE.match(text, at)):
+            break
+        text = text.replace(code[0], "")
+    return _ESCAPE.sub("", text)
+
+
+def _is_all_decoded(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
 
 
 # JSON documents are found among other text in one pass, and in bounded memory.

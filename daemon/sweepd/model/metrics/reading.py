@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -161,7 +162,7 @@ class NothingFound(ParseError):
 
 
 def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
-    """Read one metric, or one for each text that the group `name` captures."""
+    """Read one metric, or one for each name that the rule gives its figures."""
     where = rule.file or "the log"
     try:
         if rule.regex is not None:
@@ -170,8 +171,7 @@ def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
             picks = _pick(rule.pick, found, lambda match: _captured(match, rule))
             absent = f"nothing in {where} matches '{rule.regex}'"
         else:
-            values = ((None, value) for value in _selected(rule, log))
-            picks = _pick(rule.pick, values, lambda value: _in_base(value, rule))
+            picks = _pick(rule.pick, _selected(rule, log), lambda value: _in_base(value, rule))
             absent = f"no JSON in {where} has a value at '{rule.json_path}'"
         results = {label: picked.result() for label, picked in picks.items()}
     except ParseError as error:
@@ -199,7 +199,7 @@ def _pick(
     for label, occurrence in found:
         if label not in picks:
             if len(picks) == MAX_METRICS:
-                raise ParseError(f"there are over {MAX_METRICS:,} names; narrow the regex")
+                raise ParseError(f"there are over {MAX_METRICS:,} names; narrow the rule")
             picks[label] = Pick(how)
         if how == "last" and label is None:
             last[label] = functools.partial(read, occurrence)
@@ -279,7 +279,7 @@ def _goes_on(text: str, after: str, is_seen: bool) -> bool:
     return bool(re.match(r"\.?\d", after) or (not is_seen and _NUMBER_GOES_ON.match(after)))
 
 
-def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
+def _selected(rule: MetricRule, log: Log) -> Iterator[tuple[str | None, object]]:
     import jmespath
 
     expression = jmespath.compile(rule.json_path or "")
@@ -292,13 +292,40 @@ def _selected(rule: MetricRule, log: Log) -> Iterator[object]:
             fault = error
             continue
         if result is None and found and _is_null(expression.search, document):
-            yield None  # so that no earlier value stands in for it
-        for value in result if isinstance(result, list) else [result]:
-            if value is not None:
-                found = True
-                yield value
+            yield None, None  # so that no earlier value stands in for it
+        for occurrence in _occurrences(result, keeps_one=rule.pick in ("first", "last")):
+            found = True
+            yield occurrence
     if fault and not found:
         raise ParseError(f"'{rule.json_path}' failed: {excerpt(str(fault))}")
+
+
+def _occurrences(result: object, *, keeps_one: bool) -> Iterator[tuple[str | None, object]]:
+    """Yield each value in a search's result, with its name if it is in a `{name, value}` object."""
+    namesakes: Counter[str] = Counter()
+    for each in _flattened(result):
+        if not isinstance(each, dict):
+            yield None, each
+            continue
+        if each.keys() != {"name", "value"} or each["name"] is None:
+            raise ParseError(
+                f"{excerpt(json.dumps(each))} is neither a number nor a named one; "
+                "write it like 'benchmarks[].{name: name, value: mean}'"
+            )
+        name = printable(" ".join(map(str, _flattened(each["name"])))).strip()
+        namesakes[name] += 1
+        # JMESPath cannot reach the group that tells two benchmarks of one name apart.
+        if keeps_one and namesakes[name] > 1:
+            name += f" ({namesakes[name]})"
+        yield from ((name, value) for value in list(_flattened(each["value"])) or [None])
+
+
+def _flattened(value: object) -> Iterator[object]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _flattened(each)
+    elif value is not None:
+        yield value
 
 
 def _is_null(search: Callable[[object], object], document: object) -> bool:

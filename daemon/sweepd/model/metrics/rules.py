@@ -68,7 +68,10 @@ class MetricRule(Table):
     """
     # The name hides a deprecated method of pydantic's, which an alias avoids.
     json_path: Annotated[str, AfterValidator(_check_jmespath)] | None = Field(None, alias="json")
-    """A JMESPath expression, tried on each JSON document in the log or file."""
+    """A JMESPath expression, tried on each JSON document in the log or file.
+
+    Objects like `{name: name, value: mean}` give one figure for each name, which becomes its label.
+    """
     file: OutputFile | None = None
     """Read this file in $SWEEPD_OUT, not the log."""
     unit: Annotated[str, Field(min_length=1)] | None = None

@@ -75,7 +75,12 @@ def _from_text(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="hyperfine",
     parse=json_or_text('"results"', _from_json, _from_text, _FAILS),
+    clues=[
+        *("Benchmark ", "Time (", "Range (", "Ignoring non-zero", " terminated", "Failed to run"),
+        '"results"',
+    ],
     figures=[*FIGURES.values()],
-    description="The text, or the file of `--export-json`. Labels: `command`, which "
-    "`--command-name` sets, and in JSON `parameters`. Primary: the first command's `mean`.",
+    description="It reads the text, or the file of `--export-json`. The labels are `command`, "
+    "which `--command-name` sets, and in JSON `parameters`. The primary is the first "
+    "command's `mean`.",
 )

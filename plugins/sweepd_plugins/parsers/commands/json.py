@@ -98,9 +98,10 @@ def _bencher(document: dict[str, Any]) -> Iterator[tuple[str, Metric]]:
 PARSER = Parser(
     name="json",
     parse=parse,
+    clues=['":', '" :'],
     figures=[*(figure for figure, _ in _MEASURES.values()), _OTHER],
-    description='A flat object such as `{"ops": 1200, "p99": "950 us"}`, in which each number, and '
-    "each text that is a number with a unit, is a metric. Or Bencher Metric Format, with the "
-    "label `benchmark`, and its bounds as `NAME_low` and `NAME_high`. Primary: the first figure "
-    "of the last object.",
+    description='It reads a flat object such as `{"ops": 1200, "p99": "950 us"}`, in which each '
+    "number, and each text that is a number with a unit, is a metric. It also reads "
+    "Bencher Metric Format, with the label `benchmark` and the bounds as `NAME_low` "
+    "and `NAME_high`. The primary is the first figure of the last object.",
 )

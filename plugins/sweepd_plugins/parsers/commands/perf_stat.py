@@ -42,6 +42,9 @@ _LINES = {
 
 def _counter(printed: str | float, unit: str, event: str) -> Metric:
     plain = re.sub(r"^cpu\w*/([\w.-]+)/\w*$|:[ukhHGpP]+$", lambda match: match[1] or "", event)
+    if not unit and plain in ("task-clock", "cpu-clock"):
+        # Old versions print bare milliseconds, with decimals, and some new ones bare nanoseconds.
+        unit = "ms" if re.search(r"[.,]0*[1-9]|[.,]\d\d$", str(printed)) else "ns"
     value, base = quantity(printed, unit)
     name = "elapsed" if plain == "duration_time" else slug(plain.replace("/", "_"))
     labels = {"event": event} if plain != event and name != "elapsed" else {}
@@ -103,9 +106,14 @@ def _from_text(log: Log) -> list[Metric]:
 PARSER = Parser(
     name="perf-stat",
     parse=json_or_text('"counter-value"', _from_json, _from_text, _FAILS),
+    clues=[
+        *("counter", " seconds ", ",,", ";;", "||", "\t\t", "100.00", "100,00", "msec"),
+        *("Workload failed", "Segmentation", "Killed", "Aborted", "Terminated", "Bus error"),
+        *("Illegal instr", "Floating point"),
+    ],
     figures=[*FIGURES.values()],
-    description="The totals of `perf stat`, as text in any locale, `-x` or `-j`. Events that were "
-    "not counted are left out, and counts that are split, as by `-A`, are an error. "
-    "Label, for an event with a modifier or core type: `event`. "
-    "Primary: `elapsed`, else the first event.",
+    description="It reads the totals of `perf stat`, as text in any locale, `-x` or `-j`. Events "
+    "that were not counted are left out, and counts that are split, as by `-A`, are "
+    "an error. An event with a modifier or core type has the label `event`. The "
+    "primary is `elapsed`, or else the first event.",
 )

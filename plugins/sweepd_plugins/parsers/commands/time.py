@@ -74,7 +74,9 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="time",
     parse=parse,
+    clues=["real\t", "real ", "maxresident", " system ", "Command ", "Exit status"],
     figures=[*FIGURES.values()],
-    description="GNU time (also `-v` and `-p`), BusyBox, BSD, bash and zsh. A command that is "
-    "reported to have failed is an error. Primary: `elapsed`.",
+    description="It reads GNU time, also with `-v` or `-p`, and the `time` of BusyBox, BSD, bash "
+    "and zsh. A command that is reported to have failed is an error. The primary is "
+    "`elapsed`.",
 )

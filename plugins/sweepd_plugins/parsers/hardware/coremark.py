@@ -40,7 +40,8 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="coremark",
     parse=parse,
+    clues=["CoreMark", "Iterations", "operation", "ERROR!", "Errors detected"],
     figures=[*FIGURES.values()],
-    description="CoreMark's report. A run that it does not validate, such as one of under 10 s, "
-    "is an error. Primary: `iterations_per_second`.",
+    description="A run that CoreMark does not validate, such as one of under 10 s, is an error. "
+    "The primary is `iterations_per_second`.",
 )

@@ -96,6 +96,8 @@ def _metrics(flows: list[_Flow]) -> list[Metric]:
 
 def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
     for report in documents:
+        if report["fio version"].startswith("fio-2."):
+            raise ParseError("this is fio 2, whose JSON has other units; use fio 3")
         flows = []
         for job in report.get("jobs") or report["client_stats"]:
             if job["error"]:
@@ -111,7 +113,7 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
 def _json_flow(job: Any, direction: str) -> _Flow:
     stats = job[direction]
     flow = _Flow(job["jobname"], str(job["groupid"]), direction, max(stats["runtime"], 1) / 1000)
-    flow.add("bandwidth", stats["bw_bytes"])
+    flow.add("bandwidth", stats.get("bw_bytes") or stats["bw"] * 1024)
     flow.add("iops", stats["iops"])
     flow.add("bytes", stats["io_bytes"])
     # With gtod_reduce or disable_clat, latencies are not measured and are written as zeros.
@@ -170,11 +172,13 @@ def _from_text(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="fio",
     parse=json_or_text('"fio version"', _from_json, _from_text, _FAILS),
+    clues=["fio", "Starting ", "err=", "IOPS=", "Run status"],
     figures=[*FIGURES.values()],
-    description="The normal and JSON output of fio 3. `*` is `read`, `write`, `trim` or `mixed`. "
-    "Labels: `job`, and fio's number for its `group`, so add a new group after the others. "
-    "The clones that `numjobs` makes are added up; their percentiles "
-    "are the worst clone's unless you set `group_reporting`. A job with an error, or a run that a "
-    "signal ended, is an error. Primary: the first job's `read_bandwidth` or, if it read nothing, "
-    "its `write_bandwidth`.",
+    description="It reads the normal and JSON output of fio 3. In a name, `*` is `read`, "
+    "`write`, `trim` or `mixed`. The labels are `job` and fio's number for its "
+    "`group`, so add a new group after the others. The clones that `numjobs` makes "
+    "are added up, and their percentiles are the worst clone's unless you set "
+    "`group_reporting`. A failed job, or a run that a signal ended, is an error. The "
+    "primary is the first job's `read_bandwidth` or, if it read nothing, its "
+    "`write_bandwidth`.",
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweepd.plugin import Figure, Log, Metric, Parser
+from sweepd.plugin import Figure, Log, Metric, Parser, quantity
 from sweepd_plugins.parsers._figures import (
     by_name,
     seconds,
@@ -41,14 +41,17 @@ def parse(log: Log) -> Iterator[Metric]:
             if len(columns) != len(cells) or not {"(ns/day)", "(hour/ns)"} <= {*columns}:
                 raise unreadable(match.string)
             row = dict(zip(columns, cells, strict=True))
-            yield FIGURES["ns_per_day"].of(row["(ns/day)"], primary=True)
-            yield FIGURES["time_per_ns"].of(row["(hour/ns)"], "h")
+            speed, hours = quantity(row["(ns/day)"])[0], quantity(row["(hour/ns)"])[0]
+            # Each has three decimals, so either can round to zero.
+            yield FIGURES["ns_per_day"].of(speed or (hours and 24 / hours), primary=True)
+            yield FIGURES["time_per_ns"].of(hours or (speed and 24 / speed), "h")
 
 
 PARSER = Parser(
     name="gromacs",
     parse=parse,
+    clues=["mdrun", "Core t (s)", "Performance:", "Fatal error", "in user input", "Received the"],
     figures=[*FIGURES.values()],
-    description="What `gmx mdrun` prints, or its `md.log`. A run that a signal stopped is an "
-    "error. Primary: `ns_per_day`.",
+    description="It reads what `gmx mdrun` prints, or its `md.log`. A run that a signal stopped "
+    "is an error. The primary is `ns_per_day`.",
 )

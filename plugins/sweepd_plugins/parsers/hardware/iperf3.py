@@ -119,8 +119,9 @@ def _read_total(row: re.Match[str]) -> Iterator[Metric]:
 PARSER = Parser(
     name="iperf3",
     parse=json_or_text('"start"', _from_json, _from_text, _FAILS),
+    clues=["iperf", "Connecting to", "/sec", "Server output", '"start"', '"event"'],
     figures=[*FIGURES.values()],
-    description="The client's text, `--json` or `--json-stream`. Label, with `--bidir` only: "
-    "`direction` (`forward`, `reverse`). A run in which nothing arrived is an error. "
-    "Primary: `receiver_bitrate`.",
+    description="It reads the client's text, `--json` or `--json-stream`. With `--bidir`, the "
+    "label `direction` is `forward` or `reverse`. A run in which nothing arrived is "
+    "an error. The primary is `receiver_bitrate`.",
 )

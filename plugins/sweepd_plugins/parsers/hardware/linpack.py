@@ -50,8 +50,9 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="linpack",
     parse=parse,
+    clues=["    ", "HPL", "Column=", "Ax-b", "End of ", "Residual", "FAIL"],
     figures=[*FIGURES.values()],
-    description="HPL, also inside HPC Challenge, and Intel's LINPACK. Labels: `variant`, `n`, "
-    "`nb`, `p` and `q` (Intel's: `n` and `lda`). A failed residual check is an error. "
-    "Primary: `peak_flops`.",
+    description="It reads HPL, also inside HPC Challenge, with the labels `variant`, `n`, `nb`, "
+    "`p` and `q`, and Intel's LINPACK, with `n` and `lda`. A failed residual check "
+    "is an error. The primary is `peak_flops`.",
 )

@@ -23,16 +23,20 @@ FIGURES = by_name(
     count("skipped_iterations", "lower", "Iterations skipped, as on an overflow"),
 )
 _SPEEDS = {
-    r"tokens[- ]per[- ](?:second[- ]per[- ]gpu|gpu per second.*)|tokens?/s(?:ec)?/gpu": (
+    r"tokens[- ]per[- ](?:second[- ]per[- ]gpu|gpu per second.*)"
+    r"|(?:tokens per gpu \()?tokens?/s(?:ec)?/gpu(?:\)| inst.*)?": (
         "tokens_per_second_per_gpu",
         "",
     ),
-    r"tflops|throughput per gpu \(tflop/s/gpu\)": ("flops_per_gpu", "Tflops"),
+    r"tflops|(?:(?:throughput|compute)(?: per gpu)? \()?tflop/s/gpu\)?": (
+        "flops_per_gpu",
+        "Tflops",
+    ),
     r"elapsed time per iteration \(ms\)": ("iteration_time", "ms"),
     r"elapsed time per iteration \(s\)": ("iteration_time", "s"),
 }
 _LINES = {
-    "iteration": r".*\biteration +(\d{1,12})/ *(\d{1,12}) \|(.*elapsed time per iteration.*)",
+    "iteration": r".*\biteration +(\d{1,12})/ *(\d{1,12}) \|(.*elapsed time per iteration.*?)\|?$",
     "exit": r".*\[exiting program (?:at iteration|after \d)",
 }
 _FAILS = r".*CUDA out of memory"
@@ -67,8 +71,9 @@ def parse(log: Log) -> list[Metric]:
 
 
 def _read_line(text: str) -> dict[str, float]:
-    pairs = (part.rpartition(":") for part in text.lower().split("|")[:-1])
-    fields = {key.strip(): printed for key, _, printed in pairs}
+    pairs = (part.rpartition(":") for part in text.lower().split("|"))
+    # Some forks put a running average after a figure, as in `2.0/2.1` or `2.0 (avg 2.1)`.
+    fields = {key.strip(): re.split(r"/(?= *\d)|\(avg ", printed)[0] for key, _, printed in pairs}
     values = {
         name: FIGURES[name].of(printed, unit).value
         for key, printed in fields.items()
@@ -91,8 +96,11 @@ def _read_line(text: str) -> dict[str, float]:
 PARSER = Parser(
     name="megatron",
     parse=parse,
+    clues=["per iteration", "exiting program", "CUDA out of"],
     figures=[*FIGURES.values()],
-    description="The `iteration N/M | ...` lines of a training run. Speeds are the median over "
-    "those lines, less the first, which holds the warm-up. A run that stops short or whose loss "
-    "is NaN is an error. Primary: the first of the metrics below that the log has.",
+    description="It reads the `iteration N/M | ...` lines of a training run. A speed is the "
+    "median over those lines, less the first, which holds the warm-up. A running "
+    "average that a fork prints beside it is ignored. A run that stops short or "
+    "whose loss is NaN is an error. The primary is the first that the log has of "
+    "`tokens_per_second_per_gpu`, `flops_per_gpu` and `iteration_time`.",
 )

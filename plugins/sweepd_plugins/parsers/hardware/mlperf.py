@@ -92,8 +92,13 @@ def _from_detail(entries: Iterator[Any]) -> list[Metric]:
 PARSER = Parser(
     name="mlperf",
     parse=json_or_text('"mlperf::logging"', _from_detail, _from_summary),
+    clues=[
+        *("MLPerf", "mlperf::", "Result is", "latency (ns)", "per second", "Test Parameters"),
+        " encountered",
+    ],
     figures=[*FIGURES.values()],
-    description="LoadGen's `mlperf_log_summary.txt` or `mlperf_log_detail.txt`. A result that is "
-    "not VALID is an error. Primary: the scenario's own figure, which is `samples_per_second` "
-    "for Offline and Server, `latency_p90` for SingleStream and `latency_p99` for MultiStream.",
+    description="It reads LoadGen's `mlperf_log_summary.txt` or `mlperf_log_detail.txt`. A "
+    "result that is not VALID is an error. The primary is `samples_per_second` for "
+    "Offline and Server, `latency_p90` for SingleStream and `latency_p99` for "
+    "MultiStream.",
 )

@@ -96,8 +96,12 @@ def _row(cells: dict[str, str]) -> Iterator[Metric]:
 PARSER = Parser(
     name="osu",
     parse=parse,
+    clues=[
+        *("# OSU", "# Datatype", "    ", "VALIDATION", "received signal", "BAD TERMINATION"),
+        *("mpirun ", "This test req"),
+    ],
     figures=[*FIGURES.values()],
-    description="The tables of the point-to-point, one-sided and collective tests. Labels: `size` "
-    "in bytes, and `test`. Primary: the first column at 1 MiB, else at "
-    "the largest size.",
+    description="It reads the tables of the point-to-point, one-sided and collective tests. The "
+    "labels are `size`, in bytes, and `test`. The primary is the first column at 1 "
+    "MiB, or else at the largest size.",
 )

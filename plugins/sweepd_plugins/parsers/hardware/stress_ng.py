@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sweepd.plugin import Figure, Log, Metric, ParseError, Parser
 from sweepd_plugins.parsers._figures import (
@@ -54,7 +55,15 @@ def parse(log: Log) -> list[Metric]:
     # A stressor that was skipped has a row of zeros.
     metrics = list(_read(log))
     skipped = [each.labels for each in metrics if each.name == "real_time" and not each.value]
-    return [each for each in metrics if each.labels not in skipped]
+    value = {(each.name, str(each.labels)): each.value for each in metrics}
+
+    def unrounded(metric: Metric) -> Metric:
+        if metric.name != "ops_per_second" or metric.value:
+            return metric
+        ops, time = (value.get((name, str(metric.labels))) for name in ("ops", "real_time"))
+        return replace(metric, value=ops / time) if ops and time else metric
+
+    return [unrounded(each) for each in metrics if each.labels not in skipped]
 
 
 def _read(log: Log) -> Iterator[Metric]:
@@ -109,9 +118,10 @@ def _detail(stressor: str, printed: str, what: str) -> Iterator[Metric]:
 PARSER = Parser(
     name="stress-ng",
     parse=parse,
+    clues=["    ", " mean of ", "dispatching hogs", "run completed", "fail: ", "system-info:"],
     figures=[*FIGURES.values()],
-    description="The table of `--metrics` or `--metrics-brief`, or the file of `--yaml`. Labels: "
-    "`stressor`, and `detail` for miscellaneous figures. A stressor that was skipped is left out. "
-    "Primary: the first stressor's "
+    description="It reads the table of `--metrics` or `--metrics-brief`, or the file of "
+    "`--yaml`. The labels are `stressor` and, for miscellaneous figures, `detail`. A "
+    "stressor that was skipped is left out. The primary is the first stressor's "
     "`ops_per_second`.",
 )

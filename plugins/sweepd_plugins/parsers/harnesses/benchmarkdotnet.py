@@ -23,10 +23,9 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
     for report in documents:
         namesakes = Namesakes()
         for case in report["Benchmarks"]:
-            # `Parameters` cuts long values short, and `FullName` does not.
-            labels = namesakes.numbered({"benchmark": case["FullName"], "job": _job(case)})
+            labels = namesakes.numbered({"benchmark": _name(case), "job": _job(case)})
             if not (statistics := case["Statistics"]):
-                raise ParseError(f"{case['FullName']} failed, and has no statistics")
+                raise ParseError(f"{_name(case)} failed, and has no statistics")
             for name, key in _KEYS.items():
                 yield FIGURES[name].of(statistics[key], "ns", labels, primary=name == "mean")
             if statistics["N"] > 1:
@@ -34,6 +33,13 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
             memory = case.get("Memory") or {}
             if memory.get("TotalOperations") and memory["BytesAllocatedPerOperation"] is not None:
                 yield FIGURES["allocated"].of(memory["BytesAllocatedPerOperation"], "", labels)
+
+
+def _name(case: Any) -> str:
+    # `Parameters` cuts long values short, but older versions have no `FullName`.
+    path = ".".join(filter(None, (case.get(key) for key in ("Namespace", "Type", "Method"))))
+    parameters = f"({case['Parameters']})" if case.get("Parameters") else ""
+    return str(case.get("FullName") or path + parameters)
 
 
 def _job(case: Any) -> str:
@@ -52,8 +58,9 @@ def _from_text(log: Log) -> list[Metric]:
 PARSER = Parser(
     name="benchmarkdotnet",
     parse=json_or_text('"HostEnvironmentInfo"', _from_json, _from_text),
+    clues=["HostEnvironmentInfo", "BenchmarkDotNet"],
     figures=[*FIGURES.values()],
-    description="One or more reports of `--exporters json`. Labels: `benchmark`, which is the full "
-    "name with its parameters, and `job`. A benchmark that failed is an error. Primary: the first "
-    "benchmark's `mean`.",
+    description="It reads one or more reports of `--exporters json`. The labels are `benchmark`, "
+    "which is the full name with its parameters, and `job`. A benchmark that failed "
+    "is an error. The primary is the first benchmark's `mean`.",
 )

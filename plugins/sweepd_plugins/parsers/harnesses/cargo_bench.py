@@ -1,20 +1,19 @@
 """Rust's built-in benchmarks (libtest), and others that print its format."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from sweepd.plugin import Log, Metric, ParseError, Parser
 from sweepd_plugins.parsers._figures import (
-    Owners,
+    Programs,
     bandwidth,
     by_name,
     cost,
     count,
     seconds,
-    within,
 )
 from sweepd_plugins.parsers._reading import UNREAD, Scan, json_or_text, unreadable
+from sweepd_plugins.parsers.harnesses._cargo import RUNNING, scope_of
 
 FIGURES = by_name(
     seconds("time", "Median time of an iteration"),
@@ -24,7 +23,7 @@ FIGURES = by_name(
 )
 _FAILS = r"test result: FAILED|test .* \.\.\. FAILED|error: (?:bench failed|could not compile)"
 _LINES = {
-    "target": r" +Running (?:unittests )?(\S+).*",
+    "target": RUNNING,
     "result": r"(?:test (.*\S) +\.\.\. )?.*?bench: +(\S+) (\S+)/iter \(\+/- (\S+)\)"
     r"(?: = (\S+) MB/s)?$",
     UNREAD: r".*bench: .*/iter",
@@ -33,8 +32,9 @@ _LINES = {
 }
 
 
-def _metrics(name: str, unit: str, time: Any, deviation: Any, megabytes: Any) -> Iterator[Metric]:
-    labels = {"benchmark": name}
+def _metrics(
+    labels: dict[str, str], unit: str, time: Any, deviation: Any, megabytes: Any
+) -> Iterator[Metric]:
     yield cost(FIGURES["time"], time, unit, labels)
     yield cost(FIGURES["deviation"], deviation, unit, labels)
     if megabytes:
@@ -42,46 +42,45 @@ def _metrics(name: str, unit: str, time: Any, deviation: Any, megabytes: Any) ->
 
 
 def _from_json(events: Iterator[Any]) -> Iterator[Metric]:
-    state, suites = "ok", 0
-    owners = Owners("the JSON does not name their targets, so use the text")
+    state, suites, programs = "ok", 0, Programs()
     for event in events:
         kind = event.get("type") if isinstance(event, dict) else None
         if kind == "suite" and (state := event["event"]) == "failed":
             raise ParseError("the run failed: a test or benchmark panicked")
         suites += kind == "suite"
         if kind == "bench":
-            owners.note(event["name"], suites)
+            labels = programs.numbered({"benchmark": event["name"]}, suites)
             # Despite its name, the last is in units of 10^6 bytes.
             figures = event["median"], event["deviation"], event.get("mib_per_second")
-            yield from _metrics(event["name"], "ns", *figures)
+            yield from _metrics(labels, "ns", *figures)
     if state != "ok":
         raise ParseError("the log is cut off before the suite ends")
 
 
 def _from_text(log: Log) -> Iterator[Metric]:
-    target = program = waiting = ""
-    owners = Owners("they are in two crates, so rename one, or run each crate as an item")
+    scope: dict[str, str] = {}
+    program, waiting, programs = "", "", Programs()
     start, end = r"running \d+ tests?$", "test result: ok"
     for kind, match in Scan(log, _LINES, start, end, _FAILS, open_ended=True):
         if kind == "target":
-            # Older versions name only the program, whose hash differs between builds.
-            target = re.sub(r"^.*/deps/(.*)-[0-9a-f]{16}$", r"\1", match[1])
-            program = match[0]
+            scope, program = scope_of(match), match[0]
         elif kind == "name":
             waiting = match[1]
         elif kind == "result":
             if not (name := match[1] or waiting):
                 raise unreadable(match.string)
-            owners.note(f"{name} in {target}", program)
+            labels = programs.numbered({"benchmark": name} | scope, program)
             figures = (match[group] and match[group].replace(",", "") for group in (2, 4, 5))
-            yield from within("target", target, _metrics(name, match[3], *figures))
+            yield from _metrics(labels, match[3], *figures)
             waiting = ""
 
 
 PARSER = Parser(
     name="cargo-bench",
     parse=json_or_text('"type"', _from_json, _from_text, _FAILS),
+    clues=["unning ", "test result", " ...", "bench", '"type"', "could not compile"],
     figures=[*FIGURES.values()],
-    description="libtest's text or JSON, and Criterion's `--output-format bencher`. Labels: "
-    "`benchmark`, and `target` where cargo prints it. Primary: the first benchmark's `time`.",
+    description="It reads libtest's text or JSON, and Criterion's `--output-format bencher`. The "
+    "labels are `benchmark` and, where cargo prints them, `target` and `crate`. The "
+    "primary is the first benchmark's `time`.",
 )

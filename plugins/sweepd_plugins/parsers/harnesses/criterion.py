@@ -5,7 +5,7 @@ from typing import Any
 
 from sweepd.plugin import Log, Metric, Parser, quantity
 from sweepd_plugins.parsers._figures import (
-    Owners,
+    Programs,
     bandwidth,
     by_name,
     cost,
@@ -14,6 +14,7 @@ from sweepd_plugins.parsers._figures import (
     seconds,
 )
 from sweepd_plugins.parsers._reading import UNREAD, Scan, json_or_text
+from sweepd_plugins.parsers.harnesses._cargo import RUNNING
 
 FIGURES = by_name(
     seconds("time", "Estimated time of an iteration"),
@@ -28,7 +29,7 @@ _FAILS = r"thread '.*' .*panicked at|error: (?:bench failed|could not compile)"
 # Unlike the percentages of a change since the last run, each of these has a space before its unit.
 _INTERVAL = r"\[ *(\S+ +[^\s%]+) +(\S+ +[^\s%]+) +(\S+ +[^\s%\]]+) *\]"
 _LINES = {
-    "target": r" +Running (?:unittests )?(\S.*)",
+    "target": RUNNING,
     "time": rf"(.*?) time: +{_INTERVAL}",
     "throughput": rf" +thrpt: +{_INTERVAL}",
     UNREAD: r".* (?:time|thrpt): +\[[^%]*$",
@@ -47,16 +48,15 @@ def _from_json(messages: Iterator[Any]) -> Iterator[Metric]:
 
 def _from_text(log: Log) -> Iterator[Metric]:
     labels: dict[str, str] = {}
-    target, owners = "", Owners("rename one, or run each target as an item of its own")
+    target, programs = "", Programs()
     start = "Benchmarking .*: (?:Warming up|Collecting|Analyzing)"
     scan = Scan(log, _LINES, start, _LINES["time"], _FAILS, open_ended=True)
     for kind, match in scan:
         if kind == "target":
-            target = match[1]
+            target = match[0]
         elif kind == "time":
             # A long name has a line to itself.
-            labels = {"benchmark": match[1].strip() or scan.above}
-            owners.note(labels["benchmark"], target)
+            labels = programs.numbered({"benchmark": match[1].strip() or scan.above}, target)
             for name, printed in zip(_TIMES, match.groups()[1:], strict=True):
                 yield cost(FIGURES[name], printed, "", labels)
         elif kind == "throughput" and labels and match[2].endswith("/s"):
@@ -71,7 +71,11 @@ def _throughput(printed: str | float, unit: str, labels: dict[str, str]) -> Metr
 PARSER = Parser(
     name="criterion",
     parse=json_or_text('"benchmark-complete"', _from_json, _from_text, _FAILS),
+    clues=[
+        *("enchmark", "time:", "thrpt:", "Running ", "panicked", "bench failed"),
+        "could not compile",
+    ],
     figures=[*FIGURES.values()],
-    description="Criterion's text, or `cargo criterion --message-format=json`. Label: "
-    "`benchmark`. Primary: the first benchmark's `time`.",
+    description="It reads Criterion's text, or `cargo criterion --message-format=json`. The "
+    "label is `benchmark`. The primary is the first benchmark's `time`.",
 )

@@ -38,6 +38,8 @@ _LINES = {
     "logged": r" +\S+\.go:\d+: ",
     "row": rf"(?=.*\t).*?(Benchmark\S*) *\t{_RESULT}",
     "result": rf"(?=.*\t)(?!Benchmark){_RESULT}",
+    # Go's format allows any space between fields, and a terminal turns its tabs into spaces.
+    "spaced": r"(Benchmark\S*)\s+\d+\s+(\d\S* ns/op(?:\s+\S+ \S+)*)$",
     UNREAD: r"(?=.*ns/op).*[\d\t] *ns/op(?:\s|$)|Benchmark\S* *\t *\d+\t *\d",
     "name": r"(Benchmark\S*) *(\t|$)",
 }
@@ -63,8 +65,8 @@ def _from_text(log: Log) -> list[Metric]:
             and not match[0].startswith("Benchmark")
         ):
             raise unreadable(match.string)
-        elif kind == "row" or (kind == "result" and waiting):
-            name, result = match.groups() if kind == "row" else (waiting, match[1])
+        elif kind in ("row", "spaced") or (kind == "result" and waiting):
+            name, result = (waiting, match[1]) if kind == "result" else match.groups()
             waiting, is_begun, words = "", False, result.split()
             for printed, unit in zip(words[::2], words[1::2], strict=True):
                 metric = _metric(printed, unit, {"benchmark": name} | spelling("unit", unit))
@@ -103,9 +105,10 @@ class _TestOutput(Log):
 PARSER = Parser(
     name="go-bench",
     parse=json_or_text('"Action"', lambda events: _from_text(_TestOutput(events)), _from_text),
+    clues=["Benchmark", "/op", "\t ", "goos: ", "pkg: ", "PASS", "FAIL", "panic: ", '"Action"'],
     figures=[*FIGURES.values()],
-    description="`go test -bench`, with or without `-json`. Each figure is the median over "
-    "`-count`. Labels: `benchmark`, `package`, and `unit` for a unit with a sign such as `%`. "
-    "Any failure is an error. "
-    "Primary: the first benchmark's `time_per_op`.",
+    description="It reads `go test -bench`, with or without `-json`. Each figure is the median "
+    "over `-count`. The labels are `benchmark`, `package` and, for a unit with a "
+    "sign such as `%`, `unit`. Any failure is an error. The primary is the first "
+    "benchmark's `time_per_op`.",
 )

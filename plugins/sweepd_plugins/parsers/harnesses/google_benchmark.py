@@ -154,8 +154,9 @@ def _by_aggregate(rows: dict[str, list[list[Metric]]]) -> _Rows:
 PARSER = Parser(
     name="google-benchmark",
     parse=json_or_text('"context"', _from_json, _from_text),
+    clues=["Run on (", "Running ", "Iterations", "s  ", "ERROR OCCURRED", '"real_time"'],
     figures=[*FIGURES.values()],
-    description="The console table or JSON. With repetitions each figure is their mean. Label: "
-    "`benchmark`. A benchmark that reports an error is an error. Primary: the first "
-    "benchmark's `real_time`.",
+    description="It reads the console table or JSON. With repetitions, each figure is their "
+    "mean. The label is `benchmark`. A benchmark that reports an error fails the "
+    "attempt. The primary is the first benchmark's `real_time`.",
 )

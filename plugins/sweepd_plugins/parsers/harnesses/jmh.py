@@ -160,10 +160,15 @@ def _row(row: re.Match[str], names: list[str]) -> list[Metric]:
 PARSER = Parser(
     name="jmh",
     parse=json_or_text('"primaryMetric"', _from_json, _from_text, _FAILS),
+    clues=[
+        *("Benchmark", "# JMH", "# Threads", "/op", "ops/", "<failure", "<forked VM"),
+        "primaryMetric",
+    ],
     figures=[*FIGURES.values()],
-    description="The closing table, or the file of `-rf json`. Labels: `benchmark`, each "
-    "parameter, and `mode`. In JSON, `benchmark` is the full name. In text it is `Class.method`, "
-    "and the `# Benchmark:` lines give `package`; a table without them keeps its own names, "
-    "which depend on its other rows. A score that the table gives only as `≈ 10⁻⁴` is left out. "
-    "Primary: the first benchmark's `throughput` or `time`.",
+    description="It reads the closing table, or the file of `-rf json`. The labels are "
+    "`benchmark`, each parameter, and `mode`. In JSON, `benchmark` is the full name. "
+    "In text it is `Class.method`, and the `# Benchmark:` lines give `package`; a "
+    "table without them keeps its own names, which depend on its other rows. A score "
+    "that the table gives only as `≈ 10⁻⁴` is left out. The primary is the first "
+    "benchmark's `throughput` or `time`.",
 )

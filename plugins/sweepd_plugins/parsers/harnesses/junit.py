@@ -154,9 +154,10 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="junit",
     parse=parse,
+    clues=["<", ">"],
     figures=[*FIGURES.values()],
-    description="One or more JUnit XML reports, added up. Labels of `test_time`: `test`, `class`, "
-    "and `suite` unless that is the class. Failed tests are figures, so give `failures` a `max`; a "
-    "report in which no test ran is an error. Primary: `suite_time`, or `tests` if nothing was "
-    "timed.",
+    description="It adds up one or more JUnit XML reports. The labels of `test_time` are `test`, "
+    "`class` and, unless that is the class, `suite`. Failed tests are figures, so "
+    "give `failures` a `max`. A report in which no test ran is an error. The primary "
+    "is `suite_time`, or `tests` if nothing was timed.",
 )

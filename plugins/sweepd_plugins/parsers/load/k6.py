@@ -136,9 +136,10 @@ def _from_text(log: Log) -> list[Metric]:
 PARSER = Parser(
     name="k6",
     parse=json_or_text('"root_group"', _from_json, _from_text, _FAILS),
+    clues=["...: ", "█", "root_group", "aborted"],
     figures=[*FIGURES.values()],
-    description="The closing summary, the file of `--summary-export`, or the JSON of "
-    "`handleSummary`. A submetric is `tagged_NAME`, with the label `tags`. Failed requests are "
-    "figures, so give `http_req_failed` a `max`. Primary: `http_req_duration_p95`, else "
-    "`iteration_duration_p95`.",
+    description="It reads the closing summary, the file of `--summary-export`, or the JSON of "
+    "`handleSummary`. A submetric is `tagged_NAME`, with the label `tags`. Failed "
+    "requests are figures, so give `http_req_failed` a `max`. The primary is "
+    "`http_req_duration_p95`, or else `iteration_duration_p95`.",
 )

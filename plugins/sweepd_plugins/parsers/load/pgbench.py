@@ -58,7 +58,8 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="pgbench",
     parse=parse,
+    clues=["transaction", "tps = ", "pgbench: ", "aborted"],
     figures=[*FIGURES.values()],
-    description="pgbench's closing report, over all scripts. An aborted client is an error. "
-    "Primary: `tps`.",
+    description="It reads the closing report over all scripts. An aborted client is an error. "
+    "The primary is `tps`.",
 )

@@ -76,7 +76,11 @@ def _latencies(test: str, row: list[str]) -> Iterator[Metric]:
 PARSER = Parser(
     name="redis-benchmark",
     parse=lambda log: without_idle_latencies(parse(log)),
+    clues=[
+        *("======", "rps=", "per second", "p50", '","', "Could not connect", "Error"),
+        "All clients",
+    ],
     figures=[*FIGURES.values()],
-    description="The full report, `-q` or `--csv`. Label: `test`. "
-    "Primary: the first test's `requests_per_second`.",
+    description="It reads the full report, `-q` or `--csv`. The label is `test`. The primary is "
+    "the first test's `requests_per_second`.",
 )

@@ -71,7 +71,8 @@ def parse(log: Log) -> Iterator[Metric]:
         values = {name: metric.value for name, metric in report.items()}
         if values.get("total_time") and "events" in values:
             per_second = FIGURES["events_per_second"].of(values["events"] / values["total_time"])
-            report.setdefault("events_per_second", per_second)
+            if not values.get("events_per_second"):  # absent, or rounded to zero
+                report["events_per_second"] = per_second
         if not (done := [name for name in _HEADLINES if name in report and report[name].value]):
             raise ParseError("the test did no work")
         yield from with_primary(without_idle_latencies(report.values()), *done)
@@ -80,7 +81,12 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="sysbench",
     parse=parse,
+    clues=[
+        *("Running the test", "CPU speed:", "operations:", "statistics:", "Latency (", "sum: "),
+        *("FATAL: ", "PANIC: "),
+    ],
     figures=[*FIGURES.values()],
-    description="The report of any test. Primary: the first of `memory_bandwidth`, "
-    "`read_bandwidth`, `write_bandwidth`, `tps` and `events_per_second` that is not zero.",
+    description="It reads the report of any test. The primary is the first of "
+    "`memory_bandwidth`, `read_bandwidth`, `write_bandwidth`, `tps` and "
+    "`events_per_second` that is not zero.",
 )

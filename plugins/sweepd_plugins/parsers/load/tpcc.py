@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sweepd.plugin import Figure, Log, Metric, ParseError, Parser
+from sweepd.plugin import Figure, Log, Metric, ParseError, Parser, quantity
 from sweepd_plugins.parsers._figures import (
     by_name,
     count,
@@ -57,10 +57,18 @@ def parse(log: Log) -> Iterator[Metric]:
             yield FIGURES["errors"].of(cells["errors"])
             if "total" in cells:
                 labels = {"transaction": cells["total"]}
-                yield FIGURES["transaction_rate"].of(cells["ops/sec(cum)"], "", labels)
+                yield FIGURES["transaction_rate"].of(_rate(cells), "", labels)
                 yield from _latencies("transaction", cells, labels)
     if begun and not finished:
         raise ParseError(f"the log is cut off before tpmC, at {scan.last_line}")
+
+
+def _rate(cells: dict[str, str]) -> float:
+    """Return the printed rate or, where its one decimal is too coarse, one from the total."""
+    printed, total, elapsed = (
+        quantity(cells.get(column, 0))[0] for column in ("ops/sec(cum)", "ops(total)", "elapsed")
+    )
+    return total / elapsed if printed < min(10, elapsed) else printed
 
 
 def _latencies(prefix: str, cells: dict[str, str], labels: dict[str, str]) -> Iterator[Metric]:
@@ -74,7 +82,9 @@ def _latencies(prefix: str, cells: dict[str, str], labels: dict[str, str]) -> It
 PARSER = Parser(
     name="tpcc",
     parse=lambda log: without_idle_latencies(parse(log)),
+    clues=["_elapsed_", "    ", "Audit check", "Error: ", "ERROR: "],
     figures=[*FIGURES.values()],
-    description="`cockroach workload run tpcc`. Label: `transaction`. A failed audit check is an "
-    "error; a skipped one is not. Primary: `new_order_rate`.",
+    description="It reads `cockroach workload run tpcc`. The label is `transaction`. A failed "
+    "audit check is an error, but a skipped one is not. The primary is "
+    "`new_order_rate`.",
 )

@@ -68,7 +68,9 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="wrk",
     parse=parse,
+    clues=[" test @", " requests in ", "/sec:", "unable to "],
     figures=[*FIGURES.values()],
-    description="The report of wrk or wrk2; percentiles need `--latency`. Failed requests are "
-    "figures, so give `error_ratio` a `max`. Primary: `requests_per_second`.",
+    description="It reads the report of wrk or wrk2. Percentiles need `--latency`. Failed "
+    "requests are figures, so give `error_ratio` a `max`. The primary is "
+    "`requests_per_second`.",
 )
