@@ -276,7 +276,7 @@ def test_a_folder_of_asv_results_shows_its_change_of_machine(shared):
     said = "at c6 the machine changed from Xeon, 4 cores, Linux 6.1 to EPYC, 4 cores, Linux 6.1"
     assert said in shared.cli("changes", "asv").stdout
     (folder / "ci/cut.json").write_text('{"commit')
-    assert "cut.json: is not valid JSON" in shared.cli("import", "asv", folder, status=2).stderr
+    assert "cut.json: is not valid JSON" in shared.cli("import", "asv", folder).stderr
 
 
 def test_a_series_goes_on_when_its_benchmark_gains_its_package(shared):

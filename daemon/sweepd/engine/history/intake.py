@@ -292,6 +292,9 @@ def store_intake(db: Database, intake: Intake) -> None:
     build_labels.save(db, intake.labels)
     history.rename_builds(db, sweep, intake.commits)
     _complete_labels(db, intake)
+    history.withdraw_imported(
+        db, sweep, [(key, intake.commits.get(build, build)) for key, build in intake.withdrawn]
+    )
     ids: dict[tuple[str, str], int] = {}
     values: dict[tuple[int, str], tuple[list[float], Machine | None]] = {}
     for series, build, measured, machine in intake.measured:

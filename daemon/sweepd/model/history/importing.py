@@ -86,7 +86,8 @@ def _read_row(
         raise Refused(f"{cells['value']!r} is not a number" + (f" of {stated}" if stated else ""))
     if not math.isfinite(value := unit.to_base(value)):
         raise Refused(f"{cells['value']!r} is not a finite number")
-    columns, origin = _OWN, None
+    columns: tuple[str, ...] = _OWN
+    origin = None
     if cells.get("executor") and "set" in cells:
         pairs = (pair.partition("=") for pair in re.split(r" (?=\w+=)", cells["set"]) if pair)
         columns, origin = _OWN + _ORIGIN, (cells["executor"], {n: text for n, _, text in pairs})

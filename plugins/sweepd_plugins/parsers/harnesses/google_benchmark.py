@@ -154,7 +154,10 @@ def _by_aggregate(rows: dict[str, list[list[Metric]]]) -> _Rows:
 PARSER = Parser(
     name="google-benchmark",
     parse=json_or_text('"context"', _from_json, _from_text),
-    clues=["Run on (", "Running ", "Iterations", "s  ", "ERROR OCCURRED", '"real_time"'],
+    clues=[
+        *("Run on (", "Running ", "Iterations", "ERROR OCCURRED", '"real_time"'),
+        *(" ns  ", " us  ", " ms  ", " s  "),
+    ],
     figures=[*FIGURES.values()],
     description="It reads the console table or JSON. With repetitions, each figure is their "
     "mean. The label is `benchmark`. A benchmark that reports an error fails the "
