@@ -2,7 +2,6 @@ import json
 import statistics
 
 from tests.support.needs import need_program
-from tests.support.servers import free_port
 
 
 def test_disks_ranks_the_classes_by_what_fio_reported_and_removes_its_volumes(example):
@@ -29,10 +28,10 @@ def test_disks_ranks_the_classes_by_what_fio_reported_and_removes_its_volumes(ex
     assert not (daemon.folder / "volumes").exists()
 
 
-def test_network_measures_each_direction_against_a_fresh_server(example):
+def test_network_measures_each_direction_against_its_server(example):
     need_program("iperf3")
     daemon = example("nightly")
-    daemon.cli("run", "network.toml", "--set", f"port={free_port()}", "--set", "amount=50M")
+    daemon.cli("run", "network.toml", "--set", "amount=50M")
     results = daemon.get("/runs/1/results")
     assert (results["objective"], results["unit"]) == ("receiver_bitrate", "bits/s")
     assert [

@@ -10,6 +10,10 @@ SMALLER = {
     "leader_runs = 3": "leader_runs = 1",
     "max = 0.5": "max = 60",
 }
+# Each item also asks its server what it was started with.
+READ_BACK = """psql -XAt -h "$(readlink cluster)" -p "$SWEEPD_DB_PORT" -c "
+SELECT name || ' = ' || current_setting(name) FROM pg_settings WHERE source = 'command line'"
+"""
 
 
 def test_tuning_writes_the_settings_that_won_and_removes_its_cluster(example):
@@ -20,7 +24,7 @@ def test_tuning_writes_the_settings_that_won_and_removes_its_cluster(example):
     for old, new in SMALLER.items():
         assert old in text
         text = text.replace(old, new)
-    daemon.write("tune.toml", text)
+    daemon.write("tune.toml", text.replace("pgbench --no", f"{READ_BACK}pgbench --no"))
 
     assert daemon.json("run", "tune.toml")["counts"]["failed"] == 0
     (workload,) = daemon.get("/runs/1/results")["workloads"]
@@ -34,7 +38,8 @@ def test_tuning_writes_the_settings_that_won_and_removes_its_cluster(example):
     (best,) = (each for each in workload["candidates"] if each["rank"] == 1)
     assert best["median"] == float(re.search(r"tps = (\S+)", log)[1])
     daemon.cli("outputs", 1, "kept")
-    measured = (daemon.folder / f"kept/{index}/trial.conf").read_text()
-    written = (daemon.folder / "kept/teardown/scale=1/best.conf").read_text()
-    assert written == f"# For 4 clients at scale 1\n{measured}"
-    assert not Path(re.search(r'Unix socket "(.*)/', log)[1]).exists()
+    title, *written = (daemon.folder / "kept/teardown/scale=1/best.conf").read_text().splitlines()
+    assert title == "# For 4 clients at scale 1"
+    assert len(written) == 3 and set(written) <= set(log.splitlines())
+    served = daemon.cli("logs", 1, "--stage", "db").stdout
+    assert not Path(re.search(r'Unix socket "(.*)/', served)[1]).exists()

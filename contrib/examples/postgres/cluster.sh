@@ -1,5 +1,5 @@
 #!/bin/bash
-# A throwaway PostgreSQL cluster: cluster.sh create SCALE | start SETTINGS_FILE | stop | remove
+# A throwaway PostgreSQL cluster: cluster.sh create SCALE | serve OPTION... | remove
 # ./cluster links to its private folder, which holds its socket. It opens no TCP port.
 set -euo pipefail
 PATH=$(pg_config --bindir):$PATH
@@ -11,18 +11,6 @@ as_owner() {
     if ((EUID == 0)); then (cd / && runuser -u postgres -- "$@"); else "$@"; fi
 }
 
-start() {
-    cat > "$PGHOST/trial.conf"
-    chmod a+r "$PGHOST/trial.conf"
-    as_owner pg_ctl start --pgdata "$PGHOST/data" --wait --silent
-}
-
-stop() {
-    if [[ -e $PGHOST/data/postmaster.pid ]]; then
-        as_owner pg_ctl stop --pgdata "$PGHOST/data" --mode "$1" --wait --silent
-    fi
-}
-
 case $1 in
 create)
     PGHOST=$(as_owner mktemp -d /tmp/sweepd-postgres.XXXXXX)
@@ -31,26 +19,15 @@ create)
     cat >> "$PGHOST/data/postgresql.conf" <<END
 listen_addresses = ''
 unix_socket_directories = '$PGHOST'
-include = '../trial.conf'
 END
-    start < /dev/null
+    as_owner pg_ctl start --pgdata "$PGHOST/data" --wait --silent
     pgbench --initialize --quiet --scale "$2"
-    stop fast
+    as_owner pg_ctl stop --pgdata "$PGHOST/data" --wait --silent
     ;;
-start)
-    start < "$2"
-    # Read the settings back: each must have come from the trial's file.
-    query="SELECT count(*) FROM pg_settings WHERE sourcefile LIKE '%/trial.conf'"
-    if (($(psql -XAtc "$query") != $(wc -l < "$2"))); then
-        echo "the server did not apply every setting" >&2
-        exit 1
-    fi
-    ;;
-stop)
-    stop fast
+serve)
+    as_owner postgres -D "$PGHOST/data" "${@:2}"
     ;;
 remove)
-    stop immediate || true
     rm -rf "$PGHOST" cluster
     ;;
 esac
