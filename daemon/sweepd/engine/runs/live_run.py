@@ -91,6 +91,8 @@ class LiveRun:
         self._work = [self.stages[name] for name in planned]
         """The stages that are neither steps nor services."""
         finite = {name: stage for name, stage in self.stages.items() if name not in served}
+        for live in self.stages.values():
+            live.context.tasks.pins = self.state.progress.pins
         self.steps = Steps(scope, context, self.batches, finite, daemon.turns)
         self.servers = Servers(
             scope, {name: self.stages[name] for name in served}, self._work, self.steps
