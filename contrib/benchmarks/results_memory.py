@@ -1,7 +1,7 @@
-"""Peak memory and time of `sweepd results` on a large run, beside the released commit's.
+"""Peak memory of the daemon and of the commands that read a large run or a wide history.
 
-One item is really run. The rest are copies of its row with seeded figures for 20 metrics, so both
-sides describe the same data.
+One item is really run. The rest are copies of its row with seeded figures for 20 metrics, so
+50,000 items are a million figures. The history is imported.
 """
 
 import argparse
@@ -17,9 +17,9 @@ import time
 from contrib.benchmarks.process_usage import cpu_seconds, peak_megabytes
 from tests.support.daemon import Daemon
 
-RELEASED = "199ca649ac1f2579647863d7df17962fd86efb50"
+TARGET_MEGABYTES = 200
 METRICS = 20
-SHAPES = ("workloads", "candidates", "repeated")
+PARTS = ("workloads", "candidates", "repeated", "export", "history")
 
 
 def fill(daemon: Daemon, shape: str, items: int) -> None:
@@ -29,7 +29,6 @@ def fill(daemon: Daemon, shape: str, items: int) -> None:
         "candidates": f"candidates.n.range = [0, {items - 1}]",
         "repeated": f"repetitions = 5\nmatrix.n.range = [0, {items // 10}]\ncandidates.c = [0, 1]",
     }
-    daemon.state.mkdir(0o700)  # so that this version makes its own database
     with daemon.start():
         daemon.run(f"command = ['true']\n{axes[shape]}", limit=1)
     rng = random.Random(1)
@@ -45,51 +44,62 @@ def fill(daemon: Daemon, shape: str, items: int) -> None:
             db.execute(insert, row | own | {"idx": n, "turn": n})
 
 
-def measure(daemon: Daemon, arguments: list[str]) -> tuple[float, float, float, float, bool]:
-    """Megabytes of a fresh daemon and of the CLI, seconds, CPU seconds, and whether it answered.
+def fill_history(daemon: Daemon, benchmarks: int) -> None:
+    """Import as many builds as one reply can hold of 5,000 benchmarks."""
+    rng = random.Random(1)
+    with daemon.start():
+        for first in range(0, 40, 4):
+            rows = "".join(
+                f"build{build},time,{rng.uniform(1, 1.001)},tests/test_it.py::test_case[{n}]\n"
+                for build in range(first, first + 4)
+                for n in range(benchmarks)
+            )
+            daemon.post("/sweeps/wide/import", {"text": f"build,metric,value,benchmark\n{rows}"})
+        daemon.get("/sweeps/wide/changes")  # which waits for the search
 
-    Linux counts a child's peak from its parent's size, so the CLI never shows less than this
+
+def measure(daemon: Daemon, title: str, *arguments: str) -> None:
+    """Print the peaks of a fresh daemon and of one command.
+
+    Linux counts a child's peak from its parent's size, so the command never shows less than this
     script's own 50 MB.
     """
-    with daemon.start():
+    with daemon.start(fork=False):
         pid = daemon.pid()
         start, cpu_before = time.perf_counter(), cpu_seconds(pid)
-        cli = daemon.spawn("results", "1", *arguments, stdout=subprocess.DEVNULL)
+        cli = daemon.spawn(*arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(cli.pid, 0)
         seconds = time.perf_counter() - start
         cpu = cpu_seconds(pid) - cpu_before + usage.ru_utime + usage.ru_stime
-        peak = peak_megabytes(pid)
-    return peak, usage.ru_maxrss * 1024 / 1e6, seconds, cpu, not status
+        peaks = peak_megabytes(pid), usage.ru_maxrss * 1024 / 1e6
+    cells = "".join(f"{each:10.1f}" for each in (*peaks, seconds, cpu))
+    share = "refused" if status else f"{max(peaks) / TARGET_MEGABYTES:.2f}x"
+    print(f"{title:28}{cells}{share:>10}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, default=25_000)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    parser.add_argument("--items", type=int, default=50_000)
+    parser.add_argument("--benchmarks", type=int, default=5000)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--formats", nargs="+", default=["table", "csv", "json"])
-    parser.add_argument("--no-baseline", action="store_true", help="it needs up to 2 GB")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASED, "daemon", "plugins"])
-        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
-        sides = {"today": {}, "released": {"PYTHONPATH": f"{folder}/daemon:{folder}/plugins"}}
-        if arguments.no_baseline:
-            del sides["released"]
-        print(f"{'':28}{'daemon MB':>10}{'CLI MB':>10}{'seconds':>10}{'CPU s':>10}")
-        for shape in arguments.shapes:
-            for side, env in sides.items():
-                fill(Daemon(f"{folder}/{shape}-{side}", env=env), shape, arguments.items)
+    print(f"{'':28} daemon MB    CLI MB   seconds     CPU s of {TARGET_MEGABYTES} MB")
+    for part in arguments.only:
+        with tempfile.TemporaryDirectory() as folder:
+            place = f"{folder}/{part}"
+            if part == "export":
+                fill(Daemon(place), "workloads", arguments.items)
+                measure(Daemon(place), "export", "export", "all.db")
+                measure(Daemon(place), "export, with nothing new", "export", "all.db")
+                continue
+            if part == "history":
+                fill_history(Daemon(place), arguments.benchmarks)
+            else:
+                fill(Daemon(place), part, arguments.items)
+            command = ["history", "wide"] if part == "history" else ["results", "1"]
             for style in arguments.formats:
-                found = {}
-                for side, env in sides.items():
-                    daemon = Daemon(f"{folder}/{shape}-{side}", env=env)
-                    found[side] = *figures, answered = measure(daemon, ["--format", style])
-                    cells = "".join(f"{each:10.1f}" for each in figures)
-                    print(f"{shape:11}{style:8}{side:9}{cells}{'' if answered else '  refused'}")
-                if len(found) > 1 and all(each[4] for each in found.values()):
-                    new, old = found.values()
-                    ratios = "".join(f"{new[n] / old[n]:9.2f}x" for n in range(4))
-                    print(f"{'':28}{ratios}", flush=True)
+                measure(Daemon(place), f"{part} as {style}", *command, "--format", style)
 
 
 if __name__ == "__main__":
