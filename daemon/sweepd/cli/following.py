@@ -358,6 +358,8 @@ def _show_failures(client: Transport, run: Json) -> None:
             return
     for cause in causes[:MAX_CAUSES_NAMED]:
         note(f"{cause['count']:,} failed: {cause['reason'][:_LINE_WIDTH]}")
+        if unread := cause.get("unread"):
+            note(f"  the logs of {unread:,} could not be read, so their causes may differ")
         for item in cause["items"]:
             parts = [item_name(run, cause["stage"], item["index"]), _name(run, item)]
             if item["reason"] != cause["reason"]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from sweepd.model.base.values import Machine, Outcome
 from sweepd.plugin._executor import Batch, Link, Observation, Shape, Task
 from sweepd.plugin._launcher.stream import (
+    LOG_LABELS,
     Frame,
     FrameSplitter,
     Journal,
@@ -326,7 +327,7 @@ class JobReader:
         progress, task, retrieve = spool.progress, self._tasks[result.position], self._retrieve
         if size := progress.sizes.get("log", 0):
             result.log = spool.path("log")
-            start, stop = progress.measured or (0, 0)
+            start, stop = spool.telling_span()
             result.measured = None if (start, stop) == (0, size) else (start, stop)
         result.log_incomplete = spool.log_incomplete
         if progress.facts is not None:
@@ -343,7 +344,7 @@ class JobReader:
                 self._spools[frame.position] = self._spool(frame.position, Progress())
             spool = self._spools[frame.position]
             self._unsaved.add(frame.position)
-            if frame.kind == "data" and frame.words[0] in ("log", "measured", "json", "tar"):
+            if frame.kind == "data" and frame.words[0] in (*LOG_LABELS, "json", "tar"):
                 spool.add(frame.words[0], int(frame.words[1]), frame.content)
             elif frame.kind == "end":
                 spool.close(dict(word.partition("=")[::2] for word in frame.words))

@@ -105,6 +105,8 @@ class FrameSplitter:
         return frame if is_whole else None
 
 
+LOG_LABELS = ("log", "measured", "after")
+"""The labels of a log's frames. The last two mark what the command and `after` printed."""
 _CUTS = {
     "limit": "log cut: it reached the size limit",
     "held": "log incomplete: a process that could not be ended still held it open",
@@ -120,6 +122,8 @@ class Progress:
     sizes: dict[str, int] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
     measured: list[int] | None = None
+    after: list[int] | None = None
+    """The byte range of the log that `after` printed, when it last ran."""
     cut: bool = False
     facts: dict[str, str] | None = None
     """From the `end` frame."""
@@ -142,7 +146,7 @@ class TaskSpool:
         )
 
     def add(self, label: str, number: int, content: bytes) -> None:
-        progress, part = self.progress, "log" if label == "measured" else label
+        progress, part = self.progress, "log" if label in LOG_LABELS else label
         if number <= progress.frames.get(part, 0) or progress.facts is not None:
             return
         self._expect(part, number - 1)
@@ -155,6 +159,9 @@ class TaskSpool:
             self._append(part, content[:room])
             if label == "measured":
                 progress.measured = [(progress.measured or [start])[0], progress.sizes[part]]
+            elif label == "after":
+                first, last = progress.after or (start, start)
+                progress.after = [first if last == start else start, progress.sizes[part]]
             if len(content) > room:
                 self._cut("limit")
 
@@ -168,6 +175,18 @@ class TaskSpool:
         if "empty_json" in facts:
             self._append("json", b"")
         self.progress.facts = facts
+
+    def telling_span(self) -> tuple[int, int]:
+        """Return the log's byte range of the step that failed, or else of the command."""
+        progress = self.progress
+        step = (progress.facts or {}).get("step", "command")
+        if step in ("command", "outputs"):
+            start, stop = progress.measured or (0, 0)
+        elif step == "after":
+            start, stop = progress.after or (0, 0)
+        else:
+            start, stop = 0, progress.after[0] if progress.after else progress.sizes["log"]
+        return start, stop
 
     def abandon(self) -> None:
         """Mark the log as incomplete, because the job died before this task's end was seen."""

@@ -73,6 +73,7 @@ class Attempt:
         self.deferred = bytearray()
         self.step_began = self.heard = time.monotonic()
         self.measured_from = 0
+        self.failed_step: str | None = None
         self.kill_at = self.settle_until = math.inf
         self.stopping = self.left_processes = False
         self.timeout: float | None = spec["timeout"]
@@ -191,10 +192,13 @@ class Attempt:
             self._fail("infra_failed", reason)
         else:
             self._fail("failed", reason, 127 if error.errno == errno.ENOENT else 126)
+        if self.step == self.failed_step:
+            self.result["measured"] = (self.measured_from, self.log.size)
 
     def _fail(self, outcome: str, reason: str, exit_code: int | None = None) -> None:
         # The first fault is the one reported.
         if self.result["outcome"] == "succeeded":
+            self.failed_step = self.step
             where = "" if self.step in ("command", WAIT) else f"{self.step}: "
             self.result.update(outcome=outcome, reason=where + reason)
             if exit_code is not None:
@@ -365,8 +369,9 @@ class Attempt:
             if self.pipe:
                 self._close(self.pipe)
         self.pipe, self.doomed = 0, set()
-        if self.step == "command":
+        if self.step == (self.failed_step or "command"):
             self.result["measured"] = (self.measured_from, self.log.size)
+        if self.step == "command":
             self.result["log_incomplete"] = self.log.cut
             self.log.write(bytes(self.deferred))
         elif self.step == "warm-up":

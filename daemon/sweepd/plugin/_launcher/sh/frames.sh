@@ -41,7 +41,9 @@ sw_pump() {
         # A step that prints fast must not keep the launcher from its clock.
         sw_turns=$((sw_turns + 1))
         [ -n "$3" ] || [ "$sw_turns" -le 8 ] || return 0
-        case $1 in log | measured) [ "$sw_room" -gt 0 ] || { sw_cut=limit && return 0; } ;; esac
+        case $1 in
+        log | measured | after) [ "$sw_room" -gt 0 ] || { sw_cut=limit && return 0; } ;;
+        esac
         sw_length=$((sw_total - sw_offset)) sw_last=$3 sw_chunk=$2
         [ ! -e "$2.cut" ] || sw_last=''
         [ "$sw_length" -le "$sw_chunk_size" ] || sw_length=$sw_chunk_size sw_last=''

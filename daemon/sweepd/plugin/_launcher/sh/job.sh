@@ -201,7 +201,7 @@ sw_open() {
 sw_close() {
     [ -n "$sw_needs_after" ] || return 0
     # shellcheck disable=SC2086
-    [ ! -f "$sw_root/after" ] || sw_step after log 1 $sw_shell "$sw_root/after"
+    [ ! -f "$sw_root/after" ] || sw_step after after 1 $sw_shell "$sw_root/after"
     [ -z "$sw_server" ] || sw_close_step before log "$sw_server" "$sw_server_offset"
     sw_needs_after='' sw_server=''
 }
@@ -212,12 +212,16 @@ sw_note_command() {
 
 sw_end_task() {
     sw_close
+    sw_report_task
+    cd "$sw_root" && sw_remove "$sw_dir"
+}
+
+sw_report_task() {
     [ -z "$sw_is_staged" ] || sw_hand_back_outputs
     sw_frame "$sw_position end $sw_fault $sw_facts cut=$sw_cut log=$sw_log_frames \
 json=$sw_json_frames tar=$sw_tar_frames machine=$sw_machine"
     sw_ends="$sw_ends$sw_line
 "
-    cd "$sw_root" && sw_remove "$sw_dir"
 }
 
 sw_may_go_on() {
