@@ -5,16 +5,18 @@ from pathlib import Path
 import click
 
 from sweepd.analysis.history.wording import (
-    STANDINGS,
     findings,
     is_open,
     machine_move,
     range_start,
+    size,
     standing,
     subject,
     tally,
+    urgency,
+    verdict_text,
 )
-from sweepd.analysis.phrases import percent, quantity, short, some
+from sweepd.analysis.phrases import quantity, short, some
 from sweepd.analysis.profiles.wording import heading, profile_lines
 from sweepd.analysis.sheets import (
     STYLES,
@@ -28,6 +30,7 @@ from sweepd.analysis.sheets import (
 )
 from sweepd.cli.asv_folder import pack_asv_results
 from sweepd.cli.common import Session, command, note, pairs
+from sweepd.cli.history_lines import fetch_history
 from sweepd.cli.result_formats import statistic_cells
 from sweepd.client._transport import segment
 from sweepd.model.base.builds import BuildLabel, described
@@ -67,7 +70,7 @@ def history(
     session = Session(session.client, session.wants_json or style == "json")
     if not session.wants_json and style != "csv":
         limit = limit or BUILDS_TO_PRINT
-    found = session.client.get(_route(name, "history"), metric=metric, limit=limit)
+    found = fetch_history(session.client, _route(name, "history"), metric=metric, limit=limit)
     if only:
         found["series"] = _matching(found["series"], only)
     session.show(found, _as_csv if style == "csv" else lambda each: _as_tables(each, style))
@@ -93,7 +96,7 @@ def _matching(series: list[Json], only: list[str]) -> list[Json]:
 def _as_tables(found: Json, style: Style) -> str:
     every = found["series"]
     telling = [each for each in every if each["judged"] or each["changes"] or each["suspects"]]
-    shown = sorted(telling or every, key=lambda each: STANDINGS.index(_standing(each)))
+    shown = sorted(telling or every, key=lambda each: urgency(each["changes"], each["suspects"]))
     parts = [_series_table(series, found, style) for series in shown[:SERIES_TO_PRINT]]
     if hidden := len(every) - len(parts):
         parts.append(f"{hidden} more series are not shown; see --only, --metric or --format csv.")
@@ -108,7 +111,7 @@ def _standing(series: Json) -> str:
 
 
 def _series_table(series: Json, reply: Json, style: Style) -> str:
-    marks = {each["build"]: f"{percent(each['change'])} suspect" for each in series["suspects"]}
+    marks = {each["build"]: f"{size(each['change'])} suspect" for each in series["suspects"]}
     marks |= {change["build"]: _mark(change) for change in series["changes"]}
     builds = [BuildLabel.of(each["build"], reply) for each in series["points"]]
     rows = [
@@ -140,6 +143,8 @@ def _series_notes(series: Json, reply: Json) -> list[str]:
         f"{short(each['build'], reply)} looks {each['verdict']}, but is not yet a change"
         for each in series["suspects"]
     ]
+    if sum(map(is_open, series["changes"])) > 1:
+        notes.append(f"the open changes together: {verdict_text(series['changes'], [])}")
     if series["watched"] and _standing(series) == "steady":
         notes.append("no open change" if series["changes"] else "no change found")
     return notes + _machine_notes(series["points"], reply)
@@ -163,10 +168,10 @@ def _machine_notes(points: list[Json], reply: Json) -> list[str]:
 
 
 def _mark(change: Json) -> str:
-    size = f"{percent(change['change'])} {change['verdict']}"
+    text = f"{size(change['change'])} {change['verdict']}"
     if start := range_start(change):
-        size += f" somewhere after {BuildLabel.of(start, change).short}"
-    return ", ".join(filter(None, [size, _state(change)]))
+        text += f" somewhere after {BuildLabel.of(start, change).short}"
+    return ", ".join(filter(None, [text, _state(change)]))
 
 
 def _state(change: Json) -> str:
@@ -211,8 +216,14 @@ def changes(session: Session, name: str) -> None:
     session.show(session.client.get(_route(name, "changes")), _changes_table)
     if not session.wants_json:
         latest = session.client.get(_route(name, "history"), limit=1)["series"]
-        if count := sum(bool(series["suspects"]) for series in latest):
-            note(f"a build looks off in {count} series, but is not yet a change; see `history`")
+        doubted = [series for series in latest if series["suspects"]]
+        if doubted:
+            doubted.sort(key=lambda series: urgency([], series["suspects"]))
+            names = [f"{subject(each)} {size(each['suspects'][0]['change'])}" for each in doubted]
+            note(
+                f"a build looks off in {len(doubted)} series, but is not yet a change: "
+                f"{printable(some(names))}; see `history`"
+            )
 
 
 def _changes_table(found: list[Json]) -> str:
@@ -237,7 +248,7 @@ def _change_row(finding: Json) -> list[str]:
         f"{BuildLabel.of(start, finding).short}..{build.short}" if start else build.short,
         finding["subject"],
         *("" if level is None else quantity(level, finding["unit"]) for level in levels),
-        percent(finding["change"]),
+        size(finding["change"]),
         finding["verdict"],
         _state(finding),
         "" if start else build.about,

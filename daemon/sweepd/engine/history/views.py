@@ -1,6 +1,9 @@
 """A sweep's history and changes, as users see them."""
 
+from collections.abc import Iterator
+
 from sweepd.analysis.summary import median, relative_change, summarise
+from sweepd.engine.runs.history_limit import MAX_SERIES_OF_A_BATCH
 from sweepd.model.base.errors import NotFound, suggestion
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
@@ -21,11 +24,13 @@ def known_series(db: Database, sweep: str) -> dict[int, Series]:
     fix = f"; {suggestion(sweep, others[:200])}" if others else ""
     raise NotFound(
         f"{sweep!r} has no history, which comes from `import` and from runs that measure something "
-        f"afresh, within history.max_series{fix}"
+        f"afresh. A batch job with over {MAX_SERIES_OF_A_BATCH:,} series (three for each item) "
+        f"keeps none, unless you raise history.max_series{fix}"
     )
 
 
 def history_view(db: Database, sweep: str, limit: int, metric: str | None = None) -> Json:
+    """`series` is an iterator, and `build_labels` is filled once that has been read to its end."""
     every = known_series(db, sweep)
     wanted = {n: each for n, each in every.items() if metric is None or _is_named(each, metric)}
     if not wanted:
@@ -36,16 +41,18 @@ def history_view(db: Database, sweep: str, limit: int, metric: str | None = None
         changes.setdefault(found.series_id, []).append(change_view(found))
     limit = max(1, min(limit, MAX_POINTS // len(wanted)))
     off = suspects.open_in(db, sweep)
-    shown: list[Json] = [
-        _series_view(db, number, series, limit)
-        | {"changes": changes.get(number, [])}
-        | {"suspects": [suspect_view(series, off[number])] if number in off else []}
-        for number, series in wanted.items()
-    ]
-    shown.sort(key=lambda series: (not series["judged"], not series["watched"]))
-    points = (point for each in shown for point in [*each["points"], each["reference"]] if point)
-    labels = build_labels.of(db, (point["build"] for point in points))
-    return {"sweep": sweep, "limit": limit, "series": shown, "build_labels": labels}
+    labels: dict[str, Json] = {}
+
+    def shown() -> Iterator[Json]:
+        seen: set[str] = set()
+        for number in sorted(wanted, key=lambda n: (not wanted[n].judged, not wanted[n].watched)):
+            view = _series_view(db, number, series := wanted[number], limit)
+            seen.update(point["build"] for point in [*view["points"], view["reference"]] if point)
+            doubts = [suspect_view(series, off[number])] if number in off else []
+            yield view | {"changes": changes.get(number, []), "suspects": doubts}
+        labels.update(build_labels.of(db, seen))
+
+    return {"sweep": sweep, "limit": limit, "series": shown(), "build_labels": labels}
 
 
 def _is_named(series: Series, metric: str) -> bool:
