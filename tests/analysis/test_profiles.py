@@ -1,5 +1,6 @@
 """Which functions changed: matching, intervals, the rounds and the words."""
 
+import dataclasses
 import random
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from sweepd.analysis.answers import format_profile
 from sweepd.analysis.kinds.bisect import BisectStrategy
 from sweepd.analysis.kinds.compare import CompareStrategy
-from sweepd.analysis.kinds.profile import ProfileStrategy, Profiling, worse_commit, worse_point
+from sweepd.analysis.kinds.profile import ProfileStrategy, Profiling, changed_points, worse_commit
 from sweepd.analysis.objective import Goal
 from sweepd.analysis.profiles.difference import Difference
 from sweepd.analysis.profiles.wording import profile_lines
@@ -126,7 +127,9 @@ def played(work, waiting=None, *, bisects=False, profiled=(), read=None, max_tim
         first = compared(builds[0], builds[-1])
         return ProfileStrategy(
             first=BisectStrategy(ends=first, commits=builds, max_runs=99) if bisects else first,
-            subject_of=(lambda answer: worse_commit(answer, builds)) if bisects else worse_point,
+            subjects_of=lambda found: (
+                worse_commit(found, builds) if bisects else changed_points(found, 1)
+            ),
             profiling=Profiling(
                 profiler="perf",
                 unit="seconds",
@@ -157,6 +160,36 @@ def test_a_worse_head_is_profiled_and_the_rest_of_the_answer_is_as_without():
         "The function that changed explains about all of the measured +1.00 s of wall_time.",
     ]
     assert "| \\<b\\>\\|@&zwj;x\\\\n | a.c | main |" in format_profile(profile, "markdown")
+
+
+def test_each_benchmark_that_changed_gets_a_profile_of_its_own():
+    slowdowns = {"steady": 1, "faster": 0.5, "slower": 2, "slowest": 3}
+
+    def cost(item):
+        return slowdowns[item.params["benchmark"]] if item.build == "b" else 1
+
+    def strategy():
+        points = [{"benchmark": name} for name in slowdowns]
+        return ProfileStrategy(
+            first=dataclasses.replace(compared("a", "b"), points=points),
+            subjects_of=lambda answer: changed_points(answer, 5),
+            profiling=Profiling(
+                profiler="perf",
+                unit="seconds",
+                read=lambda sample: summary({sample.params["benchmark"]: cost(sample)}),
+                seed=1,
+                max_time=30,
+                point_count=4,
+            ),
+            is_the_answer=False,
+        )
+
+    answer = play(strategy, lambda item: [seconds(cost(item))])[0].answer
+    changes = [
+        [(function["name"], function["change"]) for function in each["functions"]]
+        for each in (answer["profile"], *answer["other_profiles"])
+    ]
+    assert changes == [[("slowest", 2)], [("slower", 1)], [("faster", -0.5)]]
 
 
 @pytest.mark.parametrize("head", [1, 0.5])

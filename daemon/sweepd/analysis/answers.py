@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
 
-from sweepd.analysis.digest import MAX_PLAIN_ROWS, UNCOMPARED, Digest, name
+from sweepd.analysis.digest import MAX_PLAIN_ROWS, UNCOMPARED, Digest, change_text, name
 from sweepd.analysis.phrases import (
     Sheet,
     bounds,
     change_interval,
     interval,
-    percent,
     quantity,
     share,
     some,
@@ -82,6 +81,16 @@ class Answer(ABC):
         """The run's profile, if it made one."""
         return self.json.get("profile")
 
+    @property
+    def profiles(self) -> list[Json]:
+        """That profile, and then those of a suite's other benchmarks that changed."""
+        return [self.profile, *self.json.get("other_profiles", ())] if self.profile else []
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the run has not concluded, so that this is only how it stands so far."""
+        return bool(self.json.get("is_partial"))
+
     def exit_status(self) -> int:
         return _FAILED if self.failure else _DONE
 
@@ -103,9 +112,11 @@ class Answer(ABC):
         """Format an answer that is not empty, in any style but JSON."""
 
     def _profile_below(self, style: Style) -> str:
-        if not self.profile or style == "csv":
-            return ""
-        labelled = self.profile | {"build_labels": self.json["build_labels"]}
+        shown = () if style == "csv" else self.profiles
+        return _paragraphs(*(self._brief_profile(each, style) for each in shown))
+
+    def _brief_profile(self, profile: Json, style: Style) -> str:
+        labelled = profile | {"build_labels": self.json["build_labels"]}
         text = format_profile(labelled, style, ROWS_BELOW_A_VERDICT)
         if style == "table" and is_too_wide(text):
             lines = wording.profile_lines(labelled, ROWS_BELOW_A_VERDICT)
@@ -147,6 +158,7 @@ class Comparison(Answer):
             entry = {k: v for k, v in each.items() if k != ("values" if is_judged else "verdict")}
             lists["comparisons" if is_judged else each["verdict"]].append(entry)
         brief = stored | lists | {"omitted": len(digest.entries) - len(news)}
+        brief.pop("other_profiles", None)
         if profile := stored.get("profile"):
             brief["profile"] = profile | {"functions": profile["functions"][:ROWS_BELOW_A_VERDICT]}
         return brief
@@ -200,7 +212,8 @@ class Comparison(Answer):
 
     def _markdown(self, preface: str = "", log: str = "") -> str:
         """Return Markdown that a forge will take, with all but the news folded away."""
-        news, rest = ([], []) if self.failure else (self.digest.news, self.digest.rest)
+        has_rows = self.is_partial or not self.failure
+        news, rest = (self.digest.news, self.digest.rest) if has_rows else ([], [])
         max_rows = _MAX_ROWS
         while True:
             top, hidden = _first_of_each_kind(news, min(max_rows, _MAX_ROWS_OF_A_KIND))
@@ -223,13 +236,16 @@ class Comparison(Answer):
 
     def _heading(self, style: Style) -> str:
         verdict = self.json["verdict"]
-        if self.failure or self.json.get("failed"):
+        if self.is_partial:
+            verdict = "no verdict; these are the pairs so far"
+        elif self.failure or self.json.get("failed"):
             verdict = "worse, and failed" if verdict == "worse" else "failed"
         head, base = (BuildLabel.of(self.json[side], self.json) for side in ("head", "base"))
         return title_line(f"{head.short} against {base.short}: {verdict}", style)
 
     def _tally(self) -> str:
-        return self.digest.tally() if self.digest.is_long and not self.failure else ""
+        is_counted = self.digest.is_long and (self.is_partial or not self.failure)
+        return self.digest.tally() if is_counted else ""
 
     def _notes(self, hidden_rows: int, style: Style) -> Iterator[str]:
         yield from [self.failure] if self.failure else self.caveats()
@@ -246,7 +262,7 @@ class Comparison(Answer):
         figures = [
             [
                 *(quantity(entry[side], entry["unit"]) for side in ("base", "head")),
-                percent(digest.change(entry)),
+                change_text(entry | {"change": digest.change(entry)}),
                 change_interval(entry),
                 str(entry["pairs"]),
                 entry["verdict"],
@@ -337,7 +353,7 @@ class Bisection(Answer):
         return self.ends.caveats()
 
     def table(self, style: Style) -> str:
-        if self.failure:
+        if self.failure and not self.is_partial:
             return ""
         if style == "markdown":
             text = "\n".join(
@@ -356,7 +372,10 @@ class Bisection(Answer):
             return [heading, *lines] if lines else []
 
         culprit = answer["culprit"]
-        yield from listed(f"{culprit} is the culprit", [culprit]) if culprit else [answer["reason"]]
+        if culprit:
+            yield from listed(f"{culprit} is the culprit", [culprit])
+        else:
+            yield "no culprit; this is the search so far" if self.is_partial else answer["reason"]
         if culprit or answer["change"] is not None:
             yield f"At the step: {_change_line(answer)}"
         entries = ends["comparisons"]
@@ -381,7 +400,7 @@ class Bisection(Answer):
 
 def _change_line(entry: Json) -> str:
     ends = f" ({said})" if (said := bounds(entry["low"], entry["high"])) else ""
-    return f"{name(entry)} {percent(entry['change'])}{ends}, {entry['verdict']}"
+    return f"{name(entry)} {change_text(entry)}{ends}, {entry['verdict']}"
 
 
 class Profile(Answer):

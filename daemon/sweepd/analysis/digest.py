@@ -158,7 +158,7 @@ class Digest:
             return tally.rstrip(".") or verdict.capitalize()
         first = rows[0]
         ends = f" ({span})" if (span := bounds(first["low"], first["high"])) else ""
-        size = f"{percent(first['change'])}{ends}"
+        size = f"{change_text(first)}{ends}"
         return f"{verdict.capitalize()}: {self.short_name(first)} {size}{_more(rows)}"
 
     def still_open(self) -> str:
@@ -179,6 +179,12 @@ class Digest:
 
 def name(entry: Json) -> str:
     return subject(entry["metric"], entry["params"])
+
+
+def change_text(entry: Json) -> str:
+    """Format a row's change, which has no percentage if it started from zero."""
+    is_from_zero = entry["change"] is None and entry.get("base") == 0 and entry.get("head")
+    return "from zero" if is_from_zero else percent(entry["change"])
 
 
 def _place(entry: Json) -> tuple[int, float]:

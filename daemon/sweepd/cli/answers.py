@@ -19,6 +19,7 @@ from sweepd.cli.common import (
 )
 from sweepd.cli.following import failing_log, follow, leave, start
 from sweepd.model.base.values import Json
+from sweepd.model.run.kinds import TRAITS
 
 _metric = click.option("--metric", metavar="METRIC", help="Judge this instead of the objective.")
 _max_pairs = click.option("--max-pairs", type=int, metavar="N", help="Instead of the sweep's.")
@@ -123,11 +124,27 @@ def _ask(session: Session, style: Style, detach: bool, **options: Any) -> Status
     started = start(session.client, "/runs", submission(session, **options))
     if detach:
         return leave(session, started)
-    return report_answer(session, follow(session.client, started, cancel_on_interrupt=True), style)
+    try:
+        ended = follow(session.client, started, cancel_on_interrupt=True)
+    except KeyboardInterrupt:
+        if style == "table" and not session.wants_json:
+            session.client.disconnect()
+            report_answer(session, session.client.get(f"/runs/{started['id']}"))
+        raise
+    return report_answer(session, ended, style)
+
+
+def with_answer_so_far(session: Session, run: Json) -> Json:
+    """Give a comparison or a bisection that has not concluded the answer that it has so far."""
+    if run["answer"] or not TRAITS[run["kind"]].has_two_builds:
+        return run
+    return dict(session.client.get(f"/runs/{run['id']}", details=1))
 
 
 def report_answer(session: Session, run: Json, style: Style = "table") -> Status:
     """Print the answer of an ended run, and return its exit status."""
+    if run["phase"] == "cancelled":
+        run = with_answer_so_far(session, run)
     answer = ANSWER_TYPES[run["kind"]].of(run)
     if session.wants_json or style == "json":
         Session(session.client, wants_json=True).show(answer.json, str)

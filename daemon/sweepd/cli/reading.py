@@ -14,7 +14,7 @@ import click
 
 from sweepd.analysis.phrases import quantity, seconds_taken
 from sweepd.analysis.sheets import STYLES, Style, csv_lines, param_headings, printable, text_table
-from sweepd.cli.answers import report_answer
+from sweepd.cli.answers import report_answer, with_answer_so_far
 from sweepd.cli.common import (
     Session,
     command,
@@ -90,7 +90,8 @@ def list_runs(session: Session, sweep: str | None, phase: str | None, limit: int
 @click.argument("run")
 def show(session: Session, run: str) -> None:
     """Show a run's record."""
-    session.show(session.client.get(f"/runs/{segment(run)}"), _record_text)
+    details = None if session.wants_json else 1
+    session.show(session.client.get(f"/runs/{segment(run)}", details=details), _record_text)
 
 
 def _record_text(run: Json) -> str:
@@ -112,6 +113,10 @@ def _record_text(run: Json) -> str:
         "warnings": "; ".join(run["warnings"]),
     }
     lines = [f"{name:9}{value}" for name, value in facts.items() if value]
+    for name, text in run.get("commands", {}).items():
+        first, *rest = text.splitlines() or [""]
+        lines += [f"command  {f'{name}: ' if has_stages(run) else ''}{first}"] if text else []
+        lines += [f"{'':9}{line}" for line in rest]
     for stage in run["stages"] if has_stages(run) else ():
         state = "; ".join(filter(None, [stage_tally(stage), stage["reason"]]))
         lines.append(f"stage    {stage['name']} ({stage_place(stage)}) {stage['phase']}: {state}")
@@ -135,6 +140,8 @@ def items(
         reason = (
             tries[-1]["reason"] if item["phase"] not in FINAL_PHASES and tries else ""
         ) or item["reason"]
+        if reason == item["phase"]:
+            reason = ""
         if flaky:
             reason = "; ".join(dict.fromkeys(each["reason"] for each in tries[:-1]))
         return [
@@ -244,6 +251,8 @@ def results(
         report = session.client.open("GET", f"/runs/{record['id']}/junit", {"stage": stage})
         sys.stdout.buffer.writelines(session.client.chunks(report))
         return
+    if style in ("table", "markdown") and not session.wants_json:
+        record = with_answer_so_far(session, record)
     if TRAITS[record["kind"]].has_answer and record["answer"] and stage in (None, "main"):
         report_answer(session, record, style)
         return

@@ -61,7 +61,7 @@ class _Seen:
                 yield sample
 
 
-def strategy(definition: Definition, tools: Tools) -> "BisectStrategy":
+def strategy(definition: Definition, tools: Tools | None = None) -> "BisectStrategy":
     return BisectStrategy(
         ends=compare.strategy(definition, tools),
         commits=definition.commits,
@@ -87,11 +87,19 @@ class BisectStrategy:
             return dataclasses.replace(plan, reason=f"{plan.reason}; on the way, some items failed")
         return plan
 
+    def so_far(self, samples: Iterable[Sample]) -> Conclusion:
+        """Say which commits are still suspected before the end."""
+        seen = _Seen()
+        guard = self.ends.weigh(seen.of_the_ends(samples))
+        ends = self.ends.answer(guard)
+        if not (changed := _changed(guard)):
+            return Conclusion(_NO_CULPRIT | {"verdict": "undecided", "ends": ends})
+        return _Search(self.commits, max(changed, key=_strength), seen.probes).give_up(ends, "")
+
     def _plan(
         self, number: int, guard: Guard, seen: _Seen, budget: TimeBudget
     ) -> Round | Conclusion:
-        probes = seen.probes
-        changed = [each for each in guard.evidence.judged if each.verdict in ("worse", "better")]
+        probes, changed = seen.probes, _changed(guard)
         # The search cannot start until it is known which measure sees the change.
         if not changed or (not probes and any(guard.wanted.values())):
             plan = self.ends.plan(number, guard, budget)
@@ -124,6 +132,10 @@ class BisectStrategy:
         plan = shuffled_blocks([pair], shuffler(self.ends.seed, number), 2, interim)
         method = guard.method_in_turn if guard.is_in_turn(search.step) else None
         return dataclasses.replace(plan, method=method)
+
+
+def _changed(guard: Guard) -> list[Contrast]:
+    return [each for each in guard.evidence.judged if each.verdict in ("worse", "better")]
 
 
 def _direction(contrast: Contrast) -> int:
@@ -246,6 +258,9 @@ class _Search:
         reason = "no culprit: the ends differ, but no one commit was shown to be the cause " + why
         if (chance := self.chances[likeliest[0]]) > 0.5:
             reason += f"; the likeliest is {self.commits[likeliest[0]]} ({min(chance, _SURE):.0%})"
+        if more := len(likeliest) - len(suspects):
+            note = f"Only the likeliest suspects are listed; {more:,} more commits are left."
+            ends = ends | {"notes": [*ends["notes"], note]}
         return self._ending(ends, reason, suspects=suspects)
 
     def _ending(self, ends: Json, reason: str, **found: object) -> Conclusion:

@@ -29,7 +29,7 @@ from sweepd.model.sweep.suite import BENCHMARK
 _MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "undecided", "within", "better", "same")
 
 
-def strategy(definition: Definition, tools: Tools) -> "CompareStrategy":
+def strategy(definition: Definition, tools: Tools | None = None) -> "CompareStrategy":
     """Make the comparison of a run's two builds. A bisection or a profile also starts with one."""
     sweep, options, kind = definition.sweep, definition.options, definition.kind
     if options.base is None or options.build is None:
@@ -87,6 +87,10 @@ class CompareStrategy:
     def next_round(self, number: int, samples: Iterable[Sample]) -> Round | Conclusion:
         budget = TimeBudget(self.max_time)
         return self.plan(number, self.weigh(budget.watch(samples)), budget)
+
+    def so_far(self, samples: Iterable[Sample]) -> Conclusion:
+        """Say how the pairs stand before the end, with no verdict on the whole."""
+        return Conclusion(self.answer(self.weigh(samples), failure="it has not concluded"))
 
     def weigh(self, samples: Iterable[Sample]) -> Guard:
         return Guard(samples, self.goal, self.gates, self.method, self.allows_failures)

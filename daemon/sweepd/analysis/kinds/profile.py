@@ -25,6 +25,7 @@ from sweepd.model.run.sample import PROFILED, Conclusion, Profiled, Round, Sampl
 from sweepd.model.sweep.suite import TIME
 
 MIN_PAIRS, MAX_PROFILED_PAIRS, MAX_RUNS_OF_ONE_BUILD = 3, 100, 5
+MAX_BENCHMARKS_PROFILED = 5
 # `sweepd profile` first times its two builds with no profiler, for this share of its time.
 _TIMING_SHARE = 0.25
 
@@ -45,22 +46,24 @@ def strategy(definition: Definition, tools: Tools) -> "ProfileStrategy":
         raise Refused("command: a profiler needs one, or a `script`, to wrap; add it")
     max_time = sweep.compare.profile_time
     first: Strategy | None
-    subject_of: Callable[[Json], Subject | None]
+    subjects_of: Callable[[Json], list[Subject]]
     if definition.kind == "compare":
-        first, subject_of = compare.strategy(definition, tools), worse_point
+        first = compare.strategy(definition, tools)
+        limit = MAX_BENCHMARKS_PROFILED if sweep.suite else 1
+        subjects_of = functools.partial(changed_points, limit=limit)
     elif definition.kind == "bisect":
         first = bisect.strategy(definition, tools)
-        subject_of = functools.partial(worse_commit, commits=definition.commits)
+        subjects_of = functools.partial(worse_commit, commits=definition.commits)
     elif options.base:
         whole = options.max_time or max_time / (1 - _TIMING_SHARE)
         timing = compare.strategy(definition, tools)
         first = dataclasses.replace(timing, max_time=whole * _TIMING_SHARE)
-        max_time, subject_of = whole * (1 - _TIMING_SHARE), most_changed
+        max_time, subjects_of = whole * (1 - _TIMING_SHARE), most_changed
     elif points or sweep.suite:  # a suite's benchmarks are known only after its build
         first, max_time = None, options.max_time or max_time
 
-        def subject_of(answer: Json) -> Subject | None:
-            return Subject(points[0], [options.build]) if points else None
+        def subjects_of(answer: Json) -> list[Subject]:
+            return [Subject(point, [options.build]) for point in points[:1]]
     else:
         raise Refused("matrix: has no points, so there is nothing to profile")
     profiler, unit = tools.find_profiler()
@@ -75,17 +78,22 @@ def strategy(definition: Definition, tools: Tools) -> "ProfileStrategy":
     )
     return ProfileStrategy(
         first=first,
-        subject_of=subject_of,
+        subjects_of=subjects_of,
         profiling=profiling,
         is_the_answer=definition.kind == "profile",
     )
 
 
+def profiled_at(samples: Iterable[Sample], params: Params) -> list[Sample]:
+    point = point_key(params)
+    return [each for each in samples if each.role in PROFILED and point_key(each.params) == point]
+
+
 def whole_pairs(samples: Iterable[Sample], sides: int) -> list[list[Sample]]:
-    """Return, for each build, its profiled items of the pairs in which none failed."""
+    """Return, for each build, one point's profiled items of the pairs in which none failed."""
     pairs: dict[int, list[Sample]] = defaultdict(list)
     for sample in samples:
-        if sample.role in PROFILED and sample.phase == "succeeded":
+        if sample.phase == "succeeded":
             pairs[sample.repetition].append(sample)
     whole = [sorted(p, key=lambda s: s.role) for _, p in sorted(pairs.items()) if len(p) == sides]
     return [[pair[side] for pair in whole] for side in range(sides)]
@@ -188,7 +196,7 @@ def _beside_measurements(
 class ProfileStrategy:
     first: Strategy | None
     """The strategy that runs first. It never sees a profiled item, so none changes its answer."""
-    subject_of: Callable[[Json], Subject | None]
+    subjects_of: Callable[[Json], list[Subject]]
     """Chooses what to profile from the first strategy's answer."""
     profiling: Profiling
     is_the_answer: bool
@@ -204,12 +212,21 @@ class ProfileStrategy:
             if isinstance(plan, Round):
                 return plan
             found = plan
-        if found.failure or not (subject := self.subject_of(found.answer)):
+        if found.failure or not (subjects := self.subjects_of(found.answer)):
             failure = found.failure or "there is nothing to profile"
             return Conclusion(failure=failure) if self.is_the_answer else found
-        profile = self.profiling.plan(number, subject, profiled, measured)
-        if isinstance(profile, Round):
-            return profile
+        profiling, profiles = self.profiling, []
+        if subjects[1:]:  # they share the time, and none has to say that there are others
+            max_time = profiling.max_time / len(subjects)
+            profiling = dataclasses.replace(profiling, max_time=max_time, point_count=1)
+        for subject in subjects:
+            made = profiling.plan(number, subject, profiled_at(profiled, subject.params), measured)
+            if isinstance(made, Round):
+                return made
+            profiles.append(made)
+            if made["error"] and not any(each["pairs"] for each in profiles):
+                break  # the tool is likely to be missing, and would fail on the rest too
+        profile, *others = profiles
         if self.is_the_answer:
             failure = "nothing was profiled" if profile["error"] else ""
             # Of one build, every item is a profiled one.
@@ -218,32 +235,43 @@ class ProfileStrategy:
         if any(sample.reason for sample in profiled):
             reason += "; profiling met failures"
         answer = found.answer | {"profile": profile}
+        if others:
+            answer["other_profiles"] = others
         return dataclasses.replace(found, answer=answer, reason=reason, uncounted=profiled)
 
 
-def most_changed(comparison: Json) -> Subject | None:
+def most_changed(comparison: Json) -> list[Subject]:
     """Choose the point that got worse by most, or else the one that changed by most."""
+    return _by_severity(comparison, comparison["comparisons"])[:1]
+
+
+def changed_points(comparison: Json, limit: int) -> list[Subject]:
+    """Choose what to profile after a comparison: nothing, unless the head is worse."""
+    changed = [each for each in comparison["comparisons"] if each["verdict"] in ("worse", "better")]
+    return _by_severity(comparison, changed)[:limit] if comparison["verdict"] == "worse" else []
+
+
+def _by_severity(comparison: Json, entries: Iterable[Json]) -> list[Subject]:
+    """Return each point once: the worse first, then the better, and of each the largest."""
 
     def severity(entry: Json) -> tuple[bool, bool, float]:
         size = float("inf") if entry["change"] is None else abs(entry["change"])
         return entry["verdict"] == "worse", entry["verdict"] == "better", size
 
-    entry = max(comparison["comparisons"], key=severity, default=None)
     builds = [comparison["base"], comparison["head"]]
-    return entry and Subject(entry["params"], builds, entry["name"])
+    subjects: dict[str, Subject] = {}
+    for entry in sorted(entries, key=severity, reverse=True):
+        params = entry["params"]
+        subjects.setdefault(point_key(params), Subject(params, builds, entry["name"]))
+    return list(subjects.values())
 
 
-def worse_point(comparison: Json) -> Subject | None:
-    """Choose what to profile after a comparison: nothing, unless the head is worse."""
-    return most_changed(comparison) if comparison["verdict"] == "worse" else None
-
-
-def worse_commit(bisection: Json, commits: Sequence[str]) -> Subject | None:
+def worse_commit(bisection: Json, commits: Sequence[str]) -> list[Subject]:
     """Choose what to profile after a bisection: a slower culprit and its parent, or the ends."""
     if bisection["verdict"] != "worse":
-        return None
+        return []
     builds = [commits[0], commits[-1]]
     if bisection["change"] is not None:
         suspects = bisection["suspects"] or [bisection["culprit"]]
         builds = [commits[commits.index(suspects[0]) - 1], suspects[-1]]
-    return Subject(bisection["params"], builds, bisection["metric"])
+    return [Subject(bisection["params"], builds, bisection["metric"])]

@@ -42,6 +42,8 @@ def heading(profile: Json, reply: Json | None = None) -> str:
     how = profile["profiler"]
     if profile["pairs"]:
         how += f", {profile['pairs']} {runs}"
+    if benchmark := profile["params"].get("benchmark"):
+        builds = ", ".join(filter(None, [clipped(str(benchmark)), builds]))
     return f"Profile of {builds} ({how})" if builds else f"Profile ({how})"
 
 

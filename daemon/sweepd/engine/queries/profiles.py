@@ -9,7 +9,7 @@ from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.profile import PROFILE_FILE, Summary, unpack_summary
 from sweepd.model.run.sample import Sample
-from sweepd.store import files, items, runs
+from sweepd.store import files, items, pages, runs
 
 
 def _packed(services: Services, run: int, sample: Sample) -> bytes:
@@ -25,30 +25,33 @@ def summary_of(services: Services, run: int, sample: Sample) -> Summary:
     return unpack_summary(_packed(services, run, sample))
 
 
-def _profiled(services: Services, run: int) -> tuple[Json, list[list[Sample]]]:
-    """Return the run's profile, and for each build the items that it was made from."""
-    from sweepd.analysis.kinds.profile import whole_pairs  # which imports numpy
+def _profiled(services: Services, run: int, number: int) -> tuple[Json, list[list[Sample]]]:
+    """Return one of the run's profiles, and for each build the items that it was made from."""
+    from sweepd.analysis.kinds.profile import profiled_at, whole_pairs  # which imports numpy
 
     db = services.reader()
     answer = answer_of(dict(runs.view(runs.get(db, run))))
-    if not answer or not (profile := answer.profile):
+    if not answer or not answer.profiles:
         raise NotFound(
             f"run {run} has no profile; `sweepd profile` ends with one, as do compare and bisect "
             "with --profile if something is worse"
         )
-    if profile["error"]:
+    if number >= len(answer.profiles):
+        raise NotFound(f"run {run} has no profile {number}; its last is {len(answer.profiles) - 1}")
+    if (profile := answer.profiles[number])["error"]:
         raise NotFound(f"run {run} has no profile: {profile['error']}")
-    return profile, whole_pairs(items.samples(db, run), len(profile["builds"]))
+    samples = profiled_at(items.samples(db, run, pages.profiled_ids(db, run)), profile["params"])
+    return profile, whole_pairs(samples, len(profile["builds"]))
 
 
-def folded_stacks(services: Services, run: int, *, of_base: bool) -> Iterator[str]:
+def folded_stacks(services: Services, run: int, number: int = 0, *, of_base: bool) -> Iterator[str]:
     """Return the folded stacks of the mean run of one build."""
-    profile, sides = _profiled(services, run)
+    profile, sides = _profiled(services, run, number)
     packed = [_packed(services, run, sample) for sample in sides[0 if of_base else -1]]
     return flame.folded(flame.mean_stacks(packed), profile["unit"])
 
 
-def flame_graph(services: Services, run: int) -> list[flame.Box]:
-    profile, sides = _profiled(services, run)
+def flame_graph(services: Services, run: int, number: int) -> list[flame.Box]:
+    profile, sides = _profiled(services, run, number)
     packed = [[_packed(services, run, sample) for sample in side] for side in sides]
     return flame.boxes(packed, profile)
