@@ -34,7 +34,16 @@ def test_the_changed_benchmarks_stand_out_with_their_pairs(page, compared):
     expect(page.locator(".tally")).to_have_text("20 others within 5%.")
     page.locator("#other-rows summary").click()
     expect(rows.filter(has_text="within")).to_have_count(20)
+    expect(page.locator("#comparison .mark")).to_have_count(21)
+    expect(page.locator("#comparison .mark.bad")).to_contain_text(LONG)
+    rows.first.get_by_role("link").click()
+    expect(page.locator(".benchmark")).to_be_in_viewport()
+    expect(page.locator(".benchmark .mark")).to_have_count(2 * slower["pairs"])
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    page.get_by_label("Find a benchmark").fill("test_19")
+    page.keyboard.press("Enter")
+    expect(rows.locator(".badge")).to_have_text(["within"])
+    expect(page.locator(".benchmark h2")).to_contain_text("test_19")
     assert sum(item["params"]["benchmark"] == "new" for item in site.items(run["id"])) == 2
     (listed,) = site.json("list")
     assert len(listed["answer"]["comparisons"]) == 1 and listed["answer"]["omitted"]

@@ -53,6 +53,27 @@ def test_a_stage_with_no_items_and_one_that_is_unknown(site, run):
     assert site.fetch(f"/runs/{run}/items/2?stage=second").status_code == 404
 
 
+def test_a_search_opens_the_stage_that_has_a_match(site, page, run):
+    page.goto(f"{site.url}/runs/{run}?q=n%3D2")
+    expect(page.locator("#items h2")).to_contain_text("Items of first")
+    expect(page.locator("#items tbody tr")).to_have_count(1)
+
+
+def test_a_run_under_way_says_which_stage_it_is_in(site, page):
+    sweep = """
+        stages.fetch.script = 'true'
+        stages.train = { needs = ["fetch"], script = 'sleep 600' }
+        stages.score = { needs = ["train"], script = 'true' }
+    """
+    run = site.submit(sweep, "pipeline")
+    page.goto(f"{site.url}/runs/{run}")
+    expect(page.locator(".facts div", has_text="In stage")).to_have_text("In stagetrain")
+    expect(page.locator("#stages .badge")).to_have_text(["succeeded", "running", "queued"])
+    expect(page.locator("#stages tr").last).to_contain_text("waits for train")
+    expect(page.get_by_label("Command")).to_have_text("sleep 600")
+    site.post(f"/runs/{run}/cancel")
+
+
 def test_a_lone_stage_is_never_named(site):
     plain = site.run("script = 'true'", "plain")["id"]
     text = site.fetch(f"/runs/{plain}").text

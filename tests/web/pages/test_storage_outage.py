@@ -24,6 +24,8 @@ def test_pages_and_reports_say_what_they_can_while_s3_is_down(page, new_site, tm
             expect(page.locator(".winner")).to_contain_text("n=1")
             expect(page.locator("#failures")).to_contain_text("cannot reach s3://")
             expect(page.locator(".cause")).to_contain_text("2 items exit code 1")
+            expect(page.locator(".cause")).to_contain_text("The logs of 2 were not read")
+        assert "the logs of 2 could not be read" in site.cli("wait", run, status=1).stderr
 
         page.goto(f"{site.url}/runs/{run}/items/2")
         expect(page.locator("[data-log-state]")).to_contain_text("cannot reach s3://")

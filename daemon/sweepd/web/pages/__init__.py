@@ -2,8 +2,9 @@
 
 from starlette.responses import Response
 
-from sweepd.web import runs, steps
+from sweepd.web import runs
 from sweepd.web.endpoints import API, Endpoint
+from sweepd.web.pages import downloads
 from sweepd.web.pages.item import item_page, step_page
 from sweepd.web.pages.overview import overview_page
 from sweepd.web.pages.rendering import render
@@ -19,11 +20,11 @@ ENDPOINTS = [
     Endpoint("GET", "/runs/{id}/items/{index}", item_page),
     Endpoint("GET", "/runs/{id}/steps/{step}", step_page),
     # The API asks for a bearer token, which a browser cannot give, so files are served here too.
-    Endpoint("GET", "/runs/{id}/stacks", runs.show_stacks),
-    Endpoint("GET", "/runs/{id}/items/{index}/log", runs.item_log, waits_on=runs.log_source),
-    Endpoint("GET", "/runs/{id}/items/{index}/outputs/{name:path}", runs.output_file),
-    Endpoint("GET", "/runs/{id}/steps/{step}/log", steps.step_log, waits_on=runs.log_source),
-    Endpoint("GET", "/runs/{id}/steps/{step}/outputs/{name:path}", steps.step_output),
+    Endpoint("GET", "/runs/{id}/stacks", downloads.stacks),
+    Endpoint("GET", "/runs/{id}/items/{index}/log", downloads.item_log, waits_on=runs.log_source),
+    Endpoint("GET", "/runs/{id}/items/{index}/outputs/{name:path}", downloads.output),
+    Endpoint("GET", "/runs/{id}/steps/{step}/log", downloads.step_log, waits_on=runs.log_source),
+    Endpoint("GET", "/runs/{id}/steps/{step}/outputs/{name:path}", downloads.output),
 ]
 
 

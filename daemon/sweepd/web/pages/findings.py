@@ -5,17 +5,15 @@ from dataclasses import dataclass
 
 from sweepd.analysis import phrases
 from sweepd.analysis.answers import Answer, Bisection, Comparison, SheetAnswer
-from sweepd.analysis.digest import Digest, name
-from sweepd.analysis.summary import median, relative_change
+from sweepd.analysis.summary import median
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json, label
+from sweepd.web.pages import tuning
+from sweepd.web.pages.comparison import comparison_view
 from sweepd.web.pages.plots import Axis, Chart, Flag, Mark, metric_caption, order_axis, value_axis
 
 MAX_ROWS = 200
 MAX_WORKLOADS = 40
-MAX_FOLDED_ROWS = 500
-MAX_DOTS = 100
-MAX_TITLE_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,7 @@ class Panel:
     figures: int
     """How many significant figures it takes to tell the rows apart."""
     lines: list[str]
-    tuning: Chart | None
-    trials: phrases.Sheet | None
+    sections: list[tuning.Section]
 
 
 def panels(results: Json) -> tuple[list[Panel], int]:
@@ -57,7 +54,7 @@ def panels(results: Json) -> tuple[list[Panel], int]:
     for workload in workloads[:MAX_WORKLOADS]:
         if sum(len(panel.rows) for panel in shown) >= MAX_ROWS:
             break
-        ranked = sorted(workload["candidates"], key=lambda each: each["rank"] or float("inf"))
+        ranked = sorted(workload["candidates"], key=phrases.place)
         tied = phrases.tied_labels(workload)
         rows = [row for each in ranked for row in _rows(_own_name(each), each, tied)]
         shown.append(_panel(workload, rows, results))
@@ -93,110 +90,29 @@ def _panel(workload: Json | None, every: Sequence[Row], results: Json) -> Panel:
         ends = (each[key] for each in figures for key in ("low", "median", "high"))
         axis = value_axis(ends, first["unit"])
         digits = phrases.telling_figures((each["median"] for each in figures), first["unit"])
-    lines, tuning, trials = [], None, None
+    lines, sections = [], []
     if workload:
-        lines, tuning = phrases.tuning_lines(workload), _tuning(workload, results)
-        trials = phrases.trial_sheet(workload, results, MAX_ROWS) if tuning else None
+        lines = phrases.tuning_lines(workload)
+        sections = list(tuning.sections(workload, results, MAX_ROWS))
         suites = map(phrases.namesakes, workload["candidates"][:MAX_ROWS])
         if workload["best"] and (suite := next((each for each in suites if each[1:]), None)):
             lines.append(phrases.ranked_alone(suite[0]["metric"], len(suite) - 1))
     hidden = len(every) - len(rows)
-    return Panel(workload, rows, hidden, caption, axis, digits, lines, tuning, trials)
+    return Panel(workload, rows, hidden, caption, axis, digits, lines, sections)
 
 
-def _tuning(workload: Json, results: Json) -> Chart | None:
-    trials = [t for t in workload.get("progress", ()) if t["value"] is not None or t["failed"]]
-    if not trials:
-        return None
-    unit, marks = results["unit"] or "", []
-    line: list[tuple[float, float]] = []
-    for trial in trials:
-        number, best = trial["trial"], trial["best_so_far"]
-        faults = phrases.trial_faults(trial)
-        said = ", ".join([phrases.quantity(trial["value"], unit), *faults])
-        tip = f"trial {number}, {label(trial['params'])}: {said}"
-        marks.append(Mark(number, trial["value"], tip, hollow=bool(faults)))
-        if best is not None:
-            line += [(number, line[-1][1] if line else best), (number, best)]
-    numbers = range(trials[-1]["trial"] + 1)
-    return Chart(
-        x=order_axis(list(map(str, numbers)), numbers),
-        x_title="trial",
-        y=value_axis((mark.y for mark in marks), unit),
-        y_title=metric_caption(workload["objective"] or "objective", results["better"]),
-        marks=marks,
-        line=line,
-    )
-
-
-def of_answer(answer: Answer) -> Json:
+def of_answer(answer: Answer, search: str | None) -> Json:
     """Lay out an answer for `findings.html`. A profile has a section of its own instead."""
     match answer:
         case Comparison():
-            return {"comparison": _comparison_view(answer)}
+            return {"comparison": comparison_view(answer, search)}
         case Bisection():
-            ends = _comparison_view(answer.ends)
+            ends = comparison_view(answer.ends, search)
             chart = _bisection_chart(answer.json)
             return {"bisection": answer.json, "chart": chart, "comparison": ends}
         case SheetAnswer():
             return {"sheet": answer.sheet()}
     return {}
-
-
-@dataclass(frozen=True)
-class ComparisonTable:
-    entries: list[Json]
-    """Each also has its `title`, and as `dots` the change within each of its pairs."""
-    axis: Axis
-
-
-@dataclass(frozen=True)
-class ComparisonView:
-    answer: Json
-    noun: str
-    shown: ComparisonTable
-    tally: str
-    folded: ComparisonTable
-    hidden: int
-    caveats: list[str]
-
-
-def _comparison_view(comparison: Comparison) -> ComparisonView:
-    digest = comparison.digest
-    shown, rest = (digest.news, digest.rest) if digest.is_long else (digest.entries, [])
-    shown, rest = shown[:MAX_ROWS], rest[:MAX_FOLDED_ROWS]
-    return ComparisonView(
-        answer=comparison.json,
-        noun="Benchmark" if digest.is_suite else "Metric",
-        shown=_comparison_table(digest, shown, MAX_DOTS),
-        tally=digest.tally() if digest.is_long else "",
-        folded=_comparison_table(digest, rest, 0),
-        hidden=len(digest.entries) - len(shown) - len(rest),
-        caveats=comparison.caveats(),
-    )
-
-
-def _comparison_table(digest: Digest, entries: list[Json], max_dots: int) -> ComparisonTable:
-    titles = phrases.told_apart(map(name, entries), MAX_TITLE_LENGTH)
-    tolerance = digest.answer.get("tolerance")
-    rows: list[Json] = []
-    ends: list[float | None] = [0.0]
-    for entry in entries:
-        changes = (relative_change(*pair) for pair in entry.get("values", [])[:max_dots])
-        dots = [change for change in changes if change is not None]
-        row: Json = entry | {
-            "title": titles[name(entry)],
-            "change": digest.change(entry),
-            "dots": dots,
-        }
-        if not phrases.bounds(row["low"], row["high"]):
-            row |= {"low": None, "high": None}
-        rows.append(row)
-        # Metrics that only inform can be wild, and would squash those that decide.
-        if "min_effect" in entry:
-            reach = entry["min_effect"] if tolerance is None else tolerance
-            ends += [-reach, reach, row["change"], *phrases.telling_ends(row["low"], row["high"])]
-    return ComparisonTable(rows, value_axis(ends, "ratio", signed=True))
 
 
 def _bisection_chart(answer: Json) -> Chart | None:

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from sweepd import api
-from sweepd.analysis.answers import answer_of, profile_sheet
+from sweepd.analysis.answers import Answer, profile_sheet
 from sweepd.analysis.profiles import wording
 from sweepd.analysis.profiles.flame import Box
 from sweepd.engine.queries.profiles import flame_graph
@@ -19,26 +18,31 @@ class Drawn(NamedTuple):
     tip: str
 
 
-def profile_section(services: Services, run: api.Run, *, with_graph: bool) -> Json | None:
-    """Lay out a run's profile. Storage may be slow, so a live page asks for the graph apart."""
-    answer = answer_of(dict(run))
-    if not answer or not (profile := answer.profile):
-        return None
-    is_paired, has_stacks = len(profile["builds"]) == 2, bool(profile["functions"])
-    labelled = profile | {"build_labels": Json(run).get("build_labels", {})}
-    section = {
-        "heading": wording.heading(labelled),
-        "sheet": profile_sheet(labelled),
-        "is_paired": is_paired,
-        "is_put_off": has_stacks and not with_graph,
-        "boxes": [],
-        "fault": "",
-    }
-    try:
-        boxes = flame_graph(services, run["id"]) if has_stacks and with_graph else []
-    except (SweepdError, OSError) as error:
-        return section | {"fault": str(error)}
-    return section | {"boxes": [_drawn(box, profile["unit"], is_paired) for box in boxes]}
+def profile_sections(services: Services, answer: Answer, *, with_graphs: bool) -> list[Json]:
+    """Lay out a run's profiles. Storage may be slow, so a live page asks for the graphs apart."""
+    sections = []
+    for number, profile in enumerate(answer.profiles):
+        is_paired, has_stacks = len(profile["builds"]) == 2, bool(profile["functions"])
+        labelled = profile | {"build_labels": answer.json["build_labels"]}
+        boxes, fault = [], ""
+        try:
+            if has_stacks and with_graphs:
+                boxes = flame_graph(services, answer.json["run"], number)
+        except (SweepdError, OSError) as error:
+            fault = str(error)
+        sections.append(
+            {
+                "number": number,
+                "params": profile["params"],
+                "heading": wording.heading(labelled),
+                "sheet": profile_sheet(labelled),
+                "is_paired": is_paired,
+                "is_put_off": has_stacks and not with_graphs,
+                "boxes": [_drawn(box, profile["unit"], is_paired) for box in boxes],
+                "fault": fault,
+            }
+        )
+    return sections
 
 
 def _drawn(box: Box, unit: str, is_paired: bool) -> Drawn:

@@ -1,14 +1,14 @@
 """The pages of one item and of one step. The browser fetches the log, and follows it."""
 
-from urllib.parse import urlencode
-
 from starlette.responses import Response
 
 from sweepd.engine.queries import logs, steps
+from sweepd.engine.runs.details import item_command
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES
-from sweepd.store import files, items, runs
+from sweepd.store import items, runs
 from sweepd.web.endpoints import Call
+from sweepd.web.pages.downloads import outputs_of
 from sweepd.web.pages.rendering import render, stage_query
 from sweepd.web.runs import item_id
 
@@ -32,21 +32,19 @@ def item_page(call: Call) -> Response:
     attempt = logs.item_log(
         call.services, call.live_log, number, row["idx"], asked, logs.Stretch()
     ).attempt
-    result = items.result_attempt(row)
-    query = stage_query(run, stage)
-    if item["attempts"] and not item["cached"]:
-        query["attempt"] = str(attempt)
-    outputs = [f for name, f in files.of_attempt(db, *result).items() if name != files.LOG]
+    own_attempt = attempt if item["attempts"] and not item["cached"] else None
     return render(
         "item.html",
         run=run,
         address=f"/runs/{number}/items/{index}",
         item=item,
+        command=item_command(db, number, item),
         is_live=item["phase"] not in FINAL_PHASES,
-        attempt=attempt,
-        log_path=f"/runs/{number}/items/{index}/log?{urlencode(query)}",
+        attempt=own_attempt,
+        is_result=own_attempt in (None, row["result_attempt"]),
+        query=stage_query(run, stage) | {"attempt": own_attempt},
         log_bytes=LOG_BYTES,
-        outputs=list(map(files.view, outputs)),
+        outputs=outputs_of(call, own_attempt),
         max_outputs=MAX_OUTPUTS,
     )
 
@@ -69,5 +67,6 @@ def step_page(call: Call) -> Response:
         attempt=attempt,
         is_live=record["phase"] not in FINAL_PHASES,
         log_bytes=LOG_BYTES,
+        outputs=outputs_of(call),
         max_outputs=MAX_OUTPUTS,
     )

@@ -30,7 +30,7 @@ class SweepState:
     errors: list[str] = field(default_factory=list)
     triggers: list[Armed] = field(default_factory=list)
     open_changes: Counter[str] = field(default_factory=Counter)
-    """By verdict."""
+    """By verdict, with the suspects among them."""
 
 
 def sweep_states(call: Call) -> dict[str, SweepState]:
@@ -51,8 +51,8 @@ def sweep_states(call: Call) -> dict[str, SweepState]:
         sweep.errors += [entry.error] if entry.error else []
     for armed in call.engine.reconciler(Triggers).armed.values():
         state(armed.key.sweep).triggers.append(armed)
-    for found in history.open_changes(call.db):
-        state(found.series.sweep).open_changes[found.verdict] += 1
+    for name, counts in pages.standings(call.db).items():
+        state(name).open_changes = counts
     return states
 
 

@@ -118,6 +118,8 @@ class Mark:
     hollow: bool = False
     path: str | None = None
     """The page that it links to."""
+    verdict: str = ""
+    """A word that gives it a colour."""
 
 
 @dataclass(frozen=True)

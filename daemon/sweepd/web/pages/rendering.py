@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,21 +15,23 @@ from urllib.parse import quote, urlencode
 from starlette.responses import Response
 
 from sweepd.analysis import phrases
+from sweepd.analysis.digest import change_text
 from sweepd.analysis.history import wording
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, as_text, label
 from sweepd.model.run.kinds import TRAITS
 from sweepd.version import VERSION
+from sweepd.web.endpoints import Call
 
 # A page shows each as a colour and a sign.
 _LOOKS = {
-    "good": ("succeeded", "better", "best", "no errors"),
+    "good": ("succeeded", "better", "best", "front", "no errors"),
     "bad": ("failed", "worse", "broken", "failing", "missing"),
     "invalid": ("invalid", "violates"),
     "limit": ("timed_out", "out_of_memory"),
     "busy": ("running", "initializing"),
-    "idle": ("queued",),
+    "idle": ("queued", "base"),
     "cached": ("cached",),
     "stopped": ("cancelled",),
     "level": ("same", "within", "tied", "steady"),
@@ -53,6 +56,24 @@ def outcome(item: Json) -> str:
     if item["phase"] == "failed" and ending not in (None, "succeeded", "cancelled"):
         return str(ending)
     return "cached" if item["cached"] else str(item["phase"])
+
+
+def beyond(reason: str, word: str | None) -> str:
+    """What a reason adds to the outcome that is shown beside it."""
+    return "" if reason.replace(" ", "_") == word else reason.removeprefix(f"{word}: ")
+
+
+def search_text(call: Call) -> str | None:
+    return (call.text("q") or "").strip() or None
+
+
+def holds(name: str, text: str | None) -> bool:
+    """Whether a search for this text, in either case, finds the name."""
+    return text is None or text.casefold() in name.casefold()
+
+
+def query_string(query: Mapping[str, object]) -> str:
+    return urlencode({name: value for name, value in query.items() if value is not None})
 
 
 def moment(when: str | datetime | None) -> str:
@@ -109,12 +130,14 @@ FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
     for each in (
         *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
-        *(label, as_text, is_past, stage_query, in_stage),
+        *(label, as_text, is_past, stage_query, in_stage, beyond, query_string, change_text),
         *(phrases.no_best, phrases.spending, phrases.quantity, phrases.percent, phrases.short),
-        *(phrases.interval, phrases.change_interval, wording.machine_move),
+        *(phrases.interval, phrases.change_interval, wording.machine_move, wording.size),
+        phrases.front_line,
     )
 } | {
     "build_label": BuildLabel.of,
+    "shell_word": shlex.quote,
     "number": "{:,}".format,
     "pretty": lambda value: clipped(json.dumps(value, indent=2, ensure_ascii=False), 20_000),
 }
@@ -141,7 +164,7 @@ def _policy() -> str:
     return (
         f"default-src 'none'; style-src 'sha256-{digest('page.css')}'; "
         f"script-src 'sha256-{digest('page.js')}' 'sha256-{digest('flame.js')}'; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'"
     )
 
 

@@ -8,20 +8,25 @@ from sweepd import api
 from sweepd.analysis.answers import answer_of
 from sweepd.engine.queries import failures, steps
 from sweepd.engine.queries.results import results
+from sweepd.engine.runs import details
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
-from sweepd.model.run.kinds import TRAITS
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.plan import plan_stages
 from sweepd.store import runs
-from sweepd.store.database import Database, Row
+from sweepd.store import steps as stored_steps
+from sweepd.store.database import Database
 from sweepd.web.endpoints import Call
 from sweepd.web.pages import findings
-from sweepd.web.pages.flame_graph import profile_section
-from sweepd.web.pages.item_map import item_listing
-from sweepd.web.pages.rendering import render
+from sweepd.web.pages.flame_graph import profile_sections
+from sweepd.web.pages.item_map import item_listing, stage_to_show
+from sweepd.web.pages.rendering import render, search_text
 
 MAX_CHILDREN = MAX_EVENTS = MAX_STEPS = 200
 QUICK_ITEMS = 3000
 """Results read every item, so a larger run's are fetched once the rest of its page is up."""
+QUICK_LOGS = 100
+"""How many logs of such a run are searched for causes until then."""
 
 
 def run_page(call: Call) -> Response:
@@ -39,56 +44,75 @@ def report(call: Call) -> Response:
 
 
 def _contents(call: Call, *, saved: bool) -> Json:
-    db = call.db
-    row = runs.get(db, call.run())
-    run = runs.view(row)
+    db, services = call.db, call.services
+    run = runs.view(runs.get(db, call.run()))
     counts, is_live = run["counts"], run["phase"] not in FINAL_PHASES
     is_whole = saved or asks_for_results(call)
     is_put_off = counts["total"] > QUICK_ITEMS and not is_whole
     # Logs in storage are read once the rest of the page is up, so that an outage cannot stall it.
-    ends = failures.LogEnds(call.services, run["id"], reaches_storage=is_whole)
+    ends = failures.LogEnds(
+        services, run["id"], reaches_storage=is_whole, max_logs=QUICK_LOGS if is_put_off else None
+    )
+    stage, definition = stage_to_show(call, run), details.definition_of(db, run["id"])
+    record: Json = dict(run)
+    if definition and not is_put_off:
+        record = details.with_answer_so_far(db, run, definition)
+    answer = answer_of(record)
+    if answer:
+        found = findings.of_answer(answer, search_text(call))
+    else:
+        found = _results(call, run, definition, is_put_off)
     return {
-        "run": run,
+        "run": record,
         "log_ends": ends,
         "address": f"/runs/{run['id']}",  # not `last`, which may soon be another run
+        "search": search_text(call),
+        "stage": stage,
+        "named_stage": call.text("stage"),
+        "command": details.commands(definition).get(stage["name"]) if definition else None,
+        "is_suite": bool(definition and definition.sweep.suite),
+        "has_two_builds": bool(definition and definition.options.base),
         "is_live": is_live,
         "is_whole": is_whole,
         "now": datetime.now(UTC),
-        "found": _found(db, run, is_put_off),
-        "profile": profile_section(call.services, run, with_graph=is_whole),
-        "failures": failures.causes(call.services, run["id"], ends) if counts["failed"] else [],
-        "listing": item_listing(call, run, saved) if counts["total"] else None,
-        "steps": _steps(call, row, ends),
+        "found": found,
+        "profiles": profile_sections(services, answer, with_graphs=is_whole) if answer else [],
+        "failures": failures.causes(services, run["id"], ends) if counts["failed"] else [],
+        "listing": item_listing(call, run, stage, saved) if counts["total"] else None,
+        "steps": _steps(db, run["id"], ends),
         "children": list(map(runs.view, runs.newest(db, MAX_CHILDREN, parent=run["id"]))),
         "events": runs.events(db, run["id"], 0, MAX_EVENTS),
         "most": {"children": MAX_CHILDREN, "events": MAX_EVENTS, "steps": MAX_STEPS},
     }
 
 
-def _found(db: Database, run: api.Run, is_put_off: bool) -> Json:
-    """Return what `findings.html` shows: the run's answer, or else its results."""
-    if answer := answer_of(dict(run)):
-        return findings.of_answer(answer)
+def _results(call: Call, run: api.Run, definition: Definition | None, is_put_off: bool) -> Json:
+    """Return the results for `findings.html`: of the stage that is named, or else the default."""
+    stage = runs.stage(call.db, run["id"], call.text("stage"))
+    if not stage.counts.succeeded:
+        return {}
+    if definition and plan_stages(definition)[stage.name].definition.is_batch:
+        return {}
+    if is_put_off:
+        return {"put_off": True, "stage": stage.name}
     try:
-        if TRAITS[run["kind"]].has_two_builds and run["budget"]:
-            return {}  # medians side by side would mislead; the budget has the paired change
-        if not run["counts"]["succeeded"] or runs.definition(db, run["id"]).is_batch:
-            return {}
-        if is_put_off:
-            return {"put_off": True}
-        found = results(db, run["id"], findings.MAX_ROWS)
+        found = results(call.db, run["id"], findings.MAX_ROWS, stage.name)
     except Refused as refusal:
-        return {"error": str(refusal)}
+        return {"error": str(refusal), "stage": stage.name}
     panels, hidden = findings.panels(found)
-    return {"panels": panels, "hidden": hidden, "omitted_items": found["omitted_items"]}
+    omitted = found["omitted_items"]
+    return {"panels": panels, "hidden": hidden, "omitted_items": omitted, "stage": stage.name}
 
 
-def _steps(call: Call, row: Row, ends: failures.LogEnds) -> list[Json]:
-    shown = []
-    for step in steps.page(call.db, row["id"], 0, MAX_STEPS):
-        last = step["attempts"][-1] if step["attempts"] else None
-        has_failed = last and last["outcome"] not in (None, "succeeded", "cancelled")
-        tail = ends.lines(-step["number"]) if has_failed else []
-        if last or step["reused_from"]:
-            shown.append({**step, "last": last, "tail": tail})
+def _steps(db: Database, run: int, ends: failures.LogEnds) -> list[Json]:
+    """The steps that have begun, with those that failed first."""
+    shown: list[Json] = []
+    for step in sorted(stored_steps.of_run(db, run), key=lambda each: not each.has_failed):
+        if len(shown) == MAX_STEPS:
+            break
+        if (view := steps.view(db, run, step)) and (view["attempts"] or view["reused_from"]):
+            last = view["attempts"][-1] if view["attempts"] else None
+            has_failed = last and last["outcome"] not in (None, "succeeded", "cancelled")
+            tail = ends.lines(step.id) if has_failed else []
+            shown.append({**view, "last": last, "has_failed": has_failed, "tail": tail})
     return shown

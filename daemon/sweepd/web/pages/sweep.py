@@ -1,9 +1,9 @@
-"""One series of a history as a plot, and as a sparkline for the glance at a suite."""
+"""A sweep's page: its changes, a glance at its series, and a plot of each."""
 
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from starlette.responses import Response
@@ -32,19 +32,19 @@ from sweepd.web.pages.plots import (
     order_axis,
     value_axis,
 )
-from sweepd.web.pages.rendering import render
+from sweepd.web.pages.rendering import holds, render, search_text
 
 RunPath = Callable[[Sequence[int | None]], str | None]
 """Gives the page of the last of some runs, if that is still kept."""
 
-_NEIGHBOURS = 2
-
-
-SERIES_SHOWN, SERIES_AT_A_GLANCE = 8, 48
+SERIES_SHOWN, SERIES_AT_A_GLANCE, SERIES_LISTED = 8, 48, 1000
 BUILDS, MAX_BUILDS = 100, 1000
 BUILDS_BEFORE_A_CHANGE = 20
 MAX_CHANGES = 50
 PATIENCE_SECONDS = 2
+_NEIGHBOURS = 2
+_BUILDS_PER_SPIKE = 20
+_TILE_NAME_WIDTH = 56
 
 
 def sweep_page(call: Call) -> Response:
@@ -54,25 +54,30 @@ def sweep_page(call: Call) -> Response:
         raise NotFound(f"there is no sweep {name!r}; {fix}")
     wait_until_current(call.engine, PATIENCE_SECONDS)
     builds = call.number("builds", BUILDS, 1, MAX_BUILDS) if call.text("builds") else None
-    past = _History(call.db, name, builds)
+    past, text = _History(call.db, name, builds), search_text(call)
     metrics, metric = sorted({series.name for series in past.series.values()}), call.text("metric")
     if metric is not None and metric not in metrics:
         raise NotFound(f"{name!r} has no metric {metric!r}; {suggestion(metric, metrics)}")
-    wanted = [number for number in past.by_urgency() if metric in (None, past.series[number].name)]
-    skip = call.number("skip", 0, 0, max(0, len(wanted) - 1))
-    plots = [past.plot(number) for number in wanted[skip : skip + SERIES_SHOWN]]
-    watched = [(at, number) for at, number in enumerate(wanted) if past.series[number].watched]
-    findings, doubts = past.findings()[::-1], past.suspect_views()
+    found = [number for number in past.by_urgency() if holds(past.subjects[number], text)]
+    wanted = [number for number in found if metric in (None, past.series[number].name)]
+    plotted = wanted if (chosen := call.text("series")) is None else past.named(chosen)
+    skip = call.number("skip", 0, 0, max(0, len(plotted) - 1))
+    plots = [past.plot(number) for number in plotted[skip : skip + SERIES_SHOWN]]
+    watched = [number for number in wanted if past.series[number].watched]
+    tiled = watched[:SERIES_AT_A_GLANCE]
+    findings, doubts = past.findings(set(found))[::-1], past.suspect_views(set(found))
     return render(
         "sweep.html",
         sweep=states[name],
         metrics=metrics,
-        query={"metric": metric, "builds": builds},
+        query={"q": text, "metric": metric, "series": chosen, "builds": builds},
         build_choices=(BUILDS // 4, BUILDS, MAX_BUILDS),
         charts=[(plot.series, plot.chart(past.run_path)) for plot in plots if plot.points],
-        paging={"skip": skip, "size": SERIES_SHOWN, "total": len(wanted)},
-        tally=wording.tally(past.standings[number] for _, number in watched),
-        tiles=[past.tile(number) | {"skip": at} for at, number in watched[:SERIES_AT_A_GLANCE]],
+        paging={"skip": skip, "size": SERIES_SHOWN, "total": len(plotted)},
+        tally=wording.tally(past.standings[number] for number in watched),
+        tiles=past.tiles(tiled),
+        other_series=[past.subjects[n] for n in wanted if n not in tiled][:SERIES_LISTED],
+        series_count=len(wanted),
         changes=[past.with_runs(each) for each in findings[:MAX_CHANGES]],
         hidden_changes=len(findings[MAX_CHANGES:]),
         suspects=doubts[:SERIES_SHOWN],
@@ -123,7 +128,10 @@ class SeriesPlot:
         return Mark(place, summary["median"], tip, summary["low"], summary["high"], path=path)
 
     def _value_axis(self, marks: Sequence[Mark]) -> Axis:
-        """An axis for the series' levels and what lies near them, so a spike flattens nothing."""
+        """An axis for the series' levels and what lies near them, so a spike flattens nothing.
+
+        Only rare spikes are left out, and never the latest builds, which may be a new level.
+        """
         values = [mark.y for mark in marks if mark.y is not None]
         width = 2 * _NEIGHBOURS + 1
         levels = [median(values[at : at + width]) for at in range(len(values) - width + 1)]
@@ -135,14 +143,16 @@ class SeriesPlot:
         reach = max(high - low, abs(high) / 4)
         ends = (end for mark in marks for end in (mark.low, mark.y, mark.high) if end is not None)
         near = [end for end in ends if low - reach <= end <= high + reach]
-        return value_axis([low, high, *near], self.series.unit)
+        spikes = [value for value in values if not low - reach <= value <= high + reach]
+        kept = values[-_NEIGHBOURS:] if len(spikes) * _BUILDS_PER_SPIKE <= len(values) else spikes
+        return value_axis([low, high, *near, *kept], self.series.unit)
 
     def _flags(self, marks: dict[str, Mark], run_path: RunPath) -> list[Flag]:
         """The flags of a plot, most pressing first, since the first keep their words."""
         pressing, settled, earlier = [], [], []
         for found in reversed(self.changes):
             view, tip = change_view(found), change_text(found)
-            text = _sized(view["change"], found.verdict)
+            text = f"{wording.size(view['change'])} {found.verdict}"
             if view["kind"] == "creep":
                 text += " creep"
             mark, checked = marks.get(found.change.build), run_path([found.change.run])
@@ -156,9 +166,8 @@ class SeriesPlot:
             view = suspect_view(self.series, self.suspect)
             doubt = f"{self._label(self.suspect.build)} looks off"
             tip = "; ".join(filter(None, [doubt, machine_move(view)]))
-            pressing.append(
-                Flag(mark.x, _sized(view["change"], "suspect"), "suspect", tip, mark.path)
-            )
+            text = wording.verdict_text([], [view])
+            pressing.append(Flag(mark.x, text, "suspect", tip, mark.path))
         earlier.sort(key=lambda flag: flag.verdict != "worse")
         return [*pressing, *earlier[:1], *settled]
 
@@ -180,6 +189,7 @@ class _History:
     def __init__(self, db: Database, sweep: str, builds: int | None) -> None:
         self._db, self._sweep, self._builds = db, sweep, builds
         self.series = history.all_series(db, sweep)
+        self.subjects = {n: wording.subject(series_title(each)) for n, each in self.series.items()}
         self._suspects = suspects.open_in(db, sweep)
         self._changes: dict[int, list[Found]] = defaultdict(list)
         self._views: list[Json] = []
@@ -200,19 +210,21 @@ class _History:
 
     def by_urgency(self) -> list[int]:
         def urgency(number: int) -> tuple[int, bool, float]:
-            rank = wording.STANDINGS.index(self.standings[number])
-            return rank, not self.series[number].watched, -abs(self._size(number) or 0)
+            rank, size = wording.urgency(self._open[number], self._suspect_of(number))
+            return rank, not self.series[number].watched, size
 
         return sorted(self.series, key=urgency)
 
-    def _size(self, number: int) -> float | None:
-        """The size of the latest finding that gives the series its standing."""
-        standing = self.standings[number]
-        views = [view for view in self._open[number] if view["verdict"] == standing]
-        if standing == "suspect":
-            views = [suspect_view(self.series[number], self._suspects[number])]
-        size: float | None = views[-1]["change"] if views else None
-        return size
+    def named(self, subject: str) -> list[int]:
+        """The series that an address names. There are several if their unit has changed."""
+        if numbers := [number for number, own in self.subjects.items() if own == subject]:
+            return numbers
+        fix = suggestion(subject, list(self.subjects.values())[:200])
+        raise NotFound(f"{self._sweep!r} has no series {subject!r}; {fix}")
+
+    def _suspect_of(self, number: int) -> list[Json]:
+        suspect = self._suspects.get(number)
+        return [suspect_view(self.series[number], suspect)] if suspect else []
 
     def _plot(self, number: int) -> SeriesPlot:
         """A series' plot. By default it reaches back to the oldest open change."""
@@ -224,32 +236,42 @@ class _History:
         labels = build_labels.of(self._db, (point.build for point in points))
         return SeriesPlot(self.series[number], points, changes, suspect, labels)
 
-    def tile(self, number: int) -> Json:
-        return {
-            "subject": wording.subject(series_title(self.series[number])),
-            "standing": self.standings[number],
-            "change": self._size(number),
-            "line": plot.sparkline() if (plot := self.plot(number)).points else "",
-        }
+    def tiles(self, numbers: Sequence[int]) -> list[Json]:
+        names = phrases.told_apart(self.subjects.values(), _TILE_NAME_WIDTH)
+        return [
+            {
+                "subject": self.subjects[number],
+                "name": names[self.subjects[number]],
+                "standing": self.standings[number],
+                "text": wording.verdict_text(self._open[number], self._suspect_of(number)),
+                "line": plot.sparkline() if (plot := self.plot(number)).points else "",
+            }
+            for number in numbers
+        ]
 
-    def findings(self) -> list[Json]:
-        return wording.findings(self._views)
+    def findings(self, numbers: Set[int]) -> list[Json]:
+        """The changes of these series, oldest first. What a search finds is not folded."""
+        views = [view for view in self._views if view["number"] in numbers]
+        if len(numbers) < len(self.series):
+            views = [view | {"suite": False} for view in views]
+        return wording.findings(views)
 
-    def suspect_views(self) -> list[Json]:
-        """Largest first."""
+    def suspect_views(self, numbers: Set[int]) -> list[Json]:
+        """The suspects of these series, largest first."""
         views = [
             suspect_view(self.series[number], suspect)
-            | {"subject": wording.subject(series_title(self.series[number]))}
-            | {"unit": self.series[number].unit}
+            | {"subject": self.subjects[number], "unit": self.series[number].unit}
             | {"build_labels": build_labels.of(self._db, [suspect.build])}
             for number, suspect in self._suspects.items()
+            if number in numbers
         ]
-        return sorted(views, key=lambda view: -abs(view["change"] or 0))
+        return sorted(views, key=lambda view: wording.urgency([], [view]))
 
     def with_runs(self, finding: Json) -> Json:
         points = self.plot(finding["number"]).points
         measured_by = next((p.runs for p in points if p.build == finding["build"]), [])
         return finding | {
+            "series": self.subjects[finding["number"]],
             "measured_by": self._stored(measured_by[-3:]),
             "checked_by": self._stored([finding["run"]]),
         }
@@ -260,7 +282,3 @@ class _History:
     def _stored(self, numbers: Sequence[int | None]) -> list[int]:
         """The runs that are still stored, and so get a link. History outlives its runs."""
         return [run for run in numbers if run and runs.exists(self._db, run)]
-
-
-def _sized(size: float | None, word: str) -> str:
-    return word if size is None else f"{phrases.percent(size)} {word}"

@@ -30,23 +30,32 @@
       each.box.setAttribute("x", `${isInside ? (100 * (each.x - chosen.x)) / chosen.width : 0}%`);
       each.box.setAttribute("width", `${isInside ? (100 * each.width) / chosen.width : 100}%`);
     }
+    search(target.closest(".flame"));
   }
 
-  function search(input) {
-    const figure = input.closest(".flame");
-    const wanted = input.value.trim().toLowerCase();
+  // The share is of what is in view, and leaves out the callers above a function that is zoomed to.
+  function search(figure) {
+    const wanted = figure.querySelector("input").value.trim().toLowerCase();
     let share = 0;
     let outermost = null;
     for (const each of boxesOf(figure)) {
       const fits = wanted !== "" && each.box.dataset.name.toLowerCase().includes(wanted);
       each.box.classList.toggle("found", fits);
-      if (fits && !(outermost && spans(outermost, each))) {
+      if (fits && !each.box.matches(".away, .caller") && !(outermost && spans(outermost, each))) {
         outermost = each;
-        share += each.width;
+        share += parseFloat(each.box.getAttribute("width"));
       }
     }
-    const said = outermost ? `${share.toFixed(1)}% of the graph` : "not in the graph";
+    let said = "not in the graph";
+    if (outermost) said = `${share.toFixed(1)}% of ${figure.querySelector(".caller") ? "this view" : "the graph"}`;
+    else if (figure.querySelector(".found.caller")) said = "only among the callers";
+    else if (figure.querySelector(".found")) said = "not in this view; zoom out to see it";
     figure.querySelector("[data-found]").textContent = wanted && said;
+  }
+
+  function reset(figure) {
+    figure.querySelector("input").value = "";
+    zoom(figure.querySelector(".box"));
   }
 
   function describe(box) {
@@ -65,5 +74,9 @@
   on("keydown", ".box", (box, event) => event.key === "Enter" && zoom(box));
   on("pointerover", ".box", describe);
   on("focusin", ".box", describe);
-  on("input", "input", search);
+  on("input", "input", (input) => search(input.closest(".flame")));
+  on("click", "button", (button) => reset(button.closest(".flame")));
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") document.querySelectorAll(".flame").forEach(reset);
+  });
 }

@@ -35,7 +35,7 @@ function adopt(part, served = identity(part)) {
 
 function carryOver(old, fresh) {
   for (const details of old.querySelectorAll("details[id]")) {
-    fresh.querySelector(`#${details.id}`)?.toggleAttribute("open", details.open);
+    fresh.querySelector(`#${CSS.escape(details.id)}`)?.toggleAttribute("open", details.open);
   }
   const scrolls = [...old.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
   const focused = old.contains(document.activeElement) && document.activeElement;
@@ -48,6 +48,28 @@ function carryOver(old, fresh) {
 
 const holdsSelection = (part) => !getSelection().isCollapsed && getSelection().containsNode(part, true);
 
+const linkedPart = () => document.getElementById(location.hash.slice(1));
+
+// What the reader is looking at, the likeliest first, each with its place in the window.
+function landmarks() {
+  const middle = scrollY ? document.elementFromPoint(innerWidth / 2, innerHeight / 2) : null;
+  const likeliest = [linkedPart(), [...main.querySelectorAll(":hover")].at(-1), middle];
+  const below = scrollY ? [...main.children] : [];
+  return [...likeliest.map((each) => each?.closest("main [id]")), ...below]
+    .filter(Boolean)
+    .map((part) => ({ id: part.id, box: part.getBoundingClientRect() }))
+    .filter(({ box }) => box.bottom > 0 && box.top < innerHeight);
+}
+
+// A browser holds the view still by an element in it, which fails when that element is replaced.
+function holdingStill(change) {
+  const [marks, wasLinked] = [landmarks(), linkedPart()];
+  change();
+  const mark = marks.find(({ id }) => document.getElementById(id));
+  if (!wasLinked && linkedPart() && !scrollY) linkedPart().scrollIntoView();
+  else if (mark) scrollBy(0, document.getElementById(mark.id).getBoundingClientRect().top - mark.box.top);
+}
+
 function swapIn(page, moreWillCome) {
   const parts = [...page.querySelector("main").children];
   for (const old of [...main.children]) {
@@ -56,6 +78,7 @@ function swapIn(page, moreWillCome) {
   parts.forEach((part, place) => {
     const old = document.getElementById(part.id);
     const served = identity(part);
+    if (old && old !== main.children[place]) main.insertBefore(old, main.children[place] ?? null);
     if (old && asServed.get(old) === served) return;
     // Text that someone is about to copy must not vanish under the pointer.
     if (old && moreWillCome && holdsSelection(old)) return;
@@ -76,6 +99,7 @@ async function keepCurrent() {
   let updated = new Date();
   while ("live" in wants || "putOff" in wants) {
     if ("putOff" in wants) query.set("results", "1");
+    if ("attempt" in wants) query.set("attempt", wants.attempt);
     // A page that is slow to make is asked for less often, so watching never loads the daemon.
     if ("live" in wants || !stale.hidden) await sleep(Math.max(Number(wants.live) || 2, cost * 4));
     await inView();
@@ -84,11 +108,11 @@ async function keepCurrent() {
       const page = parse(await (await get(`${address}?${query}`)).text());
       cost = Math.min((performance.now() - began) / 1000, 10);
       wants = page.querySelector("main").dataset;
-      swapIn(page, "live" in wants);
+      holdingStill(() => swapIn(page, "live" in wants));
       updated = new Date();
       stale.hidden = true;
     } catch (error) {
-      stale.textContent = `Not updated since ${updated.toLocaleTimeString()}: ${explain(error)}.`;
+      stale.textContent = `Not updated since ${updated.toISOString().slice(11, 19)} UTC: ${explain(error)}.`;
       stale.hidden = false;
       if (error.isFinal) return;
     }
@@ -143,7 +167,7 @@ async function followLog(box) {
       show();
       if (isComplete) return;
     } catch (error) {
-      state.textContent = explain(error);
+      state.textContent = `cannot be shown: ${explain(error)}`;
       if (error.isFinal) return;
     }
     await sleep(1);
