@@ -287,8 +287,11 @@ def samples(
     db: Database, run: int, ids: range = MAIN_IDS, *, with_measures: bool = False
 ) -> Iterator[Sample]:
     """The items of one stage as analysis sees them, by their indexes."""
-    spans = attempts.spans(db, run, ids) if with_measures else {}
+    spans, spanned = {}, range(0)
     for row in each(db, run, ids=ids):
+        if with_measures and row["idx"] not in spanned:  # All at once would take too much memory.
+            spanned = range(row["idx"], row["idx"] + PAGE)
+            spans = attempts.spans(db, run, spanned)
         attempt = attempts.get(db, *result_attempt(row)) if with_measures else None
         yield Sample(
             index=index_of(row["idx"]),
