@@ -131,6 +131,10 @@ def save_answer(db: Database, run: int, answer: Json) -> None:
     db.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", values)
 
 
+def answer_json(db: Database, run: int) -> str:
+    return str(db.value("SELECT json FROM answers WHERE run = ?", (run,)) or "null")
+
+
 def _strict_json(value: Json) -> str:
     return pydantic_core.to_json(value, inf_nan_mode="null").decode()
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import json
 
 from pydantic import Field
 from starlette.responses import Response, StreamingResponse
@@ -123,16 +124,22 @@ def plan(call: Call) -> Json:
         sent_files.discard(call.services.state_dir, definition.folder)
 
 
-async def show(call: Call) -> api.Run:
+async def show(call: Call) -> Response:
     """A run's record."""
     run, seconds = await call.on_thread(call.run), call.number("wait_ms", 0, 0, 30_000) / 1000
     with call.run_ends.expecting(run) as end:  # before the look, so that no end falls between
-        record = await call.on_thread(lambda: _view(call, run))
-        if not seconds or record["phase"] in FINAL_PHASES:
-            return record
-        with call.lanes.waiting():
-            await asyncio.wait([asyncio.wrap_future(end)], timeout=seconds)
-    return await call.on_thread(lambda: _view(call, run))
+        if seconds and not await call.on_thread(lambda: runs.ended_among(call.db, [run])):
+            with call.lanes.waiting():
+                await asyncio.wait([asyncio.wrap_future(end)], timeout=seconds)
+    return await call.on_thread(lambda: _record(call, run))
+
+
+def _record(call: Call, run: int) -> Response:
+    """A stored answer is sent as it is, since decoding a large suite's takes tens of megabytes."""
+    record: Json = dict(runs.view(runs.get(call.db, run, with_answer=False)))
+    del record["answer"]
+    text = f'{json.dumps(record)[:-1]}, "answer": {runs.answer_json(call.db, run)}}}'
+    return Response(text, media_type="application/json")
 
 
 def cancel(call: Call) -> api.Run:
