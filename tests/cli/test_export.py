@@ -40,6 +40,7 @@ def test_the_manuals_query_gives_a_metric_by_commit(shared, tmp_path):
     sweep = f"repetitions = 2\nmatrix.n = [8]\n{SWEEP}"
     for build in (third, second):
         shared.run(sweep, "nightly", build=build)
+    shared.run(sweep, "nightly", mode="compare", base=second, build=third, max_pairs=2)
     older = shared.write("old.csv", f"build,metric,value,n\n{first[:9]},cost,11,8\n")
     shared.cli("import", "nightly", older)
     shared.cli("export", file := tmp_path / "results.db", "--sweep=nightly")

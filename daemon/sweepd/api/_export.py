@@ -77,6 +77,8 @@ class ExportedItem(TypedDict):
 
 
 class ExportPage(TypedDict):
+    kind: str
+    """The run's kind, or `history`."""
     runs: list[ExportedRun]
     """The run itself, on its first page. So are its `builds`."""
     builds: list[ExportedBuild]

@@ -100,6 +100,7 @@ def run_page(db: Database, run: int, after: int) -> api.ExportPage:
     settings = _json_text(json.loads(db.value(sql, (run,)) or "{}"))
     executors = {stage["name"]: stage["executor"] or view["executor"] for stage in view["stages"]}
     page: api.ExportPage = {
+        "kind": view["kind"],
         "runs": [],
         "builds": [],
         "items": [_item(each, executors[each["stage"]], settings) for each in rows],
@@ -168,6 +169,7 @@ def history_page(db: Database, sweep: str, run: int, after: str) -> api.ExportPa
         raise Refused("after: must be the `next` of the page before")
     rows, is_full = _rows(db, _VALUES, (run, sweep, int(start[1]), start[2]), ("figures", "title"))
     return {
+        "kind": "history",
         "runs": [],
         "builds": [],
         "items": [_point(row) for row in rows],

@@ -23,7 +23,7 @@ _COLUMNS = {
     "items": "run sweep stage item build params repetition phase reason cached attempts exit_code "
     "host started_at ended_at output",
     "measurements": "run sweep stage item build params metric labels value unit host measured_at "
-    "cached executor settings",
+    "cached executor settings kind",
     "builds": "sweep build position name subject committed_at",
     # These two say where the rows came from, and which of them need not be fetched again.
     "_daemon": "daemon",
@@ -68,7 +68,7 @@ def update(
             file.finish(contents, sweep)
             return {table: written[table] for table in TABLES}
     except sqlite3.Error as error:
-        raise Refused(f"{path}: cannot export to it: {error}; choose another file") from None
+        raise Refused(f"{path}: cannot export to it: {error}") from None
 
 
 def _in_batches(parts: list[api.ExportPart]) -> Iterator[Iterator[api.ExportPart]]:
@@ -138,7 +138,7 @@ class _ExportFile:
                 own = ({**place, **item} for item in page["items"] if item["item"] is not None)
                 written["runs"] += self._insert("runs", page["runs"])
                 written["items"] += self._insert("items", own)
-                written["measurements"] += self._insert_figures(part, page["items"])
+                written["measurements"] += self._insert_figures(part, page)
                 self._insert("builds", page["builds"], "OR IGNORE")
             self._insert("_parts", [part])
         return written
@@ -157,13 +157,13 @@ class _ExportFile:
         sql = f"INSERT {conflict} INTO {table} ({','.join(names)}) VALUES ({marks})"
         return self._connection.executemany(sql, rows).rowcount
 
-    def _insert_figures(self, part: api.ExportPart, items: list[api.ExportedItem]) -> int:
+    def _insert_figures(self, part: api.ExportPart, page: api.ExportPage) -> int:
         def rows() -> Iterator[tuple[object, ...]]:
-            for item in items:
+            for item in page["items"]:
                 place = (item["stage"], item["item"], item["build"], item["params"])
                 how = (item["ended_at"], item["cached"], item["executor"], item["settings"])
                 for figure in item["figures"]:
-                    yield part["run"], part["sweep"], *place, *figure, *how
+                    yield part["run"], part["sweep"], *place, *figure, *how, page["kind"]
 
         return self._insert_values("measurements", rows())
 
