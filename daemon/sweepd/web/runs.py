@@ -14,6 +14,7 @@ from sweepd.analysis.results import MAX_POINTS
 from sweepd.engine.queries import failures, junit_reports, logs
 from sweepd.engine.queries.profiles import folded_stacks
 from sweepd.engine.queries.results import encoded_results
+from sweepd.engine.runs.details import with_details
 from sweepd.engine.runs.lifecycle import Runs
 from sweepd.engine.submit import admit, dry_run, retries, sent_files
 from sweepd.engine.submit.reparse import reparse_run
@@ -135,7 +136,9 @@ async def show(call: Call) -> Response:
 
 
 def _record(call: Call, run: int) -> Response:
-    """A stored answer is sent as it is, since decoding a large suite's takes tens of megabytes."""
+    if call.number("details", 0, 0, 1):
+        return json_response(with_details(call.db, _view(call, run)))
+    # The stored answer is sent as it is, since decoding a large suite's takes tens of megabytes.
     record: Json = dict(runs.view(runs.get(call.db, run, with_answer=False)))
     del record["answer"]
     text = f'{json.dumps(record)[:-1]}, "answer": {runs.answer_json(call.db, run)}}}'
@@ -200,7 +203,7 @@ def show_stacks(call: Call) -> Response:
     """The stacks of a run's profile, folded: one a line, with its cost in one run."""
     if (side := call.text("side") or "head") not in ("base", "head"):
         raise Refused("side: must be `base` or `head`")
-    lines = folded_stacks(call.services, call.run(), of_base=side == "base")
+    lines = folded_stacks(call.services, call.run(), call.number("profile"), of_base=side == "base")
     return byte_response(call, iter(["".join(lines).encode()]))
 
 
@@ -311,6 +314,10 @@ _OUTPUTS = {
     "content": "1 adds each small file's content, as `base64`.",
     "after_name": "The file of the item `after` with which the last page ended.",
 }
+_RECORD = {
+    "wait_ms": "Wait this long for the run to end.",
+    "details": "1 adds `commands`, and a comparison's or a bisection's `answer` so far.",
+}
 _RUN_FILTERS = {
     "limit": "The page's size.",
     "before": "Only runs with a lower id.",
@@ -341,9 +348,7 @@ ENDPOINTS = [
         reply=api.Plan,
         waits_on=submissions.waits_on,
     ),
-    Endpoint(
-        "GET", _RUN, show, query={"wait_ms": "Wait this long for the run to end."}, reply=api.Run
-    ),
+    Endpoint("GET", _RUN, show, query=_RECORD, reply=api.Run),
     Endpoint("POST", f"{_RUN}/cancel", cancel, Cancellation, access="submit", reply=api.Run),
     Endpoint(
         "POST",
@@ -369,7 +374,10 @@ ENDPOINTS = [
         "GET",
         f"{_RUN}/stacks",
         show_stacks,
-        query={"side": "`base`, or by default `head`."},
+        query={
+            "side": "`base`, or by default `head`.",
+            "profile": "From 1, one of a suite's `other_profiles`.",
+        },
         media_type=BYTES,
     ),
     Endpoint("GET", f"{_RUN}/junit", show_junit, query=STAGE, media_type=BYTES),
