@@ -1,5 +1,6 @@
 """The `sweepd` command. A command's module is imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -128,4 +129,5 @@ def main() -> None:
     except (SweepdError, OSError) as error:
         note(f"error: {error}")
         status = next(status for kinds, status in _STATUS if isinstance(error, kinds))
+    gc.freeze()  # Python's last collections would take a fifth of a short command's time.
     sys.exit(int(status))
