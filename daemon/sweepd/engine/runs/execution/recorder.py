@@ -20,6 +20,8 @@ from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus
 
 FIRST_RETRY_PAUSE_SECONDS, MAX_RETRY_PAUSE_SECONDS = 0.5, 60
+# A local batch takes up to this long to start, whatever the number of its jobs.
+LOCAL_START_SECONDS = 0.1
 
 
 class Recorder:
@@ -37,6 +39,7 @@ class Recorder:
         self._states: dict[str, list[int]] = {"ready": [], "launched": [], "running": []}
         self._outcomes: Counter[str] = Counter()
         self._machines: dict[Machine | None, int] = {}
+        self._wall_times: list[float] = []
         self._job_pauses: dict[int, float] = {}
 
     def record(self, updates: list[TaskUpdate]) -> None:
@@ -78,6 +81,10 @@ class Recorder:
         turns = max(live.jobs_run / live.allocation.width, 1)
         # Collecting is left out: checking inputs costs each poll the same, however many jobs ended.
         took = live.polled_from - live.created
+        if self._wall_times and not self._context.tasks.remote:
+            # Counted as the first job's time, the start would keep the next batches small.
+            in_commands = turns * sum(self._wall_times) / len(self._wall_times)
+            took = min(took, max(took - LOCAL_START_SECONDS, in_commands))
         return took / turns if live.jobs_run and took > 0 else None
 
     def _under_way(self, task: Task, seen: Observation) -> None:
@@ -116,6 +123,8 @@ class Recorder:
         for warning in result.warnings:
             self._state.warn(warning)
         self._outcomes[result.outcome] += 1
+        if seen.wall_time:
+            self._wall_times.append(seen.wall_time)
         if seen.pins is not None and live.allocation.points:
             cache.learn_pins(self._db, self._id, live.allocation.points[task.position], seen.pins)
         attempt = (self._id, task.index, task.attempt)
