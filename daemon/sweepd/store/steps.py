@@ -1,13 +1,14 @@
 """The items that are builds, setups and teardowns, and what their runs hold of them."""
 
 import json
+from collections.abc import Iterable
 from typing import NamedTuple, cast
 
 from sweepd.model.run.definition import Variant
 from sweepd.model.run.plan import StepKind
 from sweepd.model.run.progress import Counts
 from sweepd.store import attempts, items
-from sweepd.store.database import Database, Row
+from sweepd.store.database import Database, Row, marks, to_json
 
 PRIVATE = "private"
 """The role of a build that the run makes for itself alone, since sharing one went wrong."""
@@ -71,6 +72,13 @@ def of_run(db: Database, run: int) -> list[Step]:
     """In the order in which they were asked for."""
     sql = "SELECT * FROM items WHERE run = ? AND idx < 0 ORDER BY idx DESC"
     return [of_row(row) for row in db.all(sql, (run,))]
+
+
+def kept_for(db: Database, run: int, variants: Iterable[Variant]) -> list[Step]:
+    """The run's kept builds, of any commit, that have the values of one of these variants."""
+    wanted = list({to_json(dict(variant.values)) for variant in variants})
+    sql = "SELECT * FROM items WHERE run = ? AND idx < 0 AND artifact IS NOT NULL AND params IN"
+    return [of_row(row) for row in db.all(f"{sql} ({marks(wanted)})", (run, *wanted))]
 
 
 def counts(db: Database, run: int, stage: str) -> Counts:
