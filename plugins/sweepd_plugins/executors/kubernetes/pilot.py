@@ -154,7 +154,9 @@ class _Pilot:
                 and pod.waiting.startswith(_FAILED_PULLS)
             ):
                 failed_pull, pod = pod.waiting, Pod.read(listed)
-            if pod and (pod.over or lacks_program(pod)):
+            # The digest shows as soon as it has started, and the architecture when it has ended.
+            has_told = pod and (pod.over or (pod.started_at and not self._shape.has_remote_steps))
+            if pod and (has_told or lacks_program(pod)):
                 return _seen_in(pod, failed_pull)
             if pod and (end := starts.start_failure(pod)):
                 return _ImageInfo(obstacle=end.reason)
