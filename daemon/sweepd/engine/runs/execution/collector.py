@@ -252,15 +252,16 @@ def _files_inside(folder: Path) -> Iterator[tuple[str, Path]]:
     """Regular files, by relative name. A link counts only if it leads to one in the folder."""
     if folder.is_symlink():
         return
-    root = folder.resolve()
+    root = os.path.realpath(folder)
     for parent, folders, names in os.walk(root):
-        if folders and parent.count("/") - str(root).count("/") >= MAX_OUTPUT_DEPTH:
+        if folders and parent.count("/") - root.count("/") >= MAX_OUTPUT_DEPTH:
             raise ParseError(f"outputs: folders nest over {MAX_OUTPUT_DEPTH} deep; archive them")
         folders.sort()
         for name in sorted(names):
-            real = Path(os.path.realpath(Path(parent, name)))
-            if real.is_relative_to(root) and os.path.isfile(real):
-                yield str(Path(parent, name).relative_to(root)), real
+            path = f"{parent}/{name}"
+            real = os.path.realpath(path) if os.path.islink(path) else path
+            if real.startswith(f"{root}/") and os.path.isfile(real):
+                yield path.removeprefix(f"{root}/"), Path(real)
 
 
 def read_output(content: bytes | Path) -> str:
