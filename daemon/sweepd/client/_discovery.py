@@ -180,5 +180,5 @@ def start(config: ConfigFile, old: api.Daemon | None) -> None:
             said = path.read_bytes()[log_start:].decode(errors="replace").strip()
             complaint = said.rpartition("error: ")[2] or f"the daemon did not start; see {path}"
             raise Refused(complaint) if status == 2 else TryLater(complaint)
-        time.sleep(0.005)
+        time.sleep(0.01)
     raise TryLater(f"the daemon did not start in {START_SECONDS} s; see {path}")
