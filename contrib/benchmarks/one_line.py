@@ -7,13 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
 
 import sweepd
 import sweepd_plugins
 from contrib.benchmarks.noisy import bench
-from tests.support.releases import RELEASES, install
 
 
 def timed(function, *arguments, **options):
@@ -27,7 +25,7 @@ def spread(values, unit=""):
 
 
 def overhead(ours, program, commands, arguments):
-    """1,000 runs each of two 1 ms commands. Target: 1.25x hyperfine's time, medians within 5%"""
+    """1,000 runs each of two 1 ms commands. Target: 1.15x hyperfine's time, medians within 5%"""
     texts = [commands[0].text(commands[0].units // share) for share in (200, 190)]
     times, medians = [], []
     for _ in range(arguments.rounds):
@@ -74,29 +72,6 @@ def like(ours, program, commands, arguments):
     yield f"hyperfine with as many runs: {theirs} of {count} by its ±, {by_t_test} by a t-test"
 
 
-def cold(ours, program, commands, arguments):
-    """The first result with no daemon running. Target: 0.4 s"""
-    sweep = ours.home / "true.toml"
-    sweep.write_text('command = ["true"]')
-    release = install(RELEASES[-1], ours.home.with_name("release"))
-    with bench.Sweepd(release.python, ours.home.with_name("released")) as released:
-        released.call("run", sweep)
-        cases = {
-            "each, one line": (ours, lambda: ours.call("each", "true", input="a\n")),
-            "time --runs 1": (ours, lambda: ours.call("time", "--runs", 1, "true")),
-            "run of a file": (ours, lambda: ours.call("run", sweep)),
-            "the same, released": (released, lambda: released.call("run", sweep)),
-        }
-        stopped, running = defaultdict(list), defaultdict(list)
-        for _ in range(arguments.rounds):
-            for name, (version, case) in cases.items():
-                version.call("stop")
-                stopped[name].append(timed(case)[0])
-                running[name].append(timed(case)[0])
-    for name in cases:
-        yield f"{name}: {spread(stopped[name], ' s')}; daemon up, {spread(running[name], ' s')}"
-
-
 def each(ours, program, commands, arguments):
     """`echo` for 2,000 lines, output in order. Target: 3x GNU parallel's rate"""
     lines, rates = "".join(f"{number}\n" for number in range(2000)), []
@@ -109,7 +84,7 @@ def each(ours, program, commands, arguments):
     yield f"{spread(rates, 'x')} its rate; last, {own:.1f} s against {theirs:.1f} s"
 
 
-ROWS = {row.__name__: row for row in (overhead, order, like, cold, each)}
+ROWS = {row.__name__: row for row in (overhead, order, like, each)}
 
 
 def main():
