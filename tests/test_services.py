@@ -116,6 +116,7 @@ def test_a_comparison_asks_each_build_s_own_server(daemon):
     base, head = Commits(daemon.folder).add(10, 20)
     keys = """
         source.git = "repo"
+        steps.on = "executor"
         steps.build = 'cp cost "$SWEEPD_BUILT"'
         metrics.cost = { regex = 'cost=(\\d+)', better = "lower" }
         compare.max_pairs = 2
