@@ -85,6 +85,17 @@ def test_builds_take_turns_on_a_fixed_port(world, executor):
     assert most_at_once(servers(world)) == 1
 
 
+def test_servers_that_take_turns_keep_to_one_host_though_another_is_emptier(world):
+    run = world.submit(f"compare.max_pairs = 4\n{DB}port = 5432", executor="lab", **COMPARE)
+    (first,) = world.run_until(lambda: servers(world))
+    world.backend.script = lambda its_run, task: {} if its_run == run else {"seconds": 500}
+    world.submit(f"executor = 'lab'\nssh.hosts = ['{first.host}']", "neighbour")
+    world.run_until(lambda: len(servers(world)) == 3)
+    world.restart()
+    world.wait(run)
+    assert {each.host for each in world.executions(run)} == {first.host}
+
+
 def test_two_runs_that_each_want_two_fixed_ports_both_end(world):
     text = f"matrix.size = [1, 2, 3]\n{BY_SIZE}port = 1\n[services.web]\ncommand = ['w']\nport = 2"
     runs = [world.submit(text, name) for name in "ab"]
@@ -159,7 +170,7 @@ def test_items_are_tried_again_if_their_server_s_host_failed(world):
     [
         ({"seconds": 1, "outcome": "failed", "reason": "exit code 2"}, 1, "ready: exit code 2"),
         ({"seconds": 1}, 1, "it must stay in the foreground"),
-        ({"ready_after": math.inf}, 1, "not ready within 120 s (ready_timeout)"),
+        ({"ready_after": math.inf}, 1, "did not listen on $SWEEPD_PORT within 120 s"),
         ({"seconds": 1, "outcome": "infra_failed"}, 4, "ended before it was ready"),
     ],
 )

@@ -23,6 +23,14 @@ def latest(
     return db.all(sql, (run, ids.start, ids.stop, build, params, limit))
 
 
+def ended(db: Database, run: int, limit: int) -> list[Row]:
+    """The last servers that have ended, oldest first, each with its `outcome` and its `host`."""
+    sql = """SELECT stage, params, build, role, outcome, host
+        FROM attempts JOIN items USING (run, idx)
+        WHERE run = ? AND idx >= ? AND outcome IS NOT NULL ORDER BY attempts.ended DESC LIMIT ?"""
+    return db.all(sql, (run, SERVICE_IDS.start, limit))[::-1]
+
+
 def cancel_all(db: Database, run: int, reason: str) -> None:
     sql = """UPDATE items SET state = 'cancelled', reason = ? WHERE run = ? AND idx >= ?
         AND state IN ('ready', 'launched', 'running')"""

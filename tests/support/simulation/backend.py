@@ -110,7 +110,7 @@ class Backend:
         if now < execution.start:
             return []
         if now < execution.end:
-            return [Observation(position=position, state="running")]
+            return [Observation(position=position, state="running", host=execution.host)]
         measured = {"wall_time": 1.0, "log": repr(execution.name).encode()}
         measured["host"] = execution.host
         return [Observation(position=position, state="ended", **measured | execution.fields)]

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from sweepd.engine.runs.context import RunContext, Scope, StageContext
 from sweepd.engine.runs.execution.batch_driver import BatchDriver
 from sweepd.engine.runs.execution.launching import PREPARE
-from sweepd.engine.runs.expansion import PIN, PLAN, Expansion
+from sweepd.engine.runs.expansion import PLAN, Expansion
 from sweepd.engine.runs.history_limit import history_warnings
 from sweepd.engine.runs.live_batch import LiveBatch, RunBatches
 from sweepd.engine.runs.needs import Needs, Upstream, Upstreams
+from sweepd.engine.runs.pinning import PIN
 from sweepd.engine.runs.publish import PUBLISH, publish_due
 from sweepd.engine.runs.reuse import CachedResults, Reuse
 from sweepd.engine.runs.server_tasks import ServerTasks

@@ -22,6 +22,7 @@ from sweepd.store import attempts, files, servers, steps
 # A client can end a moment before the death of its server, which ended it, is reported.
 SETTLE_SECONDS = 0.15
 _STARTING_POLL_SECONDS = 0.5
+_ROOM_PATIENCE_SECONDS = 30
 _KILLED = 128 + 9
 _OWN_LINE = re.compile(rb"^\[sweepd: service .*\]$|^(Killed|Terminated)$", re.MULTILINE)
 
@@ -55,10 +56,13 @@ class ServerDriver(BatchDriver):
         if limit := self._live.batch.shape.queue_timeout:
             self._expire_queued_jobs(limit)
         live, status = self._live, self._live.statuses.get(0)
-        if not (status and status.running) or live.state.endpoint:
+        if not status or live.state.endpoint:
             return
-        if live.polled_from >= status.since + self._server.keys.ready_timeout:
+        waited = live.polled_from - status.since
+        if status.running and waited >= self._server.keys.ready_timeout:
             live.stop_jobs(self._scope, [0], "timed_out")
+        elif not status.running and live.allocation.host and waited >= _ROOM_PATIENCE_SECONDS:
+            self._pool.make_room_for(self._server)
 
     def _ask(self, asked: Poll) -> PollResult:
         result = _ServerPoll(**vars(super()._ask(asked)), log=self._server.log)
@@ -120,8 +124,9 @@ class ServerDriver(BatchDriver):
         if stop == "expired":
             return "expired", f"{subject} was not started within its queue_timeout"
         if stop == "timed_out":
+            what = "was not ready" if server.keys.ready else "did not listen on $SWEEPD_PORT"
             limit = server.keys.ready_timeout
-            return "timed_out", f"{subject} was not ready within {limit:g} s (ready_timeout){said}"
+            return "timed_out", f"{subject} {what} within {limit:g} s (ready_timeout){said}"
         what = "died" if self._live.state.endpoint else "ended before it was ready"
         if result.outcome == "succeeded":
             return "failed", f"{subject} {what}: exit code 0, but it must stay in the foreground"

@@ -13,13 +13,14 @@ like any other. What is particular to servers is here:
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sweepd.engine.runs.context import Scope
 from sweepd.engine.runs.execution.polling import TaskUpdate
 from sweepd.engine.runs.live_batch import Allocation, LiveBatch, ServerUse
+from sweepd.engine.runs.pinning import require_pins
 from sweepd.engine.runs.server_tasks import APART, BESIDE, LogReading
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
@@ -27,10 +28,9 @@ from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import Outcome, Params
 from sweepd.model.run.definition import Variant
-from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.model.run.progress import Counts
 from sweepd.model.sweep.keys import Service
 from sweepd.model.sweep.services import server_parameters, variable_names
-from sweepd.plugin import Pins
 from sweepd.store import attempts, items, servers
 from sweepd.store.database import Row, to_json
 from sweepd.store.items import ItemStatus, NewItem
@@ -39,7 +39,8 @@ MAX_SERVERS = 8
 """Of one service, at once. Beyond that they take turns."""
 # How many of the coming items are looked at, to tell which servers are still needed.
 _LOOK_AHEAD_ITEMS = 2000
-_PIN = "pin"
+_ENDED_TO_RECALL = 200
+_ACCIDENTS = ("infra_failed", "lost")
 
 
 class Need(NamedTuple):
@@ -91,6 +92,9 @@ class Servers:
             name: server_parameters(stage.sweep, name) for name, stage in stages.items()
         }
         self._known: dict[str, Server] = {}
+        self._measures = any(stage.definition.measures for stage in self._users)
+        self._earlier: tuple[int, dict[Need, str]] = 0, {}
+        """How many servers had ended when `_earlier_hosts` last looked, and what it found."""
         self._max_servers = MAX_SERVERS
         """It is lowered when their host turns out to have no room for so many."""
 
@@ -136,8 +140,7 @@ class Servers:
         if not (attempt := attempts.latest(db, run, server_id)):
             row = items.get(db, run, server_id)
             return "failed", f"service {row['stage']} did not start: {row['reason']}"
-        is_accident = attempt["outcome"] in ("infra_failed", "lost", "cancelled", "succeeded")
-        return "infra_failed" if is_accident else "failed", attempt["reason"]
+        return "infra_failed" if attempt["outcome"] in _ACCIDENTS else "failed", attempt["reason"]
 
     def status(self) -> str:
         serving = [server.need.service for server in self.all() if server.live.state.endpoint]
@@ -154,26 +157,57 @@ class Servers:
         """What remains of `Limits.hosts` for a batch of items or a server, or the one host."""
         hosts, (wanted, avoided) = template.limits.hosts, self._placement(stage, template)
         if wanted:
-            return {host: hosts.get(host, 2**31) for host in wanted}
-        left = {host: slots for host, slots in hosts.items() if host not in avoided}
+            return {wanted: hosts.get(wanted, 2**31)}
+        left = {host: slots for host, slots in hosts.items() if host != avoided}
         if hosts and not left:
             raise Refused(f"a service with `apart = true` needs a host besides {min(hosts)}")
         return left
 
-    def _placement(self, stage: LiveStage, template: JobTemplate) -> tuple[set[str], set[str]]:
-        """The hosts on which a batch must run, if any, and those on which it must not."""
+    def _placement(self, stage: LiveStage, template: JobTemplate) -> tuple[str, str]:
+        """The host on which a batch must run, and the one on which it must not. "" is none."""
         is_server, offers = stage.name in self._stages, template.limits.offers
-        near, apart = set[str](), set[str]()
-        for server in self.all():
+        near = apart = own = ""
+        for need, host in self._hosts_so_far():
             # Other settings, such as another partition, stand for other machines.
-            is_relevant = server.live.batch.shape.settings == template.shape.settings and (
-                is_server or server.need.service in stage.sweep.services
-            )
-            if is_relevant and (endpoint := server.live.state.endpoint):
-                (apart if server.keys.apart else near).add(endpoint.host)
+            if self._template(need).settings != template.settings:
+                continue
+            own = host if need.service == stage.name else own
+            if is_server or need.service in stage.sweep.services:
+                is_apart = self._stages[need.service].sweep.services[need.service].apart
+                near, apart = (near, host) if is_apart else (host, apart)
+        if BESIDE not in offers and is_server:  # only servers that are compared belong together
+            return own if self._measures else "", ""
         if is_server and stage.sweep.services[stage.name].apart:
             near, apart = apart, near
-        return near if BESIDE in offers and APART in offers else set(), apart
+        return near if BESIDE in offers and APART in offers else "", apart
+
+    def _hosts_so_far(self) -> Iterator[tuple[Need, str]]:
+        """Where servers have run, and last where they do. Figures must come from one machine."""
+        for need, host in self._earlier_hosts().items() if self._measures else ():
+            if not self._is_down(need, host):
+                yield need, host
+        for server in self.all():
+            if endpoint := server.live.state.endpoint:
+                yield server.need, endpoint.host
+
+    def _is_down(self, need: Need, host: str) -> bool:
+        context = self._stages[need.service].context
+        return context.services.backend(context.definition.executor).executor.is_down(host)
+
+    def _earlier_hosts(self) -> dict[Need, str]:
+        """Where the latest servers ran that have ended, unless a host has failed one since."""
+        counts = sum((stage.progress.counts for stage in self._stages.values()), Counts())
+        ended = counts.total - counts.unfinished
+        if ended != self._earlier[0]:
+            hosts: dict[Need, str] = {}
+            for row in servers.ended(self._scope.db, self._scope.state.id, _ENDED_TO_RECALL):
+                if row["outcome"] in _ACCIDENTS:
+                    hosts = {need: host for need, host in hosts.items() if host != row["host"]}
+                elif row["role"]:
+                    (need,) = self._needs_of(self._stages[row["stage"]], row)
+                    hosts[need] = row["host"]
+            self._earlier = ended, hosts
+        return self._earlier[1]
 
     def admit(self, stage: LiveStage, jobs: list[list[Row]]) -> list[list[Row]]:
         """The first of these jobs, for as long as their servers are ready.
@@ -217,7 +251,8 @@ class Servers:
         self, allocation: Allocation, stage: LiveStage, template: JobTemplate, jobs: list[list[Row]]
     ) -> None:
         """Writes into a new batch's allocation what it is to know of servers."""
-        allocation.avoid_hosts = sorted(self._placement(stage, template)[1])
+        _, avoided = self._placement(stage, template)
+        allocation.avoid_hosts = [avoided] if avoided else []
         allocation.is_server = stage.name in self._stages
         if allocation.is_server:
             return
@@ -311,25 +346,11 @@ class Servers:
 
     def _is_pinned(self, need: Need) -> bool:
         """A server that is started again must run the same image."""
-        stage, state, template = self._stages[need.service], self._scope.state, self._template(need)
-        if (key := template.limits.pin_key) is None or key in state.progress.pins:
-            return True
-        run = stage.context.run
-        backend = run.services.backend(stage.definition.executor)
-        name = f"sweepd-{run.label}-p{fingerprint(key)[:8]}"
 
-        def work() -> Pins:
-            return backend.call(lambda it: it.pin(template.shape, name, run.stopping))
+        def fail(reason: str) -> None:
+            self._scope.state.fail(f"service {need.service}: {reason}")
 
-        def done(pins: Pins) -> None:
-            state.progress.pins[key] = {"values": pins.values, "unpinned": pins.unpinned}
-
-        def refused(reason: str) -> None:
-            if not stage.is_stopping:
-                state.fail(f"service {need.service}: {reason}")
-
-        self._scope.workers.start(stage.job(_PIN), work, done, refused, f"pins {backend.name}")
-        return False
+        return require_pins(self._stages[need.service], self._template(need), fail)
 
     # Stopping.
 
@@ -354,17 +375,23 @@ class Servers:
                 "`resources` or those of the items, or set `apart = true`"
             )
 
+    def make_room_for(self, waiting: Server) -> None:
+        """A server has long been queued for its service's host, which the others may be filling."""
+        if others := sum(s.need.service == waiting.need.service for s in self.all()) - 1:
+            self._max_servers = min(self._max_servers, others)
+
     def advance(self) -> bool:
         """Stops the servers that are done with. False while one stands in the way of the steps."""
         running, in_use, is_undoing = self.all(), self._in_use(), self._steps.is_undoing
         idle = [server for server in running if server.id not in in_use]
         for name, stage in self._stages.items():
             is_done = all(u.progress.verdict for u in self._users if name in u.sweep.services)
+            own = [s for s in running if s.need.service == name and not s.is_stopping]
             if is_done or is_undoing or stage.is_stopping:
                 stage.cancel_unlaunched()
                 self._stop(server for server in idle if server.need.service == name)
-            elif sum(s.need.service == name and s.is_serving for s in running) > self._max_servers:
-                self._stop([s for s in idle if s.need.service == name and s.is_serving][-1:])
+            elif len(own) > self._max_servers:
+                self._stop([s for s in own if s.is_serving and s.id not in in_use][-1:])
             elif stage.held_back:  # two runs must not each hold a port that the other waits for
                 self._stop(server for server in idle if server.live.allocation.locks)
         return not (is_undoing and any(s.has_items_in_flight for s in self._stages.values()))
