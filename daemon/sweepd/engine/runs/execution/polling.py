@@ -34,6 +34,7 @@ from sweepd.engine.services.inputs import InputScan
 from sweepd.engine.services.workers import describe
 from sweepd.model.base.errors import Refused, SweepdError
 from sweepd.model.base.values import Json, Outcome
+from sweepd.model.run.definition import Variant
 from sweepd.model.sweep.cache_key import HALF
 from sweepd.plugin import Batch, Handle, Link, LogPart, Machine, Observation, Task
 from sweepd.store import steps
@@ -249,7 +250,8 @@ def _void_if_build_changed(context: StageContext, ended: list[tuple[Task, Result
     ]
     if not (results and context.sweep.steps.build):
         return
-    builds = steps.of_run(context.services.reader(), context.run.id)
+    used = (Variant.of(None, task.values, context.sweep.steps.build_for) for task, _ in ended)
+    builds = steps.kept_for(context.services.reader(), context.run.id, used)
     if names := [name for step in builds for name in shared_writes(context.run, step)]:
         for result in results:
             result.outcome, result.metrics, result.output = "infra_failed", None, None
