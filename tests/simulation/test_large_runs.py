@@ -5,8 +5,10 @@ import json
 import pytest
 
 from sweepd.engine.runs import rounds, stage
+from sweepd.engine.runs.lifecycle import IN_LINE
 from sweepd.model.run.plan import MAIN_IDS
 from sweepd.store import items
+from tests.support.simulation.world import most_at_once
 
 AHEAD, CHUNK = 20, 5
 
@@ -56,3 +58,18 @@ def test_every_item_runs_once_also_in_a_later_stage(world):
     axis = "matrix.n.range = [1, 60]"
     record = world.wait(world.submit(f"needs = ['a']\n{axis}\n[stages.a]\nscript = 'a'\n{axis}"))
     assert record["counts"]["succeeded"] == len(world.executions()) == 120
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_backfills_go_in_turn_and_one_in_line_can_be_cancelled(world, restarts):
+    runs = [world.submit("", backfill=True, build=f"b{number}") for number in range(4)]
+    world.run_for(0.5)
+    assert world.run(runs[3])["custom_info"]["status"] == IN_LINE
+    if restarts:
+        world.restart()
+    world.cancel(runs[2])
+    assert world.wait(runs[2])["phase"] == "cancelled"
+    assert world.run(runs[1])["phase"] == "queued"
+    assert world.wait(runs[3])["phase"] == "succeeded"
+    assert [each.run for each in world.executions()] == [runs[0], runs[1], runs[3]]
+    assert most_at_once(world.executions()) == 1
