@@ -13,6 +13,7 @@ import sqlite3
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 from contrib.benchmarks.process_usage import cpu_seconds, peak_megabytes
 from tests.support.daemon import Daemon
@@ -44,18 +45,19 @@ def fill(daemon: Daemon, shape: str, items: int) -> None:
             db.execute(insert, row | own | {"idx": n, "turn": n})
 
 
-def fill_history(daemon: Daemon, benchmarks: int) -> None:
+def fill_history(place: str, benchmarks: int) -> None:
     """Import as many builds as one reply can hold of 5,000 benchmarks."""
-    rng = random.Random(1)
+    daemon, rng = Daemon(place), random.Random(1)
+    rows = "".join(
+        f"build{build},time,{rng.uniform(1, 1.001)},tests/test_it.py::test_case[{n}]\n"
+        for build in range(40)
+        for n in range(benchmarks)
+    )
     with daemon.start():
-        for first in range(0, 40, 4):
-            rows = "".join(
-                f"build{build},time,{rng.uniform(1, 1.001)},tests/test_it.py::test_case[{n}]\n"
-                for build in range(first, first + 4)
-                for n in range(benchmarks)
-            )
-            daemon.post("/sweeps/wide/import", {"text": f"build,metric,value,benchmark\n{rows}"})
-        daemon.get("/sweeps/wide/changes")  # which waits for the search
+        daemon.post("/sweeps/wide/import", {"text": f"build,metric,value,benchmark\n{rows}"})
+    # The search for changes is not what is measured, and would take most of the time.
+    with contextlib.closing(sqlite3.connect(daemon.state / "sweepd.db")) as db, db:
+        db.execute("UPDATE history_series SET stale = 0")
 
 
 def measure(daemon: Daemon, title: str, *arguments: str) -> None:
@@ -94,7 +96,8 @@ def main() -> None:
                 measure(Daemon(place), "export, with nothing new", "export", "all.db")
                 continue
             if part == "history":
-                fill_history(Daemon(place), arguments.benchmarks)
+                with ProcessPoolExecutor(1) as apart:  # so that this script stays small
+                    apart.submit(fill_history, place, arguments.benchmarks).result()
             else:
                 fill(Daemon(place), part, arguments.items)
             command = ["history", "wide"] if part == "history" else ["results", "1"]
