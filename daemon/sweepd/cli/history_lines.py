@@ -18,7 +18,7 @@ class _Points:
         return self._count
 
     def __iter__(self) -> Iterator[Json]:
-        return iter(json.loads(self._line)["points"])
+        yield from json.loads(self._line)["points"]
 
 
 def fetch_history(client: Transport, route: str, **query: object) -> Json:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
+from typing import cast
 
 from pydantic import Field
 from starlette.responses import Response, StreamingResponse
@@ -270,7 +271,8 @@ def list_outputs(call: Call) -> Response:
             limit = len(listed)
             break
         after, stage = at - ids.start, progress.holding(at).name
-        listed.append({"stage": stage, "index": index_of(at), "phase": phase, **files.view(file)})
+        entry = {"stage": stage, "index": index_of(at), "phase": phase, **files.view(file)}
+        listed.append(cast(api.OutputFile, entry))
         if with_content:
             listed[-1]["base64"] = encoded = _small_content(call, file)
             size += len(encoded or "")
