@@ -17,6 +17,7 @@ from typing import NamedTuple
 from sweepd.engine.runs.context import RunContext, Scope
 from sweepd.engine.runs.live_batch import LiveBatch, RunBatches
 from sweepd.engine.runs.machines import built_for, on_host
+from sweepd.engine.runs.pinning import PIN, require_pins
 from sweepd.engine.runs.stage import LiveStage, Statuses
 from sweepd.engine.runs.steps import builds
 from sweepd.engine.runs.steps.host_turns import HostTurns, HostUse
@@ -26,14 +27,13 @@ from sweepd.model.base.values import FINAL_PHASES, label
 from sweepd.model.run.definition import Variant
 from sweepd.model.run.plan import BUILD, SETUP, TEARDOWN
 from sweepd.model.run.progress import Counts
-from sweepd.model.sweep.cache_key import fingerprint
-from sweepd.plugin import Batch, Handle, Pins
+from sweepd.plugin import Batch, Handle
 from sweepd.store import items, kept_builds, steps
 from sweepd.store.database import to_json
 from sweepd.store.items import ItemStatus, NewItem
 from sweepd.store.steps import LOST, PRIVATE, SWITCH, Step
 
-FOLDERS, CHECK, PIN = "folders", "check", "pin"
+FOLDERS, CHECK = "folders", "check"
 _UNDECIDED = ItemStatus("waiting")
 """A build's first status. It waits for nothing, so `LiveStage.look_at_waiting` takes it up at once,
 and has a worker look for a kept build."""
@@ -66,7 +66,8 @@ class Steps:
         """Those that are yet to be made, or to be put in place."""
         self._setups: dict[Variant, Step] = {}
         """Those that have not been torn down."""
-        for step in steps.of_run(scope.db, context.id):
+        # The first release stored an empty setup even for a run that has no steps.
+        for step in steps.of_run(scope.db, context.id) if BUILD in stages else ():
             self._remember(step)
 
         sweep, definition = context.sweep, context.definition
@@ -184,27 +185,8 @@ class Steps:
         """Has the executor asked about this variant's machines. Returns True once it has told."""
         if not (template := self._template_of(variant)) or template.machines:
             return True
-        state, run, key = self._scope.state, self._context, template.limits.pin_key
-        backend = run.services.backend(run.definition.executor)
-        name = f"sweepd-{run.label}-p{fingerprint(key)[:8]}"
-
-        def work() -> Pins:
-            return backend.call(lambda it: it.pin(template.shape, name, run.stopping))
-
-        def done(pins: Pins) -> None:
-            assert key is not None
-            state.progress.pins[key] = {"values": pins.values, "unpinned": pins.unpinned}
-            if pins.unpinned:
-                state.warn(f"neither kept builds nor the cache are used: {pins.unpinned}")
-
-        def refused(reason: str) -> None:
-            if not state.progress.ending:
-                state.fail(reason)
-
-        if not state.progress.ending:
-            job = self._stages[BUILD].job(PIN)
-            self._scope.workers.start(job, work, done, refused, f"pins {backend.name}")
-        return False
+        warning = "neither kept builds nor the cache are used"
+        return require_pins(self._stages[BUILD], template, self._scope.state.fail, warning)
 
     def _require_build(self, variant: Variant) -> Step:
         if variant in self._builds:
