@@ -3,7 +3,8 @@
 import itertools
 import sys
 import time
-from collections.abc import Iterator
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -62,27 +63,31 @@ def logs(
         raise Refused("--only picks among steps; add --step, or give an item's INDEX")
     if phase and (step or follow or index is not None):
         raise Refused("--phase picks among items as they stand; drop INDEX, --step and --follow")
+
+    def log_at(path: str, of_stage: str | None = None) -> Iterator[bytes]:
+        return _log(client, f"{route}/{path}/log", {"stage": of_stage, "attempt": attempt}, follow)
+
+    def log_of(name: str, number: int) -> Iterable[bytes]:
+        is_one_of_many = index is None and attempt is None and not follow
+        small = small_logs.get(name, number) if is_one_of_many else None
+        return log_at(f"items/{number}", name) if small is None else [small]
+
+    found: Iterator[tuple[Json, Iterable[bytes]]]
     if step:
         steps = _steps(client, route, step, build or "", dict(pairs("--only", only)), follow)
-        wanted = (
-            (f"steps/{s['number']}", {"step": step, "build": s["build"], "params": s["params"]})
+        found = (
+            (
+                {"step": step, "build": s["build"], "params": s["params"]},
+                log_at(f"steps/{s['number']}"),
+            )
             for s in steps
         )
     else:
-        picked = _items(client, record, stage, index, phase, follow)
-        wanted = ((f"items/{n}", {"stage": name, "index": n}) for name, n in picked)
-    found = (
-        (
-            facts,
-            _log(
-                client,
-                f"{route}/{path}/log",
-                {"stage": facts.get("stage"), "attempt": attempt},
-                follow,
-            ),
+        picked, small_logs = (
+            _items(client, record, stage, index, phase, follow),
+            _SmallLogs(client, route),
         )
-        for path, facts in wanted
-    )
+        found = (({"stage": name, "index": n}, log_of(name, n)) for name, n in picked)
     if session.wants_json:
         texts = (facts | {"log": b"".join(log).decode(errors="replace")} for facts, log in found)
         session.show_each(texts, lambda _: ())
@@ -91,6 +96,22 @@ def logs(
         for chunk in log:
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
+
+
+class _SmallLogs:
+    """Fetches the small logs of items that have ended a page at a time, and not one by one."""
+
+    def __init__(self, client: Transport, route: str) -> None:
+        self._client, self._route = client, route
+        self._page: dict[tuple[str, int], str | None] = {}
+
+    def get(self, stage: str, index: int) -> bytes | None:
+        """Returns None if the log has to be asked for by itself."""
+        if (stage, index) not in self._page:
+            listed = self._client.get(f"{self._route}/logs", stage=stage, after=index - 1)
+            self._page = {(stage, each["index"]): each["base64"] for each in listed}
+        text = self._page.get((stage, index))
+        return None if text is None else b64decode(text)
 
 
 def _steps(

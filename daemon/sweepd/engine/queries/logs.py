@@ -1,5 +1,6 @@
 """An attempt's log, whether it is stored or still being written."""
 
+import hashlib
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -66,6 +67,10 @@ def ended_logs(db: Database, run: int, ids: range, after: int, limit: int) -> It
             return
         file = files.named(db, *items.result_attempt(item), files.LOG)
         data = b"" if file is None else file.data if file.size <= _SMALL_LOG_BYTES else None
+        if file and data and hashlib.sha256(data).hexdigest() != file.sha256:
+            data = None  # Asked for by itself, it is reported as damaged.
+        if item["result_run"] is None and item["attempts"]:
+            data = None  # It ended between two attempts, and has the log of the earlier one.
         yield {
             "stage": item["stage"],
             "index": index,
