@@ -136,7 +136,7 @@ COMMIT = "sqlite3 scratch/plain.db 'CREATE TABLE IF NOT EXISTS t (n); INSERT INT
 RUNS = "db 'SELECT record FROM runs ORDER BY id DESC LIMIT 100'"
 RECORD = 'db "SELECT record FROM runs WHERE id = $batch"'
 ITEMS = 'db "SELECT idx, params, state, metrics FROM items WHERE run = $batch"'
-PAGE = 'db "SELECT idx, params, state, metrics FROM items WHERE run = $batch LIMIT 100"'
+PAGE = 'db "SELECT idx, params, state, metrics FROM items WHERE run = $batch LIMIT 1000"'
 FILES = 'db "SELECT idx, name, data FROM files WHERE run = $batch"'
 SERIES = "awk -F, '{ sum[$2] += $3 } END { for (m in sum) print m, sum[m] }' $csv"
 COPY = "cp -r $files scratch/plain"
@@ -398,6 +398,8 @@ class Bench:
         self._variables["it"] = self.output(row.before).partition("\n")[0].partition(" ")[0]
         action = self._action(row.ours)
         if pid := self._daemon():
+            if row.repeats == 1:
+                await_rest(pid)
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # its peak memory starts afresh
         cpu, took = cpu_seconds(pid) if pid else 0, seconds(action)
         if not (pid := self._daemon()):
@@ -414,6 +416,13 @@ class Bench:
             tries = [seconds(action) for _ in range(row.repeats)]
             self._plain_seconds[row.plain] = statistics.median(tries)
         return Timing(ours, self._plain_seconds[row.plain], cpu, megabytes)
+
+
+def await_rest(pid: int) -> None:
+    """Lets the daemon finish what an earlier row left it to do, such as a search of a history."""
+    before = None
+    while before != (before := cpu_seconds(pid)):
+        time.sleep(0.1)
 
 
 def seconds(action: Callable[[], object]) -> float:
