@@ -8,7 +8,7 @@ from tests.support.aws_batch.server import FakeBatch
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.kube.fixtures import cluster, kube, own_cluster
 from tests.support.minio import Minio
-from tests.support.relay import check_relay
+from tests.support.relay import check_relay, check_rungs
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_host import SshHost, config_for
 from tests.support.swarming.server import Swarming
@@ -157,6 +157,7 @@ def test_a_pipeline_hands_its_files_on_through_slurm_and_kubernetes(own_cluster,
         ]
         with Daemon(tmp_path / "daemon", "".join(tables)).start() as daemon:
             check_relay(daemon, ["hpc", "cluster"], kube.image)
+            check_rungs(daemon, ["hpc", "cluster"], kube.image)
             wait_for(lambda: not kube.leftovers(), "the cluster to be clean")
             wait_for(lambda: not slurm.leftovers(tmp_path / "shared"), "Slurm to be clean")
 

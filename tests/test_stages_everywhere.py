@@ -3,7 +3,7 @@
 from tests.support.aws_batch.server import FakeBatch
 from tests.support.daemon import Daemon, executor_toml, wait_for
 from tests.support.minio import Minio
-from tests.support.relay import check_relay
+from tests.support.relay import check_relay, check_rungs
 from tests.support.ssh_host import SshHost, config_for
 from tests.support.swarming.server import Swarming
 
@@ -23,4 +23,5 @@ def test_files_are_handed_on_between_ssh_batch_and_swarming(tmp_path):
         ]
         with Daemon(tmp_path / "daemon", "".join(tables)).start() as daemon:
             check_relay(daemon, ["lab", "aws", "farm"], "busybox:1")
+            check_rungs(daemon, ["lab", "aws", "farm"], "busybox:1")
             wait_for(lambda: not host.leftovers(), "the host to be clean")

@@ -1,4 +1,4 @@
-"""A pipeline that passes awkward files through one executor after another."""
+"""Files that are handed on, between stages and between rungs, on one executor after another."""
 
 import json
 
@@ -34,6 +34,26 @@ needs = ["{before}"]
 script = 'cp -R "$SWEEPD_IN/{before}" "$SWEEPD_OUT/all"'
 outputs = ["all"]
 """
+RUNGS = """
+script = '''
+echo "cost=$x"
+{ cat "$SWEEPD_IN/main/steps" || true; echo "$x at $size"; } > "$SWEEPD_OUT/steps"
+'''
+outputs = ["steps"]
+parallelism = 2
+metrics.cost = { regex = 'cost=(.+)', better = "lower" }
+tune = { space.x = [1], rungs.size = [1, 2], leader_runs = 1 }
+"""
+
+
+def check_rungs(daemon, executors, image):
+    """A promoted trial finds what its first rung left, and a leader finds nothing."""
+    text = f"image = {json.dumps(image)}\n{RUNGS}"
+    for run in [daemon.submit(text, f"rungs-{each}", executor=each) for each in executors]:
+        record = daemon.wait(run)
+        assert record["phase"] == "succeeded", record["reason"]
+        found = [daemon.get(f"/runs/{run}/items/{index}/outputs/steps") for index in range(3)]
+        assert found == [b"1 at 1\n", b"1 at 1\n1 at 2\n", b"1 at 2\n"]
 
 
 def check_relay(daemon, executors, image):
