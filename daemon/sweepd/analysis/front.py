@@ -29,7 +29,7 @@ def depths(costs: Sequence[Sequence[float]]) -> list[int]:
 
     table, found = np.array(costs), np.zeros(len(costs), int)
     # Whatever beats a point sorts before it, and so has its depth already.
-    for at in sorted(range(len(costs)), key=costs.__getitem__):
+    for at in sorted(range(len(costs)), key=lambda at: tuple(costs[at])):
         is_beater = (table <= table[at]).all(axis=1) & (table < table[at]).any(axis=1)
         found[at] = found[is_beater].max(initial=-1) + 1
     return list(found.tolist())

@@ -365,9 +365,10 @@ class Results:
             for at, tally in enumerate(tallies if objective and workload.is_whole else ())
             if tally.can_win and tally.role not in _BUILD_ROLES and not violations[at]
         ]
+        order: list[int] = []
         front: list[int] = []
         if self._others:
-            order, (front, tied) = [], _front([tallies[at] for at in contenders])
+            front, tied = _front([tallies[at] for at in contenders])
             ranks = dict.fromkeys(contenders, 2) | {contenders[position]: 1 for position in front}
         else:
             order, tied = _rank([tallies[at] for at in contenders])
@@ -487,9 +488,9 @@ def _gain(best: Tally, baseline: Tally, violates: list[str]) -> Json:
     change, low, high = (None if r is None else r - 1 for r in _ratio(best, baseline).values())
     if change is None:
         return {}
+    is_better = change < 0 if best.costs[0] > 0 else change > 0  # the ratio is one of costs
     if baseline.scores[0] < 0:  # a larger ratio is then a fall
         change, low, high = (None if end is None else -end for end in (change, high, low))
-    is_better = best.objective is not None and (change > 0) == (best.objective.better == "higher")
     gain = {"change": change, "low": low, "high": high}
     return {"over_baseline": gain | {"is_better": is_better, "baseline_violates": violates}}
 

@@ -333,7 +333,7 @@ class Needs:
                 del memory[next(iter(memory))]
 
     def resolve(
-        self, params: Params, build: str | None, seen: dict[object, Group], repetition: int = 0
+        self, params: Params, build: str | None, seen: dict[object, Group], repetition: int
     ) -> Handed | ItemStatus:
         """What the item is handed, or else why it has to wait or can never run."""
         groups = [self.group(stage, build, params, seen) for stage in self._stage.needs]

@@ -1,7 +1,7 @@
 """The charts of a front of trade-offs, and of a tuning's trials."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from sweepd.analysis import phrases
 from sweepd.analysis.summary import median
@@ -13,7 +13,8 @@ MAX_MARKS = 2000
 _FAR = 8
 
 
-class Section(NamedTuple):
+@dataclass(frozen=True)
+class Section:
     name: str
     title: str
     count: str
