@@ -186,6 +186,11 @@ def _kept_apart(spec: Json, site: Site, resource: str | None) -> Json:
         for term in nodes.setdefault("nodeSelectorTerms", [{}]):
             untuned = {"key": names.TUNED_BY, "operator": "DoesNotExist"}
             term.setdefault("matchExpressions", []).append(untuned)
+    if batch.host:  # the servers of two builds must be compared on one node
+        nodes = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+        for term in nodes.setdefault("nodeSelectorTerms", [{}]):
+            named = {"key": "metadata.name", "operator": "In", "values": [batch.host]}
+            term.setdefault("matchFields", []).append(named)
     if batch.avoid_hosts:
         away = [
             {"key": "metadata.name", "operator": "NotIn", "values": [x]} for x in batch.avoid_hosts

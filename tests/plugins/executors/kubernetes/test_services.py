@@ -10,7 +10,7 @@ from tests.support.needs import need_program
 
 
 @pytest.fixture
-def daemon(kube, tmp_path):
+def daemon(kube, proxy, tmp_path):
     with Daemon(tmp_path / "daemon", kube.config_toml(poll_interval=0.5)).start() as daemon:
         yield daemon
         wait_for(lambda: not kube.leftovers(), "the cluster to be clean")
@@ -99,3 +99,21 @@ def test_a_manifest_gets_a_service_and_the_build_of_a_checkout(kube, daemon, pro
     assert daemon.item_log(daemon.run(text)["id"]) == b"echo from the checkout\nbench.sh\n"
     file = daemon.write("remote.toml", f'{text}steps.on = "executor"')
     assert "cannot run steps" in daemon.cli("run", file, status=None).stderr
+
+
+def test_each_build_of_a_comparison_has_its_own_server_on_the_same_node(kube, proxy, daemon):
+    text = f"""
+        executor = "cluster"
+        image = "{kube.image}"
+        script = 'wget -qO- "http://$SWEEPD_WEB_HOST:$SWEEPD_WEB_PORT/size"'
+        repetitions = 2
+        metrics.size = {{ regex = '(\\d+)', better = "lower" }}
+        services.web.script = 'echo $SWEEPD_BUILD >/tmp/size; exec httpd -f -p $SWEEPD_PORT -h /tmp'
+    """
+    daemon.cli("compare", daemon.write("web.toml", text), "10", "20", status=None)
+    assert {(x["build"], daemon.item_log(1, x["index"])) for x in daemon.items(1)} == {
+        ("10", b"10\n"),
+        ("20", b"20\n"),
+    }
+    # With one node, only what was asked of the scheduler can show that the second had no choice.
+    assert proxy.count(r'POST \S+/jobs.*"metadata.name", "operator": "In"', status=201) == 1

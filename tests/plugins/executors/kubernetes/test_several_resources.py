@@ -1,6 +1,8 @@
 """Manifests that hold a job and its companions, and the files that their pods get."""
 
 import hashlib
+import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -125,6 +127,16 @@ def test_all_the_jobs_of_a_manifest_must_succeed_and_each_gives_its_own_figures(
     parts = {x.labels["pod"]: log_of(good)[x.start : x.end] for x in good.measured_parts}
     assert (good.outcome, parts) == ("succeeded", {"reader": b"a\n", "writer": b"b\n"})
     assert (bad.outcome, bad.exit_code) == ("failed", 3)
+
+
+def test_the_manuals_manifest_runs(rig):
+    manual = (Path(__file__).parents[4] / "docs/kubernetes.md").read_text()
+    text = re.search(r"# clients.yaml\n(.*?)```", manual, re.DOTALL)[1]
+    text = text.replace("[serve]", "[httpd, -f]").replace("[load, server]", "[echo, server]")
+    (rig.folder / "clients.yaml").write_text(text)
+    [result] = rig.run([{"values": {"clients": "2"}}], kubernetes={"manifest": "clients.yaml"})
+    assert result.outcome == "succeeded"
+    assert [part.labels["pod"] for part in result.measured_parts] == ["0", "1"]
 
 
 def test_large_files_reach_a_pod_through_s3_if_the_image_has_a_shell(
