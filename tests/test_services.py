@@ -109,6 +109,7 @@ def test_a_server_outlives_the_daemon_and_is_started_again_when_it_dies(daemon):
     printed = daemon.cli("logs", run, "--stage", "db").stdout
     assert printed.count("serving ok") == 2 and "out of cheese" in printed
     assert not is_listening(after)
+    assert "db is a service" in daemon.cli("shell", run, 0, "--stage", "db", status=None).stderr
 
 
 def test_a_comparison_asks_each_build_s_own_server(daemon):

@@ -29,6 +29,8 @@ def _chosen(call: Call) -> tuple[Definition, Definition, ShellItem]:
     """The definition of the run, that of the item's stage, and the item."""
     run = call.run()
     whole, row = runs.definition(call.db, run), items.get(call.db, run, item_id(call))
+    if row["stage"] in whole.sweep.services:
+        raise Refused(f"{row['stage']} is a service, and a shell reproduces only an item")
     definition = plan_stages(whole)[row["stage"]].definition
     if not definition.sweep.has_program:
         raise Refused(f"run {run} has no `command` or `script`, so there is nothing to reproduce")

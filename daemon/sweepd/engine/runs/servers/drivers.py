@@ -103,11 +103,14 @@ class ServerDriver(BatchDriver):
             server.poll_at = scope.clock.time() + _STARTING_POLL_SECONDS
 
     def _record(self, updates: list[TaskUpdate]) -> None:
+        state, name = self._scope.state, self._stage.name
         for seen, result in updates:
             if result:
                 result.outcome, result.reason = self._ending(result, seen.exit_code)
-                if result.outcome != "succeeded" and self._live.state.endpoint:
-                    self._scope.state.warn(result.reason)
+                if result.outcome not in ("succeeded", "cancelled"):
+                    what = "died" if self._live.state.endpoint else "did not start"
+                    command = f"sweepd logs {state.id} --stage {name}"
+                    state.warn(f"service {name} {what}; `{command}` has its log")
         super()._record(updates)
 
     def _ending(self, result: Result, exit_code: int | None) -> tuple[Outcome, str]:
