@@ -129,6 +129,13 @@ def test_a_comparison_asks_each_build_s_own_server(daemon):
     assert costs == {(base, 10), (head, 20)} and {i["phase"] for i in items} == {"succeeded"}
 
 
+@pytest.mark.parametrize("name", ["local", "ssh"])
+def test_a_server_is_dead_though_a_child_of_it_is_slow_to_end(request, name):
+    daemon = request.getfixturevalue(name)
+    text = sweep("ask die", "grace = 3").replace("'''exec", "'''trap '' TERM; sleep 60 & exec")
+    assert "service db died" in daemon.run(text, executor="it")["reason"]
+
+
 @pytest.mark.parametrize("name", ["ssh", "slurm"])
 def test_a_service_that_is_apart_runs_on_another_host(request, name):
     daemon = request.getfixturevalue(name)

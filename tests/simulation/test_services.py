@@ -155,8 +155,9 @@ def test_an_item_that_hangs_on_a_dead_server_is_stopped(world):
     assert "service db died" in world.wait(world.submit(DB), 60)["reason"]
 
 
-def test_items_are_tried_again_if_their_server_s_host_failed(world):
-    script_servers(world, {"seconds": 3, "outcome": "lost"})
+@pytest.mark.parametrize("outcome", ["lost", "timed_out"])
+def test_items_are_tried_again_if_the_backend_ended_their_server(world, outcome):
+    script_servers(world, {"seconds": 3, "outcome": outcome})
     run = world.submit(f"matrix.n = [1, 2, 3]\n{DB}")
     assert world.wait(run)["phase"] == "succeeded"
     assert [each["outcome"] for each in world.items(run)[0]["attempts"]] == [

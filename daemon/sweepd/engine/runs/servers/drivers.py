@@ -135,6 +135,8 @@ class ServerDriver(BatchDriver):
             return "failed", f"{subject} {what}: exit code 0, but it must stay in the foreground"
         if result.outcome == "failed" and exit_code == _KILLED:
             return "failed", f"{subject} {what}: killed by SIGKILL"
+        if result.outcome == "timed_out":  # it has no `timeout`, so this limit is the backend's
+            return "infra_failed", f"{subject} reached its backend's time limit"
         outcome = "infra_failed" if result.outcome == "cancelled" else result.outcome
         return outcome, f"{subject} {what}: {result.reason}{said if outcome == 'failed' else ''}"
 
