@@ -126,7 +126,8 @@ class ScriptedExecutor(Executor):
     def check(self, shape):
         if self.remote and (shape.memory or 0) > 100e9:
             raise Refused("resources.memory: at most 100GB")
-        return Limits(max_jobs=4, throttles=True, offers=() if self.remote else ["service_beside"])
+        offers = ["checkouts"] if self.remote else ["service_beside"]
+        return Limits(max_jobs=4, throttles=True, offers=offers)
 
     def prepare(self, batch):
         return self._backend.intercept("prepare", lambda: {"version": 1})
@@ -171,7 +172,10 @@ class ScriptedHosts(ScriptedExecutor):
         super().__init__(backend, remote=True, slots=4)
 
     def check(self, shape):
-        hosts, offers = dict.fromkeys(shape.settings.hosts, 2), ["service_beside", "service_apart"]
+        hosts, offers = (
+            dict.fromkeys(shape.settings.hosts, 2),
+            ["service_beside", "service_apart", "checkouts"],
+        )
         return Limits(max_jobs=4, throttles=True, hosts=hosts, offers=offers)
 
     def is_down(self, host):
