@@ -94,7 +94,9 @@ def stage(db: Database, run: int, name: str | None) -> StageProgress:
         return found.shown_by_default
     if named := next((each for each in found.stages if each.name == name), None):
         return named
-    fix = suggestion(name, dict.fromkeys(each.name for each in found.stages))
+    if name in found.services:
+        raise NotFound(f"{name} is a service, which has only `items` and `logs`")
+    fix = suggestion(name, [*dict.fromkeys(each.name for each in found.stages), *found.services])
     raise NotFound(f"run {run} has no stage {name!r}; {fix}")
 
 
