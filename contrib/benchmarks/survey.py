@@ -307,7 +307,7 @@ ROWS = [
     work("client: outputs", lambda run: run.outputs("scratch/client"), COPY),
     Row("client: cancel", Run.cancel, RECORD),
     work("backup", "sweepd backup scratch/backup.db", BACKUP),
-    work("gc", "sweepd gc --max-age 1s", FILES),
+    work("gc", "sweepd gc --max-age 1s --keep-runs 0", FILES),
     work("forget", ": $batch; sweepd forget batch", ITEMS),
     work("stop", "sweepd stop", PYTHON, before="sweepd list"),
     work(
