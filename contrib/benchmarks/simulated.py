@@ -15,13 +15,15 @@ from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.sample import Conclusion, Sample
 
 
-def options(description, repeats, series=False):
+def options(description, repeats, series=False, rows=()):
     """Each run draws a fresh seed, and prints it so that it can be repeated."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--repeats", type=int, default=repeats, help="simulations for each figure")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     if series:
         parser.add_argument("--series", type=Path, help="a folder of real histories, as JSON")
+    if rows:
+        parser.add_argument("--only", choices=rows, help="take this row alone")
     arguments = parser.parse_args()
     print(f"seed {arguments.seed}, {arguments.repeats} repeats")
     return arguments, np.random.default_rng(arguments.seed)

@@ -1,13 +1,16 @@
-"""Median regret under 4% noise: the default tuner beside Optuna's TPE. Needs optuna.
+"""The default tuner beside Optuna. Needs optuna and scikit-learn.
 
-Regret is how far the trial that looked best truly is from the optimum.
+The row `plain` gives the median regret under 4% noise: how far the trial that looked best truly is
+from the optimum. `tuning_rows` describes the other rows.
 """
 
 import time
 
 import optuna
 
+from contrib.benchmarks import tuning_rows
 from contrib.benchmarks.simulated import np, options, play
+from contrib.benchmarks.tuning_problems import between
 from sweepd.analysis.kinds.tune import TuneStrategy
 from sweepd.analysis.objective import Goal
 from sweepd.engine.services.plugins import installed_plugins
@@ -50,10 +53,6 @@ def server(codec, sync, threads, buffer, fill):
     scale = {"none": 1.15, "fast": 1.0, "small": 1.3}[codec] * (1.1 if sync else 1.0)
     misfit = 0.2 * np.log(threads / best_threads) ** 2 + 0.02 * np.log(buffer / 4096) ** 2
     return scale * (1 + misfit) * (1.3 - 0.3 * fill)
-
-
-def between(low, high, **more):
-    return {"min": low, "max": high, **more}
 
 
 SERVER_SPACE = [
@@ -106,19 +105,32 @@ def regrets(method, function, dimensions, optimum, rng):
     return [min(seen[:trials])[1] - optimum for trials in (30, TRIALS)]
 
 
-def main():
-    arguments, rng = options(__doc__, 24)
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+def plain(repeats, rng):
     for name, problem in PROBLEMS.items():
         for method in (gaussian_process, optuna_tpe):
             start = time.process_time()
-            found = [regrets(method, *problem, rng) for _ in range(arguments.repeats)]
-            each = 1000 * (time.process_time() - start) / arguments.repeats / TRIALS
+            found = [regrets(method, *problem, rng) for _ in range(repeats)]
+            each = 1000 * (time.process_time() - start) / repeats / TRIALS
             early, late = np.median(found, axis=0)
             print(
                 f"{name}, {method.__name__}: {early:.3f} at 30 trials, {late:.3f} at {TRIALS}; "
                 f"{each:.0f} ms of CPU a trial"
             )
+
+
+def main():
+    rows = [
+        plain,
+        tuning_rows.busy,
+        tuning_rows.conditional,
+        tuning_rows.objectives,
+        tuning_rows.rungs,
+    ]
+    arguments, rng = options(__doc__, 24, rows=[row.__name__ for row in rows])
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    for row in rows:
+        if arguments.only in (None, row.__name__):
+            row(arguments.repeats, rng)
 
 
 if __name__ == "__main__":

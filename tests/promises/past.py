@@ -75,6 +75,16 @@ until [ -s "$home/server" ]; do sleep 0.05; done
 '''
 teardown = 'echo teardown >> "$home/in-items"'
 """
+TUNING = f"""
+script = '''
+echo "$SWEEPD_REPETITION $x" >> "$home/tuning"
+[ "$SWEEPD_INDEX" != 3 ] || {_WAIT}
+echo "cost=$x"
+'''
+parallelism = 2
+metrics.cost = {{ regex = 'cost=(\\S+)', better = "lower" }}
+tune = {{ trials = 6, leaders = 1, leader_runs = 2, space.x = {{ min = 1, max = 99 }} }}
+"""
 
 
 def held_in(step):
@@ -184,4 +194,6 @@ def begin_runs(daemon):
         return {"item 3", "item 4"} <= set(lines_of(daemon.folder / "in-items"))
 
     wait_for(both_slots_wait, "the items")
+    runs["tuning"] = daemon.submit(home + TUNING, "tuning")
+    wait_for(lambda: len(lines_of(daemon.folder / "tuning")) == 4, "the trials")
     return runs

@@ -170,6 +170,14 @@ def test_a_run_in_its_items_keeps_its_checkout_and_server_and_repeats_nothing(up
     wait_for(lambda: not is_alive(server), "the server to be stopped", 30)
 
 
+def test_a_tuning_in_its_trials_finishes_them_and_repeats_none(upgrade):
+    run, began = finish(upgrade, "tuning")
+    tried = [int(line.split()[1]) for line in began if line.startswith("0 ")]
+    assert (len(set(tried)), len(began)) == (6, 6 + 2)
+    [workload] = upgrade.daemon.get(f"/runs/{run}/results")["workloads"]
+    assert (workload["best"], workload["remeasured"]) == ({"x": min(tried)}, True)
+
+
 @pytest.mark.parametrize("step", ["setup", "teardown"])
 def test_a_run_in_a_step_repeats_nothing(upgrade, step):
     run, began = finish(upgrade, f"in-{step}")

@@ -5,7 +5,7 @@ from scipy.optimize import check_grad
 from sweepd.plugin import Interval, Study, Trial
 from sweepd.testing.tuner import TunerContract
 from sweepd_plugins.tuners.gaussian_process import register_tuners
-from sweepd_plugins.tuners.gaussian_process.search import Process
+from sweepd_plugins.tuners.gaussian_process.process import Process
 
 (TUNER,) = register_tuners()
 PLANE = {"x": Interval(min=0.0, max=1.0), "y": Interval(min=0.0, max=1.0)}
