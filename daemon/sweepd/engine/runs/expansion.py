@@ -17,23 +17,21 @@ from sweepd.engine.runs.pauses import (
     Reading,
     prerequisites_of,
 )
+from sweepd.engine.runs.pinning import require_pins
 from sweepd.engine.runs.reuse import Decision, Order
 from sweepd.engine.runs.rounds import Planner
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
-from sweepd.engine.runs.tasks import JobTemplate
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES
 from sweepd.model.run.progress import Ending, minimum_successes
 from sweepd.model.run.sample import Conclusion, Interim, Planned, Round, Sample
-from sweepd.model.sweep.cache_key import fingerprint
-from sweepd.plugin import Pins
 from sweepd.store import build_labels, items, readings
 from sweepd.store.database import to_json
 from sweepd.store.items import NewItem
 
-PLAN, PIN = "plan", "pin"
+PLAN = "plan"
 
 
 class EarlierStages(Protocol):
@@ -253,30 +251,9 @@ class Expansion:
         built = {each.build: None for each in needs.variants if not self._steps.failure_of(each)}
         if not all(self._earlier.require(stage, build) for build in built):
             return False
-        for key, template in needs.to_pin.items():
-            if key not in self._scope.state.progress.pins:
-                self._pin(key, template)
-                return False
-        return True
-
-    def _pin(self, key: str, template: JobTemplate) -> None:
-        stage, state, run = self._stage, self._scope.state, self._stage.context.run
-        backend = run.services.backend(stage.definition.executor)
-        name = f"sweepd-{run.label}-p{fingerprint(key)[:8]}"
-
-        def work() -> Pins:
-            return backend.call(lambda it: it.pin(template.shape, name, run.stopping))
-
-        def done(pins: Pins) -> None:
-            state.progress.pins[key] = {"values": pins.values, "unpinned": pins.unpinned}
-            if pins.unpinned and stage.sweep.cache:
-                state.warn(f"the cache is not used: {pins.unpinned}")
-
-        def refused(reason: str) -> None:
-            if not stage.is_stopping:
-                self._fail_run(reason)
-
-        self._scope.workers.start(stage.job(PIN), work, done, refused, f"pins {backend.name}")
+        warning = "the cache is not used" if self._stage.sweep.cache else ""
+        templates = needs.to_pin.values()
+        return all(require_pins(self._stage, each, self._fail_run, warning) for each in templates)
 
     def _make_items(self, chunk: _Chunk) -> None:
         stage, progress = self._stage, self._progress
