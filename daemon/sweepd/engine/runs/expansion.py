@@ -120,6 +120,8 @@ class Expansion:
             return
         if not stage.wants_rows:
             if stage.is_stopping:
+                unmade = self._progress.unmade
+                self._scope.state.warn(f"{unmade:,} items that never began are not listed")
                 self._progress.cancel_unmade_items()
         elif self._chunk:
             if stage.is_stopping or self._is_prepared_for(self._chunk.needs):
