@@ -73,6 +73,35 @@ def test_a_retry_runs_only_the_trials_that_failed(daemon):
     }
 
 
+def test_a_comparison_judges_every_objective_at_the_baseline_and_the_last_rung(daemon):
+    daemon.write(
+        "both.toml",
+        f"""
+        script = 'echo "error=$((epochs + x)) size=$SWEEPD_BUILD"; [ -d "$SWEEPD_IN" ]'
+        objective = ["error", "size"]
+        {METRICS}
+        tune = {{ space.x = [1, 2], baseline.x = 2, rungs.epochs = [1, 5] }}
+        """,
+    )
+    judged = daemon.json("compare", "both.toml", 10, 20, status=3)["comparisons"]
+    assert [(each["metric"], each["base"]) for each in judged] == [("error", 7), ("size", 10)]
+
+
+def test_a_service_can_be_run_for_a_conditional_parameter_beside_rungs(daemon):
+    text = """
+    script = 'echo "${depth-unset} $SWEEPD_DB_PORT"'
+    services.db = { script = "sleep 600", ready = "true", for = ["depth"] }
+    [tune]
+    leaders = 1
+    leader_runs = 1
+    rungs.epochs = [1, 2]
+    space.kind = ["line", "tree"]
+    space.depth = { values = [3], when = { kind = "tree" } }
+    """
+    record = daemon.run(text, "served")
+    assert (record["phase"], record["counts"]["failed"]) == ("succeeded", 0), record["reason"]
+
+
 KINDS = "tune.space.kind = ['line', 'tree']\n"
 DEPTH = KINDS + "tune.space.depth = { min = 1, max = 9, when = { %s } }\n"
 

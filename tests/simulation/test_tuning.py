@@ -126,7 +126,13 @@ def test_a_tuning_with_rungs_that_is_run_again_repeats_no_trial(world):
 
 @pytest.mark.parametrize(
     ("keys", "executor"),
-    [("", "local"), ("", "remote"), ("steps = { setup = 'up', setup_for = ['x'] }", "local")],
+    [
+        ("", "local"),
+        ("", "remote"),
+        ("steps = { setup = 'up', setup_for = ['x'] }", "local"),
+        ("steps = { build = 'make', build_for = ['x'] }", "local"),
+        ("needs = ['fetch']\nstages.fetch.command = ['fetch']", "local"),
+    ],
 )
 def test_earlier_trials_that_lie_in_the_new_space_count_and_are_not_run_again(
     world, keys, executor

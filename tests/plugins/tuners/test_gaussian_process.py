@@ -4,7 +4,7 @@ from scipy.optimize import check_grad
 
 from sweepd.plugin import Interval, Study, Trial
 from sweepd.testing.tuner import TunerContract
-from sweepd_plugins.tuners.gaussian_process import register_tuners
+from sweepd_plugins.tuners.gaussian_process import register_tuners, search
 from sweepd_plugins.tuners.gaussian_process.process import Process
 
 (TUNER,) = register_tuners()
@@ -59,3 +59,14 @@ def test_the_gradient_is_that_of_the_misfit():
     gaps = process._gaps(points, points)
     misfit, gradient = (lambda logs, n=n: process._misfit(logs, gaps)[n] for n in (0, 1))
     assert check_grad(misfit, gradient, np.array([-1, 0, 0.5, 0.2, -3.0])) < 1e-4
+
+
+@pytest.mark.parametrize("objectives", [1, 2, 3, 4])
+def test_the_boxes_cover_just_what_no_trial_beats(objectives):
+    rng = np.random.default_rng(objectives)
+    reached = rng.random((8, objectives))
+    boxes = search._unbeaten_boxes(reached)
+    points = rng.uniform(-0.5, boxes[:, 1].max(axis=0), (500, objectives))[:, None]
+    inside = ((boxes[:, 0] <= points) & (points < boxes[:, 1])).all(axis=2).sum(axis=1)
+    is_beaten = (reached <= points).all(axis=2).any(axis=1)
+    assert inside.tolist() == (~is_beaten).tolist()
