@@ -166,6 +166,8 @@ class Source(Table):
     """A repository's URL or path."""
     branch: str | None = None
     """Default: the repository's HEAD."""
+    send: bool = True
+    """Whether remote items start in the checkout. If not, they get `inputs` and `$SWEEPD_BUILT`."""
 
 
 class Suite(Table):
