@@ -159,7 +159,9 @@ sw_read_result() {
 
 # sw_close_step NAME PART PID OFFSET
 sw_close_step() {
+    sw_closing=$2 sw_offset=$4
     sw_end_family "$1" "$3"
+    sw_closing=''
     : >"$sw_dir/$1.pid"
     # A process that got away unmarked can hold the pipe open for ever.
     sw_clock
@@ -169,7 +171,7 @@ sw_close_step() {
         sw_clock
     done
     [ -e "$sw_dir/$1.closed" ] || sw_cut=held
-    sw_flush "$2" "$sw_dir/$1.log" "$4"
+    sw_flush "$2" "$sw_dir/$1.log" "$sw_offset"
 }
 
 # sw_end_family NAME GROUP [PID]: TERM, and KILL after the grace.
@@ -183,6 +185,8 @@ sw_end_family() {
             sw_signal KILL "$@" && sw_signal KILL "$@"
             return 0
         fi
+        # A service's last line says that it has died, which must not wait for its children.
+        [ -z "${sw_closing-}" ] || sw_pump "$sw_closing" "$sw_dir/$1.log" ''
         sleep 0.05 2>/dev/null || sleep 1
     done
 }
