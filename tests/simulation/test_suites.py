@@ -126,7 +126,7 @@ def test_pairs_stay_whole_as_a_round_spreads_over_hosts(tmp_path, executor, host
         sizes = [len(groups_of(job.task)) for job in jobs[:4]]
         assert max(sizes) - min(sizes) <= 1
         for job in jobs:
-            assert len(job.task.inputs) == 2
+            assert len(job.task.checkouts) == 2
             for first, second in groups_of(job.task):
                 assert identity(first)[:2] == identity(second)[:2]
                 assert {identity(first)[2], identity(second)[2]} == {old, new}
