@@ -4,6 +4,7 @@ Each trial is a real `compare --profile`. Several run at once, as each other's b
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import random
@@ -130,6 +131,8 @@ def report_trials(arguments):
 
 def cost_of_stacks(count):
     """CPU seconds and added megabytes, from perf's output to the flame graph of three pairs."""
+    gc.freeze()  # as the daemon sets its garbage collector
+    gc.set_threshold(50_000)
     rng = random.Random(0)
     with tempfile.NamedTemporaryFile("w") as file:
         print(count, 0, file=file)
@@ -150,7 +153,8 @@ def report_stacks(count):
     with ProcessPoolExecutor(1, **fresh) as pool:
         small, large = pool.map(cost_of_stacks, [count // 10, count])
     for unit, few, many in zip(("CPU s", "MB"), small, large, strict=True):
-        print(f"{count:,} stacks: {many:.1f} {unit}, {many / few:.1f}x that of {count // 10:,}")
+        ratio = f"{many / few:.1f}x that of {count // 10:,} (target: at most 10x)"
+        print(f"{count:,} stacks: {many:.1f} {unit}, {ratio}")
 
 
 def main():

@@ -2,7 +2,7 @@
 
 from sweepd.analysis.profiles import flame
 from sweepd.analysis.profiles.difference import Difference
-from sweepd.model.metrics.profile import Frame, Profile, pack, unpack_summary
+from sweepd.model.metrics.profile import Frame, Profile, mean_stacks, pack, unpack_summary
 
 
 def packed(stacks):
@@ -52,6 +52,6 @@ def test_a_deep_and_wide_profile_is_cut_to_size_and_keeps_its_change():
 def test_folded_stacks_are_the_mean_run_and_no_name_breaks_a_line():
     stack = (Frame("", "ld.so"), Frame("f<[u8; 4]>\n", ""))
     runs = [pack(Profile({stack: seconds})) for seconds in (0.001, 0.002)]
-    assert list(flame.folded(flame.mean_stacks(runs), "seconds")) == [
+    assert list(flame.folded(mean_stacks(runs), "seconds")) == [
         "[unknown] (ld.so);f<[u8: 4]>\\n 1500\n"
     ]

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from sweepd.analysis.phrases import printable
 from sweepd.analysis.profiles.wording import UNNAMED, changed_functions
 from sweepd.model.base.values import Json
-from sweepd.model.metrics.profile import Frame, Stack, unpack_stacks, unpack_summary
+from sweepd.model.metrics.profile import Frame, Stack, mean_stacks, unpack_summary
 
 Stacks: TypeAlias = Mapping[Stack, float]
 
@@ -40,15 +40,6 @@ class _Row(NamedTuple):
     base: float
     head: float
     width: float
-
-
-def mean_stacks(packed: Sequence[bytes]) -> Stacks:
-    """Return the mean cost of each stack over several runs of one build."""
-    mean: dict[Stack, float] = defaultdict(float)
-    for each in packed:
-        for stack, cost in unpack_stacks(each):
-            mean[stack] += cost / len(packed)
-    return mean
 
 
 def _matched(sides: Sequence[Sequence[bytes]]) -> Iterator[Stacks]:

@@ -7,7 +7,7 @@ from sweepd.analysis.profiles import flame
 from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import Json
-from sweepd.model.metrics.profile import PROFILE_FILE, Summary, unpack_summary
+from sweepd.model.metrics.profile import PROFILE_FILE, Summary, mean_stacks, unpack_summary
 from sweepd.model.run.sample import Sample
 from sweepd.store import files, items, pages, runs
 
@@ -48,7 +48,7 @@ def folded_stacks(services: Services, run: int, number: int = 0, *, of_base: boo
     """Return the folded stacks of the mean run of one build."""
     profile, sides = _profiled(services, run, number)
     packed = [_packed(services, run, sample) for sample in sides[0 if of_base else -1]]
-    return flame.folded(flame.mean_stacks(packed), profile["unit"])
+    return flame.folded(mean_stacks(packed), profile["unit"])
 
 
 def flame_graph(services: Services, run: int, number: int) -> list[flame.Box]:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -82,7 +83,16 @@ def unpack_summary(packed: bytes) -> Summary:
     return Summary(costs, by_frame, summary["notes"], summary["resolution"])
 
 
-def unpack_stacks(packed: bytes) -> list[tuple[Stack, float]]:
-    summary, stacks = map(json.loads, gzip.decompress(packed).splitlines())
-    frames = [Frame(*frame) for frame in summary["frames"]]
-    return [(tuple(map(frames.__getitem__, numbers)), cost) for cost, *numbers in stacks]
+def mean_stacks(packed: Sequence[bytes]) -> dict[Stack, float]:
+    """Return the mean cost of each stack over several runs of one build."""
+    # Tuples of numbers are quick to hash, and the garbage collector does not follow them.
+    numbers: dict[Frame, int] = {}
+    sums: dict[tuple[int, ...], float] = defaultdict(float)
+    for each in packed:
+        summary, stacks = map(json.loads, gzip.decompress(each).splitlines())
+        shared = [numbers.setdefault(Frame(*frame), len(numbers)) for frame in summary["frames"]]
+        while stacks:
+            cost, *own = stacks.pop()
+            sums[tuple(map(shared.__getitem__, own))] += cost
+    frames, runs = list(numbers), len(packed)
+    return {tuple(map(frames.__getitem__, s)): sums[s] / runs for s in reversed(sums)}
