@@ -74,6 +74,21 @@ def test_a_run_under_way_says_which_stage_it_is_in(site, page):
     site.post(f"/runs/{run}/cancel")
 
 
+def test_each_start_of_a_service_links_to_its_log(site, page):
+    sweep = """
+        script = 'true'
+        matrix.size = [1, 2]
+        services.db = { script = 'echo up $size; exec sleep 600', ready = 'true', for = ["size"] }
+    """
+    page.goto(f"{site.url}/runs/{site.run(sweep, 'served')['id']}")
+    expect(page.locator("#services tbody a")).to_have_text(["db 0", "db 1"])
+    page.locator("#services tr", has_text="size=2").get_by_role("link").click()
+    expect(page.locator("pre.log")).to_contain_text("up 2")
+    expect(page.get_by_label("Command")).to_contain_text("exec sleep 600")
+    page.locator("nav a").last.click()
+    expect(page.locator("#services")).to_be_visible()
+
+
 def test_a_lone_stage_is_never_named(site):
     plain = site.run("script = 'true'", "plain")["id"]
     text = site.fetch(f"/runs/{plain}").text

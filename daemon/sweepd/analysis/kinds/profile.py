@@ -216,9 +216,8 @@ class ProfileStrategy:
             failure = found.failure or "there is nothing to profile"
             return Conclusion(failure=failure) if self.is_the_answer else found
         profiling, profiles = self.profiling, []
-        if subjects[1:]:  # they share the time, and none has to say that there are others
-            max_time = profiling.max_time / len(subjects)
-            profiling = dataclasses.replace(profiling, max_time=max_time, point_count=1)
+        if subjects[1:]:  # then none has to say how to pick another
+            profiling = dataclasses.replace(profiling, point_count=1)
         for subject in subjects:
             made = profiling.plan(number, subject, profiled_at(profiled, subject.params), measured)
             if isinstance(made, Round):

@@ -10,7 +10,7 @@ from sweepd.model.base.errors import NotFound, Refused
 from sweepd.model.base.templates import placeholders, render
 from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition
-from sweepd.model.run.plan import plan_stages
+from sweepd.model.run.plan import plan_services, plan_stages
 from sweepd.model.run.sample import PROFILED
 from sweepd.model.sweep.keys import MAIN, Sweep
 from sweepd.store import build_labels, items, readings, runs
@@ -43,9 +43,8 @@ def item_command(db: Database, run: int, item: api.Item) -> str:
     """Return one item's command with its placeholders filled, or else its script."""
     if not (definition := definition_of(db, run)):
         return ""
-    if not (planned := plan_stages(definition).get(item["stage"])):
-        return ""
-    stage = planned.definition
+    stages = plan_stages(definition)
+    stage = (stages | plan_services(definition, stages))[item["stage"]].definition
     values = item_values(stage, item["params"], item["build"])
     if (argv := stage.sweep.command) and values.keys() >= set(placeholders(argv)):
         return shlex.join(render(argv, values))

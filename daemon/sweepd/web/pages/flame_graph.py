@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sweepd.analysis.answers import Answer, profile_sheet
+from sweepd.analysis.answers import ROWS_ALONE, ROWS_BELOW_A_VERDICT, Answer, profile_sheet
 from sweepd.analysis.profiles import wording
 from sweepd.analysis.profiles.flame import Box
 from sweepd.engine.queries.profiles import flame_graph
@@ -20,7 +20,7 @@ class Drawn(NamedTuple):
 
 def profile_sections(services: Services, answer: Answer, *, with_graphs: bool) -> list[Json]:
     """Lay out a run's profiles. Storage may be slow, so a live page asks for the graphs apart."""
-    sections = []
+    sections, rows = [], ROWS_ALONE if answer.kind == "profile" else ROWS_BELOW_A_VERDICT
     for number, profile in enumerate(answer.profiles):
         is_paired, has_stacks = len(profile["builds"]) == 2, bool(profile["functions"])
         labelled = profile | {"build_labels": answer.json["build_labels"]}
@@ -35,7 +35,7 @@ def profile_sections(services: Services, answer: Answer, *, with_graphs: bool) -
                 "number": number,
                 "params": profile["params"],
                 "heading": wording.heading(labelled),
-                "sheet": profile_sheet(labelled),
+                "sheet": profile_sheet(labelled, rows),
                 "is_paired": is_paired,
                 "is_put_off": has_stacks and not with_graphs,
                 "boxes": [_drawn(box, profile["unit"], is_paired) for box in boxes],

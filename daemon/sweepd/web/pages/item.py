@@ -20,11 +20,12 @@ MAX_OUTPUTS = 200
 def item_page(call: Call) -> Response:
     db, number = call.db, call.run()
     run, index = runs.view(runs.get(db, number)), call.number("index")
-    stage = runs.stage(db, number, call.text("stage")).name
+    named = call.text("stage")
+    stage = named if named and named in run["services"] else runs.stage(db, number, named).name
     try:
         row = items.get(db, number, item_id(call))
     except NotFound:
-        if index >= next(s["counts"]["total"] for s in run["stages"] if s["name"] == stage):
+        if index >= sum(s["counts"]["total"] for s in run["stages"] if s["name"] == stage):
             raise
         return render("unmade_item.html", run=run, stage=stage, index=index)
     [item] = items.views(db, number, [row])

@@ -107,13 +107,18 @@ def clipped(text: str, limit: int = 300) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
+def name_parts(name: str) -> list[str]:
+    """Cut a long name where a line may break, such as after a folder."""
+    return re.split(r"(?<=::)|(?<=[/=])|(?=\[)", name)
+
+
 def sweep_path(name: str) -> str:
     return f"/sweeps/{quote(name, safe='')}"
 
 
 def stage_query(run: Mapping[str, Any], stage: str) -> dict[str, str]:
     """The part of an address that picks a stage. A lone stage is never named."""
-    return {"stage": stage} if len(run["stages"]) > 1 else {}
+    return {"stage": stage} if len(run["stages"]) > 1 or stage in run["services"] else {}
 
 
 def in_stage(path: str, run: Json, stage: str) -> str:
@@ -129,7 +134,7 @@ def is_web_address(uri: str) -> bool:
 FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
     for each in (
-        *(look, outcome, moment, took, counted, clipped, sweep_path, is_web_address),
+        *(look, outcome, moment, took, counted, clipped, name_parts, sweep_path, is_web_address),
         *(label, as_text, is_past, stage_query, in_stage, beyond, query_string, change_text),
         *(phrases.no_best, phrases.spending, phrases.quantity, phrases.percent, phrases.short),
         *(phrases.interval, phrases.change_interval, wording.machine_move, wording.size),

@@ -13,7 +13,7 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.values import FINAL_PHASES, Json
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.plan import plan_stages
-from sweepd.store import runs
+from sweepd.store import items, runs
 from sweepd.store import steps as stored_steps
 from sweepd.store.database import Database
 from sweepd.web.endpoints import Call
@@ -80,6 +80,7 @@ def _contents(call: Call, *, saved: bool) -> Json:
         "failures": failures.causes(services, run["id"], ends) if counts["failed"] else [],
         "listing": item_listing(call, run, stage, saved) if counts["total"] else None,
         "steps": _steps(db, run["id"], ends),
+        "servers": {name: _starts(db, run["id"], name) for name in run["services"]},
         "children": list(map(runs.view, runs.newest(db, MAX_CHILDREN, parent=run["id"]))),
         "events": runs.events(db, run["id"], 0, MAX_EVENTS),
         "most": {"children": MAX_CHILDREN, "events": MAX_EVENTS, "steps": MAX_STEPS},
@@ -95,6 +96,8 @@ def _results(call: Call, run: api.Run, definition: Definition | None, is_put_off
         return {}
     if is_put_off:
         return {"put_off": True, "stage": stage.name}
+    if definition and definition.options.base:
+        return {}  # two builds' medians side by side would mislead, as only pairs compare
     try:
         found = results(call.db, run["id"], findings.MAX_ROWS, stage.name)
     except Refused as refusal:
@@ -102,6 +105,11 @@ def _results(call: Call, run: api.Run, definition: Definition | None, is_put_off
     panels, hidden = findings.panels(found)
     omitted = found["omitted_items"]
     return {"panels": panels, "hidden": hidden, "omitted_items": omitted, "stage": stage.name}
+
+
+def _starts(db: Database, run: int, service: str) -> list[api.Item]:
+    rows = items.page(db, run, -1, MAX_STEPS, ids=runs.stage_ids(db, run, service))
+    return items.views(db, run, rows)
 
 
 def _steps(db: Database, run: int, ends: failures.LogEnds) -> list[Json]:

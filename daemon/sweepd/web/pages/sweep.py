@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -45,6 +47,7 @@ PATIENCE_SECONDS = 2
 _NEIGHBOURS = 2
 _BUILDS_PER_SPIKE = 20
 _TILE_NAME_WIDTH = 56
+_SPARKLINE_RANGE = 0.2
 
 
 def sweep_page(call: Call) -> Response:
@@ -115,6 +118,9 @@ class SeriesPlot:
         """The points of an SVG polyline, in a box of 100 by 100."""
         marks = [Mark(at, median(point.values), "") for at, point in enumerate(self.points)]
         x, y = Axis(0, max(1, len(marks) - 1), ()), self._value_axis(marks)
+        # Or a steady series' noise would fill its tile, and look wilder than a change does.
+        margin = max(0, abs(y.high) * _SPARKLINE_RANGE - (y.high - y.low)) / 2
+        y = Axis(y.low - margin, y.high + margin, ())
         return " ".join(f"{x.at(m.x):g},{y.down(m.y or 0):.0f}" for m in marks)
 
     def _mark(self, place: int, point: Point, run_path: RunPath) -> Mark:
@@ -183,6 +189,15 @@ class SeriesPlot:
         return [Band(at[0] - 0.5, at[-1] + 0.5, str(machine)) for machine, at in stints if machine]
 
 
+def _tile_names(subjects: Sequence[str]) -> dict[str, str]:
+    """Shorten long names, first by the words that they all begin with."""
+    shared = re.sub(r"\w+$", "", os.path.commonprefix(subjects))  # noqa: RUF071 - no paths
+    start = len(shared) if len(shared) > _TILE_NAME_WIDTH // 4 and subjects[1:] else 0
+    ends = {subject: f"…{subject[start:]}" if start else subject for subject in subjects}
+    short = phrases.told_apart(ends.values(), _TILE_NAME_WIDTH)
+    return {subject: short[end] for subject, end in ends.items()}
+
+
 class _History:
     """One sweep's history, as one request reads it."""
 
@@ -237,7 +252,8 @@ class _History:
         return SeriesPlot(self.series[number], points, changes, suspect, labels)
 
     def tiles(self, numbers: Sequence[int]) -> list[Json]:
-        names = phrases.told_apart(self.subjects.values(), _TILE_NAME_WIDTH)
+        watched = [self.subjects[n] for n, each in self.series.items() if each.watched]
+        names = _tile_names(watched)
         return [
             {
                 "subject": self.subjects[number],
