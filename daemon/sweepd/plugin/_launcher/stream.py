@@ -2,13 +2,15 @@
 
 A frame starts with the line `@TAG BODY | BODY`, where BODY is `POSITION KIND WORD...`; saying it
 twice is a check that costs the shell no process. A `data` frame's words end with the size and MD5
-of its content, which follows as lines of base64. Whatever an item prints travels inside such
-content, so it cannot pass for a frame. Any other line is noise from the backend or the image.
+of its content, which follows as lines of base64, or else with `short` and its bytes in hex.
+Whatever an item prints travels inside such content, so it cannot pass for a frame. Any other line
+is noise from the backend or the image.
 """
 
 import binascii
 import hashlib
 import json
+import os
 import re
 import shutil
 import tarfile
@@ -22,6 +24,9 @@ MAX_LINE = 2**16
 MAX_CONTENT = 2**23
 NOISE_KEPT = 4096
 _COUNT = re.compile("[0-9]{1,18}")
+_SHORT = re.compile("[a-z]+ [0-9]{1,18} short((?: [0-9a-f]{2})+)")
+_OUT_IN_THE_JOB = re.compile(r"/.*?/sweepd-[0-9a-f]{12}-[0-9]+-[0-9]+/[0-9]+/out/")
+MAX_LINKS_IN_A_ROW = 40
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]+={0,2}|={1,2}")
 
 
@@ -86,6 +91,9 @@ class FrameSplitter:
     def _begin(self, frame: Frame) -> Frame | None:
         self._open, self._lines = None, []
         if frame.kind != "data":
+            return frame
+        if short := _SHORT.fullmatch(" ".join(frame.words)):
+            frame.content = bytes.fromhex(short[1])
             return frame
         numbers = frame.words[1::2] if len(frame.words) == 5 else [""]
         if all(map(_COUNT.fullmatch, numbers)) and int(numbers[1]) < MAX_CONTENT:
@@ -264,21 +272,59 @@ def _retrieve_checked(retrieve: Callable[[Path], bool], archive: Path, md5: str)
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    """Unpack plain files only: nothing that a job packs may point at the daemon's host."""
+    """Unpack plain files only: nothing that a job packs may point at the daemon's host.
+
+    A symbolic link that leads to one of those files becomes that file, as it does in a local run.
+    """
+    links: dict[str, str] = {}
     try:
         with tarfile.open(archive, "r:") as members:
             for member in members:
                 name = PurePosixPath(member.name)
                 if name.is_absolute() or ".." in name.parts:
                     continue
-                if (member.isfile() or member.islnk()) and (source := members.extractfile(member)):
+                if member.issym():
+                    links[str(name)] = member.linkname
+                elif (member.isfile() or member.islnk()) and (
+                    source := members.extractfile(member)
+                ):
                     target = folder / name
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with target.open("wb") as file:
                         shutil.copyfileobj(source, file)
                     target.chmod(0o755 if member.mode & 0o100 else 0o644)
-    except (tarfile.TarError, KeyError, NotADirectoryError, IsADirectoryError) as error:
+        for link in links:
+            if (found := _resolved(link, links)) and os.path.isfile(folder / found):
+                (folder / link).parent.mkdir(parents=True, exist_ok=True)
+                (folder / link).hardlink_to(folder / found)
+    except (
+        tarfile.TarError,
+        KeyError,
+        NotADirectoryError,
+        IsADirectoryError,
+        FileExistsError,
+    ) as error:
         raise OutputsMissing(f"its outputs could not be unpacked: {error}") from None
+
+
+def _resolved(path: str, links: Mapping[str, str]) -> str:
+    """Return where a path leads by an archive's own links, or "" if that is outside it."""
+    done: list[str] = []
+    todo, followed = path.split("/")[::-1], 0
+    while todo:
+        if (part := todo.pop()) == "..":
+            if not done:
+                return ""
+            done.pop()
+        elif (target := links.get("/".join([*done, part]))) is not None:
+            if inside := _OUT_IN_THE_JOB.match(target):
+                done, target = [], target[inside.end() :]
+            if target.startswith("/") or (followed := followed + 1) > MAX_LINKS_IN_A_ROW:
+                return ""
+            todo += target.split("/")[::-1]
+        elif part not in ("", "."):
+            done.append(part)
+    return "/".join(done)
 
 
 JOURNAL_VERSION = 1

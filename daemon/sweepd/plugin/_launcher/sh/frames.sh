@@ -21,6 +21,7 @@ sw_measure() {
 # sw_flush PART FILE OFFSET: send the rest of a file that is no longer written.
 sw_flush() {
     sw_offset=$3
+    ! sw_send_short_log "$1" "$2" || return 0
     sw_pump "$1" "$2" final
     if [ "$sw_offset" -lt "$sw_total" ]; then
         case $1 in
@@ -30,6 +31,18 @@ sw_flush() {
     fi
     [ ! -e "$2.cut" ] || sw_cut=limit
 }
+
+# sw_send_short_log PART FILE: most logs are a line or two, which one process can put in a header.
+sw_send_short_log() {
+    case $1 in json | tar) return 1 ;; esac
+    [ "$sw_offset" = 0 ] && [ -z "$sw_masked" ] && [ "$sw_room" -gt 256 ] || return 1
+    [ -s "$2" ] && [ ! -e "$2.cut" ] && sw_value=$(od -An -v -tx1 -N 257 "$2") || return 1
+    # shellcheck disable=SC2086
+    set -- "$1" $((sw_log_frames + 1)) short $sw_value
+    [ $# -gt 3 ] && [ $# -le 259 ] || return 1
+    sw_log_frames=$2 sw_room=$((sw_room - $# + 3))
+    sw_frame "$sw_position data $*"
+} 2>/dev/null
 
 # sw_pump PART FILE FINAL: send from sw_offset on, and move it. The part `file` is not framed.
 sw_pump() {

@@ -6,6 +6,7 @@
 
 sw_begin_job() {
     sw_start=$PWD sw_stopping='' sw_ends='' sw_server='' sw_position=-1 sw_extras=''
+    sw_spent=''
     trap 'sw_stopping=1' TERM INT HUP
     sw_require base64 cat env grep head md5sum mkdir mkfifo mv rm sleep tail wc
     for sw_root in "${TMPDIR:-/tmp}" /tmp /dev/shm "$sw_start" ''; do
@@ -148,6 +149,16 @@ sw_count_oom_kills() {
     done <"$sw_oom_file"
 }
 
+# sw_make_folders POSITION...: one mkdir and one rm serve many quick tasks.
+sw_make_folders() {
+    # shellcheck disable=SC2086
+    [ -z "$sw_spent" ] || (cd "$sw_root" && exec rm -rf $sw_spent)
+    sw_spent='' sw_value=''
+    for sw_key; do sw_value="$sw_value $sw_key/work $sw_key/out $sw_key/tmp"; done
+    # shellcheck disable=SC2086
+    (cd "$sw_root" && exec mkdir -p $sw_value)
+}
+
 # sw_task POSITION COMMAND...; the caller has defined sw_stage, sw_exec and sw_send.
 sw_task() {
     [ -z "$sw_stopping" ] || return 0
@@ -167,7 +178,7 @@ sw_begin_task() {
     sw_fault='' sw_facts='' sw_server='' sw_cut=0 sw_room=$sw_log_limit
     sw_log_frames=0 sw_json_frames=0 sw_tar_frames=0 sw_is_staged='' sw_needs_after=''
     sw_frame "$sw_position start"
-    if ! { mkdir "$sw_dir" "$sw_dir/work" "$sw_dir/out" "$sw_dir/tmp" && cd "$sw_dir/work" &&
+    if ! { { [ -d "$sw_dir/tmp" ] || sw_make_folders "$sw_position"; } && cd "$sw_dir/work" &&
         sw_stage >"$sw_dir/stage.log" 2>&1 </dev/null; }; then
         sw_fail stage stage
         sw_flush log "$sw_dir/stage.log" 0
@@ -213,7 +224,18 @@ sw_note_command() {
 sw_end_task() {
     sw_close
     sw_report_task
-    cd "$sw_root" && sw_remove "$sw_dir"
+    cd "$sw_root" || return
+    # A folder that takes no room can wait.
+    set -- "$sw_dir"/*/* "$sw_dir"/*/.[!.]* "$sw_dir"/*/..?* "$sw_dir"/*.tar
+    for sw_file; do
+        [ ! -e "$sw_file" ] || break
+        sw_file=''
+    done
+    if [ -z "$sw_file" ] && [ "$sw_log_frames" -le 1 ] && [ "$sw_cut" = 0 ]; then
+        sw_spent="$sw_spent $sw_position"
+    else
+        sw_remove "$sw_dir"
+    fi
 }
 
 sw_report_task() {
