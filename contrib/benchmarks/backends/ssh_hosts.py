@@ -59,7 +59,7 @@ def main() -> None:
                 print(f"round {number}: sweepd {ours:.1f} s, parallel {theirs:.1f} s", flush=True)
                 ratios.append(theirs / ours)
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"{statistics.median(ratios):.2f}x GNU parallel's rate ({spread}); the target is 3x")
+    print(f"{statistics.median(ratios):.2f}x GNU parallel's rate ({spread}); the target is 4x")
 
 
 if __name__ == "__main__":

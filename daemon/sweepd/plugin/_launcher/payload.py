@@ -96,6 +96,7 @@ _INPUT_VARIABLES = (
 )
 # Linux refuses an argument of 128 KiB.
 ARGUMENT_SIZE = 100_000
+_FOLDERS_AT_ONCE = 32
 _OOM_FILES = "/sys/fs/cgroup/memory/memory.oom_control /sys/fs/cgroup/memory.events"
 # Room for what the launcher holds back while it looks for the end of a secret.
 _CAPTURE_SLACK = 2**20
@@ -143,7 +144,10 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
     for job, tasks in chosen.items():
         readers = Counter(_content_key(file) for task in tasks for file in own_inputs(task))
         lines.append(f"{job})")
-        for task in tasks:
+        for at, task in enumerate(tasks):
+            if at % _FOLDERS_AT_ONCE == 0:
+                positions = (str(each.position) for each in tasks[at : at + _FOLDERS_AT_ONCE])
+                lines.append(f"sw_make_folders {' '.join(positions)} 2>/dev/null")
             lines += _task(shape, task, transport, shared_env, readers, unpackers)
         if shape.duet:
             lines.append(shlex.join(["sw_duet", *(str(task.position) for task in tasks)]))

@@ -50,10 +50,13 @@ def test_an_input_that_is_absent_or_altered_stops_only_its_task(image):
 
 def test_small_outputs_travel_in_the_stream_without_links_to_the_host(image):
     script = """cd "$SWEEPD_OUT"; mkdir d; printf '\\0' >"d/it's"; ln "d/it's" twin
-        ln -s /etc/passwd link; echo '{"a": 1}' >output.json; exit 1"""
+        ln -s /etc/passwd link; ln -s ../wake up; ln -s loop loop; ln -s d folder
+        ln -s "folder/it's" near; ln -s "$SWEEPD_OUT/near" d/far
+        echo '{"a": 1}' >output.json; exit 1"""
     [result] = image.run(make_batch(script=script, outputs=["*"]))
     files = {str(x.relative_to(result.outputs)) for x in result.outputs.rglob("*")}
-    assert files == {"d", "d/it's", "twin", "output.json"}
+    assert files == {"d", "d/it's", "twin", "near", "d/far", "output.json"}
+    assert (result.outputs / "d/far").read_bytes() == b"\0"
     assert (result.outputs / "twin").read_bytes() == (result.outputs / "d/it's").read_bytes()
     assert json.loads((result.outputs / "output.json").read_text()) == {"a": 1}
 

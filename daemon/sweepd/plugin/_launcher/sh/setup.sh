@@ -16,8 +16,7 @@ sw_setup_task() {
     if [ "${sw_server:-0}" = 0 ] || ! sw_signal 0 before "$sw_server"; then
         sw_end_task
     elif [ -n "${sw_may_linger-}" ]; then
-        # The task is reported as any other, but its servers and its folder are spared.
-        (sw_needs_after='' && sw_remove() { :; } && sw_end_task)
+        sw_report_task
         sw_frame "-1 complete"
         while [ -z "$sw_stopping" ]; do read -r sw_rest <&3; done
         sw_end_family before "$sw_server"
