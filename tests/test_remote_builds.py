@@ -224,3 +224,77 @@ def test_a_rebooted_host_is_set_up_again(daemon, repo, hosts):
 def test_what_cannot_work_is_refused(daemon, keys, complaint):
     daemon.write("sweep.toml", f"executor = 'lab'\nscript = 'x'\nsteps.on = 'executor'\n{keys}")
     assert complaint in daemon.cli("run", "sweep.toml", status=2).stderr
+
+
+def test_a_duet_runs_each_side_in_its_own_build(daemon, repo):
+    repo.add(20)
+    options = {"mode": "compare", "base": "v1", "build": "main", "duet": True, "max_pairs": 1}
+    sweep = (
+        'executor = "lab"\nsource.git = "repo"\nsteps = { build = "cp cost made", on = "executor" }'
+    )
+    record = daemon.run(f"{sweep}\nscript = 'cat made'", **options)
+    seen = {
+        daemon.item_log(record["id"], item["index"])[-2:] for item in daemon.items(record["id"])
+    }
+    assert seen == {b"10", b"20"}
+
+
+def test_a_cancelled_build_leaves_nothing(daemon, repo, hosts):
+    sweep = ON_EXECUTOR + ON_ONE + "script = 'true'\nsteps.build = 'pwd >>~/builds; sleep 99'"
+    run = daemon.submit(sweep)
+    [folder] = wait_for(lambda: builds_on(*hosts), "the build to begin")
+    daemon.cli("cancel", run, status=None)
+    assert daemon.wait(run)["phase"] == "cancelled"
+    assert not list((hosts[0].work / "builds").glob(f"{Path(folder).parent.name}*"))
+
+
+def test_git_knows_a_submodule_in_a_build(daemon, repo):
+    inner = Commits(daemon.folder, "inner")
+    inner.add(1)
+    inner.git("tag", "inner-1")
+    repo.add_submodule(str(inner.path), "lib")
+    sweep = ON_EXECUTOR + "script = 'echo cost=1; cat version'\nsteps.build = '''\n"
+    sweep += "{ git describe --dirty --abbrev=0; git -C lib describe --tags --dirty; } >version'''"
+    assert logs(daemon, daemon.run(sweep)) == ["cost=1\nv1\ninner-1\n"]
+
+
+def test_a_build_that_holds_a_secret_is_not_stored(hosts, tmp_path):
+    config = executor_toml("lab", "ssh", **config_for(tmp_path, hosts[0]))
+    (tmp_path / "key").write_text("open-sesame")
+    with Daemon(tmp_path / "own", f'{config}secrets.key.file = "{tmp_path}/key"').start() as own:
+        Commits(own.folder).add(1)
+        sweep = ON_EXECUTOR + "script = 'true'\nsecrets.KEY = 'key'\nsteps.build = 'echo $KEY >f'"
+        record = own.run(sweep)
+        assert "build failed" in record["reason"]
+        assert "hold a secret" in own.cli("logs", record["id"], "--step", "build").stdout
+
+
+def test_a_build_fails_if_the_hosts_toolchain_is_replaced(daemon, repo, hosts):
+    (hosts[0].home / "tools").mkdir()
+    (hosts[0].home / "tools/cc").write_text("old")
+    (hosts[0].home / ".bashrc").write_text("PATH=$HOME/tools:$PATH")
+    sweep = ON_EXECUTOR + ON_ONE + "script = 'echo cost=1'\n"
+    assert logs(daemon, daemon.run(sweep + "steps.build = 'touch ~/tools/added'"))
+    record = daemon.run(sweep + "steps.build = 'echo newer >~/tools/cc'")
+    assert "build failed" in record["reason"]
+    assert "tools/cc changed" in daemon.cli("logs", record["id"], "--step", "build").stdout
+
+
+def test_a_checkout_need_not_be_sent(daemon, repo):
+    sweep = "executor = 'lab'\nsource = { git = 'repo', send = false }\nscript = 'ls; echo end'"
+    assert logs(daemon, daemon.run(sweep)) == ["end\n"]
+
+
+def test_a_bisect_builds_beside_its_own_services_and_stages(daemon, repo):
+    commits = repo.add(10.001, 20, 20.001)
+    sweep = """
+    steps.build = 'cp cost made'
+    needs = ["first"]
+    script = 'cmp made "$SWEEPD_IN/first/made"; echo "cost=$(cat served)"'
+    stages.first = { script = 'cp made "$SWEEPD_OUT"', outputs = ["made"], ssh.hosts = ["one"] }
+    services.db = { script = 'cp made served; sleep 999', ready = 'test -s served' }
+    """
+    daemon.write("sweep.toml", ON_EXECUTOR + ON_ONE + sweep)
+    assert (
+        commits[1] in daemon.cli("bisect", "sweep.toml", "v1", "main", "--json", status=None).stdout
+    )

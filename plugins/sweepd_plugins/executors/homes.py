@@ -23,7 +23,8 @@ def inputs_to_send(batch: Batch, files: JobFiles, run: Callable[[str], str]) -> 
         f"! {shlex.join(['sw_has_checkout', each.name, each.run, each.making])} || echo {number}"
         for number, each in enumerate(checkouts)
     )
-    present = tuple(checkouts[int(number)].folder for number in run("\n".join(questions)).split())
+    answer = run("{\n" + "\n".join(questions) + "\n} 2>/dev/null")
+    present = tuple(checkouts[int(number)].folder for number in answer.split())
     inputs = [file for task in tasks for file in task.inputs if not file.uri]
     needed = {file.digest for file in inputs if not file.name.startswith(present)}
     spare = {file.digest for file in inputs} - needed

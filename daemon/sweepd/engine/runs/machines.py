@@ -99,6 +99,8 @@ def _faults(definition: Definition, backend: Backend) -> Iterator[str]:
     sweep, steps = definition.sweep, definition.sweep.steps
     if steps.build and not sweep.source:
         yield "steps.on: a build on the executor starts in a checkout; add [source]"
+    if sweep.source and not sweep.source.send:
+        yield "source.send: steps on the executor work in the checkout; remove this key"
     unknown = {*placeholders(_placement(definition, backend))} - _names_for_steps(definition)
     for name in sorted(unknown):
         key = "build_for" if steps.build else "setup_for"

@@ -251,7 +251,8 @@ class TaskFactory:
         return final, limits if final is shape else check(final), machines
 
     def _gives_checkouts(self, limits: Limits) -> bool:
-        return bool(self.remote and self.sweep.source and "checkouts" in limits.offers)
+        source = self.sweep.source
+        return bool(self.remote and source and source.send and "checkouts" in limits.offers)
 
     def _machines(self, shape: Shape, limits: Limits, settings: Json) -> Machines | None:
         pinned = {"values": {}} if limits.pin_key is None else self.pins.get(limits.pin_key)
@@ -288,6 +289,8 @@ class TaskFactory:
         )
 
     def _suite_faults(self, limits: Limits, method: Method, executor: str) -> Iterator[str]:
+        if self.remote and self.sweep.source and not self.sweep.source.send:
+            yield "source.send: a suite runs in its checkout; remove this key"
         if isinstance(method, Duet):
             yield "duet: a suite's builds already take turns in short slices; drop it"
         if limits.learns_pins or (self.remote and "checkouts" not in limits.offers):

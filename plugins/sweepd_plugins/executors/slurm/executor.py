@@ -210,7 +210,8 @@ class SlurmExecutor(JobExecutor):
 
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
         """Ask a node what kind it is, by a job that is placed as the run's others will be."""
-        script = homes.script_in(str(_home(self._config.work_dir)), "set +e; sw_describe_kind")
+        home = str(_home(self._config.work_dir))
+        script = homes.script_in(home, "set +e; sw_describe_kind | sw_digest; :")
         probe = dataclasses.replace(shape, script=script, exclusive=False, outputs=(), secrets={})
         task = Task(position=0, index=0, attempt=0, argv=(), env={}, workdir=shape.folder)
         batch = Batch(name=name, run=0, shape=probe, jobs=[[task]], width=1)

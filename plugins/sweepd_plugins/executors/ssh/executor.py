@@ -161,9 +161,10 @@ class SshExecutor(JobExecutor):
             raise
 
     def _launch(self, host: Host, batch: Batch, files: JobFiles) -> None:
+        kind = shlex.quote(batch.pins.get("machines", {}).get(host.name, ""))
         scripts = {
             "lane.sh": f'{library()}"$@"\n'.encode(),
-            "job.sh": f'{library()}swh_announce "$@"\nset -- "$1"\n'.encode()
+            "job.sh": f'{library()}swh_announce "$@"\nset -- "$1"\nsw_kind={kind}\n'.encode()
             + files.script("../inputs", home=".."),
         }
         exports, folder = os.fsdecode(files.secret_exports()), batch.name
@@ -261,7 +262,7 @@ class SshExecutor(JobExecutor):
 
 def _kind_of(host: Host) -> str:
     with contextlib.suppress(TryLater), host.session() as session:
-        return session.run("sw_describe_kind")
+        return session.run("sw_note_kind").strip()
     return ""
 
 

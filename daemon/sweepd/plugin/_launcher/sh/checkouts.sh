@@ -144,8 +144,19 @@ sw_build_task() {
     sw_end_task
 }
 
+# An executor that knows the machine beforehand sets sw_kind. Programs may have been added since.
+sw_check_kind() {
+    [ -n "${sw_kind-}" ] && [ -s "$sw_home/kinds/$sw_kind" ] || return 0
+    sw_describe_kind >"$sw_dir/kind"
+    sw_value=$(grep -vxFf "$sw_dir/kind" "$sw_home/kinds/$sw_kind" | head -n 1)
+    [ -n "$sw_value" ] || return 0
+    echo "sweepd: ${sw_value%% *} changed during this run, so its builds would not come from one"
+    echo "sweepd: toolchain; run it again, or if the build installs there, install to \$SWEEPD_BUILT"
+    return 1
+}
+
 sw_keep_build() {
-    cd "$sw_original" && mkdir -p src built && sw_erase src/.git || return
+    sw_check_kind && cd "$sw_original" && mkdir -p src built && sw_erase src/.git || return
     # A backend may have linked files of this one job into the folder.
     [ -n "$sw_is_lasting" ] || find src -type l | while IFS= read -r sw_file; do
         case $(readlink "$sw_file") in "$sw_start"/*) rm "$sw_file" ;; esac

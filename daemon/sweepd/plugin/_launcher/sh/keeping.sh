@@ -5,6 +5,7 @@
 #   builds/NAME/         the original of a build that was made on the executor
 #   builds/NAME.users/   a link to the folder of each run that needs it. A dangling one is void
 #   caches/NAME/         a $SWEEPD_CACHE
+#   kinds/DIGEST         the machine's system and programs, as they were when a run began
 # Besides `src` and `built`, an original has:
 #   making, machine      which attempt made it, and on what. They travel in its archive
 #   seal, size           a digest of how its files stood when it was complete, and their KiB
@@ -20,7 +21,7 @@ sw_digest_files() (
     {
         find src built -name __pycache__ -prune -o ! -type d -exec ls -ldn {} +
         find src built -name __pycache__ -prune -o ! -type d -newer size -print
-    } | tr -s ' ' | sort | md5sum | tr -cd 0-9a-f
+    } | tr -s ' ' | sort | sw_digest
 )
 
 # sw_seal FOLDER
@@ -86,13 +87,13 @@ sw_evict() (
 # sw_end_run RUN KIB. What has gone unused for a month goes too, since its daemon may be gone.
 sw_end_run() {
     sw_erase "$sw_home/runs/$1" "$sw_home/runs/$1".*
-    for sw_file in "$sw_home"/runs/*/ "$sw_home"/caches/*/; do
+    for sw_file in "$sw_home"/runs/*/ "$sw_home"/caches/*/ "$sw_home"/kinds/*; do
         [ -z "$(find "$sw_file" -prune -mtime +30 2>/dev/null)" ] || sw_erase "$sw_file"
     done
     sw_evict "$2"
 }
 
-# Prints a digest of all that makes a build of this machine differ from that of another.
+# Prints all that makes a build of this machine differ from that of another.
 sw_describe_kind() (
     export LC_ALL=C
     set -- -Lc '%n %s %Y'
@@ -106,5 +107,15 @@ sw_describe_kind() (
         for sw_file in $PATH; do
             find "$sw_file/" -maxdepth 1 ! -type d -exec stat "$@" {} + | sort
         done
-    } 2>/dev/null | md5sum | tr -cd 0-9a-f
+    } 2>/dev/null
 )
+
+sw_digest() { md5sum | tr -cd 0-9a-f; }
+
+# Prints a digest of this machine's kind, and keeps what that stands for.
+sw_note_kind() {
+    sw_value=$(sw_describe_kind)
+    sw_file=$sw_home/kinds/$(printf '%s\n' "$sw_value" | sw_digest)
+    mkdir -p "$sw_home/kinds" && printf '%s\n' "$sw_value" >"$sw_file.$$" &&
+        mv "$sw_file.$$" "$sw_file" && echo "${sw_file##*/}"
+}
