@@ -21,7 +21,7 @@ from sweepd.engine.services.folders import remove_tree
 from sweepd.model.base.errors import Refused
 from sweepd.plugin import Input
 
-MIN_ARCHIVE_BYTES = 128 * 2**10
+MIN_ARCHIVE_BYTES = 32 * 2**10
 """The usual size of an archive, which doubles until a folder needs only about `_ARCHIVES`."""
 _ARCHIVES = 64
 # A larger one is mostly of compiled files, which are many times slower to compress than to send.

@@ -19,7 +19,7 @@ from sweepd.model.base.errors import Refused
 _GITLINK = "160000"
 _ALTERNATES = ".git/objects/info/alternates"
 _CHECKED_OUT = ".git/sweepd-checked-out"
-_COMMITS_IN_A_PACK = 1024
+_HISTORY_PACKS = 32
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _REVIEW_FIRST = "a sandboxed run cannot follow that, so merge that change into the branch first"
 _LFS_OFF = {"filter.lfs.process": "", "filter.lfs.smudge": "", "filter.lfs.required": "false"}
@@ -74,8 +74,10 @@ def make_portable(target: Path) -> None:
             make_portable(target / path)
     head, refs = git("rev-parse", "HEAD"), refs_in(git, "--merged=HEAD")
     packs: list[list[str]] = [[]]
-    for commit in git("rev-list", "--reverse", head).split():
-        if int(commit, 16) % _COMMITS_IN_A_PACK == 0:
+    commits = git("rev-list", "--reverse", head).split()
+    usual_length = 32 << (len(commits) // 32 // _HISTORY_PACKS).bit_length()
+    for commit in commits:
+        if int(commit, 16) % usual_length == 0:
             packs.append([])
         packs[-1].append(commit)
     trees = [entry.split()[2] for entry in git.entries("ls-tree", "-r", "-d", head)]
