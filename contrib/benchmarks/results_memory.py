@@ -30,6 +30,7 @@ def fill(daemon: Daemon, shape: str, items: int) -> None:
         "candidates": f"candidates.n.range = [0, {items - 1}]",
         "repeated": f"repetitions = 5\nmatrix.n.range = [0, {items // 10}]\ncandidates.c = [0, 1]",
     }
+    daemon.state.mkdir(0o700)  # Otherwise this script would import the store, and grow.
     with daemon.start():
         daemon.run(f"command = ['true']\n{axes[shape]}", limit=1)
     rng = random.Random(1)
