@@ -1,6 +1,7 @@
 """The daemon's process: its lock, sockets and signals, and its word to systemd."""
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -231,6 +232,18 @@ def serve(config: Path | None, autostarted: bool) -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
+    _return_large_blocks()
     _Daemon(settings, guard, systemd, autostarted).serve()
     sys.stderr.flush()
     os._exit(0)  # a worker may be stuck in a backend's call, and all that matters is stored
+
+
+def _return_large_blocks() -> None:
+    """Have glibc give large blocks back once they are freed.
+
+    By default each thread's heap keeps room for the largest reply that it has ever made.
+    """
+    trim_threshold, mmap_threshold = -1, -3  # as in malloc.h
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 2**19)
+        mallopt(trim_threshold, 2**20)
