@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 PROFILE_FILE = "sweepd-profile.jsonl.gz"
 """Two lines: a summary, which is all that the statistics read, and then the stacks."""
+_SOME_STACKS = re.compile(r"\[[^][]+\](?:,\[[^][]+\]){0,200}")
 
 
 class Frame(NamedTuple):
@@ -89,10 +91,11 @@ def mean_stacks(packed: Sequence[bytes]) -> dict[Stack, float]:
     numbers: dict[Frame, int] = {}
     sums: dict[tuple[int, ...], float] = defaultdict(float)
     for each in packed:
-        summary, stacks = map(json.loads, gzip.decompress(each).splitlines())
-        shared = [numbers.setdefault(Frame(*frame), len(numbers)) for frame in summary["frames"]]
-        while stacks:
-            cost, *own = stacks.pop()
-            sums[tuple(map(shared.__getitem__, own))] += cost
+        with gzip.open(io.BytesIO(each), "rt") as lines:
+            named, stacks = json.loads(next(lines))["frames"], next(lines)
+        shared = [numbers.setdefault(Frame(*frame), len(numbers)) for frame in named]
+        for some in _SOME_STACKS.finditer(stacks):  # decoded whole, they take ten times the room
+            for cost, *own in json.loads(f"[{some[0]}]"):
+                sums[tuple(map(shared.__getitem__, own))] += cost
     frames, runs = list(numbers), len(packed)
-    return {tuple(map(frames.__getitem__, s)): sums[s] / runs for s in reversed(sums)}
+    return {tuple(map(frames.__getitem__, s)): total / runs for s, total in sums.items()}
