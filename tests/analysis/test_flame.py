@@ -55,3 +55,8 @@ def test_folded_stacks_are_the_mean_run_and_no_name_breaks_a_line():
     assert list(flame.folded(mean_stacks(runs), "seconds")) == [
         "[unknown] (ld.so);f<[u8: 4]>\\n 1500\n"
     ]
+
+
+def test_stacks_that_take_nanoseconds_keep_their_proportions():
+    stacks = {(Frame("slow", ""),): 131e-9, (Frame("quick", ""),): 0.5e-9}
+    assert list(flame.folded(stacks, "seconds", 10**6)) == ["slow 131000\n", "quick 500\n"]

@@ -160,7 +160,7 @@ class Comparison(Answer):
         brief = stored | lists | {"omitted": len(digest.entries) - len(news)}
         brief.pop("other_profiles", None)
         if "in_turn" in brief:  # It may name every workload.
-            brief["in_turn"] = brief["in_turn"][:_MAX_ROWS_IN_A_LIST]
+            brief["in_turn"] = stored["in_turn"][:_MAX_ROWS_IN_A_LIST]
         if profile := stored.get("profile"):
             brief["profile"] = profile | {"functions": profile["functions"][:ROWS_BELOW_A_VERDICT]}
         return brief

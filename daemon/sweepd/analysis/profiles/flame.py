@@ -59,9 +59,12 @@ def _shallow(stack: Stack) -> Stack:
     return (*stack[: MAX_DEPTH // 2], _LEFT_OUT, *stack[1 - MAX_DEPTH // 2 :])
 
 
-def folded(stacks: Stacks, unit: str) -> Iterator[str]:
-    """Yield lines such as `main (a.c);parse (a.c) 120`. Times are in whole microseconds."""
-    scale = 1e6 if unit == "seconds" else 1
+def folded(stacks: Stacks, unit: str, times: int = 1) -> Iterator[str]:
+    """Yield lines such as `main (a.c);parse (a.c) 120`. Times are in whole microseconds.
+
+    Each cost is multiplied by `times`, so that those of a brief run are not all rounded to 1.
+    """
+    scale = times * (1e6 if unit == "seconds" else 1)
     names: dict[Frame, str] = {}
     for stack, cost in stacks.items():
         for frame in stack:

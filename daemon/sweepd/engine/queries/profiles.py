@@ -11,6 +11,9 @@ from sweepd.model.metrics.profile import PROFILE_FILE, Summary, mean_stacks, unp
 from sweepd.model.run.sample import Sample
 from sweepd.store import files, items, pages, runs
 
+_ITERATIONS_FOLDED = 10**6
+"""A benchmark's iteration can take less than the microsecond that folded stacks count in."""
+
 
 def _packed(services: Services, run: int, sample: Sample) -> bytes:
     db = services.reader()
@@ -48,7 +51,9 @@ def folded_stacks(services: Services, run: int, number: int = 0, *, of_base: boo
     """Return the folded stacks of the mean run of one build."""
     profile, sides = _profiled(services, run, number)
     packed = [_packed(services, run, sample) for sample in sides[0 if of_base else -1]]
-    return flame.folded(mean_stacks(packed), profile["unit"])
+    is_suite = runs.definition(services.reader(), run).sweep.suite is not None
+    times = _ITERATIONS_FOLDED if is_suite and profile["unit"] == "seconds" else 1
+    return flame.folded(mean_stacks(packed), profile["unit"], times)
 
 
 def flame_graph(services: Services, run: int, number: int) -> list[flame.Box]:
