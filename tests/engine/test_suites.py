@@ -186,7 +186,8 @@ def test_a_shell_and_a_script_measure_the_one_benchmark(daemon, project):
     assert "time: 0.002 seconds" in printed
 
 
-def test_a_remote_job_gets_both_builds(daemon, project, tmp_path):
+@pytest.mark.parametrize("on", ["daemon", "executor"])
+def test_a_remote_job_gets_both_builds(daemon, project, tmp_path, on):
     (project.path / "link").symlink_to("cost")
     deed = 'sh test -L link && test -e "$SWEEPD_BUILT/made" && test "$(hostname)" = one && cat link'
     commit_suite(
@@ -199,6 +200,7 @@ def test_a_remote_job_gets_both_builds(daemon, project, tmp_path):
         env = {"PYTHONPATH": daemon.env["PYTHONPATH"]}
         with Daemon(tmp_path / "daemon", config, env).start() as own:
             keys = "suite.harness = 'listed'\nsecrets.DB = 'db'\nretry.infra_failed = 0"
+            keys += f"\nsteps.on = '{on}'"
             options = {"mode": "compare", "base": "main~", "build": "main", "max_pairs": 1}
             run = own.run(f"source.git = '{project.path}'\n{keys}", executor="lab", **options)
             assert times(own, run) == {

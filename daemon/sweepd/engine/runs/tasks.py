@@ -386,7 +386,7 @@ class TaskFactory:
         if sweep.suite and not self.remote:
             made["SWEEPD_CACHE"] = self.folders.cache(variant)
         checkouts: list[Checkout] = []
-        if self._gives_checkouts(template.limits):
+        if self._gives_checkouts(template.limits) and not self._needs_vetting(inputs, workdir):
             inputs = [each for each in inputs if each.uri]  # the others are in the checkout
             builds = [build, self.definition.benchmarks_from] if sweep.suite else [build]
             for needed in dict.fromkeys(builds):
@@ -420,6 +420,16 @@ class TaskFactory:
             inputs=inputs,
             checkouts=checkouts,
         )
+
+    def _needs_vetting(self, inputs: list[Input], workdir: Path) -> bool:
+        """Whether a branch's links lead these inputs out of the checkout.
+
+        No archive follows such a link, so the inputs travel alone, and each is checked on its way.
+        """
+        if not self.definition.is_sandboxed or self.sweep.suite or self.has_remote_steps:
+            return False
+        top, files = workdir.resolve(), (workdir / each.name for each in inputs if not each.uri)
+        return not all(file.resolve().is_relative_to(top) for file in files)
 
     def _checkout(
         self, variant: Variant, template: JobTemplate, host: str
