@@ -2,6 +2,9 @@
 
 import pytest
 
+from sweepd.engine.services.plugins import installed_plugins
+from sweepd.engine.submit.validate import read_sweep
+from sweepd.plugin import Refused, TunerType
 from tests.support.daemon import Daemon
 
 pytestmark = pytest.mark.xdist_group("tuning")
@@ -137,3 +140,17 @@ def test_a_fault_is_refused_before_anything_runs(daemon, text, said):
     refusal = daemon.cli("run", "bad.toml", status=2).stderr
     assert said in refusal and "bad.toml" in refusal
     assert not daemon.get("/runs", sweep="bad")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (DEPTH % "kind = 'tree'", "cannot search a space that has `when`"),
+        (KINDS + "objective = ['wall_time', 'cpu_time']", "cannot trade off several objectives"),
+    ],
+)
+def test_a_tuner_is_not_given_what_it_does_not_take(monkeypatch, text, said):
+    plain = TunerType(name="plain", suggest=lambda study: study.random_new_point())
+    monkeypatch.setitem(installed_plugins().tuners.items, "plain", plain)
+    with pytest.raises(Refused, match=f"old.toml: tune.tuner: 'plain' {said}"):
+        read_sweep(f"command = ['true']\ntune.tuner = 'plain'\n{text}", "old.toml")
