@@ -51,10 +51,11 @@ def support_vectors(**settings):
     return 1 - SVC(max_iter=20_000, **settings).fit(train, train_labels).score(test, test_labels)
 
 
-def truss(a, b, c, d):
-    """The volume and the displacement of the four-bar truss of Stadler and Dauer."""
-    root = np.sqrt(2)
-    return 200 * (2 * a + root * b + root * c + d), 0.02 * (1 / a + root / b - root / c + 1 / d)
+def beam(height, width, web, flange):
+    """The cross-section of a steel I-beam, and how far it bends under a load."""
+    inner = height - 2 * flange
+    inertia = web * inner**3 + 2 * width * flange * (4 * flange**2 + 3 * height * inner)
+    return 2 * width * flange + web * inner, 60_000 / inertia
 
 
 def forest(**settings):
@@ -113,11 +114,16 @@ CONDITIONAL = {
     ),
 }
 TWO_OBJECTIVES = {
-    "four-bar truss": Problem(
-        dict(zip("abcd", (between(low, 3.0) for low in (1.0, 1.414, 1.414, 1.0)), strict=True)),
-        truss,
+    "I-beam": Problem(
+        {
+            "height": between(10.0, 80.0),
+            "width": between(10.0, 50.0),
+            "web": between(0.9, 5.0),
+            "flange": between(0.9, 5.0),
+        },
+        beam,
         noise=0.01,
-        reference=(3000, 0.05),
+        reference=(500, 0.1),
     ),
     "scikit-learn ExtraTrees": Problem(
         {

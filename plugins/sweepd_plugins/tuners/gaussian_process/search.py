@@ -230,10 +230,10 @@ def _times_beaten(costs: Array, rivals: Array) -> NDArray[np.int_]:
 def _unbeaten_boxes(reached: Array) -> Array:
     """Cut the region that no point of `reached` beats into boxes, each with its two corners.
 
-    It ends a little beyond the front's worst values, so that the front's ends are worth extending.
+    It ends well beyond the front's worst values, so that the front's ends are worth extending.
     """
     front = np.unique(reached[_times_beaten(reached, reached) == 0], axis=0)
-    margin = 0.1 * np.maximum(np.ptp(front, axis=0), reached.std(axis=0)) + 1e-8
+    margin = np.maximum(np.ptp(front, axis=0), reached.std(axis=0)) + 1e-8
     boxes = [np.array([np.full(len(margin), -np.inf), front.max(axis=0) + margin])]
     for point in front:
         pieces = []
