@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sweepd.plugin import Frame, ParseError, Profile, Profiler
-from sweepd_plugins.profilers.symbols import native_frame
+from sweepd_plugins.profilers.symbols import frames_apart, native_frame
 
 # Without the dumps, a forked child would repeat its parent's counts, and an exec would lose them.
 _SCRIPT = r"""
@@ -62,16 +62,18 @@ def _read(files: Mapping[str, Path]) -> Profile:
     # A context names no caller's file, but each caller has a context of its own.
     file_of = dict(costs.keys())
     file_of |= {context.partition("'")[0]: file for context, file in costs}
+    frames = frames_apart({(context.partition("'")[0], file) for context, file in costs})
     stacks: dict[tuple[Frame, ...], float] = defaultdict(float)
     for (context, file), cost in costs.items():
         chain = context.split("'")
-        callers = [
-            native_frame(name, file_of.get("'".join(chain[at:])) or file_of.get(name, ""))
+        functions = [(chain[0], file)] + [
+            (name, file_of.get("'".join(chain[at:])) or file_of.get(name, ""))
             for at, name in enumerate(chain)
             if at
         ]
         if cost:
-            stacks[(*reversed(callers), native_frame(chain[0], file))] += cost
+            stack = (frames.get(each) or native_frame(*each) for each in reversed(functions))
+            stacks[tuple(stack)] += cost
     return Profile(stacks)
 
 

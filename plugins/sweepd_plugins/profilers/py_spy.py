@@ -30,6 +30,32 @@ with open(said + ".status", "w") as file:
     print(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status), file=file)
 """
 
+# A name from py-spy lacks its class before Python 3.11, and can stand for several lambdas or for
+# both halves of a property. Only here are the sources, which show the namesakes that did not run
+# as well, so that each function has the same number in every execution.
+_NAMER = """\
+import collections, importlib.machinery, json, sys
+def functions(code, scope):
+    for own in code.co_consts:
+        if isinstance(own, type(code)):
+            yield own.co_firstlineno, own.co_name, getattr(own, "co_qualname", scope + own.co_name)
+            yield from functions(own, scope + own.co_name + ".")
+with open(sys.argv[1], encoding="utf-8") as file:
+    frames = json.load(file)["shared"]["frames"]
+names = {}
+for path in {frame["file"] for frame in frames}:
+    try:
+        module = importlib.machinery.SourceFileLoader("any", path).get_code("any")
+    except Exception:
+        continue
+    seen = collections.Counter()
+    for line, short, name in sorted(set(functions(module, ""))):
+        seen[name] += 1
+        names[path, line, short] = name if seen[name] == 1 else "%s (%d)" % (name, seen[name])
+keys = [(each["file"], each["line"], each["name"].rpartition(".")[2]) for each in frames]
+json.dump([names.get(key) for key in keys], sys.stdout)
+"""
+
 _SCRIPT = rf"""
 need py-spy "install it (pip install py-spy), or use --profiler perf"
 case ${{1##*/}} in python*) python=$1 ;; *) python=python3 ;; esac
@@ -43,6 +69,8 @@ py-spy record --subprocesses --nonblocking --function --rate "${{PROFILE_RATE:-5
 [ -s "$said.status" ] || fail "py-spy cannot record here. It needs a Python that it knows, \
 kernel.yama.ptrace_scope at 1 or less and, in a container, CAP_SYS_PTRACE. \
 py-spy said: $(head -n 2 "$said.errors" | tr '\n' ' ')"
+"$python" -ISBc {shlex.quote(_NAMER)} "$SWEEPD_PROFILE/speedscope.json" \
+    >"$SWEEPD_PROFILE/names.json" 2>"$said.errors" || rm -f "$SWEEPD_PROFILE/names.json"
 exit "$(cat "$said.status")"
 """
 
@@ -65,14 +93,15 @@ def _short(path: str, roots: Sequence[str]) -> str:
 
 
 def _read(files: Mapping[str, Path]) -> Profile:
-    if not {"facts", "speedscope.json"} <= files.keys():
+    if not {"facts", "speedscope.json", "names.json"} <= files.keys():
         raise ParseError("it left no samples")
     parent, cpu_time, *roots = files["facts"].read_text(errors="replace").splitlines()
     recorded = json.loads(files["speedscope.json"].read_bytes())
+    names = json.loads(files["names.json"].read_bytes())
     # Frames with no file stand for processes.
     frames = [
-        Frame(each["name"], _short(each["file"], roots)) if each["file"] else None
-        for each in recorded["shared"]["frames"]
+        Frame(name or each["name"], _short(each["file"], roots)) if each["file"] else None
+        for name, each in zip(names, recorded["shared"]["frames"], strict=True)
     ]
     stacks: dict[tuple[Frame, ...], float] = defaultdict(float)
     period = next((each for thread in recorded["profiles"] for each in thread["weights"]), 0.0)

@@ -30,6 +30,22 @@ def own_cost(profile, frame):
     return sum(cost for stack, cost in profile.stacks.items() if stack[-1] == frame)
 
 
+def with_static_namesakes(folder, rounds, *flags):
+    """Build a program in which `a/util.c` and `b/util.c` each have a `work`, the first slower."""
+    for name, count in (("a", 4 * rounds), ("b", rounds)):
+        (folder / name).mkdir()
+        (folder / name / "util.c").write_text(
+            f"static void work() {{ for (volatile long i = 0; i < {count}; i++); }}\n"
+            f"void {name}() {{ work(); }}\n"
+        )
+    # Valgrind joins neighbouring code of one line number, even from two files.
+    (folder / "main.c").write_text("void a(), b();\nint main() { a(); b(); }")
+    need_program("gcc")
+    command = ["gcc", *flags, "main.c", "a/util.c", "b/util.c", "-o", "it's (one)"]
+    subprocess.run(command, cwd=folder, check=True)
+    return [str(folder / command[-1])]
+
+
 def complaint_where_forbidden(profiler, program, folder):
     script = f'exec {forbidding(folder)} {shlex.join(profiler.wrap([]))} "$@"'
     ended, files = _run(dataclasses.replace(profiler, script=script), program, folder)
@@ -68,6 +84,13 @@ class TestPerf(ProfilerContract):
         assert own_cost(profile, Frame("load(int)", "over"))
         assert own_cost(profile, Frame("load(void (*)(int))", "over"))
 
+    @pytest.mark.parametrize("flag", ["-pie", "-no-pie"])
+    def test_static_namesakes_stay_apart(self, profiler, tmp_path, flag):
+        program = with_static_namesakes(tmp_path, 30_000_000, flag)
+        profile = profiler.read(_run(profiler, program, tmp_path)[1])
+        calls = {(s[-2].name, s[-1].name) for s in profile.stacks if "work" in s[-1].name}
+        assert calls == {("a", "work (util.c)"), ("b", "work (util.c 2)")}
+
 
 class TestCallgrind(ProfilerContract):
     @pytest.fixture
@@ -85,6 +108,12 @@ class TestCallgrind(ProfilerContract):
             for argv in (program, [*program, "1", "fork"])
         )
         assert plain == forking > 1_000_000
+
+    def test_static_namesakes_stay_apart(self, profiler, tmp_path):
+        program = with_static_namesakes(tmp_path, 100_000, "-g")
+        profile = profiler.read(_run(profiler, program, tmp_path)[1])
+        slow, quick = (own_cost(profile, Frame("work", f"{name}/util.c")) for name in "ab")
+        assert slow / quick == pytest.approx(4, rel=0.01)
 
 
 class TestPySpy(ProfilerContract):
@@ -106,6 +135,24 @@ class TestPySpy(ProfilerContract):
         _, files = _run(profiler, ["sh", "-c", "ulimit -t 1; while :; do :; done"], tmp_path)
         with pytest.raises(ParseError, match="saw none"):
             profiler.read(files)
+
+    def test_namesakes_are_numbered_even_if_one_never_ran(self, profiler, tmp_path):
+        (tmp_path / "same.py").write_text(
+            "import time\n"
+            "def spin(until):\n"
+            "    while time.process_time() < until: sum(range(10_000))\n"
+            "class A:\n"
+            "    def run(self): spin(0.5)\n"
+            "unused = lambda: spin(0)\n"
+            "second = lambda: A().run()\n"
+            "third = lambda: second()\n"
+            "third()\n"
+        )
+        profile = profiler.read(
+            _run(profiler, [sys.executable, f"{tmp_path}/same.py"], tmp_path)[1]
+        )
+        names = [frame.name for frame in max(profile.stacks, key=profile.stacks.get)]
+        assert names == ["<module>", "<lambda> (3)", "<lambda> (2)", "A.run", "spin"]
 
     def test_a_script_outlives_its_first_python(self, profiler, program, tmp_path):
         script = '"$1" -c pass; sleep 0.3; "$@"; echo done'
