@@ -43,6 +43,18 @@ def test_a_history_reads_back_into_its_own_series(shared):
     assert "several" in shared.cli("import", "own", "own.csv", "--set", "a=b", status=2).stderr
 
 
+def test_its_own_csv_leaves_a_history_its_samples(shared):
+    rows = "build,metric,value\nv1,t,1ms\nv1,t,2.1ms\nv1,t,2.2ms\nv1,t,9ms\n"
+    shared.cli("import", "kept", shared.write("kept.csv", rows))
+    sweep = "script = 'echo t=3ms'\nrepetitions = 2\nmetrics.t.regex = 't=(.+)'"
+    shared.cli("run", shared.write("kept.toml", sweep), "--build", "v2")
+    before = shared.json("history", "kept")["series"]
+    shared.cli("import", "kept", exported(shared, "kept"))
+    assert shared.json("history", "kept")["series"] == before
+    shared.cli("import", "kept", shared.write("mended.csv", "build,metric,value\nv1,t,5s\n"))
+    assert shared.json("history", "kept", "--metric", "t")["series"][0]["points"][0]["median"] == 5
+
+
 def test_a_copy_has_the_same_builds_in_the_same_order(shared):
     rows = "build,metric,value,opt\n-1,z,5,-O2\nv2,z,6,-O2\nv2,a,7,'-a b'\nv3,a,8,'-a b'\n"
     shared.cli("import", "first", shared.write("first.csv", rows))

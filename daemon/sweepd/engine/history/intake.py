@@ -10,6 +10,9 @@ import heapq
 import itertools
 import json
 import logging
+import math
+import statistics
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,6 +75,8 @@ class Intake:
     reference: str | None = None
     before: bool = False
     is_news: bool = True
+    may_restate: bool = False
+    """It is a CSV, which may be this history's own."""
     commits: dict[str, str] = field(default_factory=dict)
     """The full id for each build that went by another name."""
     printed: dict[str, Mapping[str, str]] = field(default_factory=dict)
@@ -161,6 +166,7 @@ def gather_import(
             request.text, request.path, sweep.metrics, as_suite=as_suite, left_out=intake.left_out
         )
     else:
+        intake.may_restate = True
         rows = read_history(request.text, request.path, sweep.metrics, request.decimal)
     if (request.executor or request.set) and any(row.origin != rows[0].origin for row in rows):
         raise Refused(f"{request.path}: names several executors or sets; drop --executor and --set")
@@ -302,13 +308,32 @@ def store_intake(db: Database, intake: Intake) -> None:
             ids[series.identity, series.unit] = history.save_series(db, series)
         key = (ids[series.identity, series.unit], intake.commits.get(build, build))
         values.setdefault(key, ([], machine))[0].extend(measured)
-    history.save_values(db, intake.run, [(*key, *each) for key, each in values.items()])
+    restated = _restated(db, sweep, values) if intake.may_restate else set()
+    rows = [(*key, *each) for key, each in values.items() if key not in restated]
+    history.save_values(db, intake.run, rows)
     positions = intake.positions
     if positions is None:
         positions = _in_order_of_arrival(db, sweep, _merged_order(values), intake.before)
     history.save_positions(db, sweep, positions)
     if not intake.is_news:
         history.inherit(db, sweep, values)
+
+
+def _restated(
+    db: Database, sweep: str, values: Mapping[tuple[int, str], tuple[list[float], Machine | None]]
+) -> set[tuple[int, str]]:
+    """Return the points whose one new value is the median that they have, as `history` writes it.
+
+    Stored, it would replace the samples that were imported, or count as one more beside a run's.
+    """
+    lone = {key: own[0] for key, (own, _) in values.items() if len(own) == 1}
+    return {
+        (series, point.build)
+        for series in {series for series, _ in lone}
+        for point in history.points(db, sweep, series, sys.maxsize)
+        if (value := lone.get((series, point.build))) is not None
+        and math.isclose(value, statistics.median(point.values), rel_tol=1e-12)
+    }
 
 
 def _complete_labels(db: Database, intake: Intake) -> None:
