@@ -175,6 +175,18 @@ def test_words_that_gnu_parallel_would_act_on_are_refused(shared, words):
     assert not each(shared, ["a"], "echo", *words.split(), status=2).stdout
 
 
+@pytest.mark.parametrize(
+    "word",
+    ["| wc -c", "> out", "2>err", "<{}", "{};", "$(basename {})", "$HOME/{}", "$PARALLEL_SEQ"],
+)
+def test_a_word_that_gnu_parallels_shell_would_act_on_is_refused(shared, word):
+    assert not each(shared, ["a"], "echo", word, status=2).stdout
+
+
+def test_text_that_only_resembles_shell_syntax_is_an_argument(shared):
+    assert each(shared, ["a"], "echo", "<{}>", "$1", "|{}|").stdout == "<a> $1 |a|\n"
+
+
 def test_each_reads_lines_as_an_axis_does(shared):
     for data in (b"a\rb \r\n  \n\t\nc\r", "a\nb \nc".encode("utf-16")):
         done = each(shared, data, "sh", "-c", 'echo "<${1}>"', "sh")

@@ -119,11 +119,17 @@ _OTHER_MARKS = {
     r"(?<!\$)\{-?\d+\s*(?:\.|/|//|/\.|[#%])?\}": (
         "a line has no columns here; write {} or {.} for all of it, or {N,N} in a regex"
     ),
-    r"\{%\}": "items have no slot numbers here; {#} is the line's number",
+    r"\$\{?PARALLEL_SEQ\b": "it is not set here; {#} is the line's number",
+    r"\{%\}|\$\{?PARALLEL_JOBSLOT\b": "items have no slot numbers here; {#} is the line's number",
     r"(?s)\{=.*=\}": "Perl is not run here; change the lines before you pipe them in",
     r"\A::::?\+?\Z": r"the lines come from standard input here, as in printf '%s\n' a b | ...",
 }
-_OPERATOR = re.compile(r"\|[|&]?|&&?|;|<|[\d&]?>>?(?:&\d|/dev/null|\S*\{[./#]*\}[^\s<]*)?")
+_ANY_MARK = r"\{[./#]*\}"
+_OPERATOR = re.compile(
+    rf"(?:\|[|&]?|&&?|;|<|>>?)(?: +[\w./{{].*)?|[\d&]>.*|<{_ANY_MARK}[^\s>]*"
+    rf"|>>?(?:&\d|/dev/null|\S*{_ANY_MARK}[^\s<]*)|{_ANY_MARK}[\w.]*;"
+)
+_EXPANSION = re.compile(rf"(?:\$\(|`|\$\{{?[A-Za-z_]\w*\}}?/).*{_ANY_MARK}.*")
 
 
 @command("each")
@@ -189,7 +195,9 @@ def _check_words(argv: Sequence[str]) -> None:
         for pattern, advice in _OTHER_MARKS.items():
             if found := re.search(pattern, word):
                 raise Refused(f"{found[0]} has a meaning to GNU parallel, but {advice}")
-    if operator := next(filter(_OPERATOR.fullmatch, argv[1:]), None):
+    has_shell = any(os.path.basename(word) in SHELLS for word in argv)
+    expansions = () if has_shell else filter(_EXPANSION.fullmatch, argv[1:])
+    if operator := next(itertools.chain(filter(_OPERATOR.fullmatch, argv[1:]), expansions), None):
         raise Refused(
             f"{operator} would be passed to {argv[0]} as an argument, since several words run with "
             f"no shell; give the command as one word, with {operator} in quotes if it is only text"
