@@ -142,6 +142,15 @@ def test_a_last_null_is_not_replaced_by_an_earlier_value():
         read('{"loss": 2}\n{"loss": null}\n', json="loss")
 
 
+def test_a_rule_that_names_its_figures_passes_over_other_lines_and_takes_a_lone_figure():
+    def found(log):
+        rule = MetricRule.model_validate({"json": "{name: n, value: v}"})
+        return [(each.labels, each.value) for each in reading.read_rule("m", rule, Log(log))]
+
+    assert found(b'{"level": 1}\n{"n": "x", "v": 2}\n{"level": 1}\n') == [({"name": "x"}, 2)]
+    assert found(b'{"v": 2}') == [({}, 2)]
+
+
 def test_a_json_rule_gives_a_figure_for_each_name():
     def named(path, **keys):
         rule = MetricRule.model_validate({"json": path, **keys})
@@ -149,7 +158,8 @@ def test_a_json_rule_gives_a_figure_for_each_name():
         return {each.labels["name"]: each.value for each in reading.read_rule("m", rule, log)}
 
     assert named("b[].{name: n, value: avg(v)}") == {"x": 2, "7": 9, "x (2)": 5}
-    assert named("b[].{name: n, value: v}", pick="sum") == {"x": 9, "7": 9}
+    assert named("b[].{name: n, value: v}", pick="sum") == {"x": 4, "7": 9, "x (2)": 5}
+    assert named("b[].{name: n, value: v[0]}", pick="sum") == {"x": 6, "7": 9}
     with pytest.raises(ParseError, match="neither a number nor a named one"):
         named("b[]")
     with pytest.raises(ParseError, match="it is null"):

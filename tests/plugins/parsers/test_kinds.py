@@ -352,6 +352,9 @@ def test_megatrons_forks_give_their_speeds_and_not_their_running_averages(speeds
             2 / 60,
         ),
         ("gromacs/water", b"1.517", b"0.000", "time_per_ns", 86400 / 15.818),
+        ("gromacs/water", b"15.818", b" 0.000", "ns_per_day", 24 / 1.517),
+        ("sysbench/cpu", b"1118.03", b"0.00", "events_per_second", 1127 / 1.0074),
+        ("stress-ng/cpu-brief", b"1000.64", b"   0.00", "ops_per_second{stressor=cpu}", 1002),
     ],
 )
 def test_a_figure_that_is_rounded_to_zero_is_worked_out(case, old, new, name, value):
@@ -375,3 +378,50 @@ def test_go_rows_whose_tabs_became_spaces():
 @pytest.mark.parametrize("row", ["1.500000 task-clock (msec)", "1,500,000      task-clock"])
 def test_perfs_clock_is_a_time_in_versions_that_print_no_unit(row):
     assert figures("perf-stat", PERF.format(f"   {row}\n").encode())["task_clock"] == 0.0015
+
+
+def test_fio_is_read_without_bw_bytes_but_not_in_version_2():
+    log = log_of("fio/json")
+    old = figures("fio", log.replace(b'"bw_bytes"', b'"unknown"'))
+    assert old == pytest.approx(figures("fio", log), rel=1e-3)
+    with pytest.raises(ParseError, match="this is fio 2"):
+        parse("fio", log.replace(b'"fio-3.', b'"fio-2.'))
+
+
+def test_nvidias_hpl_gives_the_speed_of_all_its_gpus():
+    log = (
+        b"T/V       N    NB   P   Q   Time      Gflops (   per GPU)\n"
+        b"WC0    2048  1024   2   2   0.00   8.000e+03 ( 2.000e+03)\nEnd of Tests.\n"
+    )
+    assert [(each.name, each.value) for each in parse("linpack", log)] == [
+        ("flops", 8e12),
+        ("peak_flops", 8e12),
+    ]
+
+
+def test_gpt_neox_gives_its_speed_and_its_loss():
+    log = (
+        b" samples/sec: 5.000 | iteration 1/ 1 | elapsed time per iteration (ms): 2000.0 |"
+        b" approx flops per GPU: 1.5TFLOPS | lm_loss: 7.0E+00 |\n"
+    )
+    assert figures("megatron", log) == {"flops_per_gpu": 1.5e12, "iteration_time": 2, "loss": 7}
+    assert figures("megatron", log.replace(b"TFLOPS", b"GFLOPS"))["flops_per_gpu"] == 1.5e9
+    with pytest.raises(ParseError, match="diverged"):
+        parse("megatron", log.replace(b"7.0E+00", b"NAN"))
+
+
+def test_a_jmh_parameter_may_be_empty():
+    log = (
+        b"Benchmark  (a)  (b)  Mode  Cnt  Score   Error  Units\n"
+        b"K.f               x  avgt       1.000           s/op\n"
+        b"K.f          x       avgt       2.000           s/op\n"
+    )
+    found = {(each.labels["a"], each.labels["b"]): each.value for each in parse("jmh", log)}
+    assert found == {("", "x"): 1, ("x", ""): 2}
+
+
+def test_osu_tests_with_other_settings_do_not_replace_each_other():
+    log = b"# OSU MPI Rate Test v7.4\n# [ pairs: 1 ]\n# Size     MB/s\n1      2.00\n"
+    assert parse("osu", log + log) == parse("osu", log)
+    with pytest.raises(ParseError, match="settings differ"):
+        parse("osu", log + log.replace(b"pairs: 1", b"pairs: 4"))

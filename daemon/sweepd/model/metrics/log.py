@@ -1,16 +1,19 @@
 """A log as parsers see it: cleaned in one place, and streamed so that its size does not matter."""
 
 import codecs
+import contextlib
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from sweepd.model.base.errors import ParseError
 from sweepd.model.metrics.numbers import excerpt
 from sweepd.model.metrics.sieve import Span, spans_near
+
+T = TypeVar("T")
 
 _BLOCK = 1 << 18
 _MAX_LINE = 1 << 16
@@ -43,11 +46,26 @@ class Log:
         self.unfinished_line = ""
         """Once `lines` has ended: what followed the last newline."""
 
+    def read_near(self, clues: Sequence[str], read: Callable[["Log"], list[T]]) -> list[T]:
+        """Return what `read` finds near the clues or, failing that, in the whole log."""
+        if clues and (near := self.near(clues)) is not self:
+            # A fault is looked for again in the whole log, which has the true line numbers.
+            with contextlib.suppress(ParseError):
+                if found := read(near):
+                    return found
+        return read(self)
+
     def near(self, clues: Sequence[str]) -> "Log":
         """Return the log without its long stretches that hold none of these texts."""
+        # Latin-1 maps each byte to a character, so nothing has to be decoded.
+        wanted = [clue.encode().decode("latin-1") for clue in clues]
+
+        def has_clue(piece: bytes) -> bool:
+            return any(map(_without_escapes(piece.decode("latin-1")).__contains__, wanted))
+
         with self._open() as stream:
             [whole] = self._spans_of(stream)
-            spans = spans_near(stream, whole, [clue.encode() for clue in clues])
+            spans = spans_near(stream, whole, has_clue)
         if spans == [whole]:
             return self
         shorter = Log(self._source)

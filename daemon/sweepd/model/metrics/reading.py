@@ -163,6 +163,25 @@ class NothingFound(ParseError):
 
 def read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
     """Read one metric, or one for each name that the rule gives its figures."""
+    return log.read_near(_keys_in(rule.json_path), functools.partial(_read_rule, name, rule))
+
+
+def _keys_in(json_path: str | None) -> list[str]:
+    """Return the keys that an expression names, in quotes, unless JSON may spell one otherwise."""
+    if json_path is None:
+        return []
+    import jmespath
+
+    keys, nodes = set(), [jmespath.compile(json_path).parsed]
+    while nodes:
+        if (node := nodes.pop())["type"] == "field":
+            keys.add(node["value"])
+        nodes += [child for child in node["children"] if isinstance(child, dict)]
+    is_plain = all(re.fullmatch(r"[\w .-]{1,100}", key, re.ASCII) for key in keys)
+    return [f'"{key}"' for key in keys] if is_plain else []
+
+
+def _read_rule(name: str, rule: MetricRule, log: Log) -> list[Metric]:
     where = rule.file or "the log"
     try:
         if rule.regex is not None:
@@ -303,9 +322,15 @@ def _selected(rule: MetricRule, log: Log) -> Iterator[tuple[str | None, object]]
 def _occurrences(result: object, *, keeps_one: bool) -> Iterator[tuple[str | None, object]]:
     """Yield each value in a search's result, with its name if it is in a `{name, value}` object."""
     namesakes: Counter[str] = Counter()
-    for each in _flattened(result):
+    # A document that has neither key, such as a line of a logger, is no result.
+    every = [each for each in _flattened(result) if each != {"name": None, "value": None}]
+    for each in every:
         if not isinstance(each, dict):
             yield None, each
+            continue
+        if len(every) == 1 and each.keys() == {"name", "value"} and each["name"] is None:
+            # pyperf keeps the name of a lone benchmark elsewhere.
+            yield from ((None, value) for value in _flattened(each["value"]))
             continue
         if each.keys() != {"name", "value"} or each["name"] is None:
             raise ParseError(
@@ -315,7 +340,7 @@ def _occurrences(result: object, *, keeps_one: bool) -> Iterator[tuple[str | Non
         name = printable(" ".join(map(str, _flattened(each["name"])))).strip()
         namesakes[name] += 1
         # JMESPath cannot reach the group that tells two benchmarks of one name apart.
-        if keeps_one and namesakes[name] > 1:
+        if (keeps_one or isinstance(each["value"], list)) and namesakes[name] > 1:
             name += f" ({namesakes[name]})"
         yield from ((name, value) for value in list(_flattened(each["value"])) or [None])
 

@@ -1,20 +1,22 @@
 """Finds the parts of a long log that are worth decoding, by searching its bytes for a few words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import BinaryIO
 
 Span = tuple[int, int]
 
 REACH = 1 << 16
 """At least this much is kept on each side of a clue, and at each end of the log."""
+_OVERLAP = 256
+"""A clue that is this long, with its colour codes, is found where two pieces meet."""
 _LINE_END = re.compile(rb"\r?\n|\r")
 
 
-def spans_near(stream: BinaryIO, whole: Span, clues: Sequence[bytes]) -> list[Span]:
+def spans_near(stream: BinaryIO, whole: Span, has_clue: Callable[[bytes], bool]) -> list[Span]:
     """Return the stretches of whole lines that lie near a clue. None divides a JSON document."""
     start, end = whole
-    count, overlap = -((start - end) // REACH), max(map(len, clues))
+    count = -((start - end) // REACH)
 
     def piece(number: int, more: int = 0) -> bytes:
         at = stream.seek(start + number * REACH)
@@ -27,15 +29,14 @@ def spans_near(stream: BinaryIO, whole: Span, clues: Sequence[bytes]) -> list[Sp
 
     kept = [[0, 0]]
     for number in range(count):
-        if not any(map(piece(number, overlap).__contains__, clues)):
+        # The end is always read, since it shows whether the log or a document was cut off.
+        if number < count - 1 and not has_clue(piece(number, _OVERLAP)):
             continue
         if number + 1 > kept[-1][1]:
             first = edge(number - 1, -1) if number - 1 > kept[-1][1] else 0
             if first > kept[-1][1] + 1:
                 kept.append([first, first])
             kept[-1][1] = edge(number + 1, 1)
-    if kept[-1][1] < count - 2:
-        kept.append([count - 1, count - 1])
     kept[-1][1] = count - 1
 
     def line_start(at: int) -> int:

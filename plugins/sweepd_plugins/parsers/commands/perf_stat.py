@@ -109,7 +109,7 @@ PARSER = Parser(
     clues=[
         *("counter", " seconds ", ",,", ";;", "||", "\t\t", "100.00", "100,00", "msec"),
         *("Workload failed", "Segmentation", "Killed", "Aborted", "Terminated", "Bus error"),
-        *("Illegal instr", "Floating point"),
+        *("Illegal instr", "Floating point", "    "),
     ],
     figures=[*FIGURES.values()],
     description="It reads the totals of `perf stat`, as text in any locale, `-x` or `-j`. Events "

@@ -40,7 +40,7 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="coremark",
     parse=parse,
-    clues=["CoreMark", "Iterations", "operation", "ERROR!", "Errors detected"],
+    clues=["CoreMark", "Iterations", "Total t", "operation", "ERROR!", "Errors detected"],
     figures=[*FIGURES.values()],
     description="A run that CoreMark does not validate, such as one of under 10 s, is an error. "
     "The primary is `iterations_per_second`.",

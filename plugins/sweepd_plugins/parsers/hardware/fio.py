@@ -172,7 +172,7 @@ def _from_text(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="fio",
     parse=json_or_text('"fio version"', _from_json, _from_text, _FAILS),
-    clues=["fio", "Starting ", "err=", "IOPS=", "Run status"],
+    clues=["fio", "Starting ", "err=", "IOPS=", "lat (", "percentiles", "th=[", "Run status"],
     figures=[*FIGURES.values()],
     description="It reads the normal and JSON output of fio 3. In a name, `*` is `read`, "
     "`write`, `trim` or `mixed`. The labels are `job` and fio's number for its "

@@ -55,7 +55,7 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="gloo",
     parse=lambda log: without_idle_latencies(parse(log)),
-    clues=["    ", "====", "Algorithm:", "terminate called", "gloo::", "Mismatch at"],
+    clues=["    ", "====", "min (", "Algorithm:", "terminate called", "gloo::", "Mismatch at"],
     figures=[*FIGURES.values()],
     description="It reads the table that rank 0 prints. The label is `size`, in bytes, or "
     "`elements` in older versions. The primary is `peak_bandwidth`.",

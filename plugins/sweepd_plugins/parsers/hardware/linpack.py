@@ -17,11 +17,12 @@ FIGURES = by_name(
     Figure("residual", "ratio", "lower", "Its scaled residual"),
 )
 _LINES = {
-    "hpl": r"(?P<variant>W[RC]\w+) +(?P<n>\d+) +(?P<nb>\d+) +(?P<p>\d+) +(?P<q>\d+) +(\S+) +(\S+)$",
+    "hpl": r"(?P<variant>W[RC]\w+) +(?P<n>\d+) +(?P<nb>\d+) +(?P<p>\d+) +(?P<q>\d+) +(\S+) +(\S+)"
+    r"(?: \( *\S+\))?$",  # NVIDIA's HPL adds the speed of one GPU
     "residual": r"\|\|Ax-b\|\|.*= *(\S+) \.+ PASSED",
     "intel_heading": r"Size +LDA +Align\. +Time\(s\)",
     "intel": r"(?P<n>\d+) +(?P<lda>\d+) +\d+ +(\d\S*) +(\d\S*) +\d\S* +(\d\S*)(?: +pass)?$",
-    UNREAD: r".*\bW[RC]\d\w+ +\d|\d+ +\d+ +\d.* pass$|\|\|Ax-b\|\|.* PASSED",
+    UNREAD: r".*\bW[RC]\d\w* +\d|\d+ +\d+ +\d.* pass$|\|\|Ax-b\|\|.* PASSED",
 }
 
 
@@ -39,7 +40,11 @@ def parse(log: Log) -> Iterator[Metric]:
             labels = match.groupdict()
             time, speed, *residual = match.groups()[len(labels) :]
             speeds.append(FIGURES["flops"].of(speed, "Gflops", labels))
-            yield from (speeds[-1], FIGURES["solve_time"].of(time, "", labels))
+            yield speeds[-1]
+            if (
+                solved := FIGURES["solve_time"].of(time, "", labels)
+            ).value:  # else too quick to show
+                yield solved
             yield from (FIGURES["residual"].of(printed, "", labels) for printed in residual)
         elif kind == "residual" and labels:
             yield FIGURES["residual"].of(match[1], "", labels)

@@ -32,6 +32,7 @@ _SPEEDS = {
         "flops_per_gpu",
         "Tflops",
     ),
+    r"approx flops per gpu": ("flops_per_gpu", ""),
     r"elapsed time per iteration \(ms\)": ("iteration_time", "ms"),
     r"elapsed time per iteration \(s\)": ("iteration_time", "s"),
 }
@@ -39,7 +40,7 @@ _LINES = {
     "iteration": r".*\biteration +(\d{1,12})/ *(\d{1,12}) \|(.*elapsed time per iteration.*?)\|?$",
     "exit": r".*\[exiting program (?:at iteration|after \d)",
 }
-_FAILS = r".*CUDA out of memory"
+_FAILS = r".*(?:CUDA|HIP) out of memory"
 
 
 def parse(log: Log) -> list[Metric]:
@@ -71,9 +72,12 @@ def parse(log: Log) -> list[Metric]:
 
 
 def _read_line(text: str) -> dict[str, float]:
-    pairs = (part.rpartition(":") for part in text.lower().split("|"))
+    pairs = (part.rpartition(":") for part in text.replace("FLOPS", "flops").split("|"))
     # Some forks put a running average after a figure, as in `2.0/2.1` or `2.0 (avg 2.1)`.
-    fields = {key.strip(): re.split(r"/(?= *\d)|\(avg ", printed)[0] for key, _, printed in pairs}
+    fields = {
+        key.strip().lower().replace("lm_loss", "lm loss"): re.split(r"/(?= *\d)|\(avg ", printed)[0]
+        for key, _, printed in pairs
+    }
     values = {
         name: FIGURES[name].of(printed, unit).value
         for key, printed in fields.items()
@@ -96,7 +100,7 @@ def _read_line(text: str) -> dict[str, float]:
 PARSER = Parser(
     name="megatron",
     parse=parse,
-    clues=["per iteration", "exiting program", "CUDA out of"],
+    clues=["per iteration", "exiting program", " out of memory"],
     figures=[*FIGURES.values()],
     description="It reads the `iteration N/M | ...` lines of a training run. A speed is the "
     "median over those lines, less the first, which holds the warm-up. A running "

@@ -29,7 +29,7 @@ _RANK = r"(?P<percentile>\d+(?:\.\d+)?)(?:th)?"
 _FIELDS = {
     r"(?:Completed s|S)amples per second *: (?P<samples_per_second>\S+)": "",
     r"Scheduled samples per second *: (?P<scheduled_samples_per_second>\S+)": "",
-    r"(?:Completed t|T)okens per second *: (?P<tokens_per_second>\S+)": "",
+    r"(?:Completed t|T)okens per second(?: \(inferred\))? *: (?P<tokens_per_second>\S+)": "",
     r"QPS w/ loadgen overhead *: (?P<queries_per_second>\S+)": "",
     r"Min latency \(ns\) *: (?P<latency_min>\S+)": "ns",
     r"Max latency \(ns\) *: (?P<latency_max>\S+)": "ns",
@@ -94,7 +94,7 @@ PARSER = Parser(
     parse=json_or_text('"mlperf::logging"', _from_detail, _from_summary),
     clues=[
         *("MLPerf", "mlperf::", "Result is", "latency (ns)", "per second", "Test Parameters"),
-        " encountered",
+        *("QPS", " encountered"),
     ],
     figures=[*FIGURES.values()],
     description="It reads LoadGen's `mlperf_log_summary.txt` or `mlperf_log_detail.txt`. A "

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sweepd.plugin import Figure, Log, Metric, Parser
 from sweepd_plugins.parsers._figures import (
+    Owners,
     bandwidth,
     by_name,
     latencies,
@@ -39,6 +40,7 @@ _COLUMNS = {
 _LINES = {
     "title": r"# OSU (.+?)(?: v\d\S*)?$",
     "datatype": r"# Datatype: (\w+)",
+    "setting": r"# (?:\[ pairs|Send Buffer|Window creation|Synchronization).*",
     "heading": r"[# ] +((?:Size|Avg Latency|Overall\().*)",
     "row": r" *\d\S*(?: +(?:\d\S*|Pass|-?nan|inf))*$",
     "like_a_row": r"\d+ {3,}\S",
@@ -53,15 +55,19 @@ _USUAL_SIZE = "1048576"
 def parse(log: Log) -> list[Metric]:
     scoped: list[tuple[str, Metric]] = []
     columns: list[str] = []
-    title = test = ""
+    title = test = settings = ""
+    owners = Owners("their settings differ, so run each as an item of its own", "tests")
     for kind, match in Scan(log, _LINES, fails=_FAILS, open_ended=True):
         if kind == "title":
-            title = test = match[1]
+            title, test, settings = match[1], match[1], ""
+        elif kind == "setting":
+            settings += match[0]
         elif kind == "datatype":
             test = f"{title} {match[1]}"
         elif kind == "heading" and title:
             columns = re.split(r"\s{2,}|(?<=\)) |(?<=^Size) ", match[1])
         elif kind == "row" and len(cells := match[0].split()) == len(columns):
+            owners.note(test, settings)
             scoped += [(test, metric) for metric in _row(dict(zip(columns, cells, strict=True)))]
         elif columns and "row" in kind and _is_in_a_table(match.string):
             raise unreadable(match.string)
@@ -98,7 +104,8 @@ PARSER = Parser(
     parse=parse,
     clues=[
         *("# OSU", "# Datatype", "    ", "VALIDATION", "received signal", "BAD TERMINATION"),
-        *("mpirun ", "This test req"),
+        *("mpirun ", "This test req", "(us)"),
+        *("# [ pairs", "# Send Buf", "# Synchro", "# Window"),
     ],
     figures=[*FIGURES.values()],
     description="It reads the tables of the point-to-point, one-sided and collective tests. The "

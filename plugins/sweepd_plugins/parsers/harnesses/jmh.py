@@ -74,6 +74,7 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
         yield from within("mode", mode, metrics)
 
 
+_CELL = r"\S+(?: \S+)*"
 _LINES = {
     "threads": r"# Threads: (\d+)",
     "title": r"# Benchmark: (\S+)$",
@@ -87,7 +88,7 @@ _LINES = {
 
 def _from_text(log: Log) -> list[Metric]:
     metrics, has_rows = [], False
-    names: list[str] | None = None
+    heading: re.Match[str] | None = None
     titles: list[str] = []
     announced: list[str] = []
     owners, threads = Owners(_ONE_THREAD_COUNT), ""
@@ -100,12 +101,12 @@ def _from_text(log: Log) -> list[Metric]:
             announced.append(match[1])
         elif kind == "heading":
             titles, announced = [*dict.fromkeys(announced)] or titles, []
-            names = re.findall(r"\((\S+)\)", match[1])
-        elif kind == "row" and names is not None:
-            row = within("mode", match[3], _row(match, names))
+            heading = match
+        elif kind == "row" and heading is not None:
+            row = within("mode", match[3], _row(match, heading))
             metrics += _in_package(row, match[1].partition(":")[0], titles)
             has_rows = True
-        elif kind == "like_a_row" and names is not None:
+        elif kind == "like_a_row" and heading is not None:
             raise unreadable(match.string)
     if has_rows and not any(metric.primary for metric in metrics):
         raise ParseError("every score is too small for its unit; add `-tu ns`, or use `-rf json`")
@@ -138,10 +139,17 @@ def _in_package(row: list[Metric], short: str, titles: list[str]) -> list[Metric
     return within("package", title[:cut].rstrip("."), row)
 
 
-def _row(row: re.Match[str], names: list[str]) -> list[Metric]:
+def _row(row: re.Match[str], heading: re.Match[str]) -> list[Metric]:
     title, values, mode, score, error, unit = row.groups()
     benchmark, _, extra = title.partition(":")
-    cells = re.findall(r"\S+(?: \S+)*", values)
+    cells = re.findall(_CELL, values)
+    columns = {found.end(): found[1] for found in re.finditer(r"\((\S+)\)", heading.string)}
+    names = [*columns.values()]
+    if len(cells) < len(names):
+        # A parameter may be the empty string. The others end where their headings do.
+        ends = {row.start(2) + found.end(): found[0] for found in re.finditer(_CELL, values)}
+        if ends.keys() <= columns.keys() and row.end(3) == heading.end(1) + len("Mode"):
+            cells = [ends.get(end, "") for end in columns]
     # Where the score is blank, the count or the error has moved into its place.
     if len(cells) != len(names) or re.fullmatch(r"\d+|\S+ \d+[.,]\d+", score):
         raise unreadable(row.string)
@@ -162,7 +170,7 @@ PARSER = Parser(
     parse=json_or_text('"primaryMetric"', _from_json, _from_text, _FAILS),
     clues=[
         *("Benchmark", "# JMH", "# Threads", "/op", "ops/", "<failure", "<forked VM"),
-        "primaryMetric",
+        *("gc.", "primaryMetric"),
     ],
     figures=[*FIGURES.values()],
     description="It reads the closing table, or the file of `-rf json`. The labels are "

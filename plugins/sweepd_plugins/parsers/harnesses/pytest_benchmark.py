@@ -87,7 +87,7 @@ def _row(line: str, columns: list[tuple[str, str]], time_unit: str) -> Iterator[
 PARSER = Parser(
     name="pytest-benchmark",
     parse=json_or_text('"machine_info"', _from_json, _from_text, _FAILS),
-    clues=["Name (time", "Legend:", ")  ", "0.0)", " failed", " error", "machine_info"],
+    clues=["Name (time", "Legend:", ")  ", "0.0)", "    ", " failed", " error", "machine_info"],
     figures=[*FIGURES.values()],
     description="It reads the tables, or the file of `--benchmark-json`. The labels are `test` "
     "and, in JSON, `file`. Namesakes in the tables are an error. The primary is the "

@@ -58,7 +58,7 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="pgbench",
     parse=parse,
-    clues=["transaction", "tps = ", "pgbench: ", "aborted"],
+    clues=["transaction", "tps = ", "latency", "connection time", " lag", "pgbench: ", "aborted"],
     figures=[*FIGURES.values()],
     description="It reads the closing report over all scripts. An aborted client is an error. "
     "The primary is `tps`.",

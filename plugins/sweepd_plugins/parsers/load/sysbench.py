@@ -83,7 +83,7 @@ PARSER = Parser(
     parse=parse,
     clues=[
         *("Running the test", "CPU speed:", "operations:", "statistics:", "Latency (", "sum: "),
-        *("FATAL: ", "PANIC: "),
+        *("    ", "transferred", "FATAL: ", "PANIC: "),
     ],
     figures=[*FIGURES.values()],
     description="It reads the report of any test. The primary is the first of "

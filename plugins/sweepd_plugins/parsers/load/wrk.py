@@ -68,7 +68,10 @@ def parse(log: Log) -> Iterator[Metric]:
 PARSER = Parser(
     name="wrk",
     parse=parse,
-    clues=[" test @", " requests in ", "/sec:", "unable to "],
+    clues=[
+        *(" test @", "Latency", "Req/Sec", "%  ", " requests in ", "Socket errors", "Non-2xx"),
+        *("/sec:", "unable to "),
+    ],
     figures=[*FIGURES.values()],
     description="It reads the report of wrk or wrk2. Percentiles need `--latency`. Failed "
     "requests are figures, so give `error_ratio` a `max`. The primary is "

@@ -1,6 +1,5 @@
 """Runs a sweep's parser and rules. Either may hang, so the daemon leaves this to a worker."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,20 +83,15 @@ def run_parser(parser: "Parser", log: Log, rules: Mapping[str, MetricRule]) -> l
     def read(text: Log) -> list[Metric]:
         return read_unwrapped(lambda each: settle_parsed(parser.parse(each), rules), text)
 
-    near, metrics = log.near(parser.clues) if parser.clues else log, None
     try:
-        if near is not log:
-            # A fault is looked for again in the whole log, which has the true line numbers.
-            with contextlib.suppress(ParseError):
-                metrics = read(near)
-        if metrics := read(log) if metrics is None else metrics:
+        if metrics := log.read_near(parser.clues, read):
             return metrics
     except ParseError as error:
         raise ParseError(f"{parser.name}: {error}") from None
     except (Exception, SystemExit) as error:
         fault = f"{type(error).__name__}: {error}"
         raise ParseError(f"the parser {parser.name} crashed: {fault:.300}") from error
-    raise NothingFound(f"{parser.name}: {_nothing_found(near)}")
+    raise NothingFound(f"{parser.name}: {_nothing_found(log)}")
 
 
 def _nothing_found(log: Log) -> str:
