@@ -425,3 +425,24 @@ def test_osu_tests_with_other_settings_do_not_replace_each_other():
     assert parse("osu", log + log) == parse("osu", log)
     with pytest.raises(ParseError, match="settings differ"):
         parse("osu", log + log.replace(b"pairs: 1", b"pairs: 4"))
+
+
+def test_gloo_keeps_algorithms_apart_and_gives_no_bandwidth_of_zero():
+    log = log_of("gloo/broadcast-one-size")
+    with pytest.raises(ParseError, match="each algorithm as an item"):
+        parse("gloo", log + log.replace(b"BROADCAST_ONE_TO_ALL", b"ALLREDUCE_RING"))
+    found = parse("gloo", log.replace(b"0.116", b"0.000"))
+    assert [each.name for each in found if each.primary or "band" in each.name] == ["latency_p50"]
+
+
+def test_mlperfs_detail_gives_the_latencies_of_queries_and_of_first_tokens():
+    def with_entry(log, key):
+        entry = {"key": key, "value": 7, "metadata": {"is_error": False}, "n": "mlperf::logging"}
+        return log + f":::MLLOG {json.dumps(entry)}\n".encode()
+
+    log = log_of("mlperf/multi-stream-detail")
+    of_samples = with_entry(log, "result_99.00_percentile_latency_ns")
+    assert parse("mlperf", of_samples) == parse("mlperf", log)
+    single = log.replace(b'"MultiStream"', b'"SingleStream"')
+    found = figures("mlperf", with_entry(single, "result_first_token_mean_latency_ns"))
+    assert found["first_token_mean"] == pytest.approx(7e-9)

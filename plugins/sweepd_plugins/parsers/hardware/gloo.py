@@ -10,6 +10,7 @@ from sweepd_plugins.parsers._figures import (
     by_name,
     latencies,
     percentile,
+    with_primary,
     without_idle_latencies,
 )
 from sweepd_plugins.parsers._reading import Scan, unreadable
@@ -21,7 +22,7 @@ FIGURES = by_name(
 )
 _LINES = {
     "heading": r" +(?:size \(B\) +)?elements +min \(.*",
-    "algorithm": r"Algorithm: +(\S+)",
+    "algorithm": r"(?:Algorithm: +| {10,}(?=[A-Z][A-Z\d_]+$))(\S+)",
     "row": r" +\d+ {2,}\d.*",
 }
 
@@ -42,21 +43,26 @@ def parse(log: Log) -> Iterator[Metric]:
             labels = {columns[0][0]: cells[0]}
             for (name, unit), printed in zip(columns, cells, strict=True):
                 if unit == "GB/s":
-                    speeds.append(FIGURES["bandwidth"].of(printed, "GiB/s", labels))
-                    yield speeds[-1]
+                    # The three decimals are all zeros for the smallest sizes.
+                    if (speed := FIGURES["bandwidth"].of(printed, "GiB/s", labels)).value:
+                        speeds.append(speed)
+                        yield speed
                 elif name in ("min", "max"):
                     yield FIGURES[f"latency_{name}"].of(printed, unit, labels)
                 elif name in ("p50", "p99"):
                     yield percentile(FIGURES["latency_p*"], name[1:]).of(printed, unit, labels)
     if speeds:
-        yield FIGURES["peak_bandwidth"].of(max(speed.value for speed in speeds), primary=True)
+        yield FIGURES["peak_bandwidth"].of(max(speed.value for speed in speeds))
 
 
 PARSER = Parser(
     name="gloo",
-    parse=lambda log: without_idle_latencies(parse(log)),
+    parse=lambda log: without_idle_latencies(
+        with_primary(parse(log), "peak_bandwidth", "latency_p50")
+    ),
     clues=["    ", "====", "min (", "Algorithm:", "terminate called", "gloo::", "Mismatch at"],
     figures=[*FIGURES.values()],
     description="It reads the table that rank 0 prints. The label is `size`, in bytes, or "
-    "`elements` in older versions. The primary is `peak_bandwidth`.",
+    "`elements` in older versions. The primary is `peak_bandwidth`, or else the first "
+    "`latency_p50`.",
 )

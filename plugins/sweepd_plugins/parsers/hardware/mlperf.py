@@ -44,9 +44,11 @@ _RATE_KEYS = {
     "result_scheduled_samples_per_sec": "scheduled_samples_per_second",
     "result_tokens_per_second": "tokens_per_second",
     "result_completed_tokens_per_second": "tokens_per_second",
+    "result_inferred_tokens_per_second": "tokens_per_second",
+    "result_inferred_completed_tokens_per_second": "tokens_per_second",
     "result_qps_with_loadgen_overhead": "queries_per_second",
 }
-_LATENCY_KEY = r"result_(?:(min|max|mean)|([\d.]+)_percentile)_(?:(?:per_)?query_)?latency_ns"
+_LATENCY_KEY = r"result_(first_token_)?(?:(min|max|mean)|([\d.]+)_percentile)_{}latency_ns"
 _HEADLINES = {"SingleStream": "latency_p90", "MultiStream": "latency_p99"}
 
 
@@ -75,17 +77,19 @@ def _from_detail(entries: Iterator[Any]) -> list[Metric]:
         return []
     if (verdict := values.get("result_validity", "missing")) != "VALID":
         raise ParseError(f"LoadGen's verdict on the run is {verdict}")
-    metrics = []
+    metrics, scenario = [], values["effective_scenario"]
+    # MultiStream also logs the latencies of the samples within its queries.
+    latency_key = _LATENCY_KEY.format("(?:per_)?query_" if scenario == "MultiStream" else "")
     for key, value in values.items():
         if key in _RATE_KEYS:
             metrics.append(FIGURES[_RATE_KEYS[key]].of(value))
-        elif match := re.fullmatch(_LATENCY_KEY, key):
-            statistic, rank = match.groups()
-            figure = FIGURES[f"latency_{statistic or 'p*'}"]
-            metrics.append((percentile(figure, rank) if rank else figure).of(value, "ns"))
+        elif match := re.fullmatch(latency_key, key):
+            family, statistic, rank = match.groups()
+            if figure := FIGURES.get(f"{family or 'latency_'}{statistic or 'p*'}"):
+                metrics.append((percentile(figure, rank) if rank else figure).of(value, "ns"))
     if not any(metric.name == "latency_p99_9" for metric in metrics):
         raise ParseError("the log is cut off before the last of the results")
-    headline = _HEADLINES.get(values["effective_scenario"], "samples_per_second")
+    headline = _HEADLINES.get(scenario, "samples_per_second")
     return without_idle_latencies(with_primary(metrics, headline))
 
 
