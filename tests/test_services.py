@@ -136,6 +136,29 @@ def test_a_server_is_dead_though_a_child_of_it_is_slow_to_end(request, name):
     assert "service db died" in daemon.run(text, executor="it")["reason"]
 
 
+@pytest.mark.parametrize("name", ["local", "ssh"])
+def test_a_server_is_dead_though_its_script_runs_on(request, name):
+    text = sweep("ask die; sleep 0.5", says="ok & sleep 600").replace("'''exec", "'''")
+    reason = request.getfixturevalue(name).run(text, executor="it")["reason"]
+    assert "service db died, though its script ran on: out of cheese" in reason
+
+
+def test_a_server_gets_the_files_of_an_earlier_stage(daemon):
+    keys = """
+        needs = ["make"]
+        matrix = { size = [1, 2], n = [1] }
+        [stages.make]
+        script = 'echo "rows=$size" > "$SWEEPD_OUT/data"'
+        matrix.size = [1, 2]
+        outputs = ["data"]
+    """
+    text = sweep("ask hello", keys, '"$(cat "$SWEEPD_IN/make/data")"', "for = ['size']")
+    run = daemon.run(text, executor="it")["id"]
+    items = daemon.get(f"/runs/{run}/items", stage="main")
+    logged = [daemon.item_log(run, item["index"]).decode() for item in items]
+    assert [re.findall(r"rows=(\d)", log) for log in logged] == [["1"], ["2"]]
+
+
 @pytest.mark.parametrize("name", ["ssh", "slurm"])
 def test_a_service_that_is_apart_runs_on_another_host(request, name):
     daemon = request.getfixturevalue(name)
@@ -177,6 +200,27 @@ def test_an_edit_to_a_file_that_only_the_service_names_is_a_cache_miss(local):
         local.write("server.conf", setting)
         record = local.run(text, "cached")
         assert record["counts"]["cached"] == cached and setting in logs(local, record["id"])[0]
+
+
+def test_results_from_a_server_that_read_a_file_before_its_edit_are_not_cached(local):
+    keys = """
+        cache = true
+        needs = ["gate"]
+        matrix.n = [1, 2]
+        [stages.gate]
+        script = 'until [ "$n" = 1 ] || [ -e "$GATE" ]; do sleep 0.05; done'
+        matrix.n = [1, 2]
+    """
+    gate = local.folder.parent / "gate"
+    text = sweep("ask hello", f"env.GATE = '{gate}'{keys}cache = false", '"$(cat live.conf)"')
+    local.write("live.conf", "old")
+    run = local.submit(text, "edited")
+    wait_for(lambda: local.get(f"/runs/{run}")["counts"]["succeeded"] == 2, "the first item")
+    local.write("live.conf", "new")
+    gate.touch()
+    local.wait(run)
+    again = local.run(text, "edited")["id"]
+    assert all("new pid" in local.item_log(again, index).decode() for index in (0, 1))
 
 
 def test_the_guide_s_example_runs(local):

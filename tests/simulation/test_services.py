@@ -3,10 +3,13 @@
 import itertools
 import math
 import random
+import statistics
 
 import pytest
 
+from sweepd.engine.runs.servers.drivers import SETTLE_SECONDS
 from sweepd.engine.runs.servers.pool import MAX_SERVERS
+from sweepd.engine.submit import admit, retries
 from sweepd.model.base.errors import Refused
 from sweepd.model.run.plan import SERVICE_IDS
 from tests.support.commits import Commits
@@ -209,6 +212,56 @@ def test_only_the_stages_that_name_a_service_use_it(world):
     assert ["SWEEPD_DB_PORT" in each.task.env for each in (first, main, last)] == [0, 1, 0]
 
 
+FED = "needs = ['load']\nstages.load.script = 'load $SWEEPD_DB_PORT'\n"
+
+
+def test_a_stage_that_fills_a_server_is_never_cached_and_runs_again_in_a_retry(world):
+    text = f"cache = true\nmatrix.n = [1, 2]\n{FED}{DB}"
+    world.backend.script = lambda run, task: {"outcome": "failed"} if task.index == 1 else {}
+    first = world.wait(world.submit(text))["id"]
+    world.backend.script = lambda run, task: {}
+    retry = retries.as_it_was(world.engine.services, first, {})
+    retried = world.call(lambda engine: admit.admit(engine, retry, "test", "again"))
+    for run, items in [(retried, 2), (world.submit(text), 3)]:
+        assert world.wait(run)["phase"] == "succeeded"
+        assert (len(clients(world, run)), len(servers(world, run))) == (items, 1)
+
+
+def test_no_item_gets_a_new_server_in_place_of_one_that_an_earlier_stage_filled(world):
+    script_servers(world, {"seconds": 9, "outcome": "failed"})
+    run = world.submit(f"matrix.n.range = [1, 9]\nparallelism = 1\n{FED}{DB}")
+    assert world.wait(run)["phase"] == "failed"
+    assert len(servers(world)) == 1
+    assert "has lost what that left there" in world.items(run)[-1]["reason"]
+
+
+def test_a_filled_server_waits_for_the_stage_that_reads_it(world):
+    stages = (
+        "needs = ['wait']\nstages.wait = { command = ['w'], needs = ['load'] }\n"
+        "stages.load = { script = 'l $SWEEPD_DB_PORT', matrix.size = [1, 2], parallelism = 1 }"
+    )
+    run = world.submit(f"matrix.size = [1, 2]\n{stages}\n{BY_SIZE}")
+    assert (world.wait(run)["phase"], len(servers(world))) == ("succeeded", 2)
+
+
+def test_quick_items_share_batches_and_a_death_among_them_has_them_tried_again(world):
+    def script(run, task):
+        if not is_server(task):
+            return {"seconds": 0.01}
+        return {} if servers(world) else {"seconds": 12, "outcome": "failed"}
+
+    world.backend.script = script
+    run = world.submit(f"matrix.n.range = [1, 300]\nparallelism = 1\n{DB}")
+    assert world.wait(run)["phase"] == "succeeded"
+    first, _ = servers(world)
+    early = [each for each in clients(world) if each.end < first.end]
+    gaps = [later.start - each.end for each, later in itertools.pairwise(early)]
+    assert statistics.median(gaps) < SETTLE_SECONDS < gaps[0]
+    assert len(clients(world)) > 300
+    last = {each.task.index: each for each in clients(world)}
+    assert all(each.end <= server_of(world, each).end for each in last.values())
+
+
 @pytest.mark.parametrize("how", [{}, {"force": True}, {"force": True, "abandon": True}])
 @pytest.mark.parametrize("seconds", [0, 1, 4])
 def test_no_server_outlives_a_cancel(world, how, seconds):
@@ -249,8 +302,24 @@ def test_with_the_host_as_an_axis_each_host_has_a_server(world):
         (DB, COMPARE | {"duet": True}, "duet"),
         (f"matrix.sizes = [1]\n{BY_SIZE}", {}, "'size' is not a parameter .* 'sizes'"),
         ("matrix.n = [1]\nservices.db.script = 'serve ${n:-5}'", {}, 'depends on n, .* add "n"'),
+        ("matrix.n = [1]\nservices.db.script = 'serve --n=${n:-5}'", {}, "depends on n"),
+        ("matrix.n = [1]\nservices.db.command = ['sh', '-c', 'serve $n']", {}, "depends on n"),
+        (
+            "matrix.n = [1]\nenv.N = '${{ n }}'\nservices.db.script = 'serve ${N:-5}'",
+            {},
+            "depends on n",
+        ),
+        (
+            "matrix.n = [1]\nneeds = ['a']\nstages.a = { command = ['a'], matrix.n = [1] }\n"
+            "services.db.script = 'serve $SWEEPD_IN/a'",
+            {},
+            r"would not get \$SWEEPD_IN/a",
+        ),
         ("services.db.script = 'serve ${{ build }}'", {}, "would turn a value into code"),
         ("services.db.command = ['${{ nope }}']", {}, "services.db.command: .*nope"),
+        ("services.db.command = ['s', '-p', '$SWEEPD_PORT']", {}, "db.command: no shell reads"),
+        (f"env.PGPORT = '$SWEEPD_DB_PORT'\n{DB}", {}, "env.PGPORT: no shell reads"),
+        (f"{DB}[services.web]\nscript = 'w $SWEEPD_DB_PORT'", {}, "services.web: only items get"),
         ("services.db.port = 1", {}, "services.db.command: is required"),
         (f"{DB}fro = []", {}, "services.db.fro: unknown key; did you mean 'for'"),
         (f"stages.db.command = ['x']\n{DB}", {}, "a stage or a step has that name"),

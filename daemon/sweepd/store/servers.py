@@ -4,8 +4,21 @@ from sweepd.model.run.plan import SERVICE_IDS
 from sweepd.model.run.progress import Counts
 from sweepd.store.database import Database, Row
 
-READY, USED = "ready", "used"
-"""The roles of a server that became ready, and of one on which an item has ended."""
+READY, USED, FED = "ready", "used", "fed"
+"""The roles of a server, in rising order: it became ready, an item has ended on it, and an item
+that may have left something there for a later stage has succeeded."""
+
+
+def promote(db: Database, run: int, server: int, role: str) -> None:
+    sql = "UPDATE items SET role = ? WHERE run = ? AND idx = ? AND role IS NOT ?"
+    db.execute(sql, (role, run, server, FED))
+
+
+def has_lost_feed(db: Database, run: int, ids: range, build: str | None, params: str) -> bool:
+    """Whether a server of this service, build and parameters has ended after it was fed."""
+    sql = """SELECT 1 FROM items WHERE run = ? AND idx >= ? AND idx < ? AND build IS ?
+        AND params = ? AND role = ? AND state IN ('succeeded', 'failed', 'cancelled') LIMIT 1"""
+    return bool(db.all(sql, (run, ids.start, ids.stop, build, params, FED)))
 
 
 def counts(db: Database, run: int, ids: range) -> Counts:

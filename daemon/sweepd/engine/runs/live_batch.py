@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from sweepd.engine.runs.confinement import confined
 from sweepd.engine.runs.context import RunContext, Scope, StageContext
 from sweepd.engine.runs.own_code import listing_changes, with_own_code
-from sweepd.engine.runs.server_tasks import wrapped
+from sweepd.engine.runs.server_tasks import files_read, wrapped
 from sweepd.engine.runs.suites.driver import with_listing
 from sweepd.engine.runs.suites.packing import PackedBatch, adapted
 from sweepd.engine.services.backends import checked_handle
@@ -85,7 +85,11 @@ class Allocation:
     packing: Json | None = None
     """For a suite: the `Packing` by which each job becomes one task."""
     is_server: bool = False
+    files_read: dict[str, str] = field(default_factory=dict)
+    """For a server: the version of each file that it may read, as it stood at the launch."""
     servers: list[ServerUse] = field(default_factory=list)
+    is_queue: bool = False
+    """For the users of servers: it has more jobs than slots."""
     avoid_hosts: list[str] = field(default_factory=list)
 
     @property
@@ -285,6 +289,7 @@ def prepare_batch(
 def _with_servers(context: StageContext, batch: Batch, allocation: Allocation) -> Batch:
     batch = replace(batch, avoid_hosts=allocation.avoid_hosts)
     if allocation.is_server:
+        allocation.files_read = files_read(context.tasks, batch)
         return wrapped(batch, context.sweep.services[allocation.stage])
     for task in batch.tasks:
         for use in allocation.servers:

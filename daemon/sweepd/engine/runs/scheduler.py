@@ -394,7 +394,7 @@ class Scheduler:
         else:
             jobs = picker.pick(template, _job_count(stage, template, width, slots is not None))
         if sweep.services:
-            jobs = run.servers.admit(stage, jobs)
+            jobs = run.servers.admit(stage, jobs[: max(width, run.servers.max_queued(stage))])
         if jobs:
             locks = [lock for job in jobs for row in job for lock in picker.locks_of(row)]
             locks = [*template.limits.locks, *locks]
@@ -469,10 +469,8 @@ def _takes_turns(stage: LiveStage, template: JobTemplate) -> bool:
 def _job_count(stage: LiveStage, template: JobTemplate, width: int, is_shared: bool) -> int:
     if not template.limits.throttles or stage.sweep.locks or stage.sweep.pause or stage.step:
         return width
-    if stage.sweep.services:  # a job that waits in a batch could begin after its server has died
-        return width
-    if not is_shared:
-        return template.limits.max_jobs
+    if not is_shared:  # a job that waits long in a batch could begin after its server has died
+        return width if stage.sweep.services else template.limits.max_jobs
     pace = stage.seconds_per_job
     turns = int(TURN_SECONDS / max(TURN_SECONDS if pace is None else pace, 1e-4))
     # What is handed over may start before a failure is seen.

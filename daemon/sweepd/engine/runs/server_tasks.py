@@ -4,21 +4,30 @@ The task is the service's command inside `server_wrapper.sh`, which prints a lin
 ready and another when it has ended. So an executor needs nothing but `log` to report either.
 """
 
+import contextlib
 import dataclasses
+import os
 import random
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 
+from sweepd.engine.runs.item_files import NamedFiles
 from sweepd.engine.runs.tasks import JobTemplate, TaskFactory
+from sweepd.engine.services.write_ledger import version_of
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.patterns import file_state
+from sweepd.model.base.templates import render
+from sweepd.model.run.definition import Variant
 from sweepd.model.run.sample import Method
 from sweepd.model.sweep.keys import Service
-from sweepd.plugin import Batch, Limits
+from sweepd.model.sweep.mentions import mentions
+from sweepd.plugin import Batch, Limits, Task
 
 BESIDE, APART = "service_beside", "service_apart"
 """What an executor may offer, in `Limits.offers`."""
+NO_LISTENER = b"[sweepd: service has no listener, though its script runs on]"
 
 # The kernel gives the ports above these to clients, at any moment.
 _FREE_PORTS = range(20_000, 32_768)
@@ -78,6 +87,36 @@ def wrapped(batch: Batch, service: Service) -> Batch:
         return dataclasses.replace(batch, shape=shape)
     task = dataclasses.replace(batch.tasks[0], argv=[*start, "command", *batch.tasks[0].argv])
     return dataclasses.replace(batch, jobs=[[task]])
+
+
+def files_read(tasks: TaskFactory, batch: Batch) -> dict[str, str]:
+    """The version of each of a server's `inputs`, and of each file that its table names."""
+    task, names = batch.tasks[0], list[str]()
+    for word in mentions(tasks.sweep, task.values.keys(), batch.shape.host_env):
+        with contextlib.suppress(Refused):
+            names += render([word], task.values)
+    states = {path: file_state(path) for path in _paths(tasks, task, names)}
+    return {path: version_of(state) for path, state in states.items() if state}
+
+
+def edited_since(read: Mapping[str, str]) -> list[str]:
+    states = {path: file_state(path) for path in read}
+    return [path for path, state in states.items() if not state or version_of(state) != read[path]]
+
+
+def keyed_files(tasks: TaskFactory, task: Task) -> list[str]:
+    """The files whose content is in an item's cache key."""
+    named = NamedFiles(tasks.files, is_first_look=False)
+    variation = tasks.key_variation(task.values, task.values["build"] or None, named)
+    return _paths(tasks, task, variation.named_files)
+
+
+def _paths(tasks: TaskFactory, task: Task, names: Iterable[str]) -> list[str]:
+    """Where these files and the task's `inputs` are, on the daemon's host."""
+    variant = Variant.of(task.values["build"] or None, task.values, tasks.sweep.steps.build_for)
+    folder = tasks.folders.workdir(variant)
+    inputs = (each.name for each in task.inputs if each.uri is None)
+    return [os.path.normpath(folder / name) for name in (*names, *inputs)]
 
 
 @dataclass(frozen=True)

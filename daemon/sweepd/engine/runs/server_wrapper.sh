@@ -6,14 +6,48 @@
 sw_ports=$1 sw_ready=$2 sw_kind=$3
 shift 3
 
+sw_sockets() {
+    grep -hs ":$(printf %04X "$1") [0-9A-F]*:0000 0A " /proc/net/tcp /proc/net/tcp6
+}
+
 # It does not connect, since some servers log that as an error, or serve only one client.
 sw_listens() {
     if [ -r /proc/net/tcp ]; then
-        grep -qs ":$(printf %04X "$1") [0-9A-F]*:0000 0A " /proc/net/tcp /proc/net/tcp6
+        [ -n "$(sw_sockets "$1")" ]
     else
         netstat -an | grep -q "[.:]$1 .*LISTEN"
     fi
 }
+
+# Prints the folder in /proc of a process that listens on the port, if one can be seen.
+sw_listener() {
+    # shellcheck disable=SC2046
+    set -- $(sw_sockets "$SWEEPD_PORT")
+    # shellcheck disable=SC2012
+    [ $# -lt 10 ] || ls -l /proc/[0-9]*/fd |
+        sed -n -e '/^\/proc/h' -e "/socket:\[${10}\]/{g;s|/fd:||p;q;}"
+} 2>/dev/null
+
+# A script such as `a & b & wait` outlives its server. The process is watched rather than the port,
+# which is costly to look up, and which some servers close between clients.
+sw_watch() {
+    while [ -n "$sw_process" ]; do
+        # The end of this script's own child needs no watching.
+        grep -qs "^PPid:.$$\$" "$sw_process/status" && return
+        while [ -e "$sw_process/root" ]; do sw_pause 0.08; done
+        # Another process may have the port too, or be about to take it over.
+        if ! { sw_listens "$SWEEPD_PORT" || { sw_pause 0.02 && sw_listens "$SWEEPD_PORT"; }; }; then
+            kill -0 $$ 2>/dev/null || return
+            echo "[sweepd: service has no listener, though its script runs on]"
+            echo "[sweepd: service ended]"
+            kill -KILL $$ # a running task's log may be sent late, but its end is not
+            return
+        fi
+        sw_process=$(sw_listener)
+    done
+}
+
+sw_pause() { sleep "$1" 2>/dev/null || sleep 1; }
 
 sw_is_ready() {
     [ -n "$sw_ready" ] || { sw_listens "$SWEEPD_PORT"; return; }
@@ -43,8 +77,10 @@ fi
 export SWEEPD_PORT
 
 {
-    until sw_is_ready; do sleep 0.1 2>/dev/null || sleep 1; done
+    until sw_is_ready; do sw_pause 0.1; done
+    sw_process=$(sw_listener)
     echo "[sweepd: service ready on ${SWEEPD_ADDRESS:-$(uname -n)} port $SWEEPD_PORT]"
+    sw_watch
 } &
 
 # shellcheck disable=SC2086

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.server_tasks import BESIDE, ServerTasks, lack_in
@@ -14,6 +14,7 @@ from sweepd.model.base.templates import placeholders
 from sweepd.model.run.definition import Definition
 from sweepd.model.run.plan import plan_services, plan_stages
 from sweepd.model.sweep.file import name_faults
+from sweepd.model.sweep.mentions import command_texts
 from sweepd.model.sweep.services import server_parameters
 from sweepd.plugin import Limits
 
@@ -32,6 +33,7 @@ def check_services(definition: Definition, backend_named: Callable[[str], Backen
         for user in users:
             own.file.refuse(_user_faults(own, user))
             own.file.refuse(_parameter_faults(own, user, name, backend))
+        own.file.refuse(_handing_faults(own, name, planned))
         keyed = [("for", parameter) for parameter in server_parameters(own.sweep, name)]
         own.file.refuse(name_faults(dataclasses.replace(own.file, settings={}), keyed))
         for user in users:
@@ -44,6 +46,16 @@ def _user_faults(own: Definition, user: Definition) -> Iterator[str]:
             f"executor: stage {user.file.stage} uses the service, but has another executor or "
             "other settings than its other items; give them the same"
         )
+
+
+def _handing_faults(own: Definition, name: str, stages: Container[str]) -> Iterator[str]:
+    text = " ".join([*command_texts(own.sweep), own.sweep.services[name].ready or ""])
+    for stage in dict.fromkeys(re.findall(r"""\$\{?SWEEPD_IN\b[}"']*/?([\w-]*)""", text)):
+        if stage in stages and stage not in own.sweep.needs:
+            yield (
+                f"for: the server would not get $SWEEPD_IN/{stage}; have each stage that uses the "
+                f"service need {stage}, by no `glob`, and add the parameters that the two share"
+            )
 
 
 def _parameter_faults(
@@ -61,9 +73,10 @@ def _parameter_faults(
     image = own.sweep.image if backend.executor.remote else None
     settings = own.file.settings.get(backend.type.name, {})
     used = {*placeholders([service.command, service.env, image, dict(service.resources), settings])}
-    for script in filter(None, [service.script, service.ready]):
-        assigned = set(re.findall(r"(\w+)=", script))
-        used |= set(re.findall(r"\$\{?(\w+)", script)) - assigned
+    for script in filter(None, [service.script, service.ready, *(service.command or ())]):
+        assigned = set(re.findall(r'\b(\w+)=(?!"?\$\{?\1\b)', script))
+        read = set(re.findall(r"\$\{?(\w+)", script)) - assigned - service.env.keys()
+        used |= {*read, *placeholders([user.sweep.env.get(each, "") for each in read])}
     for lacking in sorted(used.intersection(names).difference(given)):
         yield f'for: it depends on {lacking}, but is not run for each value; add "{lacking}"'
 

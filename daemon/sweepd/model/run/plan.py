@@ -61,6 +61,10 @@ class Stage:
 
     Their parameters do not show that, so their results must not stand in for those of a whole run.
     """
+    feeds: frozenset[str] = frozenset()
+    """The services that it shares with a later stage, which may count on what it leaves there."""
+    is_fed_by: frozenset[str] = frozenset()
+    """The services that it shares with an earlier stage."""
 
     @property
     def ids(self) -> range:
@@ -86,7 +90,29 @@ def plan_stages(definition: Definition) -> dict[str, Stage]:
             own = dataclasses.replace(own, file=dataclasses.replace(own.file, sweep=unpublished))
         first_id = numbers[name] * IDS_PER_STAGE
         stages[name] = Stage(name, own, first_id, needs, is_partial=is_partial)
+    if sweep.services:
+        return {name: _with_feeding(stage, stages, graph) for name, stage in stages.items()}
     return stages
+
+
+def _with_feeding(stage: Stage, stages: Mapping[str, Stage], graph: dict[str, list[str]]) -> Stage:
+    """What one stage leaves in a server for another is in no key, and ends with that server.
+
+    So the cache has neither stage's results, and a retry runs the earlier one again.
+    """
+    own = stage.definition
+
+    def shared_with(names: Iterable[str]) -> frozenset[str]:
+        theirs = (service for name in names for service in stages[name].definition.sweep.services)
+        return frozenset(theirs).intersection(own.sweep.services)
+
+    feeds = shared_with(name for name in stages if stage.name in ancestors(graph, name))
+    is_fed_by = shared_with(ancestors(graph, stage.name))
+    if not (feeds or is_fed_by):
+        return stage
+    file = dataclasses.replace(own.file, sweep=own.sweep.model_copy(update={"cache": None}))
+    own = dataclasses.replace(own, file=file, retry_of=None if feeds else own.retry_of)
+    return dataclasses.replace(stage, definition=own, feeds=feeds, is_fed_by=is_fed_by)
 
 
 def _gets_only_part(own: Definition, earlier: Stage) -> bool:
@@ -175,13 +201,38 @@ def plan_services(definition: Definition, planned: Mapping[str, Stage]) -> dict[
     """A stage for each service that one of the planned stages uses. Its items are its servers."""
     stages = {}
     for name, ids in service_ids(() if definition.shell else definition.sweep.services).items():
-        if users := [s.definition for s in planned.values() if name in s.definition.sweep.services]:
-            user = definition if MAIN in planned else users[0]
-            stages[name] = Stage(name, _service_definition(user, name), ids.start, step="service")
+        if users := [
+            stage for stage in planned.values() if name in stage.definition.sweep.services
+        ]:
+            needs = [
+                earlier.name
+                for earlier in planned.values()
+                if all(_hands_all_alike(earlier, user, name) for user in users)
+            ]
+            user = definition if MAIN in planned else users[0].definition
+            own = _service_definition(user, name, needs)
+            stages[name] = Stage(name, own, ids.start, tuple(needs), step="service")
     return stages
 
 
-def _service_definition(user: Definition, name: str) -> Definition:
+def _hands_all_alike(earlier: Stage, user: Stage, service: str) -> bool:
+    """Whether all of the user's items on one server get the same files from the earlier stage.
+
+    Only then can the server have them too: they exist when it starts, and are in each item's key.
+    """
+    own, theirs = user.definition, earlier.definition
+    sources = (own.sweep.matrix | own.sweep.candidates).values()
+    globbed = [each.get("after") for each in sources if isinstance(each, dict) and "glob" in each]
+    if earlier.name not in user.needs or earlier.name in globbed:
+        return False
+    names = _parameter_names(theirs)
+    if all(axis.names for axis in own.matrix + own.candidates):
+        names &= _parameter_names(own) | set(own.sweep.tune.names if own.sweep.tune else ())
+    are_known = all(axis.names for axis in theirs.matrix + theirs.candidates)
+    return are_known and names <= set(server_parameters(own.sweep, service))
+
+
+def _service_definition(user: Definition, name: str, needs: list[str]) -> Definition:
     """A service has what its items have, as far as its own parameters can fill that."""
     sweep, service = user.sweep, user.sweep.services[name]
     known = {*server_parameters(sweep, name), *sweep.vars, "build"}
@@ -198,6 +249,7 @@ def _service_definition(user: Definition, name: str) -> Definition:
         # A server that is started again is a new item, so that each start keeps its own log.
         retry=Retry(infra_failed=0, lost=0),
         services={name: service},
+        needs=needs,
         **{key: getattr(sweep, key) for key in inherited},
     )
     options = user.options.model_dump(include={"executor", "env", "set", "build"})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sweepd.model.base.templates import placeholders
-from sweepd.model.sweep.keys import MAIN, Service, Stage, Sweep, memory_slips
+from sweepd.model.sweep.keys import MAIN, Service, Stage, Sweep, Work, memory_slips
 
 MAX_SERVICES = 20
 
@@ -53,6 +53,39 @@ def service_faults(sweep: Sweep) -> Iterator[str]:
         if not (sweep.has_main or is_named):
             yield f"{key}: no stage uses it; name ${host} or ${port} in one, if only in a comment"
         yield from (f"{key}.{fault}" for fault in _table_faults(service))
+        yield from (f"{key}.{fault}" for fault in _unexpanded(service, ["SWEEPD_PORT"]))
+        yield from (f"{key}: {fault}" for fault in _items_variables_in(service, sweep))
+    variables = [each for name in sweep.services for each in variable_names(name)]
+    yield from _unexpanded(sweep, variables)
+    for name, stage in sweep.stages.items():
+        yield from (f"stages.{name}.{fault}" for fault in _unexpanded(stage, variables))
+
+
+def _unexpanded(table: Service | Work, variables: list[str]) -> Iterator[str]:
+    """A program that is given such text for an address may well fall back on another server.
+
+    A text with a space in it may be code for a shell, and so is let through.
+    """
+    texts = {"command": table.command or [], **{f"env.{n}": [v] for n, v in table.env.items()}}
+    for key, words in texts.items():
+        bare = " ".join(word for word in words if len(word.split()) == 1)
+        for name in sorted(_variables_in(bare).intersection(variables)):
+            yield f"{key}: no shell reads this, so ${name} would stay as it is; use it in `script`"
+
+
+def _items_variables_in(service: Service, sweep: Sweep) -> Iterator[str]:
+    texts = [service.script, service.ready, *(service.command or ())]
+    read = _variables_in(" ".join(filter(None, texts)))
+    for name in sweep.services:
+        for variable in sorted(read.intersection(variable_names(name))):
+            yield (
+                f"only items get ${variable}; a server has its own port in $SWEEPD_PORT, and "
+                "servers that talk to each other must be started by one script"
+            )
+
+
+def _variables_in(text: str) -> set[str]:
+    return set(re.findall(r"\$\{?(\w+)", text))
 
 
 def _table_faults(service: Service) -> Iterator[str]:

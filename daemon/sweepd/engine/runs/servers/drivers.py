@@ -3,21 +3,22 @@
 import dataclasses
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sweepd.engine.runs.execution.batch_driver import BatchDriver
 from sweepd.engine.runs.execution.collector import Result
 from sweepd.engine.runs.execution.polling import Poll, PollResult, TaskUpdate
 from sweepd.engine.runs.live_batch import Endpoint, LiveBatch, RunBatches
-from sweepd.engine.runs.server_tasks import LogReading
-from sweepd.engine.runs.servers.pool import Servers
+from sweepd.engine.runs.server_tasks import NO_LISTENER, LogReading, edited_since, keyed_files
+from sweepd.engine.runs.servers.pool import Server, Servers
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Outcome, label
 from sweepd.model.run.causes import TAIL_BYTES, last_words
 from sweepd.plugin import Observation
-from sweepd.store import attempts, files, servers, steps
+from sweepd.store import attempts, files, servers
 
 # A client can end a moment before the death of its server, which ended it, is reported.
 SETTLE_SECONDS = 0.15
@@ -30,7 +31,7 @@ _OWN_LINE = re.compile(rb"^\[sweepd: service .*\]$|^(Killed|Terminated)$", re.MU
 @dataclass
 class _ServerPoll(PollResult):
     log: LogReading = dataclasses.field(default_factory=LogReading)
-    last_words: str = ""
+    log_end: bytes = b""
 
 
 class ServerDriver(BatchDriver):
@@ -40,7 +41,7 @@ class ServerDriver(BatchDriver):
         self, stage: LiveStage, live: LiveBatch, batches: RunBatches, steps: Steps, pool: Servers
     ) -> None:
         super().__init__(stage, live, batches, steps)
-        self._pool, self._server, self._last_words = pool, pool.of(live), ""
+        self._pool, self._server, self._log_end = pool, pool.of(live), b""
 
     def advance(self) -> None:
         server, scope = self._server, self._scope
@@ -67,25 +68,25 @@ class ServerDriver(BatchDriver):
     def _ask(self, asked: Poll) -> PollResult:
         result = _ServerPoll(**vars(super()._ask(asked)), log=self._server.log)
         if ended := next((update.result for update in result.updates), None):
-            result.last_words = self._read_last_words(ended)
+            result.log_end = self._read_log_end(ended)
         else:
             chunks = self._backend.executor.log(asked.batch, result.handle, 0, result.log.offset)
             result.log = result.log.continued(chunks)
         return result
 
-    def _read_last_words(self, ended: Result) -> str:
+    def _read_log_end(self, ended: Result) -> bytes:
         for file in (file for file in ended.files if file.name == files.LOG):
             try:
                 tail = self._context.services.blobs.read(file, max(file.size - TAIL_BYTES, 0))
-                return last_words(_OWN_LINE.sub(b"", b"".join(tail)))
+                return b"".join(tail)
             except (SweepdError, OSError):
                 break
-        return ""
+        return b""
 
     def _take(self, result: PollResult) -> None:
         assert isinstance(result, _ServerPoll)
         live, server, scope = self._live, self._server, self._scope
-        server.log, self._last_words = result.log, result.last_words
+        server.log, self._log_end = result.log, result.log_end
         super()._take(result)
         self._pool.note_crowding(live, result.updates)
         if not live.pending or server.is_stopping or result.unstored:
@@ -96,7 +97,7 @@ class ServerDriver(BatchDriver):
             (address, port), host = result.log.listens_at, live.allocation.host or attempt["host"]
             live.state.endpoint = Endpoint(address=address, port=port, host=host)
             live.save(scope.db)
-            steps.set_role(scope.db, scope.state.id, server.id, servers.READY)
+            servers.promote(scope.db, scope.state.id, server.id, servers.READY)
         if live.state.endpoint:
             server.alive_at = live.polled_from
         else:
@@ -121,9 +122,12 @@ class ServerDriver(BatchDriver):
         )
         which = ", ".join(filter(None, [*names, label(dict(values))]))
         subject = f"service {server.need.service}" + (f" for {which}" if which else "")
-        said = f": {self._last_words}" if self._last_words else ""
+        words = last_words(_OWN_LINE.sub(b"", self._log_end.partition(NO_LISTENER)[0]))
+        said = f": {words}" if words else ""
         if stop == "cancelled":
             return "succeeded" if self._live.state.endpoint else "cancelled", ""
+        if NO_LISTENER in self._log_end:
+            return "failed", f"{subject} died, though its script ran on{said}"
         if stop == "expired":
             return "expired", f"{subject} was not started within its queue_timeout"
         if stop == "timed_out":
@@ -153,6 +157,7 @@ class ClientDriver(BatchDriver):
         super().__init__(stage, live, batches, steps)
         self._pool = pool
         self._held: list[TaskUpdate] = []
+        self._files_read: list[dict[str, str]] = []
         self._held_until = 0.0
         """Each server must be found serving by a poll that begins after this Unix time."""
 
@@ -162,7 +167,21 @@ class ClientDriver(BatchDriver):
         super().advance()
 
     def _may_poll(self) -> bool:
+        # The worker that polls must not look at the pool, which the loop changes.
+        own = {use["server"] for use in self._live.allocation.servers}
+        self._files_read = [s.live.allocation.files_read for s in self._pool.all() if s.id in own]
         return not self._held
+
+    def _ask(self, asked: Poll) -> PollResult:
+        """If a file was edited after a server read it, a later item's key names the wrong text."""
+        result = super()._ask(asked)
+        ends = [(asked.batch.tasks[seen.position], it) for seen, it in result.updates if it]
+        if ends and self._context.sweep.cache:
+            edited = {path for read in self._files_read for path in edited_since(read)}
+            for task, ended in ends if edited else ():
+                if edited.intersection(keyed_files(self._context.tasks, task)):
+                    ended.is_reusable = False
+        return result
 
     def _take(self, result: PollResult) -> None:
         self._held = [update for update in result.updates if update.result]
@@ -189,15 +208,22 @@ class ClientDriver(BatchDriver):
         if self._held and is_confirmed:
             held, self._held = self._held, []
             updates = [self._judged(update, lost) for update in held]
-            ended = {live.batch.tasks[seen.position].index for seen, result in updates if result}
-            for use in live.allocation.servers:
-                if ended.intersection(use["items"]):
-                    steps.set_role(scope.db, scope.state.id, use["server"], servers.USED)
+            self._note_use(updates, running)
             self._record(updates)
             live.save(scope.db)
         # They might wait for ever, or reach the next server on the same port.
         orphans = [live.job_of[at] for at in live.pending if live.batch.tasks[at].index in lost]
         live.stop_jobs(scope, orphans, "failed")
+
+    def _note_use(self, updates: list[TaskUpdate], running: Mapping[int, Server]) -> None:
+        live, scope = self._live, self._scope
+        ends = {live.batch.tasks[seen.position].index: it for seen, it in updates if it}
+        for use in live.allocation.servers:
+            if outcomes := {ends[item].outcome for item in use["items"] if item in ends}:
+                server = running.get(use["server"])
+                feeds = server and server.need.service in self._context.stage.feeds
+                role = servers.FED if feeds and "succeeded" in outcomes else servers.USED
+                servers.promote(scope.db, scope.state.id, use["server"], role)
 
     def _judged(self, update: TaskUpdate, lost: dict[int, int]) -> TaskUpdate:
         (seen, result), live = update, self._live
@@ -212,6 +238,8 @@ class ClientDriver(BatchDriver):
             return TaskUpdate(Observation(position=seen.position, state="skipped"), None)
         if server and stop != "cancelled":
             result.outcome, result.reason = self._pool.cause_of_end(server)
+            if live.allocation.is_queue:  # it may have ended before the death, or begun after it
+                result.outcome = "infra_failed"
             result.metrics, result.output, result.failure = None, None, "attempt"
         elif server:
             result.outcome, result.metrics, result.output = "cancelled", None, None

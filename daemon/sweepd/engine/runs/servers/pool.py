@@ -209,6 +209,16 @@ class Servers:
             self._earlier = ended, hosts
         return self._earlier[1]
 
+    def max_queued(self, stage: LiveStage) -> int:
+        """How many jobs a batch may hold if they are to wait in it for its slots.
+
+        A queue spares quick items the wait for each end to be confirmed. But it hides which item a
+        server died under, so queues grow slowly, and there are none after a death.
+        """
+        if any(each.progress.counts.failed for each in self._stages.values()):
+            return 0
+        return stage.progress.counts.succeeded // 2
+
     def admit(self, stage: LiveStage, jobs: list[list[Row]]) -> list[list[Row]]:
         """The first of these jobs, for as long as their servers are ready.
 
@@ -223,8 +233,10 @@ class Servers:
             return []  # a server that is on its way out would disturb them
         for job in jobs:
             rows, needs = self._what_fits(stage, job)
+            if self._fail_unservable(stage, rows, needs, serving):
+                break
             if missing := [need for need in needs if need not in serving]:
-                if not (admitted or self._fail_if_broken(stage, rows, missing)):
+                if not admitted:
                     self._start(stage, rows, missing[0], keep=needs)
                 break
             admitted.append(rows)
@@ -256,6 +268,7 @@ class Servers:
         allocation.is_server = stage.name in self._stages
         if allocation.is_server:
             return
+        allocation.is_queue = len(jobs) > allocation.width
         serving = {server.need: server for server in self.all() if server.is_serving}
         users: dict[Need, list[int]] = {}
         for row in (row for job in jobs for row in job):
@@ -270,15 +283,33 @@ class Servers:
         params = json.loads(next(r["params"] for r in rows if need in self._needs_of(stage, r)))
         return {name: params[name] for name, _ in need.variant.values}
 
-    def _fail_if_broken(self, stage: LiveStage, rows: list[Row], missing: list[Need]) -> bool:
-        for need in missing:
-            if reason := self._why_broken(stage, need, self._params(stage, rows, need)):
+    def _fail_unservable(
+        self, stage: LiveStage, rows: list[Row], needs: list[Need], serving: set[Need]
+    ) -> bool:
+        for need in needs:
+            params = self._params(stage, rows, need)
+            reason = self._why_unfed(stage, need, params)
+            if not reason and need not in serving:
+                reason = self._why_broken(stage, need, params)
+            if reason:
                 failed = ItemStatus("failed", reason, failure="step")
                 own = (row for row in rows if need in self._needs_of(stage, row))
                 stage.set_statuses([(row["idx"], failed) for row in own])
                 self._scope.waker.wake()
                 return True
         return False
+
+    def _why_unfed(self, stage: LiveStage, need: Need, params: Params) -> str:
+        """A new server would lack what an earlier stage left in the old one."""
+        scope, ids = self._scope, self._stages[need.service].context.stage.ids
+        if need.service not in stage.context.stage.is_fed_by or not servers.has_lost_feed(
+            scope.db, scope.state.id, ids, need.variant.build, to_json(params)
+        ):
+            return ""
+        return (
+            f"service {need.service} has ended since an earlier stage used it, and so has lost "
+            "what that left there; have its own script load its data, from $SWEEPD_IN"
+        )
 
     def _why_broken(self, stage: LiveStage, need: Need, params: Params) -> str:
         """Why the server is not started again, if so.
@@ -291,7 +322,8 @@ class Servers:
         rows = servers.latest(
             scope.db, scope.state.id, ids, need.variant.build, to_json(params), starts
         )
-        futile = [row["state"] == "failed" and row["role"] != servers.USED for row in rows]
+        of_use = servers.USED, servers.FED
+        futile = [row["state"] == "failed" and row["role"] not in of_use for row in rows]
         if not (rows and futile[0]):
             return ""
         outcome, reason = self.cause_of_end(rows[0]["idx"])
@@ -327,9 +359,11 @@ class Servers:
         in_use = self._in_use()
         idle = [server for server in own if server.id not in in_use and server.need not in keep]
         turns = self._next_turns(user) if idle else {}
-        surplus = [server for server in idle if server.need not in turns]
+        # The items of a later stage may not be ready yet, so a server that is fed stays if it can.
+        fed = {name for stage in self._users for name in stage.context.stage.feeds}
+        surplus = [s for s in idle if s.need not in turns and s.need.service not in fed]
         if idle and not surplus and len(own) >= capacity:
-            surplus = [max(idle, key=lambda server: turns[server.need])]
+            surplus = [max(idle, key=lambda server: turns.get(server.need, math.inf))]
         self._stop(surplus)
         return not surplus and len(own) < capacity
 
