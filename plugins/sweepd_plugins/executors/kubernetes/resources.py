@@ -136,6 +136,8 @@ class TaskResources:
         self._side_logs = SideLogs(site, self._folder / "side")
         self._starts = StartWatch()
         self._absences = launcher.Absences(grace_seconds=1, polls=2)
+        self._deaths = launcher.Absences(grace_seconds=2, polls=2)
+        """Counts the polls since its jobs succeeded that have found no companion dead."""
         self.created = load_json(self._folder / "created")
         """None until all of them have been created. It then holds the uids of `companions`."""
         saved = load_json(self._folder / "end")
@@ -251,6 +253,9 @@ class TaskResources:
         if end is None and any(job["metadata"].get("deletionTimestamp") for job, _ in jobs):
             return deleted
         expected = (self.created or {}).get("companions", ())
+        # A client may exit with 0 as its server dies, and the kubelet may report the client first.
+        if expected and end and end.outcome == "succeeded" and not self._deaths.missing(self.name):
+            end = None
         return (
             self._overdue(pods)
             or verdicts.companion_failure(present.companions, expected)

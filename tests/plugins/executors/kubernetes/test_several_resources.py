@@ -118,6 +118,16 @@ def test_a_companion_that_goes_wrong_ends_its_item_and_a_strangers_resource_is_l
     assert kube.api.get(f"{kube.path('configmaps')}/theirs")
 
 
+def test_a_job_that_exits_with_0_as_its_server_dies_is_no_success(own_cluster, rig):
+    # The server lingers, as one does that prints a traceback or dumps core.
+    script = "echo hello | nc -l -p 8124; sleep 1; exit 7"
+    server = resource("Pod", "server", spec=pod_spec(script) | {"hostNetwork": True})
+    node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
+    client = job('until nc "$NODE" 8124 </dev/null; do sleep 1; done', env=[node])
+    [result] = start(rig, [server, client]).finish()
+    assert (result.outcome, result.reason) == ("failed", "its companion server ended: exit code 7")
+
+
 def test_all_the_jobs_of_a_manifest_must_succeed_and_each_gives_its_own_figures(rig):
     resources = [
         job("echo a", "reader-${{ code }}"),
