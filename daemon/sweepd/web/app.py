@@ -1,6 +1,7 @@
 """The ASGI application: guards each request, bounds its body, and turns errors into replies."""
 
 import dataclasses
+import functools
 import inspect
 import logging
 import time
@@ -43,6 +44,11 @@ _STATUS = ((NotFound, 404), (Conflict, 409), (TryLater, 503), (SweepdError, 422)
 
 def describe_api(call: Call) -> Json:
     """This document."""
+    return _api_document()
+
+
+@functools.cache
+def _api_document() -> Json:
     return openapi.document(API_ENDPOINTS)
 
 
