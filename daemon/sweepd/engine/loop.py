@@ -225,6 +225,15 @@ class Engine:
         with self._passed:
             self._passed.wait_for(lambda: self.passes > after or self.stopped, seconds)
 
+    def wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
+        """Block another thread until the condition holds after a pass, or `seconds` are up."""
+        deadline = self._clock.monotonic() + seconds
+        while self._clock.monotonic() < deadline and not self.stopped:
+            passes = self.passes
+            if condition():
+                return
+            self.wait_for_pass(passes, deadline - self._clock.monotonic())
+
     def run_until_stopped(self, after_pass: Callable[[], None]) -> None:
         while not self.stopped:
             with self.services.meter.pass_seconds.time():

@@ -47,10 +47,6 @@ def of_run(db: Database, run: int) -> list[Row]:
     return db.all(f"SELECT * FROM {_WHOLE} {_OF_RUN}", (run,))
 
 
-def executors_of_run(db: Database, run: int) -> set[str]:
-    return {row[0] for row in db.all(f"SELECT executor FROM batches {_OF_RUN}", (run,))}
-
-
 def outline(db: Database, run: int) -> list[Row]:
     """Each batch's name, executor and stage. Damaged contents do not matter."""
     return db.all(f"SELECT name, executor, stage FROM batches {_OF_RUN}", (run,))

@@ -210,13 +210,7 @@ def _suite_key(series: Series) -> tuple[str, str, frozenset[tuple[str, str]]]:
 
 def wait_until_current(engine: Engine, seconds: float = MAX_WAIT_SECONDS) -> None:
     """Wait, outside the loop, until the history has taken in every run that has ended."""
-    clock = engine.services.clock
-    deadline = clock.monotonic() + seconds
-    while clock.monotonic() < deadline and not engine.stopped:
-        passes = engine.passes
-        if history.is_current(engine.services.reader()):
-            return
-        engine.wait_for_pass(passes, deadline - clock.monotonic())
+    engine.wait_until(lambda: history.is_current(engine.services.reader()), seconds)
 
 
 def import_history(engine: Engine, sweep: str, request: ImportRequest) -> Json:

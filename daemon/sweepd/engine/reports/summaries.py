@@ -124,13 +124,7 @@ def _next_record(old: Record, summary: Summary) -> Record:
 
 def wait_for_summaries(engine: Engine, seconds: float) -> None:
     """Block until every ended run is summed up, so that a scrape just after one shows it."""
-    clock = engine.services.clock
-    deadline = clock.monotonic() + seconds
-    while clock.monotonic() < deadline:
-        passes = engine.passes
-        if not summaries.due(engine.services.reader(), 1):
-            return
-        engine.wait_for_pass(passes, deadline - clock.monotonic())
+    engine.wait_until(lambda: not summaries.due(engine.services.reader(), 1), seconds)
 
 
 class Summaries(Reconciler):
