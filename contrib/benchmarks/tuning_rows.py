@@ -196,7 +196,7 @@ def objectives(repeats, rng):
 def rungs(repeats, rng):
     budget = FULL_TRIALS * RUNGS[-1]
     for name, problem in problems.RUNGS.items():
-        ours = median_scores(with_rungs, problem, budget // 2, repeats, rng)
+        ours = median_scores(with_rungs, problem, budget, repeats, rng)
         for peer, target in ((full_length, 1 / 3), (hyperband, 1)):
             theirs = median_scores(peer, problem, budget, repeats, rng)
             report(f"rungs, {name}, beside {peer.__name__}", ours, theirs, "epochs", target)
