@@ -354,6 +354,8 @@ class Needs:
         is_shared = not count or definition.measures or not deciding >= params.keys()
         if any(pattern.startswith(S3) for pattern in definition.sweep.inputs):
             is_shared = False  # the executor fetches the item's objects into the same folder
+        if self._stage.step == "service":
+            is_shared = False  # a server may well write to its data
         if (tune := definition.sweep.tune) and tune.rungs:
             (point, rung), earlier = tune.split_rung(params), None
             if rung:
