@@ -1,6 +1,9 @@
 import random
 
-from sweepd.analysis.ranking import Ranking
+import pytest
+from scipy.stats import mannwhitneyu
+
+from sweepd.analysis.ranking import Ranking, _rank_sum_p
 
 
 def ranking(*candidates):
@@ -30,3 +33,13 @@ def test_a_candidate_dropped_while_the_machine_was_fast_does_not_win():
     finalists = [1, 1.01, 5, 5.1, 5, 5.2], [1.1, 1.12, 5.5, 5.5, 5.6, 5.6]
     found = ranking([2, 2.03], *finalists)
     assert (found.order, found.tied()) == ([1, 2, 0], [])
+
+
+@pytest.mark.parametrize("spread", [3, 1000], ids=["many ties", "few ties"])
+def test_the_rank_sum_p_value_is_that_of_scipy(spread):
+    chance = random.Random(0)
+    for _ in range(50):
+        ahead = [0, *chance.choices(range(spread), k=chance.randrange(40))]
+        behind = [1, *chance.choices(range(spread + 1), k=chance.randrange(40))]
+        expected = mannwhitneyu(ahead, behind, alternative="less", method="asymptotic").pvalue
+        assert _rank_sum_p(ahead, behind) == pytest.approx(expected, rel=1e-9)

@@ -4,9 +4,9 @@ In a turn, each candidate that is still in the running runs once. A turn's numbe
 repetition of its items.
 """
 
-import functools
 import math
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import TypeAlias
@@ -238,14 +238,18 @@ def _is_behind_by_ranks(ahead: Costs, behind: Costs, level: float) -> bool:
     too_few = math.comb(len(ahead) + len(behind), len(ahead)) * Fraction(level) < 1
     if too_few or max(behind) <= min(ahead):
         return False
-    places = {cost: place for place, cost in enumerate(sorted({*ahead, *behind}))}
-    orders = (tuple(sorted(places[cost] for cost in costs)) for costs in (ahead, behind))
-    return _rank_sum_p(*orders) <= level
+    return _rank_sum_p(ahead, behind) <= level
 
 
-@functools.lru_cache(maxsize=1024)
-def _rank_sum_p(ahead: tuple[int, ...], behind: tuple[int, ...]) -> float:
-    """Return the p-value. It is cached, since thousands of small workloads share a few orders."""
-    from scipy.stats import mannwhitneyu  # Heavier still, so it is asked last.
+def _rank_sum_p(ahead: Costs, behind: Costs) -> float:
+    """Return the p-value by the normal approximation, corrected for ties and continuity.
 
-    return float(mannwhitneyu(ahead, behind, alternative="less", method="asymptotic").pvalue)
+    `scipy.stats.mannwhitneyu` gives the same, but importing it takes tens of megabytes.
+    """
+    ordered = sorted(ahead)
+    # An equal cost counts as half a win.
+    wins = sum(bisect_left(ordered, cost) + bisect_right(ordered, cost) for cost in behind) / 2
+    pairs, count = len(ahead) * len(behind), len(ahead) + len(behind)
+    ties = sum(size**3 - size for size in Counter([*ahead, *behind]).values())
+    variance = pairs / 12 * (count + 1 - ties / (count * (count - 1)))
+    return math.erfc((wins - pairs / 2 - 0.5) / math.sqrt(2 * variance)) / 2
