@@ -15,7 +15,7 @@ _OPENING_TRIALS = 10
 _MIN_TO_MODEL = 3
 # Fitting costs the cube of this.
 _MAX_TO_MODEL = 150
-_MAX_BOXES = 100
+_BOXES_KEPT = 100
 _LAST_RESORT = 1e6
 _NOTCHES = 2000
 _SPREADS = (0.1, 0.03, 0.01, 0.002)
@@ -248,7 +248,7 @@ def _unbeaten_boxes(reached: Array) -> Array:
     # With three objectives or more, the boxes grow many. The largest hold most of the promise.
     found = np.array(boxes)
     sizes = (found[:, 1] - found[:, 0].clip(front.min(axis=0) - margin)).prod(axis=1)
-    return found[np.argsort(-sizes, kind="stable")[:_MAX_BOXES]]
+    return found[np.argsort(-sizes, kind="stable")[:_BOXES_KEPT]]
 
 
 def _log_reach(mean: Array, deviation: Array, sides: Array) -> Array:
