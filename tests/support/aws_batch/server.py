@@ -5,13 +5,11 @@ with Minio(tmp_path / "minio") as minio, FakeBatch(tmp_path / "batch", minio) as
 """
 
 import collections
-import contextlib
 import functools
 import json
 import random
 import re
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import boto3
@@ -22,6 +20,7 @@ from sweepd_plugins.executors.aws_batch import BatchConfig
 from tests.support.aws_batch.jobs import Fleet
 from tests.support.aws_batch.rules import AwsError, defined, require
 from tests.support.aws_batch.service import Service
+from tests.support.loopback import LoopbackServer
 from tests.support.needs import need_program
 
 POLICIES = Path(__file__).parents[3] / "contrib/aws"
@@ -36,7 +35,7 @@ def allowed_by(policy):
     return {action: each["Resource"] for each in statements for action in each["Action"]}
 
 
-class FakeBatch(Service):
+class FakeBatch(Service, LoopbackServer):
     """It allows only the actions of contrib's daemon policy.
 
     Faults of the service: `throttle`, `fail_next`, `denied`, and those of `Service`.
@@ -53,7 +52,8 @@ class FakeBatch(Service):
     def __init__(self, folder, minio, slots=4):
         need_program("curl")
         (folder / "tmp").mkdir(parents=True)
-        super().__init__(Fleet(folder, self._environment, slots))
+        LoopbackServer.__init__(self)
+        Service.__init__(self, Fleet(folder, self._environment, slots))
         self.path = "/usr/bin:/bin"
         """The programs of the image."""
         self.throttle = 0.0
@@ -66,18 +66,22 @@ class FakeBatch(Service):
         self.grant = _job_credentials(minio)
         self._chance = random.Random(0)
         self._lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.aws = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
 
     def __exit__(self, *error):
         self.fleet.close(self.submitted)
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__(*error)
+
+    def serve(self, request):
+        status, reply = 200, self.grant
+        if request.command == "POST":
+            try:
+                reply = self.answer(request.path, request.headers, json.loads(request.body()))
+            except AwsError as error:
+                status, reply = error.status, {"__type": error.code, "message": str(error)}
+        if reply is None:
+            request.close_connection = True
+        else:
+            request.reply(status, {"Content-Type": "application/json"}, json.dumps(reply).encode())
 
     def config(self, **keys):
         return BatchConfig(**self._keys(keys), secrets={self.secret[0]: {"arn": SECRET_ARN}})
@@ -155,39 +159,3 @@ def _job_credentials(minio):
         "SecretAccessKey": grant["SecretAccessKey"],
         "Token": grant["SessionToken"],
     }
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        self._send(200, self.server.aws.grant)
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        try:
-            reply = self.server.aws.answer(self.path, self.headers, request)
-        except AwsError as error:
-            self._send(error.status, {"__type": error.code, "message": str(error)})
-            return
-        if reply is None:
-            self.close_connection = True
-        else:
-            self._send(200, reply)
-
-    def _send(self, status, reply):
-        body = json.dumps(reply).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def handle(self):
-        # Tests kill both daemons and jobs.
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
-    def log_message(self, *arguments):
-        pass

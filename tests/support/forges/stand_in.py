@@ -3,23 +3,21 @@
 They answer only the routes and parameters that they know. Anything else is a `violation`.
 """
 
-import contextlib
 import email.utils
 import hashlib
 import itertools
 import json
 import posixpath
 import re
-import threading
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support.forges.descriptions import descriptions
 from tests.support.forges.people import Project
+from tests.support.loopback import LoopbackServer
 
 USERS = {"maintainer": 1, "bot": 2, "stranger": 3}
 TOKEN = "good.token-of_the-bot"
@@ -131,31 +129,25 @@ class Hosted(Project):
         return fitting[-1] if fitting else None
 
 
-class StandIn(Hosted):
+class StandIn(Hosted, LoopbackServer):
     """Serves those records over HTTP."""
 
     routes = ()
     """Each a method, a path as the OpenAPI description has it, a handler and the keys it takes."""
 
     def __init__(self, folder):
-        super().__init__(folder)
+        Hosted.__init__(self, folder)
+        LoopbackServer.__init__(self)
         self.calls, self.violations = [], []
         self.interfere = lambda call: None
         """May raise an `Answer` in place of the forge's own."""
         self.after = lambda call: None
         """Likewise, once the call has had its effect."""
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.clone_url = f"{self.url}/{self.repository}.git"
         self.config = {"type": self.type, "url": self.url, "token": {"file": str(self.token_file)}}
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+    def __exit__(self, *error):
+        super().__exit__(*error)
         for description in descriptions(self.type):
             rest = [call for call in self.calls if not call.path.endswith("/graphql")]
             self.violations += {fault for call in rest for fault in description.faults(call)}
@@ -172,7 +164,27 @@ class StandIn(Hosted):
         more = {"Link": f'<{link}>; rel="next"'}
         raise Answer(200, entries[(page - 1) * size :][:size], len(entries) > page * size and more)
 
-    def serve(self, call):
+    def serve(self, request):
+        url = urlsplit(request.path)
+        call = SimpleNamespace(method=request.command, path=url.path, headers=request.headers)
+        call.query, call.body = dict(parse_qsl(url.query)), json.loads(request.body() or "{}")
+        try:
+            self._route(call)
+        except Answer as given:
+            answer = given
+        except Exception as error:
+            self.violations.append(f"{request.command} {request.path}: {error!r}")
+            answer = Answer(500, "a violation")
+        content = json.dumps(answer.body).encode()
+        etag = f'W/"{hashlib.sha256(content).hexdigest()}"'
+        if answer.status == 200 and request.headers["If-None-Match"] == etag:
+            answer, content = Answer(304), b""
+        call.status, call.reply = answer.status, answer.body
+        self.calls.append(call)
+        date = email.utils.formatdate(self.now(), usegmt=True)
+        request.reply(answer.status, {"Date": date, "ETag": etag, **answer.headers}, content)
+
+    def _route(self, call):
         for method, template, handler, keys in self.routes:
             pattern = posixpath.normpath(self.root + re.sub(r"{\w+}", "([^/]+)", template))
             if method == call.method and (match := re.fullmatch(pattern, call.path)):
@@ -184,51 +196,3 @@ class StandIn(Hosted):
                 self.after(call)
                 raise Answer(201 if method == "POST" else 200, body)
         raise AssertionError("an unknown route")
-
-
-def _handler(site):
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def handle(self):
-            with contextlib.suppress(ConnectionError):  # tests kill the daemon
-                super().handle()
-
-        def handle_call(self):
-            url = urlsplit(self.path)
-            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-            call = SimpleNamespace(method=self.command, path=url.path, headers=self.headers)
-            call.query, call.body = dict(parse_qsl(url.query)), body
-            try:
-                site.serve(call)
-            except Answer as given:
-                answer = given
-            except Exception as error:
-                site.violations.append(f"{self.command} {self.path}: {error!r}")
-                answer = Answer(500, "a violation")
-            content = json.dumps(answer.body).encode()
-            etag = f'W/"{hashlib.sha256(content).hexdigest()}"'
-            if answer.status == 200 and self.headers["If-None-Match"] == etag:
-                answer, content = Answer(304), b""
-            call.status, call.reply = answer.status, answer.body
-            site.calls.append(call)
-            self.send_response(answer.status)
-            for name, value in {
-                "ETag": etag,
-                "Content-Length": len(content),
-                **answer.headers,
-            }.items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(content)
-
-        do_GET = do_POST = do_PUT = do_PATCH = handle_call
-
-        def date_time_string(self, timestamp=None):
-            return email.utils.formatdate(site.now(), usegmt=True)
-
-        def log_message(self, *_):
-            pass
-
-    return Handler

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import urllib3
 
-from tests.support.kube.web import LoopbackServer
+from tests.support.loopback import LoopbackServer
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Trap:
 
 class Proxy(LoopbackServer):
     def __init__(self, cluster):
+        super().__init__()
         self._connection = cluster.connection
         # Not the cluster's own pool, whose client certificate would outrank the daemon's token.
         authority = self._connection.configuration.ssl_ca_cert
@@ -36,10 +37,6 @@ class Proxy(LoopbackServer):
         """A pattern, to the status and message that the next matching call gets instead."""
         self.silences = None
         """A pattern for calls whose answers get their headers, and then nothing."""
-
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self.port}"
 
     def trap(self, pattern, passes):
         self._traps.append(Trap(pattern, passes))
@@ -56,7 +53,7 @@ class Proxy(LoopbackServer):
         super().__exit__(*error)
 
     def serve(self, request):
-        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        body = request.body()
         call = f"{request.command} {request.path} {body.decode()}"
         armed = (trap for trap in self._traps if not trap.sprung.is_set())
         trap = next((trap for trap in armed if re.search(trap.pattern, call)), None)

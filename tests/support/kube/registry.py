@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support.kube.web import LoopbackServer
 from tests.support.kube_cluster import images
+from tests.support.loopback import LoopbackServer
 
 _OCI = "application/vnd.oci.image"
 _MANIFEST = f"{_OCI}.manifest.v1+json"
@@ -11,6 +11,7 @@ _MANIFEST = f"{_OCI}.manifest.v1+json"
 
 class Registry(LoopbackServer):
     def __init__(self):
+        super().__init__()
         self._content = {}
         self.is_down = False
 

@@ -42,7 +42,7 @@ class LocalAuth(LoopbackService):
     def write_context(self, path):
         """Write the file that `$LUCI_CONTEXT` should name."""
         local_auth = {
-            "rpc_port": self.server_port,
+            "rpc_port": self.port,
             "secret": self.secret,
             "accounts": [{"id": "task", "email": "task@example.com"}],
             "default_account_id": "task",
