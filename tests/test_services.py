@@ -143,6 +143,18 @@ def test_a_server_is_dead_though_its_script_runs_on(request, name):
     assert "service db died, though its script ran on: out of cheese" in reason
 
 
+@pytest.mark.parametrize("name", ["local", "ssh"])
+def test_of_many_quick_items_only_the_one_that_kills_the_server_fails(request, name):
+    daemon = request.getfixturevalue(name)
+    script = 'if [ "$n" = 15 ]; then ask die; else ask hello; fi || true'
+    text = sweep(script, "matrix.n.range = [1, 17]\nparallelism = 1")
+    run = daemon.run(text, executor="it")["id"]
+    assert [item["params"] for item in daemon.items(run) if item["phase"] != "succeeded"] == [
+        {"n": 15}
+    ]
+    assert sum("ok pid=" in log for log in logs(daemon, run)) == 16
+
+
 def test_a_server_gets_the_files_of_an_earlier_stage(daemon):
     keys = """
         needs = ["make"]

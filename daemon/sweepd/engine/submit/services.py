@@ -15,7 +15,7 @@ from sweepd.model.run.definition import Definition
 from sweepd.model.run.plan import plan_services, plan_stages
 from sweepd.model.sweep.file import name_faults
 from sweepd.model.sweep.mentions import command_texts
-from sweepd.model.sweep.services import server_parameters
+from sweepd.model.sweep.services import server_parameters, variables_in
 from sweepd.plugin import Limits
 
 NO_DUET = "a duet judges only the items' own CPU time, and so would miss a change in a server"
@@ -75,7 +75,7 @@ def _parameter_faults(
     used = {*placeholders([service.command, service.env, image, dict(service.resources), settings])}
     for script in filter(None, [service.script, service.ready, *(service.command or ())]):
         assigned = set(re.findall(r'\b(\w+)=(?!"?\$\{?\1\b)', script))
-        read = set(re.findall(r"\$\{?(\w+)", script)) - assigned - service.env.keys()
+        read = variables_in(script) - assigned - service.env.keys()
         used |= {*read, *placeholders([user.sweep.env.get(each, "") for each in read])}
     for lacking in sorted(used.intersection(names).difference(given)):
         yield f'for: it depends on {lacking}, but is not run for each value; add "{lacking}"'

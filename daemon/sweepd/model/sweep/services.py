@@ -69,13 +69,13 @@ def _unexpanded(table: Service | Work, variables: list[str]) -> Iterator[str]:
     texts = {"command": table.command or [], **{f"env.{n}": [v] for n, v in table.env.items()}}
     for key, words in texts.items():
         bare = " ".join(word for word in words if len(word.split()) == 1)
-        for name in sorted(_variables_in(bare).intersection(variables)):
+        for name in sorted(variables_in(bare).intersection(variables)):
             yield f"{key}: no shell reads this, so ${name} would stay as it is; use it in `script`"
 
 
 def _items_variables_in(service: Service, sweep: Sweep) -> Iterator[str]:
     texts = [service.script, service.ready, *(service.command or ())]
-    read = _variables_in(" ".join(filter(None, texts)))
+    read = variables_in(" ".join(filter(None, texts)))
     for name in sweep.services:
         for variable in sorted(read.intersection(variable_names(name))):
             yield (
@@ -84,7 +84,8 @@ def _items_variables_in(service: Service, sweep: Sweep) -> Iterator[str]:
             )
 
 
-def _variables_in(text: str) -> set[str]:
+def variables_in(text: str) -> set[str]:
+    """The names that shell text reads, as in `$NAME` or `${NAME:-default}`."""
     return set(re.findall(r"\$\{?(\w+)", text))
 
 
