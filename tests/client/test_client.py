@@ -107,7 +107,7 @@ def test_importing_it_loads_nothing_heavy():
 
 
 def test_the_manual_s_example_ends_in_a_frame(client, capsys):
-    page = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
     names = {}
     exec(re.search(r"```python\n(import pandas.*?)```", page, re.S)[1], names)
     assert list(names["frame"].groupby("level")["size"].count()) == [3, 3, 3]

@@ -107,5 +107,5 @@ def _try_it(program: str, arguments: tuple[str, ...]) -> None:
             f"it cannot start ({done.stderr.strip()}); the paths that it grants must exist, the "
             "daemon's user must be allowed to make user namespaces, and its systemd unit must "
             "not set ProtectKernelTunables, RestrictNamespaces or RestrictSUIDSGID. On Ubuntu "
-            "24.04, AppArmor must also have a profile for bwrap; see sandbox.md in the manual"
+            "24.04, AppArmor must also have a profile for bwrap; see local.md in the manual"
         )
