@@ -1,4 +1,4 @@
-"""Verdicts on real processes beside busy neighbours, with hyperfine and the release as baselines.
+"""Verdicts on real processes beside busy neighbours, with hyperfine as the baseline.
 
 Each line gets a share of --minutes. It starts trials until that is spent or --trials are done, and
 finishes all that it starts. For larger counts: --minutes 60 --trials 60.
@@ -23,7 +23,6 @@ from pathlib import Path
 
 from contrib.benchmarks.noisy import bench
 from tests.support.commits import Commits
-from tests.support.releases import RELEASES, install
 
 ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -45,8 +44,8 @@ class Rows:
     A trial takes a command, and returns its outcome and the pairs or runs that it took.
     """
 
-    def __init__(self, folder, today, released, program, commands):
-        self.folder, self.today, self.released = folder, today, released
+    def __init__(self, folder, sweepd, program, commands):
+        self.folder, self.sweepd = folder, sweepd
         self.program, self.commands = program, commands
         self.numbers = itertools.count()
 
@@ -55,11 +54,11 @@ class Rows:
         path.write_text(text)
         return path
 
-    def compare(self, sweepd, flags, change, keys, command):
-        sweep = self.sweep(f"command = {json.dumps([*command.argv, '${{ build }}'])}\n{keys}")
+    def compare(self, flags, change, command):
+        sweep = self.sweep(f"command = {json.dumps([*command.argv, '${{ build }}'])}")
         # Two names for like builds, and of one length, so that only the work differs.
         base, head = f"+{command.units:07}", f"0{command.slower(change):07}"
-        answer = sweepd.json("compare", sweep, base, head, *flags)
+        answer = self.sweepd.json("compare", sweep, base, head, *flags)
         return answer["verdict"], answer["comparisons"][0]["pairs"]
 
     def hyperfine(self, change, command):
@@ -69,21 +68,19 @@ class Rows:
 
     def slowdown(self):
         """A 2% slowdown, with min_effect 0.5%. Target: 95% worse, in a median of 20 pairs"""
-        flags, keys = ["--duet", "--min-effect", "0.5%"], "metrics.wall_time.min_effect = 0.005"
-        yield "--duet", 0.7, partial(self.compare, self.today, flags, 0.02, "")
-        yield "released", 0.15, partial(self.compare, self.released, [], 0.02, keys)
+        flags = ["--duet", "--min-effect", "0.5%"]
+        yield "--duet", 0.85, partial(self.compare, flags, 0.02)
         yield "hyperfine", 0.15, partial(self.hyperfine, 0.02)
 
     def like(self):
         """Like builds. Target: 95% same, and at most 5% worse or better"""
-        yield "--duet", 0.65, partial(self.compare, self.today, ["--duet"], 0, "")
-        yield "released", 0.15, partial(self.compare, self.released, [], 0, "")
+        yield "--duet", 0.8, partial(self.compare, ["--duet"], 0)
         yield "hyperfine", 0.2, partial(self.hyperfine, 0)
 
     def instructions(self):
         """0.5% more work, with min_effect 0.2%. Target: worse, in 2 pairs"""
         flags = ["--metric", "instructions", "--min-effect", "0.2%"]
-        yield "--metric instructions", 1, partial(self.compare, self.today, flags, 0.005, "")
+        yield "--metric instructions", 1, partial(self.compare, flags, 0.005)
 
     def gate(self):
         """50 metrics with 0.5 to 5% of drawn noise. Target: 90% pass; with one at +15%, none"""
@@ -94,32 +91,30 @@ class Rows:
         argv = json.dumps([self.program, "metrics", "${{ build }}"])
         sweep = self.sweep(f"command = {argv}\n{rules}")
 
-        def trial(sweepd, head, flags, _):
-            answer = sweepd.json("compare", sweep, "00", head, *flags)
+        def trial(head, flags, _):
+            answer = self.sweepd.json("compare", sweep, "00", head, *flags)
             outcome = {"within": "pass", "same": "pass", "better": "pass"}.get(answer["verdict"])
             return outcome or answer["verdict"], answer["comparisons"][0]["pairs"]
 
         flags = ["--tolerance", "5%"]
-        yield "--tolerance 5%", 0.5, partial(trial, self.today, "0", flags)
-        yield "the same, one at +15%", 0.4, partial(trial, self.today, "15", flags)
-        yield "released", 0.1, partial(trial, self.released, "0", [])
+        yield "--tolerance 5%", 0.5, partial(trial, "0", flags)
+        yield "the same, one at +15%", 0.5, partial(trial, "15", flags)
 
     def bisect(self):
         """A 5% step in 64 commits. Target: 19 of 20 right, and none wrong"""
 
-        def trial(sweepd, flags, command):
+        def trial(flags, command):
             repository = Commits(self.folder, f"repository{next(self.numbers)}")
             step = random.randrange(1, COMMITS + 1)
             costs = [command.units] * step + [command.slower(STEP)] * (COMMITS + 1 - step)
             ids = repository.add(*costs)
             script = json.dumps(f'exec {shlex.join(command.argv)} "$(<cost)"')
             sweep = self.sweep(f"script = {script}\nsource.git = '{repository.path}'")
-            answer = sweepd.json("bisect", sweep, ids[0], ids[-1], *flags)
+            answer = self.sweepd.json("bisect", sweep, ids[0], ids[-1], *flags)
             outcome = {ids[step]: "right", None: "no culprit"}.get(answer["culprit"], "wrong")
-            return outcome, sweepd.json("show", answer["run"])["counts"]["total"] / 2
+            return outcome, self.sweepd.json("show", answer["run"])["counts"]["total"] / 2
 
-        yield "--duet", 0.9, partial(trial, self.today, ["--duet"])
-        yield "released", 0.1, partial(trial, self.released, [])
+        yield "--duet", 1, partial(trial, ["--duet"])
 
 
 def run_line(trial, commands, most, seconds):
@@ -152,19 +147,19 @@ def record_noise(commands, seconds, path):
         path.write_text(json.dumps(dict(recorded)))
 
 
-def race(recording, released, repeats):
+def race(recording, repeats):
     print("race: 20 candidates with a lead of 2%, in 200 runs, on CPU noise. Target: 70%")
     script = ROOT / "contrib/benchmarks/noisy/replay.py"
-    versions = {"race": (sys.executable, ROOT), "released": released}
+    methods = {"race": [], "equal runs": ["--equal"]}
     for source, path in {"kept": script.with_name("busy-vm.json"), "fresh": recording}.items():
         started = {
             name: subprocess.Popen(
-                [python, script, path, "--repeats", str(repeats)],
-                env={"PYTHONPATH": str(root)},
+                [sys.executable, script, path, "--repeats", str(repeats), *flags],
+                env={"PYTHONPATH": str(ROOT)},
                 stdout=subprocess.PIPE,
                 text=True,
             )
-            for name, (python, root) in versions.items()
+            for name, flags in methods.items()
         }
         for name, process in started.items():
             print(f"  {f'{name}, {source} noise':24}{process.communicate()[0].strip()}", flush=True)
@@ -183,16 +178,14 @@ def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         program, commands = bench.build(folder)
-        release = install(RELEASES[-1], folder / "release")
-        today = stack.enter_context(bench.Sweepd(sys.executable, folder / "today"))
-        released = stack.enter_context(bench.Sweepd(release.python, folder / "released"))
-        rows = Rows(folder, today, released, program, commands)
+        sweepd = stack.enter_context(bench.Sweepd(sys.executable, folder / "daemon"))
+        rows = Rows(folder, sweepd, program, commands)
         lines = [
             (row, title, share * SECONDS_OF_ROW[row], trial)
             for row in arguments.rows
             if row != "race"
             for title, share, trial in getattr(rows, row)()
-            if not (arguments.no_baselines and title in ("released", "hyperfine"))
+            if not (arguments.no_baselines and title == "hyperfine")
         ]
         has_race = "race" in arguments.rows
         weight = sum(line[2] for line in lines) + SECONDS_OF_ROW["race"] * has_race
@@ -210,8 +203,7 @@ def main():
                 seconds = min(max(end - time.monotonic(), 20), 3 * arguments.trials)
                 record_noise(commands, seconds, folder / "noise.json")
         if has_race:
-            source = folder / "release/source"
-            race(folder / "noise.json", (release.python, source), 5 * arguments.trials)
+            race(folder / "noise.json", 5 * arguments.trials)
 
 
 if __name__ == "__main__":

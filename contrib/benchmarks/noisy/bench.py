@@ -76,7 +76,7 @@ def neighbours(program: str, count: int):
 
 
 class Sweepd:
-    """One version, with a daemon of its own that the first command starts."""
+    """sweepd, with a daemon of its own that the first command starts."""
 
     def __init__(self, python: str | Path, home: Path) -> None:
         home.mkdir()

@@ -1,6 +1,6 @@
 """A race of 20 with a lead of 2%, on recorded noise in its real order.
 
-A recording is a JSON object with a list of times for each command. Any release can run this file.
+A recording is a JSON object with a list of times for each command.
 """
 
 import argparse
