@@ -1,8 +1,6 @@
-import contextlib
 import csv
 import json
 import os
-import sqlite3
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -166,8 +164,7 @@ def test_many_files_come_in_pages_and_each_is_still_checked(daemon):
         assert (whole / "1/large").read_text().endswith("\n99999\n")
 
         daemon.stored_files("medium7")[0].write_text("spoilt")
-        with contextlib.closing(sqlite3.connect(daemon.state / "sweepd.db")) as db, db:
-            db.execute("UPDATE files SET data = x'00' WHERE idx = 0 AND name = 'outputs/in/aab'")
+        daemon.query("UPDATE files SET data = x'00' WHERE idx = 0 AND name = 'outputs/in/aab'")
         with pytest.raises(NotFound, match=r"in/aab .* is damaged .*files not written: 2"):
             run.outputs(damaged := daemon.folder / "damaged")
     assert len(files(damaged)) == 2 * 1231 - 2 and not (damaged / "0/in/aab").exists()

@@ -1,8 +1,5 @@
 """`logs` fetches small logs a page at a time, and prints what it would get one by one."""
 
-import contextlib
-import sqlite3
-
 from tests.support.daemon import Daemon
 
 SWEEP = """
@@ -19,6 +16,5 @@ def test_small_large_empty_and_damaged_logs(tmp_path):
         assert daemon.cli("logs", run).stdout == "".join(alone)
         assert daemon.cli("logs", run, "--phase", "failed").stdout == alone[3]
 
-        with contextlib.closing(sqlite3.connect(daemon.state / "sweepd.db")) as db, db:
-            db.execute("UPDATE files SET data = ? WHERE idx = 0", (b"9\n",))
+        daemon.query("UPDATE files SET data = ? WHERE idx = 0", b"9\n")
         assert daemon.cli("logs", run, status=None).returncode

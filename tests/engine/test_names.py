@@ -1,5 +1,4 @@
 import shutil
-import sqlite3
 
 from tests.support.commits import Commits
 from tests.support.daemon import Daemon, wait_for
@@ -65,9 +64,7 @@ def test_clones_of_one_repository_are_one_sweep(daemon):
 def test_a_name_stays_with_the_file_that_had_it_before_names_were_stored(daemon):
     run_in(daemon, "p")
     daemon.kill()
-    with sqlite3.connect(daemon.state / "sweepd.db") as db:
-        db.execute("DELETE FROM sweep_names")
-    db.close()
+    daemon.query("DELETE FROM sweep_names")
     daemon.start()
     assert run_in(daemon, "q", 2) == ("bench@q", False, 2)
     assert run_in(daemon, "p") == ("bench", True, 1)

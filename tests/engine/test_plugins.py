@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.entry_points import declare_plugin
 
 CLASH = """
 from sweepd_plugins.executors.local import register_executors
@@ -24,8 +25,7 @@ def register_executor(): ...
 def test_a_broken_plugin_is_reported_and_the_rest_work(tmp_path, source, error):
     with Daemon(tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}) as daemon:
         daemon.write("site/bad.py", source)
-        daemon.write("site/bad-1.dist-info/METADATA", "Name: bad\nVersion: 1")
-        daemon.write("site/bad-1.dist-info/entry_points.txt", "[sweepd]\nbad = bad")
+        declare_plugin(tmp_path / "site", "bad", "bad")
         errors = {plugin["name"]: plugin["error"] for plugin in daemon.json("plugins")}
         assert error in errors.pop("bad")
         assert set(errors.values()) == {None}

@@ -2,7 +2,6 @@ import contextlib
 import os
 import shutil
 import signal
-import sqlite3
 import subprocess
 
 import pytest
@@ -46,8 +45,7 @@ def fill(service, leave):
 
 
 def assert_sound(service):
-    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db:
-        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    assert service.query("PRAGMA integrity_check") == [("ok",)]
 
 
 def test_cancel_and_gc_work_with_no_byte_left(service):

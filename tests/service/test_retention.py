@@ -1,12 +1,11 @@
 """Retention through the CLI, and of real git mirrors. tests/simulation has its rules."""
 
-import contextlib
 import os
 import shutil
-import sqlite3
 
 from tests.support import commits
 from tests.support.daemon import wait_for
+from tests.support.retention import drop_runs, gc, has_files
 
 # Item 0 has a large log, and item 1 a small one.
 CACHED = """
@@ -18,23 +17,11 @@ CACHED = """
 """
 
 
-def gc(service, limits):
-    service.wait_for_uploads()
-    return service.post("/gc", limits)
-
-
-def has_files(service, run):
-    answers = {service.http.get(f"/runs/{run}/items/{n}/log").status_code for n in (0, 1)}
-    assert answers in ({200}, {404})
-    return answers == {200}
-
-
 def dangling_entries(service):
-    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db:
-        return db.execute(
-            "SELECT count(*) FROM cache JOIN files USING (run, idx, attempt) "
-            "WHERE files.key IS NULL AND data IS NULL"
-        ).fetchone()[0]
+    return service.query(
+        "SELECT 1 FROM cache JOIN files USING (run, idx, attempt) "
+        "WHERE files.key IS NULL AND data IS NULL"
+    )
 
 
 def test_gc_takes_files_and_their_cache_entries_but_no_measurement(service):
@@ -47,29 +34,12 @@ def test_gc_takes_files_and_their_cache_entries_but_no_measurement(service):
     assert has_files(service, run) and (planned["runs"], planned["files"]) == (1, 4)
 
     assert service.json("gc", *flags) == planned | {"dry_run": False}
-    assert (service.stored_files(), dangling_entries(service)) == ([], 0)
+    assert (service.stored_files(), dangling_entries(service)) == ([], [])
     assert "deleted by retention" in service.cli("logs", run, 1, status=2).stderr
     assert service.get(f"/runs/{run}/results") == results
     assert service.json("history", "sweep") == history
     again = service.run(CACHED, build="v1")
     assert again["counts"]["cached"] == 0 and has_files(service, again["id"])
-
-
-ALL_RUNS = {"max_run_age": 0, "keep_runs": 0}
-
-
-def query(service, sql):
-    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db, db:
-        return db.execute(sql).fetchall()
-
-
-def drop_runs(service, limits=ALL_RUNS):
-    """Once the ended runs are released and reported. Returns the ids that are left."""
-    due = "SELECT 1 FROM runs WHERE live AND ended UNION SELECT 1 FROM history_due"
-    wait_for(lambda: not query(service, f"{due} UNION SELECT 1 FROM summaries_due"))
-    planned = gc(service, limits | {"dry_run": True})
-    assert gc(service, limits)["dropped_runs"] == planned["dropped_runs"]
-    return [run["id"] for run in service.runs()]
 
 
 def test_a_mirror_is_compacted_with_no_commit_lost_and_goes_after_its_last_run(service):

@@ -8,18 +8,8 @@ from tests.support.daemon import wait_for
 GOOD = 'command = ["echo", "good"]\n'
 
 
-def files(service):
-    """From /metrics, which unlike /sweeps does not make the daemon look."""
-    found = service.series("sweepd_sweep_file_broken")
-    return {labels["file"]: bool(value) for labels, value in found}
-
-
 def until_files(service, expected):
-    wait_for(lambda: files(service) == expected, str(expected), RESCAN_SECONDS - 5)
-
-
-def printed(service, name):
-    return service.item_log(service.run_named(name)["id"])
+    wait_for(lambda: service.broken_files() == expected, str(expected), RESCAN_SECONDS - 5)
 
 
 def test_the_watch_sees_files_come_change_move_and_go(service):
@@ -41,7 +31,7 @@ def test_the_watch_sees_files_come_change_move_and_go(service):
 def test_a_run_just_after_an_edit_has_the_edit(service):
     for word in ("one", "two"):
         (service.sweeps / "a.toml").write_text(f'command = ["echo", "{word}"]')
-        assert printed(service, "a") == f"{word}\n".encode()
+        assert service.printed_by("a") == f"{word}\n".encode()
 
 
 def test_a_folder_that_goes_for_a_while_loses_nothing(service):
@@ -49,7 +39,7 @@ def test_a_folder_that_goes_for_a_while_loses_nothing(service):
     service.get("/sweeps")
     away = service.sweeps.rename(service.folder / "away")
     assert "sweeps_dir: cannot read" in service.http.get("/sweeps").json()["error"]
-    assert files(service) == {"a.toml": False}
+    assert service.broken_files() == {"a.toml": False}
     assert service.value("sweepd_config_broken") == 1
     shutil.copytree(away, service.sweeps)
     service.get("/sweeps")

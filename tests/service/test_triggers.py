@@ -8,14 +8,6 @@ from tests.support.service import Service
 EVERY_SECOND = '[[triggers]]\ntype = "cron"\nschedule = "* * * * * *"\n'
 
 
-def ended(service, count):
-    def enough():
-        runs = [run for run in service.runs() if run["phase"] in ("succeeded", "failed")]
-        return len(runs) >= count and runs
-
-    return wait_for(enough, f"{count} runs")
-
-
 def trigger(service):
     """The only one, once it has been polled."""
 
@@ -36,7 +28,7 @@ def test_a_daemon_that_a_command_started_fires_nothing(tmp_path):
 
 def test_a_real_alarm_fires_a_schedule_again_and_again(service):
     service.drop("a", 'command = ["true"]\n' + EVERY_SECOND)
-    assert all(run["origin"].startswith("cron trigger: due at ") for run in ended(service, 2))
+    assert all(run["origin"].startswith("cron trigger: due at ") for run in service.ended_runs(2))
 
 
 def test_files_fire_from_the_first_on_and_while_the_daemon_is_down(service):
@@ -51,11 +43,11 @@ def test_files_fire_from_the_first_on_and_while_the_daemon_is_down(service):
     trigger(service)
     service.write("inbox/1.txt", "one")
     wait_for(service.runs, "a run sooner than the rescan", 55)
-    ended(service, 1)
+    service.ended_runs(1)
     service.kill()
     service.write("inbox/2.txt", "two")
     service.start()
-    assert [run["counts"]["succeeded"] for run in ended(service, 2)] == [1, 2]
+    assert [run["counts"]["succeeded"] for run in service.ended_runs(2)] == [1, 2]
 
 
 @pytest.mark.parametrize(

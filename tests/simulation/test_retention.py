@@ -1,14 +1,13 @@
 """What retention deletes, and what it spares."""
 
-import contextlib
 import itertools
 import logging
-import sqlite3
 
 import pytest
 
 from sweepd.engine.upkeep.retention import INTERVAL_SECONDS
 from sweepd.store.upkeep import old_runs
+from tests.support.retention import drop_runs, gc, has_files
 
 # Item 0 has a large log, and item 1 a small one.
 SWEEP = """
@@ -39,17 +38,6 @@ def script(tmp_path_factory):
         return {"log": log.encode(), "outputs": folder, "seconds": seconds}
 
     return run_command
-
-
-def gc(service, limits):
-    service.wait_for_uploads()
-    return service.post("/gc", limits)
-
-
-def has_files(service, run):
-    answers = {service.http.get(f"/runs/{run}/items/{n}/log").status_code for n in (0, 1)}
-    assert answers in ({200}, {404})
-    return answers == {200}
 
 
 def test_a_retry_runs_again_what_retention_took(service):
@@ -95,8 +83,7 @@ def test_the_configs_limits_apply_by_themselves_and_give_space_back(service, cap
     run = service.run(text)["id"]
 
     def pages():
-        with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db:
-            return db.execute("PRAGMA page_count").fetchone()[0]
+        return service.query("PRAGMA page_count")[0][0]
 
     before = pages()
     service.reload("[retention]\nmax_size = 0\nkeep_runs = 0")
@@ -127,26 +114,9 @@ def test_an_item_whose_file_is_gone_or_cut_short_runs_again(service):
     assert service.run(text)["counts"]["cached"] == 3
 
 
-ALL_RUNS = {"max_run_age": 0, "keep_runs": 0}
-
-
-def query(service, sql):
-    with contextlib.closing(sqlite3.connect(service.state / "sweepd.db")) as db, db:
-        return db.execute(sql).fetchall()
-
-
-def drop_runs(service, limits=ALL_RUNS):
-    """Once the ended runs are released and reported. Returns the ids that are left."""
-    due = "SELECT 1 FROM runs WHERE live AND ended UNION SELECT 1 FROM history_due"
-    service.world.run_until(lambda: not query(service, f"{due} UNION SELECT 1 FROM summaries_due"))
-    planned = gc(service, limits | {"dry_run": True})
-    assert gc(service, limits)["dropped_runs"] == planned["dropped_runs"]
-    return [run["id"] for run in service.runs()]
-
-
 def tables_with_rows(service):
-    tables = query(service, "SELECT name FROM sqlite_master WHERE type = 'table'")
-    return {name for (name,) in tables if query(service, f"SELECT 1 FROM {name} LIMIT 1")}
+    tables = service.query("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return {name for (name,) in tables if service.query(f"SELECT 1 FROM {name} LIMIT 1")}
 
 
 def test_a_dropped_run_leaves_only_its_history(service):
@@ -156,7 +126,7 @@ def test_a_dropped_run_leaves_only_its_history(service):
         last = service.run(CACHED, build=build)["id"]
     history = service.get("/sweeps/sweep/history")
     assert 'href="/runs/2"' in service.http.get("http://localhost/sweeps/sweep").text
-    query(service, "PRAGMA wal_checkpoint(PASSIVE)")
+    service.query("PRAGMA wal_checkpoint(PASSIVE)")
     size = (service.state / "sweepd.db").stat().st_size
 
     assert drop_runs(service, {"max_run_age": "1h", "keep_runs": 0}) == [1, 2, 3, last]
@@ -186,19 +156,18 @@ def test_a_dropped_run_leaves_only_its_history(service):
 def test_retention_knows_every_table_that_names_a_run(service):
     sql = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'run'"
     known = {*old_runs.REMAINS, *old_runs.OUTSTANDING, "cache", "history_values", "history_changes"}
-    assert {name for (name,) in query(service, sql)} == known
+    assert {name for (name,) in service.query(sql)} == known
 
 
 def test_a_run_stays_while_another_needs_it_or_it_has_work_left(service):
     lender, borrower = service.run(CACHED)["id"], service.run(CACHED)["id"]
     keep_one = {"max_run_age": 0, "keep_runs": 1}
     assert drop_runs(service, keep_one) == [lender, borrower] and has_files(service, borrower)
-    query(service, f"INSERT INTO loans VALUES ({borrower}, {lender})")  # as when they overlap
+    service.query(f"INSERT INTO loans VALUES ({borrower}, {lender})")  # as when they overlap
     newest = service.run(FRESH)["id"]
     assert drop_runs(service, keep_one) == [newest]
 
-    query(
-        service,
+    service.query(
         f"INSERT INTO batches VALUES ('unreleased', {newest}, 'local', '{{}}', NULL, 'main')",
     )
     event = {"sweep": "outside", "phase": "succeeded", "occurred_at": "2026-01-01T00:00:00Z"}
@@ -207,14 +176,14 @@ def test_a_run_stays_while_another_needs_it_or_it_has_work_left(service):
     child_id = service.post("/events", child | {"phase": "running"})["id"]
     assert drop_runs(service) == [newest, parent, child_id]
     service.post("/events", child)
-    query(service, "DELETE FROM batches")
+    service.query("DELETE FROM batches")
     assert drop_runs(service) == []
 
 
 def test_what_an_interrupted_round_left_goes_in_the_next(service):
     service.run(FRESH)
     drop_runs(service, {})
-    query(service, "DELETE FROM runs")
+    service.query("DELETE FROM runs")
     gc(service, {})
     assert service.stored_files() == [] and not tables_with_rows(service) & {*old_runs.REMAINS}
 

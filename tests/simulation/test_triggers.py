@@ -24,14 +24,6 @@ def script():
     return run_command
 
 
-def ended(service, count):
-    def enough():
-        runs = [run for run in service.world.runs() if run["phase"] in ("succeeded", "failed")]
-        return len(runs) >= count and runs
-
-    return service.world.run_until(enough)
-
-
 def trigger(service):
     [only] = [each for entry in service.get("/sweeps") for each in entry["triggers"]]
     return only
@@ -40,7 +32,7 @@ def trigger(service):
 def test_a_sweep_never_overlaps_itself_and_stops_with_its_file(service):
     path = service.drop("a", 'command = ["slow"]\n' + EVERY_SECOND * 2)
     service.drop("clock", 'command = ["true"]\n' + EVERY_SECOND)
-    ended(service, 3)
+    service.ended_runs(3)
     [held] = service.runs(sweep="a")
     assert held["origin"].startswith("cron trigger: due at ")
     service.world.run_until(lambda: len(service.world.runs("a")) > 1)
@@ -74,10 +66,10 @@ def test_git_runs_each_commit_once_within_its_backlog(service):
     commits += branch.add(*(f"v{n}" for n in range(2, 7)))
     service.restart()
     service.drop("a", FOLLOWER.format(interval="1m"))
-    ended(service, 4)
+    service.ended_runs(4)
     branch.git("reset", "--quiet", "--hard", commits[4])
     [rewritten] = branch.add("forced")
-    runs = ended(service, 5)
+    runs = service.ended_runs(5)
     assert [run["build"] for run in runs] == [commits[1], *commits[4:], rewritten]
     logs = [service.item_log(run["id"]) for run in runs]
     assert logs == [b"v1", b"v4", b"v5", b"v6", b"forced"]
@@ -88,7 +80,7 @@ def test_a_failing_trigger_shows_and_recovers(service):
     assert "git ls-remote failed" in trigger(service)["error"]
     assert service.value("sweepd_trigger_failing", sweep="a", type="git") == 1
     Commits(service.folder).add("v0")
-    ended(service, 1)
+    service.ended_runs(1)
     assert service.value("sweepd_trigger_failing", sweep="a") == 0
 
 

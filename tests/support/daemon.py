@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
@@ -144,13 +145,22 @@ class Daemon:
         [(_, value)] = self.series(name, **labels) or [({}, None)]
         return value
 
+    def wait_until(self, condition, what="the condition"):
+        """As `wait_for`. A simulated service passes its own time instead."""
+        return wait_for(condition, what)
+
     def wait_for_uploads(self):
         """A run ends without waiting for them."""
-        wait_for(lambda: self.value("sweepd_uploads_pending") == 0, "the uploads")
+        self.wait_until(lambda: self.value("sweepd_uploads_pending") == 0, "the uploads")
 
     def stored_files(self, pattern="*"):
         self.wait_for_uploads()
         return [path for path in paths_in(self.state / "storage", pattern) if path.is_file()]
+
+    def query(self, sql, *values):
+        """Run a statement on the daemon's database, behind its back. Returns the rows."""
+        with contextlib.closing(sqlite3.connect(self.state / "sweepd.db")) as db, db:
+            return db.execute(sql, values).fetchall()
 
     def log(self):
         paths = (self.serve_log, self.state / "daemon.log")

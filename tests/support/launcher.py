@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
 
 from sweepd.plugin import Batch, Shape, Task, launcher
@@ -28,21 +27,6 @@ def make_batch(*tasks, **shape):
 def log_of(observation):
     log = observation.log
     return log if isinstance(log, bytes) else log.read_bytes()
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 class Image:

@@ -35,3 +35,20 @@ class Service(Daemon):
     def runs(self, **query):
         """Oldest first."""
         return self.get("/runs", **query)[::-1]
+
+    def ended_runs(self, count):
+        """Wait until at least so many runs have succeeded or failed, and return them."""
+
+        def enough():
+            runs = [run for run in self.runs() if run["phase"] in ("succeeded", "failed")]
+            return len(runs) >= count and runs
+
+        return self.wait_until(enough, f"{count} runs")
+
+    def printed_by(self, name):
+        return self.item_log(self.run_named(name)["id"])
+
+    def broken_files(self):
+        """Whether each file is broken. From /metrics, which does not make the daemon look."""
+        found = self.series("sweepd_sweep_file_broken")
+        return {labels["file"]: bool(value) for labels, value in found}

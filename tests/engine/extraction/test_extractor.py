@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from sweepd.engine.services.extraction import Extractor
 from sweepd.model.base.errors import ParseError, TryLater
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.metrics.rules import MetricRule, ParsingRules
+from tests.support.daemon import is_alive, wait_for
+from tests.support.entry_points import declare_plugin
 from tests.support.parser_logs import LOGS
 
 WALL_TIME = Metric("wall_time", 2.0, "seconds", "lower")
@@ -40,9 +41,7 @@ def register_parsers():
 def extractor(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
     (folder / "unruly.py").write_text(PLUGIN)
-    (info := folder / "unruly-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: unruly\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[sweepd]\nunruly = unruly\n")
+    declare_plugin(folder, "unruly", "unruly")
     with pytest.MonkeyPatch.context() as patch, contextlib.closing(Extractor(timeout=120)) as pool:
         patch.setenv("PYTHONPATH", str(folder))
         yield pool
@@ -58,20 +57,6 @@ def extract(extractor, log, parser=None, metrics=None, parser_file=None, **given
     } | given
     found = extractor.extract(ParsingRules(parser, tables, parser_file), log=log, **arguments)
     return {metric.name: metric for metric in found}
-
-
-def state_of(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-    return "gone"
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 @pytest.fixture
@@ -192,7 +177,7 @@ def test_a_worker_killed_from_outside_is_replaced_and_an_idle_one_leaves(started
     extract(extractor, WRK, "wrk")
     started[0].kill()
     assert extract(extractor, WRK, "wrk")["requests"].value == 2966
-    wait_for(lambda: state_of(started[1].pid) == "gone")
+    wait_for(lambda: not Path(f"/proc/{started[1].pid}").exists())
 
 
 def test_a_worker_that_cannot_start_spends_no_retry(monkeypatch):
@@ -218,7 +203,7 @@ Extractor(timeout=1000).extract(
         worker = int(daemon.stdout.readline())
         daemon.kill()
     try:
-        wait_for(lambda: state_of(worker) in ("gone", "Z"))
+        wait_for(lambda: not is_alive(worker))
     except AssertionError:
         os.kill(worker, signal.SIGKILL)
         raise

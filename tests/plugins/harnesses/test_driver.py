@@ -4,14 +4,13 @@ import json
 import os
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
 from sweepd.plugin import Suite
 from sweepd.plugin._harness import driver_argv
 from sweepd.testing import BuiltSuite, HarnessContract
+from tests.support.daemon import is_alive, wait_for
 from tests.support.toy_harness import FILE, TOY
 
 CONTRACT = """
@@ -119,20 +118,6 @@ def statuses(results):
     return [[result["status"] for result in group] for group in results]
 
 
-def has_ended(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
-    except OSError:
-        return True
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def request_for(project, name, **more):
     builds = {n: {"folder": str(f), "built": str(f)} for n, f in project.folders.items()}
     groups = [[{"position": 0, "benchmark": name, "build": "base"}]]
@@ -198,7 +183,7 @@ def test_a_job_waits_once_for_a_hang_and_kills_its_children(project):
     results = project.measure(["hangs"] * 3, ["base"], timeout=2)
     assert statuses(results) == [["timed_out"]] * 3
     ((_, child),) = notes(project)
-    wait_until(lambda: has_ended(child))
+    wait_for(lambda: not is_alive(child))
 
 
 def test_a_cancelled_driver_leaves_no_process_and_no_file(project, tmp_path):
@@ -207,10 +192,10 @@ def test_a_cancelled_driver_leaves_no_process_and_no_file(project, tmp_path):
     argv = driver_argv(TOY, request_for(project, "hangs"), sys.executable)
     with subprocess.Popen(argv, env=env) as driver:
         try:
-            wait_until(lambda: notes(project))
+            wait_for(lambda: notes(project))
         finally:
             driver.terminate()
-    wait_until(lambda: has_ended(notes(project)[0][1]))
+    wait_for(lambda: not is_alive(notes(project)[0][1]))
     assert not list(scratch.iterdir())
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from sweepd_plugins.executors.kubernetes import KubernetesConfig
 from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, connect, path_of
 from sweepd_plugins.executors.kubernetes.pods import condition
+from tests.support.daemon import wait_for
 from tests.support.kube_cluster import control
 from tests.support.kube_cluster.images import IMAGE
-from tests.support.launcher import wait_until
 
 CRDS = path_of("customresourcedefinitions", None, "apiextensions.k8s.io/v1")
 
@@ -58,7 +58,7 @@ class Cluster:
                 },
             }
         )
-        wait_until(
+        wait_for(
             lambda: condition(self.api.get(f"{CRDS}/{name}"), "Established").get("status") == "True"
         )
         return "sweepd-test" in self.api.get(f"{CRDS}/{name}")["metadata"].get("labels", {})

@@ -7,7 +7,7 @@ node to confirm that.
 from datetime import UTC, datetime
 
 from sweepd_plugins.executors.kubernetes.api import path_of
-from tests.support.launcher import wait_until
+from tests.support.daemon import wait_for
 
 NODES = path_of("nodes", None)
 _OWN = {"key": "sweepd-test/doomed", "effect": "NoSchedule"}
@@ -57,7 +57,7 @@ class DoomedNode:
             pods = self._kube.list("pods", fieldSelector=f"spec.nodeName={self.name}")
             return len(pods) == count and pods
 
-        for pod in wait_until(placed):
+        for pod in wait_for(placed):
             main = {"name": "main", "image": "", "imageID": "", "ready": True, "restartCount": 0}
             main["state"] = {"running": {"startedAt": _now()}}
             self._api.patch(

@@ -9,7 +9,7 @@ import yaml
 
 from sweepd_plugins.executors.kubernetes import KubernetesConfig
 from sweepd_plugins.executors.kubernetes.api import path_of
-from tests.support.launcher import wait_until
+from tests.support.daemon import wait_for
 
 CONTRIB = Path(__file__).resolve().parents[3] / "contrib/kubernetes"
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -31,7 +31,7 @@ class Namespace:
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name}}
         )
         self.grant("rbac.yaml")
-        wait_until(lambda: self.api.get(self.path("serviceaccounts") + "/default"))
+        wait_for(lambda: self.api.get(self.path("serviceaccounts") + "/default"))
         self.rotate_token()
         self.connect_through(None)
         return self

@@ -18,13 +18,9 @@ def register_harnesses():
 
 
 def install(folder):
-    """Returns the `PYTHONPATH` on which a daemon finds this plugin."""
-    about = folder / "listed_harness-1.dist-info"
-    about.mkdir(parents=True)
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: listed-harness\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[sweepd]\nlisted = listed_harness\n")
-    (folder / "listed_harness").symlink_to(Path(__file__).parent)
-    return str(folder)
+    from tests.support.entry_points import link_plugin  # A daemon cannot import the tests.
+
+    return link_plugin(folder, "listed", Path(__file__).parent)
 
 
 def commit_suite(commits, benchmarks):

@@ -80,8 +80,8 @@ class SimulatedService(Service):
         self.world.wait(run)
         return self.get(f"/runs/{run}")
 
-    def wait_for_uploads(self):
-        self.world.run_until(lambda: self.value("sweepd_uploads_pending") == 0)
+    def wait_until(self, condition, what=None):
+        return self.world.run_until(condition)
 
     def refusal(self, route, body):
         """Return the error with which a POST is refused."""

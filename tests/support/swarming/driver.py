@@ -6,7 +6,7 @@ import json
 from sweepd.plugin import Batch, ExecutorContext, Shape, Task
 from sweepd_plugins.executors.swarming import SwarmingConfig, SwarmingSettings
 from sweepd_plugins.executors.swarming.executor import SwarmingExecutor
-from tests.support.launcher import wait_until
+from tests.support.daemon import wait_for
 
 
 class Driver:
@@ -96,7 +96,7 @@ class Work:
 
     def finish(self):
         """The ends, by position."""
-        wait_until(lambda: (self.poll(), not self.pending)[1])
+        wait_for(lambda: (self.poll(), not self.pending)[1])
         return [self.ends[position] for position in sorted(self.ends)]
 
 

@@ -24,9 +24,6 @@ def register_harnesses():
 
 
 def install(folder):
-    """Make the harness a plugin of any daemon that has `folder` on its PYTHONPATH."""
-    info = folder / "toy_harness-1.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: toy-harness\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[sweepd]\ntoy = toy_harness\n")
-    (folder / "toy_harness").symlink_to(Path(__file__).parent)
+    from tests.support.entry_points import link_plugin  # A daemon cannot import the tests.
+
+    return link_plugin(folder, "toy", Path(__file__).parent)

@@ -1,10 +1,10 @@
 import pytest
 
+from tests.support.daemon import wait_for
 from tests.support.kube.fixtures import cluster, kube, own_cluster, pytest_collection_modifyitems
 from tests.support.kube.proxy import Proxy
 from tests.support.kube.registry import Registry
 from tests.support.kube.rig import Rig
-from tests.support.launcher import wait_until
 
 __all__ = ["cluster", "kube", "own_cluster", "pytest_collection_modifyitems"]
 
@@ -21,7 +21,7 @@ def make_rig(kube, tmp_path):
     yield make
     for rig in rigs:
         rig.tidy_up()
-    wait_until(lambda: not kube.leftovers())
+    wait_for(lambda: not kube.leftovers())
 
 
 @pytest.fixture

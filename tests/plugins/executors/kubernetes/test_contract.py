@@ -4,8 +4,8 @@ from sweepd.testing.executor import ExecutorContract
 from sweepd.testing.executor_driver import MemoryStorage
 from sweepd_plugins.executors.kubernetes import KubernetesSettings
 from sweepd_plugins.executors.kubernetes.executor import KubernetesExecutor
+from tests.support.daemon import wait_for
 from tests.support.kube.rig import without_pilot
-from tests.support.launcher import wait_until
 
 SECRET = ("db", "hunter2 $(it's)")
 
@@ -15,7 +15,7 @@ class TestKubernetes(ExecutorContract):
     def make_executor(self, kube):
         kube.add_secret(*SECRET)
         yield lambda context: without_pilot(KubernetesExecutor(kube.config(), context), kube.image)
-        wait_until(lambda: not kube.leftovers())
+        wait_for(lambda: not kube.leftovers())
 
     @pytest.fixture
     def shape_defaults(self, kube):

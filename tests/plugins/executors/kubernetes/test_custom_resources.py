@@ -6,9 +6,9 @@ import yaml
 from sweepd.plugin import Refused
 from sweepd.testing.executor_driver import log_of
 from sweepd_plugins.executors.kubernetes.pods import condition
+from tests.support.daemon import wait_for
 from tests.support.kube.operators import API_VERSIONS, Operators
 from tests.support.kube.rig import finish_all, says
-from tests.support.launcher import wait_until
 
 AWKWARD = "x\"\n  privileged: true\n# it's $(HOME) $$ ${{ other }} {a: [1]}"
 COMMAND = ["sh", "-c", 'printf "[%s]" "$0"; exit "$1"', "${{ text }}", "${{ code }}"]
@@ -129,8 +129,8 @@ def test_a_deleted_pod_that_exits_0_is_no_success_though_its_job_completes(kube,
     kube.api.patch(path, {"metadata": {"finalizers": finalizers}})
     try:
         kube.api.delete(kube.path("pods"))
-        wait_until(lambda: all(condition(x, "Complete") for x in kube.list("jobs", "batch/v1")))
-        wait_until(lambda: len(kube.list("pods")) == 1)
+        wait_for(lambda: all(condition(x, "Complete") for x in kube.list("jobs", "batch/v1")))
+        wait_for(lambda: len(kube.list("pods")) == 1)
         seen.poll()
     finally:
         kube.api.patch(path, {"metadata": {"finalizers": None}})

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from sweepd_plugins.executors.kubernetes import pods
+from tests.support.daemon import wait_for
 from tests.support.kube.doomed_node import NODES, DoomedNode
 from tests.support.kube.node_tuning import PROFILES, NodeTuningOperator
 from tests.support.kube.rig import finish_all, poll_all_until, says, sh
-from tests.support.launcher import wait_until
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_a_dead_node_costs_only_the_items_that_ran_there(
         assert job["status"]["failedIndexes"] == "0", "no twin was started"
     indexed.release()
     manifest.release()
-    wait_until(lambda: not kube.leftovers())
+    wait_for(lambda: not kube.leftovers())
 
 
 def test_tuning_waits_for_no_dead_node(kube, node, rig):

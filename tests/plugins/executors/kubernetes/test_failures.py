@@ -2,8 +2,8 @@
 
 from sweepd.plugin import Pins
 from sweepd.testing.executor_driver import log_of
+from tests.support.daemon import wait_for
 from tests.support.kube.rig import finish_all, poll_all_until, says, sh
-from tests.support.launcher import wait_until
 
 ENDLESS = sh("echo begun; trap 'exit 0' TERM; sleep 600 & wait")
 HOG = "tail /dev/zero"
@@ -31,7 +31,7 @@ def test_a_full_quota_is_waited_out(kube, rig):
 
     def allow(**hard):
         kube.api.patch(quota, {"spec": {"hard": hard}})
-        wait_until(lambda: hard.items() <= kube.api.get(quota)["status"].get("hard", {}).items())
+        wait_for(lambda: hard.items() <= kube.api.get(quota)["status"].get("hard", {}).items())
 
     kube.create("ResourceQuota", "quota", spec={})
     allow(**{"count/jobs.batch": "0", "pods": "0"})
@@ -98,7 +98,7 @@ def test_a_pod_that_is_taken_away_charges_only_the_running_item(kube, rig):
     rig.woken.clear()
     with rig.watching():
         # A pod that goes before the watch is up leaves no word of why.
-        wait_until(rig.woken.is_set)
+        wait_for(rig.woken.is_set)
         kube.api.create(f"{pods}/{evicted}/eviction", eviction)
         kube.api.delete(f"{pods}/{deleted}")
         kube.api.patch(f"{pods}/{overdue}", {"spec": {"activeDeadlineSeconds": 2}})
@@ -114,10 +114,10 @@ def test_results_that_vanished_unread_are_lost_never_succeeded(kube, rig):
     collected = rig.start([sh("true")])
     deleted = rig.start([ENDLESS], [sh("true")], width=1)
     jobs = kube.path("jobs", "batch/v1")
-    wait_until(lambda: kube.api.get(f"{jobs}/{collected.batch.name}")["status"].get("succeeded"))
+    wait_for(lambda: kube.api.get(f"{jobs}/{collected.batch.name}")["status"].get("succeeded"))
     kube.api.delete(f"{jobs}/{deleted.batch.name}")
     kube.api.delete(kube.path("pods"), gracePeriodSeconds=0)
-    wait_until(lambda: not kube.list("pods"))
+    wait_for(lambda: not kube.list("pods"))
     [unread], orphans = finish_all(collected, deleted)
     assert (unread.outcome, unread.reason) == (
         "lost",

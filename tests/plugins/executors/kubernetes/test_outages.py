@@ -10,9 +10,9 @@ import pytest
 from sweepd.plugin import Refused, TryLater
 from sweepd.testing.executor_driver import eventually, log_of
 from sweepd_plugins.executors.kubernetes import pods
+from tests.support.daemon import wait_for
 from tests.support.kube.namespace import RBAC
 from tests.support.kube.rig import Rig, says, sh
-from tests.support.launcher import wait_until
 
 COUNTING = sh("for n in $(seq 30); do echo $n; sleep 0.2; done")
 COUNTED = "".join(f"{n}\n" for n in range(1, 31)).encode()
@@ -59,7 +59,7 @@ def test_an_expired_watch_is_renewed_and_does_the_waking(proxy, make_rig):
 
     proxy.rewrite = expire_once
     with rig.watching():
-        wait_until(lambda: proxy.count("watch=true") >= 2)
+        wait_for(lambda: proxy.count("watch=true") >= 2)
         launch = rig.start([sh("echo 0")], [sh("echo 1")])
         assert [log_of(x) for x in finish_when_woken(rig, launch)] == [b"0\n", b"1\n"]
     assert proxy.count(r"GET \S+/pods\?labelSelector=sweepd%2Fbatch%3D") <= 2
@@ -71,7 +71,7 @@ def test_listing_backs_up_a_silent_watch_which_is_then_replaced(proxy, make_rig,
     rig = make_rig(poll_interval=0.3)
     with rig.watching():
         assert rig.run([sh("true")])[0].outcome == "succeeded"
-        wait_until(lambda: proxy.count("watch=true") >= 2)
+        wait_for(lambda: proxy.count("watch=true") >= 2)
 
 
 def test_a_rotated_token_is_read_again(kube, proxy, rig):
@@ -95,7 +95,7 @@ def test_being_forbidden_to_look_never_ends_a_job(kube, rig):
         except TryLater as error:
             return "forbidden" in str(error)
 
-    wait_until(is_put_off)
+    wait_for(is_put_off)
     kube.grant("rbac.yaml")
     assert log_of(launch.finish()[0]) == b"done\n"
 

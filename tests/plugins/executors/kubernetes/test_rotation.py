@@ -3,8 +3,8 @@
 import yaml
 
 from sweepd.testing.executor_driver import log_of
+from tests.support.daemon import wait_for
 from tests.support.kube.rig import finish_all, sh
-from tests.support.launcher import wait_until
 
 LINES = 12_000
 CHATTER = f"yes $(printf %0999d 0) | head -n {LINES}"
@@ -23,7 +23,7 @@ def test_a_followed_log_is_whole_and_one_that_was_not_is_marked(kube, rig):
         assert (result.outcome, result.log_incomplete) == ("succeeded", False)
         assert log_of(result) == b"first\n" + (b"0" * 999 + b"\n") * LINES + b"last\n"
 
-    wait_until(lambda: all(pod["status"]["phase"] == "Succeeded" for pod in kube.list("pods")))
+    wait_for(lambda: all(pod["status"]["phase"] == "Succeeded" for pod in kube.list("pods")))
     [result] = neglected.finish()
     assert (result.outcome, result.log_incomplete) == ("succeeded", True)
     assert log_of(result).endswith(b"last\n") and b"sweepd" in log_of(result)

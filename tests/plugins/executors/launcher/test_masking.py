@@ -2,7 +2,8 @@ import random
 
 from sweepd.plugin import launcher
 from sweepd.plugin._internal import mask, spellings
-from tests.support.launcher import log_of, make_batch, wait_until
+from tests.support.daemon import wait_for
+from tests.support.launcher import log_of, make_batch
 
 SECRETS = {"SHORT": "hunter2", "LONG": "hunter2.*[µ]\\", "LINES": "top\nbottom"}
 NAMES = dict.fromkeys(SECRETS, "name")
@@ -28,7 +29,7 @@ def test_a_secret_printed_in_two_goes_never_shows_in_the_live_log(image):
     script = f"printf 'key: hun'; until [ -e {gate} ]; do sleep 0.05; done; echo ter2"
     batch = make_batch(script=script, secrets={"SHORT": "name"})
     process = image.start(batch, env=SECRETS)
-    assert wait_until(lambda: b"".join(image.read(batch).log(0, 0))) == b"key: "
+    assert wait_for(lambda: b"".join(image.read(batch).log(0, 0))) == b"key: "
     gate.touch()
     process.wait(60)
     [result] = image.results(batch, launcher.JobEnd("succeeded"))

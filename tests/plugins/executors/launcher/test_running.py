@@ -4,7 +4,8 @@ import signal
 import pytest
 
 from sweepd.plugin import launcher
-from tests.support.launcher import is_running, log_of, make_batch, wait_until
+from tests.support.daemon import is_alive, wait_for
+from tests.support.launcher import log_of, make_batch
 
 AWKWARD = [
     "it's $5",
@@ -105,7 +106,7 @@ def test_what_an_item_leaves_behind_is_killed_even_in_another_session(image):
     pids = [pid for result in results for pid in log_of(result).split()]
     assert len(pids) == 3
     assert not any(result.log_incomplete for result in results)
-    wait_until(lambda: not any(map(is_running, pids)))
+    wait_for(lambda: not any(map(is_alive, pids)))
 
 
 def test_timeout_sends_one_term_then_kill_and_the_job_goes_on(image):
@@ -125,7 +126,7 @@ def test_an_endless_printer_is_cut_and_is_not_idle(image):
 def test_term_stops_the_item_runs_after_and_skips_the_rest(image):
     batch = make_batch(["true"], sh("echo up; exec sleep 600"), ["true"], after="echo tidy")
     process = image.start(batch)
-    wait_until(lambda: b"".join(image.read(batch).log(1, 0)) == b"up\n")
+    wait_for(lambda: b"".join(image.read(batch).log(1, 0)) == b"up\n")
     process.terminate()
     assert process.wait(60) == 143
     assert [x.state for x in image.read(batch).observe({0, 1, 2})] == ["ended", "running"]
@@ -137,10 +138,10 @@ def test_term_stops_the_item_runs_after_and_skips_the_rest(image):
 def test_a_killed_launcher_leaves_no_item_running(image):
     batch = make_batch(sh("echo $$; exec sleep 600"), timeout=600, idle_timeout=5)
     process = image.start(batch)
-    pid = wait_until(lambda: b"".join(image.read(batch).log(0, 0)))
+    pid = wait_for(lambda: b"".join(image.read(batch).log(0, 0)))
     process.kill()
     process.wait()
-    wait_until(lambda: not is_running(pid) and not list(image.tmp.iterdir()))
+    wait_for(lambda: not is_alive(pid) and not list(image.tmp.iterdir()))
     [result] = image.results(batch, launcher.JobEnd("infra_failed", "reclaimed"))
     assert (result.outcome, result.log_incomplete) == ("infra_failed", True)
 

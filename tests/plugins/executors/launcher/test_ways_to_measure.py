@@ -4,7 +4,8 @@ import pytest
 
 from sweepd.plugin import JobEnd, launcher
 from tests.support.counting import software_perf, without_perf
-from tests.support.launcher import Image, busybox_folder, log_of, make_batch, wait_until
+from tests.support.daemon import wait_for
+from tests.support.launcher import Image, busybox_folder, log_of, make_batch
 from tests.support.needs import need_program
 
 MEET = 'touch "$here/$me"; until [ -e "$here/$other" ]; do sleep 0.01; done'
@@ -76,7 +77,7 @@ def test_a_side_that_fails_does_not_harm_the_other(image, fault, reasons):
 def test_both_sides_of_a_stopped_duet_end_as_the_job_did(image):
     batch = duet(image, script=f"{MEET}; sleep 99", after="echo after")
     job = image.start(batch)
-    wait_until(lambda: (image.folder / "a").exists() and (image.folder / "b").exists())
+    wait_for(lambda: (image.folder / "a").exists() and (image.folder / "b").exists())
     job.terminate()
     assert job.wait(60) == 143
     results = image.results(batch, JobEnd("cancelled"))

@@ -3,7 +3,8 @@
 import pytest
 
 from sweepd.plugin import launcher
-from tests.support.launcher import Image, busybox_folder, is_running, log_of, make_batch
+from tests.support.daemon import is_alive
+from tests.support.launcher import Image, busybox_folder, log_of, make_batch
 from tests.support.needs import need_program
 
 
@@ -23,7 +24,7 @@ def test_a_timeout_is_never_early_and_ends_the_items_children(host):
     batch = make_batch(script="sleep 600 & echo $!; wait", before=before, timeout=1.0, grace=0.1)
     [result] = host.run(batch)
     assert (result.outcome, result.wall_time >= 1) == ("timed_out", True)
-    assert not is_running(log_of(result))
+    assert not is_alive(log_of(result))
 
 
 def test_with_no_way_to_end_an_item_none_begins(host):

@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from sweepd.plugin import Input, TryLater
-from tests.support.launcher import log_of, wait_until
+from tests.support.daemon import wait_for
+from tests.support.launcher import log_of
 from tests.support.swarming.driver import outcomes
 from tests.support.swarming.server import CAS_INSTANCE
 
@@ -49,7 +50,7 @@ def test_inputs_join_the_packages_and_each_distinct_tree_is_uploaded_once(farm, 
 def test_outputs_come_back_and_the_result_expires_counting_from_its_end(farm, server):
     farm.restart(cas=server.config()["cas"] | {"retention": "2h", "flags": ["-log-level", "info"]})
     work = farm.submit(f"{WRITE_OUTPUT}; exit $n", 2, outputs=["*.txt"], items_per_job=2)
-    wait_until(lambda: server.tasks[0].state == "COMPLETED")
+    wait_for(lambda: server.tasks[0].state == "COMPLETED")
     server.tasks[0].result["completed_ts"] = 1_700_000_000
     ends = work.finish()
     assert outcomes(ends) == ["succeeded", "failed"]
@@ -70,7 +71,7 @@ def test_an_outage_of_cas_only_delays(farm, server, tmp_path):
         work.submit()
     failure.unlink()
     work.submit()
-    wait_until(lambda: server.tasks[0].state == "COMPLETED")
+    wait_for(lambda: server.tasks[0].state == "COMPLETED")
     failure.write_text("authentication_error")
     with pytest.raises(TryLater, match="authentication_error"):
         work.poll()
@@ -81,7 +82,7 @@ def test_an_outage_of_cas_only_delays(farm, server, tmp_path):
 
 def test_a_task_whose_outputs_must_wait_does_not_look_queued_or_hold_up_others(farm, server):
     work = farm.submit(f'[ "$n" = 0 ] || {WRITE_OUTPUT}', 2, outputs=["*"])
-    wait_until(lambda: all(task.state == "COMPLETED" for task in server.tasks))
+    wait_for(lambda: all(task.state == "COMPLETED" for task in server.tasks))
     (server.scheduler.cas_folder / "failure").write_text("rpc_error")
     done, waiting = work.poll()
     assert (done.position, done.outcome, waiting.state) == (0, "succeeded", "running")
@@ -90,7 +91,7 @@ def test_a_task_whose_outputs_must_wait_does_not_look_queued_or_hold_up_others(f
 
 def test_outputs_that_cas_has_dropped_are_no_success(farm, server):
     work = farm.submit(WRITE_OUTPUT, outputs=["*"])
-    wait_until(lambda: server.tasks[0].state == "COMPLETED")
+    wait_for(lambda: server.tasks[0].state == "COMPLETED")
     shutil.rmtree(server.scheduler.cas_folder / "projects")
     assert outcomes(work.finish()) == ["infra_failed"]
 
@@ -98,7 +99,7 @@ def test_outputs_that_cas_has_dropped_are_no_success(farm, server):
 def test_outputs_that_died_with_the_bot_are_no_success(farm, server):
     script = f'{WRITE_OUTPUT}; echo made; [ "$n" = 0 ] || sleep 100'
     work = farm.submit(script, 2, outputs=["*"], items_per_job=2)
-    wait_until(lambda: work.log(1))
+    wait_for(lambda: work.log(1))
     assert {each.state for each in work.poll()} == {"running"}
     server.tasks[0].dies_when = lambda task: True
     assert outcomes(work.finish()) == ["infra_failed"] * 2

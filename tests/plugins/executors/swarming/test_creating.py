@@ -1,7 +1,8 @@
 import pytest
 
 from sweepd.plugin import Link, TryLater
-from tests.support.launcher import log_of, wait_until
+from tests.support.daemon import wait_for
+from tests.support.launcher import log_of
 from tests.support.swarming.driver import outcomes
 
 
@@ -120,9 +121,9 @@ def test_cancel_kills_what_runs_and_waits_to_see_it(farm, server, tmp_path):
         echo ready; sleep 100 & wait
     """
     work = farm.submit(script, 2, settings={"dimensions": {"id": "bot-0"}}, grace=60)
-    wait_until(lambda: work.log(0) or work.log(1))
+    wait_for(lambda: work.log(0) or work.log(1))
     work.cancel()
-    wait_until(stopping.exists)
+    wait_for(stopping.exists)
     assert sorted(each.state for each in work.poll()) == ["ended", "running"]
     may_end.touch()
     assert outcomes(work.finish()) == ["cancelled"] * 2

@@ -1,7 +1,8 @@
 import pytest
 
 from sweepd.plugin import TryLater
-from tests.support.launcher import log_of, wait_until
+from tests.support.daemon import wait_for
+from tests.support.launcher import log_of
 from tests.support.swarming import wire
 from tests.support.swarming.driver import outcomes
 
@@ -65,7 +66,7 @@ def test_dimensions_that_no_bot_has_end_at_once_unless_the_sweep_would_wait(farm
 
 def test_the_servers_own_timeout_is_named_as_one(farm, server):
     work = farm.submit("echo begun; sleep 100", timeout=60)
-    wait_until(work.log)
+    wait_for(work.log)
     server.scheduler.second = 0
     [end] = work.finish()
     assert (end.outcome, server.tasks[0].state) == ("timed_out", "TIMED_OUT")
@@ -74,7 +75,7 @@ def test_the_servers_own_timeout_is_named_as_one(farm, server):
 
 def test_when_a_bot_dies_finished_items_stand_and_the_rest_go_free(farm, server):
     work = farm.submit('echo "item $n"; [ "$n" = 0 ] || sleep 100', 3, items_per_job=3)
-    wait_until(lambda: work.log(1))
+    wait_for(lambda: work.log(1))
     assert {each.position: each.state for each in work.poll()} == {0: "ended", 1: "running"}
     server.tasks[0].dies_when = lambda task: True
     ends = work.finish()
@@ -112,7 +113,7 @@ def test_a_failed_poll_says_nothing_about_a_task(farm, server, fault):
 def test_a_task_that_cannot_be_read_is_not_lost_and_holds_up_no_other(farm, server, code):
     work = farm.submit(tasks=2)
     server.api.entry_errors[work.handle["task_ids"][0]] = code
-    wait_until(lambda: work.poll() and work.pending == {0})
+    wait_for(lambda: work.poll() and work.pending == {0})
     for _ in range(5):
         with pytest.raises(TryLater, match=f"code {code}"):
             work.poll()
@@ -122,7 +123,7 @@ def test_a_task_that_cannot_be_read_is_not_lost_and_holds_up_no_other(farm, serv
 
 def test_a_hole_in_stdout_is_never_passed_off_as_the_whole_log(farm, server):
     work = farm.submit("seq 5000")
-    wait_until(lambda: server.tasks[0].state == "COMPLETED")
+    wait_for(lambda: server.tasks[0].state == "COMPLETED")
     server.tasks[0].stdout[3000:4000] = bytes(1000)
     [end] = work.finish()
     assert end.log_incomplete
@@ -131,7 +132,7 @@ def test_a_hole_in_stdout_is_never_passed_off_as_the_whole_log(farm, server):
 def test_a_hole_that_fills_while_the_task_runs_leaves_no_mark(farm, server, tmp_path):
     work = farm.submit(f"seq 5000; until [ -e {tmp_path}/go ]; do sleep 0.05; done")
     stdout = server.tasks[0].stdout
-    wait_until(lambda: len(stdout) > 31000)
+    wait_for(lambda: len(stdout) > 31000)
     late, stdout[3000:4000] = stdout[3000:4000], bytes(1000)
     work.log()
     stdout[3000:4000] = late

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sweepd.plugin import Refused, TryLater
-from tests.support.launcher import wait_until
+from tests.support.daemon import wait_for
 from tests.support.swarming.auth import Issuer, LocalAuth
 from tests.support.swarming.driver import outcomes
 from tests.support.swarming.pubsub import SUBSCRIPTION, TOPIC, PubSub, push_body
@@ -49,7 +49,7 @@ def test_a_pulled_message_prompts_a_poll_and_a_bad_one_is_acknowledged_too(
         server.scheduler.end(server.tasks[0], "EXPIRED")
         watching = pool.submit(farm.executor.watch, stop)
         try:
-            wait_until(lambda: not pubsub.unacknowledged or watching.done())
+            wait_for(lambda: not pubsub.unacknowledged or watching.done())
         finally:
             stop.set()
         watching.result()

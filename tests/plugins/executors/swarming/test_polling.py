@@ -4,7 +4,8 @@ import pytest
 
 from sweepd_plugins.executors.swarming import api, tracker
 from sweepd_plugins.executors.swarming.api import SharedPolls, TaskResult
-from tests.support.launcher import log_of, wait_until
+from tests.support.daemon import wait_for
+from tests.support.launcher import log_of
 
 
 def test_two_thousand_unfinished_tasks_cost_two_calls_even_after_a_restart(farm, server):
@@ -73,7 +74,7 @@ def test_stdout_is_read_live_and_only_once(farm, server, tmp_path, monkeypatch):
     offsets, get_stdout = [], server.api.GetStdout
     server.api.GetStdout = lambda asked: offsets.append(asked["offset"]) or get_stdout(asked)
     work = farm.submit(f"echo première; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo 2")
-    assert wait_until(work.log).decode() == "première\n"
+    assert wait_for(work.log).decode() == "première\n"
     assert work.log(offset=5) == "première\n".encode()[5:]
     offsets.clear()
     read = len(server.tasks[0].stdout)
