@@ -39,6 +39,7 @@ from sweepd.analysis.sheets import (
 )
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.values import Json, label
+from sweepd.model.base.words import shortened
 from sweepd.model.run.kinds import Kind
 
 _DONE, _FAILED, _WORSE, _UNDECIDED = 0, 1, 3, 4
@@ -221,7 +222,7 @@ class Comparison(Answer):
             top, hidden = _first_of_each_kind(news, min(max_rows, _MAX_ROWS_OF_A_KIND))
             folded = rest[: max(0, max_rows - len(top))]
             notes = [*hidden, *self._notes(len(rest) - len(folded), "markdown")]
-            notes = [_clipped(n, _MAX_NOTE_LENGTH) for n in notes[: min(_MAX_NOTES, max_rows + 2)]]
+            notes = [shortened(n, _MAX_NOTE_LENGTH) for n in notes[: min(_MAX_NOTES, max_rows + 2)]]
             text = _paragraphs(
                 self._heading("markdown"),
                 preface,
@@ -280,7 +281,7 @@ class Comparison(Answer):
             ]
             right = range(len(names) + 1, len(names) + len(header))
             if style == "markdown":
-                rows = [[_clipped(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
+                rows = [[shortened(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
             text = page(style, [*names, "metric", *header], rows, right)
             if style == "markdown" or not is_too_wide(text):
                 return text
@@ -317,10 +318,6 @@ def _first_of_each_kind(
 
 def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
-
-
-def _clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def log_below(log: str) -> str:

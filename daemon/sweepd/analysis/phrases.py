@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import FINAL_PHASES, Json, Params, as_text, label
+from sweepd.model.base.words import counted
 
 # An interval that allows no change, and also one of this size, says nothing on that side.
 _FAR = 0.5
@@ -118,8 +119,8 @@ def no_best(workload: Json) -> str:
 def front_line(workload: Json, *, is_repeated: bool) -> str:
     """Say what a workload's front is, in words that follow a colon."""
     goals = " and ".join(f"{each['better']} {each['metric']}" for each in workload["objectives"])
-    count = len(workload["front"])
-    line = f"{count:,} candidate{'' if count == 1 else 's'} that no other beats on {goals} together"
+    front = counted(len(workload["front"]), "candidate")
+    line = f"{front} that no other beats on {goals} together"
     if not workload.get("remeasured", True):
         return f"{line}; it was not measured again, so its figures may be partly luck"
     if workload["tied"] and not is_repeated:

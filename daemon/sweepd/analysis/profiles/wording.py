@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sweepd.analysis.phrases import printable, quantity
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.values import Json
+from sweepd.model.base.words import shortened
 
 MAX_FUNCTION_NAME = 120
 UNNAMED = "[unknown]"
@@ -53,7 +54,7 @@ def title(function: Json) -> str:
 
 
 def clipped(name: str) -> str:
-    return name if len(name) <= MAX_FUNCTION_NAME else name[: MAX_FUNCTION_NAME - 1] + "…"
+    return shortened(name, MAX_FUNCTION_NAME)
 
 
 def cost(value: float | None, unit: str) -> str:

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel
 
 from sweepd.analysis.sheets import markdown_text, printable
+from sweepd.model.base.words import shortened
 from sweepd.model.history.series import Slowdown
 from sweepd.plugin import CommitStatus, MergeCheck, PullRequest
 
@@ -86,8 +87,7 @@ def status(
         state, text = "success", f"Advisory. {text}"
     # GitHub refuses characters of four bytes.
     text = "".join(each if each <= "\uffff" else "?" for each in printable(text[:1000]))
-    if len(text) > MAX_DESCRIPTION_CHARACTERS:
-        text = text[: MAX_DESCRIPTION_CHARACTERS - 1] + "…"
+    text = shortened(text, MAX_DESCRIPTION_CHARACTERS)
     return CommitStatus(context=f"sweepd/{sweep}", state=state, description=text, url=url)
 
 

@@ -8,6 +8,7 @@ from sweepd.analysis.profiles.wording import profile_lines
 from sweepd.model.base.builds import BuildLabel, described
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, label
+from sweepd.model.base.words import shortened
 
 MAX_WORKLOADS = 5
 MAX_LINE = 300
@@ -27,7 +28,7 @@ def run_text(run: Json, results: Json | None, public_url: str | None) -> str:
         lines.append(f"see the rest with `sweepd results {run['id']}`")
     if public_url:
         lines.append(f"{public_url}/runs/{run['id']}")
-    return "\n".join(_shortened(line) for line in lines if line)
+    return "\n".join(shortened(line, MAX_LINE) for line in lines if line)
 
 
 def _headline(run: Json) -> str:
@@ -69,7 +70,3 @@ def _leader(workload: Json, candidate: Json) -> str:
         f"; {tuning_lines(workload)[0].removesuffix('.')}" if "over_baseline" in workload else ""
     )
     return f"best{where}: {label(candidate['params'])} ({objective['metric']} {figure}){tied}"
-
-
-def _shortened(line: str) -> str:
-    return line if len(line) <= MAX_LINE else line[: MAX_LINE - 1] + "…"

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator
 
+from sweepd.analysis.phrases import some
 from sweepd.engine.loop import FAULTS_THAT_REPEAT, Engine, FaultBoundary, Reconciler
 from sweepd.engine.runs import caller_env
 from sweepd.engine.runs.context import RunContext, Scope
@@ -39,9 +40,8 @@ def abandon_jobs(db: Database, state: RunState, now: float, *, with_steps: bool)
             attempts.cancel_open(db, state.id, name, REASON, now)
             left.setdefault(executor, []).append(name)
     for executor, names in left.items():
-        more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
         state.progress.warnings.append(
-            f"jobs named {', '.join(names[:MAX_NAMES])}{more} may be left on the executor "
+            f"jobs named {some(names, MAX_NAMES)} may be left on the executor "
             f"{executor}; sweepd removes them if it can reach them within a week"
         )
     for stage in reversed(state.progress.stages):  # of a stage's builds, only the last is open

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepd.analysis.phrases import some
 from sweepd.engine.runs.context import RunContext, StageContext
 from sweepd.engine.runs.expansion import new_rows
 from sweepd.engine.runs.folders import RunFolders
@@ -231,7 +232,7 @@ class _StagePlan:
         changed = cache_key.changed_parts(old, decision.parts[key[cache_key.HALF :]])
         if FOLDER_PART in changed and (names := self._changed_files(old.get(FOLDER_PART))):
             changed = sorted({*changed, *(f"files.{name}" for name in names)} - {FOLDER_PART})
-        return f"changed since run {run}: {_some_of(changed)}", changed
+        return f"changed since run {run}: {some(changed, MAX_NAMES_SHOWN)}", changed
 
     def _find_changed_files(self, digest: str | None) -> list[str]:
         files = self._tasks.files
@@ -245,11 +246,6 @@ class _StagePlan:
             return list(self.notes)
         return [
             *self.notes,
-            f"taken for output, having changed only during runs: {_some_of(outputs)}; "
+            f"taken for output, having changed only during runs: {some(outputs, MAX_NAMES_SHOWN)}; "
             "if items read such a file, list it in `inputs`",
         ]
-
-
-def _some_of(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_NAMES_SHOWN:,} more" if len(names) > MAX_NAMES_SHOWN else ""
-    return ", ".join(names[:MAX_NAMES_SHOWN]) + more

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sweepd.model.base.units import format_quantity, parse_unit
+from sweepd.model.base.words import shortened
 
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 # Beyond these, a range's width or a tick's step would overflow.
@@ -86,11 +87,11 @@ def order_axis(names: Sequence[str], places: Sequence[int] = (), anchor: int | N
     for name, place in sorted(named, key=lambda each: each[1] != anchor):
         if all(abs(tick.at - bare.at(place)) >= gap for tick in ticks):
             ticks.append(Tick(bare.at(place), name))
-    texts = _shortened([tick.text for tick in ticks])
+    texts = _short_names([tick.text for tick in ticks])
     return Axis(bare.low, bare.high, [Tick(t.at, s) for t, s in zip(ticks, texts, strict=True)])
 
 
-def _shortened(names: Sequence[str]) -> list[str]:
+def _short_names(names: Sequence[str]) -> list[str]:
     """Long names lose the words that they all begin with, and then their ends."""
     if max(map(len, names)) <= _NAME_WIDTH:
         return list(names)
@@ -101,7 +102,7 @@ def _shortened(names: Sequence[str]) -> list[str]:
         needed = max(map(len, names)) - _NAME_WIDTH + 1
         start = next((at for at in starts if at >= needed), starts[-1])
         texts = [f"…{name[start:]}" if start else name for name in names]
-        texts = [t if len(t) <= _NAME_WIDTH else f"{t[: _NAME_WIDTH - 1]}…" for t in texts]
+        texts = [shortened(text, _NAME_WIDTH) for text in texts]
         if len(set(texts)) == len(set(names)) and "…" not in texts:
             return texts
     return [f"…{name[1 - _NAME_WIDTH :]}" if len(name) > _NAME_WIDTH else name for name in names]

@@ -20,6 +20,7 @@ from sweepd.analysis.history import wording
 from sweepd.model.base.builds import BuildLabel
 from sweepd.model.base.units import format_quantity
 from sweepd.model.base.values import Json, as_text, label
+from sweepd.model.base.words import counted
 from sweepd.model.run.kinds import TRAITS
 from sweepd.version import VERSION
 from sweepd.web.endpoints import Call
@@ -97,10 +98,6 @@ def duration(seconds: float) -> str:
 def took(work: Json) -> str:
     seconds = phrases.seconds_taken(work)
     return "-" if seconds is None else duration(seconds)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clipped(text: str, limit: int = 300) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sweepd.analysis import phrases
 from sweepd.analysis.summary import median
 from sweepd.model.base.values import Json, label
+from sweepd.model.base.words import counted
 from sweepd.web.pages.plots import Chart, Mark, metric_caption, order_axis, value_axis
 
 MAX_MARKS = 2000
@@ -37,11 +38,10 @@ def sections(workload: Json, results: Json, max_rows: int) -> Iterator[Section]:
             _front_sheet(workload, max_rows),
         )
     if chart := _trials_chart(workload, results):
-        count = workload["trials"]
         yield Section(
             "trials",
             "Tuning",
-            f"{count:,} trial{'' if count == 1 else 's'}",
+            counted(workload["trials"], "trial"),
             [chart],
             "The line is the best trial so far. A hollow dot broke a constraint, had a failure or "
             "stopped at an early rung. A cross gave no value, and an arrow lies off the axis. "

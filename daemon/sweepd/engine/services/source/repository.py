@@ -13,6 +13,7 @@ from sweepd.engine.services.source.git import Remote, locate
 from sweepd.engine.services.source.mirror import THEIR_HEAD, Mirror, folder_name
 from sweepd.model.base.builds import WORKTREE, BuildLabel, is_full_id
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.words import shortened
 from sweepd.model.sweep.keys import Source
 
 MAX_SUBJECT = 100
@@ -160,9 +161,7 @@ class Repository:
         labels = []
         for commit, refs, subject, date in re.findall(r"\0(.*?)\0(.*?)\0(.*?)\0(.*?)\0", text):
             tag = next(iter(re.findall(r"tag: (\S+?)(?:, |$)", refs)), "")
-            if len(subject) > MAX_SUBJECT:
-                subject = subject[: MAX_SUBJECT - 1] + "…"
-            labels.append(BuildLabel(commit, tag, subject, date))
+            labels.append(BuildLabel(commit, tag, shortened(subject, MAX_SUBJECT), date))
         return labels
 
     def changed_files(self, one: str, other: str) -> list[str]:
