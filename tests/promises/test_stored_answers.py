@@ -1,4 +1,4 @@
-"""A run's answer, which used to be stored inside its progress, is moved out of it unchanged."""
+"""A migration moves an answer that is stored inside a run's progress out of it, unchanged."""
 
 import contextlib
 import json

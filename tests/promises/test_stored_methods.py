@@ -1,4 +1,4 @@
-"""A run under way keeps its round's way of measuring, which used to be stored as a list."""
+"""A run under way keeps its round's way of measuring, even if that is stored as a list."""
 
 import json
 import sqlite3

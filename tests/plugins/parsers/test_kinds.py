@@ -136,7 +136,6 @@ GOOGLE = (
 )
 JMH = "Benchmark  (n)  Mode  Cnt  Score  Error  Units\n"
 JMH_ROW = "A.a  1  avgt  3  4.0 ± 1.0  ms/op\n"
-CRATE = "   Running unittests src/lib.rs (deps/{}-1)\n"
 PERF = " Performance counter stats for 'x':\n{}   0.5 seconds time elapsed\n"
 K6 = "  data_sent...: 1 kB 1 kB/s\n  iterations...: 5 5/s\n"
 STRESS = "stressor  bogo ops\ncpu  9 1.00 1.00 0.00 9.00 9.00\n"

@@ -69,7 +69,7 @@ ENABLED = false
 class GiteaProject(Project):
     """The stranger may read it, and so fork it."""
 
-    def __init__(self, folder, server, bot="admin"):
+    def __init__(self, folder, server):
         super().__init__(folder)
         self.server, self._name = server, f"engine-{next(_repositories)}"
         self.repository = f"maintainer/{self._name}"
@@ -78,7 +78,7 @@ class GiteaProject(Project):
         self._has_fork = False
         self.restore_token()
         self.api("POST", "/user/repos", name=self._name, private=True, default_branch="main")
-        self.api("PUT", "collaborators/bot", permission=bot)
+        self.api("PUT", "collaborators/bot", permission="admin")
         self.api("PUT", "collaborators/stranger", permission="read")
         self._publish("main", fork=False)
         wait_for(lambda: not self.api("GET", f"/repos/{self.repository}")["empty"], "the push")
@@ -127,8 +127,8 @@ class GiteaProject(Project):
 
         return wait_for(opened, "the request")
 
-    def merge(self, number, style="merge"):
-        wait_for(lambda: self._call("POST", f"pulls/{number}/merge", Do=style).is_success)
+    def merge(self, number):
+        wait_for(lambda: self._call("POST", f"pulls/{number}/merge", Do="merge").is_success)
         return self.api("GET", "branches/main")["commit"]["id"]
 
     def close(self, number):

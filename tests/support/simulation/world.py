@@ -171,18 +171,18 @@ class World:
         self.call(lambda engine: engine.apply_settings(settings))
         self.settings = settings
 
-    def add_reporter(self, name="chat", events=None):
+    def add_reporter(self, events=None):
         """Configure a reporter, and return the `Inbox` that catches its reports."""
         inbox = Inbox(events)
         kind = ReporterType(name="inbox", config=NoKeys, create=lambda _: inbox)
-        self._reporters[name] = Choice(kind, NoKeys())
+        self._reporters["chat"] = Choice(kind, NoKeys())
         self.reload()
         return inbox
 
-    def add_forge(self, name, forge, approvers=()):
+    def add_forge(self, name, forge):
         """Configure `forge`, a `Forge` that outlives restarts, as `[forges.NAME]`."""
         kind = ForgeType(name="simulated", config=NoKeys, create=lambda _: forge)
-        self._forges[name] = ForgeChoice(kind, NoKeys(), frozenset(approvers))
+        self._forges[name] = ForgeChoice(kind, NoKeys(), frozenset())
         self.reload()
 
     def write_file(self, name, text):

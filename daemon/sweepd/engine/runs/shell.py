@@ -30,7 +30,7 @@ from sweepd.model.base.errors import Refused
 from sweepd.model.base.templates import render
 from sweepd.model.base.values import Json
 from sweepd.model.run.definition import Definition, ShellItem, Variant
-from sweepd.model.run.plan import StepKind, plan_stages
+from sweepd.model.run.plan import STEP_KINDS, StepKind, plan_stages
 from sweepd.model.run.progress import Ending
 from sweepd.model.sweep.suite import BENCHMARK
 from sweepd.store import runs
@@ -111,9 +111,7 @@ def no_results(folder: str) -> list[str]:
 
 def whole_script(definition: Definition, item: ShellItem) -> str:
     """Needs no daemon."""
-    build, setup, teardown = (
-        step_command(definition, item, item.run, kind) for kind in ("build", "setup", "teardown")
-    )
+    build, setup, teardown = (step_command(definition, item, item.run, kind) for kind in STEP_KINDS)
     notes = [f"item {item.index} of run {item.run}", *differences(definition, item)]
     folders = {"SWEEPD_OUT": "out", "TMPDIR": "tmp"}
     folders |= {"SWEEPD_BUILT": "built", "SWEEPD_CACHE": "cache"} if build else {}
