@@ -12,11 +12,23 @@ MARKER = "<!-- Generated from the code by: python -m tests.support.parser_docs -
 # The page explains these statistics once, above the list.
 PLAIN = re.compile(r"(?:Mean|Median|Quickest|Slowest|(?:Its s|S)tandard deviation)[\w ]*")
 LATENCY = re.compile(r".* latency (of .*)")
+CPU_TIME = re.compile(r"CPU time in the (?:program|kernel|stressor)")
+FILLERS = {"a", "an", "the", "of", "for", "in", "to", "that", "those", "were", "it", "its"}
+
+
+def is_plain_from_its_name(figure):
+    """Say whether the meaning has no condition, and adds at most a word to the name and unit."""
+    unit = "second" if figure.unit.endswith("/s") else "time" if figure.unit == "seconds" else ""
+    known = {*re.findall(r"[a-z]+", f"{figure.name} {figure.unit} {unit}"), *FILLERS}
+    added = set(re.findall(r"\w+", figure.meaning.lower())) - known
+    return len(added) <= 1 and not re.search(r"[`:]|Mean|Median", figure.meaning)
 
 
 def remark(figure):
     if of := LATENCY.fullmatch(figure.meaning):
         return of[1]
+    if is_plain_from_its_name(figure) or CPU_TIME.fullmatch(figure.meaning):
+        return ""
     if figure.name in ("mean", "median", "min", "max", "stddev") and PLAIN.fullmatch(
         figure.meaning
     ):
@@ -37,16 +49,13 @@ def listed(figures):
 def fresh_page():
     lines = []
     for parser in register_parsers():
-        groups = {}
+        by_direction = {}
         for figure in parser.figures:
-            groups.setdefault(figure.unit, []).append(figure)
+            by_direction.setdefault(figure.better, {}).setdefault(figure.unit, []).append(figure)
         lines += ["", f"### `{parser.name}`", "", parser.description]
-        for unit, figures in groups.items():
-            ways = {}
-            for figure in figures:
-                ways.setdefault(figure.better or "no direction", []).append(figure)
-            parts = (f"**{unit}, {way}:** {listed(own)}." for way, own in ways.items())
-            lines.append(f"- {' '.join(parts)}")
+        for better, by_unit in by_direction.items():
+            parts = (f"*{unit}:* {listed(figures)}." for unit, figures in by_unit.items())
+            lines.append(f"- **{(better or 'neither').capitalize()}.** {' '.join(parts)}")
     return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
 
 
