@@ -298,3 +298,107 @@ def test_a_bisect_builds_beside_its_own_services_and_stages(daemon, repo):
     assert (
         commits[1] in daemon.cli("bisect", "sweep.toml", "v1", "main", "--json", status=None).stdout
     )
+
+
+def test_a_write_to_a_build_that_two_runs_share_fails_both(daemon, repo, hosts):
+    home = hosts[0].home
+    sweep = ON_EXECUTOR + ON_ONE + "steps.build = 'pwd >original'\nretry.infra_failed = 0\n"
+    wait = "touch ~/reading; until [ -e ~/written ]; do sleep .1; done"
+    reader = daemon.submit(f"{sweep}script = '{wait}; echo cost=$(cat $(cat original)/cost)'", "a")
+    wait_for((home / "reading").exists, "the reader to begin")
+    writer = daemon.run(sweep + "script = 'printf 99 >$(cat original)/cost; echo cost=1'", "b")
+    (home / "written").touch()
+    for record in (writer, daemon.wait(reader)):
+        [item] = daemon.items(record["id"])
+        assert "another run was using it too" in item["reason"]
+    later = daemon.run(sweep + "script = 'echo cost=$(cat $(cat original)/cost)'")
+    assert logs(daemon, later) == ["cost=10\n"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "steps.build = '/root/opt/cc >made'",
+        "steps.build = 'cc >made'\nenv.PATH = '/root/opt:/usr/bin:/bin'",
+        "steps.build = '$cc >made'\nsteps.build_for = ['cc']\nmatrix.cc = ['/root/opt/cc']",
+    ],
+)
+def test_a_compiler_that_the_sweep_names_is_part_of_the_build(daemon, repo, hosts, keys):
+    compiler = hosts[0].home / "opt/cc"
+    compiler.parent.mkdir(exist_ok=True)
+    for cost in (1, 22):
+        compiler.write_text(f"#!/bin/sh\necho cost={cost}\n")
+        compiler.chmod(0o755)
+        record = daemon.run(f"{ON_EXECUTOR}{ON_ONE}script = 'cat made'\n{keys}")
+        assert logs(daemon, record) == [f"cost={cost}\n"]
+
+
+def test_a_build_with_another_secret_is_another_build(hosts, tmp_path):
+    config = executor_toml("lab", "ssh", **config_for(tmp_path, hosts[0]))
+    for name in ("trial", "production"):
+        (tmp_path / name).write_text(f"key-for-{name}")
+        config += f'secrets.{name}.file = "{tmp_path / name}"\n'
+    with Daemon(tmp_path / "own", config).start() as own:
+        Commits(own.folder).add(1)
+        sweep = ON_EXECUTOR + "script = 'cat made'\nsteps.build = 'echo cost=${#KEY} >made'\n"
+        assert logs(own, own.run(sweep + "secrets.KEY = 'trial'")) == ["cost=13\n"]
+        assert logs(own, own.run(sweep + "secrets.KEY = 'production'")) == ["cost=18\n"]
+
+
+def test_archives_count_towards_the_limit_and_other_inputs_stay(daemon, repo, hosts):
+    daemon.kill()
+    daemon.configure(
+        executor_toml("lab", "ssh", **config_for(daemon.folder, hosts[0]))
+        + '[retention]\nmax_builds_size = "3MiB"\n'
+    )
+    daemon.start()
+    daemon.write("data", "x" * 4_000_001)
+    logs(daemon, daemon.run("executor = 'lab'\ninputs = ['data']\nscript = 'true'"))
+    sweep = "executor = 'lab'\nsource.git = 'repo'\nscript = 'wc -c <large'\n"
+    for cost in (11, 12):
+        repo.add(cost)
+        record = daemon.run(sweep + "steps.build = 'head -c 2000000 /dev/urandom >large'")
+        assert logs(daemon, record) == ["2000000\n"]
+    sizes = inputs_of(hosts[0])
+    assert 0 < sum(size for name, size in sizes.items() if name.endswith(".archive")) < 3 * 2**20
+    assert 4_000_001 in sizes.values()
+
+
+def test_a_power_cut_while_a_build_is_restored_holds_up_no_later_run(daemon, repo, hosts):
+    sweep = ON_EXECUTOR + "steps.build = 'pwd >>~/builds'\nscript = 'echo cost=1'\n"
+    logs(daemon, daemon.run(sweep + ON_ONE))
+    name = Path(builds_on(*hosts)[0]).parent.name
+    for lock in (f"{name}.lock", f"{name}.lock.earlier-boot"):
+        (hosts[1].work / "builds" / lock).mkdir(parents=True)
+    run = daemon.submit(sweep + "ssh.hosts = ['two']")
+    assert logs(daemon, daemon.wait(run, 100)) == ["cost=1\n"]
+    assert not list((hosts[1].work / "builds").glob(f"{name}.lock*"))
+
+
+def test_a_cached_result_from_an_empty_folder_is_not_that_of_a_checkout(daemon, repo):
+    sweep = "executor = 'lab'\ncache = true\nscript = 'ls'\nsource.git = 'repo'\n"
+    assert logs(daemon, daemon.run(sweep + "source.send = false")) == [""]
+    assert logs(daemon, daemon.run(sweep)) == ["cost\n"]
+
+
+def test_an_axis_is_read_from_a_build_that_the_daemon_does_not_copy(daemon, repo):
+    sweep = ON_EXECUTOR + "steps.build = 'touch a.part b.part \"$SWEEPD_BUILT/c\"'\n"
+    sweep += "matrix.part = { glob = '*.part', after = 'build' }\ninputs = ['cost']\ncache = true\n"
+    sweep += "matrix.other = { glob = '$SWEEPD_BUILT/*', after = 'build' }\n"
+    sweep += "script = 'echo cost=1 $part $other'"
+    for _ in range(2):
+        assert logs(daemon, daemon.run(sweep)) == ["cost=1 a.part c\n", "cost=1 b.part c\n"]
+
+
+def test_a_history_confirms_and_bisects_a_change_on_the_hosts(daemon, repo, hosts):
+    commits = repo.add(10.01, 9.99, 10.02, 10, 20, 20.01)
+    sweep = ON_EXECUTOR + BUILD + BENCH + "repetitions = 3\nhistory.bisect = true\n"
+    for commit in (*commits[:3], commits[5]):
+        logs(daemon, daemon.run(sweep, build=commit))
+
+    def with_culprit():
+        return [each for each in daemon.get("/sweeps/sweep/changes") if each["culprit"]]
+
+    [change] = wait_for(with_culprit, "the check to end")
+    assert (change["confirmed"], change["culprit"]) == (True, commits[4])
+    assert sum(line.startswith("20.01 ") for line in builds_on(*hosts)) > 1, "a check builds afresh"

@@ -86,6 +86,8 @@ class Shape:
     """Further folders that a confined task may write, even inside a hidden one."""
     has_remote_steps: bool = False
     """The run's steps run on this executor, so `pin` should tell what kind its machines are."""
+    programs: Sequence[str] = ()
+    """Programs that a build names, and folders of them, which are part of a machine's kind."""
     hosts: Sequence[str] = ()
     """If given, `Limits.hosts` may name no others."""
 
@@ -116,6 +118,10 @@ class Input:
     executable: bool = False
 
 
+CHECKOUTS_FOLDER = ".sweepd-checkouts"
+"""The folder among a task's inputs that holds the archives of its checkouts."""
+
+
 class Checkout(NamedTuple):
     """A build's checkout and `$SWEEPD_BUILT`, which the launcher unpacks from archives."""
 
@@ -130,7 +136,7 @@ class Checkout(NamedTuple):
     @property
     def folder(self) -> str:
         """Return the folder of the task's inputs in which the archives are."""
-        return f".sweepd-checkouts/{self.name}/"
+        return f"{CHECKOUTS_FOLDER}/{self.name}/"
 
 
 @dataclass(slots=True, kw_only=True)

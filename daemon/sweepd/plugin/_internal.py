@@ -12,6 +12,7 @@ from sweepd.model.base.masking import mask, spellings
 from sweepd.model.base.templates import render
 
 __all__ = [
+    "ARCHIVE_SUFFIX",
     "check_secret_names",
     "create_durably",
     "mask",
@@ -20,6 +21,9 @@ __all__ = [
     "spellings",
     "sync_to_disk",
 ]
+
+ARCHIVE_SUFFIX = ".archive"
+"""Ends the name of a kept input that holds part of a checkout, by which keeping.sh knows it."""
 
 
 def check_secret_names(wanted: Mapping[str, str], known: Iterable[str], executor: str) -> None:

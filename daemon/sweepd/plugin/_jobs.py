@@ -19,6 +19,7 @@ from typing import Literal
 from sweepd.model.base.errors import Refused, TryLater
 from sweepd.plugin import _launcher as launcher
 from sweepd.plugin._executor import (
+    CHECKOUTS_FOLDER,
     Batch,
     Executor,
     ExecutorContext,
@@ -28,7 +29,7 @@ from sweepd.plugin._executor import (
     Observation,
     Shape,
 )
-from sweepd.plugin._internal import check_secret_names
+from sweepd.plugin._internal import ARCHIVE_SUFFIX, check_secret_names
 from sweepd.plugin._launcher import OFFERS, Absences, JobEnd, JobReader
 from sweepd.plugin._launcher.stream import stream_tag
 from sweepd.plugin._secrets import HostSecret
@@ -97,7 +98,7 @@ class JobFiles:
 
 def _name(file: Input) -> str:
     if not file.uri:
-        return file.digest
+        return file.digest + (ARCHIVE_SUFFIX if file.name.startswith(CHECKOUTS_FOLDER) else "")
     return hashlib.sha256(f"{file.uri}\n{file.digest}".encode()).hexdigest()
 
 

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Callable, Sequence
 
-from sweepd.plugin import Batch, JobFiles, launcher
+from sweepd.plugin import Batch, JobFiles, Shape, launcher
+from sweepd.plugin._internal import ARCHIVE_SUFFIX
 
 OFFERS = ("setups", "service_beside", "service_apart")
 """`setups` says that what one job does in a checkout is there for the next."""
@@ -27,12 +28,18 @@ def inputs_to_send(batch: Batch, files: JobFiles, run: Callable[[str], str]) -> 
     present = tuple(checkouts[int(number)].folder for number in answer.split())
     inputs = [file for task in tasks for file in task.inputs if not file.uri]
     needed = {file.digest for file in inputs if not file.name.startswith(present)}
-    spare = {file.digest for file in inputs} - needed
+    spare = {file.digest + ARCHIVE_SUFFIX for file in inputs if file.digest not in needed}
     return {name: size for name, size in sizes.items() if name not in spare}
 
 
-def end_run_command(run: str, max_builds_size: int) -> str:
-    return shlex.join(["sw_end_run", run, str(max_builds_size // 1024)])
+def programs_setting(shape: Shape) -> str:
+    """Return the assignment that tells `sw_describe_kind` which programs a build names."""
+    return f"sw_programs={shlex.quote(':'.join(shape.programs))}"
+
+
+def end_run_command(run: str, max_builds_size: int, inputs: str) -> str:
+    """Return sh that clears up after a run. `inputs` is the folder of the kept inputs."""
+    return shlex.join(["sw_end_run", run, str(max_builds_size // 1024), inputs])
 
 
 def runs_with_checkouts(batch: Batch) -> Sequence[str]:

@@ -9,13 +9,12 @@ from pathlib import Path
 from sweepd.engine.services.kept_builds import KeptBuild
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.sweep.cache_key import fingerprint
+from sweepd.plugin._executor import CHECKOUTS_FOLDER
 
 BUILT_AS_INPUT = ".sweepd-built"
 """The name under which `$SWEEPD_BUILT` travels to a remote backend, among the inputs."""
 IN_AS_INPUT = ".sweepd-in"
 """The same for the folders that are `$SWEEPD_IN` to some item."""
-CHECKOUTS_AS_INPUT = ".sweepd-checkouts"
-"""The same for the archives of checkouts, as `Checkout.folder` has it."""
 CACHES = "caches"
 
 
@@ -104,7 +103,7 @@ class RunFolders:
         folder.mkdir(parents=True, exist_ok=True)
         targets = {top: workdir / top for top in {name.partition("/")[0] for name in names}}
         targets |= {BUILT_AS_INPUT: self.built(variant), IN_AS_INPUT: self.handed}
-        targets[CHECKOUTS_AS_INPUT] = self.root / CHECKOUTS_AS_INPUT
+        targets[CHECKOUTS_FOLDER] = self.root / CHECKOUTS_FOLDER
         for name, target in targets.items():
             with contextlib.suppress(FileExistsError):
                 os.symlink(target, folder / name)

@@ -486,6 +486,8 @@ class TaskFactory:
         where = [backend.name, backend.type.name, template.settings, template.limits.fingerprint]
         if self.definition.is_sandboxed:  # a trusted run must not reuse what such code made
             where.append("sandboxed")
+        if self._gives_checkouts(template.limits):  # the item finds other files than without one
+            where.append("checkout")
         parts = self._common_parts(build) | {
             "executor": fingerprint(where),
             "image": fingerprint([template.shape.image, pins]),

@@ -141,6 +141,13 @@ class KeptBuild:
         targets = {self.built: built} | ({self.checkout: checkout} if checkout else {})
         copy_folders(targets, min_free)
 
+    def link(self, checkout: Path, built: Path) -> None:
+        """Stands in for `copy`, for a run that only reads these folders."""
+        for target, original in ((checkout, self.checkout), (built, self.built)):
+            remove_tree(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.symlink_to(original)
+
     def _entries(self) -> Iterator[tuple[str, list[int]]]:
         todo = [part.name for part in (self.checkout, self.built) if part.exists()]
         while todo:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import get_type_hints
 
@@ -88,19 +88,32 @@ class SweepFile:
     def from_json(cls, stored: Json) -> "SweepFile":
         kinds = get_type_hints(cls)
         check_keys(stored, kinds, "file.")
-        return cls(
+        file = cls(
             **{
                 name: from_stored(kind, stored[name], name)
                 for name, kind in kinds.items()
                 if name in stored or name not in ("stage_settings", "stage")
             }
         )
+        return _as_released(file)
 
     @staticmethod
     def from_stored_text(stored: Json) -> "SweepFile":
         """The first release stored only the text. What its keys say together was checked then."""
         check_keys(stored, ("text", "path", "executor_types"), "file.")
-        return _read_keys(stored["text"], stored["path"], stored["executor_types"])
+        return _as_released(_read_keys(stored["text"], stored["path"], stored["executor_types"]))
+
+
+def _as_released(file: SweepFile) -> SweepFile:
+    """A run that was stored before `source.send` existed goes on as it began, with no checkout.
+
+    Its remote items count on a folder of their own, and its executor may have no room for more.
+    """
+    source = file.sweep.source
+    if source is None or "send" in source.model_fields_set:
+        return file
+    unsent = source.model_copy(update={"send": False})
+    return replace(file, sweep=file.sweep.model_copy(update={"source": unsent}))
 
 
 def load_sweep(text: str, path: str, executor_types: Collection[str]) -> SweepFile:

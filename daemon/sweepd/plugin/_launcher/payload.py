@@ -277,6 +277,9 @@ def _task(
         env += f' {variable}="$sw_dir/work/"{shlex.quote(path)}'
     if start:
         stage += [line for each in task.checkouts for line in _check_out(each, unpackers[each])]
+        originals = " ".join(each.name for each in task.checkouts if each.making)
+        if originals and not (shape.is_step or shape.is_service):
+            stage.append(f"sw_originals={shlex.quote(originals)}")
         stage.append(f"cd {_place_of(start)}/src")
         enter = f"{stage[-1]} && "  # a duet's sides take turns in one process
         env += ' SWEEPD_CACHE="$sw_cache"' if start.cache else ""

@@ -166,6 +166,11 @@ def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
             return "out_of_memory", f"{step} ran out of memory; raise resources.memory"
         case "stage":
             return "infra_failed", "its folder and inputs could not be made ready; see its log"
+        case "spoilt":
+            return "infra_failed", (
+                "its kept build was written to, through a path that is baked into it, while "
+                "another run was using it too; run one at a time, or give --rebuild"
+            )
         case "send":
             return "infra_failed", "its outputs could not be sent; see its log"
         case "pack":

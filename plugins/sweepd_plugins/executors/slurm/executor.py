@@ -83,7 +83,7 @@ class BatchFolder:
 
     def __init__(self, work_dir: str, name: str) -> None:
         self.path = Path(work_dir, name)
-        self._kept = Path(work_dir, f"inputs-{os.getuid()}")
+        self._kept = _kept_inputs(work_dir)
         self._home = _home(work_dir)
 
     def batch_script(self, first: int, prefix: Sequence[str]) -> str:
@@ -156,6 +156,10 @@ class BatchFolder:
             shutil.rmtree(discarded)
 
 
+def _kept_inputs(work_dir: str) -> Path:
+    return Path(work_dir, f"inputs-{os.getuid()}")
+
+
 def _home(work_dir: str) -> Path:
     return Path(work_dir, f"builds-{os.getuid()}")
 
@@ -211,7 +215,8 @@ class SlurmExecutor(JobExecutor):
     def pin(self, shape: Shape, name: str, stop: threading.Event) -> Pins:
         """Ask a node what kind it is, by a job that is placed as the run's others will be."""
         home = str(_home(self._config.work_dir))
-        script = homes.script_in(home, "set +e; sw_describe_kind | sw_digest; :")
+        question = f"set +e; {homes.programs_setting(shape)}; sw_describe_kind | sw_digest; :"
+        script = homes.script_in(home, question)
         probe = dataclasses.replace(shape, script=script, exclusive=False, outputs=(), secrets={})
         task = Task(position=0, index=0, attempt=0, argv=(), env={}, workdir=shape.folder)
         batch = Batch(name=name, run=0, shape=probe, jobs=[[task]], width=1)
@@ -228,7 +233,9 @@ class SlurmExecutor(JobExecutor):
         raise TryLater("it was stopped")
 
     def end_run(self, run: str, max_builds_size: int) -> None:
-        _run_in(_home(self._config.work_dir), homes.end_run_command(run, max_builds_size))
+        work_dir = self._config.work_dir
+        command = homes.end_run_command(run, max_builds_size, str(_kept_inputs(work_dir)))
+        _run_in(_home(work_dir), command)
 
     def _folder(self, batch: Batch) -> BatchFolder:
         return BatchFolder(self._config.work_dir, batch.name)

@@ -31,7 +31,7 @@ from sweepd.plugin import (
 from sweepd.plugin._internal import create_durably
 from sweepd_plugins.executors import homes
 from sweepd_plugins.executors.ssh import SshConfig, SshSettings
-from sweepd_plugins.executors.ssh.host import Host, Session, library
+from sweepd_plugins.executors.ssh.host import Host, library
 
 KEEP_INPUTS_SECONDS = 3 * 86400
 # Every job's shell reads the whole batch's script.
@@ -91,7 +91,7 @@ class SshExecutor(JobExecutor):
         """Tell each host's kind. One that is down is left out, and so gets none of the run."""
         hosts = [self._host(each) for each in self._allowed(shape)]
         with ThreadPoolExecutor(_HOSTS_ASKED_AT_ONCE) as pool:
-            kinds = list(pool.map(_kind_of, hosts))
+            kinds = list(pool.map(partial(_kind_of, shape), hosts))
         if machines := {host.name: kind for host, kind in zip(hosts, kinds, strict=True) if kind}:
             return Pins({"machines": machines})
         faults = "; ".join(host.fault for host in hosts[:3])
@@ -103,7 +103,8 @@ class SshExecutor(JobExecutor):
 
     def end_run(self, run: str, max_builds_size: int) -> None:
         for mark in self._hosts_of_run(run).glob("*"):
-            self._host(mark.name).clean_up(f"~{run}", homes.end_run_command(run, max_builds_size))
+            command = homes.end_run_command(run, max_builds_size, "inputs")
+            self._host(mark.name).clean_up(f"~{run}", command)
         shutil.rmtree(self._hosts_of_run(run), ignore_errors=True)
 
     def has_lost_processes(self, batch: Batch, handle: Handle) -> bool:
@@ -145,6 +146,7 @@ class SshExecutor(JobExecutor):
             self._hosts_of_run(run).mkdir(parents=True, exist_ok=True)
             (self._hosts_of_run(run) / host.name).touch()
         try:
+            self._make_folders(host, batch)
             self._send_inputs(host, batch, files)
             self._launch(host, batch, files)
         except TryLater:
@@ -162,29 +164,28 @@ class SshExecutor(JobExecutor):
 
     def _launch(self, host: Host, batch: Batch, files: JobFiles) -> None:
         kind = shlex.quote(batch.pins.get("machines", {}).get(host.name, ""))
-        scripts = {
-            "lane.sh": f'{library()}"$@"\n'.encode(),
-            "job.sh": f'{library()}swh_announce "$@"\nset -- "$1"\nsw_kind={kind}\n'.encode()
-            + files.script("../inputs", home=".."),
-        }
+        start = f'swh_announce "$@"\nset -- "$1"\nsw_kind={kind}'
+        script = os.fsencode(f"{library()}{start} {homes.programs_setting(batch.shape)}\n")
+        script += files.script("../inputs", home="..")
+        write_lane = f"{{ head -c {len(library().encode())} job.sh && echo '\"$@\"'; }}"
         exports, folder = os.fsdecode(files.secret_exports()), batch.name
         if batch.shape.is_service:  # other hosts are taken to reach it where this one did
             exports += 'set -- $SSH_CONNECTION; export SWEEPD_ADDRESS="${3-}"; '
         with host.session() as session:
-            self._make_folders(session, batch)
-            for name, text in scripts.items():
-                session.upload(f"{folder}/{name}.$$", len(text), [text])
+            session.upload(f"{folder}/job.sh.$$", len(script), [script])
             create_durably(self._sent_mark(batch))
             # Secrets reach the jobs through the environment alone.
             session.run(
-                f"({exports}cd {folder} && mv lane.sh.$$ lane.sh && mv job.sh.$$ job.sh && "
+                f"({exports}cd {folder} && mv job.sh.$$ job.sh && {write_lane} >lane.sh.$$ && "
+                "mv lane.sh.$$ lane.sh && "
                 f"exec sh lane.sh swh_start {batch.width} {len(batch.jobs)})"
             )
 
-    def _make_folders(self, session: Session, batch: Batch) -> None:
-        # The local one tells `remove` that the host has something of the batch.
-        (self.context.scratch / batch.name).mkdir(parents=True, exist_ok=True)
-        session.run(f"swh_make {batch.name}")
+    def _make_folders(self, host: Host, batch: Batch) -> None:
+        with host.session() as session:
+            # The local one tells `remove` that the host has something of the batch.
+            (self.context.scratch / batch.name).mkdir(parents=True, exist_ok=True)
+            session.run(f"swh_make {batch.name}")
 
     def _send_inputs(self, host: Host, batch: Batch, files: JobFiles) -> None:
         if not files.input_sizes:
@@ -207,7 +208,6 @@ class SshExecutor(JobExecutor):
     def _send_bundle(self, host: Host, batch: Batch, files: JobFiles, names: list[str]) -> None:
         """Send small files as one, to spare a round trip for each."""
         scratch, sizes = self.context.scratch / batch.name, files.input_sizes
-        scratch.mkdir(parents=True, exist_ok=True)
         path, offset, cuts = f"{batch.name}/bundle.$$", 0, []
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             for name in names:
@@ -216,7 +216,6 @@ class SshExecutor(JobExecutor):
                 offset += sizes[name]
             unpack = [*cuts, f"rm {path}"] if names[1:] else [f"mv -f {path} inputs/{names[0]}"]
             with host.session() as session:
-                self._make_folders(session, batch)
                 session.upload(path, offset, _contents([Path(folder, name) for name in names]))
                 list(session.stream(unpack))
 
@@ -260,9 +259,9 @@ class SshExecutor(JobExecutor):
             self._host(batch.host).clean_up(batch.name, command)
 
 
-def _kind_of(host: Host) -> str:
+def _kind_of(shape: Shape, host: Host) -> str:
     with contextlib.suppress(TryLater), host.session() as session:
-        return session.run("sw_note_kind").strip()
+        return session.run(f"({homes.programs_setting(shape)}; sw_note_kind)").strip()
     return ""
 
 

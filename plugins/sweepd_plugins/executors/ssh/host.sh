@@ -6,6 +6,7 @@
 # batch:
 #   lane.sh      these functions, as a program
 #   job.sh       these functions and the launcher's script
+#   made         as old as the folder, whose inputs have all been used since
 #   boot         made by whoever starts the batch, with the id of the boot
 #   NAME.pid     a process that works for the batch, and its job if it is a launcher
 #   JOB.out      the job's stream. Whoever creates it decides whether the job runs
@@ -67,7 +68,7 @@ swh_look() {
 }
 
 # swh_make BATCH
-swh_make() { [ -d "$1" ] || mkdir -m 700 "$1"; }
+swh_make() { [ -d "$1" ] || { mkdir -m 700 "$1" && true >"$1/made"; }; }
 
 # swh_create FILE: true for one caller only.
 swh_create() {

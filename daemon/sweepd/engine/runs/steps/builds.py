@@ -7,6 +7,7 @@ own copy of it, but the paths that are baked into a build lead all runs to the o
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -35,9 +36,9 @@ from sweepd.engine.services.sweep_folder import FolderTooLarge, SweepFolder
 from sweepd.engine.services.write_ledger import read_json, write_json
 from sweepd.model.base.errors import Refused
 from sweepd.model.base.templates import placeholders, render
-from sweepd.model.base.values import Json
+from sweepd.model.base.values import Json, as_text
 from sweepd.model.run.definition import Definition, Variant
-from sweepd.model.run.plan import step_stage
+from sweepd.model.run.plan import plan_stages, step_stage
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.plugin._launcher import BUILD_ARCHIVE
 from sweepd.store import kept_builds, steps
@@ -88,10 +89,35 @@ def _candidates(definition: Definition, variables: dict[str, str]) -> Iterator[t
         if not is_project_file(Path(folder), project):
             with contextlib.suppress(OSError):
                 yield from ((name, f"{folder}/{name}") for name in os.listdir(folder))
-    text = " ".join([definition.sweep.steps.build or "", *variables.values()])
-    for path in re.findall(r"(?<![\w}\"./])/[\w.+/-]+", text):
+    for path in _absolute_paths(definition, variables):
         if not is_project_file(Path(path), project):
             yield path, path
+
+
+def _absolute_paths(definition: Definition, variables: dict[str, str]) -> list[str]:
+    text = " ".join([definition.sweep.steps.build or "", *variables.values()])
+    return re.findall(r"(?<![\w}\"./])/[\w.+/-]+", text)
+
+
+def named_programs(definition: Definition) -> list[str]:
+    """Where the run's builds may find programs, besides on the `PATH` of a remote machine.
+
+    Each is a file, or a folder that ends in a slash.
+    """
+    names, found = definition.sweep.steps.build_for, set[str]()
+    rows = [
+        dict.fromkeys(
+            tuple((n, as_text(v)) for n, v in zip(axis.names, row, strict=True) if n in names)
+            for row in zip(*axis.columns, strict=True)
+        )
+        for axis in (*definition.matrix, *definition.candidates)
+        if axis.columns and {*axis.names} & {*names}
+    ]
+    for chosen in itertools.product(*rows):
+        variables = step_variables(definition, Variant(None, tuple(itertools.chain(*chosen))))
+        search = filter(os.path.isabs, variables.get("PATH", "").split(":"))
+        found.update(_absolute_paths(definition, variables), (f"{each}/" for each in search))
+    return sorted(found)
 
 
 def _version(path: str) -> str | None:
@@ -156,6 +182,8 @@ def sources_digest(
     sweep, script = definition.sweep, definition.sweep.steps.build or ""
     # The state folder is part of every path that is baked into a build.
     parts: list[object] = [services.state_dir, script, step_variables(definition, variant)]
+    if sweep.secrets:  # each executor has its own value for a secret's name
+        parts += [sweep.secrets, definition.executor if sweep.steps.on == "executor" else ""]
     if sweep.suite:  # the build holds the list of its benchmarks
         parts += [driver_digest(sweep.suite), _python_packages(definition, sweep.suite.python)]
     if definition.is_sandboxed:
@@ -349,7 +377,8 @@ def seal(context: RunContext, step_id: int, outputs: Path | None) -> tuple[int, 
         return 0, ""
     kept = KeptBuild(services.state_dir, build.artifact)
     if not has_remote_steps(services, definition):
-        _toolchain(context, build.variant)
+        if definition.has_several_builds:
+            _toolchain(context, build.variant)
     elif outputs and (outputs / BUILD_ARCHIVE).is_file():
         kept.take_archive(outputs / BUILD_ARCHIVE, making(context, build))
     else:
@@ -382,7 +411,10 @@ def put_in_place(context: RunContext, build: Step) -> Placing:
         return "changed"
     source = context.sweep.source
     min_free = services.settings.config.retention.min_free
-    kept.copy(workdir if source else None, folders.built(variant), min_free)
+    if kept.making and _runs_nothing_here(context):
+        kept.link(workdir, folders.built(variant))
+    else:
+        kept.copy(workdir if source else None, folders.built(variant), min_free)
     if definition.works_in_copies:
         # The key leaves out files that items may read, so those must come from the folder itself.
         make_workdir(context, variant)
@@ -392,6 +424,11 @@ def put_in_place(context: RunContext, build: Step) -> Placing:
         Repository(source, definition.folder, services.state_dir).move_head(variant.build, workdir)
     folders.note_build(variant, workspace)
     return "placed"
+
+
+def _runs_nothing_here(context: RunContext) -> bool:
+    names = {stage.definition.executor for stage in plan_stages(context.definition).values()}
+    return all(context.services.backend(name).executor.remote for name in names)
 
 
 def is_gone(context: RunContext, variant: Variant) -> bool:

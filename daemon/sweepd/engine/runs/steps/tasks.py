@@ -83,6 +83,7 @@ class StepTasks(TaskFactory):
             exclusive=shape.exclusive and not getattr(self._run.sweep, "services", None),
             linger=self._kind == "setup",
             is_step=True,
+            programs=builds.named_programs(self._run.definition) if self._kind == "build" else (),
         )
         return super()._checked(shape, values, settings)
 

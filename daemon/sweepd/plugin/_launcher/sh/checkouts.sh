@@ -50,25 +50,27 @@ sw_lack_archives() {
 }
 
 # sw_make_once FOLDER COMMAND...: has the command fill a new folder, which then appears whole.
-# The lock only saves work, so one that has been held for five minutes is passed over.
+# The lock only saves work, so one that has been held for five minutes is passed over, and each
+# boot has its own.
 sw_make_once() (
-    sw_folder=$1 sw_draft=$1.lock/${sw_root##*/}
+    sw_folder=$1 sw_lock=$1.lock${sw_boot-}
+    sw_draft=$sw_lock/${sw_root##*/}
     shift
     mkdir -p "${sw_folder%/*}" || exit
-    until [ -d "$sw_folder" ] || mkdir "$sw_folder.lock" 2>/dev/null; do
+    until [ -d "$sw_folder" ] || mkdir "$sw_lock" 2>/dev/null; do
         [ -w "${sw_folder%/*}" ] || exit
-        [ -z "$(find "$sw_folder.lock" -prune -mmin +5 2>/dev/null)" ] || break
+        [ -z "$(find "$sw_lock" -prune -mmin +5 2>/dev/null)" ] || break
         # A full disk also keeps the lock from being made.
-        [ -d "$sw_folder.lock" ] || [ $((sw_misses = ${sw_misses:-0} + 1)) -lt 20 ] || break
+        [ -d "$sw_lock" ] || [ $((sw_misses = ${sw_misses:-0} + 1)) -lt 20 ] || break
         sleep 0.1 2>/dev/null || sleep 1
     done
     if [ ! -d "$sw_folder" ] && mkdir -p "$sw_draft/${sw_folder##*/}"; then
         (cd "$sw_draft/${sw_folder##*/}" && "$@") &&
             mv "$sw_draft/${sw_folder##*/}" "${sw_folder%/*}/" 2>/dev/null
     fi
-    [ -d "$sw_folder" ] && sw_erase "$sw_folder.lock" && exit
+    [ -d "$sw_folder" ] && sw_erase "$sw_folder".lock* && exit
     sw_erase "$sw_draft"
-    rmdir "$sw_folder.lock" 2>/dev/null
+    rmdir "$sw_lock" 2>/dev/null
     [ -d "$sw_folder" ]
 )
 
@@ -95,6 +97,21 @@ sw_copy_original() {
     sw_make_once "$sw_original" sw_restore "$3" || return
     cp -RPp "$sw_original/src" "$sw_original/built" .
 }
+
+# Paths that are baked into a build lead every run to its original. So a task cannot count if that
+# was written to while another run had a copy too. The mark tells a run that outlasts the writer.
+sw_check_originals() {
+    for sw_build in $sw_originals; do
+        sw_original=$sw_home/builds/$sw_build
+        for sw_file in "$sw_original.users"/*/"$sw_build"*; do
+            case $sw_file in "$sw_original.users/${sw_run_folder##*/}"/*) continue ;; esac
+            [ -e "$sw_file" ] || continue
+            sw_is_as_sealed "$sw_original" || true >"$sw_original/spoilt"
+            break
+        done
+        [ ! -e "$sw_original/spoilt" ] || sw_fail spoilt command
+    done
+} 2>/dev/null
 
 sw_restore() { "$1" && sw_seal . && sw_sync .; }
 

@@ -5,7 +5,7 @@
 
 sw_side_variables='sw_position sw_dir sw_fault sw_facts sw_server sw_server_offset sw_cut sw_room
 sw_log_frames sw_json_frames sw_tar_frames sw_needs_after sw_started sw_name sw_part sw_base
-sw_is_staged sw_kills_before sw_offset sw_cause sw_since sw_stretch sw_exports'
+sw_is_staged sw_kills_before sw_offset sw_cause sw_since sw_stretch sw_exports sw_originals'
 
 # sw_duet POSITION...; the caller has defined sw_side_POSITION, which runs a function on a command.
 sw_duet() {

@@ -6,7 +6,7 @@
 
 sw_begin_job() {
     sw_start=$PWD sw_stopping='' sw_ends='' sw_server='' sw_position=-1 sw_extras=''
-    sw_spent=''
+    sw_spent='' sw_originals=''
     trap 'sw_stopping=1' TERM INT HUP
     sw_require base64 cat env grep head md5sum mkdir mkfifo mv rm sleep tail wc
     for sw_root in "${TMPDIR:-/tmp}" /tmp /dev/shm "$sw_start" ''; do
@@ -175,7 +175,7 @@ sw_task() {
 sw_begin_task() {
     sw_position=$1 sw_dir=$sw_root/$1
     shift
-    sw_fault='' sw_facts='' sw_server='' sw_cut=0 sw_room=$sw_log_limit
+    sw_fault='' sw_facts='' sw_server='' sw_cut=0 sw_room=$sw_log_limit sw_originals=''
     sw_log_frames=0 sw_json_frames=0 sw_tar_frames=0 sw_is_staged='' sw_needs_after=''
     sw_frame "$sw_position start"
     if ! { { [ -d "$sw_dir/tmp" ] || sw_make_folders "$sw_position"; } && cd "$sw_dir/work" &&
@@ -223,6 +223,7 @@ sw_note_command() {
 
 sw_end_task() {
     sw_close
+    [ -z "$sw_originals" ] || sw_check_originals
     sw_report_task
     cd "$sw_root" || return
     # A folder that takes no room can wait.

@@ -9,6 +9,7 @@
 # Besides `src` and `built`, an original has:
 #   making, machine      which attempt made it, and on what. They travel in its archive
 #   seal, size           a digest of how its files stood when it was complete, and their KiB
+#   spoilt               it was written to while several runs were using it
 
 sw_erase() {
     rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; } 2>/dev/null
@@ -32,9 +33,10 @@ sw_seal() {
 # sw_is_whole NAME MAKING: the original is here, and is as that attempt left it.
 sw_is_whole() {
     set -- "$sw_home/builds/$1" "$2"
-    [ "$(cat "$1/making")" = "$2" ] && [ -s "$1/seal" ] &&
-        [ "$(cat "$1/seal")" = "$(sw_digest_files "$1")" ]
+    [ "$(cat "$1/making")" = "$2" ] && [ ! -e "$1/spoilt" ] && sw_is_as_sealed "$1"
 } 2>/dev/null
+
+sw_is_as_sealed() { [ -s "$1/seal" ] && [ "$(cat "$1/seal")" = "$(sw_digest_files "$1")" ]; }
 
 # sw_hold NAME RUN_FOLDER: keeps the original from eviction for as long as that folder exists.
 sw_hold() {
@@ -84,16 +86,38 @@ sw_evict() (
     exit 0
 )
 
-# sw_end_run RUN KIB. What has gone unused for a month goes too, since its daemon may be gone.
+# sw_evict_archives FOLDER KIB: the archives among the inputs get the room that the builds leave.
+# Those that were used since a batch that is still here was made may be that batch's.
+sw_evict_archives() (
+    cd "$1" 2>/dev/null || exit 0
+    sw_room=$2
+    for sw_file in "$sw_home"/builds/*/size; do
+        ! read -r sw_kib sw_rest <"$sw_file" || sw_room=$((sw_room - sw_kib))
+    done
+    # shellcheck disable=SC2012,SC3013
+    ls -ks1t | while read -r sw_kib sw_file; do
+        case $sw_file in *.archive) ;; *) continue ;; esac
+        [ $((sw_room -= sw_kib)) -lt 0 ] || continue
+        for sw_mark in "$sw_home"/*/made; do
+            [ ! -e "$sw_mark" ] || [ "$sw_file" -ot "$sw_mark" ] || continue 2
+        done
+        rm -f "$sw_file"
+    done
+    exit 0
+) 2>/dev/null
+
+# sw_end_run RUN KIB INPUTS. What has been unused for a month goes too, as its daemon may be gone.
 sw_end_run() {
     sw_erase "$sw_home/runs/$1" "$sw_home/runs/$1".*
     for sw_file in "$sw_home"/runs/*/ "$sw_home"/caches/*/ "$sw_home"/kinds/*; do
         [ -z "$(find "$sw_file" -prune -mtime +30 2>/dev/null)" ] || sw_erase "$sw_file"
     done
     sw_evict "$2"
+    sw_evict_archives "$3" "$2"
 }
 
-# Prints all that makes a build of this machine differ from that of another.
+# Prints all that makes a build of this machine differ from that of another. $sw_programs lists
+# further programs and folders of them, as PATH does.
 sw_describe_kind() (
     export LC_ALL=C
     set -- -Lc '%n %s %Y'
@@ -102,10 +126,18 @@ sw_describe_kind() (
         echo "$sw_home"
         uname -sm
         cat /etc/os-release
-        grep -e '^model name' -e '^CPU implementer' -e '^CPU part' /proc/cpuinfo | sort -u
+        # Virtual machines of one model name can differ in what -march=native finds.
+        grep -e '^model name' -e '^CPU implementer' -e '^CPU part' -e ^flags -e ^Features \
+            /proc/cpuinfo | sort -u
         IFS=:
         for sw_file in $PATH; do
             find "$sw_file/" -maxdepth 1 ! -type d -exec stat "$@" {} + | sort
+        done
+        for sw_file in ${sw_programs-}; do
+            case $sw_file in
+            */) find "$sw_file" -maxdepth 1 ! -type d -exec stat "$@" {} + | sort ;;
+            *) [ ! -f "$sw_file" ] || [ ! -x "$sw_file" ] || stat "$@" "$sw_file" ;;
+            esac
         done
     } 2>/dev/null
 )
