@@ -402,3 +402,30 @@ def test_a_history_confirms_and_bisects_a_change_on_the_hosts(daemon, repo, host
     [change] = wait_for(with_culprit, "the check to end")
     assert (change["confirmed"], change["culprit"]) == (True, commits[4])
     assert sum(line.startswith("20.01 ") for line in builds_on(*hosts)) > 1, "a check builds afresh"
+
+
+def test_a_checkout_that_is_sent_after_each_setup_replaces_the_last(daemon, repo):
+    sweep = "executor = 'lab'\nsource.git = 'repo'\nmatrix.n = [1, 2, 3]\n" + ON_ONE
+    sweep += "script = 'echo $(cat loaded) $(ls ../.. | wc -l)'\nsteps.setup_for = ['n']\n"
+    sweep += "steps.setup = 'echo $n >loaded'\nsteps.teardown = 'ls ../.sweepd-checkouts | wc -l'"
+    record = daemon.run(sweep)
+    assert logs(daemon, record) == ["1 1\n", "2 1\n", "3 1\n"]
+    said = daemon.cli("logs", record["id"], "--step", "teardown").stdout.splitlines()
+    assert [line for line in said if line.isdigit()] == ["1"] * 3
+
+
+@pytest.mark.parametrize("on", ["daemon", "executor"])
+def test_an_input_that_is_newer_than_the_sent_checkout_is_refused(daemon, repo, on):
+    sweep = f"""
+    executor = "lab"
+    source.git = "repo"
+    steps = {{ build = "true", on = "{on}" }}
+    inputs = ["cost"]
+    needs = ["edit"]
+    script = "cat cost"
+    stages.first = {{ script = "true" }}
+    stages.edit = {{ script = "echo 99 >cost", executor = "local", needs = ["first"] }}
+    """
+    record = daemon.run(sweep)
+    assert record["phase"] == "failed"
+    assert "cost was written after the checkout went" in record["reason"]

@@ -16,12 +16,15 @@ from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.services import archives
 from sweepd.engine.services.folders import remove_tree
 from sweepd.engine.services.source.checkout import checked_out_at, make_portable
+from sweepd.model.base.errors import Refused
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.sweep.cache_key import fingerprint
 from sweepd.plugin import Input
 from sweepd.plugin._executor import Checkout
 
 Sent = tuple[Checkout, list[Input]]
+_EDITION = "_"
+"""A checkout with this in its name replaces those whose names agree up to it, on hosts too."""
 
 
 class Checkouts:
@@ -30,14 +33,14 @@ class Checkouts:
     def __init__(self, definition: Definition, folders: RunFolders) -> None:
         self._definition, self._folders = definition, folders
         self._sent: dict[str, Sent] = {}
+        self._known: set[tuple[str, str, str]] = set()
+        """The inputs that a checkout is known to hold: its name, and their names and digests."""
 
     def of(self, built: Variant) -> Sent:
         folders = self._folders
         kept = folders.kept_build(built)
         making = kept.making if kept else ""
-        # A setup on the daemon's host may write in the checkout, so it is sent again after each.
-        parts = [built, folders.kept_name(built), folders.latest_setup(built)]
-        name = folders.kept_name(built) if making else fingerprint(parts)[:12]
+        name = folders.kept_name(built) if making else self._name_of(built)
         if name not in self._sent:
             checkout = Checkout(name, folders.root.name, making)
             target = folders.root / checkout.folder
@@ -46,9 +49,38 @@ class Checkouts:
                 with contextlib.suppress(FileExistsError):
                     target.symlink_to(kept.archives)
             elif not target.exists():
+                for earlier in target.parent.glob(f"{name.partition(_EDITION)[0]}{_EDITION}*"):
+                    if earlier != target:
+                        remove_tree(earlier)
                 self._pack(built, target)
             self._sent[name] = checkout, archives.as_inputs(target, checkout.folder)
         return self._sent[name]
+
+    def _name_of(self, built: Variant) -> str:
+        """A setup on the daemon's host may write in the checkout, so it is sent after each."""
+        folders = self._folders
+        parts, setup = [built, folders.kept_name(built)], folders.latest_setup(built)
+        if not setup or folders.has_services:  # a server may live on in an earlier one
+            return fingerprint([*parts, setup])[:12]
+        return f"{fingerprint(parts)[:12]}{_EDITION}{fingerprint(setup)[:8]}"
+
+    def refuse_later_writes(self, checkout: Checkout, inputs: list[Input], built: Variant) -> None:
+        """An input that was written after the archives were made is not in them as it is now."""
+        folders = self._folders
+        unknown = {(checkout.name, x.name, x.digest) for x in inputs if not x.uri} - self._known
+        if not unknown:
+            return
+        sent_at = min(x.stat().st_mtime_ns for x in (folders.root / checkout.folder).iterdir())
+        if checkout.making:
+            sent_at = folders.placed_at(built)
+        for _, name, _ in sorted(unknown):
+            facts = (folders.workdir(built) / name).stat()
+            if min(facts.st_mtime_ns, facts.st_ctime_ns) > sent_at:
+                raise Refused(
+                    f"inputs: {name} was written after the checkout went to the executor; hand "
+                    "it on with `outputs` and `needs`, or set source.send = false"
+                )
+        self._known |= unknown
 
     def _pack(self, variant: Variant, target: Path) -> None:
         workdir, built = self._folders.workdir(variant), self._folders.built(variant)

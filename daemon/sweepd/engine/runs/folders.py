@@ -43,6 +43,7 @@ class RunFolders:
         """
         self._cache = cache
         self.root = root
+        self.has_services = bool(definition.sweep.services)
         self._shared = workdir or (None if definition.has_own_folders else definition.folder)
         self._own = functools.lru_cache(maxsize=1024)(self._name_folder)
 
@@ -75,6 +76,10 @@ class RunFolders:
     def kept_name(self, variant: Variant) -> str:
         """The name of the kept build that the run has a copy of, or "" if it has none."""
         return self._note(variant, ".kept")
+
+    def placed_at(self, variant: Variant) -> int:
+        """When the run got its copy of the kept build, in nanoseconds."""
+        return self._own(variant).with_suffix(".kept").stat().st_mtime_ns
 
     def kept_build(self, variant: Variant) -> KeptBuild | None:
         name = self.kept_name(variant)

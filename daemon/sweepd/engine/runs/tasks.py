@@ -387,7 +387,8 @@ class TaskFactory:
             made["SWEEPD_CACHE"] = self.folders.cache(variant)
         checkouts: list[Checkout] = []
         if self._gives_checkouts(template.limits) and not self._needs_vetting(inputs, workdir):
-            inputs = [each for each in inputs if each.uri]  # the others are in the checkout
+            # Those that are not in storage are in the checkout.
+            listed, inputs = inputs, [each for each in inputs if each.uri]
             builds = [build, self.definition.benchmarks_from] if sweep.suite else [build]
             for needed in dict.fromkeys(builds):
                 checkout, archives = self._checkout(variant._replace(build=needed), template, host)
@@ -395,6 +396,7 @@ class TaskFactory:
                 # A copy that was made afresh would lack what setup did in it.
                 if not (self.has_remote_steps and sweep.steps.setup and needed == build):
                     inputs = inputs + archives if inputs else archives
+            self._checkouts.refuse_later_writes(checkouts[0], listed, variant)
         if (made or checkouts) and self.remote and not sweep.suite:
             own = (each.name for each in inputs if each.uri is None and not checkouts)
             workdir = self.folders.staging(variant, own)

@@ -77,6 +77,10 @@ sw_make_once() (
 # sw_check_out NAME MAKING FUNCTION: the function unpacks the archives.
 sw_check_out() {
     [ ! -d "$sw_run_folder/$1" ] || return 0
+    # One that is sent after each setup replaces the last, whose name is the same up to the `_`.
+    for sw_file in "$sw_run_folder/${1%_*}"_*; do
+        case ${sw_file##*/} in "$1"*) ;; *) [ ! -e "$sw_file" ] || sw_erase "$sw_file" ;; esac
+    done
     if [ -z "$2" ] || [ "$3" = sw_lack_archives ]; then
         sw_make_once "$sw_run_folder/$1" "$3"
     else
