@@ -429,3 +429,14 @@ def test_an_input_that_is_newer_than_the_sent_checkout_is_refused(daemon, repo, 
     record = daemon.run(sweep)
     assert record["phase"] == "failed"
     assert "cost was written after the checkout went" in record["reason"]
+
+
+def test_a_run_that_only_waits_for_a_changed_build_does_not_keep_it_changed(daemon, repo, hosts):
+    sweep = ON_EXECUTOR + ON_ONE + "steps.build = 'pwd | tee original >>~/builds'\n"
+    sweep += "script = 'echo cost=$(cat $(cat original)/cost)'"
+    logs(daemon, daemon.run(sweep))
+    original = Path(builds_on(*hosts)[0]).parent.name
+    (hosts[0].work / "builds" / original / "src/cost").write_text("999")
+    (hosts[0].work / "runs/waiting").mkdir()
+    (hosts[0].work / "builds" / f"{original}.users/waiting").symlink_to("../../runs/waiting")
+    assert logs(daemon, daemon.run(sweep)) == ["cost=10\n"]

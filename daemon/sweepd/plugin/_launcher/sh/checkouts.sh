@@ -88,11 +88,20 @@ sw_check_out() {
     fi
 }
 
+# sw_is_shared NAME: another run has a copy of this build, or has the lock for making one.
+sw_is_shared() {
+    for sw_file in "$sw_home/builds/$1.users"/*/"$1"*; do
+        case $sw_file in *".users/${sw_run_folder##*/}/"*) continue ;; esac
+        [ ! -e "$sw_file" ] || return 0
+    done
+    return 1
+}
+
 sw_copy_original() {
     sw_original=$sw_home/builds/$1
     sw_take_hold "$1" || return
     if [ -d "$sw_original" ] && ! sw_is_whole "$1" "$2"; then
-        if [ -s "$sw_original/seal" ] && sw_is_held "$1" "$sw_run_folder"; then
+        if [ -s "$sw_original/seal" ] && sw_is_shared "$1"; then
             echo "sweepd: $sw_original was written to, and another run is still using it"
             return 1
         fi
@@ -107,12 +116,9 @@ sw_copy_original() {
 sw_check_originals() {
     for sw_build in $sw_originals; do
         sw_original=$sw_home/builds/$sw_build
-        for sw_file in "$sw_original.users"/*/"$sw_build"*; do
-            case $sw_file in "$sw_original.users/${sw_run_folder##*/}"/*) continue ;; esac
-            [ -e "$sw_file" ] || continue
-            sw_is_as_sealed "$sw_original" || true >"$sw_original/spoilt"
-            break
-        done
+        if sw_is_shared "$sw_build" && ! sw_is_as_sealed "$sw_original"; then
+            true >"$sw_original/spoilt"
+        fi
         [ ! -e "$sw_original/spoilt" ] || sw_fail spoilt command
     done
 } 2>/dev/null

@@ -45,10 +45,10 @@ sw_hold() {
     [ -h "$1/${2##*/}" ] || ln -sn "$2" "$1/${2##*/}" 2>/dev/null || [ -h "$1/${2##*/}" ]
 }
 
-# sw_is_held NAME [RUN_FOLDER]: by any run but that one.
+# sw_is_held NAME
 sw_is_held() {
     for sw_user in "$sw_home/builds/$1.users"/*; do
-        [ ! -e "$sw_user" ] || [ "${sw_user##*/}" = "${2:+${2##*/}}" ] || return 0
+        [ ! -e "$sw_user" ] || return 0
     done
     return 1
 }
