@@ -154,3 +154,16 @@ def test_a_tuner_is_not_given_what_it_does_not_take(monkeypatch, text, said):
     monkeypatch.setitem(installed_plugins().tuners.items, "plain", plain)
     with pytest.raises(Refused, match=f"old.toml: tune.tuner: 'plain' {said}"):
         read_sweep(f"command = ['true']\ntune.tuner = 'plain'\n{text}", "old.toml")
+
+
+def test_a_retry_measures_all_leaders_again_if_one_failed(daemon):
+    text = """
+    script = '[ -e mended ] || [ "$x $SWEEPD_REPETITION" != "2 1" ]'
+    tune = { leader_runs = 1, space.x = [1, 2] }
+    min_successes = 4
+    """
+    first = daemon.run(text, "uneven")
+    assert (first["phase"], first["counts"]["failed"]) == ("failed", 1)
+    daemon.write("mended", "")
+    retry = daemon.wait(daemon.post(f"/runs/{first['id']}/retry")["id"])
+    assert [item["cached"] for item in daemon.items(retry["id"])] == [True, True, False, False]

@@ -183,3 +183,22 @@ def test_trials_are_promoted_though_none_keeps_a_constraint_at_the_first_rung():
 
     _, _, leaders, _ = tune(measure, rungs={"epochs": [1, 3]}, constraints={"loss": {"max": 4}})
     assert xs(leaders) == [9, 10]
+
+
+def test_the_baseline_does_not_win_only_because_the_first_leaders_fail_afresh():
+    def measure(item):
+        return "exit 1" if item.role == "leader" and item.params["x"] < 4 else item.params["x"]
+
+    *_, samples = tune(measure, baseline={"x": 6})
+    turns = {
+        x: {s.repetition for s in samples if s.role == "leader" and s.params["x"] == x}
+        for x in range(1, 11)
+    }
+    assert [x for x in turns if turns[x]] == [1, 2, 3, 4, 5, 6]
+    assert turns[4] == turns[5] == turns[6] - turns[1] and len(turns[4]) == 5
+
+
+def test_a_winner_is_measured_at_the_last_rung_even_if_time_runs_out():
+    conclusion, trials, leaders, _ = tune(by_x, options={"max_time": 3}, rungs={"n": [1, 3, 9]})
+    assert leaders == [{"x": xs(trials)[0], "n": 9}]
+    assert not conclusion.failure and conclusion.reason.endswith("max_time ran out")

@@ -167,3 +167,36 @@ def test_a_cached_tuning_with_a_time_limit_still_gives_each_leader_all_its_runs(
     finish(world, text)
     [workload] = results(world.db, finish(world, text))["workloads"]
     assert [each["samples"] for each in workload["candidates"]] == [5] * 3
+
+
+def leaders_of(world, run):
+    return [item for item in world.items(run) if item["repetition"]]
+
+
+@pytest.mark.parametrize("steps", ["", "steps = { setup = 'up', setup_for = ['x'] }"])
+def test_leaders_are_all_from_one_earlier_run_or_all_measured_afresh(world, steps):
+    def search(values, runs=2):
+        run = finish(world, f"{CACHED}{steps}\n[tune]\nleader_runs = {runs}\nspace.x = {values}")
+        [workload] = results(world.db, run)["workloads"]
+        return {item["cached"] for item in leaders_of(world, run)}, workload["best"]["x"]
+
+    assert search([400, 500, 600]) == ({False}, 400)
+    assert search([400, 500, 600]) == ({True}, 400)
+    world.backend.script = lambda run, task: {"wall_time": 3 * cost(run, task)["wall_time"]}
+    assert search([300, 400, 500]) == ({False}, 300)
+    # Each of these is now in the cache, but 600 is from the faster days.
+    assert search([400, 500, 600]) == ({False}, 400)
+    assert search([400, 500, 600], runs=3) == ({False}, 400)
+
+
+def test_a_new_workload_leaves_the_leaders_of_the_others_in_the_cache(world):
+    text = f"{CACHED}matrix.w = %s\n[tune]\nleader_runs = 2\nspace.x = [1, 2]"
+    finish(world, text % [1])
+    leaders = leaders_of(world, finish(world, text % [1, 2]))
+    assert {(item["params"]["w"], item["cached"]) for item in leaders} == {(1, True), (2, False)}
+
+
+def test_a_tuning_says_so_when_earlier_trials_leave_no_room_to_try_a_wider_space(world):
+    text = f"{CACHED}[tune]\ntrials = %d\nspace.x = {{ min = 1, max = %d }}"
+    runs = [finish(world, text % each) for each in [(3, 99), (3, 999), (4, 999)]]
+    assert ["raise it" in world.run(run)["reason"] for run in runs] == [False, True, False]

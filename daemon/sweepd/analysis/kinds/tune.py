@@ -84,9 +84,11 @@ class TuneStrategy:
         failed = sum(
             trial.latest.state == "failed" for search in searches for trial in search.trials
         )
-        reason = f"{trials} trials"
+        reason = f"{trials} trial{'' if trials == 1 else 's'}"
         if failed:
             reason += f", of which {failed} failed"
+        if any(search.is_all_reused for search in searches):
+            reason += "; earlier runs filled `trials`, so raise it to try new points"
         if budget.ran_out:
             reason += "; max_time ran out"
         return Conclusion({"trials": trials}, failure, reason)
@@ -147,7 +149,10 @@ class TuneStrategy:
         trials = (search.trial_blocks() for search in searches)
         finished = (search for search in searches if not (search.running or search.added))
         leaders = budget.fit((search.leader_blocks() for search in finished), weight)
-        return [*itertools.chain(*trials), *leaders]
+        if (blocks := [*itertools.chain(*trials), *leaders]) or running:
+            return blocks
+        # Time has run out, but a figure from an early rung is no answer.
+        return [block for search in searches for block in search.last_resort_blocks()]
 
     def _leaders_weight(self, searches: Sequence["_Search"]) -> float:
         """Estimate how many times longer a leader's item takes than the average item so far."""
@@ -251,6 +256,12 @@ class _Search:
     def is_trying(self) -> bool:
         return any(trial.latest.state == "pending" for trial in self.trials)
 
+    @property
+    def is_all_reused(self) -> bool:
+        """Whether a warm start left no room for a new point, even of a space that has grown."""
+        is_full = self.tune.trials <= len(self.trials) < self.strategy.study().size
+        return is_full and all(first.cached for first, *_ in self.tried)
+
     def add_item(self) -> bool:
         """Promote a trial or begin one, and return whether there was either to do."""
         if self.leaders:
@@ -339,43 +350,64 @@ class _Search:
         return min(max(self.tune.leaders, self._front_size), MAX_LEADERS) + bool(self.tune.baseline)
 
     def leader_blocks(self) -> list[Block]:
+        """Return the leaders' next turns. The baseline runs in each, to be measured beside them."""
         # Repetition numbers of their own keep these runs from being the trial's cache hits.
-        first = self.strategy.repetitions
-        runs = max(self.tune.leader_runs, first)
+        turns = (turn + 1 for tally in self.leaders for turn in tally.turns)
+        first = max(turns, default=self.strategy.repetitions)
+        runs = max(self.tune.leader_runs, self.strategy.repetitions)
         # `max_time` allows only one turn until it is known how long an item takes.
         if short := [
             tally for tally in self.leaders if not tally.failed and tally.succeeded < runs
         ]:
-            turns = range(first + max(tally.succeeded for tally in short), first + runs)
-            return self._blocks([tally.params for tally in short], LEADER, turns)
-        points = [point | self.tune.ladder[-1] for point in self._new_leaders()]
+            points = [self._point(tally) for tally in short]
+            runs -= max(tally.succeeded for tally in short)
+        else:
+            points = self._new_leaders()
+        tried = (trial.params for trial in self.trials)
+        has_failed = any(t.failed and self._is_baseline(self._point(t)) for t in self.leaders)
+        if points and not has_failed and not any(map(self._is_baseline, points)):
+            points += filter(self._is_baseline, tried)
+        points = [point | self.tune.ladder[-1] for point in points]
         return self._blocks(points, LEADER, range(first, first + runs))
+
+    def last_resort_blocks(self) -> list[Block]:
+        """Return one run of the best trial at the last rung, if no answer has been there."""
+        if self.leaders or any(t.is_feasible for t in self._at_rung(len(self.tune.ladder) - 1)):
+            return []
+        return [block[:1] for block in self.leader_blocks()[:1]]
+
+    def _point(self, tally: Tally) -> Params:
+        return self.tune.split_rung(tally.params)[0]
+
+    @cached_property
+    def _baseline_key(self) -> str | None:
+        return point_key(point) if (point := self.tune.baseline_point()) else None
+
+    def _is_baseline(self, point: Params) -> bool:
+        return point_key(point) == self._baseline_key
 
     def _new_leaders(self) -> list[Params]:
         """Return the best trials, or the next best if none of those held up when run afresh."""
         count = self.leader_count - bool(self.tune.baseline)
-        if self._has_winner() or len(self.leaders) >= _MAX_BATCHES_OF_LEADERS * count:
+        rivals = [tally for tally in self.leaders if not self._is_baseline(self._point(tally))]
+        is_spent = len(self.leaders) >= _MAX_BATCHES_OF_LEADERS * count
+        if is_spent or any(map(self._holds_up, rivals)):
             return []
-        measured = {point_key(self.tune.split_rung(tally.params)[0]) for tally in self.leaders}
-        points = [t.params for _, t in self._standings if point_key(t.params) not in measured]
+        points = [trial.params for _, trial in self._standings]
+        if any(map(self._holds_up, self.leaders)):
+            # Only the baseline is left, and it must not win over trials that looked better.
+            points = list(itertools.takewhile(lambda each: not self._is_baseline(each), points))
+        measured = {point_key(self._point(tally)) for tally in self.leaders}
+        points = [point for point in points if point_key(point) not in measured]
         if not measured and (size := self._front_size) > count:
-            points = [points[round(n * (size - 1) / (count - 1))] for n in range(count)]
-        points = points[:count]
-        baseline = self.tune.baseline_point()
-        was_tried = {point_key(trial.params) for trial in self.trials}
-        if points and baseline and point_key(baseline) in was_tried - measured:
-            points = [each for each in points if point_key(each) != point_key(baseline)]
-            points.append(baseline)
-        return points
+            return [points[round(n * (size - 1) / (count - 1))] for n in range(count)]
+        return points[:count]
 
-    def _has_winner(self) -> bool:
-        return any(
-            tally.can_win and not broken_constraints(tally, self.tune.constraints, self.metrics)
-            for tally in self.leaders
-        )
+    def _holds_up(self, tally: Tally) -> bool:
+        return tally.can_win and not broken_constraints(tally, self.tune.constraints, self.metrics)
 
     def failure(self) -> str:
-        if self._has_winner() or (not self.leaders and self._standings):
+        if any(map(self._holds_up, self.leaders)) or (not self.leaders and self._standings):
             return ""
         where = f" for {label(self.params)}" if self.params else ""
         if self.leaders:

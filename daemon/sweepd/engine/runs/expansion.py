@@ -267,6 +267,7 @@ class Expansion:
                 v: why for v in chunk.needs.variants if (why := self._steps.failure_of(v))
             },
             is_cancelled=stage.is_stopping,
+            reusable_leaders=self._planner.reusable_leaders,
         )
         first_turn = progress.round_start + progress.expanded
         is_first = first_turn == progress.first_id

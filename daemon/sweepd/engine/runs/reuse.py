@@ -11,6 +11,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from sweepd.analysis.results import LEADER
 from sweepd.engine.runs import side_files
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.item_files import NamedFiles
@@ -50,6 +51,12 @@ class Order:
     is_cancelled: bool = False
     keys: Mapping[int, bytes | None] = field(default_factory=dict)
     """By offset: the keys that were made before. An item that waited for one keeps it."""
+    reusable_leaders: Container[int] = ()
+    """The offsets of those items of a tuning's leaders that may take an earlier result."""
+
+    def may_reuse(self, at: int) -> bool:
+        item = self.planned[at]
+        return item.role != LEADER or item.offset in self.reusable_leaders
 
 
 @dataclass
@@ -103,7 +110,8 @@ class CachedResults:
             if self._definition.sweep.cache:
                 self._ask_cache(order, runnable, decision)
             if earlier_run := self._definition.retry_of:
-                _EarlierRun(self._context, earlier_run).keep_successes(order, runnable, decision)
+                reusable = {at: each for at, each in runnable.items() if order.may_reuse(at)}
+                _EarlierRun(self._context, earlier_run).keep_successes(order, reusable, decision)
         return decision
 
     def _find_runnable(self, order: Order, decision: Decision) -> dict[int, Parts]:
@@ -146,7 +154,7 @@ class CachedResults:
             lookup = _Lookup(services, tasks)
             for at, key in enumerate(decision.keys):
                 if key in entries:
-                    decision.statuses[at] = lookup.status(entries[key])
+                    decision.statuses[at] = lookup.status(entries[key], order.may_reuse(at))
 
 
 class Keys:
@@ -205,10 +213,10 @@ class _Lookup:
         self._outage = ""
         self._needs_max_rss = "max_rss" in tasks.definition.named_metrics and not tasks.remote
 
-    def status(self, entry: Entry) -> ItemStatus:
+    def status(self, entry: Entry, may_reuse: bool) -> ItemStatus:
         """A hit, or `ready` with the reason why the entry cannot be used."""
         metrics = entry.metrics
-        fault = self._fault(entry)
+        fault = self._fault(entry) if may_reuse else "was not measured beside the other leaders"
         if not fault and entry.parsing != self._rules.fingerprint:
             try:
                 metrics = parse_again(self._services, self._rules, *entry[1:4])

@@ -18,7 +18,7 @@ from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.needs import GroupFiles
 from sweepd.engine.runs.pauses import AwaitsItem, AwaitsSteps, AwaitsVerdict, Pause, Reading
 from sweepd.engine.runs.strategies import strategy_for
-from sweepd.engine.runs.warm_start import earlier_trials
+from sweepd.engine.runs.warm_start import earlier_trials, reusable_leaders
 from sweepd.engine.services.inputs import BUILT, S3, AxisReader
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import split_lines
@@ -47,6 +47,8 @@ class Planner:
         self._context, self._build, self._first_id = context, build, first_id
         self.pins: dict[str, Json] = {}
         """The run's pins. The loop brings them up to date while no worker is planning."""
+        self.reusable_leaders: set[int] = set()
+        """What `Order.reusable_leaders` is for the round that was planned last."""
         self._start_again()
 
     def _start_again(self) -> None:
@@ -110,7 +112,10 @@ class Planner:
             samples = void_split_pairs(samples)
         if number and context.sweep.suite and self._definition.kind == "compare":
             samples = _with_gates_checked(self._definition, samples)
-        return self._strategy.next_round(number, samples)
+        plan = self._strategy.next_round(number, samples)
+        if isinstance(plan, Round):
+            self.reusable_leaders = reusable_leaders(context, plan.items, self.pins)
+        return plan
 
     def _open(self, strategy: Strategy) -> Round | Pause | None:
         """Plans a warm start, if earlier runs have left any trials."""
