@@ -167,3 +167,28 @@ def test_a_retry_measures_all_leaders_again_if_one_failed(daemon):
     daemon.write("mended", "")
     retry = daemon.wait(daemon.post(f"/runs/{first['id']}/retry")["id"])
     assert [item["cached"] for item in daemon.items(retry["id"])] == [True, True, False, False]
+
+
+TIMES = r"""
+script = 'echo a=1; echo "b=${x:-$SWEEPD_BUILD}"'
+metrics.t = { regex = '(?P<name>\w)=(\S+)', better = "lower" }
+"""
+
+
+def test_a_comparison_does_not_pass_with_an_objective_that_nothing_measures(daemon):
+    daemon.write("slip.toml", TIMES + "objective = ['t{name=a}', 't{name=c}']")
+    said = daemon.cli("compare", "slip.toml", 1, 2, status=1)
+    assert "no item measured 't{name=c}'" in said.stdout + said.stderr
+
+
+def test_objectives_that_differ_only_by_label_are_all_said_to_rank(daemon):
+    text = TIMES + "objective = ['t{name=a}', 't{name=b}']\ncandidates.x = [1, 2]"
+    daemon.write("labels.toml", text)
+    table = daemon.cli("run", "labels.toml").stdout
+    assert "t{name=a} and lower t{name=b} together" in table and "Only" not in table
+
+
+@pytest.mark.parametrize("flag", ["--set", "--only"])
+def test_a_tuned_parameter_cannot_be_fixed_by_a_flag(daemon, flag):
+    daemon.write("fixed.toml", f"command = ['true']\n{KINDS}")
+    assert "under [tune]" in daemon.cli("run", "fixed.toml", flag, "kind=tree", status=2).stderr

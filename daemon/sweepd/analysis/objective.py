@@ -145,6 +145,12 @@ class Goal:
         (optional if self.declared else names).update(primary)
         return [m for m in metrics if m.name in names or (m.name in optional and m.better)]
 
+    def check_has_each(self, metrics: Collection[Metric]) -> None:
+        """Refuse metrics that lack one of several objectives, or the rest alone could pass."""
+        for text in (self.objective, *self.others) if self.others and metrics else ():
+            if text and not any(map(Selector.parse(text).matches, metrics)):
+                raise not_measured("objective", text, metrics)
+
     def check_can_judge(self) -> None:
         if self.objective is not None:
             Selector.parse(self.objective)

@@ -96,7 +96,7 @@ def _points(
         build = {"build": candidate["build"]} if "build" in candidate else {}
         metrics = candidate["metrics"]
         kinds = tuple((each["metric"], each["name"], each["unit"]) for each in metrics)
-        suite = phrases.namesakes(candidate) if with_suite else []
+        suite = phrases.namesakes(candidate) if with_suite and "front" not in workload else []
         points.append(
             _Point(
                 workload["params"] | candidate["params"] | build,

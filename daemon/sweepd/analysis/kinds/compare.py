@@ -225,6 +225,11 @@ class CompareStrategy:
     def _failure(self, evidence: Evidence, *, is_last: bool) -> str:
         if sample := self._fatal_sample(evidence):
             return f"the {sample.role}, {sample.build}, failed"
+        # Each workload must give every objective. Of a suite, it is enough that a benchmark does.
+        groups = [evidence.contrasts] if self.goal.is_suite else map(evidence.all_at, self.points)
+        for contrasts in groups if is_last or not self.goal.is_suite else ():
+            if any(each.pairs for each in contrasts):
+                self.goal.check_has_each([each.metric for each in contrasts])
         if self.goal.is_suite and self.points:
             return _nothing_measured(evidence) if is_last else ""
         for params in self.points:

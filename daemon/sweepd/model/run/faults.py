@@ -106,11 +106,14 @@ def option_faults(definition: Definition, stages: list[Definition]) -> Iterator[
             axes_of.setdefault(name, []).append(axis)
     variables = [name for stage in (definition, *stages) for name in stage.sweep.vars]
     tuned = definition.sweep.tune.names if definition.sweep.tune else ()
+    narrow = "the tuner chooses its values, so narrow it under [tune]"
     for name in definition.options.set.keys() - variables:
-        is_parameter = name in axes_of or name in tuned
-        fix = f"use --only {name}=..." if is_parameter else suggestion(name, variables)
-        yield f"--set {name}: [vars] has no such name; {fix}"
+        fix = f"use --only {name}=..." if name in axes_of else suggestion(name, variables)
+        yield f"--set {name}: [vars] has no such name; {narrow if name in tuned else fix}"
     for name, texts in definition.options.only.items():
+        if name in tuned and name not in axes_of:
+            yield f"--only {name}: {narrow}"
+            continue
         if name not in axes_of:
             yield f"--only {name}: there is no such parameter; {suggestion(name, axes_of)}"
             continue
