@@ -2,6 +2,7 @@
 
 import pytest
 
+from sweepd.engine.reports.result_gauges import result_gauges
 from sweepd.engine.services.plugins import installed_plugins
 from sweepd.engine.submit.validate import read_sweep
 from sweepd.plugin import Refused, TunerType
@@ -192,3 +193,11 @@ def test_objectives_that_differ_only_by_label_are_all_said_to_rank(daemon):
 def test_a_tuned_parameter_cannot_be_fixed_by_a_flag(daemon, flag):
     daemon.write("fixed.toml", f"command = ['true']\n{KINDS}")
     assert "under [tune]" in daemon.cli("run", "fixed.toml", flag, "kind=tree", status=2).stderr
+
+
+def test_the_gauges_of_a_front_have_every_objective(daemon):
+    text = TIMES + "objective = ['t{name=a}', 't{name=b}']\ncandidates.x = [1, 2]"
+    results = daemon.get(f"/runs/{daemon.run(text, 'gauged')['id']}/results")
+    gauges = result_gauges("gauged", "local", {}, results)
+    best = {(g.labels["x"], g.labels["name"]) for g in gauges if g.name == "sweepd_best"}
+    assert best == {("1", "a"), ("1", "b")}

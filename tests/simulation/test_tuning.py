@@ -200,3 +200,24 @@ def test_a_tuning_says_so_when_earlier_trials_leave_no_room_to_try_a_wider_space
     text = f"{CACHED}[tune]\ntrials = %d\nspace.x = {{ min = 1, max = %d }}"
     runs = [finish(world, text % each) for each in [(3, 99), (3, 999), (4, 999)]]
     assert ["raise it" in world.run(run)["reason"] for run in runs] == [False, True, False]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_crashes_between_rungs_lose_no_checkpoint_and_repeat_no_item(world, seed):
+    chance = random.Random(seed)
+
+    def commit(commit):
+        commit()
+        if chance.random() < 0.1:
+            raise Crash
+
+    world.backend.script = training = Training(world.folder.parent / f"{world.folder.name}-out")
+    run = world.submit(f"{CACHED}parallelism = 3\n{RUNGS}\nleader_runs = 2")
+    world.commit = commit
+    assert world.wait(run, 10**5)["phase"] == "succeeded"
+    for item in trials_of(world, run):
+        x, epochs = item["params"].values()
+        wanted = f"{x} after {epochs // 3}" if epochs > 1 else None
+        assert training.found[run, item["index"]] == wanted
+    assert [item["params"]["epochs"] for item in leaders_of(world, run)] == [9] * 6
+    assert {n for (_, index, _), n in world.backend.starts().items() if index >= 0} == {1}

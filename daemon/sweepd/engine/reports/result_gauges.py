@@ -13,7 +13,7 @@ MAX_SERIES = 500
 # Prometheus and the Pushgateway give some of these a meaning; the rest are sweepd's own.
 _TAKEN = {"job", "instance", "le", "quantile", "sweep", "executor", "metric", "unit"}
 HELP = {
-    "sweepd_best": "The objective's median for the best candidate of each workload.",
+    "sweepd_best": "The objective's median for each workload's best candidate, or its front.",
     "sweepd_result": "Each metric's median in the sweep's latest run, in base units.",
     "sweepd_results_truncated": "1 if the sweep has more results than are shown.",
     "sweepd_sweep_last_run_failed": "1 if a run failed, and no later one has made up for it.",
@@ -70,7 +70,7 @@ def _by_importance(results: Json) -> Iterator[tuple[str, Params, Json]]:
         for candidate in workload["candidates"]:
             params = workload["params"] | candidate["params"]
             for summary in candidate["metrics"]:
-                if summary["metric"] != candidate["objective"]:
+                if summary["metric"] not in candidate.get("objectives", [candidate["objective"]]):
                     others.append(("sweepd_result", params, summary))
                     continue
                 objectives.append(("sweepd_result", params, summary))
