@@ -121,6 +121,12 @@ DEPTH = KINDS + "tune.space.depth = { min = 1, max = 9, when = { %s } }\n"
         (DEPTH % "kind = 'tree'" + "env.D = '${{ depth }}'", "env: depth has a `when`"),
         (DEPTH % "kind = 'tree'" + "tune.baseline.kind = 'tree'", "no value for 'depth'"),
         (KINDS + "tune.space.a = { values = [1], wen = 1 }", "wen: unknown key; did you mean"),
+        (KINDS + "tune.space.a = { values = [1], min = 1 }", "has both `values` and `min`"),
+        (
+            DEPTH % "kind = 'tree'"
+            + "tune.space.a = { values = [1], when = { depth = 2, kind = 'line' } }",
+            "space.a.when can never hold, as its conditions disagree about kind",
+        ),
         (KINDS + "tune.rungs.epochs = [1, 9, 3]", "rungs.epochs must rise"),
         (KINDS + "tune.rungs.epochs = [3]", "give two or more"),
         (KINDS + "tune.rungs = { a = [1, 2], b = [1, 2] }", "rungs takes one parameter"),

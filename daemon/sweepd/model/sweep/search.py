@@ -175,6 +175,8 @@ class Choices(Table):
 def _dimension(raw: object) -> object:
     # Choosing the branch here keeps the others' complaints out of the error message.
     if isinstance(raw, dict) and "values" in raw:
+        if extra := sorted(raw.keys() & {"min", "max", "step", "log"}):
+            raise ValueError(f"has both `values` and `{extra[0]}`; give a list or a range")
         return Choices.model_validate(raw)
     return Interval.model_validate(raw) if isinstance(raw, dict | Interval) else _choices(raw)
 
@@ -237,12 +239,22 @@ class Tune(Table):
 
     @model_validator(mode="after")
     def _conditions_can_hold(self) -> Self:
+        conditions = self.conditions
         try:
-            parents_first(self.space, self.conditions)
+            names = parents_first(self.space, conditions)
         except graphlib.CycleError as error:
             circle = error.args[1]
             fault = f"goes round in a circle ({', '.join(circle)}); remove one condition"
             raise ValueError(f"space.{circle[0]}.when {fault}") from None
+        # For each parameter, the values that its own and its parents' conditions leave to others.
+        left: dict[str, dict[str, set[str]]] = {name: {} for name in names}
+        for name in names:
+            for parent, values in conditions.get(name, {}).items():
+                for other, texts in (left[parent] | {parent: set(map(as_text, values))}).items():
+                    left[name][other] = texts & left[name].get(other, texts)
+                    if not left[name][other]:
+                        fault = f"can never hold, as its conditions disagree about {other}"
+                        raise ValueError(f"space.{name}.when {fault}; change one")
         return self
 
     @model_validator(mode="after")
