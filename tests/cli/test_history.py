@@ -304,3 +304,19 @@ def test_a_series_goes_on_from_the_name_that_its_table_gave_it(shared):
     [series] = shared.get("/sweeps/initials/history", metric="time")["series"]
     assert series["metric"] == "time{benchmark=K.f,mode=avgt,package=org.a}"
     assert [point["build"] for point in series["points"]] == ["b0", "b1"]
+
+
+def test_a_history_too_short_to_search_is_not_called_steady(shared):
+    def load_two_series(*costs):
+        rows = [f"b{at},{name},{cost}" for at, cost in enumerate(costs) for name in ("x", "y")]
+        text = "\n".join(["build,metric,value,better", *(f"{row},lower" for row in rows)])
+        shared.post("/sweeps/young/import", {"text": text})
+        page = shared.http.get("http://localhost/sweeps/young").text
+        return shared.cli("history", "young").stdout, page
+
+    shown, page = load_two_series(100, 200)
+    assert "no change found" not in shown and "from 3 builds on" in shown
+    assert "2 too new" in shown and "2 too new" in page
+    shown, page = load_two_series(100, 100, 100)
+    assert "no change found" in shown and "2 steady" in page
+    assert "no change found" in shared.cli("history", "young", "--limit", 2).stdout

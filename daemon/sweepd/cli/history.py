@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from sweepd.analysis.history.wording import (
+    MIN_POINTS,
     findings,
     is_open,
     machine_move,
@@ -100,14 +101,16 @@ def _as_tables(found: Json, style: Style) -> str:
     parts = [_series_table(series, found, style) for series in shown[:SERIES_TO_PRINT]]
     if hidden := len(every) - len(parts):
         parts.append(f"{hidden} more series are not shown; see --only, --metric or --format csv.")
-    if len(standings := [_standing(each) for each in every if each["watched"]]) > 1:
+    if len(standings := [_standing(each, found) for each in every if each["watched"]]) > 1:
         counts = ", ".join(f"{count} {word}" for word, count in tally(standings).items())
         parts.append(f"Of {len(standings)} watched series: {counts}.")
     return "\n\n".join(parts)
 
 
-def _standing(series: Json) -> str:
-    return standing(series["changes"], bool(series["suspects"]))
+def _standing(series: Json, reply: Json) -> str:
+    is_cut = len(series["points"]) == reply["limit"]
+    builds = MIN_POINTS if is_cut else len(series["points"])
+    return standing(series["changes"], bool(series["suspects"]), builds)
 
 
 def _series_table(series: Json, reply: Json, style: Style) -> str:
@@ -145,8 +148,10 @@ def _series_notes(series: Json, reply: Json) -> list[str]:
     ]
     if sum(map(is_open, series["changes"])) > 1:
         notes.append(f"the open changes together: {verdict_text(series['changes'], [])}")
-    if series["watched"] and _standing(series) == "steady":
+    if series["watched"] and _standing(series, reply) == "steady":
         notes.append("no open change" if series["changes"] else "no change found")
+    if series["watched"] and _standing(series, reply) == "too new":
+        notes.append(f"changes are looked for from {MIN_POINTS} builds on; `compare` judges two")
     return notes + _machine_notes(series["points"], reply)
 
 

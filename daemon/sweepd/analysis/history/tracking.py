@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from sweepd.analysis.history.wording import MIN_POINTS
 from sweepd.model.base.values import Json
 from sweepd.model.history.series import Change, Point, Suspect
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 WINDOW = 500
 """How many of the latest builds are searched."""
 
-MIN_POINTS = 3
 # As results arrive, the best guess at where a step lies can move by about this many builds.
 _SAME_STEP = 10
 _BLIND_EDGE = 50

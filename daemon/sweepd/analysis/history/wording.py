@@ -8,7 +8,9 @@ from sweepd.analysis.phrases import percent, short
 from sweepd.analysis.summary import median, relative_change
 from sweepd.model.base.values import Json, Machine, label
 
-STANDINGS = ("worse", "suspect", "better", "steady")
+MIN_POINTS = 3
+"""A series with fewer builds is not searched for changes."""
+STANDINGS = ("worse", "suspect", "better", "too new", "steady")
 """How a series can stand, most pressing first."""
 _OUTLIER_FACTOR = 2
 """A change this many times the size of its suite's is more than what the suite shares."""
@@ -29,10 +31,12 @@ def is_open(change: Json) -> bool:
     return not change["accepted"] and change["confirmed"] is not False
 
 
-def standing(changes: Iterable[Json], is_suspect: bool) -> str:
+def standing(changes: Iterable[Json], is_suspect: bool, builds: int = MIN_POINTS) -> str:
     """Say which of `STANDINGS` describes one series."""
     holds: set[str] = {change["verdict"] for change in changes if is_open(change)}
-    holds.add("suspect" if is_suspect else "steady")
+    if is_suspect:
+        holds.add("suspect")
+    holds.add("too new" if builds < MIN_POINTS else "steady")
     return min(holds, key=STANDINGS.index)
 
 

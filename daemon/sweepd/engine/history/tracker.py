@@ -8,7 +8,8 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from sweepd.analysis.history.tracking import MIN_POINTS, WINDOW, Revision, revise
+from sweepd.analysis.history.tracking import WINDOW, Revision, revise
+from sweepd.analysis.history.wording import MIN_POINTS
 from sweepd.engine.history.checks import PREPARING, Checks
 from sweepd.engine.history.intake import (
     ImportRequest,

@@ -39,6 +39,7 @@ _LOOKS = {
     "unsure": (
         "undecided",
         "suspect",
+        "too new",
         "edited",
     ),
     "backend": ("infra_failed", "expired", "lost", "rejected", "malformed"),

@@ -214,13 +214,14 @@ class _History:
             self._views.append(change_view(found) | {"number": found.series_id})
             views[found.series_id].append(self._views[-1])
         self._open = {n: list(filter(wording.is_open, views[n])) for n in self.series}
-        self.standings = {
-            n: wording.standing(self._open[n], n in self._suspects) for n in self.series
-        }
         positions = history.positions(db, sweep)
         placed = [build for build, position in positions.items() if position is not None]
         placed.sort(key=lambda build: -(positions[build] or 0))
         self._age = {build: age for age, build in enumerate(placed, 1)}
+        self.standings = {
+            n: wording.standing(self._open[n], n in self._suspects, len(positions))
+            for n in self.series
+        }
         self.plot = functools.cache(self._plot)
 
     def by_urgency(self) -> list[int]:
