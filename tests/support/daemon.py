@@ -218,10 +218,15 @@ class Daemon:
         return self.wait(self.submit(text, name, **options))
 
     def items(self, run):
-        found = []
-        while page := self.get(f"/runs/{run}/items", after=found[-1]["index"] if found else -1):
-            found += page
-        return found
+        # An index starts again in each stage, so only the reply's link says where to go on.
+        found, query = [], ""
+        while True:
+            response = self.http.get(f"/runs/{run}/items?{query}")
+            assert response.is_success, response.text
+            found += response.json()
+            if "next" not in response.links:
+                return found
+            query = response.links["next"]["url"].partition("?")[2]
 
     def item_log(self, run, index=0, **query):
         return self.get(f"/runs/{run}/items/{index}/log", **query)

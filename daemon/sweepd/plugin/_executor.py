@@ -132,6 +132,8 @@ class Checkout(NamedTuple):
     """Set if it is built on the executor, and so belongs at one path. It names that attempt."""
     cache: str = ""
     """Set if this task is the one that builds it. It names the task's `$SWEEPD_CACHE`."""
+    python: str = ""
+    """Set if the host's Python may hold another copy of the project. It is a request in JSON."""
 
     @property
     def folder(self) -> str:

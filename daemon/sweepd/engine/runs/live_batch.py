@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from sweepd.engine.runs.confinement import confined
 from sweepd.engine.runs.context import RunContext, Scope, StageContext
-from sweepd.engine.runs.own_code import listing_changes, with_own_code
+from sweepd.engine.runs.own_code import listing_changes, with_own_code, with_remote_check
 from sweepd.engine.runs.server_tasks import files_read, wrapped
 from sweepd.engine.runs.suites.driver import with_listing
 from sweepd.engine.runs.suites.packing import PackedBatch, adapted
@@ -269,9 +269,11 @@ def prepare_batch(
     run, step, state_dir = context.run, context.stage.step, context.services.state_dir
     backend = run.services.backend(allocation.executor)
     batch = confined(run, backend, batch)
+    definition = run.definition if step else context.definition
     if not backend.executor.remote:
-        definition = run.definition if step else context.definition
         batch = with_own_code(definition, state_dir, batch, is_build=step == "build")
+    elif step != "build":
+        batch = with_remote_check(definition, run.folders, batch)
     if step == "build" and run.sweep.suite:
         env = {} if backend.executor.remote else listing_changes(run.definition, state_dir, batch)
         batch = with_listing(batch, run.sweep.suite, env)

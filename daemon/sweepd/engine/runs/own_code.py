@@ -12,108 +12,20 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from string import Template
-from typing import NamedTuple
 
+from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.services import kept_builds
 from sweepd.engine.services.source.git import Remote, is_address
 from sweepd.model.base.errors import Refused, TryLater
-from sweepd.model.run.definition import Definition
+from sweepd.model.run.definition import Definition, Variant
 from sweepd.plugin import Batch, Shape, Task
+from sweepd.plugin._launcher import strays
+from sweepd.plugin._launcher.payload import strays_source
 
-MAX_PACKAGE_DEPTH = 4
 PROBE_SECONDS = 60
-
-# It imports none of the modules. For each that is found, it gives the module's path, and the
-# folder that pip installed it from, if any. It has to run on any Python 3.
-_PROBE = """
-import sys
-sys.path[:] = filter(None, sys.path)
-import glob, importlib.util, json, os
-from urllib.parse import unquote
-found = []
-for name in json.load(sys.stdin):
-    try:
-        spec = importlib.util.find_spec(name)
-    except Exception:
-        continue
-    places = list(spec.submodule_search_locations or [spec.origin]) if spec else []
-    for path in filter(os.path.isabs, filter(None, places)):
-        origin = ""
-        for file in glob.glob(glob.escape(os.path.dirname(path)) + "/*.dist-info/direct_url.json"):
-            with open(file) as about, open(os.path.dirname(file) + "/RECORD") as record:
-                if any(line.startswith((name + "/", name + ".")) for line in record):
-                    origin = unquote(json.load(about)["url"]).partition("file://")[2]
-        is_installed = "-packages/" in path or path.startswith(os.path.dirname(os.__file__))
-        if origin or not is_installed:
-            found.append([name, path, origin])
-print("\\n" + json.dumps(found))
-"""
-
-
-class StrayModule(NamedTuple):
-    name: str
-    path: Path
-    """Where the interpreter finds it."""
-    home: Path
-    """The folder of the checkout that holds the checkout's own version."""
-
-
-def modules_in(checkout: Path) -> dict[str, list[Path]]:
-    """The folders, shallowest first, that hold a module or a package of each name."""
-    homes: dict[str, list[Path]] = {}
-    for top, folders, files in os.walk(checkout):
-        here = Path(top)
-        depth = len(here.parts) - len(checkout.parts)
-        stems = [name.removesuffix(".py") for name in files if name.endswith(".py")]
-        folders[:] = [name for name in folders if name.isidentifier() or "-" in name]
-        if "pyvenv.cfg" in files or here.name in ("node_modules", "site-packages"):
-            folders.clear()
-            continue
-        if stems and depth:
-            homes.setdefault(here.name, []).append(here.parent)
-            # A namespace package may hold nothing but other packages.
-            if depth > 1:
-                homes.setdefault(here.parent.name, []).append(here.parent.parent)
-        if depth >= MAX_PACKAGE_DEPTH or (depth and "__init__" in stems):
-            folders.clear()
-        else:
-            for stem in stems:
-                homes.setdefault(stem, []).append(here)
-    return {
-        name: sorted(set(places), key=lambda place: (len(place.parts), place))
-        for name, places in homes.items()
-        if name.isidentifier() and not name.startswith("__")
-    }
-
-
-def stray_modules(
-    python: list[str],
-    modules: Mapping[str, list[Path]],
-    checkout: Path,
-    other_copies: Sequence[Path],
-    start: Path,
-    env: Mapping[str, str],
-) -> Iterator[StrayModule]:
-    """Ask the interpreter that the command `python` starts.
-
-    `other_copies` are folders that are known to hold other versions of the checkout's files.
-    """
-    for name, text, origin in _probe(python, list(modules), start, env):
-        path = Path(text)
-        is_known = any(Path(origin or text).resolve().is_relative_to(at) for at in other_copies)
-        # An unknown folder counts as a clone of the project if it has the same layout.
-        alike = [
-            home
-            for home in modules[name]
-            if not origin and path.parent.match(str("*" / home.relative_to(checkout)))
-        ]
-        if alike or is_known:
-            homes = [home for home in modules[name] if (home / name / "__init__.py").exists()]
-            best = [home for home in alike if home in homes] or homes or alike or modules[name]
-            yield StrayModule(name, path, best[-1] if best[0] in alike else best[0])
 
 
 def _probe(
@@ -121,7 +33,7 @@ def _probe(
 ) -> list[list[str]]:
     try:
         done = subprocess.run(
-            [*python, "-c", _PROBE],
+            [*python, "-c", strays_source()],
             input=json.dumps(names).encode(),
             cwd=start,
             env=env,
@@ -134,16 +46,6 @@ def _probe(
         raise TryLater(f"{python[-1]} did not start within {PROBE_SECONDS} s") from None
     except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
         return []  # it is no working Python 3, such as a shim with no version behind it
-
-
-def check_is_complete(module: StrayModule) -> None:
-    """Many packages fall back on slow Python without a word if their extensions are missing."""
-    if any(module.path.rglob("*.so")) and not any((module.home / module.name).rglob("*.so")):
-        raise Refused(
-            f"Python takes {module.name} from {module.path}, whichever build runs, and the "
-            "build's own copy lacks its compiled extensions; have steps.build install the "
-            "project into a virtualenv of its own, and run that one's Python"
-        )
 
 
 SEARCH_PATHS = (
@@ -183,7 +85,7 @@ def with_own_code(
     # Only a branch's sandbox shows the working tree.
     if not definition.has_own_folders or (shape.hidden and not shape.sees_host):
         return batch
-    text = "\n".join(filter(None, [*shape.shell, shape.script, shape.before, shape.after]))
+    text = _scripts_of(shape)
     if definition.sweep.suite and not shape.is_step:
         text = definition.sweep.suite.python
     look = _Look(definition, state_dir, is_build, _confinement(shape) if shape.hidden else ())
@@ -195,6 +97,32 @@ def with_own_code(
         return dataclasses.replace(task, env={**task.env, **changes}) if changes else task
 
     return dataclasses.replace(batch, jobs=[[turned(task) for task in job] for job in batch.jobs])
+
+
+def with_remote_check(definition: Definition, folders: RunFolders, batch: Batch) -> Batch:
+    """A remote batch whose checkouts tell the launcher what to ask the host's Python.
+
+    A suite's worker sees to its own imports, since one task runs both builds there.
+    """
+    if definition.sweep.suite and not batch.shape.is_step:
+        return batch
+    scripts, look = _scripts_of(batch.shape), _Look(definition, folders.root)
+
+    def checked(task: Task) -> Task:
+        if not task.checkouts:
+            return task
+        own, *others = task.checkouts
+        given = tuple((name, task.env[name]) for name in ("PATH", "PYTHONPATH") if name in task.env)
+        text = "\n".join([scripts, *task.argv[:1]])
+        built = Variant.of(task.env["SWEEPD_BUILD"], task.env, definition.sweep.steps.build_for)
+        request = _request(look, folders.workdir(built), text, given)
+        return dataclasses.replace(task, checkouts=[own._replace(python=request), *others])
+
+    return dataclasses.replace(batch, jobs=[[checked(task) for task in job] for job in batch.jobs])
+
+
+def _scripts_of(shape: Shape) -> str:
+    return "\n".join(filter(None, [*shape.shell, shape.script, shape.before, shape.after]))
 
 
 def listing_changes(definition: Definition, state_dir: Path, build: Batch) -> dict[str, str]:
@@ -257,7 +185,7 @@ def _changes(
     definition, tree = look.definition, working_tree(look.definition)
     before = {"PATH": definition.options.env.get("PATH", os.defpath), **dict(given)}
     after = dict(before)
-    words = _words(definition, text)
+    words = _words(definition, text, definition.options.env.get("HOME", ""))
     if tree:
         for name, value in before.items():
             after[name] = ":".join(_turn(entry, tree, workdir) for entry in value.split(":"))
@@ -269,8 +197,18 @@ def _changes(
     return {name: value for name, value in after.items() if value != before.get(name)}
 
 
-def _words(definition: Definition, text: str) -> list[str]:
-    home = definition.options.env.get("HOME", "")
+@functools.lru_cache(maxsize=256)
+def _request(look: _Look, workdir: Path, text: str, given: tuple[tuple[str, str], ...]) -> str:
+    """What `strays.check_host` takes, as JSON, or "" if the build needs no check."""
+    definition, env = look.definition, dict(given)
+    uses_own = _uses_own_virtualenv(definition, workdir, f"{text} {env.get('PATH', '')}")
+    if uses_own or not strays.modules_in(workdir):
+        return ""
+    words = ["python3", "python", *_words(definition, text, "~")]
+    return json.dumps({"words": words, "env": env, "set_paths": _set_paths(text)})
+
+
+def _words(definition: Definition, text: str, home: str) -> list[str]:
     known = {**definition.variables, **definition.sweep.env, "HOME": home}
     plain = Template(text).safe_substitute(known, SWEEPD_SWEEP_DIR=definition.folder)
     return [*dict.fromkeys(_WORD.findall(re.sub("[\"']", "", plain).replace("~/", f"{home}/")))]
@@ -305,7 +243,7 @@ def _python_homes(look: _Look, workdir: Path, text: str, words: list[str], path:
     definition = look.definition
     if _uses_own_virtualenv(definition, workdir, f"{text} {path}"):
         return []
-    if not (modules := modules_in(workdir)):
+    if not (modules := strays.modules_in(workdir)):
         return []
     tree, state_dir = working_tree(definition), look.state_dir.resolve()
     # A step may have installed its checkout into an environment that all builds share.
@@ -314,11 +252,12 @@ def _python_homes(look: _Look, workdir: Path, text: str, words: list[str], path:
     for python in _interpreters(look, ["python3", "python", *words], path):
         start, env = definition.folder, definition.options.env
         command = [*look.confinement, str(python)]
-        for module in stray_modules(command, modules, workdir, others, start, env):
-            if look.is_built:
-                check_is_complete(module)
-            _refuse_overriding(module, text, workdir)
-            homes[str(module.home)] = None
+        found = _probe(command, list(modules), start, env)
+        try:
+            own = strays.own_homes(found, modules, workdir, others, _set_paths(text), look.is_built)
+        except strays.StrayModuleError as error:
+            raise Refused(str(error)) from None
+        homes |= dict.fromkeys(own)
     return list(homes)
 
 
@@ -340,7 +279,7 @@ def _interpreters(look: _Look, words: list[str], search: str) -> Iterator[Path]:
     seen, folder = set(), look.definition.folder
     for word in words:
         program = folder / word if "/" in word else _on_path(word, search, folder)
-        python = _interpreter_of(program) if program and os.path.isfile(program) else None
+        python = strays.interpreter_of(program) if program and os.path.isfile(program) else None
         if not python or python.is_relative_to(look.state_dir):
             continue
         if (identity := (python.parent, python.resolve())) not in seen:
@@ -348,23 +287,8 @@ def _interpreters(look: _Look, words: list[str], search: str) -> Iterator[Path]:
             yield python
 
 
-def _interpreter_of(program: Path) -> Path | None:
-    if re.fullmatch(r"(python|pypy)[\d.]*", program.name):
-        return program
-    if program.name == "activate":
-        return program.with_name("python")
-    with contextlib.suppress(OSError), program.open("rb") as file:
-        if found := re.match(rb"#! ?(/\S*/(python|pypy)[\d.]*)\s", file.read(512)):
-            return Path(os.fsdecode(found[1]))
-    return None
-
-
-def _refuse_overriding(module: StrayModule, text: str, workdir: Path) -> None:
-    home = str(module.home.relative_to(workdir))
-    for value in re.findall(r"\bPYTHONPATH=((?:\$\(pwd\)|[^\s;])*)", text):
-        entries = re.sub(r"\$\{?PWD\}?|\$\(pwd\)", ".", re.sub("[\"']", "", value)).split(":")
-        if "PYTHONPATH" not in value and home not in map(os.path.normpath, entries):
-            raise Refused(
-                f"Python takes {module.name} from {module.path}, whichever build runs, as after "
-                f"`pip install -e`; add {home} to the PYTHONPATH that the script sets"
-            )
+def _set_paths(text: str) -> list[list[str]]:
+    """The entries of each `PYTHONPATH` that a script sets without keeping the one it was given."""
+    values = re.findall(r"\bPYTHONPATH=((?:\$\(pwd\)|[^\s;])*)", text)
+    plain = (re.sub(r"\$\{?PWD\}?|\$\(pwd\)", ".", re.sub("[\"']", "", value)) for value in values)
+    return [value.split(":") for value in plain if "PYTHONPATH" not in value]

@@ -1,9 +1,11 @@
 """Writes the script that a job runs: the launcher, then the batch's settings and tasks."""
 
+import ast
 import base64
 import hashlib
 import json
 import math
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -140,6 +142,9 @@ def script(batch: Batch, transport: Transport, jobs: Iterable[int] | None = None
             lines.append(_function(unpackers[checkout], extractions))
         else:
             unpackers[checkout] = "sw_lack_archives"
+    if requests := dict.fromkeys(checkout.python for checkout in checkouts if checkout.python):
+        lines.append(f"sw_strays={shlex.quote(strays_source())}")
+        lines += map(_python_check, requests)
     lines.append("case $sw_job in")
     for job, tasks in chosen.items():
         readers = Counter(_content_key(file) for task in tasks for file in own_inputs(task))
@@ -282,6 +287,10 @@ def _task(
             stage.append(f"sw_originals={shlex.quote(originals)}")
         stage.append(f"cd {_place_of(start)}/src")
         enter = f"{stage[-1]} && "  # a duet's sides take turns in one process
+        if start.python:
+            needed = f"sw_python_path_{task.position}"
+            stage.append(f"sw_find_own_code {_check_name(start.python)} {needed}")
+            env += f' ${{{needed}:+"PYTHONPATH=${needed}"}}'
         env += ' SWEEPD_CACHE="$sw_cache"' if start.cache else ""
     files = dict(transport.files(task)) if transport.files else {}
     if task.previous is not None:
@@ -306,6 +315,35 @@ def _task(
     if start and start.cache:
         runner = shlex.join(["sw_build_task", start.making, BUILD_ARCHIVE])
     yield f'"$@" {command}\n}}' if shape.duet else f"{runner} {task.position} {command}"
+
+
+@cache
+def strays_source() -> str:
+    """Return strays.py without its docstrings, or the annotations that old Pythons lack."""
+    tree = ast.parse((resources.files(__package__) / "strays.py").read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+            node.body = node.body[1:] if ast.get_docstring(node) else node.body
+    return ast.unparse(tree)
+
+
+def _check_name(request: str) -> str:
+    return f"sw_check_{hashlib.sha256(request.encode()).hexdigest()[:12]}"
+
+
+def _python_check(request: str) -> str:
+    asked = json.loads(request)
+    pythons = [
+        re.sub(r"/activate$", "/python", word)
+        for word in asked["words"]
+        if re.search(r"(^|/)(python|pypy)[\d.]*$|/activate$", word)
+    ]
+    exports = "".join(f"export {_assignments({name: x})}; " for name, x in asked["env"].items())
+    ask = f'sw_ask_python "$1" {shlex.join([request, *pythons])}'
+    return f"{_check_name(request)}() ( {exports}{ask} )"
 
 
 def _place_of(checkout: Checkout) -> str:

@@ -166,6 +166,11 @@ def _outcome(facts: Mapping[str, str], shape: Shape) -> tuple[Outcome, str]:
             return "out_of_memory", f"{step} ran out of memory; raise resources.memory"
         case "stage":
             return "infra_failed", "its folder and inputs could not be made ready; see its log"
+        case "stray":
+            return "failed", (
+                "Python would take the project from outside this build; see its log, or have "
+                "steps.build install the project into a virtualenv of its own"
+            )
         case "spoilt":
             return "infra_failed", (
                 "its kept build was written to, through a path that is baked into it, while "

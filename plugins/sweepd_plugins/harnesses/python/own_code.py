@@ -106,7 +106,9 @@ class OwnCode:
         if self._is_environment(str(path)):
             return None
         for top in (path, *path.parents):
-            if os.path.exists(top / ".git"):
+            # A checkout on a remote host has no .git, and lies beside its $SWEEPD_BUILT.
+            is_remote = top.name == "src" and os.path.isdir(top.with_name("built"))
+            if is_remote or os.path.exists(top / ".git"):
                 twin = self._folder / path.relative_to(top)
                 return twin if twin.exists() else None
         return None

@@ -137,6 +137,28 @@ sw_check_machine() {
     return 1
 }
 
+# sw_find_own_code CHECK VARIABLE: sets the variable to the PYTHONPATH that this checkout needs, if
+# any. The answer is kept beside the checkout, so only its first task starts a Python.
+sw_find_own_code() {
+    if [ ! -s "../$1" ]; then
+        "$1" "$sw_dir/python-path" || { sw_fail stray stage && return 1; }
+        cp "$sw_dir/python-path" "../$1.${sw_root##*/}" && mv "../$1.${sw_root##*/}" "../$1" || return
+    fi
+    IFS= read -r "$2" <"../$1"
+}
+
+# sw_ask_python FILE REQUEST PYTHON...: the first of these that works runs strays.py.
+sw_ask_python() {
+    sw_file=$1 sw_value=$2
+    shift 2
+    for sw_word; do
+        case $sw_word in \~/*) sw_word=$HOME/${sw_word#*/} ;; esac
+        "$sw_word" -Ic 'f""' 2>/dev/null || continue
+        exec "$sw_word" -Ic "$sw_strays" "$sw_strays" "$sw_home" "$sw_value" "$sw_file"
+    done
+    echo >"$sw_file"
+}
+
 # sw_begin_build NAME CACHE FUNCTION. Git gets no index and no blobs, which it makes from the files.
 sw_begin_build() {
     sw_original=$sw_home/builds/$1
@@ -171,11 +193,16 @@ sw_build_task() {
     sw_end_task
 }
 
-# An executor that knows the machine beforehand sets sw_kind. Programs may have been added since.
+# An executor that knows the machine beforehand sets sw_kind. Programs may have been added since,
+# but one that a build added must not be replaced by the next, which would then stand in for it.
 sw_check_kind() {
     [ -n "${sw_kind-}" ] && [ -s "$sw_home/kinds/$sw_kind" ] || return 0
     sw_describe_kind >"$sw_dir/kind"
     sw_value=$(grep -vxFf "$sw_dir/kind" "$sw_home/kinds/$sw_kind" | head -n 1)
+    grep -vxFf "$sw_home/kinds/$sw_kind" "$sw_dir/kind" | while IFS= read -r sw_file; do
+        [ ! -f "${sw_file% * *}" ] || echo "${sw_file% * *} $(sw_digest <"${sw_file% * *}")"
+    done | tee -a "$sw_run_folder/added" >"$sw_dir/added"
+    [ -n "$sw_value" ] || sw_value=$(grep -vxFf "$sw_dir/added" "$sw_run_folder/added" | head -n 1)
     [ -n "$sw_value" ] || return 0
     echo "sweepd: ${sw_value%% *} changed during this run, so its builds would not come from one"
     echo "sweepd: toolchain; run it again, or if the build installs there, install to \$SWEEPD_BUILT"
