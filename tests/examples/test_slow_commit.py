@@ -14,4 +14,4 @@ def test_the_demo_names_the_commit_its_benchmark_and_its_function(example):
     [change] = [each for each in daemon.get("/sweeps/words/changes") if each["profile"]]
     assert change["params"] == {"benchmark": "test_words.py::test_count_stems"}
     assert change["build_labels"][change["culprit"]]["subject"] == "Ignore punctuation"
-    assert change["profile"]["functions"][0]["name"] == "split_words"
+    assert change["profile"]["functions"][0]["name"] == "strip_marks"

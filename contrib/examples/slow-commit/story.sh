@@ -29,15 +29,15 @@ show sweepd run --builds ..main 2>../progress.log
 
 commit "Plan 1.1" "Fix a typo" "Reword the usage"
 # This makes one benchmark about a fifth slower.
-sed -i '/^def count_stems/,/return/ s/text.split()/split_words(text)/' words.py
+sed -i '/^def count_stems/,/return/ s/text.split()/strip_marks(&)/' words.py
 cat >>words.py <<'PYTHON'
 
 
-def split_words(text):
-    words = []
-    for word in text.split():
-        words.append(word.strip(".,;:!?"))
-    return words
+def strip_marks(words):
+    stripped = []
+    for word in words:
+        stripped.append(word.strip(".,;:!?"))
+    return stripped
 PYTHON
 commit "Ignore punctuation" "Thank the testers" "Update the changelog" "Add a badge" "Release 1.1"
 say "Eight more arrive, and the nightly run measures only the last."
