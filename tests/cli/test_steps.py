@@ -49,7 +49,7 @@ def test_every_step_can_be_reached_and_a_reused_build_is_named(daemon):
     assert (shown.count("kept from"), len(steps)) == (2, 6)
     for step in steps:
         path = f"/runs/2/steps/{step['number']}"
-        output = f"{path}/outputs/{step['outputs'][0]['name']}"
+        output = f"{path}/outputs/{step['outputs'][0]['name']}?attempt=0"
         assert f'href="{path}"' in shown
         assert f'href="{output}"' in page(daemon, path)
         assert page(daemon, output).strip() in step["params"].values()

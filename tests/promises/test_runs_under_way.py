@@ -191,10 +191,5 @@ def test_a_profile_counts_the_pairs_from_before_and_after(resumed):
     run, notes = resumed.ended("profile")
     profile = resumed.daemon.json("results", run)["profile"]
     assert profile["error"] is None
-    # On a busy machine py-spy can miss a whole execution, whose pair is then left out.
-    items = resumed.daemon.items(run)
-    missed = {item["repetition"] for item in items if item["phase"] != "succeeded"}
-    begun = profile["pairs"] + len(missed)
-    assert begun == notes.count("profiled 100") == notes.count("profiled 200")
-    assert profile["pairs"] >= 3
+    assert profile["pairs"] == notes.count("profiled 100") == notes.count("profiled 200") >= 3
     assert "spin" in {function["name"] for function in profile["functions"]}

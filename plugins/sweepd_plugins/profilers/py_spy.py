@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from sweepd.plugin import Frame, ParseError, Profile, Profiler
@@ -70,7 +71,7 @@ py-spy record --subprocesses --nonblocking --function --rate "${{PROFILE_RATE:-5
 kernel.yama.ptrace_scope at 1 or less and, in a container, CAP_SYS_PTRACE. \
 py-spy said: $(head -n 2 "$said.errors" | tr '\n' ' ')"
 "$python" -ISBc {shlex.quote(_NAMER)} "$SWEEPD_PROFILE/speedscope.json" \
-    >"$SWEEPD_PROFILE/names.json" 2>"$said.errors" || rm -f "$SWEEPD_PROFILE/names.json"
+    >"$SWEEPD_PROFILE/names.json" 2>"$said.errors" || rm -f "$SWEEPD_PROFILE/speedscope.json"
 exit "$(cat "$said.status")"
 """
 
@@ -93,15 +94,16 @@ def _short(path: str, roots: Sequence[str]) -> str:
 
 
 def _read(files: Mapping[str, Path]) -> Profile:
-    if not {"facts", "speedscope.json", "names.json"} <= files.keys():
+    if not {"facts", "speedscope.json"} <= files.keys():
         raise ParseError("it left no samples")
     parent, cpu_time, *roots = files["facts"].read_text(errors="replace").splitlines()
     recorded = json.loads(files["speedscope.json"].read_bytes())
-    names = json.loads(files["names.json"].read_bytes())
+    # An execution that was under way during an upgrade has only py-spy's own names.
+    names = json.loads(files["names.json"].read_bytes()) if "names.json" in files else []
     # Frames with no file stand for processes.
     frames = [
         Frame(name or each["name"], _short(each["file"], roots)) if each["file"] else None
-        for name, each in zip(names, recorded["shared"]["frames"], strict=True)
+        for name, each in zip_longest(names, recorded["shared"]["frames"])
     ]
     stacks: dict[tuple[Frame, ...], float] = defaultdict(float)
     period = next((each for thread in recorded["profiles"] for each in thread["weights"]), 0.0)
