@@ -231,9 +231,11 @@ def host_use(runs: Iterable[LiveRun]) -> HostUse:
     use = HostUse()
     for run in runs:
         run.steps.add_to(use)
+        if not run.state.has_ended:
+            use.runs.add(run.id)
         for allocation, _, is_active in _allocations(run):
             if is_active and run.stages[allocation.stage].measures_here:
-                use.is_measuring = True
+                use.measuring.add(run.id)
     return use
 
 

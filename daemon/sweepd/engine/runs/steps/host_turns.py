@@ -19,7 +19,10 @@ class HostUse:
     builds: int = 0
     quiet_builds: int = 0
     """Those of the builds that no measurement may run beside."""
-    is_measuring: bool = False
+    runs: set[int] = field(default_factory=set)
+    """Those that have not ended."""
+    measuring: set[int] = field(default_factory=set)
+    """The runs that are measuring on the host."""
 
 
 class HostTurns:
@@ -27,13 +30,17 @@ class HostTurns:
         self.use = HostUse()
         self._now = 0.0
         self._building_since: float | None = None
-        self._measured_at = self._measurements_turn_ends = -math.inf
+        self._measured_at: dict[int, float] = {}
+        """When each run last measured. One that has ended holds no build back."""
+        self._waited_at = self._measurements_turn_ends = -math.inf
         self._build_waits = self._measurement_waits = False
 
     def begin_pass(self, use: HostUse, now: float) -> None:
         self.use, self._now = use, now
-        if use.is_measuring or self._measurement_waits:
-            self._measured_at = now
+        self._measured_at = {run: at for run, at in self._measured_at.items() if run in use.runs}
+        self._measured_at |= dict.fromkeys(use.measuring, now)
+        if self._measurement_waits:
+            self._waited_at = now
         self._build_waits = self._measurement_waits = False
         if not use.quiet_builds and self._building_since is not None:
             took, self._building_since = now - self._building_since, None
@@ -50,9 +57,11 @@ class HostTurns:
         if use.builds >= max_builds:
             return "waiting for other builds"
         if is_quiet:
-            is_wanted = self._now - self._measured_at < GAP_SECONDS
+            is_wanted = (
+                self._now - max([self._waited_at, *self._measured_at.values()]) < GAP_SECONDS
+            )
             is_their_turn = use.quiet_builds or self._now < self._measurements_turn_ends
-            if use.is_measuring or (is_wanted and is_their_turn):
+            if use.measuring or (is_wanted and is_their_turn):
                 self._build_waits = True
                 return "waiting for a measurement, which its build would disturb"
             use.quiet_builds += 1
