@@ -29,6 +29,8 @@ from sweepd.model.run.sample import Duet, Method, Sample, Timed, counts_instruct
 GUARD_PAIRS = 3
 MIN_GUARD_BUDGET = 30
 """The pairs in turn that a point may always have, as a small `max_pairs` suits only a count."""
+# A guard's false verdicts add to the stand-in's own, and it is used where wall time is noisiest.
+_GUARDS_ALPHA = ALPHA / 5
 # A change is suspected while this share of the pairs show it. A missed gain does less harm than a
 # missed slowdown, so it is given up sooner.
 _SHARE_FOR_WORSE, _SHARE_FOR_BETTER = 2 / 3, 5 / 6
@@ -91,7 +93,7 @@ class Guard:
             if point not in self.without_duets and self._is_guarded(point)
         ]
         times = [self._times(params) for params in guarded]
-        alpha = ALPHA / max(1, sum(map(len, times)))
+        alpha = _GUARDS_ALPHA / max(1, sum(map(len, times)))
         for params, contrasts in zip(guarded, times, strict=True):
             self._guard(params, contrasts, alpha)
 
@@ -188,7 +190,12 @@ class Guard:
         judged = [self._as_judged(each, stand_ins, alpha) for each in times]
         suspected = [(each, way) for each in judged if (way := self._suspicion(each, stand_ins))]
         shown = [each for each, _ in suspected if each.verdict in ("worse", "better")]
-        unsettled = [(each, way) for each, way in suspected if each.verdict == "undecided"]
+        # A gain is `within` the tolerance some pairs before it is shown to be a gain.
+        unsettled = [
+            (each, way)
+            for each, way in suspected
+            if each.verdict == "undecided" or (each.verdict == "within" and way != each.worse)
+        ]
         begun = self._in_turn.pairs_begun.get(point, 0)
         whole = min((len(each.pairs) for each in times), default=begun)
         if whole < GUARD_PAIRS:
