@@ -345,10 +345,17 @@ def test_a_build_with_another_secret_is_another_build(hosts, tmp_path):
         assert logs(own, own.run(sweep + "secrets.KEY = 'production'")) == ["cost=18\n"]
 
 
-def test_archives_count_towards_the_limit_and_other_inputs_stay(daemon, repo, hosts):
+@pytest.fixture
+def empty_host(tmp_path):
+    """The shared hosts keep other tests' builds, which count towards a limit."""
+    with SshHost(tmp_path / "empty", "empty") as host:
+        yield host
+
+
+def test_archives_count_towards_the_limit_and_other_inputs_stay(empty_host, daemon, repo):
     daemon.kill()
     daemon.configure(
-        executor_toml("lab", "ssh", **config_for(daemon.folder, hosts[0]))
+        executor_toml("lab", "ssh", **config_for(daemon.folder, empty_host))
         + '[retention]\nmax_builds_size = "3MiB"\n'
     )
     daemon.start()
@@ -359,7 +366,7 @@ def test_archives_count_towards_the_limit_and_other_inputs_stay(daemon, repo, ho
         repo.add(cost)
         record = daemon.run(sweep + "steps.build = 'head -c 2000000 /dev/urandom >large'")
         assert logs(daemon, record) == ["2000000\n"]
-    sizes = inputs_of(hosts[0])
+    sizes = inputs_of(empty_host)
     assert 0 < sum(size for name, size in sizes.items() if name.endswith(".archive")) < 3 * 2**20
     assert 4_000_001 in sizes.values()
 

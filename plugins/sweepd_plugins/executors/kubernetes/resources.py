@@ -303,14 +303,16 @@ class TaskResources:
     def _why_waiting(self, present: Present, pods: Sequence[Pod]) -> str:
         if pods:
             return self._site.warnings.why_waiting(pods[-1])
-        if warning := self._warning(present, pods):
-            return warning
-        if jobs := self._kinds.jobs_among(present.resources):
-            return f"waiting for the {jobs[0]['kind']} controller to create its pods"
-        for pod in present.companions:
+        jobs = self._kinds.jobs_among(present.resources)
+        # A passing complaint about a Service would hide the pod that is waited for.
+        for pod in () if jobs else present.companions:
             if not pod.is_ready and not pod.over:
                 why = self._site.warnings.why_unready(pod)
                 return f"its companion {pod.name} is not ready: {why}"
+        if warning := self._warning(present, pods):
+            return warning
+        if jobs:
+            return f"waiting for the {jobs[0]['kind']} controller to create its pods"
         return "waiting for the pods of its companions to be created"
 
     def _result(self, end: JobEnd, pods: Sequence[Pod], present: Present) -> Observation:

@@ -58,7 +58,7 @@ def measured(result):
 
 def test_items_take_turns_for_fixed_names_and_each_job_waits_for_its_server(own_cluster, rig):
     # The tests' cluster does not route a Service's address, so the server uses the node's.
-    slow = "sleep 2; echo ${{ n }} >/tmp/n; echo serving ${{ n }}; exec httpd -f -p 8123 -h /tmp"
+    slow = "sleep 6; echo ${{ n }} >/tmp/n; echo serving ${{ n }}; exec httpd -f -p 8123 -h /tmp"
     server = deployment(slow, readinessProbe={"tcpSocket": {"port": 8123}, "periodSeconds": 1})
     server["spec"]["template"]["spec"]["hostNetwork"] = True
     node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
