@@ -8,12 +8,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sweepd.engine.services.socket_users import may_write
+from sweepd.engine.services.socket_users import OWN_DAEMON, may_write
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.errors import Refused
 from sweepd.web.endpoints import Call
 
-OWN_DAEMON = "add `--config /dev/null` to use a daemon of your own"
 _OF_AN_ACCOUNT = re.compile(r"HOME|USER|LOGNAME|XDG_\w+_HOME|XDG_RUNTIME_DIR")
 
 

@@ -4,6 +4,9 @@ import os
 import pwd
 import stat
 
+OWN_DAEMON = "add `--config /dev/null` to use a daemon of your own"
+"""The advice for a user whose files the daemon cannot use."""
+
 
 def may_write(user: int, file: os.stat_result) -> bool:
     """Whether a user owns a file or is in a group that may write to it."""

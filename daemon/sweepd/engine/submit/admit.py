@@ -19,6 +19,7 @@ from sweepd.engine.services import folder_copies
 from sweepd.engine.services.backends import Backend
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import AxisReader
+from sweepd.engine.services.socket_users import OWN_DAEMON
 from sweepd.engine.services.source import Repository
 from sweepd.engine.submit import builds, validate
 from sweepd.model.base.errors import Refused
@@ -131,9 +132,7 @@ def _folder(services: Services, file: SweepFile) -> Path:
     if not os.access(folder, os.R_OK | os.X_OK):
         way = [*reversed(folder.parents), folder]
         closed = next((each for each in way if not os.access(each, os.X_OK)), folder)
-        fix = (
-            "open it to the daemon's user, or add `--config /dev/null` to use a daemon of your own"
-        )
+        fix = f"open it to the daemon's user, or {OWN_DAEMON}"
         file.refuse([f"the daemon cannot enter {closed}; {fix}"])
     return folder
 
