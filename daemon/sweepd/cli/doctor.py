@@ -318,7 +318,7 @@ def doctor(
     keys = _borrowed(own, kind) | ({"image": image} if image else {})
     checks = [
         *_daemon_checks(status),
-        *_forge_checks(session.client, own, sweep.parent if sweep else Path(), request),
+        *_forge_checks(session.client, own, sweep or Path(), request),
         *_executor_checks(session.client, name, keys, seconds),
     ]
     session.show({"executor": name, "checks": [check._asdict() for check in checks]}, _text)
@@ -356,7 +356,7 @@ def _daemon_checks(status: Json) -> Iterator[Check]:
 
 
 def _forge_checks(
-    client: Transport, sweep: Json, folder: Path, request: int | None
+    client: Transport, sweep: Json, path: Path, request: int | None
 ) -> Iterator[Check]:
     """Has the daemon try the forge of the sweep's pull-requests trigger, if there is one."""
     triggers, source = sweep.get("triggers"), sweep.get("source")
@@ -368,9 +368,12 @@ def _forge_checks(
         if request:
             raise Refused("--request: needs --sweep, with a file that has a pull-requests trigger")
         return
-    git = source.get("git") if isinstance(source, dict) else None
-    place = {key: trigger[key] for key in ("forge", "repository") if key in trigger}
-    asked = place | {"git": git, "folder": str(folder.absolute()), "request": request}
+    asked = {key: trigger[key] for key in ("forge", "repository") if key in trigger}
+    asked |= {"folder": str(path.parent.absolute()), "request": request}
+    if isinstance(source, dict):
+        asked |= {key: source.get(key) for key in ("git", "branch")}
+    if not trigger.get("advisory"):
+        asked["sweep"] = sweep.get("name", path.stem)
     for check in client.post("/forges/check", asked):
         yield Check(f"forge {check['name']}", check["status"], check["detail"])
 

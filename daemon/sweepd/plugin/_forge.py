@@ -133,9 +133,18 @@ class Forge(ABC):
         """Return the latest checks of these open requests.
 
         One with a `commit` must hold no other heads than those given. `set_status` is then called
-        with that commit as the request's `head`.
+        with that commit as the request's `head`. Raise `Refused` if the account cannot list them.
         """
         return ()
+
+    def missing_protections(
+        self, repository: str, branch: str | None, context: str
+    ) -> Sequence[str]:
+        """Say what to change so that no request merges unless the status `context` has passed.
+
+        `branch` is the requests' base, or None for the default one. Only `sweepd doctor` asks.
+        """
+        return [f"this forge cannot show its settings, so make sure that they require {context}"]
 
     def git_authorization(self, repository: str, url: str) -> str | None:
         """Return an `Authorization` header for git, if `url` is that repository on this server."""

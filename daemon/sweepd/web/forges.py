@@ -22,6 +22,10 @@ class ForgeTrial(Table):
     """The sweep's folder, from which a relative `git` starts."""
     request: int | None = Field(default=None, gt=0)
     """The request that gets a status and a comment. Without one, nothing is written."""
+    sweep: str | None = None
+    """The name of a sweep whose status must block a merge."""
+    branch: str | None = None
+    """The branch on which it must do so. Default: the repository's own."""
 
 
 def check_forge(call: Call) -> list[api.ForgeCheck]:
@@ -30,7 +34,8 @@ def check_forge(call: Call) -> list[api.ForgeCheck]:
     forge = call.services.forge(asked.forge)
     has_approvers = bool(call.services.settings.forges[asked.forge].approvers)
     checkup = Checkup(forge, asked.repository, has_approvers=has_approvers)
-    return checkup.run(asked.git and locate(asked.git, Path(asked.folder)), asked.request)
+    git = asked.git and locate(asked.git, Path(asked.folder))
+    return checkup.run(git, asked.request, asked.sweep, asked.branch)
 
 
 ENDPOINTS = [

@@ -3,6 +3,7 @@
 import itertools
 import re
 import threading
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -100,6 +101,19 @@ class GitHubStyleForge(Forge):
         except NotFound:
             return False
         return found["permission"] in ("write", "admin", "owner")
+
+    def missing_protections(
+        self, repository: str, branch: str | None, context: str
+    ) -> Sequence[str]:
+        headers = self._account.headers(repository)
+        base = branch or self._rest.get(f"/repos/{repository}", headers)["default_branch"]
+        if self._requires(repository, quote(base), context):
+            return []
+        return [f"protect the branch {base}, and name {context} as a required status check"]
+
+    @abstractmethod
+    def _requires(self, repository: str, branch: str, context: str) -> bool:
+        """Tell whether a branch requires a status by name. A pattern may be met by another one."""
 
     def git_authorization(self, repository: str, url: str) -> str | None:
         if not is_clone_url(url, self._site, repository):
@@ -274,14 +288,9 @@ class GitHub(GitHubStyleForge):
     def merge_checks(
         self, repository: str, requests: Sequence[PullRequest]
     ) -> Sequence[MergeCheck]:
-        if not requests:
-            return ()
         path = f"/repos/{repository}/git/matching-refs/{quote(_QUEUE_BRANCHES, '')}"
-        try:
-            listed = self._rest.each(path, self._account.headers(repository), _queue_entry)
-            entries = {each.commit: each for each in listed}
-        except (Forbidden, NotFound):  # git may have a login of its own, and the token no access
-            return ()
+        listed = self._rest.each(path, self._account.headers(repository), _queue_entry)
+        entries = {each.commit: each for each in listed}
         # An entry does not name its head, so a push since the requests were listed is ruled out.
         queued = {each.number for each in entries.values()}
         unchanged = {
@@ -299,6 +308,19 @@ class GitHub(GitHubStyleForge):
                 checks.append(MergeCheck(id=commit, requests=tuple(numbers), commit=commit))
         return checks
 
+    def _requires(self, repository: str, branch: str, context: str) -> bool:
+        protection = self._get(repository, f"branches/{branch}").get("protection", {})
+        if context in protection.get("required_status_checks", {}).get("contexts", ()):
+            return True
+        path = f"/repos/{repository}/rules/branches/{branch}"
+        rules = self._rest.each(path, self._account.headers(repository), dict)
+        return any(
+            check["context"] == context
+            for rule in rules
+            if rule["type"] == "required_status_checks"
+            for check in rule["parameters"]["required_status_checks"]
+        )
+
 
 class Gitea(GitHubStyleForge):
     def __init__(self, config: GiteaConfig) -> None:
@@ -314,6 +336,10 @@ class Gitea(GitHubStyleForge):
 
     def comments(self, repository: str, number: int) -> Sequence[ForgeComment]:
         return self._comments(repository, f"issues/{number}/comments")
+
+    def _requires(self, repository: str, branch: str, context: str) -> bool:
+        found = self._get(repository, f"branches/{branch}")
+        return found["enable_status_check"] and context in (found["status_check_contexts"] or ())
 
     def _recent_comments(self, repository: str, start: str) -> list[ForgeComment]:
         # This route has no `Link`, and a server may cap the page size, so read to an empty page.

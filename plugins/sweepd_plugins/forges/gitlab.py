@@ -140,7 +140,7 @@ class GitLab(Forge):
     def merge_checks(
         self, repository: str, requests: Sequence[PullRequest]
     ) -> Sequence[MergeCheck]:
-        newest = self._newest_pipelines(repository) if requests else {}
+        newest = self._newest_pipelines(repository)
         checks = []
         for request in requests:
             of_branch = 0 if request.is_fork else newest.get(request.head_branch, 0)
@@ -152,17 +152,44 @@ class GitLab(Forge):
         """Read the project's pipelines, newest first, back to those of the last poll."""
         seen, newest = self._newest_pipeline.get(repository, 0), dict[str, int]()
         path, headers = _under(repository, "pipelines"), self._account.headers(repository)
-        with contextlib.suppress(Forbidden):  # the project has CI turned off
-            listed = self._rest.each(path, headers, _pipeline, per_page=PAGE_SIZE)
-            for count, pipeline in enumerate(listed, 1):
-                if pipeline.source != "external":  # a status made it
-                    match = _REQUEST_REF.fullmatch(pipeline.ref)
-                    newest.setdefault(match[1] if match else pipeline.ref, pipeline.id)
-                if count == MAX_PIPELINES_IN_A_POLL or (count >= PAGE_SIZE and pipeline.id <= seen):
-                    break
+        listed = self._rest.each(path, headers, _pipeline, per_page=PAGE_SIZE)
+        for count, pipeline in enumerate(listed, 1):
+            if pipeline.source != "external":  # a status made it
+                match = _REQUEST_REF.fullmatch(pipeline.ref)
+                newest.setdefault(match[1] if match else pipeline.ref, pipeline.id)
+            if count == MAX_PIPELINES_IN_A_POLL or (count >= PAGE_SIZE and pipeline.id <= seen):
+                break
         self._pipelines[repository] = self._pipelines.get(repository, {}) | newest
         self._newest_pipeline[repository] = max([seen, *newest.values()])
         return self._pipelines[repository]
+
+    def missing_protections(
+        self, repository: str, branch: str | None, context: str
+    ) -> Sequence[str]:
+        headers, fixes = self._account.headers(repository), []
+        project = self._rest.get(f"/projects/{quote(repository, '')}", headers)
+        where = "in Settings > Merge requests"
+        # Someone who is no member may be shown the project without its settings.
+        if not project.get("only_allow_merge_if_pipeline_succeeds"):
+            fixes.append(f'turn on "Pipelines must succeed" {where}')
+        if project.get("allow_merge_on_skipped_pipeline"):
+            fixes.append(f'turn off "Skipped pipelines are considered successful" {where}')
+        # GitLab cannot require a status, so a job must keep the pipeline from passing without it.
+        # It cannot have the status's own name, since GitLab would then refuse the status.
+        name = f"wait for {context}"
+        add_job = f'add the job "{name}" from sweepd\'s contrib/ci/gitlab-wait.yml'
+        newest = self._newest_pipelines(repository)
+        own = [newest[ref] for ref in newest if ref.startswith("refs/merge-requests/")]
+        if not own:
+            return [
+                *fixes,
+                f"if the project has CI, run it in merge request pipelines and {add_job}",
+            ]
+        path = _under(repository, f"pipelines/{max(own)}/jobs")
+        jobs = self._rest.each(path, headers, dict, per_page=PAGE_SIZE)
+        if not any(job["name"] == name and not job["allow_failure"] for job in jobs):
+            fixes.append(f"{add_job}, since pipeline {max(own)} can pass before sweepd has seen it")
+        return fixes
 
     def set_status(self, repository: str, request: PullRequest, status: CommitStatus) -> None:
         # Requests that share a head share its status, but each has pipelines of its own.

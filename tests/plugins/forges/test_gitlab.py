@@ -1,8 +1,16 @@
+import os
+import subprocess
+from pathlib import Path
+
 import pytest
+import yaml
 
 from sweepd.plugin import CommitStatus
 from sweepd.testing import ForgeContract
-from tests.support.forges.gitlab import FORK, GitLabStandIn
+from tests.support.forges.gitlab import FORK, OWN, READ_TOKEN, GitLabStandIn
+from tests.support.needs import need_program
+
+WAIT_RECIPE = Path(__file__).parents[3] / "contrib/ci/gitlab-wait.yml"
 
 
 @pytest.fixture
@@ -81,3 +89,42 @@ def test_a_reaction_is_no_edit_and_hides_none(create, site):
         site.react(note)
     found, _ = forge.comments_since(site.repository, since.replace(microsecond=0))
     assert [each.is_edited for each in found] == [False, True]
+
+
+def run_waiting_job(site, pipeline, token=READ_TOKEN):
+    """Run the recipe until it ends or would sleep, and return the job's status."""
+    need_program("curl")
+    [recipe] = yaml.safe_load(WAIT_RECIPE.read_text()).values()
+    env = {
+        "PATH": os.environ["PATH"],
+        "SWEEPD_READ_TOKEN": token,
+        "CI_API_V4_URL": site.url + site.root,
+        "CI_PROJECT_ID": str(OWN),
+        "CI_PIPELINE_ID": str(pipeline),
+        "CI_COMMIT_SHA": next(p["sha"] for p in site.pipelines if p["id"] == pipeline),
+        "CI_JOB_NAME": "wait for sweepd/a",
+    }
+    script = "\n".join(["sleep() { exit 75; }", *recipe["script"]])
+    code = subprocess.run(["sh", "-ec", script], env=env).returncode
+    return {0: "success", 75: "running"}.get(code, "failed")
+
+
+@pytest.mark.parametrize(("kind", "is_old"), [("head", False), ("head", True), ("merge", False)])
+def test_the_waiting_job_keeps_a_quick_pipeline_from_merging(create, site, kind, is_old):
+    forge, (number, _) = create(), site.open_request()
+    request, site.filters_by_pipeline = forge.request(site.repository, number), not is_old
+    site.settings["only_allow_merge_if_pipeline_succeeds"] = True
+    site.add_job(site.start_pipeline(number, kind), "test")
+    post(forge, site, request, "failure")
+    assert not site.may_merge(number)
+
+    again = site.start_pipeline(number, kind)
+    site.add_job(again, "test")
+    assert site.may_merge(number), "without the job, a new pipeline lets the slowdown through"
+    job = site.add_job(again, "wait for sweepd/a", run_waiting_job(site, again))
+    assert job["status"] == "running" and not site.may_merge(number)
+    for state in ("pending", "running", "failure", "error", "cancelled", "success"):
+        post(forge, site, request, state)
+        job["status"] = run_waiting_job(site, again)
+        assert (job["status"], site.may_merge(number)) == ("success", state == "success")
+    assert {run_waiting_job(site, again, token) for token in ("", "revoked")} == {"failed"}

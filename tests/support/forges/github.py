@@ -11,6 +11,14 @@ from tests.support.forges.stand_in import TOKEN, USERS, Answer, StandIn, stamp
 
 REPO = "/repos/{owner}/{repo}"
 _AS_APP = ("/app", f"{REPO}/installation", "/app/installations/{installation_id}/access_tokens")
+# What a fine-grained token or an App needs for each handler, from GitHub's list of permissions.
+_NEEDS = {
+    "metadata:read": "repo rules permission",
+    "contents:read": "branch matching_refs",
+    "pull_requests:read": "pulls pull pulls_of_commit all_comments comments",
+    "pull_requests:write": "post patch",
+    "statuses:write": "set_status",
+}
 
 
 class GitHubStandIn(StandIn):
@@ -21,6 +29,9 @@ class GitHubStandIn(StandIn):
         ("GET", _AS_APP[0], "app", ""),
         ("GET", _AS_APP[1], "installation", ""),
         ("POST", _AS_APP[2], "new_token", "repositories"),
+        ("GET", REPO, "repo", ""),
+        ("GET", f"{REPO}/branches/{{branch}}", "branch", ""),
+        ("GET", f"{REPO}/rules/branches/{{branch}}", "rules", "page"),
         ("GET", f"{REPO}/pulls", "pulls", "state per_page page"),
         ("GET", f"{REPO}/pulls/{{pull_number}}", "pull", ""),
         ("GET", f"{REPO}/commits/{{commit_sha}}/pulls", "pulls_of_commit", ""),
@@ -36,6 +47,8 @@ class GitHubStandIn(StandIn):
     def __init__(self, folder, as_app=False):
         self.key = rsa.generate_private_key(65537, 2048) if as_app else None
         super().__init__(folder)
+        self.permissions = {*_NEEDS}
+        self.required_by_protection, self.required_by_ruleset = [], []
         self.queue = {}
         """The commits of the merge queue, by ref."""
         self.tokens = {} if as_app else {TOKEN: float("inf")}
@@ -59,8 +72,24 @@ class GitHubStandIn(StandIn):
                 raise Answer(401, "'Expiration time' claim ('exp') is too far in the future")
         elif self.tokens.get(token, 0) < self.now():
             raise Answer(401, "Bad credentials")
-        if call.template.startswith(REPO) and f"/repos/{self.repository}/" not in call.path:
+        if call.template.startswith(REPO) and call.template not in _AS_APP:
+            [needed] = [name for name, each in _NEEDS.items() if call.handler in each.split()]
+            if needed not in self.permissions:
+                raise Answer(403, "Resource not accessible by personal access token")
+        if call.template.startswith(REPO) and f"/repos/{self.repository}/" not in f"{call.path}/":
             raise Answer(404, "Not Found")
+
+    def repo(self, call, *_):
+        return {"default_branch": "main"}
+
+    def branch(self, call, _owner, _repo, name):
+        contexts = self.required_by_protection if name == "main" else []
+        return {"protection": {"required_status_checks": {"contexts": contexts}}}
+
+    def rules(self, call, _owner, _repo, name):
+        checks = {"required_status_checks": [{"context": c} for c in self.required_by_ruleset]}
+        rules = [{"type": "deletion"}, {"type": "required_status_checks", "parameters": checks}]
+        self.page(call, rules if name == "main" else [])
 
     def own_user(self, call):
         if self.key:

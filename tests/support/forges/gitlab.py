@@ -8,14 +8,21 @@ from tests.support.forges.stand_in import TOKEN, USERS, Answer, StandIn, stamp
 PROJECT = "/projects/{id}"
 NOTES = f"{PROJECT}/merge_requests/{{noteable_id}}/notes"
 OWN, FORK = 10, 11
+READ_TOKEN = "a-reporters-token"
+GUEST, REPORTER, DEVELOPER = 10, 20, 30
 
 
 class GitLabStandIn(StandIn):
     type, root, ref = "gitlab", "/api/v4", "refs/merge-requests/{}/head"
     repository = "group/team/engine"
     may_write_to_fork = False
+    role, scope, has_ci = DEVELOPER, "api", True
+    filters_by_pipeline = True
+    """An older GitLab lists a commit's statuses whatever their pipeline."""
     routes = (
         ("GET", "/user", "own_user", ""),
+        ("GET", PROJECT, "project", ""),
+        ("GET", f"{PROJECT}/pipelines/{{pipeline_id}}/jobs", "list_jobs", "per_page page"),
         ("GET", f"{PROJECT}/merge_requests", "listing", "state updated_after per_page page"),
         ("GET", f"{PROJECT}/merge_requests/{{merge_request_iid}}", "single", ""),
         ("GET", f"{PROJECT}/repository/commits/{{sha}}/merge_requests", "of_commit", ""),
@@ -49,6 +56,37 @@ class GitLabStandIn(StandIn):
     def __init__(self, folder):
         super().__init__(folder)
         self.pipelines, self._parents = [], {}
+        self.jobs = {}
+        """By pipeline, the jobs of the project's own CI."""
+        self.settings = {
+            "only_allow_merge_if_pipeline_succeeds": False,
+            "allow_merge_on_skipped_pipeline": None,
+        }
+
+    def add_job(self, pipeline, name, status="success", allow_failure=False):
+        job = {"name": name, "status": status, "allow_failure": allow_failure}
+        self.jobs.setdefault(pipeline, []).append(job)
+        return job
+
+    def may_merge(self, number):
+        """Decide as GitLab does: by the jobs that the request's newest pipeline has right now."""
+        if not self.settings["only_allow_merge_if_pipeline_succeeds"]:
+            return True
+        own = (p["id"] for p in self.pipelines if f"merge-requests/{number}/" in p["ref"])
+        pipeline = next(own, None)
+        states = {s["context"]: s["state"] for s in self.statuses if s["pipeline"] == pipeline}
+        states |= {
+            j["name"]: j["status"] for j in self.jobs.get(pipeline, ()) if not j["allow_failure"]
+        }
+        if pipeline and not states:
+            return bool(self.settings["allow_merge_on_skipped_pipeline"])
+        return {*states.values()} == {"success"}
+
+    def project(self, call, _):
+        return self.settings
+
+    def list_jobs(self, call, _, pipeline):
+        self.page(call, self.jobs.get(int(pipeline), []))
 
     def start_pipeline(self, number, kind):
         """Start a request's pipeline on its `head`, on a trial `merge`, or on a `train`."""
@@ -89,8 +127,20 @@ class GitLabStandIn(StandIn):
         return {"parent_ids": self._parents[sha]}
 
     def list_statuses(self, call, project, sha):
-        job = self.job(self._matching_pipeline(project, sha, call.query), call.query["name"])
-        return [{"status": job["state"], "description": job["description"]}] if job else []
+        asked = call.query.get("pipeline_id") if self.filters_by_pipeline else None
+        wanted = {"project_id": _project_id(project), "sha": sha}
+        ids = [
+            p["id"]
+            for p in reversed(self.pipelines)
+            if wanted.items() <= p.items()
+            and call.query.get("ref") in (None, p["ref"])
+            and asked in (None, str(p["id"]))
+        ]
+        return [
+            {"status": job["state"], "description": job["description"], "pipeline_id": each}
+            for each in ids
+            if (job := self.job(each, call.query["name"]))
+        ]
 
     def editor(self, call):
         assert "note(id: $id) { lastEditedBy { id } }" in call.body["query"]
@@ -99,8 +149,16 @@ class GitLabStandIn(StandIn):
         return {"data": {"note": {"lastEditedBy": editor}}}
 
     def admit(self, call):
-        if call.headers["Authorization"] != f"Bearer {TOKEN}":
+        tokens = {TOKEN: (self.role, self.scope), READ_TOKEN: (REPORTER, "read_api")}
+        if (token := call.headers["Authorization"].removeprefix("Bearer ")) not in tokens:
             raise Answer(401, "401 Unauthorized")
+        role, scope = tokens[token]
+        if scope != "api" and call.method != "GET" and "graphql" not in call.template:
+            raise Answer(403, {"error": "insufficient_scope"})
+        needed = GUEST if call.template in ("/user", PROJECT) else REPORTER
+        is_hidden = call.template.startswith(f"{PROJECT}/pipelines") and not self.has_ci
+        if is_hidden or role < (DEVELOPER if "/statuses/" in call.template else needed):
+            raise Answer(403, "403 Forbidden")
         known = (self.repository.replace("/", "%2F"), str(OWN), str(FORK))
         if call.template.startswith(PROJECT) and call.path.split("/")[4] not in known:
             raise Answer(404, "404 Project Not Found")
@@ -145,6 +203,8 @@ class GitLabStandIn(StandIn):
         pipeline = pipeline or self._add_pipeline(
             _project_id(project), sha, call.body["ref"], "external"
         )
+        if any(job["name"] == context for job in self.jobs.get(pipeline, ())):
+            raise Answer(400, {"message": {"name": ["has already been taken"]}})
         was = self.job(pipeline, context).get("state")
         if was in ("pending", "running") and state in ("pending", was):
             raise Answer(400, f"Cannot transition status via :enqueue from :{was}")

@@ -188,7 +188,7 @@ class StandIn(Hosted, LoopbackServer):
         for method, template, handler, keys in self.routes:
             pattern = posixpath.normpath(self.root + re.sub(r"{\w+}", "([^/]+)", template))
             if method == call.method and (match := re.fullmatch(pattern, call.path)):
-                call.template = template
+                call.template, call.handler = template, handler
                 assert {*call.query, *call.body} <= {*keys.split()}, "an unknown parameter"
                 self.interfere(call)
                 self.admit(call)

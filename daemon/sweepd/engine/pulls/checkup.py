@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sweepd import api
+from sweepd.engine.pulls import standing
 from sweepd.engine.services.source.git import Remote
 from sweepd.engine.services.source.mirror import Mirror
 from sweepd.model.base.errors import NotFound, Refused, TryLater
@@ -20,11 +21,16 @@ class Checkup:
         self._forge, self._repository, self._has_approvers = forge, repository, has_approvers
         self._checks: list[api.ForgeCheck] = []
 
-    def run(self, git: str | None, number: int | None) -> list[api.ForgeCheck]:
+    def run(
+        self, git: str | None, number: int | None, sweep: str | None, branch: str | None
+    ) -> list[api.ForgeCheck]:
         """Makes the checks. It writes to the request of that number, and otherwise only reads."""
         if not self._try("token", self._log_in):
             return self._checks
-        self._try("requests", self._list_requests)
+        if self._try("requests", self._list_requests):
+            self._try("merge checks", self._list_merge_checks, is_needed=False)
+            if sweep:
+                self._try("protection", lambda: self._ask_rules(sweep, branch), is_needed=False)
         if git:
             self._try("fetch", lambda: self._list_refs(git))
         if number is None:
@@ -59,6 +65,19 @@ class Checkup:
         self._forge.comments_since(self._repository, now)
         return f"requests and their comments can be read; {count} open"
 
+    def _list_merge_checks(self) -> str:
+        try:
+            self._forge.merge_checks(self._repository, self._forge.open_requests(self._repository))
+        except Refused as error:
+            raise Refused(f"a merge queue or a new pipeline would get no status: {error}") from None
+        return "any merge queue, merge train or pipeline can be read"
+
+    def _ask_rules(self, sweep: str, branch: str | None) -> str:
+        context = standing.context(sweep)
+        if fixes := self._forge.missing_protections(self._repository, branch, context):
+            raise Refused(f"a slowdown could be merged: {'; '.join(fixes)}")
+        return f"a merge waits for {context} to pass"
+
     def _list_refs(self, url: str) -> str:
         remote = Remote.at(url)
         with tempfile.TemporaryDirectory() as scratch:
@@ -70,8 +89,10 @@ class Checkup:
 
     def _set_status(self, number: int) -> str:
         request = self._forge.request(self._repository, number)
-        status = CommitStatus(context=CONTEXT, state="success", description="Nothing was measured")
-        self._forge.set_status(self._repository, request, status)
+        # Going back to `pending` takes calls of its own on GitLab.
+        for state in ("running", "pending", "success"):
+            status = CommitStatus(context=CONTEXT, state=state, description="Nothing was measured")
+            self._forge.set_status(self._repository, request, status)
         return f"{CONTEXT} was set on {request.head[:12]}"
 
     def _comment(self, number: int) -> str:

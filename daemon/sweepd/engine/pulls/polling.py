@@ -1,5 +1,6 @@
 """Polls a forge for a repository's requests and the commands on them. This is for a worker."""
 
+import contextlib
 import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -123,7 +124,10 @@ def poll(
             found.open[number] = request
         else:
             found.closed[number] = request
-    found.checks = forge.merge_checks(repository, list(found.open.values()))
+    if found.open:
+        # A project without a queue or CI may not show them. `sweepd doctor` reports the refusal.
+        with contextlib.suppress(Refused):
+            found.checks = forge.merge_checks(repository, list(found.open.values()))
     return found
 
 

@@ -76,8 +76,12 @@ def marker(*names: str) -> str:
     return f"<!-- sweepd {hashlib.sha256(repr(names).encode()).hexdigest()[:16]} -->"
 
 
+def context(sweep: str) -> str:
+    return f"sweepd/{sweep}"
+
+
 def title(sweep: str) -> str:
-    return f"### {markdown_text(f'sweepd/{sweep}')}"
+    return f"### {markdown_text(context(sweep))}"
 
 
 def status(
@@ -88,7 +92,7 @@ def status(
     # GitHub refuses characters of four bytes.
     text = "".join(each if each <= "\uffff" else "?" for each in printable(text[:1000]))
     text = shortened(text, MAX_DESCRIPTION_CHARACTERS)
-    return CommitStatus(context=f"sweepd/{sweep}", state=state, description=text, url=url)
+    return CommitStatus(context=context(sweep), state=state, description=text, url=url)
 
 
 def state_of(followed: Followed) -> tuple[State, str, int | None]:
