@@ -48,12 +48,11 @@ sw_spawn() {
     )
 }
 
+# A shell's one thread has the shell's id. Reading `stat` would take a system call for each byte.
 sw_own_pid() {
-    if [ -r /proc/self/stat ]; then
-        read -r sw_self sw_rest </proc/self/stat
-    else
-        sw_self=$(exec sh -c 'echo "$PPID"')
-    fi
+    set -- /proc/self/task/*
+    sw_self=${1##*/}
+    [ $# = 1 ] && [ -e "$1" ] || sw_self=$(exec sh -c 'echo "$PPID"')
 }
 
 sw_run_and_time() {
@@ -216,7 +215,9 @@ sw_find_marked() {
         set --
         while [ "$sw_next" -lt "$sw_newest" ]; do
             sw_next=$((sw_next + 1))
-            [ ! -e "/proc/$sw_next" ] || set -- "$@" "/proc/$sw_next/environ"
+            # Only the launcher's own helpers hold its pipe, and a zombie has no `exe`.
+            [ "/proc/$sw_next/fd/3" -ef "$sw_root/wake" ] || [ ! -e "/proc/$sw_next/exe" ] ||
+                set -- "$@" "/proc/$sw_next/environ"
         done
     else
         set -- /proc/[0-9]*/environ
