@@ -31,6 +31,11 @@ def rows(path, sql):
         return db.execute(sql).fetchall()
 
 
+def by_commit(path, sweep):
+    query = re.search(r"```sql\n(.*?)```", MANUAL, re.S)[1].replace("nightly", sweep)
+    return rows(path, f"SELECT build, params, mean, samples FROM ({query})")
+
+
 def costs(path, columns="run, item, value"):
     return rows(path, f"SELECT {columns} FROM measurements WHERE metric = 'cost' ORDER BY 1, 2, 3")
 
@@ -56,6 +61,41 @@ def test_the_manuals_query_gives_a_metric_by_commit(shared, tmp_path):
         [third, '{"n":8}', 30, 2],
     ]
     assert pandas.to_datetime(frame["committed_at"]).notna().all()
+
+
+def test_builds_are_named_and_ordered_as_in_the_history_once_it_has_a_source(shared, tmp_path):
+    repository = Commits(shared.folder, "tagged")
+    first, second, third = repository.add(10, 20, 30)
+    repository.git("tag", "v3")
+    sweep = f"matrix.n = ['8']\n{COST}"
+    shared.run(f"{sweep}script = 'echo cost=30'", "late", build="v3")
+    shared.cli("import", "late", shared.write("l.csv", f"build,metric,value,n\n{second},cost,20,8"))
+    shared.cli("export", file := tmp_path / "results.db", "--sweep=late")
+    sweep += "script = 'echo cost=10'\nsource.git = 'tagged'\nhistory.confirm = false"
+    shared.run(sweep, "late", build=first)
+    for each in (file, fresh := tmp_path / "fresh.db"):
+        shared.cli("export", each, "--sweep=late")
+    costs = {first: 10, second: 20, third: 30}
+    assert by_commit(file, "late") == [(build, '{"n":"8"}', costs[build], 1) for build in costs]
+    for table in ("runs", "items", "measurements", "builds"):
+        assert set(rows(file, f"SELECT * FROM {table}")) == set(
+            rows(fresh, f"SELECT * FROM {table}")
+        )
+
+
+def test_the_manuals_query_keeps_stages_and_units_apart_and_has_runs_with_no_build(
+    shared, tmp_path
+):
+    earlier = f"needs = ['make']\n[stages.make]\nscript = 'echo cost=1000'\n{COST}"
+    shared.run(f"{COST}script = 'echo cost=10'\n{earlier}", "mixed", build="v1")
+    shared.run(
+        f"{COST}script = 'echo cost=20'".replace("better", "unit = 's', better"),
+        "mixed",
+        build="v1",
+    )
+    shared.run(f"{COST}script = 'echo cost=30'", "mixed")
+    shared.cli("export", file := tmp_path / "results.db", "--sweep=mixed")
+    assert sorted(row[2:] for row in by_commit(file, "mixed")) == [(10, 1), (20, 1), (30, 1)]
 
 
 def test_a_second_export_adds_retries_and_replaces_what_was_reparsed(shared, tmp_path):
@@ -147,6 +187,17 @@ def test_what_retention_drops_stays_or_comes_from_the_history(service, tmp_path)
         assert update(service, file)["measurements"] and update(service, file) == NOTHING
         assert costs(file, "run, item, params") == [(run, None, f'{{"n":{n}}}') for n in (1, 2, 3)]
     assert rows(unfinished, "SELECT sweep, phase FROM runs") == [("ci", "unknown")]
+
+
+def test_a_dropped_runs_history_follows_its_series(service, tmp_path):
+    first = service.run(GRID)["id"]
+    service.world.skip(100)
+    service.post("/gc", {"max_run_age": 1, "keep_runs": 0})
+    update(service, file := tmp_path / "results.db")
+    service.run(GRID.replace("[1, 2, 3]", "['1', '2', '3']"))
+    update(service, file)
+    expected = [(f'{{"n":"{n}"}}', run, 5) for n in (1, 2, 3) for run in (first, first + 1)]
+    assert costs(file, "params, run, value") == expected
 
 
 def test_a_later_import_is_added_once(service, tmp_path):

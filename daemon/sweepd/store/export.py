@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from sweepd import api
 from sweepd.model.base.errors import NotFound, Refused, suggestion
-from sweepd.model.base.values import Json, Value, as_text
+from sweepd.model.base.values import Json
 from sweepd.model.run.plan import ALL_IDS, index_of
 from sweepd.model.sweep.keys import MAIN
 from sweepd.store import build_labels, items, runs
@@ -19,12 +19,13 @@ from sweepd.store.history import IMPORT
 PAGE_BYTES = 2**19
 """A page ends once it has taken about this much from the database."""
 _ROW_BYTES = 200
-_PLAIN_VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 _sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode
 
-_RUNS = """
-SELECT sweep, id, nonce, iif(ended IS NULL, NULL, 'parsed ' || reparses) FROM runs
-WHERE sweep = coalesce(?, sweep) ORDER BY id"""
+# The history names a run that had no build, and later turns a tag or a short id into a commit.
+_BUILD_IN_HISTORY = "(SELECT build FROM history_values WHERE run = runs.id LIMIT 1)"
+_RUNS = f"""
+SELECT sweep, id, nonce, iif(ended IS NULL, NULL, json_array(reparses, {_BUILD_IN_HISTORY}))
+FROM runs WHERE sweep = coalesce(?, sweep) ORDER BY id"""
 # History outlives the runs that retention drops, and imported values never had a run.
 _ONLY_IN_HISTORY = f"""
 SELECT sweep, run FROM (SELECT DISTINCT run FROM history_values) AS known JOIN history_series
@@ -52,7 +53,7 @@ def contents(db: Database, sweep: str | None) -> api.ExportContents:
         for name, run, nonce, version in db.all(_RUNS, (sweep,))
     ]
     for name, run in db.all(_ONLY_IN_HISTORY, (sweep,)):
-        version = "history" if run else _digest_of_imports(db, name)
+        version = _digest_of_values(db, name, run or IMPORT)
         parts.append({"sweep": name, "run": run, "nonce": None, "version": version})
     if sweep is not None and not parts:
         names = db.all("SELECT sweep FROM runs UNION SELECT sweep FROM history_series LIMIT 200")
@@ -68,9 +69,9 @@ def contents(db: Database, sweep: str | None) -> api.ExportContents:
     }
 
 
-def _digest_of_imports(db: Database, sweep: str) -> str:
+def _digest_of_values(db: Database, sweep: str, run: int) -> str:
     digest = hashlib.sha256()
-    for _, build, figures, title in db.execute(_VALUES, (IMPORT, sweep, 0, "")):
+    for _, build, figures, title in db.execute(_VALUES, (run, sweep, 0, "")):
         digest.update(f"{build} {figures} {title}".encode())
     return digest.hexdigest()
 
@@ -99,11 +100,12 @@ def run_page(db: Database, run: int, after: int) -> api.ExportPage:
     sql = "SELECT json_extract(json, '$.options.set') FROM definitions WHERE run = ?"
     settings = _json_text(json.loads(db.value(sql, (run,)) or "{}"))
     executors = {stage["name"]: stage["executor"] or view["executor"] for stage in view["stages"]}
+    build = db.value(f"SELECT {_BUILD_IN_HISTORY} FROM runs WHERE id = ?", (run,))
     page: api.ExportPage = {
         "kind": view["kind"],
         "runs": [],
         "builds": [],
-        "items": [_item(each, executors[each["stage"]], settings) for each in rows],
+        "items": [_item(each, build, executors[each["stage"]], settings) for each in rows],
         "next": str(rows[-1]["idx"]) if is_full else None,
     }
     if after < 0:
@@ -133,7 +135,7 @@ def _run(view: api.Run, settings: str, verdict: str | None, has_ended: bool) -> 
     }
 
 
-def _item(row: Row, executor: str | None, settings: str) -> api.ExportedItem:
+def _item(row: Row, build: str | None, executor: str | None, settings: str) -> api.ExportedItem:
     host = row["host"] or None
     started, ended = (
         None if row[name] is None else _time(datetime.fromtimestamp(row[name], UTC))
@@ -142,7 +144,7 @@ def _item(row: Row, executor: str | None, settings: str) -> api.ExportedItem:
     return {
         "stage": row["stage"],
         "item": index_of(row["idx"]),
-        "build": row["build"],
+        "build": build or row["build"],
         "params": _json_text(json.loads(row["params"])),
         "repetition": row["repetition"],
         "phase": items.PHASE_OF_STATE[row["state"]],
@@ -184,7 +186,7 @@ def _point(row: Row) -> api.ExportedItem:
         "stage": MAIN,
         "item": None,
         "build": row["build"],
-        "params": _json_text({key: _typed(value) for key, value in series["params"].items()}),
+        "params": _json_text(series["params"]),
         "repetition": None,
         "phase": "succeeded",
         "reason": "",
@@ -199,14 +201,6 @@ def _point(row: Row) -> api.ExportedItem:
         "output": None,
         "figures": [(name, labels, value, unit, None) for value in json.loads(row["figures"])],
     }
-
-
-def _typed(value: Value) -> Value:
-    """A CSV gives "8" where a run has 8. They are one series, so they must be one group in SQL."""
-    if not (isinstance(value, str) and _PLAIN_VALUE.fullmatch(value)):
-        return value
-    plain: Value = json.loads(value)
-    return plain if as_text(plain) == value else value
 
 
 def _rows(

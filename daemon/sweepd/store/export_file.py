@@ -172,7 +172,13 @@ class _ExportFile:
         listed = {part["run"] for part in contents["parts"]}
         unfinished = """SELECT id FROM runs
             WHERE ended_at IS NULL AND phase != 'unknown' AND sweep = coalesce(?, sweep)"""
+        sweeps = {(build["sweep"],) for build in contents["builds"]}
         with self.transaction():
+            # A build that the history has renamed must not keep a position that is now another's.
+            self._connection.executemany(
+                "UPDATE builds SET position = NULL WHERE sweep = ?", sweeps
+            )
             self._insert("builds", contents["builds"], "OR REPLACE")
+            self._db.execute("DELETE FROM builds WHERE position IS NULL AND committed_at IS NULL")
             gone = [row for row in self._db.execute(unfinished, [sweep]) if row[0] not in listed]
             self._connection.executemany("UPDATE runs SET phase = 'unknown' WHERE id = ?", gone)

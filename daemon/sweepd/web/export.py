@@ -1,12 +1,14 @@
 """The API's routes that `sweepd export` reads."""
 
 from sweepd import api
+from sweepd.engine.history.tracker import wait_until_current
 from sweepd.store import export, history
 from sweepd.web.endpoints import API, Call, Endpoint
 
 
 def list_export_parts(call: Call) -> api.ExportContents:
     """The runs and the imported histories that can be exported, each with its version."""
+    wait_until_current(call.engine)
     return export.contents(call.db, call.text("sweep"))
 
 
