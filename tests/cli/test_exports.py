@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import json
 import os
 from unittest import mock
@@ -146,6 +147,27 @@ def test_a_csv_row_that_is_no_data_is_warned_of_unless_excluded(daemon):
     assert daemon.run(text + "exclude = [{ part = 'Total' }]")["warnings"] == [units]
     late = text + "matrix.row.after = 'setup'\nsteps.setup = 'true'"
     assert daemon.run(late)["warnings"] == [units, total]
+
+
+def test_a_large_damaged_file_costs_no_other_and_any_name_can_be_fetched(daemon):
+    names = ["a\nb", "c", "c\n", "100%2F?#+ ü"]
+    daemon.run(f"""
+        command = ['sh', '-c', 'cd "$SWEEPD_OUT"; for f; do seq 500000 > "$f"; done', 'sh',
+            'a spoilt one', {", ".join(map(json.dumps, names))}]
+        outputs = ["*"]
+    """)
+    with daemon.stored_files("a*spoilt*")[0].open("r+b") as stored:
+        stored.write(b"spoilt")
+    told = daemon.cli("outputs", 1, "out", status=1)
+    assert told.stderr.count("error") == 1 and "a spoilt one of item 0 is damaged" in told.stderr
+    folder = daemon.folder / "out/0"
+    assert sorted(os.listdir(folder)) == sorted(names)
+
+    # This is what a download leaves when it is killed.
+    digest = hashlib.sha256((folder / "c").read_bytes()).hexdigest()
+    (folder / f".{digest[:16]}.partial").write_text("1\n")
+    assert "also holds" not in daemon.cli("outputs", 1, "out", status=1).stderr
+    assert sorted(os.listdir(folder)) == sorted(names)
 
 
 def test_many_files_come_in_pages_and_each_is_still_checked(daemon):

@@ -7,14 +7,14 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from sweepd.analysis.phrases import some
 from sweepd.client._transport import Transport, segment
-from sweepd.model.base.errors import NotFound, Refused
+from sweepd.model.base.errors import NotFound, Refused, Unreachable
 from sweepd.model.base.values import Json
 from sweepd.model.run.kinds import TRAITS
 
@@ -31,6 +31,12 @@ class _Wanted(NamedTuple):
     """Its place within the folder. Paths are texts here, as `Path` costs more than a small file."""
     owner: str
     """Its item or step, for people."""
+
+    @property
+    def partial(self) -> str:
+        """Its place until it is whole. A killed download leaves this for the next to replace."""
+        within, slash, _ = self.path.rpartition("/")
+        return f"{within}{slash}.{self.file['sha256'][:16]}.partial"
 
 
 class Download:
@@ -79,7 +85,7 @@ class Download:
         for each in self._files(with_content=True):
             if each.path == left_out:
                 continue
-            earlier.discard(each.path)
+            earlier -= {each.path, each.partial}
             try:
                 self._write_file(each)
             except NotFound as error:
@@ -194,27 +200,31 @@ class Download:
                 ) from None
         self._made.add(within)
 
-    def _content(self, wanted: _Wanted) -> Iterable[bytes]:
+    def _content(self, wanted: _Wanted) -> Iterator[bytes]:
         """A small file came with the list. Any other takes a request of its own."""
         if (encoded := wanted.file.pop("base64", None)) is not None:
-            return [binascii.a2b_base64(encoded)]
+            yield binascii.a2b_base64(encoded)
+            return
         route = f"{wanted.route}/outputs/{quote(wanted.file['name'])}"
-        return self._client.chunks(self._client.open("GET", route, {"stage": wanted.file["stage"]}))
+        reply = self._client.open("GET", route, {"stage": wanted.file["stage"]})
+        # The daemon breaks off a file that it finds damaged, which must not cost the other files.
+        # The digest then fails, and if the daemon itself is gone, the next request says so.
+        with contextlib.suppress(Unreachable):
+            yield from self._client.chunks(reply)
 
     def _write_file(self, wanted: _Wanted) -> None:
         """A file gets its name only once it is whole and has its digest."""
-        file, within = wanted.file, wanted.path.rpartition("/")[0]
-        self._make_folder(within)
-        content, digest = self._content(wanted), hashlib.sha256()
+        file, digest = wanted.file, hashlib.sha256()
+        self._make_folder(wanted.path.rpartition("/")[0])
         target = f"{self._folder}/{wanted.path}".removeprefix("./")
-        partial = f"{self._folder}/{within}/.{file['sha256'][:16]}.partial"
+        partial = f"{self._folder}/{wanted.partial}"
         try:
             with open(partial, "wb", buffering=io.DEFAULT_BUFFER_SIZE) as copy:
-                for chunk in content:
+                for chunk in self._content(wanted):
                     copy.write(chunk)
                     digest.update(chunk)
             if digest.hexdigest() != file["sha256"]:
-                raise NotFound(f"{file['name']} of {wanted.owner} is damaged")
+                raise NotFound(f"{file['name']} of {wanted.owner} is damaged, or was cut off")
             if file["executable"]:
                 os.chmod(partial, os.stat(partial).st_mode | 0o111)
             os.replace(partial, target)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from starlette.applications import Starlette
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -40,6 +41,15 @@ from sweepd.web.lanes import Lanes, RunEnds
 log = logging.getLogger(__name__)
 
 _STATUS = ((NotFound, 404), (Conflict, 409), (TryLater, 503), (SweepdError, 422))
+
+
+class _AnyPath(PathConvertor):
+    """A file's name may hold a line break, which Starlette's own pattern does not match."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("path", _AnyPath())
 
 
 def describe_api(call: Call) -> Json:
