@@ -1,5 +1,6 @@
-# Copy to .github/workflows/benchmark.yml. It expects a bench.toml with `source.git = "."`, and a
-# repository variable SWEEPD_PACKAGE that tells pip where sweepd is, such as a wheel's address.
+# Copy to .github/workflows/benchmark.yml. It runs the project's sweepd.toml, or else the benchmark
+# suite that sweepd finds. Set the repository variable SWEEPD_PACKAGE to tell pip where sweepd is,
+# such as a wheel's address.
 # The table goes to the job's summary, which needs no token and so works for forks too.
 name: benchmark
 on: pull_request
@@ -16,6 +17,7 @@ jobs:
         with:
           fetch-depth: 0 # for the merge base
           persist-credentials: false
+      # Install the toolchain and the packages that your benchmarks need here, as for your tests.
       - name: Install
         run: pipx install "$SWEEPD_PACKAGE"
         env:
@@ -23,7 +25,7 @@ jobs:
       - name: Compare
         shell: bash # which sets pipefail, so that the verdict is the step's
         run: >
-          sweepd compare bench.toml "$BASE" "$HEAD" --merge-base
+          sweepd compare "$BASE" "$HEAD" --merge-base
           --tolerance 5% --max-time 10m --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
         env:
           BASE: origin/${{ github.base_ref }}

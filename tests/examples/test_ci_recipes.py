@@ -11,12 +11,18 @@ from tests.support.commits import SWEEP, Commits
 from tests.support.daemon import Daemon
 
 RECIPES = Path(__file__).parents[2] / "contrib/ci"
+SWEEP_FILE = ("sweepd.toml", SWEEP.replace('"repo"', '"."') + "exact = true")
+BENCHMARK = (
+    "test_sum.py",
+    "def test_sum(benchmark):\n    benchmark(sum, range(int(open('cost').read())))\n",
+)
 
 
-def run_job(tmp_path, cost, script, variables):
+def run_job(tmp_path, file, cost, script, variables):
     """The checkout is a trial merge with a `main` that has moved on, and has no local branch."""
     origin = Commits(tmp_path)
-    (origin.path / "bench.toml").write_text(SWEEP.replace('"repo"', '"."') + "exact = true")
+    name, text = file
+    (origin.path / name).write_text(text)
     origin.git("add", ".")
     [base] = origin.add(100)
     origin.git("checkout", "--quiet", "-b", "topic")
@@ -45,11 +51,11 @@ def test_github_actions_fails_a_slowdown_and_shows_it(tmp_path):
         }
         return env | {"GITHUB_STEP_SUMMARY": str(summary)}
 
-    assert run_job(tmp_path, 150, f"set -o pipefail\n{step['run']}", variables) == 3
+    assert run_job(tmp_path, SWEEP_FILE, 150, f"set -o pipefail\n{step['run']}", variables) == 3
     assert "| cost | 100 | 150 | +50.0% |" in summary.read_text()
 
 
-def test_gitlab_ci_fails_a_head_that_does_not_build_and_says_so(tmp_path):
+def test_gitlab_ci_needs_no_sweep_file_and_names_a_benchmark_that_breaks(tmp_path):
     job = yaml.safe_load((RECIPES / "gitlab-ci.yml").read_text())["benchmark"]
 
     def variables(base, head, merge):
@@ -59,6 +65,6 @@ def test_gitlab_ci_fails_a_head_that_does_not_build_and_says_so(tmp_path):
             "CI_COMMIT_SHA": merge,
         }
 
-    assert run_job(tmp_path, "broken", "\n".join(job["script"]), variables) == 1
+    assert run_job(tmp_path, BENCHMARK, "broken", "\n".join(job["script"]), variables) == 1
     [artifact] = job["artifacts"]["paths"]
-    assert "setup failed" in (tmp_path / "job" / artifact).read_text()
+    assert "test_sum" in (tmp_path / "job" / artifact).read_text()
