@@ -30,6 +30,7 @@ from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.progress import Progress, StageProgress
 from sweepd.model.sweep.file import SweepFile
 from sweepd.store import build_labels, cache, readings, runs
+from sweepd.store.upkeep import retention
 
 log = logging.getLogger(__name__)
 
@@ -212,6 +213,7 @@ def admit(
         folder = run_folder(engine.services.state_dir, runs.label(runs.get(db, run)))
         caller_env.keep(folder, definition.caller_env)
     if definition.retry_of:
+        retention.note_loans(db, run, [definition.retry_of])
         cache.copy_pins(db, definition.retry_of, run)
         if not definition.is_edited:
             readings.copy_for_retry(db, definition.retry_of, run)

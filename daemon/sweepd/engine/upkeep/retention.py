@@ -133,8 +133,7 @@ def _drop_group(engine: Engine, run: int, allowed: set[int]) -> tuple[dict[int, 
     Return that group, which is empty if it must stay, and whether it has now gone.
     """
     group = old_runs.droppable_group(engine.db, run, allowed)
-    is_retried = any(live.definition.retry_of in group for live in engine.reconciler(Runs).live())
-    if not group or is_retried or _is_asking_the_cache(engine, set(group.values())):
+    if not group or _is_asking_the_cache(engine, set(group.values())):
         return {}, False
     if old_runs.delete_cache_entries(engine.db, group, ROWS_AT_ONCE):
         return group, False
