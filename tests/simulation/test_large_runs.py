@@ -1,12 +1,12 @@
 """Only so many items get rows ahead of those that run, so a cancel does not grow with the run."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 
 from sweepd.engine.runs import rounds, stage
 from sweepd.engine.runs.lifecycle import IN_LINE
-from sweepd.model.run.plan import MAIN_IDS
 from sweepd.store import items
 from tests.support.simulation.world import most_at_once
 
@@ -49,9 +49,29 @@ def test_outputs_keep_their_places_among_items_that_have_no_rows(world):
     world.cancel(run)
     world.wait(run)
     world.write("UPDATE items SET output = idx WHERE state = 'succeeded'")
-    outputs = json.loads(b"".join(items.outputs_json(world.db, run, MAIN_IDS)))
+    outputs = json.loads(b"".join(items.outputs_json(world.db, run, range(200))))
     given = {index: value for index, value in enumerate(outputs) if value is not None}
     assert given and list(given) == list(given.values())
+    assert len(outputs) == 200
+
+
+def test_a_run_whose_items_have_no_rows_does_not_look_green_or_under_way(service):
+    world = service.world
+    world.backend.script = lambda run, task: {"outcome": "failed"}
+    run = world.submit("matrix.n.range = [1, 200]\nsteps.setup = 'setup'")
+    assert world.wait(run)["counts"]["cancelled"] == 200 and not world.items(run)
+    report = ElementTree.fromstring(service.http.get(f"/runs/{run}/junit").text)
+    assert report.get("errors") == "1"
+    assert report.find(".//error").get("message") == "200 of the items did not begin"
+    page = service.http.get(f"http://localhost/runs/{run}/items/199").text
+    assert "The run ended before it began" in page and "data-live" not in page
+    assert "has not begun" in service.http.get(f"/runs/{run}/items/199/log").json()["error"]
+    assert "has no item" in service.http.get(f"/runs/{run}/items/200/log").json()["error"]
+
+
+def test_results_count_the_items_without_rows_among_those_left_out(service):
+    run = service.world.submit("matrix.n.range = [1, 200]")
+    assert service.get(f"/runs/{run}/results", limit=3)["omitted_items"] == 197
 
 
 def test_every_item_runs_once_also_in_a_later_stage(world):

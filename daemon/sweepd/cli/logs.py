@@ -1,11 +1,9 @@
 """Commands that print logs and stacks."""
 
-import itertools
 import sys
 import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import click
 
@@ -165,8 +163,7 @@ def _items(
     for each in run["stages"] if stage is None else [find_stage(run, stage)]:
         name = each["name"]
         if follow:
-            coming = (_await_item(client, route, name, n) for n in itertools.count())
-            found: Iterator[Any] = itertools.takewhile(bool, coming)
+            found = _as_they_come(client, route, name)
         else:
             found = client.pages(f"{route}/items", stage=name, phase=phase)
         for item in found:
@@ -175,6 +172,15 @@ def _items(
             if run["counts"]["total"] > 1:
                 note(f"==> {item_name(run, name, item['index'])} {label(item['params'])}")
             yield name, item["index"]
+
+
+def _as_they_come(client: Transport, route: str, stage: str) -> Iterator[Json]:
+    """A stage's items in order. A large stage that was cancelled may have gaps between them."""
+    index = 0
+    while item := _await_item(client, route, stage, index):
+        yield item
+        index += 1
+    yield from client.pages(f"{route}/items", stage=stage, after=index)
 
 
 def _await_item(client: Transport, route: str, stage: str, index: int) -> Json | None:

@@ -16,7 +16,7 @@ from sweepd.model.base.values import Json, Phase
 from sweepd.model.metrics.metric import Metric
 from sweepd.model.run.plan import MAIN_IDS, index_of
 from sweepd.model.run.sample import Failure, Sample
-from sweepd.store import attempts
+from sweepd.store import attempts, runs
 from sweepd.store.database import Database, Row, marks, to_json
 
 PAGE = 2000
@@ -218,6 +218,8 @@ def cancel_launched(db: Database, run: int, stage: str, reason: str) -> int:
 def get(db: Database, run: int, index: int) -> Row:
     if row := db.one("SELECT * FROM items WHERE run = ? AND idx = ?", (run, index)):
         return row
+    if any(index in stage.ids for stage in runs.progress(db, run).stages):
+        raise NotFound(f"item {index_of(index)} of run {run} has not begun, and is only counted")
     raise NotFound(f"run {run} has no item {index_of(index)}; `sweepd items {run}` shows them")
 
 
@@ -311,9 +313,9 @@ def samples(
         )
 
 
-def count_from(db: Database, run: int, ids: range, index: int) -> int:
+def count(db: Database, run: int, ids: range) -> int:
     sql = "SELECT count(*) FROM items WHERE run = ? AND idx >= ? AND idx < ?"
-    return int(db.value(sql, (run, ids.start + index, ids.stop)))
+    return int(db.value(sql, (run, ids.start, ids.stop)))
 
 
 def failures(db: Database, run: int, ids: range = MAIN_IDS) -> Iterator[tuple[int, str]]:
@@ -327,15 +329,14 @@ def has_outputs(db: Database, run: int, ids: range) -> bool:
 
 
 def outputs_json(db: Database, run: int, ids: range) -> Iterator[bytes]:
-    """A JSON array of each item's `output`, in index order. One that did not succeed is null."""
+    """A JSON array of the `output` for each id. It is null for an item that did not succeed."""
     yield b"["
-    comma, next_id = "", ids.start
-    for row in each(db, run, ids=ids):
-        # A large run that was cancelled has no rows for some of its items.
-        gap = row["idx"] - next_id
-        text = (row["state"] == "succeeded" and row["output"]) or "null"
-        yield f"{comma}{'null,' * gap}{text}".encode()
-        comma, next_id = ",", row["idx"] + 1
+    for start in ids[::PAGE]:
+        some = range(start, min(start + PAGE, ids.stop))
+        rows = page(db, run, -1, PAGE, "succeeded", ids=some)
+        outputs = {row["idx"]: row["output"] for row in rows}
+        texts = ",".join(outputs.get(item_id) or "null" for item_id in some)
+        yield (texts if start == ids.start else f",{texts}").encode()
     yield b"]"
 
 

@@ -17,7 +17,7 @@ from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import label
 from sweepd.model.run.plan import index_of, plan_stages
 from sweepd.store import files, items, runs
-from sweepd.store.database import Row
+from sweepd.store.database import Database, Row
 
 MAX_REPORT_BYTES = 32 * 2**20
 MAX_ITEMS_WITH_NAMED_TESTS = 200
@@ -31,7 +31,7 @@ class _Reports:
     def __init__(self, services: Services, run: int, name: str | None) -> None:
         self._blobs, self._db = services.blobs, services.reader()
         stage = plan_stages(runs.definition(self._db, run))[runs.stage(self._db, run, name).name]
-        self.definition, self.ids = stage.definition, stage.ids
+        self.stage, self.definition, self.ids = stage.name, stage.definition, stage.ids
         sweep = self.definition.sweep
         self.are_parsed = sweep.parser == "junit"
         self._parsed = files.OUTPUTS + sweep.parser_file if sweep.parser_file else files.LOG
@@ -156,12 +156,11 @@ def merged_report(services: Services, run: int, stage: str | None = None) -> Ite
     reports, totals = _Reports(services, run, stage), Counter[str]()
     sweep = printable(reports.definition.file.name)
     spool = tempfile.TemporaryFile()  # noqa: SIM115 - returned open
-    for row in items.each(services.reader(), run, ids=reports.ids):
-        for suite in _suites_to_merge(reports, row, sweep):
-            counts = _counts(suite)
-            suite.attrib |= {name: str(count) for name, count in counts.items()}
-            totals.update(counts)
-            spool.write(tostring(suite, encoding="utf-8").rstrip() + b"\n")
+    for suite in _all_suites(services.reader(), run, reports, sweep):
+        counts = _counts(suite)
+        suite.attrib |= {name: str(count) for name, count in counts.items()}
+        totals.update(counts)
+        spool.write(tostring(suite, encoding="utf-8").rstrip() + b"\n")
     counted = "".join(f' {name}="{count}"' for name, count in totals.items())
     head = f"<testsuites name={quoteattr(f'{sweep}, run {run}')}{counted}>\n"
     return _framed(b'<?xml version="1.0" encoding="utf-8"?>\n' + head.encode(), spool)
@@ -173,6 +172,19 @@ def _framed(head: bytes, spool: IO[bytes]) -> Iterator[bytes]:
         yield head
         yield from iter(lambda: spool.read(2**18), b"")
         yield b"</testsuites>\n"
+
+
+def _all_suites(db: Database, run: int, reports: _Reports, sweep: str) -> Iterator[Element]:
+    """The items that have no rows are one error, or a run that stopped early could look green."""
+    unlisted = runs.progress(db, run).counts_of(reports.stage).total
+    for row in items.each(db, run, ids=reports.ids):
+        unlisted -= 1
+        yield from _suites_to_merge(reports, row, sweep)
+    if unlisted > 0:
+        suite = Element("testsuite", name=sweep)
+        case = SubElement(suite, "testcase", classname=sweep, name="other items")
+        SubElement(case, "error", message=f"{unlisted:,} of the items did not begin")
+        yield suite
 
 
 def _suites_to_merge(reports: _Reports, row: Row, sweep: str) -> list[Element]:

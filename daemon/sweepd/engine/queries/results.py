@@ -1,7 +1,6 @@
 """A run's statistics, always computed afresh from all its samples."""
 
 import dataclasses
-import functools
 import gzip
 import itertools
 import json
@@ -69,6 +68,7 @@ def _results(db: Database, run: int, max_points: int | None, name: str | None) -
     planned = plan_stages(runs.definition(db, run))[runs.stage(db, run, name).name]
     definition, ids = readings.with_axis_names(db, run, planned).definition, planned.ids
     sweep, is_grid = definition.sweep, not definition.traits.is_adaptive
+    total = runs.progress(db, run).counts_of(planned.name).total
     samples = items.samples(db, run, ids)
     if definition.profiles:
         samples = (sample for sample in samples if sample.role not in PROFILED)
@@ -85,7 +85,7 @@ def _results(db: Database, run: int, max_points: int | None, name: str | None) -
         tune=sweep.tune,
         max_points=max_points,
         in_order=is_grid,
-        count_from=functools.partial(items.count_from, db, run, ids),
+        count_from=lambda index: total - index,
     )
 
 

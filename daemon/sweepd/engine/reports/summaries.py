@@ -98,7 +98,7 @@ def _read_points(db: Database, summary: Summary, definition: Definition) -> None
     if (
         summary.failing
         and not any(step["counts"]["failed"] for step in steps)
-        and items.count_from(db, run, ids, 0) == main.counts.total
+        and items.count(db, run, ids) == main.counts.total
     ):
         failing = summaries.points(db, run, ids, MAX_FAILING_POINTS + 1, passed=False)
         summary.failing = failing or [WHOLE_SWEEP]

@@ -476,7 +476,7 @@ def _sum_up(context: RunContext, progress: Progress) -> _Summary:
         causes = group_failures(items.failures(db, run, ids_around(failed.first_id)))
         reason += f": {describe_failures(causes)}"
     fields: Json = {"reason": reason}
-    ids = ids_around(progress.shown_by_default.first_id)
+    ids = progress.ids_of(progress.shown_by_default.name)
     if progress.ending.phase != "succeeded" or not items.has_outputs(db, run, ids):
         return _Summary(fields, [], warnings)
     file = blobs.keep(

@@ -145,6 +145,11 @@ class Progress(BaseModel):
     def counts_of(self, name: str) -> Counts:
         return sum((stage.counts for stage in self.stages if stage.name == name), Counts())
 
+    def ids_of(self, name: str) -> range:
+        """The ids of all a stage's items for all its builds, whether or not they have rows."""
+        first = min(stage.first_id for stage in self.stages if stage.name == name)
+        return range(first, first + self.counts_of(name).total)
+
     def of(self, name: str, build: str | None) -> StageProgress | None:
         return next((s for s in self.stages if (s.name, s.build) == (name, build)), None)
 

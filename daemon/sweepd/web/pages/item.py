@@ -27,7 +27,8 @@ def item_page(call: Call) -> Response:
     except NotFound:
         if index >= sum(s["counts"]["total"] for s in run["stages"] if s["name"] == stage):
             raise
-        return render("unmade_item.html", run=run, stage=stage, index=index)
+        phase = "cancelled" if run["phase"] in FINAL_PHASES else "queued"
+        return render("unmade_item.html", run=run, stage=stage, index=index, phase=phase)
     [item] = items.views(db, number, [row])
     asked = None if call.text("attempt") is None else call.number("attempt")
     attempt = logs.item_log(

@@ -189,7 +189,8 @@ def write_teardown_files(services: Services, run: int, folder: Path) -> str:
     for name in ("outputs", "succeeded"):
         remove_tree(folder / name)
         (folder / name).mkdir(parents=True)
-    ending, ids = runs.progress(db, run).ending, runs.stage_ids(db, run, None)
+    progress = runs.progress(db, run)
+    ending, ids = progress.ending, progress.ids_of(progress.shown_by_default.name)
     record = {**runs.view(runs.get(db, run)), **(ending.model_dump() if ending else {})}
     shown: Json = {"run": record, "errors": []}
     figures: Iterator[bytes] = iter([b"{}"])
