@@ -143,7 +143,8 @@ def test_one_sweep_file_gives_the_same_on_every_executor(daemon, kube):
         # AWS Batch cannot pin a tag outside ECR, so it must reuse nothing.
         reusable = executor != "aws" or "@sha256:" in kube.image
         assert any("digest" in line for line in record["warnings"]) != reusable, executor
-        assert run(executor)["counts"]["cached"] == (len(points) - 1 if reusable else 0), executor
+        # The item that failed runs again, and so does its rival.
+        assert run(executor)["counts"]["cached"] == (len(points) - 2 if reusable else 0), executor
 
 
 def test_a_pipeline_hands_its_files_on_through_slurm_and_kubernetes(own_cluster, kube, tmp_path):

@@ -191,7 +191,8 @@ def test_a_broken_benchmark_that_exits_0_is_not_ranked_cached_or_kept_in_history
     assert (workload["best"], workload["tied"]) == ({"says": "latency=9 ms"}, [])
     series = daemon.get("/sweeps/sweep/history")["series"]
     assert {each["params"]["says"] for each in series} == {"latency=9 ms"}
-    assert daemon.run(sweep, build="v1")["counts"]["cached"] == 1
+    unranked = sweep.replace("candidates.", "matrix.")
+    assert daemon.run(unranked, build="v1")["counts"]["cached"] == 1
 
 
 @pytest.mark.parametrize("search", ["candidates", "tune.space"])

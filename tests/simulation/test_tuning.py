@@ -174,7 +174,7 @@ def leaders_of(world, run):
 
 
 @pytest.mark.parametrize("steps", ["", "steps = { setup = 'up', setup_for = ['x'] }"])
-def test_leaders_are_all_from_one_earlier_run_or_all_measured_afresh(world, steps):
+def test_each_turn_of_leaders_is_from_one_earlier_run_or_measured_afresh(world, steps):
     def search(values, runs=2):
         run = finish(world, f"{CACHED}{steps}\n[tune]\nleader_runs = {runs}\nspace.x = {values}")
         [workload] = results(world.db, run)["workloads"]
@@ -186,7 +186,8 @@ def test_leaders_are_all_from_one_earlier_run_or_all_measured_afresh(world, step
     assert search([300, 400, 500]) == ({False}, 300)
     # Each of these is now in the cache, but 600 is from the faster days.
     assert search([400, 500, 600]) == ({False}, 400)
-    assert search([400, 500, 600], runs=3) == ({False}, 400)
+    # Only the added turn is new.
+    assert search([400, 500, 600], runs=3) == ({True, False}, 400)
 
 
 def test_a_new_workload_leaves_the_leaders_of_the_others_in_the_cache(world):

@@ -267,7 +267,6 @@ class Expansion:
                 v: why for v in chunk.needs.variants if (why := self._steps.failure_of(v))
             },
             is_cancelled=stage.is_stopping,
-            reusable_leaders=self._planner.reusable_leaders,
         )
         first_turn = progress.round_start + progress.expanded
         is_first = first_turn == progress.first_id
@@ -367,7 +366,7 @@ def new_rows(
     context: StageContext, order: Order, decision: Decision, first_turn: int
 ) -> list[NewItem]:
     rows = []
-    for at, (offset, params, repetition, build, role) in enumerate(order.planned):
+    for at, (offset, params, repetition, build, role, _) in enumerate(order.planned):
         status = decision.statuses[at]
         lane = () if status.state in FINAL_PHASES else context.tasks.lane(params, build)
         columns = (

@@ -1,17 +1,22 @@
 """Decides whether an item has to run: it may be waiting for another, or have a result already.
 
 A result can come from the cache, or for a retry from the earlier run. A fault of the cache is a
-miss, and never fails a run. All but `duplicates` runs on a worker.
+miss. All but `duplicates` runs on a worker.
+
+A machine's speed changes from day to day, and ranks compare the items of one turn. So those items
+take earlier results only if one run measured them all.
 """
 
 import contextlib
+import dataclasses
 import functools
+import itertools
 import json
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sweepd.analysis.results import LEADER
+from sweepd.analysis.results import TRIAL
 from sweepd.engine.runs import side_files
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.item_files import NamedFiles
@@ -25,7 +30,7 @@ from sweepd.model.metrics.measures import built_in_metrics, rules_for
 from sweepd.model.metrics.rules import ParsingRules
 from sweepd.model.run.definition import Definition, Variant
 from sweepd.model.run.plan import plan_stages
-from sweepd.model.run.sample import Planned
+from sweepd.model.run.sample import Planned, Turn
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.model.sweep.suite import ITERATIONS
@@ -37,6 +42,7 @@ from sweepd.store.items import ItemStatus, pack_metrics, unpack_metrics
 READY = ItemStatus("ready")
 CANCELLED = ItemStatus("cancelled", "cancelled")
 CHANGED = ItemStatus("ready", "its inputs have changed")
+_KEYS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,6 @@ class Order:
     is_cancelled: bool = False
     keys: Mapping[int, bytes | None] = field(default_factory=dict)
     """By offset: the keys that were made before. An item that waited for one keeps it."""
-    reusable_leaders: Container[int] = ()
-    """The offsets of those items of a tuning's leaders that may take an earlier result."""
-
-    def may_reuse(self, at: int) -> bool:
-        item = self.planned[at]
-        return item.role != LEADER or item.offset in self.reusable_leaders
 
 
 @dataclass
@@ -83,6 +83,20 @@ class Reuse(Protocol):
         """
 
 
+def with_turns(definition: Definition, planned: Iterable[Planned]) -> Iterable[Planned]:
+    """Tells each item of a round its turn, whose items every strategy lists side by side."""
+    sweep = definition.sweep
+    if not (sweep.ranks and definition.traits.uses_cache and (sweep.cache or definition.retry_of)):
+        return planned
+    names = definition.space.all_workloads.names
+
+    def turn_of(item: Planned) -> object:
+        return item.role, item.repetition, [item.params.get(name) for name in names]
+
+    turns = (Turn(list(group)) for _, group in itertools.groupby(planned, turn_of))
+    return (item._replace(turn=turn) for turn in turns for item in turn.items)
+
+
 class CachedResults:
     """Decides about the items of any stage but the builds: by their needs, then by the cache."""
 
@@ -101,6 +115,37 @@ class CachedResults:
         }
 
     def decide(self, order: Order) -> Decision:
+        decision = self._decide_each(order)
+        if self._definition.sweep.ranks:
+            self._keep_turns_whole(order, decision.statuses)
+        return decision
+
+    def _keep_turns_whole(self, order: Order, statuses: list[ItemStatus]) -> None:
+        """A trial needs no rivals: it only guides a tuning, whose leaders are ranked afresh."""
+        places: dict[Turn | None, list[int]] = {}
+        for at, item in enumerate(order.planned):
+            if item.role != TRIAL:
+                places.setdefault(item.turn, []).append(at)
+        for turn, own in places.items():
+            if turn and not turn.is_settled:
+                known = {order.planned[at].offset: statuses[at].result_run for at in own}
+                turn.source, turn.is_settled = self._sole_source(turn, known, order), True
+            # An item that has waited comes back without its turn, which has begun to run by then.
+            for at in own:
+                statuses[at] = _only_from(turn.source if turn else None, statuses[at])
+
+    def _sole_source(self, turn: Turn, known: dict[int, int | None], order: Order) -> int | None:
+        """The run that has results for a whole turn. `known` has those of the order's own part."""
+        sources = set(known.values())
+        others = (item for item in turn.items if item.offset not in known)
+        while len(sources) == 1 and None not in sources:
+            if not (some := list(itertools.islice(others, _KEYS_AT_ONCE))):
+                return sources.pop()
+            found = self._decide_each(dataclasses.replace(order, planned=some))
+            sources.update(status.result_run for status in found.statuses)
+        return None
+
+    def _decide_each(self, order: Order) -> Decision:
         count = len(order.planned)
         decision = Decision([None] * count, [CANCELLED if order.is_cancelled else READY] * count)
         if order.is_cancelled:
@@ -110,8 +155,7 @@ class CachedResults:
             if self._definition.sweep.cache:
                 self._ask_cache(order, runnable, decision)
             if earlier_run := self._definition.retry_of:
-                reusable = {at: each for at, each in runnable.items() if order.may_reuse(at)}
-                _EarlierRun(self._context, earlier_run).keep_successes(order, reusable, decision)
+                _EarlierRun(self._context, earlier_run).keep_successes(order, runnable, decision)
         return decision
 
     def _find_runnable(self, order: Order, decision: Decision) -> dict[int, Parts]:
@@ -142,7 +186,7 @@ class CachedResults:
         scan = tasks.scan_inputs(services, afresh=True)
         maker = Keys(tasks, order.pins, scan, is_first_look=True)
         for at, handed in runnable.items():
-            offset, params, repetition, build, _ = order.planned[at]
+            offset, params, repetition, build, _, _ = order.planned[at]
             try:
                 known = order.keys.get(offset)
                 decision.keys[at] = known or maker.of(params, repetition, build, handed)
@@ -154,7 +198,18 @@ class CachedResults:
             lookup = _Lookup(services, tasks)
             for at, key in enumerate(decision.keys):
                 if key in entries:
-                    decision.statuses[at] = lookup.status(entries[key], order.may_reuse(at))
+                    decision.statuses[at] = lookup.status(entries[key])
+
+
+def _only_from(source: int | None, status: ItemStatus) -> ItemStatus:
+    """The status of an item whose turn takes its results from this run, or from none."""
+    if status.result_run == source or status.state in ("failed", "cancelled"):
+        return status
+    if source is None:
+        reason = f"the result of run {status.result_run} was not measured beside all its rivals"
+        return ItemStatus("ready", reason, status.seen)
+    reason = f"its rivals took their results from run {source}, and its own is no longer usable"
+    return ItemStatus("failed", f"{reason}; run it again with --fresh", failure="input")
 
 
 class Keys:
@@ -213,10 +268,10 @@ class _Lookup:
         self._outage = ""
         self._needs_max_rss = "max_rss" in tasks.definition.named_metrics and not tasks.remote
 
-    def status(self, entry: Entry, may_reuse: bool) -> ItemStatus:
+    def status(self, entry: Entry) -> ItemStatus:
         """A hit, or `ready` with the reason why the entry cannot be used."""
         metrics = entry.metrics
-        fault = self._fault(entry) if may_reuse else "was not measured beside the other leaders"
+        fault = self._fault(entry)
         if not fault and entry.parsing != self._rules.fingerprint:
             try:
                 metrics = parse_again(self._services, self._rules, *entry[1:4])
@@ -228,7 +283,7 @@ class _Lookup:
             fault = "" if has_it else "has no max_rss"
         if fault:
             return ItemStatus("ready", f"the result of run {entry.run} {fault}", entry.created)
-        return ItemStatus("succeeded", "", None, True, metrics, entry.output, *entry[1:4])
+        return ItemStatus("succeeded", "", entry.created, True, metrics, entry.output, *entry[1:4])
 
     def _fault(self, entry: Entry) -> str:
         if entry.created < self._oldest:
@@ -297,8 +352,10 @@ class _EarlierRun:
         rows = self._successes(planned, order.first_id)
         for (at, handed), item, row in zip(runnable.items(), planned, rows, strict=True):
             status = self._status(row, item, handed) if row else None
+            if status is None:
+                continue
             if status is not CHANGED:
-                decision.statuses[at] = status or decision.statuses[at]
+                decision.statuses[at] = status._replace(seen=decision.statuses[at].seen)
             elif decision.statuses[at].state == "ready":  # else the cache has the new result
                 decision.statuses[at] = decision.statuses[at]._replace(reason=CHANGED.reason)
                 if not handed:
@@ -307,7 +364,7 @@ class _EarlierRun:
 
     def _successes(self, planned: Sequence[Planned], first_id: int) -> list[Row | None]:
         """For each item, the row in which it succeeded. An edit or a new axis may have moved it."""
-        context, identities = self._context, [_identity(*item[1:]) for item in planned]
+        context, identities = self._context, [_identity(*item[1:5]) for item in planned]
         may_have_moved = context.definition.is_edited or context.definition.traits.overlaps_rounds
         if may_have_moved or context.run.sweep.stages:
             ids = [self._earlier_ids().get(identity, -1) for identity in identities]

@@ -17,8 +17,9 @@ from sweepd.engine.runs import publish
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.needs import GroupFiles
 from sweepd.engine.runs.pauses import AwaitsItem, AwaitsSteps, AwaitsVerdict, Pause, Reading
+from sweepd.engine.runs.reuse import with_turns
 from sweepd.engine.runs.strategies import strategy_for
-from sweepd.engine.runs.warm_start import earlier_trials, reusable_leaders
+from sweepd.engine.runs.warm_start import earlier_trials
 from sweepd.engine.services.inputs import BUILT, S3, AxisReader
 from sweepd.model.base.errors import Refused, suggestion
 from sweepd.model.base.files import split_lines
@@ -47,8 +48,6 @@ class Planner:
         self._context, self._build, self._first_id = context, build, first_id
         self.pins: dict[str, Json] = {}
         """The run's pins. The loop brings them up to date while no worker is planning."""
-        self.reusable_leaders: set[int] = set()
-        """What `Order.reusable_leaders` is for the round that was planned last."""
         self._start_again()
 
     def _start_again(self) -> None:
@@ -80,9 +79,12 @@ class Planner:
         plan = (
             self._adapt(number, round_start, unfinished) if is_adaptive else self._grid(round_start)
         )
-        if isinstance(plan, Round) and self._context.sweep.steps.setup_for:
-            return dataclasses.replace(plan, items=self._by_setup(plan.items, number))
-        return plan
+        if not isinstance(plan, Round):
+            return plan
+        planned = with_turns(self._part, plan.items)
+        if self._context.sweep.steps.setup_for:
+            planned = self._by_setup(planned, number)
+        return dataclasses.replace(plan, items=planned)
 
     def _grid(self, round_start: int) -> Round | Conclusion:
         part, made = self._part, round_start - self._first_id
@@ -112,10 +114,7 @@ class Planner:
             samples = void_split_pairs(samples)
         if number and context.sweep.suite and self._definition.kind == "compare":
             samples = _with_gates_checked(self._definition, samples)
-        plan = self._strategy.next_round(number, samples)
-        if isinstance(plan, Round):
-            self.reusable_leaders = reusable_leaders(context, plan.items, self.pins)
-        return plan
+        return self._strategy.next_round(number, samples)
 
     def _open(self, strategy: Strategy) -> Round | Pause | None:
         """Plans a warm start, if earlier runs have left any trials."""

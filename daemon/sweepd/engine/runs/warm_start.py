@@ -1,8 +1,7 @@
-"""Finds the trials and the leaders that a tuning can take from earlier runs, on a worker."""
+"""Finds the trials of earlier runs with which a tuning can begin. It runs on a worker."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Mapping
 
-from sweepd.analysis.results import LEADER
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.pauses import AwaitsItem, AwaitsSteps, Pause, prerequisites_of
 from sweepd.engine.runs.reuse import CachedResults, Order
@@ -44,33 +43,6 @@ def earlier_trials(
         yield prerequisites_of(context, planned)._replace(variants=ready.variants)
     statuses = yield from _look_up(context, planned, pins)
     return [_sample(*pair) for pair in zip(planned, statuses, strict=True) if pair[1].cached]
-
-
-def reusable_leaders(
-    context: StageContext, planned: Iterable[Planned], pins: Mapping[str, Json]
-) -> set[int]:
-    """Return the offsets of a round's leaders whose earlier results can be ranked together.
-
-    A machine's speed changes from day to day, so one run must have measured all of a workload's.
-    """
-    definition = context.definition
-    if not (definition.sweep.tune and (definition.sweep.cache or definition.retry_of)):
-        return set()
-    workloads: dict[str, list[Planned]] = {}
-    tuned = definition.sweep.tune.names
-    for item in planned:
-        if item.role == LEADER:
-            shared = {name: value for name, value in item.params.items() if name not in tuned}
-            workloads.setdefault(label(shared), []).append(item)
-    reusable: set[int] = set()
-    for own in workloads.values():
-        offsets, sources = {item.offset for item in own}, set()
-        for start in range(0, len(own), _KEYS_AT_ONCE):
-            order = Order(own[start : start + _KEYS_AT_ONCE], 0, pins, reusable_leaders=offsets)
-            sources |= {each.result_run for each in CachedResults(context).decide(order).statuses}
-        if len(sources) == 1 and None not in sources:
-            reusable |= offsets
-    return reusable
 
 
 def _recognised(strategy: WarmStarter, points: list[Params]) -> list[Planned]:

@@ -28,6 +28,18 @@ class Planned(NamedTuple):
     build: str | None
     role: str = ""
     """The strategy's own mark, which comes back in `Sample.role`."""
+    turn: "Turn | None" = None
+    """Its turn, which the engine fills in if the item is ranked and may have an earlier result."""
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """The items that are ranked against each other: a workload's candidates, in one repetition."""
+
+    items: list[Planned]
+    is_settled: bool = False
+    source: int | None = None
+    """Once it is settled: the one earlier run that has a result for every item, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
