@@ -9,10 +9,8 @@ take earlier results only if one run measured them all.
 
 import contextlib
 import dataclasses
-import functools
 import itertools
-import json
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -21,6 +19,7 @@ from sweepd.engine.runs import side_files
 from sweepd.engine.runs.context import StageContext
 from sweepd.engine.runs.item_files import NamedFiles
 from sweepd.engine.runs.needs import Group
+from sweepd.engine.runs.retried import RetriedRuns
 from sweepd.engine.runs.tasks import BY_CONTENT, KeyVariation, TaskFactory
 from sweepd.engine.services.context import Services
 from sweepd.engine.services.inputs import InputScan
@@ -29,12 +28,11 @@ from sweepd.model.base.values import Json, Params
 from sweepd.model.metrics.measures import built_in_metrics, rules_for
 from sweepd.model.metrics.rules import ParsingRules
 from sweepd.model.run.definition import Definition, Variant
-from sweepd.model.run.plan import plan_stages
 from sweepd.model.run.sample import Planned, Turn
 from sweepd.model.sweep import cache_key
 from sweepd.model.sweep.cache_key import Parts
 from sweepd.model.sweep.suite import ITERATIONS
-from sweepd.store import attempts, cache, files, items, runs, steps
+from sweepd.store import attempts, cache, files, items
 from sweepd.store.cache import Entry
 from sweepd.store.database import Database, Row
 from sweepd.store.items import ItemStatus, pack_metrics, unpack_metrics
@@ -102,6 +100,7 @@ class CachedResults:
 
     def __init__(self, context: StageContext) -> None:
         self._context, self._definition = context, context.definition
+        self._retried = RetriedRuns(context)
 
     def duplicates(self, db: Database, rows: list[Row], in_flight: Container[bytes]) -> set[int]:
         keys = [row["key"] for row in rows if row["key"]]
@@ -154,8 +153,8 @@ class CachedResults:
         if self._definition.traits.uses_cache:
             if self._definition.sweep.cache:
                 self._ask_cache(order, runnable, decision)
-            if earlier_run := self._definition.retry_of:
-                _EarlierRun(self._context, earlier_run).keep_successes(order, runnable, decision)
+            if self._definition.retry_of:
+                _Retry(self._context, self._retried).keep_successes(order, runnable, decision)
         return decision
 
     def _find_runnable(self, order: Order, decision: Decision) -> dict[int, Parts]:
@@ -335,21 +334,17 @@ def parse_again(services: Services, rules: ParsingRules, run: int, index: int, n
     return pack_metrics(metrics)
 
 
-class _EarlierRun:
-    """The run that a retry takes its successes from, for one chunk of the retry's items."""
+class _Retry:
+    """Judges the earlier runs' successes, for one chunk of a retry's items."""
 
-    def __init__(self, context: StageContext, run: int) -> None:
-        self._context, self._run, self._db = context, run, context.services.reader()
-        self._definition = functools.cache(self._read_definition)
+    def __init__(self, context: StageContext, retried: RetriedRuns) -> None:
+        self._context, self._retried, self._db = context, retried, context.services.reader()
         storage = context.services.blobs.storage
         self._scans = {hashes: InputScan(storage, hashes=hashes) for hashes in (False, True)}
 
-    def _read_definition(self, run: int) -> Definition:
-        return plan_stages(runs.definition(self._db, run))[self._context.stage.name].definition
-
     def keep_successes(self, order: Order, runnable: dict[int, Parts], decision: Decision) -> None:
         planned = [order.planned[at] for at in runnable]
-        rows = self._successes(planned, order.first_id)
+        rows = self._retried.successes(planned, order.first_id)
         for (at, handed), item, row in zip(runnable.items(), planned, rows, strict=True):
             status = self._status(row, item, handed) if row else None
             if status is None:
@@ -362,62 +357,33 @@ class _EarlierRun:
                     warning = "items that had succeeded run again, as their inputs have changed"
                     decision.warnings = [warning]
 
-    def _successes(self, planned: Sequence[Planned], first_id: int) -> list[Row | None]:
-        """For each item, the row in which it succeeded. An edit or a new axis may have moved it."""
-        context, identities = self._context, [_identity(*item[1:5]) for item in planned]
-        may_have_moved = context.definition.is_edited or context.definition.traits.overlaps_rounds
-        if may_have_moved or context.run.sweep.stages:
-            ids = [self._earlier_ids().get(identity, -1) for identity in identities]
-        else:
-            ids = [first_id + item.offset for item in planned]
-        rows = map(items.among(self._db, self._run, [at for at in ids if at >= 0]).get, ids)
-        return [
-            row if row and row["state"] == "succeeded" and _identity_of(row) == identity else None
-            for row, identity in zip(rows, identities, strict=True)
-        ]
-
-    def _earlier_ids(self) -> dict[bytes, int]:
-        if not (known := self._context.earlier_ids):
-            found = {}
-            with contextlib.suppress(NotFound):  # an edit has added the stage
-                ids = runs.stage_ids(self._db, self._run, self._context.stage.name)
-                rows = items.each(self._db, self._run, "succeeded", ids)
-                found = {_identity_of(row): row["idx"] for row in rows}
-            known |= found or {b"": -1}
-        return known
-
     def _status(self, row: Row, item: Planned, handed: Parts) -> ItemStatus | None:
         """The success again, or `CHANGED`, or None if it is no longer of use."""
         services, attempt = self._context.services, items.result_attempt(row)
-        if self._has_other_build(item) or self._has_other_inputs(row, item, handed):
+        if self._has_other_build(row, item) or self._has_other_inputs(row, item, handed):
             return CHANGED
         if not all(map(services.blobs.is_whole, files.of_attempt(self._db, *attempt).values())):
             return None
         metrics, rules = row["metrics"], self._context.tasks.parsing
-        if rules.fingerprint != self._definition(self._run).sweep.parsing.fingerprint:
+        if rules.fingerprint != self._retried.definition(row["run"]).sweep.parsing.fingerprint:
             try:
                 metrics = parse_again(services, rules, *attempt)
             except (SweepdError, OSError):
                 return None
         return ItemStatus("succeeded", "", None, True, metrics, row["output"], *attempt)
 
-    def _has_other_build(self, item: Planned) -> bool:
+    def _has_other_build(self, row: Row, item: Planned) -> bool:
         """Figures from two makings of a build must not be set side by side."""
         context = self._context
         if not context.sweep.steps.build or context.definition.is_batch:
             return False
         variant = Variant.of(item.build, item.params, context.sweep.steps.build_for)
-        then = self._kept_builds.get(variant)
+        then = self._retried.kept_builds(row["run"]).get(variant)
         return then is not None and then != context.run.folders.kept_name(variant)
-
-    @functools.cached_property
-    def _kept_builds(self) -> dict[Variant, str]:
-        earlier = steps.of_run(self._db, self._run)
-        return {step.variant: step.artifact for step in earlier if step.artifact}
 
     def _has_other_inputs(self, row: Row, item: Planned, handed: Parts) -> bool:
         """An input that is gone has not changed: its item may have used it up."""
-        if not (handed or self._definition(self._run).sweep.inputs):
+        if not (handed or self._retried.definition(row["run"]).sweep.inputs):
             return False
         run, item_id, _ = items.result_attempt(row)
         if not (mark := row["inputs"] or items.get(self._db, run, item_id)["inputs"]):
@@ -426,14 +392,7 @@ class _EarlierRun:
         if mark.partition(" ")[2] != tasks.handed_mark(handed):
             return True
         with contextlib.suppress(Refused):
-            now = tasks.inputs_mark(self._definition(run), item.params, item.build, scan, handed)
+            maker = self._retried.definition(run)
+            now = tasks.inputs_mark(maker, item.params, item.build, scan, handed)
             return bool(mark != now)
         return False
-
-
-def _identity(params: Params, repetition: int, build: str | None, role: str) -> bytes:
-    return cache_key.identity(f"{role} {build}", params, repetition)
-
-
-def _identity_of(row: Row) -> bytes:
-    return _identity(json.loads(row["params"]), row["repetition"], row["build"], row["role"])

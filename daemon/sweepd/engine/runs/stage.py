@@ -129,13 +129,16 @@ class LiveStage:
 
         A cancelled stage gives rows to the rest of its items unless they are very many. A later
         stage needs all the rows before it starts, and with lanes any item may be the next to run.
+        With a late axis, `fail_fast` knows the stage's size only once all its rows are made.
         """
         progress, stages = self.progress, self.scope.state.progress.stages
         if self.is_stopping:
             return progress.unmade <= MAX_ROWS_AHEAD
         if progress.counts.unfinished - progress.unmade < MAX_ROWS_AHEAD:
             return True
-        return self.context.tasks.has_lanes or any(self.name in each.needs for each in stages)
+        is_needed = any(self.name in each.needs for each in stages)
+        needs_size = self.sweep.fail_fast and bool(self.definition.late_axes)
+        return is_needed or needs_size or self.context.tasks.has_lanes
 
     def slow_wait(self) -> str:
         """What the stage is waiting for, in words, if that is known."""
