@@ -4,7 +4,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from sweepd.model.base.values import label
 from sweepd.model.run.kinds import TRAITS
 from sweepd.model.run.plan import MAIN_IDS
 from sweepd.model.run.sample import PROFILED
@@ -59,16 +58,6 @@ def failed_items(db: Database, run: int, ids: range) -> Iterator[Row]:
     while rows := db.all(_FAILED_ITEMS, (run, start, ids.stop)):
         yield from rows
         start = rows[-1]["idx"] + 1
-
-
-def search_items(
-    db: Database, run: int, ids: range, text: str, phase: str | None, *, flaky: bool
-) -> Iterator[Row]:
-    """The items among `ids` whose parameters hold the text, in either case."""
-    wanted, after = text.casefold(), -1
-    while rows := items.page(db, run, after, items.PAGE, phase, flaky=flaky, ids=ids):
-        yield from (row for row in rows if wanted in label(json.loads(row["params"])).casefold())
-        after = rows[-1]["idx"]
 
 
 def profiled_ids(db: Database, run: int) -> range:

@@ -11,19 +11,30 @@ LONG = "tests/benchmarks/test_codec.py::TestRoundTrip::test_both[json-" + "with-
 
 
 @pytest.fixture
-def compared(new_site, tmp_path_factory):
+def site(new_site, tmp_path_factory):
     site = new_site()
     site.env["PYTHONPATH"] = listed_harness.install(tmp_path_factory.mktemp("plugin"))
     with site.start():
-        commits, steady = Commits(site.folder), {f"test_{number}": 1 for number in range(20)}
-        base = commit_suite(commits, steady | {LONG: 1, "gone": 1})
-        head = commit_suite(commits, steady | {LONG: 1.2, "new": 1})
-        sweep = f'source.git = "{commits.path}"\nsuite.harness = "listed"'
-        yield site, site.run(sweep, mode="compare", base=base, build=head)
+        yield site
 
 
-def test_the_changed_benchmarks_stand_out_with_their_pairs(page, compared):
-    site, run = compared
+def compare(site, before, after):
+    commits = Commits(site.folder)
+    base, head = commit_suite(commits, before), commit_suite(commits, after)
+    sweep = f'source.git = "{commits.path}"\nsuite.harness = "listed"'
+    return site.run(sweep, mode="compare", base=base, build=head)
+
+
+def test_a_benchmark_that_fails_in_the_head_is_not_called_undecided(page, site):
+    run = compare(site, {"good": 1, "bad": 1}, {"good": 1, "bad": "sh exit 1"})
+    page.goto(f"{site.url}/runs/{run['id']}")
+    expect(page.locator("h1 .badge")).to_have_text(["succeeded", "a benchmark failed"])
+    assert "a benchmark failed" in site.fetch("/").text
+
+
+def test_the_changed_benchmarks_stand_out_with_their_pairs(page, site):
+    steady = {f"test_{number}": 1 for number in range(20)}
+    run = compare(site, steady | {LONG: 1, "gone": 1}, steady | {LONG: 1.2, "new": 1})
     page.set_viewport_size({"width": 375, "height": 800})
     page.goto(f"{site.url}/runs/{run['id']}")
     rows = page.locator("#comparison tbody tr:visible")

@@ -25,7 +25,7 @@ def test_an_item_is_found_by_its_parameters_and_shows_its_command(page, site):
     box.press("Enter")
     page.get_by_role("link", name="Next").click()
     expect(page.locator("#items tbody tr")).to_have_count(15)
-    box.fill("größe 100%_")
+    box.fill("100%_  größe")
     box.press("Enter")
     page.locator("#items tbody a").click()
     expect(page.get_by_label("Command")).to_have_text("echo 'Größe 100%_x'")

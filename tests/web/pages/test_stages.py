@@ -56,6 +56,7 @@ def test_a_stage_with_no_items_and_one_that_is_unknown(site, run):
 def test_a_search_opens_the_stage_that_has_a_match(site, page, run):
     page.goto(f"{site.url}/runs/{run}?q=n%3D2")
     expect(page.locator("#items h2")).to_contain_text("Items of first")
+    expect(page.locator("#head")).to_contain_text("The command of first")
     expect(page.locator("#items tbody tr")).to_have_count(1)
 
 

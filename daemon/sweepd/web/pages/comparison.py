@@ -84,7 +84,7 @@ def comparison_view(comparison: Comparison, search: str | None) -> ComparisonVie
 
 
 def _is_found(entry: Json, search: str) -> bool:
-    return holds(name(entry), search) or holds(label(entry["params"]), search)
+    return holds(f"{name(entry)} {label(entry['params'])}", search)
 
 
 def _tally(digest: Digest) -> str:

@@ -1,16 +1,17 @@
 """A run's items on its page: a table, and a map whose size is bounded however large the run."""
 
 import itertools
+import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sweepd import api
-from sweepd.model.base.values import FINAL_PHASES, OUTCOMES, Json
+from sweepd.model.base.values import FINAL_PHASES, OUTCOMES, Json, label
 from sweepd.store import items, pages, runs
-from sweepd.store.database import Database
+from sweepd.store.database import Database, Row
 from sweepd.web.endpoints import Call
-from sweepd.web.pages.rendering import search_text
+from sweepd.web.pages.rendering import holds, search_text
 
 MAX_CELLS = 1000
 ITEMS_LISTED, ITEMS_SAVED = 25, 500
@@ -46,7 +47,7 @@ def item_listing(call: Call, run: api.Run, stage: api.Stage, saved: bool) -> Jso
     after, limit = call.number("after", first - 1, -1), ITEMS_SAVED if saved else ITEMS_LISTED
     picked = ids[max(span.start, after + 1) : span.stop]
     if text:
-        found = pages.search_items(db, run["id"], picked, text, phase, flaky=flaky)
+        found = _search(db, run["id"], picked, text, phase, flaky=flaky)
         rows = list(itertools.islice(found, limit + 1))
     else:
         rows = items.page(db, run["id"], -1, limit + 1, phase, flaky=flaky, ids=picked)
@@ -80,9 +81,19 @@ def stage_to_show(call: Call, run: api.Run) -> api.Stage:
         if len(stages) > 1 and (text := search_text(call)):
             for stage in {each["name"]: each for each in wanted + stages}.values():
                 ids = runs.stage_ids(db, run["id"], stage["name"])
-                if next(pages.search_items(db, run["id"], ids, text, None, flaky=False), None):
+                if next(_search(db, run["id"], ids, text, None, flaky=False), None):
                     return stage
     return wanted[0]
+
+
+def _search(
+    db: Database, run: int, ids: range, text: str, phase: str | None, *, flaky: bool
+) -> Iterator[Row]:
+    """Yield the items among `ids` that a search finds by their parameters."""
+    after = -1
+    while rows := items.page(db, run, after, items.PAGE, phase, flaky=flaky, ids=ids):
+        yield from (row for row in rows if holds(label(json.loads(row["params"])), text))
+        after = rows[-1]["idx"]
 
 
 def _item_map(db: Database, run: int, first_id: int, span: range, unmade: str) -> ItemMap:

@@ -70,8 +70,9 @@ def search_text(call: Call) -> str | None:
 
 
 def holds(name: str, text: str | None) -> bool:
-    """Whether a search for this text, in either case, finds the name."""
-    return text is None or text.casefold() in name.casefold()
+    """Whether the name holds each word of a search, in any order and in either case."""
+    folded = name.casefold()
+    return all(word in folded for word in (text or "").casefold().split())
 
 
 def query_string(query: Mapping[str, object]) -> str:
