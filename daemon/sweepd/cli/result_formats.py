@@ -1,8 +1,6 @@
 """Fetches a run's results, and writes them as a table, JSON, CSV or Markdown."""
 
 import itertools
-import pickle
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -277,6 +275,10 @@ def _as_csv(results: Json) -> Iterator[str]:
 
     The columns are known only after the last point, so the points wait in a temporary file.
     """
+    # Every command that follows a run imports this module.
+    import pickle
+    import tempfile
+
     if results["omitted_items"]:
         raise Refused(
             f"the CSV would be incomplete: {results['omitted_items']:,} items are left out; "

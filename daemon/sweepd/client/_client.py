@@ -1,18 +1,22 @@
 """The public classes. Each call has its own connection, so threads may share them."""
 
+from __future__ import annotations
+
 import math
 import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
 
-from sweepd import api
 from sweepd.client._submission import submission_body
 from sweepd.client._transport import Transport
 from sweepd.model.base.errors import NotFound
 from sweepd.model.base.values import FINAL_PHASES, Phase, Value
+
+if TYPE_CHECKING:  # defining these types would add a tenth to the time of a short command
+    from sweepd import api
 
 MAX_POLL_SECONDS = 30
 
@@ -70,7 +74,7 @@ class Run:
     def record(self) -> api.Run:
         """The run's record now: its counts, reason, warnings, answer and so on."""
         with self._transport.another() as transport:
-            return cast(api.Run, transport.get(self._route))
+            return cast("api.Run", transport.get(self._route))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait until the run ends, in any phase. After `timeout` seconds, raise `TimeoutError`."""
@@ -96,7 +100,7 @@ class Run:
         """
         with self._transport.another() as transport:
             found = transport.get(f"{self._route}/results", stage=stage, limit=limit)
-            return cast(api.Results, found)
+            return cast("api.Results", found)
 
     def outputs(
         self,

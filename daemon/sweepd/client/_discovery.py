@@ -1,18 +1,23 @@
 """Finds the daemon on this host that a config leads to, and starts one if need be."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sweepd import api
 from sweepd.client._socket import ask_daemon
 from sweepd.model.base.errors import Refused, TryLater, Unreachable
 from sweepd.model.config import places
 from sweepd.model.config.places import SOCKET_NAME, ConfigFile, make_state_dir
 from sweepd.version import VERSION
+
+if TYPE_CHECKING:  # defining these types would add a tenth to the time of a short command
+    from sweepd import api
 
 START_SECONDS = 90
 LOG_NAME = "daemon.log"
