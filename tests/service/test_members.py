@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from sweepd.model.base.sending import programs_on
 from tests.support.daemon import Daemon
 from tests.support.needs import need_program
 
@@ -30,7 +31,8 @@ def service(tmp_path_factory):
         os.chown(daemon.home, NOBODY.pw_uid, NOBODY.pw_gid)
         daemon.python = top / "python"
         daemon.python.write_text(
-            f"#!/bin/sh\nexec {need_program('unshare')} --mount sh -c "
+            f"#!/bin/sh\nexec {need_program('unshare')} --mount "
+            f"{need_program('setpriv')} --bounding-set -dac_override,-dac_read_search sh -c "
             f"""'mount --bind -o ro {daemon.home} {daemon.home} && exec "$0" "$@"' """
             f'{sys.executable} "$@"\n'
         )
@@ -90,3 +92,31 @@ def test_each_is_refused_where_only_the_member_can_write(service):
 def test_each_works_where_the_daemon_can_write(service, tmp_path):
     run = post_as_member(service, each_in(tmp_path))
     assert printed(service, run) == [service.env["HOME"], "service", "Asia/Tokyo", "unset"]
+
+
+def with_closed_folder(service, tmp_path, program, script):
+    """A submission whose PATH begins with a folder that only the member can enter."""
+    (folder := tmp_path / "bin").mkdir(0o700)
+    (folder / program).touch(0o755)
+    os.chown(folder, NOBODY.pw_uid, NOBODY.pw_gid)
+    path = f"{folder}:{os.defpath}"
+    text = f"script = '{script}'  # not {program}"
+    return {"text": text, "env": THEIRS | {"PATH": path}, "programs": programs_on(path)}
+
+
+@pytest.mark.parametrize(
+    ("program", "script", "complaint"),
+    [("cat", "./starts-it", "cat, and would run /bin/cat;"), ("own", "own | wc", "own;")],
+)
+def test_a_program_that_the_daemon_would_miss_is_refused(
+    service, tmp_path, program, script, complaint
+):
+    reply = post_as_member(service, with_closed_folder(service, tmp_path, program, script))
+    assert f"cannot run {tmp_path}/bin/{complaint}" in reply["error"]
+
+
+def test_a_closed_folder_is_no_matter_if_it_is_known_to_change_nothing(service, tmp_path):
+    body = with_closed_folder(service, tmp_path, "own", "echo fine")
+    run = post_as_member(service, body)
+    assert (printed(service, run), run["warnings"]) == (["fine"], [])
+    assert "cannot enter" in post_as_member(service, body | {"programs": None})["error"]

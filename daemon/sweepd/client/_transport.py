@@ -21,6 +21,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from sweepd.client import _discovery
 from sweepd.client._socket import API, CONNECT_SECONDS, UnixConnection
 from sweepd.model.base.errors import Conflict, NotFound, Refused, SweepdError, Unreachable
+from sweepd.model.base.sending import programs_on
 from sweepd.model.base.values import Json
 from sweepd.model.config.places import SOCKET_NAME, ConfigFile, find_config
 from sweepd.version import VERSION
@@ -163,7 +164,7 @@ class Transport:
             if not (token.isascii() and token.isprintable()):
                 raise Refused("$SWEEPD_TOKEN must be one line of ASCII; copy it again")
             headers["Authorization"] = f"Bearer {token}"
-        content = None if method == "GET" else json.dumps(body or {}, default=_plain)
+        content = None if method == "GET" else json.dumps(self._completed(body), default=_plain)
         failure, asked_wait = "", float(str(given.get("wait_ms", 0))) / 1000
         for tried in range(TRIES):
             time.sleep(0.1 * tried**2)
@@ -184,6 +185,14 @@ class Transport:
                 raise _ERRORS.get(response.status, Refused)(failure)
             self.disconnect()
         raise Unreachable(failure)
+
+    def _completed(self, body: object) -> object:
+        """Another user's daemon may not see all of a `PATH`, so it is told what that finds here."""
+        if self.url or not (isinstance(body, dict) and "PATH" in body.get("env", ())):
+            return body or {}
+        if self.state_dir.stat().st_uid == os.geteuid():
+            return body
+        return body | {"programs": programs_on(body["env"]["PATH"])}
 
     @contextlib.contextmanager
     def _saying_if_slow(self, what: str, seconds: float) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Reads the sweep that a submission names or carries, and queues it for several builds."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -32,8 +31,7 @@ def definition(call: Call, *, claims: bool = True) -> Definition:
         prepared = admit.prepare(call.services, text, path, asked, folder)
     if prepared.traits.is_one_off and not call.services.backend(prepared.executor).executor.remote:
         submitters.check_folder(call, prepared.folder, prepared.kind)
-    notices = [*prepared.notices, *submitters.hidden_programs(asked.env)]
-    prepared = dataclasses.replace(prepared, notices=notices)
+    submitters.check_programs(call, prepared, asked.env, asked.programs)
     return named(call, prepared, claims=claims, after_folder=asked.named_after_folder)
 
 
@@ -95,6 +93,8 @@ def start_backfill(call: Call) -> Json:
     asked = asked.model_copy(update={"env": submitters.environment(call, asked.env, path)})
     with sent_folder(call, asked, path) as folder:
         wanted = backfill.prepare(call.services, text, path, asked, folder)
+    if first := next((each.definition for each in wanted if each.definition), None):
+        submitters.check_programs(call, first, asked.env, asked.programs)
     wait_until_current(engine)
     by_build = {
         w.label.build: named(call, w.definition, after_folder=asked.named_after_folder)

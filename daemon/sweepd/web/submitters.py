@@ -5,12 +5,17 @@ Items run as the daemon's user. Under the service that is not the user who submi
 
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from sweepd.engine.runs.machines import has_remote_steps
 from sweepd.engine.services.socket_users import OWN_DAEMON, may_write
 from sweepd.engine.watch.sweeps_dir import SweepsDir
 from sweepd.model.base.errors import Refused
+from sweepd.model.base.files import parse_toml
+from sweepd.model.run.definition import Definition
+from sweepd.model.run.plan import plan_stages
 from sweepd.web.endpoints import Call
 
 _OF_AN_ACCOUNT = re.compile(r"HOME|USER|LOGNAME|XDG_\w+_HOME|XDG_RUNTIME_DIR")
@@ -40,14 +45,46 @@ def check_folder(call: Call, folder: Path, command: str) -> None:
     )
 
 
-def hidden_programs(env: Mapping[str, str]) -> Iterator[str]:
-    """Yield a notice if part of the `PATH` is closed, since its programs would be passed over."""
-    closed = [each for each in env.get("PATH", "").split(os.pathsep) if _is_closed(each)]
-    if closed:
-        yield (
-            f"the daemon's user cannot enter {', '.join(closed)}, so no program is taken from "
-            f"there; if one should be, open the folder, or {OWN_DAEMON}"
-        )
+def check_programs(
+    call: Call, definition: Definition, env: Mapping[str, str], programs: list[str] | None
+) -> None:
+    """Refuse a run for which the `PATH` could find other programs than it does for its submitter.
+
+    `programs` are those that it finds for the submitter. Any of them may start any other.
+    """
+    if _other_user(call) is None or "PATH" not in env or not _runs_here(call, definition):
+        return
+    fix = f"open it to that user, take its folder off your PATH, or {OWN_DAEMON}"
+    if programs is None:
+        for folder in filter(_is_closed, env["PATH"].split(os.pathsep)):
+            raise Refused(f"the daemon's user cannot enter {folder}, which is on the PATH; {fix}")
+    elif closed := [path for path in programs if not os.access(path, os.X_OK)]:
+        keys = parse_toml(definition.file.text, definition.file.path)
+        named = set(_words_in([keys, definition.variables]))
+        for path in closed:
+            name = os.path.basename(path)
+            if other := shutil.which(name, path=env["PATH"]):
+                raise Refused(f"the daemon's user cannot run {path}, and would run {other}; {fix}")
+            # A script can carry on without a program that it does not find.
+            if name in named:
+                raise Refused(f"the daemon's user cannot run {path}; {fix}")
+
+
+def _runs_here(call: Call, definition: Definition) -> bool:
+    steps = definition.sweep.steps
+    has_steps = steps.build or steps.setup or steps.teardown
+    if has_steps and not has_remote_steps(call.services, definition):
+        return True
+    executors = (stage.definition.executor for stage in plan_stages(definition).values())
+    return not all(call.services.backend(name).executor.remote for name in executors)
+
+
+def _words_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from re.findall(r"[\w.+/-]+", value)
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _words_in(each)
 
 
 def _is_closed(folder: str) -> bool:

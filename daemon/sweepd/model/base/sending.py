@@ -1,5 +1,7 @@
 """What travels with a submission: part of the submitter's environment, and files up to a limit."""
 
+import contextlib
+import os
 from collections.abc import Mapping
 
 from sweepd.model.base.errors import Refused
@@ -27,6 +29,17 @@ def host_env(environment: Mapping[str, str]) -> dict[str, str]:
         if (name in INHERITED or (name.startswith("LC_") and name.isidentifier()))
         and "\0" not in value
     }
+
+
+def programs_on(search: str) -> list[str]:
+    """The path that a `PATH` gives this process's user for the name of each program."""
+    found: dict[str, str] = {}
+    for folder in dict.fromkeys(filter(os.path.isabs, search.split(os.pathsep))):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for each in entries:
+                if each.name not in found and os.access(each, os.X_OK) and not each.is_dir():
+                    found[each.name] = each.path
+    return [path for path in found.values() if path.isprintable()]
 
 
 def whole_env(environment: Mapping[str, str]) -> dict[str, str]:

@@ -124,6 +124,8 @@ class SweepChoice(Table):
     """That file's name. If it is absolute, items start in its folder on the daemon's host."""
     files: dict[str, SentFile] = Field(default_factory=dict)
     """By relative path: what items find in their folder, if `path` is not absolute."""
+    programs: list[str] | None = None
+    """For another user's daemon: the path of each program that the submitter's `PATH` finds."""
 
 
 class Submission(SweepChoice, Options):
