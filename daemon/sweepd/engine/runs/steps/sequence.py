@@ -183,10 +183,17 @@ class Steps:
 
     def _is_pinned(self, variant: Variant) -> bool:
         """Has the executor asked about this variant's machines. Returns True once it has told."""
-        if not (template := self._template_of(variant)) or template.machines:
+        if not (template := self._template_of(variant)):
             return True
+        state, definition = self._scope.state, self._context.definition
         warning = "neither kept builds nor the cache are used"
-        return require_pins(self._stages[BUILD], template, self._scope.state.fail, warning)
+        if not require_pins(self._stages[BUILD], template, state.fail, warning):
+            return False
+        doubt = state.progress.pins.get(template.limits.pin_key or "", {}).get("unpinned")
+        if doubt and definition.sweep.steps.build and definition.has_several_builds:
+            state.fail(f"steps.on: its builds might not come from one toolchain: {doubt}")
+            return False
+        return True
 
     def _require_build(self, variant: Variant) -> Step:
         if variant in self._builds:
