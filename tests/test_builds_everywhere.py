@@ -1,5 +1,7 @@
 """A build that is made on the executor is kept, and found at its own path, on every backend."""
 
+import os
+
 import pytest
 
 from tests.support.aws_batch.server import FakeBatch
@@ -57,11 +59,30 @@ def check_setup_is_refused(daemon, keys=""):
     assert "starts afresh" in daemon.cli("run", "setup.toml", status=2).stderr
 
 
+def check_unpinned_image(daemon, keys):
+    """Nothing tells whether two jobs get the same image, so no build may stand beside another."""
+    text = keys + SWEEP.replace("[1, 2]", "[1]") + BUILD.replace("; sleep 1", "")
+    assert logs(daemon, daemon.run(text)) != logs(daemon, daemon.run(text))
+    daemon.write("repo/cost", "edited ")
+    record = daemon.run(
+        text + "compare.max_pairs = 2", mode="compare", base="HEAD", build="WORKTREE"
+    )
+    assert (record["phase"], record["answer"]) == ("failed", None)
+    assert "one toolchain" in record["reason"] and "name a digest" in record["reason"]
+    assert not daemon.get(f"/runs/{record['id']}/steps")
+
+
 def test_slurm_keeps_a_build_in_place(tmp_path):
     with SlurmCluster() as slurm:
         config = executor_toml("far", "slurm", **slurm.config(tmp_path / "shared"))
-        with Daemon(tmp_path / "daemon", config).start() as daemon:
+        (tools := tmp_path / "tools").mkdir()
+        path = {"PATH": f"{tools}:{os.environ['PATH']}"}
+        with Daemon(tmp_path / "daemon", config, path).start() as daemon:
             check_builds(daemon)
+            record = daemon.run(SWEEP + BUILD.replace("sleep 1", f"touch {tools}/bench"))
+            assert "build failed" in record["reason"]
+            log = daemon.cli("logs", record["id"], "--step", "build").stdout
+            assert "tools/bench changed" in log
             record = daemon.run(f"{SWEEP}{BUILD}steps.setup = 'printf \"set \" >cost'")
             assert [each[:4] for each in logs(daemon, record)] == ["set "] * 2
             record = daemon.run(f"{SWEEP}{BUILD}steps.setup = 'sleep 99 &'")
@@ -85,6 +106,7 @@ def test_aws_batch_restores_a_build_in_each_job(tmp_path):
         Daemon(tmp_path / "daemon", aws.config_toml("far") + minio.config()).start() as daemon,
     ):
         check_builds(daemon, f'image = "busybox@sha256:{"0" * 64}"')
+        check_unpinned_image(daemon, 'image = "busybox:moving"')
 
 
 def test_swarming_restores_a_build_in_each_task(tmp_path):

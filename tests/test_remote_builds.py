@@ -274,10 +274,12 @@ def test_a_build_fails_if_the_hosts_toolchain_is_replaced(daemon, repo, hosts):
     (hosts[0].home / "tools/cc").write_text("old")
     (hosts[0].home / ".bashrc").write_text("PATH=$HOME/tools:$PATH")
     sweep = ON_EXECUTOR + ON_ONE + "script = 'echo cost=1'\n"
-    assert logs(daemon, daemon.run(sweep + "steps.build = 'touch ~/tools/added'"))
-    record = daemon.run(sweep + "steps.build = 'echo newer >~/tools/cc'")
-    assert "build failed" in record["reason"]
-    assert "tools/cc changed" in daemon.cli("logs", record["id"], "--step", "build").stdout
+    # A program that is only added would stand in for that of a build made on another host.
+    for name in ("added", "cc"):
+        record = daemon.run(sweep + f"steps.build = 'echo newer >~/tools/{name}'")
+        assert "build failed" in record["reason"]
+        log = daemon.cli("logs", record["id"], "--step", "build").stdout
+        assert f"tools/{name} changed" in log
 
 
 def test_a_checkout_need_not_be_sent(daemon, repo):

@@ -107,3 +107,24 @@ def test_a_program_that_builds_install_on_the_path_fails_the_run(daemon):
     run = compare(daemon, COST + "script = 'tool'\n" + on_executor(build))
     assert run["phase"] == "failed"
     assert "install to $SWEEPD_BUILT" in daemon.cli("logs", run["id"], "--step", "build").stdout
+
+
+def test_a_python_that_only_a_module_leads_to_is_asked_too(daemon, host):
+    # This stands in for Environment Modules, whose `module` is a function that edits variables.
+    (host.home / "modules.sh").write_text('module() { . "$HOME/$2.module"; }')
+    (host.home / "python.module").write_text("PATH=$HOME/loaded/bin:$PATH")
+    (host.home / "pkg.module").write_text("export PYTHONPATH=$HOME/pkg/site-packages:$PYTHONPATH")
+    loaded = host.home / "loaded"
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", loaded], check=True)
+    for site in (next(loaded.glob("lib/*/site-packages")), host.home / "pkg/site-packages"):
+        shutil.copytree(daemon.folder / "repo/code/pkg", site / "pkg")
+
+    def log(module, then=":"):
+        script = f'. "$HOME/modules.sh"; module load $m && {then}; python bench/run.py'
+        run = daemon.run(f"{SWEEP}vars.m = '{module}'\nscript = '''{script}'''", build="HEAD~")
+        return daemon.item_log(run["id"]).decode()
+
+    assert log("python") == "cost=10\n"
+    fix = "export PYTHONPATH=$PWD/code:$PYTHONPATH"
+    assert fix in log("pkg")
+    assert log("pkg", then=fix) == "cost=10\n"

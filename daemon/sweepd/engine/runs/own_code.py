@@ -53,6 +53,15 @@ SEARCH_PATHS = (
     *("PERL5LIB", "RUBYLIB", "JULIA_LOAD_PATH"),
 )
 _WORD = re.compile(r"[^\s;&|<>()`=]+")
+_MODULE_COMMAND = re.compile(
+    r"""(?m)(?:^|;|&&)[ \t]*(
+        (module|ml)[ \t](?:\\\n|[^\n;&|])+
+        | (?:\.|source)[ \t]+"?[/$]\S*(?i:module|lmod|profile)[^\s;&|]*
+        | export[ \t]+(?:PYTHON)?PATH=[^\n;&|]+
+    )""",
+    re.VERBOSE,
+)
+"""A use of environment modules, or a command that defines `module` or goes with it."""
 
 
 def working_tree(definition: Definition) -> Path | None:
@@ -107,6 +116,8 @@ def with_remote_check(definition: Definition, folders: RunFolders, batch: Batch)
     if definition.sweep.suite and not batch.shape.is_step:
         return batch
     scripts, look = _scripts_of(batch.shape), _Look(definition, folders.root)
+    commands = _MODULE_COMMAND.findall(scripts)
+    loads = "\n".join(each for each, _ in commands) if any(name for _, name in commands) else ""
 
     def checked(task: Task) -> Task:
         if not task.checkouts:
@@ -115,10 +126,19 @@ def with_remote_check(definition: Definition, folders: RunFolders, batch: Batch)
         given = tuple((name, task.env[name]) for name in ("PATH", "PYTHONPATH") if name in task.env)
         text = "\n".join([scripts, *task.argv[:1]])
         built = Variant.of(task.env["SWEEPD_BUILD"], task.env, definition.sweep.steps.build_for)
-        request = _request(look, folders.workdir(built), text, given)
+        loader = _loader(batch.shape, loads, task.env) if loads else ()
+        request = _request(look, folders.workdir(built), text, given, loader)
         return dataclasses.replace(task, checkouts=[own._replace(python=request), *others])
 
     return dataclasses.replace(batch, jobs=[[checked(task) for task in job] for job in batch.jobs])
+
+
+def _loader(shape: Shape, loads: str, env: Mapping[str, str]) -> tuple[str, ...]:
+    """The start of a command that runs with the environment modules that a script loads."""
+    names = set(re.findall(r"\$\{?(\w+)", loads))
+    used = [f"{name}={value}" for name, value in env.items() if name in names]
+    script = f'set +eu\n{{\n{loads}\n}} >/dev/null 2>&1\nexec "$@"'
+    return ("env", *used, *(shape.shell or ["bash"]), "-c", script, "sh")
 
 
 def _scripts_of(shape: Shape) -> str:
@@ -198,14 +218,20 @@ def _changes(
 
 
 @functools.lru_cache(maxsize=256)
-def _request(look: _Look, workdir: Path, text: str, given: tuple[tuple[str, str], ...]) -> str:
+def _request(
+    look: _Look,
+    workdir: Path,
+    text: str,
+    given: tuple[tuple[str, str], ...],
+    loader: tuple[str, ...],
+) -> str:
     """What `strays.check_host` takes, as JSON, or "" if the build needs no check."""
     definition, env = look.definition, dict(given)
     uses_own = _uses_own_virtualenv(definition, workdir, f"{text} {env.get('PATH', '')}")
     if uses_own or not strays.modules_in(workdir):
         return ""
     words = ["python3", "python", *_words(definition, text, "~")]
-    return json.dumps({"words": words, "env": env, "set_paths": _set_paths(text)})
+    return json.dumps({"words": words, "env": env, "set_paths": _set_paths(text), "loader": loader})
 
 
 def _words(definition: Definition, text: str, home: str) -> list[str]:

@@ -142,6 +142,21 @@ def interpreter_of(program: Path) -> Path | None:
     return Path(os.fsdecode(found[1])) if found else None
 
 
+def _loaded(loader: Sequence[str]) -> Mapping[str, str]:
+    """Return the environment that a script has once it has loaded its environment modules."""
+    if not loader:
+        return os.environ
+    show = "import json, os; print(); print(json.dumps(dict(os.environ)))"
+    try:
+        reply = subprocess.check_output([*loader, sys.executable, "-Ic", show])
+        return dict(json.loads(reply.splitlines()[-1]))
+    except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
+        raise StrayModuleError(
+            "cannot repeat the script's `module` commands, to see whose code its Python would "
+            "import; put each on a line of its own"
+        ) from None
+
+
 def check_host(source: str, home: Path, request: Mapping[str, list[str]]) -> str:
     """Return the `PYTHONPATH` that tasks in this folder need, or "" if theirs will do.
 
@@ -149,8 +164,10 @@ def check_host(source: str, home: Path, request: Mapping[str, list[str]]) -> str
     """
     checkout, homes = Path.cwd(), []
     modules = modules_in(checkout)
+    env, given = _loaded(request.get("loader", [])), os.environ.get("PYTHONPATH", "")
+    ahead = {Path(x) for x in env.get("PYTHONPATH", "").split(":") if x not in given.split(":")}
     words = [os.path.expanduser(word) for word in request["words"]]
-    programs = [word if "/" in word else shutil.which(word) or "" for word in words]
+    programs = [x if "/" in x else shutil.which(x, path=env.get("PATH")) or "" for x in words]
     pythons = [interpreter_of(Path(x).absolute()) for x in programs if os.path.isfile(x)]
     copies = [home / "builds", checkout.parents[2]]
     for python in dict.fromkeys(filter(None, pythons)):
@@ -158,12 +175,20 @@ def check_host(source: str, home: Path, request: Mapping[str, list[str]]) -> str
             continue
         try:
             names = json.dumps(list(modules)).encode()
-            reply = subprocess.check_output([str(python), "-c", source], input=names)
+            reply = subprocess.check_output([str(python), "-c", source], input=names, env=env)
             found = json.loads(reply.splitlines()[-1])
         except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
             continue  # it is no working Python 3
-        homes += list(own_homes(found, modules, checkout, copies, request["set_paths"], True))
-    given = os.environ.get("PYTHONPATH")
+        for name, path, origin in found:
+            stray = [[name, path, origin]]
+            own = list(own_homes(stray, modules, checkout, copies, request["set_paths"], True))
+            if own and Path(path).parent in ahead and checkout not in Path(path).parents:
+                folder = Path("$PWD", Path(own[0]).relative_to(checkout))
+                raise StrayModuleError(
+                    f"`module` has Python take {name} from {path}, whichever build runs; follow "
+                    f"it with `export PYTHONPATH={folder}:$PYTHONPATH`"
+                )
+            homes += own
     return ":".join(filter(None, [*dict.fromkeys(homes), given])) if homes else ""
 
 

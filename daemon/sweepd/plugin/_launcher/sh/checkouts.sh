@@ -180,6 +180,7 @@ sw_build_task() {
     sw_begin_task "$@"
     shift
     if sw_may_go_on; then
+        [ -z "$sw_is_lasting" ] || sw_describe_kind >"$sw_dir/kind.before"
         sw_step command measured 1 "$@"
         sw_note_command
     fi
@@ -193,16 +194,16 @@ sw_build_task() {
     sw_end_task
 }
 
-# An executor that knows the machine beforehand sets sw_kind. Programs may have been added since,
-# but one that a build added must not be replaced by the next, which would then stand in for it.
+# A program that a build leaves on a lasting machine would stand in for that of every other build.
+# An executor that knew the machine when the run began sets sw_kind, to show earlier changes too.
 sw_check_kind() {
-    [ -n "${sw_kind-}" ] && [ -s "$sw_home/kinds/$sw_kind" ] || return 0
+    [ -n "$sw_is_lasting" ] || return 0
     sw_describe_kind >"$sw_dir/kind"
-    sw_value=$(grep -vxFf "$sw_dir/kind" "$sw_home/kinds/$sw_kind" | head -n 1)
-    grep -vxFf "$sw_home/kinds/$sw_kind" "$sw_dir/kind" | while IFS= read -r sw_file; do
-        [ ! -f "${sw_file% * *}" ] || echo "${sw_file% * *} $(sw_digest <"${sw_file% * *}")"
-    done | tee -a "$sw_run_folder/added" >"$sw_dir/added"
-    [ -n "$sw_value" ] || sw_value=$(grep -vxFf "$sw_dir/added" "$sw_run_folder/added" | head -n 1)
+    sw_file=$sw_home/kinds/${sw_kind-}
+    sw_value=$({
+        grep -vxFf "$sw_dir/kind.before" "$sw_dir/kind"
+        [ ! -f "$sw_file" ] || grep -vxFf "$sw_dir/kind" "$sw_file"
+    } | head -n 1)
     [ -n "$sw_value" ] || return 0
     echo "sweepd: ${sw_value%% *} changed during this run, so its builds would not come from one"
     echo "sweepd: toolchain; run it again, or if the build installs there, install to \$SWEEPD_BUILT"

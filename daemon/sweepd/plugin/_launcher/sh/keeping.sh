@@ -131,6 +131,7 @@ sw_describe_kind() (
             /proc/cpuinfo | sort -u
         IFS=:
         for sw_file in $PATH; do
+            case $sw_file in /*) ;; *) continue ;; esac
             find "$sw_file/" -maxdepth 1 ! -type d -exec stat "$@" {} + | sort
         done
         for sw_file in ${sw_programs-}; do
