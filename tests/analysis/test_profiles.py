@@ -203,7 +203,8 @@ def test_time_that_goes_on_waiting_is_not_explained():
     profile = played({"a": 1, "b": 1}, {"b": 1})[0].answer["profile"]
     [line] = profile_lines(profile)
     assert profile["explained"] == 0
-    assert line.startswith("No function explains the measured +1.00 s") and "waiting" in line
+    assert line.startswith("No function was shown to explain the measured +1.00 s")
+    assert "waiting" in line
 
 
 def test_a_bisect_profiles_the_culprit_against_its_parent():
@@ -217,6 +218,16 @@ def test_noisy_profiles_go_on_until_the_time_is_spent():
         return summary({"f": 1 + random.Random(sample.index).random()})
 
     assert played({"a": 1, "b": 2}, read=read, max_time=41)[0].answer["profile"]["pairs"] == 20
+
+
+def test_a_profile_that_noise_leaves_open_says_so_and_what_to_do():
+    def read(sample):
+        return summary({"f": 1 + random.Random(sample.index).random()})
+
+    profile = played({"a": 1, "b": 2}, read=read, max_time=9)[0].answer["profile"]
+    _, note = profile_lines(profile)
+    assert note.startswith("The profile could not tell which function changed, if any: 4 pairs")
+    assert "compare.profile_time" in note
 
 
 def test_one_execution_that_the_profiler_missed_is_made_up_for():

@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 from scipy.special import polygamma, stdtrit
 
 from sweepd.analysis.contrast import Contrast
-from sweepd.analysis.profiles.wording import UNNAMED
+from sweepd.analysis.profiles.wording import LESS_NOISE, UNNAMED
 from sweepd.analysis.summary import median
 from sweepd.model.base.values import Json
 from sweepd.model.metrics.metric import Metric
@@ -274,6 +274,15 @@ class Difference:
         yield from (note for note, count in said.items() if count * 4 > len(self._summaries))
         if not self._changes:
             yield "The profiler took no samples: the command hardly used the CPU."
+        if (
+            self._is_paired
+            and not self.is_sharp
+            and not any(map(self._is_significant, self._changes))
+        ):
+            yield (
+                "The profile could not tell which function changed, if any: "
+                f"{len(self._summaries) // 2} pairs were too few for the noise. {LESS_NOISE}"
+            )
         for function, base, head, _ in self._changes:
             share = max(base / (self.base or 1), head / (self.head or 1))
             if not function.name and share >= _UNNAMED_WORTH_A_NOTE:

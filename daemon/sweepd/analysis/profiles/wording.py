@@ -9,6 +9,10 @@ from sweepd.model.base.words import shortened
 
 MAX_FUNCTION_NAME = 120
 UNNAMED = "[unknown]"
+LESS_NOISE = (
+    "Raise compare.profile_time, or give `sweepd profile` a longer --max-time, "
+    "or use a quieter machine."
+)
 _NEARLY_ALL, _HARDLY_ANY = 0.9, 0.05
 _COUNTS = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
@@ -107,7 +111,7 @@ def _explanation(profile: Json) -> str:
         return f"{subject} about all of {change}."
     text = f"{subject} about {round(share, 1) or share:.0%} of {change}."
     if share < _HARDLY_ANY:
-        text = f"No function explains {change}."
+        text = f"No function was shown to explain {change}."
     cpu = measured["cpu_change"]
     if cpu is not None and cpu / measured["change"] < 0.5:
         return (
@@ -115,5 +119,7 @@ def _explanation(profile: Json) -> str:
             "I/O, a lock, another process or a CPU), which a profile does not see."
         )
     if share < 0.5:
-        return f"{text} It is spread thinly, or lost in noise; more time to profile may find it."
+        # If noise hid every function, one of the profile's notes says what to do.
+        advice = f" {LESS_NOISE}" if count else ""
+        return f"{text} The change is spread thinly, or lost in noise.{advice}"
     return text
