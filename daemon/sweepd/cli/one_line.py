@@ -257,14 +257,18 @@ def _read_lines(null: bool) -> list[str]:
         raise Refused(TOO_LARGE)
     if not null:
         if b"\0" in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise Refused("standard input holds NULs; add -0 if they end its lines")
+            raise Refused(
+                "standard input holds NULs; add -0 if they end its lines, "
+                "or save it as UTF-8 if it is UTF-16"
+            )
         return split_lines(decode_text(data, "standard input"))
     lines = []
     for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).split(b"\0"), start=1):
         try:
             lines.append(line.decode())
         except UnicodeDecodeError:
-            raise Refused(f"line {number} is not UTF-8: {line[:200]!r}; rename that file") from None
+            fix = "rename that file, or leave out -0 if the list is UTF-16"
+            raise Refused(f"line {number} is not UTF-8: {line[:200]!r}; {fix}") from None
     return list(filter(None, lines))
 
 
