@@ -4,6 +4,7 @@
 
 Each figure comes from a process of its own, which does what a parsing worker does. The other lines
 of `--chatter clues` hold a word that the parser looks for, so that none of them is skipped.
+They also have the shape of stress-ng's rows, and a tab makes those of `time` look prefixed.
 """
 
 import argparse

@@ -7,10 +7,12 @@ numbers loosely, with `\\S+`, so that a damaged number is an error and not a ski
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from sweepd.plugin import Figure, Log, Metric, ParseError
 from sweepd_plugins.parsers._figures import percentile
+from sweepd_plugins.parsers._patterns import branches_of, pattern_for
 
 UNREAD = "unread"
 """Names the last of a scan's patterns: what looks like a result, but none of the others reads."""
@@ -57,8 +59,7 @@ class Scan:
     def __iter__(self) -> Iterator[tuple[str, re.Match[str]]]:
         patterns = {kind: re.compile(pattern) for kind, pattern in self.lines.items()}
         start, end, fails = map(re.compile, (self.start, self.end, self.fails))
-        # Nearly all of a long log is chatter, which then costs one call for each line.
-        wanted = re.compile(any_of(self.start, self.end, self.fails, *self.lines.values())).match
+        branches = branches_of(any_of(self.start, self.end, self.fails, *self.lines.values()))
 
         def events(line: str) -> list[tuple[str, re.Match[str]]]:
             kinds = (
@@ -68,15 +69,19 @@ class Scan:
             found = [("start", start.match(line)), own, ("end", end.match(line))]
             return [(kind, match) for kind, match in found if match]
 
-        lines, last_wanted = filter(None, self.log.lines()), None
-        for line in lines:
-            if wanted(line):
-                if fails.match(line):
-                    detail = next(lines, "") if line.endswith(":") else ""
-                    raise ParseError(f"the run failed: {quoted(f'{line} {detail}')}")
-                yield from self._tracking(events(line))
-                last_wanted = line
-            self.above = line
+        batches, last_wanted = self.log.batches(), None
+        for batch in batches:
+            # Nearly all of a long log is chatter, which then costs one quick call for each line.
+            wanted, lines = pattern_for(batch, branches).match, filter(None, batch)
+            for line in lines:
+                if wanted(line):
+                    if fails.match(line):
+                        below = filter(None, chain(lines, chain.from_iterable(batches)))
+                        detail = next(below, "") if line.endswith(":") else ""
+                        raise ParseError(f"the run failed: {quoted(f'{line} {detail}')}")
+                    yield from self._tracking(events(line))
+                    last_wanted = line
+                self.above = line
 
         rest = self.log.unfinished_line
         if fails.match(rest):
@@ -113,7 +118,8 @@ def _is_whole(kind: str, match: re.Match[str]) -> bool:
 
 
 def _could_be_row(text: str) -> bool:
-    return 0 < len(text) < _MAX_ROW
+    # hyperfine ends with a line of one space, whose newline a shell's $(...) takes off.
+    return text not in ("", " ") and len(text) < _MAX_ROW
 
 
 def reports(

@@ -91,3 +91,11 @@ def test_an_earlier_result_does_not_stand_in_for_a_long_document_that_is_cut_off
     log = b'{"score": 1}\n' + GAP + json.dumps({"raw": list(range(5000))}, indent=1).encode()[:-9]
     with pytest.raises(ParseError, match="cut off"):
         read_rule("n", MetricRule.model_validate({"json": "score"}), Log(log))
+
+
+def test_json_lines_are_all_read_and_a_damaged_one_among_them_is_refused():
+    documents = [{"n": n, "text": "x" * (n % 90)} for n in range(9000)]
+    log = "".join(json.dumps(each) + "\n" for each in documents).encode()
+    assert list(Log(log + GAP * 200 + log).json()) == documents * 2
+    with pytest.raises(ParseError, match="damaged on line 9001"):
+        list(Log(log + b'{"n": 1,, "text": "and so on"}\n' + log).json())

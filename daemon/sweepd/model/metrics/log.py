@@ -1,13 +1,16 @@
 """A log as parsers see it: cleaned in one place, and streamed so that its size does not matter."""
 
-import codecs
 import contextlib
 import io
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
+
+import webencodings
+from webencodings import UTF8
 
 from sweepd.model.base.errors import ParseError
 from sweepd.model.metrics.numbers import excerpt
@@ -23,6 +26,8 @@ _ESCAPE = re.compile(
 )
 _COMMON_ESCAPES = 4
 _UNDECODED = re.compile("[\udc80-\udcff]")
+# A log that was pasted from a page has these. One between digits separates thousands.
+_NO_BREAK_SPACE = re.compile(r"\xa0(?:(?<!\d\xa0)|(?!\d))")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _DATED = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?"
 # As kubectl, CRI, GitHub Actions, Jenkins, TeamCity and ts write them. The leading newline, in
@@ -36,8 +41,8 @@ _TIMESTAMP = re.compile(
 class Log:
     """What a command printed, or a file that it wrote. Each method reads it from the start.
 
-    Colour codes and the timestamps that start lines are gone, CRLF and a bare CR are newlines,
-    and bytes that are not UTF-8 are U+FFFD.
+    It is UTF-8, or UTF-16 with a byte order mark. Colour codes and the timestamps that start lines
+    are gone, CRLF and a bare CR are newlines, and bytes that are not UTF-8 are U+FFFD.
     """
 
     def __init__(self, source: bytes | Path, span: tuple[int, int] | None = None) -> None:
@@ -57,6 +62,8 @@ class Log:
 
     def near(self, clues: Sequence[str]) -> "Log":
         """Return the log without its long stretches that hold none of these texts."""
+        if webencodings.iter_decode(self._blocks(), UTF8)[1] is not UTF8:
+            return self  # The search below is for the clues' bytes in UTF-8.
         # Latin-1 maps each byte to a character, so nothing has to be decoded.
         wanted = [clue.encode().decode("latin-1") for clue in clues]
 
@@ -73,16 +80,21 @@ class Log:
         return shorter
 
     def lines(self) -> Iterator[str]:
-        """Yield the whole lines, without trailing space.
+        """Yield the whole lines, with plain spaces for no-break ones and none at the end.
 
         A line that no newline ends may have been cut in the middle of a number, so it is left
         out, as is any line of over 64 KiB.
         """
+        return itertools.chain.from_iterable(self.batches())
+
+    def batches(self) -> Iterator[list[str]]:
+        """Yield the same lines as `lines`, many at a time."""
         rest = ""
         for chunk in self.chunks():
-            *lines, rest = (rest + chunk).split("\n")
-            rest = rest[: _MAX_LINE + 1]
-            yield from [line.rstrip() for line in lines if len(line) <= _MAX_LINE]
+            spaced = _NO_BREAK_SPACE.sub(" ", chunk) if "\xa0" in chunk else chunk
+            lines = (rest + spaced).split("\n")
+            rest = lines.pop()[: _MAX_LINE + 1]
+            yield [line.rstrip() for line in lines if len(line) <= _MAX_LINE]
         self.unfinished_line = rest
 
     def json(self, containing: str = "") -> Iterator[Any]:
@@ -115,16 +127,23 @@ class Log:
         return False
 
     def _decoded(self) -> Iterator[str]:
-        utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
         held = ""
-        for block in self._blocks():
-            held += decoder.decode(block)
+        for text in self._texts():
+            held += newlines.decode(text)
             if end := held.rfind("\n") + 1 or (len(held) if len(held) > _BLOCK else 0):
                 yield held[:end]
                 held = held[end:]
-        if held := held + decoder.decode(b"", final=True):
+        if held := held + newlines.decode("", final=True):
             yield held
+
+    def _texts(self) -> Iterator[str]:
+        decoder = webencodings.IncrementalDecoder(UTF8, "surrogateescape")
+        try:
+            yield from map(decoder.decode, self._blocks())
+            yield decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            raise ParseError("the UTF-16 text is cut off or damaged; save it as UTF-8") from None
 
     def _blocks(self) -> Iterator[bytes]:
         with self._open() as stream:
@@ -164,6 +183,7 @@ def _is_all_decoded(text: str) -> bool:
 MAX_DOCUMENT = 64 << 20
 
 _LOOKAHEAD = 256
+_MANY_LINES = 1 << 14
 # An object anywhere, or an array of objects; other arrays only where they fill their lines,
 # since so much chatter starts like `[1] done`.
 _START = re.compile(
@@ -190,7 +210,8 @@ class _Cursor:
     def advance(self, length: int) -> None:
         self._at += length
 
-    def seek(self, pattern: re.Pattern[str]) -> bool:
+    def seek(self, pattern: re.Pattern[str], marks: str = "") -> bool:
+        """Move to the next match, which starts with one of the `marks` if any are given."""
         while True:
             more = self._load(2 * _LOOKAHEAD)
             if match := pattern.search(self._text, self._at):
@@ -199,6 +220,9 @@ class _Cursor:
             if not more:
                 return False
             self._at = len(self._text) - _LOOKAHEAD
+            # Text that lacks every mark is passed over many times faster than a pattern reads it.
+            while marks and self._load(2 * _LOOKAHEAD) and not any(m in self._text for m in marks):
+                self._at = len(self._text)
 
     @property
     def starts_line(self) -> bool:
@@ -228,13 +252,14 @@ def json_documents(chunks: Iterator[str], containing: str) -> Iterator[Any]:
     """
     cursor = _Cursor(chunks)
     found, first_fault = False, None
-    while cursor.seek(_START):
+    while cursor.seek(_START, "{["):
         text, outcome = _decode(cursor)
         if not isinstance(outcome, json.JSONDecodeError):
-            if containing in text:
-                found = True
-                yield outcome
             cursor.advance(len(text))
+            for source, document in itertools.chain([(text, outcome)], _json_lines(cursor)):
+                if containing in source:
+                    found = True
+                    yield document
             continue
         sound = text[: outcome.pos]
         if containing in sound and '"' in text:
@@ -248,6 +273,17 @@ def json_documents(chunks: Iterator[str], containing: str) -> Iterator[Any]:
             break
     if first_fault and not found:
         raise first_fault
+
+
+def _json_lines(cursor: _Cursor) -> Iterator[tuple[str, Any]]:
+    """Yield the text and value of each sound object on the next lines, with no search."""
+    text, at = cursor.ahead(_MANY_LINES), 0
+    with contextlib.suppress(RecursionError, ValueError):  # `_decode` finds out what is wrong.
+        while text.startswith('\n{"', at):
+            document, end = _DECODER.raw_decode(text, at + 1)
+            yield text[at + 1 : end], document
+            at = end
+    cursor.advance(at)
 
 
 def _decode(cursor: _Cursor) -> tuple[str, Any]:

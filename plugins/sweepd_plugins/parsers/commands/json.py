@@ -24,6 +24,7 @@ _MEASURES = {
     "build-time": (seconds("build_time", "Bencher's measure"), ""),
 }
 _OTHER = count("*", None, "Each other key or measure; `[metrics.NAME]` gives unit and direction")
+_CONTAINERS = {dict, list}
 _ENDS = {"value": "", "lower_value": "_low", "upper_value": "_high"}
 _DIRECTIONS: dict[str, Better | None] = {
     "seconds": "lower",
@@ -38,7 +39,7 @@ def parse(log: Log) -> Iterator[Metric]:
     units: dict[str, str] = {}
     for document in log.json():
         values = document.values() if isinstance(document, dict) else [document]
-        if not any(isinstance(value, dict | list) for value in values):
+        if _CONTAINERS.isdisjoint(map(type, values)):
             metrics = list(_flat(document, units))
         elif isinstance(document, dict) and all(map(_is_benchmark, values)):
             metrics = apart(_bencher(document))
@@ -69,7 +70,7 @@ def _flat(document: dict[str, Any], earlier_units: dict[str, str]) -> Iterator[M
 def _figure(name: str, value: Any) -> Metric | None:
     if type(value) in (int, float):
         return Metric(name, *quantity(value), None)
-    if isinstance(value, str) and value[:1].isdigit() and ":" not in value:
+    if isinstance(value, str) and value.lstrip()[:1].isdigit() and ":" not in value:
         with contextlib.suppress(ParseError):
             number, unit = quantity(value)
             # With 1,234 in it, there is no telling what the comma means.

@@ -36,7 +36,7 @@ _LINES = {
     "like_a_counter": r" +\d[^#]* [a-zA-Z]",
     "split": r"(?:CPU\d+|[SN]\d+(?:-\w+)* +\d+| *\S+-\d+) +[\d<]",
     "uncounted": r"<not \w+>",
-    "like_csv": r"[^,;|\t]*[,;|\t][a-zA-Z]*[,;|\t][a-zA-Z]\S*[,;|\t]\d+[,;|\t]\d+[.,]\d\d\b",
+    "like_csv": r"[^,;|\t]*+[,;|\t][a-zA-Z]*[,;|\t][a-zA-Z]\S*[,;|\t]\d+[,;|\t]\d+[.,]\d\d\b",
 }
 
 

@@ -86,7 +86,9 @@ def _from_json(documents: Iterator[Any]) -> Iterator[Metric]:
 
 _LINES = {
     "heading": r"Benchmark +Time +CPU +Iterations(.*)",
-    "row": r"(\S.*?)(?<! ) +(\S+) ([num]?s) +(\S+) [num]?s +\d+( .*|)$",
+    # The lookahead, for a unit and the iterations, spares other lines the slow search that follows.
+    "row": r"(?=.*s(?<=[ num]s) +\d)"
+    r"(\S.*?)(?<! ) +(\S+) ([num]?s) +(\S+) [num]?s +\d+( .*|)$",
     "other": r"-{20}|\S.* (?:% |SKIPPED: )|\S.*_BigO ",
     "program": r"Running (\S+)$",
     UNREAD: r".*\d [num]?s {2,}\S+ [num]?s\b|\S+ {2,}[\d.]+ [num]?s {3}",

@@ -28,7 +28,7 @@ FIGURES = by_name(
 _FAILS = r"(?:=+ )?\d+ (?:failed|errors?)\b.* in \d"
 _LINES = {
     "heading": r"Name \(time in (\w+)\) +(.*)",
-    "row": r"\S.* [\d,]+\.\d{4}\b.*",
+    "row": r"(?=.*\.\d{4})\S.* [\d,]+\.\d{4}\b.*",
     "like_a_row": r"\S.* {2,}(?:\d|nan|inf).*",
 }
 

@@ -106,7 +106,8 @@ _LINES = {
     "ratio": rf"{_TITLE}(\S+%) +(\d+ out of \d+|✓ \d+ +✗ \d+)$",
     "counter": rf"{_TITLE}(\S+(?: \w?B)?) +(\S+(?: \w?B)?/s)$",
     "gauge": rf"{_TITLE}(\S+) +min=\S+ +max=\S+$",
-    UNREAD: _TITLE,
+    # Saved in a Windows code page, the tick before a title becomes other characters.
+    UNREAD: rf"(?: +\S{{1,3}})?{_TITLE}",
 }
 
 

@@ -100,6 +100,8 @@ def _nothing_found(log: Log) -> str:
         tail = chunk.strip() or tail
     if not tail:
         return "the log is empty"
+    if "\0" in tail:
+        return "the log has no result, and holds NUL bytes; if it is UTF-16, save it as UTF-8"
     last_line = excerpt(tail.rpartition("\n")[2])
     return (
         f"there is no result in the log, which ends with {last_line}; is it this tool's, and whole?"
