@@ -37,11 +37,15 @@ class Catalog(Generic[T]):
     """The things of one kind that plugins offer, by name."""
 
     kind: str
-    hook: str
+    package: str
     item_type: type[T]
     broken: dict[str, str]
     load_built_ins: Callable[[], None]
     loaded: dict[str, T] = field(default_factory=dict)
+
+    @property
+    def hook(self) -> str:
+        return f"register_{self.package}"
 
     @property
     def items(self) -> dict[str, T]:
@@ -86,13 +90,14 @@ class Plugins:
         self.reporters = self._catalog("reporter", "reporters", ReporterType)
         self.tuners = self._catalog("tuner", "tuners", TunerType)
         self.triggers.loaded[TRIGGER_TYPE] = RequestTrigger()
+        lazy = tuple(BUILT_IN + catalog.package for catalog in self._catalogs)
         for entry in self._entries:
-            if not entry.module.startswith(BUILT_IN):
+            if not entry.module.startswith(lazy):
                 self._load(entry)
 
     def _catalog(self, kind: str, package: str, item_type: type[T]) -> Catalog[T]:
         load = functools.partial(self._load_built_ins, package)
-        catalog = Catalog(kind, f"register_{package}", item_type, self.broken, load)
+        catalog = Catalog(kind, package, item_type, self.broken, load)
         self._catalogs.append(catalog)
         return catalog
 
