@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 from sweepd.api._answers import Bisection, BuildLabel, Comparison, Noise, Timing, Tuning
 from sweepd.api._profiles import Profile
 from sweepd.model.base.values import Better, Json, Outcome, Params, Phase
+from sweepd.model.run.kinds import Kind
 
 
 class Counts(TypedDict):
@@ -85,20 +86,7 @@ class Run(TypedDict):
     """Each is a stage too, for the routes of items and logs. Its items are its starts."""
     budget: Budget | None
     """Only while it is under way."""
-    kind: Literal[
-        "grid",
-        "race",
-        "tune",
-        "compare",
-        "bisect",
-        "profile",
-        "noise",
-        "time",
-        "each",
-        "doctor",
-        "shell",
-        "external",
-    ]
+    kind: Literal[Kind, "external"]
     executor: str | None
     origin: str
     submitted_by: str | None
