@@ -100,6 +100,12 @@ def test_ctrl_c_cancels_run_but_not_wait(daemon):
         assert (process.returncode, daemon.get("/runs/last")["phase"]) == (130, phase)
 
 
+def test_logs_follow_past_an_item_that_has_no_row(daemon):
+    run = daemon.run("script = 'echo $n'\nmatrix.n = [1, 2, 3]")["id"]
+    daemon.query("DELETE FROM items WHERE run = ? AND idx = 1", run)  # as in a large, cancelled run
+    assert daemon.cli("logs", run, "--follow").stdout == "1\n3\n"
+
+
 def test_logs_follow_a_running_item(daemon):
     run = daemon.submit("script = 'echo one; until [ -e go ]; do sleep .02; done; echo two'")
     with daemon.spawn("logs", run, 0, "--follow", stdout=subprocess.PIPE) as process:

@@ -1,13 +1,16 @@
 """Only so many items get rows ahead of those that run, so a cancel does not grow with the run."""
 
 import json
+from importlib import resources
 from xml.etree import ElementTree
 
 import pytest
 
 from sweepd.engine.runs import rounds, stage
 from sweepd.engine.runs.lifecycle import IN_LINE
+from sweepd.engine.submit import admit, retries
 from sweepd.store import items
+from sweepd.store.upkeep import old_runs
 from tests.support.simulation.world import most_at_once
 
 AHEAD, CHUNK = 20, 5
@@ -93,3 +96,61 @@ def test_backfills_go_in_turn_and_one_in_line_can_be_cancelled(world, restarts):
     assert world.wait(runs[3])["phase"] == "succeeded"
     assert [each.run for each in world.executions()] == [runs[0], runs[1], runs[3]]
     assert most_at_once(world.executions()) == 1
+
+
+def retry(world, run):
+    definition = retries.as_it_was(world.engine.services, run, {})
+    return world.call(lambda engine: admit.admit(engine, definition, "test", f"retry of {run}"))
+
+
+@pytest.mark.parametrize("stages", ["", "[stages.other]\ncommand = ['other']"])
+@pytest.mark.parametrize("seconds", [0, 2.5])
+def test_a_retry_keeps_the_successes_that_a_cancelled_retry_had_not_reached(world, stages, seconds):
+    world.backend.script = lambda run, task: (
+        {"outcome": "failed"} if run == 1 and task.index < 30 else {}
+    )
+    world.wait(first := world.submit(f"matrix.n.range = [1, 80]\n{stages}"))
+    second = retry(world, first)
+    world.run_for(seconds)
+    world.cancel(second)
+    world.wait(second)
+    assert world.wait(retry(world, second))["phase"] == "succeeded"
+    again = [each.task.index for each in world.executions() if each.run != first]
+    assert set(again) == set(range(30))
+
+
+def test_a_retry_does_not_go_back_to_a_success_that_a_later_try_has_replaced(world):
+    world.write_file("data", "old")
+    world.wait(first := world.submit("inputs = ['data']\nmatrix.n = [1, 2, 3]\nparallelism = 1"))
+    world.write_file("data", "newer")
+    world.backend.script = lambda run, task: {"outcome": "failed"} if run == 2 else {}
+    second = retry(world, first)
+    world.run_until(lambda: world.run(second)["counts"]["failed"])
+    world.cancel(second)
+    world.wait(second)
+    (world.folder / "data").unlink()
+    world.wait(third := retry(world, second))
+    assert world.items(third)[0]["phase"] == "failed"
+
+
+def test_fail_fast_stops_a_large_stage_whose_axis_is_read_late(world):
+    world.write_file("values", "\n".join(map(str, range(200))))
+    world.backend.script = lambda run, task: {"outcome": "failed"} if task.index == 0 else {}
+    sweep = "fail_fast = true\nsteps.build = 'b'\nmatrix.n = {lines = 'values', after = 'build'}"
+    record = world.wait(world.submit(sweep))
+    assert "fail_fast" in record["reason"]
+    assert len(world.executions()) < 5
+
+
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_retention_keeps_a_run_for_a_retry_that_has_taken_nothing_from_it(world, is_migrated):
+    world.backend.script = lambda run, task: {"outcome": "failed"}
+    world.wait(first := world.submit(""))
+    world.wait(second := retry(world, first))
+    world.skip(60)  # for the runs to be reported
+    if is_migrated:
+        world.write("DELETE FROM loans")
+        migration = resources.files("sweepd.store") / "migrations/039_retry_loans.sql"
+        world.write(migration.read_text())
+    assert not old_runs.droppable_group(world.db, first, {first})
+    assert old_runs.droppable_group(world.db, first, {first, second})

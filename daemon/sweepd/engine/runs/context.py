@@ -1,7 +1,7 @@
 """What the code of a live run is given: a worker gets a context, and the loop gets a scope."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sweepd.engine.runs.folders import RunFolders
 from sweepd.engine.runs.needs import Needs
@@ -49,8 +49,6 @@ class StageContext:
     stage: Stage
     tasks: TaskFactory
     needs: Needs
-    earlier_ids: dict[bytes, int] = field(default_factory=dict)
-    """For a retry in which items may have moved: the id that each success had. It is read once."""
 
     @property
     def services(self) -> Services:

@@ -152,3 +152,14 @@ def test_a_redirect_is_not_an_upload(image, program):
         [result] = image.run(make_batch(script='echo >"$SWEEPD_OUT/x"', outputs=["x"]), transport)
     assert (result.outcome, "could not be sent" in result.reason) == ("infra_failed", True)
     assert program == "wget" or b"HTTP 307" in log_of(result)
+
+
+def test_quick_tasks_get_empty_folders_and_their_logs_whole_on_both_sides_of_a_short_one(image):
+    content = bytes(range(256)) * 2
+    (image.folder / "bytes").write_bytes(content)
+    sizes = [0, 1, 255, 256, 257, 258, 10] * 5  # more tasks than get their folders at once
+    script = f"""ls -A . "$SWEEPD_OUT" "$TMPDIR" | grep litter || head -c $size {image.folder}/bytes
+        [ $size != 10 ] || touch .litter "$TMPDIR/litter" """
+    tasks = [{"env": {"size": str(size)}} for size in sizes]
+    results = image.run(make_batch(*tasks, script=script))
+    assert [log_of(x) for x in results] == [content[:size] for size in sizes]
