@@ -99,13 +99,14 @@ def submit(call: Call) -> Response:
 def retry(call: Call) -> Response:
     """Start a run of the stored sweep, or of the one given, that keeps the successes."""
     run, asked = call.run(), call.body(Retrial)
-    if asked.model_fields_set - {"env"}:
+    if asked.model_fields_set - {"env", "programs"}:
         text, path = submissions.text_and_path(call, asked)
         with submissions.sent_folder(call, asked, path) as folder:
             edited = retries.with_file(call.services, run, text, path, folder)
         definition = submissions.named(call, edited)
     else:
         definition = retries.as_it_was(call.services, run, submitters.environment(call, asked.env))
+        submitters.check_programs(call, definition, asked.env, asked.programs)
     return admit_run(call, definition, f"retry of run {run}")
 
 
