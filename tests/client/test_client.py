@@ -103,7 +103,7 @@ def test_its_options_are_those_of_the_api():
 def test_importing_it_loads_nothing_heavy():
     code = "import sys, sweepd.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pydantic", "httpx", "click", "asyncio", "numpy"} & set(loaded)
+    assert not {"pydantic", "httpx", "click", "asyncio", "numpy", "sweepd.api"} & set(loaded)
 
 
 def test_the_manual_s_example_ends_in_a_frame(client, capsys):
