@@ -170,3 +170,18 @@ def test_bisect_passes_over_a_commit_that_does_not_build(daemon, commits):
     assert daemon.run(text, mode="bisect", base=ids[0], build=ids[4])["answer"]["culprit"] == ids[3]
     failed = daemon.run(text, build=ids[1])
     assert (failed["phase"], failed["reason"][:25]) == ("failed", "build failed: exit code 1")
+
+
+@pytest.mark.parametrize(("name", "phase"), [("bench.sh", "failed"), ("out.log", "succeeded")])
+def test_builds_from_before_and_after_an_edit_are_not_compared(daemon, name, phase):
+    daemon.write("project/bench.sh", "echo cost=1\n")
+    daemon.run("script = 'true'\nsteps.build = 'true'", "project/sweep")
+    daemon.write("project/out.log", "")  # as the shell does for `> out.log`
+    text = f"""
+        script = 'sh bench.sh'
+        steps.build = 'echo "# edited" >> "$SWEEPD_SWEEP_DIR/{name}"'
+        metrics.cost = {{ regex = 'cost=(\\S+)', better = "lower" }}
+    """
+    run = daemon.run(text, "project/sweep", mode="compare", base="a", build="b")
+    assert run["phase"] == phase
+    assert ("bench.sh changed during this run" in run["reason"]) == (phase == "failed")

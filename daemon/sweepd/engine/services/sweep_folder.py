@@ -105,6 +105,24 @@ class SweepFolder:
         then = read_json(self._kept / "manifests" / digest, now)
         return sorted(name for name in then | now if then.get(name) != now.get(name))
 
+    def edited(self) -> list[str]:
+        """The code and the tracked files that have changed since the run's view was taken.
+
+        Any other file may be a log of the run itself, as after `sweepd compare > log`.
+        """
+        if (before := self._files if self._files is not None else self._stored()) is None:
+            return []
+        try:
+            states, tracked = self._list()
+        except FolderTooLarge:
+            return []
+        return sorted(
+            name
+            for name, state in self._inputs(before, frozenset()).items()
+            if states.get(name) != state
+            and (name in tracked or author_after_run(name, Author.UNKNOWN) is Author.USER)
+        )
+
     def close(self, without: Set[str] = frozenset()) -> list[str]:
         """At the run's end, note what it wrote. Returns the inputs that did not hold still."""
         if (before := self._files if self._files is not None else self._stored()) is None:

@@ -419,6 +419,11 @@ def put_in_place(context: RunContext, build: Step) -> Placing:
         # The key leaves out files that items may read, so those must come from the folder itself.
         make_workdir(context, variant)
         kept.repeat_writes(workdir)
+    if definition.has_several_builds and (edited := context.sweep_folder.edited()):
+        raise Refused(
+            f"{some(edited)} changed during this run, so its builds might not come from the same "
+            "files; run it again"
+        )
     # Git would obey whatever hooks and settings a sandboxed build had left for it.
     if source and variant.build and not definition.is_sandboxed and not kept.making:
         Repository(source, definition.folder, services.state_dir).move_head(variant.build, workdir)
