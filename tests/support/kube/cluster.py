@@ -66,6 +66,9 @@ class Cluster:
     def restart_apiserver(self, pause=0):
         control.restart_apiserver(self.folder, pause)
 
+    def frozen_kubelet(self):
+        return control.frozen_kubelet(self.folder)
+
     def expose(self, port):
         """The address at which pods reach the host's 127.0.0.1:port."""
         return control.expose(self.folder, port)

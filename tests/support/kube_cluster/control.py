@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -98,6 +99,16 @@ def down(directory):
 
 def restart_apiserver(directory, pause=0):
     ask(directory, "restart-apiserver", max(pause, 0))
+
+
+@contextlib.contextmanager
+def frozen_kubelet(directory):
+    """Containers run on and end meanwhile, but nothing is reported of them."""
+    ask(directory, "signal-kubelet", signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        ask(directory, "signal-kubelet", signal.SIGCONT)
 
 
 def expose(directory, port):

@@ -79,6 +79,8 @@ class Supervisor:
             child.wait()
             time.sleep(value)
             self.start_apiserver()
+        elif command == "signal-kubelet":
+            self.children["kubelet"].send_signal(value)
         elif command == "expose" and value not in self.exposed:
             # On every address of the cluster's own network: containerd pulls over plain HTTP
             # only from localhost, and pods come by the node's address.

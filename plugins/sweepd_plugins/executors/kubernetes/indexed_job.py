@@ -187,7 +187,7 @@ class IndexedJob:
                     return [one for at in waiting for one in self._end(at, pending, end, pods)]
                 found += self._end(number, pending, end, pods)
             else:
-                found.append(self._queued(number, site.warnings.why_waiting(chosen), chosen))
+                found.append(self._queued(number, site.why_waiting(chosen), chosen))
         if listed:
             found += self._without_pods(podless, pending, cancelled, pods)
         self._tidy(pods, set(waiting), cancelled)

@@ -62,7 +62,10 @@ class Pod:
     phase: str
     is_ready: bool = False
     containers: dict[str, Json] = field(default_factory=dict)
-    """Those that have started, each with its `restarts`, `running` and latest `exit_code`."""
+    """Those that have started, each with its `restarts`, `running` and latest `exit_code`.
+
+    Its `failures` hold the exit code and the time of those of its last two ends that failed.
+    """
     trouble: str
     """The pod's own reason and message, as for an eviction by the kubelet."""
     disruption: str
@@ -191,10 +194,15 @@ class Pod:
 def _started_containers(statuses: Iterable[Json]) -> Iterator[tuple[str, Json]]:
     for each in statuses:
         running = "running" in each["state"]
-        ended = each["state"].get("terminated") or each.get("lastState", {}).get("terminated", {})
-        if running or ended:
+        states = each.get("lastState", {}), each["state"]
+        ends = [state["terminated"] for state in states if state.get("terminated")]
+        if running or ends:
+            failures = [
+                [x["exitCode"], seconds(x.get("finishedAt"))] for x in ends if x["exitCode"]
+            ]
             state = {"restarts": each.get("restartCount", 0), "running": running}
-            yield each["name"], state | {"exit_code": ended.get("exitCode")}
+            state |= {"exit_code": ends[-1]["exitCode"] if ends else None, "failures": failures}
+            yield each["name"], state
 
 
 def load_json(file: Path) -> Json | None:

@@ -6,6 +6,7 @@ as a Service and its server, are its *companions*.
 
 import contextlib
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
@@ -136,10 +137,10 @@ class TaskResources:
         self._side_logs = SideLogs(site, self._folder / "side")
         self._starts = StartWatch()
         self._absences = launcher.Absences(grace_seconds=1, polls=2)
-        self._deaths = launcher.Absences(grace_seconds=2, polls=2)
-        """Counts the polls since its jobs succeeded that have found no companion dead."""
+        self._succeeded_at: float | None = None
         self.created = load_json(self._folder / "created")
-        """None until all of them have been created. It then holds the uids of `companions`."""
+        """None until all of them have been created. It then holds the uids of `companions`, and
+        `is_stopping` once those are being stopped."""
         saved = load_json(self._folder / "end")
         self.end = JobEnd(**saved) if saved else None
 
@@ -167,8 +168,11 @@ class TaskResources:
         for each in resources:
             if each["kind"] not in kinds.adaptors:
                 self._site.api.patch(kinds.path(each), {"metadata": {"ownerReferences": [owner]}})
-        self.created = {"companions": [pod.uid for pod in present.companions]}
-        save_json(self._folder / "created", self.created)
+        self._save_created({"companions": [pod.uid for pod in present.companions]})
+
+    def _save_created(self, created: Json) -> None:
+        save_json(self._folder / "created", created)
+        self.created = created
 
     def conclude(self, end: JobEnd) -> None:
         save_json(self._folder / "end", asdict(end))
@@ -182,6 +186,11 @@ class TaskResources:
         `nodes` are the tuned ones, if any, where its pods must run. `obstacle` is what keeps one of
         its resources from being created.
         """
+        if self.created and self.created.get("is_stopping"):
+            # Controllers replace the pods that are stopped, and the new ones never served the item.
+            served = self.created["companions"]
+            own = [pod for pod in present.pods if not pod.is_companion or pod.uid in served]
+            present = replace(present, pods=own)
         try:
             jobs = [
                 (job, read_status(self._kinds.adaptors[job["kind"]], job))
@@ -246,22 +255,48 @@ class TaskResources:
         end = next((each for each in ends if each and each.outcome != "succeeded"), None)
         if is_whole and all(ends):
             end = end or ends[0]
+        if end and end.outcome == "succeeded" and not self._stop_companions(present.companions):
+            end = None
         if end is None and cancelled:
             return JobEnd("cancelled")
         if self.created is not None and not is_whole:
             return deleted if self._absences.missing(self.name) else None
         if end is None and any(job["metadata"].get("deletionTimestamp") for job, _ in jobs):
             return deleted
-        expected = (self.created or {}).get("companions", ())
-        # A client may exit with 0 as its server dies, and the kubelet may report the client first.
-        if expected and end and end.outcome == "succeeded" and not self._deaths.missing(self.name):
-            end = None
         return (
             self._overdue(pods)
-            or verdicts.companion_failure(present.companions, expected)
+            or verdicts.companion_failure(present.companions, pods)
+            or self._companion_loss(present.companions)
             or end
             or self._start_failure(present, pods)
         )
+
+    def _stop_companions(self, companions: Sequence[Pod]) -> bool:
+        """Stop the companions of jobs that have succeeded, and tell whether all have ended.
+
+        A client may exit with 0 as its server dies, and a busy node may report that death at any
+        later time. Only a pod's final status shows for sure that it outlived the jobs.
+        """
+        if not (self.created and self.created.get("companions")):
+            return True
+        self._succeeded_at = self._succeeded_at or time.monotonic()
+        # A second is added, since the times of the containers' ends are rounded to one.
+        if time.monotonic() < self._succeeded_at + verdicts.LINGER_SECONDS + 1:
+            return False
+        if not self.created.get("is_stopping"):
+            if self._companion_loss(companions):
+                return False
+            self._save_created(self.created | {"is_stopping": True})
+        for pod in companions:
+            stop(self._site.api, pod)
+        return all(not pod.alive or pod.is_winding_up for pod in companions)
+
+    def _companion_loss(self, companions: Sequence[Pod]) -> JobEnd | None:
+        created = self.created or {}
+        missing = set(created.get("companions", ())) - {pod.uid for pod in companions}
+        if missing and not created.get("is_stopping"):  # a StatefulSet deletes its stopped pods
+            return JobEnd("infra_failed", "a pod of its companions was deleted by someone else")
+        return None
 
     def _verdict(self, job: Json, status: ResourceStatus, pods: Sequence[Pod]) -> JobEnd | None:
         pods = [pod for pod in pods if pod.job == _role(job)]
@@ -302,7 +337,7 @@ class TaskResources:
 
     def _why_waiting(self, present: Present, pods: Sequence[Pod]) -> str:
         if pods:
-            return self._site.warnings.why_waiting(pods[-1])
+            return self._site.why_waiting(pods[-1])
         jobs = self._kinds.jobs_among(present.resources)
         # A passing complaint about a Service would hide the pod that is waited for.
         for pod in () if jobs else present.companions:

@@ -12,7 +12,7 @@ from sweepd.plugin import Batch, ExecutorContext, Json, Observation, Refused, Tr
 from sweepd_plugins.executors.kubernetes import SecretKey, names
 from sweepd_plugins.executors.kubernetes import api as calls
 from sweepd_plugins.executors.kubernetes.api import Api, ApiRefusal, path_of, read_secrets
-from sweepd_plugins.executors.kubernetes.pods import PodWatch, Warnings
+from sweepd_plugins.executors.kubernetes.pods import Pod, PodWatch, Warnings
 
 JOB_API = "batch/v1"
 JOB_TTL_SECONDS = 7 * 86400
@@ -98,6 +98,12 @@ class Site:
 
     def wake(self) -> None:
         self.context.wake(self.batch.name)
+
+    def why_waiting(self, pod: Pod) -> str:
+        why = self.warnings.why_waiting(pod)
+        if pod.unschedulable and (avoided := ", ".join(self.batch.avoid_hosts)):
+            return f"`apart = true` needs a node besides {avoided}; add one, or remove it: {why}"
+        return why
 
     def create(self, path: str, body: Json) -> Json:
         # The name is fixed, so an earlier call's object is found and taken over.

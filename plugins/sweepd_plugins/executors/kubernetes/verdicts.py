@@ -1,13 +1,15 @@
 """Judges how an item's jobs have ended, by their status, their pods and their companions' pods."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from sweepd.plugin import JobEnd, Json
 from sweepd_plugins.executors.kubernetes.adaptors import ResourceStatus
 from sweepd_plugins.executors.kubernetes.pods import Pod, ending
 
 _REPLICATED_KINDS = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+LINGER_SECONDS = 2
+"""A server that has failed its client may take this long to exit, as when it dumps core."""
 
 
 def with_job_shortcut(status: ResourceStatus, job: Json, pods: Sequence[Pod]) -> ResourceStatus:
@@ -100,18 +102,19 @@ def are_ready(companions: Sequence[Json], pods: Sequence[Pod]) -> bool:
     return len(pods) >= wanted and all(pod.is_ready or pod.phase == "Succeeded" for pod in pods)
 
 
-def companion_failure(pods: Sequence[Pod], expected: Collection[str]) -> JobEnd | None:
-    """Find a companion's pod that has died. `expected` has the uids of those that were ready."""
-    for pod in pods:
-        if pod.over or pod.kill_at:
+def companion_failure(companions: Sequence[Pod], job_pods: Sequence[Pod]) -> JobEnd | None:
+    """Find a companion's pod that has died, other than of being stopped after the jobs."""
+    jobs_ended_at = max((pod.finished_at or 0 for pod in job_pods), default=0)
+    for pod in companions:
+        if (pod.over or pod.kill_at) and (pod.disruption or not pod.stopped):
             if (end := ending(pod)).outcome != "succeeded":
                 return JobEnd(end.outcome, f"its companion {pod.name} ended: {end.reason}")
             continue
         # The kubelet restarts a Deployment's containers in place, so its pod never fails.
         for name, state in pod.containers.items():
-            if code := state["exit_code"]:
-                reason = f"container {name!r} of its companion {pod.name} exited with code {code}"
-                return JobEnd("failed", reason)
-    if set(expected) - {pod.uid for pod in pods}:
-        return JobEnd("infra_failed", "a pod of its companions was deleted by someone else")
+            for code, time in state["failures"]:
+                if not pod.stopped or (time and time <= jobs_ended_at + LINGER_SECONDS):
+                    where = "" if name == pod.container else f" in container {name!r}"
+                    reason = f"its companion {pod.name} ended: exit code {code}{where}"
+                    return JobEnd("failed", reason)
     return None

@@ -1,7 +1,11 @@
 """Manifests that hold a job and its companions, and the files that their pods get."""
 
+import functools
 import hashlib
+import http.server
 import re
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +13,8 @@ import yaml
 
 from sweepd.plugin import Input
 from sweepd.testing.executor_driver import log_of
+from sweepd_plugins.executors.kubernetes.pods import Pod
+from sweepd_plugins.executors.kubernetes.verdicts import LINGER_SECONDS
 from tests.support.daemon import Daemon, wait_for
 from tests.support.kube.rig import finish_all, says
 
@@ -56,20 +62,34 @@ def measured(result):
     return log_of(result)[slice(*result.measured or [None])]
 
 
-def test_items_take_turns_for_fixed_names_and_each_job_waits_for_its_server(own_cluster, rig):
+@pytest.fixture
+def gate(own_cluster, tmp_path):
+    """A line of `sh` for a pod, and the file on this host that it waits for."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = own_cluster.expose(server.server_port)
+        yield f"until wget -qO- http://{address}/go 2>/dev/null; do sleep 1; done", tmp_path / "go"
+        server.shutdown()
+
+
+def test_items_take_turns_for_fixed_names_and_each_job_waits_for_its_server(rig, gate):
+    wait, go = gate
     # The tests' cluster does not route a Service's address, so the server uses the node's.
-    slow = "sleep 6; echo ${{ n }} >/tmp/n; echo serving ${{ n }}; exec httpd -f -p 8123 -h /tmp"
+    slow = wait + "; echo ${{ n }} >/tmp/n; echo serving ${{ n }}; exec httpd -f -p 8123 -h /tmp"
     server = deployment(slow, readinessProbe={"tcpSocket": {"port": 8123}, "periodSeconds": 1})
     server["spec"]["template"]["spec"]["hostNetwork"] = True
     node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
     client = job('echo "$SERVER_SERVICE_PORT"; wget -qO- "http://$NODE:8123/n"', env=[node])
     resources = [client, server, service()]
     launch = start(rig, resources, {"values": {"n": "1"}}, {"values": {"n": "2"}})
-    launch.poll_until(lambda: says(launch, "queued", "its companion server-"))
+    launch.poll_until(lambda: says(launch, "queued", "is not ready: Unhealthy: Readiness probe"))
+    assert says(launch, "queued", "its companion server-")
     assert 1 not in launch.latest
     other = start(rig, resources, {"values": {"n": "3"}})
     other.poll_until(lambda: says(other, "queued", "Service server, which an item of run 1 has"))
     other.cancel([0])
+    go.touch()
     results, [cancelled] = finish_all(launch, other)
     assert cancelled.outcome == "cancelled"
     for n, result in enumerate(results, 1):
@@ -118,14 +138,31 @@ def test_a_companion_that_goes_wrong_ends_its_item_and_a_strangers_resource_is_l
     assert kube.api.get(f"{kube.path('configmaps')}/theirs")
 
 
-def test_a_job_that_exits_with_0_as_its_server_dies_is_no_success(own_cluster, rig):
+def test_a_job_that_exits_with_0_as_its_server_dies_is_no_success(own_cluster, kube, rig):
     # The server lingers, as one does that prints a traceback or dumps core.
     script = "echo hello | nc -l -p 8124; sleep 1; exit 7"
     server = resource("Pod", "server", spec=pod_spec(script) | {"hostNetwork": True})
     node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
     client = job('until nc "$NODE" 8124 </dev/null; do sleep 1; done', env=[node])
-    [result] = start(rig, [server, client]).finish()
+    launch = start(rig, [server, client])
+    launch.poll_until(lambda: any(Pod.read(pod).exit_code == 0 for pod in kube.list("pods")))
+    with own_cluster.frozen_kubelet():  # a busy node reports the server's end late
+        thaw_at = time.monotonic() + LINGER_SECONDS + 3
+        launch.poll_until(lambda: time.monotonic() > thaw_at or not launch.pending)
+    [result] = launch.finish()
     assert (result.outcome, result.reason) == ("failed", "its companion server ended: exit code 7")
+
+
+def test_servers_that_exit_with_an_error_when_they_are_stopped_fail_no_item(rig):
+    script = "trap 'echo interrupted; exit 1' TERM; sleep 600 & wait"
+    servers = [
+        resource("Pod", "a", spec=pod_spec(script)),
+        deployment(script, "b"),
+        deployment(script, "c") | {"kind": "StatefulSet"},
+    ]
+    [result] = start(rig, [*servers, job("true")]).finish()
+    assert (result.outcome, result.reason) == ("succeeded", "")
+    assert b"[sweepd: pod a, container work]\ninterrupted\n" in log_of(result)
 
 
 def test_all_the_jobs_of_a_manifest_must_succeed_and_each_gives_its_own_figures(rig):
