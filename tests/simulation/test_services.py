@@ -284,6 +284,16 @@ def test_a_service_that_is_apart_has_its_own_host(world):
     assert {each.task.env["SWEEPD_DB_HOST"] for each in clients(world)} == {f"{host}.lab"}
 
 
+def test_an_item_that_its_backend_puts_beside_a_service_that_is_apart_is_no_success(world):
+    run = world.submit(f"executor = 'lab'\n{DB}apart = true")
+    world.run_until(lambda: clients(world))
+    (server,), (client,) = servers(world), clients(world)
+    client.host = server.host
+    assert world.wait(run)["phase"] == "failed"
+    (row,) = world.db.all("SELECT reason FROM items WHERE state = 'failed'")
+    assert "beside a service that has `apart = true`" in row["reason"]
+
+
 def test_with_the_host_as_an_axis_each_host_has_a_server(world):
     axis = (
         "executor = 'lab'\nssh.hosts = ['${{ host }}']\nmatrix.host = ['a', 'b']\nrepetitions = 2"

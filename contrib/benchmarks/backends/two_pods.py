@@ -1,6 +1,7 @@
-"""iperf3 between two pods over three settings, from contrib/examples/pods/network.toml as it is.
+"""iperf3 between two pods over three settings, from contrib/examples/pods/network.toml.
 
-It starts the tests' cluster, and serves it an image made of this host's iperf3 and busybox.
+It starts the tests' cluster, and serves it an image made of this host's iperf3 and busybox. That
+cluster has one node, so the example's `apart = true` is left out.
 """
 
 import json
@@ -30,7 +31,7 @@ def push_iperf3(registry: Registry) -> str:
 
 def run_example(daemon: Daemon, image: str) -> dict[int, float]:
     """Run the example, check that it used separate pods, and give each setting's bits a second."""
-    file = daemon.write(EXAMPLE.name, EXAMPLE.read_text())
+    file = daemon.write(EXAMPLE.name, EXAMPLE.read_text().replace("apart = true\n", ""))
     run = daemon.json("run", file, "--set", f"image={image}")["id"]
     items = daemon.items(run)
     server_log = daemon.cli("logs", run, "--stage", "server").stdout

@@ -193,7 +193,7 @@ class Batch:
     host: str = ""
     """Which of `Limits.hosts` it is to run on, or else the `Observation.host` of its service."""
     avoid_hosts: Sequence[str] = ()
-    """Hosts that it should not run on, as `Observation.host` names them."""
+    """Hosts that it must not run on, as `Observation.host` names them."""
 
     @cached_property
     def tasks(self) -> Sequence[Task]:

@@ -17,8 +17,7 @@ EXTENDED_PARTS = {
     "nodeSelector": {},
     "affinity": {
         "nodeAffinity": {
-            _REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": []}]},
-            _PREFERRED: [],
+            _REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [], "matchFields": []}]}
         },
         "podAntiAffinity": {_REQUIRED: [], _PREFERRED: []},
     },
@@ -182,21 +181,11 @@ def _kept_apart(spec: Json, site: Site, resource: str | None) -> Json:
     if batch.shape.settings.tuning:
         spec.setdefault("nodeSelector", {})[names.TUNED_BY] = batch.name
     elif site.can_be_tuned:  # GKE Autopilot refuses affinity to a label that it does not know
-        nodes = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
-        for term in nodes.setdefault("nodeSelectorTerms", [{}]):
-            untuned = {"key": names.TUNED_BY, "operator": "DoesNotExist"}
-            term.setdefault("matchExpressions", []).append(untuned)
+        _require(affinity, "matchExpressions", key=names.TUNED_BY, operator="DoesNotExist")
     if batch.host:  # the servers of two builds must be compared on one node
-        nodes = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
-        for term in nodes.setdefault("nodeSelectorTerms", [{}]):
-            named = {"key": "metadata.name", "operator": "In", "values": [batch.host]}
-            term.setdefault("matchFields", []).append(named)
-    if batch.avoid_hosts:
-        away = [
-            {"key": "metadata.name", "operator": "NotIn", "values": [x]} for x in batch.avoid_hosts
-        ]
-        wish = {"weight": 100, "preference": {"matchFields": away}}
-        affinity.setdefault("nodeAffinity", {}).setdefault(_PREFERRED, []).append(wish)
+        _require(affinity, "matchFields", key="metadata.name", operator="In", values=[batch.host])
+    for host in batch.avoid_hosts:
+        _require(affinity, "matchFields", key="metadata.name", operator="NotIn", values=[host])
     apart: Json = {"topologyKey": "kubernetes.io/hostname"}
     if batch.shape.is_service:
         # A rule binds both ways, and would keep exclusive items waiting for their own service.
@@ -215,3 +204,10 @@ def _kept_apart(spec: Json, site: Site, resource: str | None) -> Json:
         apart["labelSelector"] = {"matchLabels": {names.ITEM: "exclusive"}}
     affinity.setdefault("podAntiAffinity", {}).setdefault(_REQUIRED, []).append(apart)
     return spec
+
+
+def _require(affinity: Json, kind: str, **rule: Any) -> None:
+    """Add a rule about nodes to each of a pod's terms, since any one term admits a node."""
+    nodes = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+    for term in nodes.setdefault("nodeSelectorTerms", [{}]):
+        term.setdefault(kind, []).append(rule)

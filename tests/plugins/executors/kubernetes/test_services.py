@@ -31,6 +31,19 @@ def test_the_example_measures_iperf3_between_two_pods(registry, daemon):
     assert sorted(rates) == [1, 2, 4] and all(rates.values())
 
 
+def test_items_do_not_run_on_the_node_of_a_service_that_is_apart(own_cluster, kube, daemon):
+    text = f"""
+        executor = "cluster"
+        image = "{kube.image}"
+        script = "true"
+        services.web = {{ script = 'exec httpd -f -p "$SWEEPD_PORT"', apart = true }}
+    """
+    run = daemon.submit(text)
+    wait_for(lambda: "`apart = true` needs a node besides" in daemon.cli("show", run).stdout)
+    daemon.post(f"/runs/{run}/cancel")
+    assert daemon.wait(run)["counts"]["succeeded"] == 0
+
+
 def test_a_service_outlives_the_daemon_and_is_started_again_if_its_pod_is_deleted(kube, daemon):
     text = f"""
         executor = "cluster"

@@ -188,9 +188,6 @@ class ClientDriver(BatchDriver):
         self._held_until = self._scope.clock.time() + SETTLE_SECONDS
         self._record([update for update in result.updates if not update.result])
         self._pool.note_crowding(self._live, result.updates)
-        for seen, _ in self._held:
-            if seen.host in self._live.batch.avoid_hosts:
-                self._scope.state.warn(f"items shared {seen.host} with a service that is `apart`")
 
     def _follow_servers(self) -> None:
         live, scope = self._live, self._scope
@@ -243,4 +240,10 @@ class ClientDriver(BatchDriver):
             result.metrics, result.output, result.failure = None, None, "attempt"
         elif server:
             result.outcome, result.metrics, result.output = "cancelled", None, None
+        elif seen.host in live.batch.avoid_hosts:
+            result.outcome, result.metrics, result.output = "rejected", None, None
+            result.reason = (
+                f"it ran on {seen.host}, beside a service that has `apart = true`; "
+                "remove `apart`, or whatever setting ties the item to that host"
+            )
         return update
