@@ -9,10 +9,23 @@ PAGE = Path(__file__).parents[2] / "docs" / "parsers.md"
 MARKER = "<!-- Generated from the code by: python -m tests.support.parser_docs -->\n"
 
 
-# The page explains these statistics once, above the list.
-PLAIN = re.compile(r"(?:Mean|Median|Quickest|Slowest|(?:Its s|S)tandard deviation)[\w ]*")
+# These names are explained above the list, or are usual in the field. The list gives only their
+# condition, which is the part of a meaning before its colon, as in "JSON only: median time".
+USUAL_NAMES = re.compile(
+    r"""
+    min | mean | median | max | stddev | iqr | (user|system)_time | time_(low|high)
+    | real_time_(median|stddev) | suite_time | first_token_mean
+    | http_req_duration_p\* | tests | retried | retransmits
+    | allocated | peak_memory | gc_(count|time) | (compute|communication)_time | overlap
+    | (local|remote)_cpu | detail_\w+ | (memory|read|write)_bandwidth | bytes_transferred | qps
+    | (reads|writes|fsyncs)_per_second | (connect|read|write|ignored)_errors | reconnects
+    | timeouts | \w+_faults | \w+_switches | blocks_(in|out) | skipped_iterations
+    | ns_per_day | time_per_ns
+    """,
+    re.VERBOSE,
+)
 LATENCY = re.compile(r".* latency (of .*)")
-CPU_TIME = re.compile(r"CPU time in the (?:program|kernel|stressor)")
+USUAL_LATENCIES = {"of a request", "of a query", "of a transaction", "of the operation"}
 FILLERS = {"a", "an", "the", "of", "for", "in", "to", "that", "those", "were", "it", "its"}
 
 
@@ -26,14 +39,13 @@ def is_plain_from_its_name(figure):
 
 def remark(figure):
     if of := LATENCY.fullmatch(figure.meaning):
-        return of[1]
-    if is_plain_from_its_name(figure) or CPU_TIME.fullmatch(figure.meaning):
+        return "" if of[1] in USUAL_LATENCIES else of[1]
+    if is_plain_from_its_name(figure):
         return ""
-    if figure.name in ("mean", "median", "min", "max", "stddev") and PLAIN.fullmatch(
-        figure.meaning
-    ):
-        return ""
-    return re.sub(r"^[A-Z](?=[a-z ])(?!encher|ingleS)", lambda m: m[0].lower(), figure.meaning)
+    text = figure.meaning
+    if USUAL_NAMES.fullmatch(figure.name):
+        text = text.rpartition(": ")[0]
+    return re.sub(r"^[A-Z](?=[a-z ])(?!encher|ingleS)", lambda m: m[0].lower(), text)
 
 
 def listed(figures):
