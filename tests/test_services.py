@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from sweepd.engine.runs.server_tasks import PORT_CLOSED
 from tests.support.commits import Commits
-from tests.support.daemon import Daemon, executor_toml, wait_for
+from tests.support.daemon import PATIENCE_SECONDS, Daemon, executor_toml, wait_for
 from tests.support.needs import need_program
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_host import SshHost, config_for
@@ -94,11 +95,15 @@ def is_listening(log):
 
 
 def test_a_server_outlives_the_daemon_and_is_started_again_when_it_dies(daemon):
-    script = 'ask "$word"; [ "$word" != slow ] || sleep 2'
     keys = "matrix.word = ['slow', 'again', 'die', 'after']\nparallelism = 1"
-    run = daemon.submit(sweep(script, keys), executor="it")
-    wait_for(lambda: daemon.get(f"/runs/{run}")["counts"]["running"], "the first item")
-    daemon.restart()
+    # The first item lasts until the test hangs up on it. No folder is common to all the hosts.
+    with socket.create_server(("127.0.0.1", 0)) as gate:
+        gate.settimeout(PATIENCE_SECONDS)
+        hold = f"cat </dev/tcp/127.0.0.1/{gate.getsockname()[1]}"
+        script = f'ask "$word"; [ "$word" != slow ] || {hold}'
+        run = daemon.submit(sweep(script, keys), executor="it")
+        with gate.accept()[0]:
+            daemon.restart()
     assert daemon.wait(run)["counts"]["failed"] == 1
     slow, again, _, after = logs(daemon, run)
     assert slow == again != after and "ok pid=" in after
@@ -138,9 +143,21 @@ def test_a_server_is_dead_though_a_child_of_it_is_slow_to_end(request, name):
 
 @pytest.mark.parametrize("name", ["local", "ssh"])
 def test_a_server_is_dead_though_its_script_runs_on(request, name):
-    text = sweep("ask die; sleep 0.5", says="ok & sleep 600").replace("'''exec", "'''")
-    reason = request.getfixturevalue(name).run(text, executor="it")["reason"]
+    daemon = request.getfixturevalue(name)
+    text = sweep("ask die", says="ok & sleep 600").replace("'''exec", "'''")
+    reason = daemon.run(text, executor="it")["reason"]
     assert "service db died, though its script ran on: out of cheese" in reason
+
+
+@pytest.mark.parametrize("name", ["local", "ssh"])
+def test_an_item_sees_its_server_s_death_before_anything_reports_it(request, name):
+    """The item stops the server's wrapper, as a busy host might, until its own `after`."""
+    daemon = request.getfixturevalue(name)
+    after = """steps.after = 'kill -CONT "$(cat "$TMPDIR/wrapper")"'"""
+    script = 'ask hello | cut -d" " -f1 >"$TMPDIR/wrapper"; kill -STOP "$(cat "$TMPDIR/wrapper")"'
+    record = daemon.run(sweep(f"{script}; ask die", after, says="$PPID"), executor="it")
+    assert "service db died: exit code 3" in record["reason"]
+    assert PORT_CLOSED in logs(daemon, record["id"])[0]
 
 
 @pytest.mark.parametrize("name", ["local", "ssh"])
@@ -193,16 +210,22 @@ def test_a_port_that_another_program_has_is_never_taken_for_the_server(local):
     assert local.items(record["id"])[0]["attempts"] == []
 
 
-def test_items_wait_for_ready_and_its_complaint_is_the_cause_of_a_timeout(local):
+def test_items_wait_for_ready_and_its_complaint_is_logged(local):
     service = """
         [services.db]
         script = 'sleep 0.5; echo "$SWEEPD_PORT" > loaded; exec sleep 600'
-        ready = 'cat "$FILE"'
+        ready = 'grep . "$FILE"'
     """
     script = """script = '[ "$(cat loaded)" = "$SWEEPD_DB_PORT" ]'"""
     assert local.run(f"{script}{service}env.FILE = 'loaded'")["phase"] == "succeeded"
     reason = local.run(f"{script}{service}env.FILE = 'never'\nready_timeout = 1")["reason"]
-    assert "not ready within 1 s (ready_timeout)" in reason and "never: No such file" in reason
+    assert "not ready within 1 s (ready_timeout)" in reason
+    # On a busy host, a short limit may be over before the first try.
+    run = local.submit(f"{script}{service}env.FILE = 'never'")
+    complaint = "[sweepd: ready: grep: never: No such file"
+    wait_for(lambda: complaint in local.cli("logs", run, "--stage", "db", status=None).stdout)
+    local.post(f"/runs/{run}/cancel")
+    local.wait(run)
 
 
 def test_an_edit_to_a_file_that_only_the_service_names_is_a_cache_miss(local):

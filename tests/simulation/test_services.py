@@ -7,6 +7,7 @@ import statistics
 
 import pytest
 
+from sweepd.engine.runs.server_tasks import PORT_CLOSED
 from sweepd.engine.runs.servers.drivers import SETTLE_SECONDS
 from sweepd.engine.runs.servers.pool import MAX_SERVERS
 from sweepd.engine.submit import admit, retries
@@ -150,6 +151,21 @@ def test_an_item_fails_if_its_server_dies_under_it_even_with_exit_code_0(world):
     assert {item["reason"] for item in failed} == {"service db died: exit code 3"}
     again = world.submit(f"matrix.n.range = [1, 5]\nparallelism = 1\ncache = true\n{DB}")
     assert world.wait(again)["counts"]["cached"] == 5 - len(failed)
+
+
+@pytest.mark.parametrize(("lifetime", "phase"), [(15, "failed"), (math.inf, "succeeded")])
+def test_an_item_that_saw_a_closed_port_waits_for_late_word_of_its_server(world, lifetime, phase):
+    server, item = {"seconds": lifetime, "outcome": "failed"}, {"log": PORT_CLOSED.encode()}
+    world.backend.script = lambda run, task: dict(server if is_server(task) else item)
+    assert world.wait(world.submit(DB))["phase"] == phase
+    assert clients(world)[0].end < servers(world)[0].end - 10
+
+
+def test_a_server_s_last_words_are_in_the_cause_of_its_timeout(world):
+    script_servers(world, then={"ready_after": math.inf})
+    reason = world.wait(world.submit(f"{DB}ready = 'probe'"))["reason"]
+    [server] = servers(world)  # a simulated task prints its name
+    assert reason.endswith(f"not ready within 120 s (ready_timeout): {server.name!r}")
 
 
 def test_an_item_that_hangs_on_a_dead_server_is_stopped(world):

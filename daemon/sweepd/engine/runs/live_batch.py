@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from pydantic import BaseModel, Field
 
 from sweepd.engine.runs.confinement import confined
 from sweepd.engine.runs.context import RunContext, Scope, StageContext
 from sweepd.engine.runs.own_code import listing_changes, with_own_code, with_remote_check
-from sweepd.engine.runs.server_tasks import files_read, wrapped
+from sweepd.engine.runs.server_tasks import files_read, with_port_check, wrapped
 from sweepd.engine.runs.suites.driver import with_listing
 from sweepd.engine.runs.suites.packing import PackedBatch, adapted
 from sweepd.engine.services.backends import checked_handle
@@ -36,6 +36,7 @@ class Endpoint(BaseModel):
     port: int
     host: str
     """As its executor names it."""
+    is_tcp: bool = False
 
 
 class ServerUse(TypedDict):
@@ -44,6 +45,8 @@ class ServerUse(TypedDict):
     server: int
     items: list[int]
     env: dict[str, str]
+    local_port: NotRequired[int]
+    """Its TCP port, if that is on the items' own host."""
 
 
 class BatchState(BaseModel):
@@ -297,7 +300,8 @@ def _with_servers(context: StageContext, batch: Batch, allocation: Allocation) -
         for use in allocation.servers:
             if task.index in use["items"]:
                 task.env = {**task.env, **use["env"]}
-    return batch
+    ports = (use["local_port"] for use in allocation.servers if "local_port" in use)
+    return with_port_check(batch, ports)
 
 
 class RunBatches:

@@ -28,11 +28,13 @@ from sweepd.plugin import Batch, Limits, Task
 BESIDE, APART = "service_beside", "service_apart"
 """What an executor may offer, in `Limits.offers`."""
 NO_LISTENER = b"[sweepd: service has no listener, though its script runs on]"
+PORT_CLOSED = "[sweepd: the port of a service is closed]"
+"""In an item's log. See `with_port_check`."""
 
 # The kernel gives the ports above these to clients, at any moment.
 _FREE_PORTS = range(20_000, 32_768)
 _PORTS_TO_TRY = 20
-_READY = re.compile(rb"\[sweepd: service ready on (\S{1,255}) port (\d{1,5})\]")
+_READY = re.compile(rb"\[sweepd: service ready on (\S{1,255}) (TCP )?port (\d{1,5})\]")
 _ENDED = b"[sweepd: service ended]"
 _TAIL_BYTES = 512
 
@@ -89,6 +91,20 @@ def wrapped(batch: Batch, service: Service) -> Batch:
     return dataclasses.replace(batch, jobs=[[task]])
 
 
+def with_port_check(batch: Batch, ports: Iterable[int]) -> Batch:
+    """A batch whose items say, once they have ended, if one of these local ports is closed.
+
+    A server's own log can tell of its death at any later time, but its port closes as it dies.
+    The second look is for a server that opens its port anew for each client.
+    """
+    checks = ""
+    for port in ports:
+        listens = f"grep -qs ':{port:04X} [0-9A-F]*:0000 0A ' /proc/net/tcp /proc/net/tcp6"
+        checks += f"{listens} || {{ sleep 0.2; {listens}; }} || echo '{PORT_CLOSED}'; "
+    after = checks + (batch.shape.after or "") if checks else batch.shape.after
+    return dataclasses.replace(batch, shape=dataclasses.replace(batch.shape, after=after))
+
+
 def files_read(tasks: TaskFactory, batch: Batch) -> dict[str, str]:
     """The version of each of a server's `inputs`, and of each file that its table names."""
     task, names = batch.tasks[0], list[str]()
@@ -126,7 +142,8 @@ class LogReading:
     offset: int = 0
     tail: bytes = b""
     """The last bytes before the offset, in which a line may have begun."""
-    listens_at: tuple[str, int] | None = None
+    listens_at: tuple[str, int, bool] | None = None
+    """The address, the port, and whether /proc showed a TCP listener there."""
     has_ended: bool = False
 
     def continued(self, chunks: Iterable[bytes]) -> "LogReading":
@@ -134,7 +151,7 @@ class LogReading:
         for chunk in chunks:
             text = tail + chunk
             if not listens_at and (found := _READY.search(text)):
-                listens_at = found[1].decode(errors="replace"), int(found[2])
+                listens_at = found[1].decode(errors="replace"), int(found[3]), bool(found[2])
             has_ended = has_ended or _ENDED in text
             offset, tail = offset + len(chunk), text[-_TAIL_BYTES:]
         return LogReading(offset, tail, listens_at, has_ended)

@@ -79,7 +79,8 @@ export SWEEPD_PORT
 {
     until sw_is_ready; do sw_pause 0.1; done
     sw_process=$(sw_listener)
-    echo "[sweepd: service ready on ${SWEEPD_ADDRESS:-$(uname -n)} port $SWEEPD_PORT]"
+    sw_tcp=$(sw_sockets "$SWEEPD_PORT") sw_address=${SWEEPD_ADDRESS:-$(uname -n)}
+    echo "[sweepd: service ready on $sw_address ${sw_tcp:+TCP }port $SWEEPD_PORT]"
     sw_watch
 } &
 

@@ -10,10 +10,17 @@ from sweepd.engine.runs.execution.batch_driver import BatchDriver
 from sweepd.engine.runs.execution.collector import Result
 from sweepd.engine.runs.execution.polling import Poll, PollResult, TaskUpdate
 from sweepd.engine.runs.live_batch import Endpoint, LiveBatch, RunBatches
-from sweepd.engine.runs.server_tasks import NO_LISTENER, LogReading, edited_since, keyed_files
+from sweepd.engine.runs.server_tasks import (
+    NO_LISTENER,
+    PORT_CLOSED,
+    LogReading,
+    edited_since,
+    keyed_files,
+)
 from sweepd.engine.runs.servers.pool import Server, Servers
 from sweepd.engine.runs.stage import LiveStage
 from sweepd.engine.runs.steps.sequence import Steps
+from sweepd.engine.services.context import Services
 from sweepd.model.base.errors import SweepdError
 from sweepd.model.base.values import Outcome, label
 from sweepd.model.run.causes import TAIL_BYTES, last_words
@@ -22,6 +29,8 @@ from sweepd.store import attempts, files, servers
 
 # A client can end a moment before the death of its server, which ended it, is reported.
 SETTLE_SECONDS = 0.15
+# If it saw the server's port closed, that report is to be expected, however busy the host is.
+CLOSED_PORT_SETTLE_SECONDS = 20
 _STARTING_POLL_SECONDS = 0.5
 _ROOM_PATIENCE_SECONDS = 30
 _KILLED = 128 + 9
@@ -32,6 +41,20 @@ _OWN_LINE = re.compile(rb"^\[sweepd: service .*\]$|^(Killed|Terminated)$", re.MU
 class _ServerPoll(PollResult):
     log: LogReading = dataclasses.field(default_factory=LogReading)
     log_end: bytes = b""
+
+
+@dataclass
+class _ClientPoll(PollResult):
+    saw_closed_port: bool = False
+
+
+def _read_log_end(services: Services, ended: Result) -> bytes:
+    for file in (file for file in ended.files if file.name == files.LOG):
+        try:
+            return b"".join(services.blobs.read(file, max(file.size - TAIL_BYTES, 0)))
+        except (SweepdError, OSError):
+            break
+    return b""
 
 
 class ServerDriver(BatchDriver):
@@ -68,20 +91,11 @@ class ServerDriver(BatchDriver):
     def _ask(self, asked: Poll) -> PollResult:
         result = _ServerPoll(**vars(super()._ask(asked)), log=self._server.log)
         if ended := next((update.result for update in result.updates), None):
-            result.log_end = self._read_log_end(ended)
+            result.log_end = _read_log_end(self._context.services, ended)
         else:
             chunks = self._backend.executor.log(asked.batch, result.handle, 0, result.log.offset)
             result.log = result.log.continued(chunks)
         return result
-
-    def _read_log_end(self, ended: Result) -> bytes:
-        for file in (file for file in ended.files if file.name == files.LOG):
-            try:
-                tail = self._context.services.blobs.read(file, max(file.size - TAIL_BYTES, 0))
-                return b"".join(tail)
-            except (SweepdError, OSError):
-                break
-        return b""
 
     def _take(self, result: PollResult) -> None:
         assert isinstance(result, _ServerPoll)
@@ -94,8 +108,9 @@ class ServerDriver(BatchDriver):
         if not live.state.endpoint and result.log.listens_at and 0 in live.statuses:
             attempt = attempts.latest(scope.db, scope.state.id, server.id)
             assert attempt
-            (address, port), host = result.log.listens_at, live.allocation.host or attempt["host"]
-            live.state.endpoint = Endpoint(address=address, port=port, host=host)
+            address, port, is_tcp = result.log.listens_at
+            host = live.allocation.host or attempt["host"]
+            live.state.endpoint = Endpoint(address=address, port=port, host=host, is_tcp=is_tcp)
             live.save(scope.db)
             servers.promote(scope.db, scope.state.id, server.id, servers.READY)
         if live.state.endpoint:
@@ -174,18 +189,22 @@ class ClientDriver(BatchDriver):
 
     def _ask(self, asked: Poll) -> PollResult:
         """If a file was edited after a server read it, a later item's key names the wrong text."""
-        result = super()._ask(asked)
+        result = _ClientPoll(**vars(super()._ask(asked)))
         ends = [(asked.batch.tasks[seen.position], it) for seen, it in result.updates if it]
         if ends and self._context.sweep.cache:
             edited = {path for read in self._files_read for path in edited_since(read)}
             for task, ended in ends if edited else ():
                 if edited.intersection(keyed_files(self._context.tasks, task)):
                     ended.is_reusable = False
+        log_ends = (_read_log_end(self._context.services, ended) for _, ended in ends)
+        result.saw_closed_port = any(PORT_CLOSED.encode() in end for end in log_ends)
         return result
 
     def _take(self, result: PollResult) -> None:
+        assert isinstance(result, _ClientPoll)
         self._held = [update for update in result.updates if update.result]
-        self._held_until = self._scope.clock.time() + SETTLE_SECONDS
+        wait = CLOSED_PORT_SETTLE_SECONDS if result.saw_closed_port else SETTLE_SECONDS
+        self._held_until = self._scope.clock.time() + wait
         self._record([update for update in result.updates if not update.result])
         self._pool.note_crowding(self._live, result.updates)
 

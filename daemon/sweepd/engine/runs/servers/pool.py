@@ -435,8 +435,11 @@ def _use(server: Server, item_ids: list[int]) -> ServerUse:
     endpoint, (host, port) = server.live.state.endpoint, variable_names(server.need.service)
     assert endpoint
     address = "127.0.0.1" if server.is_on_loopback else endpoint.address
-    return {
+    use: ServerUse = {
         "server": server.id,
         "items": item_ids,
         "env": {host: address, port: str(endpoint.port)},
     }
+    if server.is_on_loopback and endpoint.is_tcp:
+        use["local_port"] = endpoint.port
+    return use
