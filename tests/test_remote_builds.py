@@ -163,14 +163,16 @@ def test_a_build_outlives_the_daemon(daemon, repo, hosts):
 
 def test_a_build_waits_for_a_measurement_on_its_host(daemon, repo, hosts):
     busy = hosts[0].home / "busy"
-    measuring = daemon.submit(
-        f"executor = 'lab'\n{ON_ONE}script = 'touch ~/busy; sleep 3; rm ~/busy'", "other"
-    )
+    script = "touch ~/busy; while [ -e ~/busy ]; do sleep .1; done"
+    measuring = daemon.submit(f"executor = 'lab'\n{ON_ONE}script = '{script}'", "other")
     wait_for(busy.exists, "the measurement to begin")
     sweep = (
         ON_EXECUTOR + ON_ONE + "script = 'echo cost=1'\nsteps.build = '! test -e ~/busy || exit 1'"
     )
-    assert logs(daemon, daemon.run(sweep)) == ["cost=1\n"]
+    run = daemon.submit(sweep)
+    wait_for(lambda: "waiting for an exclusive item" in daemon.cli("show", run).stdout, "its wait")
+    busy.unlink()
+    assert logs(daemon, daemon.wait(run)) == ["cost=1\n"]
     daemon.wait(measuring)
 
 

@@ -96,7 +96,7 @@ def test_a_suite_imports_each_builds_own_code(daemon, host, site):
     for pattern in PYTEST_PARTS:
         for path in Path(sysconfig.get_path("purelib")).glob(pattern):
             (shutil.copytree if path.is_dir() else shutil.copy)(path, site / path.name)
-    suite = "suite = { harness = 'pytest', paths = ['bench'] }\n"
+    suite = "suite = { harness = 'pytest', paths = ['bench'] }\ncompare.max_pairs = 2\n"
     run = compare(daemon, suite + on_executor(EDITABLE_INSTALL))
     assert run["phase"] == "succeeded", run["reason"]
     assert sorted(path.name for path in host.home.glob("env/saw-*")) == ["saw-10", "saw-20"]

@@ -24,6 +24,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sweepd ")]
 
 
+@pytest.mark.timeout(900)  # with noise, each comparison may use all its pairs
 @pytest.mark.parametrize(
     ("page", "harness", "programs", "slowed"),
     [

@@ -79,7 +79,10 @@ def test_each_start_of_a_service_links_to_its_log(site, page):
     sweep = """
         script = 'true'
         matrix.size = [1, 2]
-        services.db = { script = 'echo up $size; exec sleep 600', ready = 'true', for = ["size"] }
+        [services.db]
+        script = 'echo up $size; touch up$size; exec sleep 600'
+        ready = 'test -e up$size'
+        for = ["size"]
     """
     page.goto(f"{site.url}/runs/{site.run(sweep, 'served')['id']}")
     expect(page.locator("#services tbody a")).to_have_text(["db 0", "db 1"])

@@ -105,10 +105,14 @@ def test_items_with_names_of_their_own_run_at_once_and_reach_only_their_own_serv
     ]
     launch = start(rig, resources, {"values": {"n": "1"}}, {"values": {"n": "2"}})
     launch.poll_until(lambda: says(launch, "running") and says(launch, "running", position=1))
-    for n in (1, 2):
+
+    def endpoints(n):
         query = {"labelSelector": f"kubernetes.io/service-name=server-{n}"}
-        [found] = kube.list("endpointslices", "discovery.k8s.io/v1", **query)
-        [endpoint] = found["endpoints"]
+        slices = kube.list("endpointslices", "discovery.k8s.io/v1", **query)
+        return [endpoint for each in slices for endpoint in each.get("endpoints") or ()]
+
+    for n in (1, 2):
+        [endpoint] = wait_for(functools.partial(endpoints, n), "the controller to list them")
         assert endpoint["targetRef"]["name"].startswith(f"server-{n}-")
     for each in (*kube.list("services"), *kube.list("deployments", "apps/v1")):
         assert each["metadata"]["ownerReferences"][0]["kind"] == "Job"
@@ -154,9 +158,12 @@ def test_a_job_that_exits_with_0_as_its_server_dies_is_no_success(own_cluster, k
 
 
 def test_servers_that_exit_with_an_error_when_they_are_stopped_fail_no_item(rig):
-    script = "trap 'echo interrupted; exit 1' TERM; sleep 600 & wait"
+    script = "trap 'echo interrupted; exit 1' TERM; touch /tmp/up; sleep 600 & wait"
+    # It is ready only once it has set its trap, and has all the time that it needs to run it.
+    probe = {"exec": {"command": ["ls", "/tmp/up"]}, "periodSeconds": 1, "timeoutSeconds": 60}
+    patient = pod_spec(script, readinessProbe=probe) | {"terminationGracePeriodSeconds": 60}
     servers = [
-        resource("Pod", "a", spec=pod_spec(script)),
+        resource("Pod", "a", spec=patient),
         deployment(script, "b"),
         deployment(script, "c") | {"kind": "StatefulSet"},
     ]
