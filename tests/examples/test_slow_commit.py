@@ -1,12 +1,9 @@
 import subprocess
 
-import pytest
-
 from tests.examples.conftest import EXAMPLES
 from tests.support.needs import need_program
 
 
-@pytest.mark.timeout(900)  # its profile alone may take two minutes
 def test_the_demo_names_the_commit_its_benchmark_and_its_function(example):
     need_program("git")
     daemon = example("slow-commit")
