@@ -16,6 +16,8 @@ def test_csv_has_every_point_of_a_run_beyond_the_default_limit(daemon):
                 for n in range(1, MAX_POINTS + 2)
             ),
         )
+        total = "json_set(progress, '$.stages[0].counts.total', ?)"
+        db.execute(f"UPDATE runs SET progress = {total}", [MAX_POINTS + 2])
     rows = daemon.cli("results", run, "--format", "csv").stdout.splitlines()[1:]
     assert [int(each.partition(",")[0]) for each in rows] == list(range(MAX_POINTS + 2))
     cut = daemon.cli("results", run, "--format", "csv", "--limit", 2, status=2)

@@ -85,7 +85,7 @@ def _results(db: Database, run: int, max_points: int | None, name: str | None) -
         tune=sweep.tune,
         max_points=max_points,
         in_order=is_grid,
-        count_from=lambda index: total - index,
+        count_from=lambda index: max(total - index, 0),  # a live run may have grown since
     )
 
 
