@@ -77,7 +77,7 @@ class Attempt:
         self.kill_at = self.settle_until = math.inf
         self.stopping = self.left_processes = False
         self.timeout: float | None = spec["timeout"]
-        self.doomed: set[int] = set()
+        self.doomed: list[int] = []
         self.delays: Delays | None = None
         self.gate: sandbox.Gate | None = None
         self.sandbox_cpu_time = 0.0
@@ -368,7 +368,7 @@ class Attempt:
             self._drain(self.pipe)
             if self.pipe:
                 self._close(self.pipe)
-        self.pipe, self.doomed = 0, set()
+        self.pipe, self.doomed = 0, []
         if self.step == (self.failed_step or "command"):
             self.result["measured"] = (self.measured_from, self.log.size)
         if self.step == "command":

@@ -52,10 +52,11 @@ def live_processes() -> Iterator[Process]:
                 yield Process(int(name), fields)
 
 
-def family(mark: str, sessions: Collection[int], parent: int | None = None) -> set[int]:
+def family(mark: str, sessions: Collection[int], parent: int | None = None) -> list[int]:
     """Return the processes with the mark, in the sessions or under the parent, and all below.
 
     No one sign is enough: a process can clear its environment, call setsid, or be orphaned.
+    The oldest come first, or a script could see a signal end its child, and run its next line.
     """
     everyone = [process for process in live_processes() if process.pid != os.getpid()]
     found = {
@@ -65,7 +66,7 @@ def family(mark: str, sessions: Collection[int], parent: int | None = None) -> s
     }
     while children := {p.pid for p in everyone if p.parent in found} - found:
         found |= children
-    return found
+    return [pid for _, pid in sorted((p.started, p.pid) for p in everyone if p.pid in found)]
 
 
 def send(pids: Collection[int], number: int) -> None:

@@ -1,7 +1,10 @@
 """The local executor under a real daemon: what the contract suite cannot ask of every backend."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from sweepd_plugins.executors.supervisor import processes
 from tests.support.daemon import Daemon, is_alive, wait_for
 from tests.support.live_folder import files_holding
 
@@ -33,6 +36,20 @@ def test_a_timeout_stands_though_the_item_exits_0_on_term(daemon):
     run = daemon.run("script = 'trap \"echo bye; exit 0\" TERM; sleep 99 & wait'\ntimeout = 2")
     assert daemon.items(run["id"])[0]["attempts"][0]["outcome"] == "timed_out"
     assert daemon.item_log(run["id"]) == b"bye\n"
+
+
+def test_parents_are_signalled_before_their_children_whatever_their_ids(monkeypatch):
+    # Process 16 has left the session, and process 2 is a stranger.
+    table = [(2, 1, 2, 0), (8, 31, 31, 2), (16, 8, 16, 2), (24, 16, 31, 3), (31, 1, 31, 1)]
+    everyone = [
+        SimpleNamespace(
+            pid=pid, parent=parent, session=session, started=at, has_mark=lambda _: False
+        )
+        for pid, parent, session, at in table
+    ]
+    monkeypatch.setattr(processes, "live_processes", lambda: everyone)
+    monkeypatch.setattr(processes, "os", SimpleNamespace(getpid=lambda: 1))
+    assert processes.family("mark", [31]) == [31, 8, 16, 24]
 
 
 def test_what_an_item_leaves_behind_neither_holds_it_up_nor_survives(daemon):
