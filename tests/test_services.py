@@ -25,6 +25,7 @@ with socket.create_server(("127.0.0.1", int(os.environ["SWEEPD_PORT"]))) as serv
         with server.accept()[0] as client:
             if client.recv(99).startswith(b"die"):
                 print("out of cheese", flush=True)
+                server.close()  # an exit may close the client's socket first
                 os._exit(3)
             client.sendall(f"{' '.join(sys.argv[1:])} pid={os.getpid()}".encode())
 """

@@ -22,7 +22,8 @@ def test_a_longer_wait_is_worse_and_markdown_says_why(daemon):
 
 
 def test_time_gives_up_duets_for_commands_that_wait(daemon):
-    answer = daemon.json("time", "--duet", "-r", 2, "sleep 0.3", "sleep 0.1")
+    # Of two turns, one that is slowed by the square of the ratio reverses the order.
+    answer = daemon.json("time", "--duet", "-r", 2, "sleep 1", "sleep 0.1")
     assert (answer["metric"], answer["fastest"]) == ("wall_time", "sleep 0.1")
     assert "timed in turn" in answer["notes"][0]
 

@@ -122,7 +122,7 @@ def test_an_exclusive_item_has_its_node_to_itself(own_cluster, kube, rig):
 
 def test_cancelling_everything_starts_nothing_new_and_keeps_the_log(kube, rig):
     launch = rig.start([sh("echo begun; exec sleep 600")], [sh("true")], [sh("true")], width=1)
-    launch.poll_until(lambda: says(launch, "running"))
+    launch.poll_until(lambda: says(launch, "running") and launch.log(0))
     launch.cancel([0, 1, 2])
     launch.poll()
     rig.restart()

@@ -149,7 +149,12 @@ def test_a_job_that_exits_with_0_as_its_server_dies_is_no_success(own_cluster, k
     node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
     client = job('until nc "$NODE" 8124 </dev/null; do sleep 1; done', env=[node])
     launch = start(rig, [server, client])
-    launch.poll_until(lambda: any(Pod.read(pod).exit_code == 0 for pod in kube.list("pods")))
+
+    def has_client_ended():
+        # If the server's end is reported first, the client is stopped, and may never exit with 0.
+        return not launch.pending or any(Pod.read(x).exit_code == 0 for x in kube.list("pods"))
+
+    launch.poll_until(has_client_ended)
     with own_cluster.frozen_kubelet():  # a busy node reports the server's end late
         thaw_at = time.monotonic() + LINGER_SECONDS + 3
         launch.poll_until(lambda: time.monotonic() > thaw_at or not launch.pending)
