@@ -1,5 +1,6 @@
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -115,16 +116,32 @@ def test_logs_follow_a_running_item(daemon):
 
 
 def test_a_terminal_gets_a_bar_with_an_eta(daemon):
-    path = daemon.write("s.toml", "command = ['sleep', '0.4']\nrepetitions = 4")
+    sweep = "script = 'until [ -e go$n ]; do sleep .02; done'\nmatrix.n = [1, 2]"
+    path = daemon.write("s.toml", sweep)
     screen, terminal = pty.openpty()
-    env = daemon.env | {"TERM": "xterm", "COLUMNS": "100"}
+    env, shown = daemon.env | {"TERM": "xterm", "COLUMNS": "100"}, bytearray()
+
+    def read_until(words):
+        def has_shown():
+            while select.select([screen], [], [], 0)[0]:
+                shown.extend(os.read(screen, 4096))
+            return words.encode() in shown
+
+        wait_for(has_shown, words)
+
+    # The command knows the pace only if it sees one item end while another is left.
     with daemon.spawn("run", path, stderr=terminal, stdout=subprocess.DEVNULL, env=env):
-        shown = b""
-        while b"run 1 succeeded" not in shown:
-            shown += os.read(screen, 4096)
+        try:
+            read_until("2 running")
+            daemon.write("go1", "")
+            read_until("ETA 0:00:")
+        finally:
+            daemon.write("go1", "")
+            daemon.write("go2", "")
+        read_until("run 1 succeeded")
     os.close(screen)
     os.close(terminal)
-    assert b"ETA 0:00:" in shown and "━".encode() in shown
+    assert "━".encode() in shown
 
 
 def test_help_imports_nothing_heavy():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sweepd.cli.doctor import host_checks
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, wait_for
 from tests.support.ssh_host import SshHost, config_for
 
 
@@ -43,7 +43,8 @@ def test_it_finds_broken_storage_and_a_sweep_s_bad_settings(tmp_path):
 
 
 def test_a_job_that_does_not_get_its_turn_is_cancelled(daemon):
-    daemon.submit("command = ['sleep', '600']\nexclusive = true")
+    run = daemon.submit("command = ['sleep', '600']\nexclusive = true")
+    wait_for(lambda: daemon.get(f"/runs/{run}")["counts"]["running"])
     assert "raise --timeout" in failed(examine(daemon, "--timeout", "1s", status=1))["job"]
     assert daemon.get("/runs/last")["phase"] == "cancelled"
 

@@ -24,11 +24,15 @@ def test_term_cancels_only_if_asked(daemon, flags, status, phase):
         "run",
         daemon.write("s.toml", "command = ['sleep', '600']"),
         *flags,
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),  # as `&` does
     ) as process:
         wait_for(lambda: daemon.get("/runs", phase="running"))
+        if flags:
+            # Until it has the run's id and shows progress, it cancels without waiting for the end.
+            assert process.stderr.readline().startswith(b"run 1: ")
         process.terminate()
+        process.communicate()
     assert (process.returncode, daemon.get("/runs/last")["phase"]) == (status, phase)
 
 
@@ -38,7 +42,10 @@ def test_status_says_what_is_wrong_and_what_waits(tmp_path):
         daemon.write("watched/nightly.toml", trigger)
         daemon.write("watched/broken.toml", "command = 5")
         daemon.start()
-        holder, _ = (daemon.submit("command = ['sleep', '600']\nlocks = ['db']", n) for n in "ab")
+        locking = "command = ['sleep', '600']\nlocks = ['db']"
+        holder = daemon.submit(locking, "a")
+        wait_for(lambda: daemon.get(f"/runs/{holder}")["counts"]["running"])
+        daemon.submit(locking, "b")
 
         def is_settled():
             found = daemon.get("/status")

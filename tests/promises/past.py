@@ -175,7 +175,8 @@ def watch_sweeps(daemon):
         return any(each["type"] == "files" and each["next_poll"] for each in triggers)
 
     wait_for(has_looked)
-    daemon.write("watched.txt", "first")
+    # Written in place, the file could settle while still empty, and so fire twice.
+    daemon.write("whole", "first").replace(daemon.folder / "watched.txt")
     for name in WATCHED:
         [run] = wait_for(lambda name=name: daemon.runs(sweep=name), name)
         daemon.wait(run["id"])

@@ -45,7 +45,8 @@ def test_a_backup_in_the_middle_of_a_run_is_consistent(service, tmp_path):
             "(SELECT count(*) FROM items WHERE state = 'succeeded') FROM runs"
         ).fetchone()
     assert counted == listed > 0
-    assert list((service.state / "tmp").iterdir()) == []
+    # The daemon removes its copy only after the last byte has gone out.
+    wait_for(lambda: not any((service.state / "tmp").iterdir()), "the copy to be removed")
 
 
 def test_a_bad_target_is_refused(service):
@@ -137,8 +138,12 @@ def test_a_backup_cut_short_on_the_way_replaces_nothing(service, tmp_path):
 def test_a_daemon_that_a_command_started_stays_until_a_slow_backup_is_sent(tmp_path):
     with Service(tmp_path, "idle_exit = 2") as service:
         service.cli("run", service.write("large.toml", 'command = ["seq", "1000000"]'))
-        service.cli("list")
+        # This run keeps the daemon from leaving before the backup has begun.
+        held = service.write("held.toml", "script = 'until [ -e go ]; do sleep 0.05; done'")
+        run = int(service.cli("run", held, "--detach").stdout)
         with service.http.stream("POST", "/backup", json={"files": True}) as reply:
+            service.write("go", "")
+            service.wait(run)
             time.sleep(5)  # past idle_exit, and the grace that a stopping server gives
             assert b'"missing_files": 0' in reply.read()
 

@@ -36,14 +36,16 @@ def test_prometheus_scrapes_results_and_answers_the_dashboard(tmp_path, receiver
         service.run_named("compress", build="v1")
         promtool("check", "metrics", text=service.exposition())
         query = 'sweepd_best{sweep="compress", metric="size", unit="bytes"}'
-        [(labels, value)] = wait_for(lambda: prometheus.query(query), "a scrape")
+        # A later scrape that times out makes every series stale, so all queries are of this one.
+        [(_, scraped)] = wait_for(lambda: prometheus.query(f"timestamp({query})"), "a scrape")
+        [(labels, value)] = prometheus.query(query, time=scraped)
         assert (labels["level"], labels["param_job"], value) == ("1", 'a "quoted" \\ name', 10_000)
 
         dashboard = (ROOT / "contrib/grafana/sweepd.json").read_text()
         variables = {"instance": ".*", "sweep": ".*", "metric": "size", "__rate_interval": "1m"}
         for panel in json.loads(dashboard)["panels"]:
             query = re.sub(r"\$(\w+)", lambda m: variables[m[1]], panel["targets"][0]["expr"])
-            assert prometheus.query(query) or "rate(" in query, query
+            assert prometheus.query(query, time=scraped) or "rate(" in query, query
         served = set(re.findall(r"sweepd_\w+", service.exposition()))
     rules = (ROOT / "contrib/prometheus/alerts.yml").read_text()
     assert set(re.findall(r"sweepd_\w+", dashboard + rules)) <= served

@@ -41,7 +41,9 @@ def test_files_fire_from_the_first_on_and_while_the_daemon_is_down(service):
         """,
     )
     trigger(service)
-    service.write("inbox/1.txt", "one")
+    # Written in place, the file could settle while still empty, and so fire twice.
+    (service.folder / "inbox").mkdir()
+    service.write("whole", "one").replace(service.folder / "inbox/1.txt")
     wait_for(service.runs, "a run sooner than the rescan", 55)
     service.ended_runs(1)
     service.kill()

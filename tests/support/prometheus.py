@@ -57,10 +57,9 @@ class Prometheus(Server):
             f"--web.listen-address={self.address}",
         ]
 
-    def query(self, expression):
+    def query(self, expression, **options):
         """An instant vector, as (labels, value) pairs."""
-        reply = httpx.get(
-            f"{self.url}/api/v1/query", params={"query": expression}, trust_env=False, timeout=60
-        )
+        params = {"query": expression, **options}
+        reply = httpx.get(f"{self.url}/api/v1/query", params=params, trust_env=False, timeout=60)
         assert reply.is_success, reply.text
         return [(row["metric"], float(row["value"][1])) for row in reply.json()["data"]["result"]]
