@@ -110,12 +110,9 @@ class SweepFolder:
 
         Any other file may be a log of the run itself, as after `sweepd compare > log`.
         """
-        if (before := self._files if self._files is not None else self._stored()) is None:
+        if not (views := self._then_and_now()):
             return []
-        try:
-            states, tracked = self._list()
-        except FolderTooLarge:
-            return []
+        before, states, tracked = views
         return sorted(
             name
             for name, state in self._inputs(before, frozenset()).items()
@@ -125,12 +122,9 @@ class SweepFolder:
 
     def close(self, without: Set[str] = frozenset()) -> list[str]:
         """At the run's end, note what it wrote. Returns the inputs that did not hold still."""
-        if (before := self._files if self._files is not None else self._stored()) is None:
+        if not (views := self._then_and_now()):
             return []
-        try:
-            states, tracked = self._list()
-        except FolderTooLarge:
-            return []
+        before, states, tracked = views
         after = {}
         for name, state in states.items():
             old = before.get(name)
@@ -145,6 +139,15 @@ class SweepFolder:
         self._save(WriteLedger(self._kept / "folder.json"), after)
         inputs = self._inputs(before, without)
         return sorted(name for name, state in inputs.items() if states.get(name) != state)
+
+    def _then_and_now(self) -> tuple[dict[str, _File], dict[str, FileState], set[str]] | None:
+        """The run's view and a new listing, unless no view was taken or the folder is too large."""
+        if (before := self._files if self._files is not None else self._stored()) is None:
+            return None
+        try:
+            return before, *self._list()
+        except FolderTooLarge:
+            return None
 
     def _at_start(self) -> dict[str, _File]:
         with self._lock:
