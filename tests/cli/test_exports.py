@@ -170,6 +170,15 @@ def test_a_large_damaged_file_costs_no_other_and_any_name_can_be_fetched(daemon)
     assert sorted(os.listdir(folder)) == sorted(names)
 
 
+def test_a_full_disk_is_reported_with_the_file_that_did_not_fit(daemon):
+    daemon.run("script = 'echo 1 > $SWEEPD_OUT/one'\noutputs = ['one']")
+    (folder := daemon.folder / "out/0").mkdir(parents=True)
+    digest = hashlib.sha256(b"1\n").hexdigest()
+    (folder / f".{digest[:16]}.partial").symlink_to("/dev/full")
+    told = daemon.cli("outputs", 1, "out", status=2)
+    assert "No space left on device: 'out/0/one'" in told.stderr and not os.listdir(folder)
+
+
 def test_many_files_come_in_pages_and_each_is_still_checked(daemon):
     sweep = """
         script = '''cd "$SWEEPD_OUT"; mkdir in; seq 1200 | split -l 1 -a 3 - in/; chmod +x in/aaa

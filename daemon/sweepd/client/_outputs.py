@@ -228,9 +228,11 @@ class Download:
             if file["executable"]:
                 os.chmod(partial, os.stat(partial).st_mode | 0o111)
             os.replace(partial, target)
-        except BaseException:
+        except BaseException as error:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
+            if isinstance(error, OSError) and error.errno:
+                error.filename = target  # a failed write names no file, and nobody knows `partial`
             raise
         self.written.append(file | {"path": target})
 
